@@ -1,0 +1,49 @@
+"""The command line. Commands import what they need when they run, so that --help and lookup start quickly."""
+
+import io
+import sys
+from typing import Annotated
+
+import typer
+
+from tuner.cli import listing, stored, tuning
+from tuner.cli.output import say
+from tuner.errors import TunerError
+from tuner.lookup import TableError
+from tuner.version import __version__
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+for command in (
+    listing.devices,
+    listing.kernels,
+    tuning.run,
+    tuning.retry,
+    stored.lookup,
+    stored.report,
+    stored.export,
+):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"opencl-tuner {__version__}")
+        raise typer.Exit
+
+
+@app.callback(context_settings={"help_option_names": ["-h", "--help"]})
+def _tuner(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Tune OpenCL kernels: every trial is checked, and every winner confirmed. Start with `tuner run demo`."""
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
+    try:
+        app(prog_name="tuner")
+    except (TunerError, TableError) as error:
+        say(f"error: {error}")
+        sys.exit(getattr(error, "exit_status", 2))

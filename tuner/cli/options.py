@@ -1,0 +1,18 @@
+"""The flags that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Dir = Annotated[Path, typer.Option("--dir", metavar="DIR", help="The folder that holds results/ and reports/.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Device = Annotated[
+    str | None,
+    typer.Option(
+        "--device",
+        metavar="D",
+        help="An index from `tuner devices`, a part of a name, gpu, cpu, all, or a list such as 0,1.",
+    ),
+]
+Timeout = Annotated[str | None, typer.Option("--timeout", metavar="30s", help="The deadline for one launch.")]

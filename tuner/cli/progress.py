@@ -1,0 +1,61 @@
+"""Progress on standard error: a live line on a terminal, and plain lines elsewhere."""
+
+import math
+import sys
+import time
+
+import rich.console
+import rich.live
+import rich.text
+
+from tuner.cli.output import plain, say
+from tuner.tuning.progress import Position, Progress
+from tuner.units import format_ns, format_seconds
+
+_PLAIN_EVERY_S = 10.0
+
+
+class TerminalProgress(Progress):
+    """It draws only between trials: a thread that redraws would disturb a CPU device's times."""
+
+    def __init__(self) -> None:
+        console = rich.console.Console(stderr=True)
+        is_live = sys.stderr.isatty() and not console.is_dumb_terminal
+        self._live = rich.live.Live(console=console, auto_refresh=False, transient=True) if is_live else None
+
+    def start(self, device: str) -> None:
+        say(f"Tuning on {device}")
+        self._started = self._printed_at = time.monotonic()
+        self._last: Position | None = None
+        self._inherited = 0.0
+        if self._live:
+            self._live.start()
+
+    def update(self, position: Position) -> None:
+        is_new = self._last is None or self._last.number != position.number
+        if is_new:
+            self._inherited += position.done  # What a resumed problem already had says nothing of the pace.
+        self._last = position
+        share = (position.number - 1 + position.done) / position.problems
+        status = f"{position.activity}, {position.trials} trials, best {format_ns(position.best_ns)}"
+        title = f"[{position.number}/{position.problems}] {position.label}"
+        if self._live:
+            bar = ("━" * round(20 * share)).ljust(20, "·")
+            text = plain(f"{title}\n{bar} {share:.0%}  {status}{self._estimate(position)}")
+            self._live.update(rich.text.Text(text), refresh=True)
+        elif is_new or position.activity == "confirming" or time.monotonic() - self._printed_at >= _PLAIN_EVERY_S:
+            say(title if is_new else f"    {status}{self._estimate(position)}")
+            self._printed_at = time.monotonic()
+
+    def notify(self, message: str) -> None:
+        say(f"note: {message}")
+
+    def close(self) -> None:
+        if self._live:
+            self._live.stop()
+
+    def _estimate(self, position: Position) -> str:
+        done = position.number - 1 + position.done
+        worked, elapsed = done - self._inherited, time.monotonic() - self._started
+        left_s = elapsed / worked * (position.problems - done) if worked > 0 and elapsed > 2 else math.inf
+        return f", about {format_seconds(left_s)} left" if 1 <= left_s < math.inf else ""

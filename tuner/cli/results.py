@@ -1,0 +1,64 @@
+"""What run and retry print."""
+
+import itertools
+from collections.abc import Sequence
+
+from tuner.campaign import Campaign
+from tuner.cli.output import say, show, show_table
+from tuner.errors import DeviceError
+from tuner.report.summary import HEADINGS, explain_failure, summary_row
+from tuner.space import describe_config
+from tuner.store.folder import Folder
+from tuner.trial import Outcome
+from tuner.tuning.preflight import check_problems, choose_devices
+from tuner.tuning.retry import Retried
+from tuner.tuning.run import Tuned
+from tuner.units import format_bytes, format_ns
+
+
+def show_problems(campaign: Campaign, device: str | None) -> None:
+    try:
+        for wanted, *_ in choose_devices(device):
+            check_problems(campaign.problems, wanted)
+    except DeviceError as error:
+        if device is not None:
+            raise
+        say(f"note: sizes were not checked against a device, since {error}")
+    rows = [
+        (problem.label, kernel, f"{'' if is_exact else 'about '}{count:,}", format_bytes(problem.bytes_moved))
+        for problem in campaign.problems
+        for kernel, (count, is_exact) in problem.space_sizes().items()
+    ]
+    show_table(("problem", "kernel", "legal configs", "data"), rows, right=(2, 3))
+
+
+def show_results(tuned: Sequence[Tuned], folder: Folder) -> None:
+    for table, group in itertools.groupby(tuned, key=lambda pair: pair.table):
+        tunings = [pair.tuning for pair in group]
+        show(f"{tunings[0].run.device}, {tunings[0].run.cache} cache")
+        show_table(HEADINGS, map(summary_row, tunings), right=range(1, 6))
+        for tuning in tunings:
+            if tuning.entry is None:
+                show(f"\n{explain_failure(tuning, folder.root)}")
+        show(f"\ntable:  {table}" if table.exists() else "")
+    show(f"report: {folder.report}")
+
+
+def show_retried(retried: Retried) -> None:
+    candidate = retried.trial.candidate
+    show(f"problem  {retried.tuning.label}\ndevice   {retried.device}")
+    show(f"kernel   {candidate.kernel}\nconfig   {describe_config(candidate.config)}")
+    for launch in retried.plan.launches:
+        local_size = list(launch.local_size) if launch.local_size else "the driver's"
+        show(f"launch   {launch.entry}, global size {list(launch.global_size)}, local size {local_size}")
+        show(f"macros   {describe_config(launch.defines)} {' '.join(launch.options)}".rstrip())
+    show(f"stored   {_in_brief(retried.trial.outcome)}\nnow      {_in_brief(retried.outcome)}")
+    for name, value in retried.outcome.evidence.items():
+        if name != "message" and value != "":
+            show(f"\n{value}" if name == "log" else f"  {name}: {value}")
+
+
+def _in_brief(outcome: Outcome) -> str:
+    if outcome.ok:
+        return f"ok, {format_ns(outcome.median_ns)} over {len(outcome.samples_ns)} samples, error {outcome.error:.2g}"
+    return f"{outcome.status}: {outcome.evidence['message']}"

@@ -1,0 +1,80 @@
+"""The commands that read what a run left: lookup, report and export."""
+
+import enum
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tuner.cli import options
+from tuner.cli.output import say, show, show_json
+from tuner.errors import InputError
+from tuner.lookup import Table, did_you_mean
+from tuner.units import format_ns
+
+
+class ExportFormat(enum.StrEnum):
+    csv = "csv"
+
+
+def lookup(
+    table: Annotated[Path, typer.Argument(metavar="TABLE")],
+    op: Annotated[str, typer.Argument(metavar="OP")],
+    fields: Annotated[list[str] | None, typer.Argument(metavar="field=value ...")] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Print a table's config for a problem. Exits with 1 where it has none."""
+    values = {}
+    for field in fields or []:
+        name, equals, value = field.partition("=")
+        if not equals:
+            raise InputError(f"{field!r}: write each field as name=value with no spaces, such as filter=3x3")
+        values[name] = value
+    loaded = Table.load(table)
+    match = loaded.lookup(op, **values)
+    if as_json:
+        show_json(match and match._asdict())
+    elif match:
+        show(f"kernel  {match.kernel}\nconfig  {' '.join(f'{name}={value}' for name, value in match.config.items())}")
+        show(f"time    {format_ns(match.entry['median_ns'])}\nmatch   {match.how}")
+    if match is None:
+        ops = sorted({entry["problem"]["op"] for entry in loaded.entries})
+        say(f"{table} has no entry for " + ("this problem" if op in ops else f"{op!r}; {did_you_mean(op, ops)}"))
+        raise typer.Exit(1)
+
+
+def report(dir: options.Dir = Path()) -> None:
+    """Make reports/index.html from the stored trials."""
+    from tuner.report.page import write_report
+    from tuner.store.database import Store
+    from tuner.store.folder import Folder
+
+    folder = Folder(dir)
+    with Store(folder.database) as store:
+        write_report(store.latest_tunings(), folder.report)
+    show(str(folder.report))
+
+
+def export(
+    format: Annotated[ExportFormat, typer.Argument(metavar="FORMAT", case_sensitive=False, help="csv")],
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="PATH", help="Default: standard output.")
+    ] = None,
+    dir: options.Dir = Path(),
+) -> None:
+    """Write the stored trials in another format."""
+    from tuner.files import write_atomically
+    from tuner.formats.csv_file import trials_csv
+    from tuner.store.database import Store
+    from tuner.store.folder import Folder
+
+    folder = Folder(dir)
+    with Store(folder.database) as store:
+        text = trials_csv(store.all_trials())
+    if output is None or str(output) in ("-", "/dev/stdout"):
+        sys.stdout.write(text)
+    elif output.resolve() == folder.database.resolve():
+        raise InputError(f"{output}: this is the trial database itself; give another path")
+    else:
+        write_atomically(output, text)

@@ -1,0 +1,68 @@
+"""The commands that launch kernels: run and retry."""
+
+import contextlib
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tuner.cli import options
+from tuner.cli.output import say
+
+
+def run(
+    campaign: Annotated[str, typer.Argument(metavar="CAMPAIGN", help="A .toml file, or a bundled name such as demo.")],
+    device: options.Device = None,
+    trials: Annotated[
+        int | None, typer.Option(metavar="N", help="Configs for each problem, stored ones included.")
+    ] = None,
+    time: Annotated[str | None, typer.Option(metavar="10m", help="Time for the whole campaign.")] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="The search's seed.")] = None,
+    sampler: Annotated[str | None, typer.Option(metavar="S", help="gp (default), tpe, random or exhaustive.")] = None,
+    cache: Annotated[str | None, typer.Option(metavar="warm|cold", help="cold flushes caches before a launch.")] = None,
+    timeout: options.Timeout = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Validate and list the problems; launch nothing.")] = False,
+    previous: Annotated[
+        Path | None, typer.Option("--from", metavar="TABLE", help="Take its entries as the previous winners.")
+    ] = None,
+    dir: options.Dir = Path(),
+) -> None:
+    """Tune a campaign's problems, and write a table and a report. Run again, it resumes."""
+    from tuner.api import load_campaign
+    from tuner.cli.progress import TerminalProgress
+    from tuner.cli.results import show_problems, show_results
+    from tuner.store.folder import Folder
+    from tuner.store.tables import load_table
+    from tuner.tuning.run import run_campaign
+
+    loaded = load_campaign(campaign, trials=trials, time=time, timeout=timeout, seed=seed, sampler=sampler, cache=cache)
+    table = load_table(previous) if previous else None
+    if dry_run:
+        show_problems(loaded, device)
+        return
+    try:
+        with contextlib.closing(TerminalProgress()) as progress:
+            tuned = run_campaign(loaded, device, Folder(dir), progress, table)
+    except KeyboardInterrupt:
+        say("Interrupted. The finished trials are stored, and the same command resumes.")
+        raise typer.Exit(130) from None
+    show_results(tuned, Folder(dir))
+    if any(tuning.entry is None for tuning, _ in tuned):
+        raise typer.Exit(1)
+
+
+def retry(
+    trial_id: Annotated[int, typer.Argument(metavar="TRIAL_ID", help="From a report, or from `tuner export csv`.")],
+    device: options.Device = None,
+    timeout: options.Timeout = None,
+    dir: options.Dir = Path(),
+) -> None:
+    """Run one stored trial again and show all its evidence. Exits with 1 where it fails."""
+    from tuner.cli.results import show_retried
+    from tuner.store.folder import Folder
+    from tuner.tuning.retry import retry_trial
+
+    retried = retry_trial(trial_id, Folder(dir), device, lambda message: say(f"note: {message}"), timeout=timeout)
+    show_retried(retried)
+    if not retried.outcome.ok:
+        raise typer.Exit(1)

@@ -1,0 +1,144 @@
+"""Reading campaign files."""
+
+import itertools
+import json
+import math
+import re
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tuner.campaign import Campaign, Settings
+from tuner.errors import InputError, unknown
+from tuner.files import read_text
+from tuner.operation import Operation
+from tuner.problem import Problem
+
+MAX_PROBLEMS = 1000
+BUNDLED = Path(__file__).parents[1] / "campaigns"
+
+_SETTINGS = ("cache", "seed", "sampler")
+_BUDGET = ("trials", "time", "timeout", "build_timeout")
+_KEYS = ("name", *_SETTINGS, "budget", "problem")
+
+
+def find_campaign(name: str) -> Path:
+    """A file, or else the bundled campaign of that name."""
+    path, bundled = Path(name), sorted(file.stem for file in BUNDLED.glob("*.toml"))
+    if name in bundled and not path.is_file():
+        return BUNDLED / f"{name}.toml"
+    if not path.suffix and len(path.parts) == 1 and not path.is_file():
+        choices = [*bundled, *(file.name for file in Path().glob("*.toml"))]
+        raise InputError(f"{name}: no such file, and {unknown('bundled campaign', name, choices)}")
+    return path
+
+
+def read_campaign(path: Path, operations: Mapping[str, Operation]) -> Campaign:
+    document = _parse(path)
+    try:
+        _require_known(document, _KEYS, misplaced=dict.fromkeys(_BUDGET, "under [budget]"))
+        budget = document.get("budget", {})
+        if not isinstance(budget, dict):
+            raise InputError('budget: write it as a [budget] section, with trials = 60 or time = "10m" under it')
+        _require_known(budget, _BUDGET, misplaced=dict.fromkeys(_KEYS, "at the top of the file"))
+        settings = Settings().override(**budget, **{name: document.get(name) for name in _SETTINGS})
+        if isinstance(name := document.get("name", path.stem), dict | list):
+            raise InputError("name: give text in quotes")
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    listed = document.get("problem", [])
+    return Campaign(
+        str(name), read_problems([listed] if isinstance(listed, dict) else listed, operations, str(path)), settings
+    )
+
+
+def read_problems(listed: Any, operations: Mapping[str, Operation], origin: str) -> list[Problem]:
+    """The distinct problems of a list of dicts, with their sweeps expanded."""
+    if not isinstance(listed, Sequence) or not listed or not all(isinstance(item, Mapping) for item in listed):
+        raise InputError(
+            f'{origin}: problem: list at least one, as a [[problem]] section with op = "..." and its fields'
+        )
+    problems: dict[str, Problem] = {}
+    total = 0
+    for number, values in enumerate(listed, 1):
+        where = f"{origin}: problem {number}"
+        try:
+            operation, sweep = _operation(values, operations), _sweep(values)
+        except InputError as error:
+            raise InputError(f"{where}: {error}") from None
+        total += math.prod(map(len, sweep.values()))
+        if total > MAX_PROBLEMS:
+            raise InputError(
+                f"{where}: {'sweep: ' if sweep else ''}this makes {total:,} problems, past the limit of "
+                f"{MAX_PROBLEMS:,} for a campaign; sweep fewer values, or split the campaign"
+            )
+        for problem in _expand(operation, values, sweep, where):
+            problems.setdefault(json.dumps(problem.as_dict()), problem)
+    return list(problems.values())
+
+
+def _expand(
+    operation: Operation, values: Mapping[str, Any], sweep: Mapping[str, Sequence[Any]], where: str
+) -> Iterator[Problem]:
+    fixed = {name: value for name, value in values.items() if name != "sweep"}
+    for combination in itertools.product(*sweep.values()):
+        swept = dict(zip(sweep, combination, strict=True))
+        at = f" at {', '.join(f'{name}={value}' for name, value in swept.items())}" if swept else ""
+        yield Problem.parse(operation, {**fixed, **swept}, f"{where} ({operation.name}){at}")
+
+
+def _operation(values: Mapping[str, Any], operations: Mapping[str, Operation]) -> Operation:
+    if "op" not in values:
+        raise InputError(f"the field 'op' is missing: add one of {', '.join(operations)}")
+    name = str(values["op"]).strip()
+    operation = operations.get(name) or operations.get(name.lower())
+    if operation is None:
+        raise InputError(f"op: {unknown('operation', name, operations)}")
+    return operation
+
+
+def _sweep(values: Mapping[str, Any]) -> Mapping[str, Sequence[Any]]:
+    sweep = values.get("sweep", {})
+    if not isinstance(sweep, Mapping):
+        raise InputError("sweep: name a field and list its values, as in sweep.batch = [1, 8]")
+    for name, options in sweep.items():
+        if name == "op":
+            raise InputError("sweep.op: an operation cannot be swept; write a [[problem]] for each")
+        if not isinstance(options, list | tuple | range) or not options:
+            raise InputError(f"sweep.{name}: give a list of at least one value, such as [1, 8]")
+    return sweep
+
+
+def _require_known(table: Mapping[str, Any], known: Iterable[str], misplaced: Mapping[str, str]) -> None:
+    for key in table:
+        if key not in known:
+            raise (
+                InputError(f"{key}: this key belongs {misplaced[key]}")
+                if key in misplaced
+                else unknown("key", key, known)
+            )
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    text = read_text(path)
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        place = re.search(r"line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1].strip()[:200] if place else ""
+        raise InputError(
+            f"{path}: not valid TOML: {error}" + (f"\n  {line}\n{_advice(line)}" if line else "")
+        ) from None
+
+
+def _advice(line: str) -> str:
+    if re.search("[“”‘’„]", line):  # noqa: RUF001
+        return 'Replace the curly quotes with plain ones: "'
+    if strange := re.search(r"[^\t -~]", line.split("#")[0]):
+        return f"Retype the line: it holds the character U+{ord(strange[0]):04X}"
+    if re.search(r"=\s*(True|False)\b", line):
+        return "Write true and false in lower case"
+    if re.search(r"=\s*\(", line):
+        return "Write lists in square brackets: [3, 3]"
+    return 'Write each key once, as key = value, with text in quotes: layout = "nhwc", filter = "3x3"'

@@ -1,0 +1,160 @@
+"""A kernel: one way to compute an operation, in one or more stages, with a tunable space."""
+
+import functools
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tuner.device import Device, misfit
+from tuner.errors import InputError
+from tuner.plan import Plan
+from tuner.space import Config, Grid, Space
+
+MAX_ROUTES = 64
+_MAX_DEFAULT_TRIES = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """A part of a pipeline that is tuned by itself. Its parameter P is "<name>.P" in the kernel's configs."""
+
+    name: str
+    space: Space
+    default: Callable[[Device], Config] = lambda device: {}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Kernel:
+    """Each function's first argument is the problem's fields.
+
+    `default` may be partial, or illegal for the problem or the device: the nearest config that fits is taken.
+    In a pipeline, `space` holds only the choices that the stages share, `stages` gives the stages under one such
+    choice, and each launch of the plan names its stage.
+    """
+
+    name: str
+    plan: Callable[[Any, Config], Plan]
+    space: Callable[[Any], Space] = lambda fields: Space({})
+    default: Callable[[Any, Device], Config] = lambda fields, device: {}
+    supports: Callable[[Any], bool] = lambda fields: True
+    stages: Callable[[Any, Config], Sequence[Stage]] | None = None
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A config of a named kernel."""
+
+    kernel: str
+    config: Mapping[str, Any] = field(hash=False)
+
+    def __hash__(self) -> int:
+        return hash((self.kernel, frozenset(self.config.items())))
+
+
+@dataclass(frozen=True, eq=False)
+class Route:
+    """A kernel under one choice of its shared parameters. A kernel without stages is one route of one stage, ""."""
+
+    shared: Config
+    stages: Mapping[str, Stage]
+
+    def join(self, parts: Mapping[str, Config]) -> dict[str, Any]:
+        named = {f"{s}.{name}" if s else name: value for s in self.stages for name, value in parts[s].items()}
+        return {**self.shared, **named}
+
+
+def stage_config(config: Config, stage: str) -> dict[str, Any]:
+    """One stage's parameters, under their own names."""
+    prefix = f"{stage}." if stage else ""
+    return {name.removeprefix(prefix): value for name, value in config.items() if name.startswith(prefix)}
+
+
+def routes(kernel: Kernel, fields: Any) -> list[Route]:
+    space = kernel.space(fields)
+    if kernel.stages is None:
+        return [Route({}, {"": Stage("", space, functools.partial(kernel.default, fields))})]
+    if Grid(space).listing.count > MAX_ROUTES:
+        raise InputError(f"{kernel.name}: its stages share more than {MAX_ROUTES} choices; move some into a stage")
+    return [Route(shared, {stage.name: stage for stage in kernel.stages(fields, shared)}) for shared in space]
+
+
+class BoundKernel:
+    """A kernel on one problem and one device."""
+
+    def __init__(self, kernel: Kernel, fields: Any, device: Device) -> None:
+        self.name = kernel.name
+        self._kernel, self._fields, self._device = kernel, fields, device
+        wish = kernel.default(fields, device)
+        # The default's route comes first.
+        self.routes = sorted(routes(kernel, fields), key=lambda route: _differences(route.shared, wish))
+
+    def plan(self, config: Config) -> Plan:
+        return self._kernel.plan(self._fields, dict(config))
+
+    def route_of(self, config: Config) -> Route | None:
+        return next((route for route in self.routes if route.shared.items() <= config.items()), None)
+
+    def objection(self, config: Config) -> str | None:
+        """Why a config cannot run here, or None."""
+        route = self.route_of(config)
+        if route is None:
+            return f"it has none of the shared choices {[dict(route.shared) for route in self.routes]}"
+        parts = {name: stage_config(config, name) for name in route.stages}
+        for name in sorted(config.keys() - route.join(parts).keys()):
+            return f"no stage has the parameter {name!r}"
+        objections = (stage.space.objection(parts[name]) for name, stage in route.stages.items())
+        return next(filter(None, objections), None) or self._misfit(config, "")
+
+    def fits(self, config: Config) -> bool:
+        return self.objection(config) is None
+
+    def route_default(self, route: Route, wish: Config) -> dict[str, Any]:
+        """The config that fits and is nearest to the stages' defaults, with `wish` laid over those."""
+        choices = {
+            name: Grid(stage.space).nearest({**stage.default(self._device), **stage_config(wish, name)})
+            for name, stage in route.stages.items()
+        }
+        parts = {name: next(configs) for name, configs in choices.items()}
+        for name, configs in choices.items():
+            parts[name] = self._first_fitting(route, parts, name, itertools.chain([parts[name]], configs))
+        return route.join(parts)
+
+    def _first_fitting(
+        self, route: Route, parts: Mapping[str, Config], stage: str, configs: Iterator[dict[str, Any]]
+    ) -> dict[str, Any]:
+        objections: Counter[str] = Counter()
+        for config in itertools.islice(configs, _MAX_DEFAULT_TRIES):
+            objection = self._misfit(route.join({**parts, stage: config}), stage)
+            if objection is None:
+                return config
+            objections[objection] += 1
+        raise InputError(f"no config of {self.name} fits {self._device}: {objections.most_common(1)[0][0]}")
+
+    def _misfit(self, config: Config, stage: str) -> str | None:
+        """With a stage named, the other stages' launches are not looked at."""
+        try:
+            plan = self.plan(config)
+        except ZeroDivisionError:
+            return "a size divides by zero"
+        launches = [launch for launch in plan.launches if stage in ("", launch.stage)]
+        if not launches:
+            raise InputError(f"{self.name}: no launch of its plan has stage={stage!r}")
+        return misfit(Plan(plan.buffers, launches), self._device)
+
+
+def first_default(kernels: Iterable[BoundKernel], wish: Config | None = None) -> Candidate:
+    """The default of the first kernel and route that fit the device, with `wish` laid over it."""
+    complaints = []
+    for kernel in kernels:
+        for route in sorted(kernel.routes, key=lambda route: _differences(route.shared, wish or {})):
+            try:
+                return Candidate(kernel.name, kernel.route_default(route, wish or {}))
+            except InputError as error:
+                complaints.append(error)
+    raise complaints[0]
+
+
+def _differences(config: Config, wish: Config) -> int:
+    return sum(wish.get(name, value) != value for name, value in config.items())

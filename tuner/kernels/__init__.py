@@ -1,0 +1,15 @@
+"""The built-in operations. Each folder here that defines `OPERATION` is one."""
+
+import functools
+import importlib
+import pkgutil
+from collections.abc import Mapping
+
+from tuner.operation import Operation
+
+
+@functools.cache
+def built_in_operations() -> Mapping[str, Operation]:
+    folders = [module.name for module in pkgutil.iter_modules(__path__) if module.ispkg]
+    operations = [importlib.import_module(f"{__name__}.{folder}").OPERATION for folder in folders]
+    return {operation.name: operation for operation in operations}

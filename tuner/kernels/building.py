@@ -1,0 +1,50 @@
+"""What the built-in kernels share: sources, value lists and launch geometry."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from tuner.expression import round_up
+from tuner.plan import Buffer
+from tuner.source import load_source
+
+# The kernels index with int, and the last work-group may reach a little past the end.
+MAX_ELEMENTS = 2**31 - 2**24
+
+
+@functools.cache
+def source(name: str) -> str:
+    return load_source(Path(__file__).parent / name)
+
+
+def powers_of_two(most: int, needed: int | None = None) -> list[int]:
+    """1, 2, 4 ... up to `most`, stopping at the first that covers `needed`."""
+    return covering([1 << power for power in range(most.bit_length())], most if needed is None else needed)
+
+
+def covering(values: Iterable[int], needed: int) -> list[int]:
+    """The ascending values up to the first that covers `needed`: larger ones would only add idle lanes."""
+    kept = []
+    for value in sorted(set(values)):
+        kept.append(value)
+        if value >= needed:
+            break
+    return kept
+
+
+def cover(work_items: Sequence[int], local_size: Sequence[int]) -> tuple[list[int], Sequence[int]]:
+    """Global and local sizes for whole work-groups that cover `work_items`."""
+    return [round_up(count, size) for count, size in zip(work_items, local_size, strict=True)], local_size
+
+
+def check_indexable(buffers: Iterable[Buffer]) -> None:
+    for buffer in buffers:
+        if buffer.size > MAX_ELEMENTS:
+            raise ValueError(
+                f"the buffer {buffer.name} of shape {list(buffer.shape)} is too large: {buffer.size:,} elements, "
+                f"past the limit of {MAX_ELEMENTS:,}; reduce batch, height, width or channels"
+            )
+
+
+def image_shape(layout: str, batch: int, height: int, width: int, channels: int) -> tuple[int, int, int, int]:
+    return (batch, height, width, channels) if layout == "nhwc" else (batch, channels, height, width)

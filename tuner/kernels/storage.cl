@@ -1,0 +1,88 @@
+// Vector access to dense float or half tensors. Arithmetic is always float.
+//
+// HALF   1: elements are stored as half, through vload_half and vstore_half, which need no extension
+//
+// LOAD(n, p, count, aligned) reads a float vector of width n, and STORE writes one. Only the first `count` lanes
+// touch memory; a load fills the rest with zero. `aligned` promises that p is a multiple of n elements from the
+// buffer's start: NVIDIA's compiler splits vloadn into scalar loads, and only a cast pointer gives one wide load.
+
+#define PASTE_(a, b) a##b
+#define PASTE(a, b) PASTE_(a, b)
+#define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
+#define UNROLL _Pragma("unroll")
+#define INLINE static inline __attribute__((always_inline))
+
+// A stated vector type stops Intel's CPU compiler from also vectorising across work-items, which turns
+// hand-written vector loads into gathers.
+#define VECTORISED(type) __attribute__((vec_type_hint(type)))
+
+typedef float float1;
+#define VECTOR(n) PASTE(float, n)
+#define vload1(offset, p) ((p)[offset])
+#define vstore1(value, offset, p) ((p)[offset] = (value))
+
+#if HALF
+#define storage half
+#define vload_half1 vload_half
+#define vloada_half1 vload_half
+#define vstore_half1 vstore_half
+#define vstorea_half1 vstore_half
+#define READ(n, p) vload_half##n(0, p)
+#define READ_ALIGNED(n, p) vloada_half##n(0, p)
+#define WRITE(n, value, p) vstore_half##n(value, 0, p)
+#define WRITE_ALIGNED(n, value, p) vstorea_half##n(value, 0, p)
+#else
+#define storage float
+#define READ(n, p) vload##n(0, p)
+#define READ_ALIGNED(n, p) (*(const global float##n *)(p))
+#define WRITE(n, value, p) vstore##n(value, 0, p)
+#define WRITE_ALIGNED(n, value, p) (*(global float##n *)(p) = (value))
+#endif
+
+// A kernel with dozens of unrolled accesses sets RARE_TAILS. Its partial forms then stay out of line: inlined, they
+// take PoCL half a minute to compile.
+#ifdef RARE_TAILS
+#define PARTIAL static __attribute__((noinline))
+#else
+#define PARTIAL static
+#endif
+
+// A vector of 3 takes the room of 4, so it never uses the aligned forms.
+#define DEFINE_ACCESS(n)                                                                        \
+  PARTIAL float##n load_part##n(const global storage *p, int count) {                           \
+    float lanes[n];                                                                             \
+    UNROLL for (int i = 0; i < n; i++) lanes[i] = i < count ? READ(1, p + i) : 0.0f;            \
+    return vload##n(0, lanes);                                                                  \
+  }                                                                                             \
+  PARTIAL void store_part##n(float##n value, global storage *p, int count) {                    \
+    float lanes[n];                                                                             \
+    vstore##n(value, 0, lanes);                                                                 \
+    UNROLL for (int i = 0; i < n; i++) if (i < count) WRITE(1, lanes[i], p + i);                \
+  }                                                                                             \
+  INLINE float##n load##n(const global storage *p, int count, bool aligned) {                   \
+    if (count < n) return load_part##n(p, count);                                               \
+    return aligned && n != 3 ? READ_ALIGNED(n, p) : READ(n, p);                                 \
+  }                                                                                             \
+  INLINE void store##n(float##n value, global storage *p, int count, bool aligned) {            \
+    if (count < n) store_part##n(value, p, count);                                              \
+    else if (aligned && n != 3) WRITE_ALIGNED(n, value, p);                                     \
+    else WRITE(n, value, p);                                                                    \
+  }
+
+DEFINE_ACCESS(1)
+DEFINE_ACCESS(2)
+DEFINE_ACCESS(3)
+DEFINE_ACCESS(4)
+DEFINE_ACCESS(8)
+DEFINE_ACCESS(16)
+
+#define LOAD(n, p, count, aligned) PASTE(load, n)(p, count, aligned)
+#define STORE(n, value, p, count, aligned) PASTE(store, n)(value, p, count, aligned)
+// PoCL defines `vload` as a macro, so it must be pasted before it can expand.
+#define PACK_(n, lanes) vload##n(0, lanes)
+#define PACK(n, lanes) PACK_(n, lanes)
+#define UNPACK_(n, value, lanes) vstore##n(value, 0, lanes)
+#define UNPACK(n, value, lanes) UNPACK_(n, value, lanes)
+
+// How many lanes of the vector at `start` lie inside `extent`: a constant where the width divides it.
+#define LANES(n, start, extent) ((extent) % (n) == 0 ? (n) : (extent) - (start))

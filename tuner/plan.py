@@ -1,0 +1,171 @@
+"""A plan: the buffers and launches that compute one problem with one config. Plain data."""
+
+import functools
+import hashlib
+import json
+import math
+import operator
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tuner.errors import InputError, unknown
+
+Array = NDArray[Any]
+Arrays = Mapping[str, Array]
+Role = Literal["input", "output", "inout", "scratch"]
+
+ROLES = ("input", "output", "inout", "scratch")
+ELEMENT_TYPES = {
+    **{"int8": "char", "int16": "short", "int32": "int", "int64": "long"},
+    **{"uint8": "uchar", "uint16": "ushort", "uint32": "uint", "uint64": "ulong"},
+    **{"float16": "half", "float32": "float", "float64": "double"},
+}
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """A dense array on the device. An `inout` starts from given values and is checked like an output."""
+
+    name: str
+    role: Role
+    shape: Sequence[int]
+    dtype: str = "float32"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shape", _whole_numbers(f"the shape of {self.name}", self.shape))
+        object.__setattr__(self, "dtype", np.dtype(self.dtype).name)
+        if self.role not in ROLES:
+            raise unknown("buffer role", self.role, ROLES)
+        if self.dtype not in ELEMENT_TYPES:
+            raise InputError(f"buffer {self.name}: OpenCL has no {self.dtype}; use {', '.join(ELEMENT_TYPES)}")
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * np.dtype(self.dtype).itemsize
+
+
+@dataclass(frozen=True)
+class LocalMemory:
+    """A `__local` pointer argument."""
+
+    nbytes: int
+
+
+Argument = str | LocalMemory | np.generic | Array
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    """One kernel launch. An argument is a buffer's name, or a numpy value that is passed by value.
+
+    `global_size` counts work-items. A `local_size` of None leaves the choice to the driver. `local_bytes` is the
+    local memory that the source declares, so that a config can be ruled out without a build.
+    """
+
+    source: str
+    entry: str
+    args: Sequence[Argument]
+    global_size: Sequence[int]
+    local_size: Sequence[int] | None = None
+    defines: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
+    options: Sequence[str] = field(default=(), kw_only=True)
+    local_bytes: int = field(default=0, kw_only=True)
+    stage: str = field(default="", kw_only=True)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "global_size", _whole_numbers("global_size", self.global_size))
+        object.__setattr__(self, "options", tuple(self.options))
+        if self.local_size is not None:
+            object.__setattr__(self, "local_size", _whole_numbers("local_size", self.local_size))
+        if not 1 <= len(self.global_size) <= 3 or len(self.local_size or self.global_size) != len(self.global_size):
+            raise InputError("global_size and local_size need the same number of dimensions, from 1 to 3")
+        for argument in self.args:
+            if not isinstance(argument, str | LocalMemory | np.generic | np.ndarray):
+                raise InputError(f"{self.entry}: the argument {argument!r} has no fixed width; use np.int32(...), say")
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    buffers: Sequence[Buffer]
+    launches: Sequence[Launch]
+
+    def __post_init__(self) -> None:
+        names = [buffer.name for buffer in self.buffers]
+        if len(set(names)) < len(names) or not self.launches:
+            raise InputError("a plan needs at least one launch, and buffers with distinct names")
+        for launch in self.launches:
+            for argument in launch.args:
+                if isinstance(argument, str) and argument not in names:
+                    raise InputError(f"{launch.entry}: {unknown('buffer', argument, names)}")
+
+
+def program_text(launch: Launch) -> str:
+    """What the compiler is given. Macros go into the text, where a value's spaces and quotes need no escaping."""
+    return "".join(_definition(name, value) for name, value in launch.defines.items()) + launch.source
+
+
+def digest(value: Any) -> str:
+    """A stable hash of JSON data."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+
+
+@functools.lru_cache(maxsize=256)
+def text_digest(text: str) -> str:
+    return digest(text)
+
+
+def source_hash(plan: Plan) -> str:
+    return digest([text_digest(launch.source) for launch in plan.launches])
+
+
+def plan_to_json(plan: Plan) -> dict[str, Any]:
+    """The plan as JSON data, with each source replaced by its digest."""
+    return {
+        "buffers": [[buffer.name, buffer.role, buffer.shape, buffer.dtype] for buffer in plan.buffers],
+        "launches": [
+            {
+                **vars(launch),
+                "source": text_digest(launch.source),
+                "args": [_argument_to_json(argument) for argument in launch.args],
+                "defines": {name: _macro_text(value) for name, value in launch.defines.items()},
+            }
+            for launch in plan.launches
+        ],
+    }
+
+
+def _argument_to_json(argument: Argument) -> Any:
+    if isinstance(argument, str):
+        return argument
+    if isinstance(argument, LocalMemory):
+        return {"local_bytes": argument.nbytes}
+    return {"dtype": argument.dtype.name, "hex": argument.tobytes().hex()}
+
+
+def _macro_text(value: Any) -> str:
+    return str(int(value) if isinstance(value, bool | np.bool_) else value)
+
+
+def _definition(name: str, value: Any) -> str:
+    text = _macro_text(value)
+    if not re.fullmatch(r"[A-Za-z_]\w*(\([\w, ]*\))?", name, re.ASCII):
+        raise InputError(f"{name!r} cannot be a macro's name; use letters, digits and underscores")
+    if re.search(r"[\r\n\0]|\\\s*$|/\*", text):
+        raise InputError(f"{name}={text!r}: a macro's value is one line, with no comment and no final backslash")
+    return f"#define {name} {text}\n"
+
+
+def _whole_numbers(what: str, values: Any) -> tuple[int, ...]:
+    try:
+        return tuple(map(operator.index, values))
+    except TypeError:
+        raise InputError(f"{what} must be a list of whole numbers, not {values!r}") from None

@@ -1,0 +1,92 @@
+"""Finding the legal points of a space. A point holds, for each parameter, the index of its value."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Point = tuple[int, ...]
+PointArray = NDArray[np.int32]
+
+# (rows held, evaluations of one rule). The later efforts are for spaces where the first finds next to nothing.
+_EFFORTS = ((300_000, 20_000), (1_000_000, 150_000), (1_000_000, 1_000_000))
+_ENOUGH = 100
+
+
+@dataclass(frozen=True)
+class Constraint:
+    """A rule on the parameters at `axes`. `holds` takes the value indices of just those."""
+
+    label: str
+    axes: tuple[int, ...]
+    holds: Callable[[Point], bool]
+
+
+@dataclass(frozen=True)
+class Listing:
+    """All legal points where `complete`; else a random part of them, with `count` an estimate."""
+
+    points: PointArray
+    complete: bool
+    count: int
+    emptied_by: str | None = None
+
+
+def list_points(sizes: Sequence[int], constraints: Sequence[Constraint], seed: int = 0) -> Listing:
+    for max_rows, max_evaluations in _EFFORTS:
+        listing = _grow(sizes, constraints, np.random.default_rng(seed), max_rows, max_evaluations)
+        if listing.complete or len(listing.points) >= _ENOUGH:
+            break
+    return listing
+
+
+def _grow(
+    sizes: Sequence[int],
+    constraints: Sequence[Constraint],
+    rng: np.random.Generator,
+    max_rows: int,
+    max_evaluations: int,
+) -> Listing:
+    """Adds one parameter at a time and applies each rule as soon as it can, thinning rows that grow too many."""
+    rows = np.zeros((1, len(sizes)), np.int32)
+    thinning = 1.0
+    placed: set[int] = set()
+    waiting = list(constraints)
+    while waiting or len(placed) < len(sizes):
+        rule = min(waiting, key=lambda rule: math.prod(sizes[a] for a in set(rule.axes) - placed), default=None)
+        for axis in sorted(set(rule.axes if rule else range(len(sizes))) - placed):
+            total = len(rows) * sizes[axis]
+            picks = np.arange(total) if total <= max_rows else rng.choice(total, max_rows, replace=False)
+            thinning *= total / len(picks)
+            rows = rows[picks // sizes[axis]]
+            rows[:, axis] = picks % sizes[axis]
+            placed.add(axis)
+        if rule is None:
+            break
+        waiting.remove(rule)
+        first, group = _group(rows, rule.axes, sizes)
+        judged = np.arange(len(first))
+        if len(first) > max_evaluations:
+            judged = rng.choice(len(first), max_evaluations, replace=False)
+            thinning *= len(first) / max_evaluations
+        passed = np.zeros(len(first), bool)
+        passed[judged] = [rule.holds(tuple(row)) for row in rows[first[judged]][:, list(rule.axes)].tolist()]
+        rows = rows[passed[group]]
+        if not len(rows):
+            return Listing(rows, thinning == 1, 0, rule.label)
+    if thinning == 1 and len(sizes):
+        rows = rows[np.lexsort(rows.T[::-1])]
+    return Listing(rows, thinning == 1, round(len(rows) * thinning))
+
+
+def _group(rows: PointArray, axes: Sequence[int], sizes: Sequence[int]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Groups rows that agree on `axes`: the first row of each group, and each row's group."""
+    codes = np.zeros(len(rows), np.int64)
+    for axis in axes:
+        if codes.max() >= 1 << 40:
+            codes = np.unique(codes, return_inverse=True)[1].astype(np.int64)
+        codes = codes * sizes[axis] + rows[:, axis]
+    _, first, group = np.unique(codes, return_index=True, return_inverse=True)
+    return first, group

@@ -1,0 +1,135 @@
+"""A problem: an operation with every field filled in."""
+
+import dataclasses
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tuner.accuracy import Tolerance
+from tuner.device import Device
+from tuner.errors import InputError
+from tuner.fields import validate
+from tuner.kernel import BoundKernel, Kernel, routes
+from tuner.operation import Operation
+from tuner.plan import Buffer
+from tuner.space import Grid
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """`where` says where the user wrote it, for messages."""
+
+    operation: Operation
+    fields: Any
+    max_error: float | None = None
+    where: str = ""
+
+    @classmethod
+    def parse(cls, operation: Operation, values: Mapping[str, Any], where: str = "") -> "Problem":
+        fields = {name: value for name, value in values.items() if name not in ("op", "max_error")}
+        try:
+            return cls(operation, validate(operation.fields, fields), _max_error(values.get("max_error")), where)
+        except InputError as error:
+            raise InputError(f"{where or operation.name}: {error}") from None
+
+    def as_dict(self) -> dict[str, Any]:
+        """The form that stores and tables hold."""
+        limit = {} if self.max_error is None else {"max_error": self.max_error}
+        return dict(json.loads(json.dumps({"op": self.operation.name, **dataclasses.asdict(self.fields), **limit})))
+
+    @property
+    def label(self) -> str:
+        """One line, without the fields that are at their defaults."""
+        defaults = json.loads(json.dumps(field_defaults(self.operation)))
+        shown = {name: value for name, value in self.as_dict().items() if defaults.get(name, ...) != value}
+        words = [shown.pop("op")]
+        if {"batch", "height", "width", "channels"} <= self.as_dict().keys():
+            sizes = [shown.pop(name, defaults.get(name)) for name in ("batch", "height", "width", "channels")]
+            words.append(_short(sizes) + (f"→{shown.pop('out_channels')}" if "out_channels" in shown else ""))
+        for name, value in shown.items():
+            words.append(str(value) if name in ("layout", "dtype") else name if value is True else _named(name, value))
+        return " ".join(words)
+
+    @property
+    def buffers(self) -> Sequence[Buffer]:
+        return self.operation.buffers(self.fields)
+
+    @property
+    def flops(self) -> int:
+        return int(self.operation.flops(self.fields))
+
+    @property
+    def bytes_moved(self) -> int:
+        """Each input read once and each output written once."""
+        return sum(buffer.nbytes * (2 if buffer.role == "inout" else 1) for buffer in self.buffers)
+
+    @property
+    def tolerance(self) -> Tolerance:
+        tolerance = self.operation.tolerance(self.fields)
+        return tolerance if self.max_error is None else Tolerance(max_error=self.max_error, floor=tolerance.floor)
+
+    def kernels(self, device: Device) -> dict[str, BoundKernel]:
+        """The kernels that can compute this problem, by name. The first one's default is the problem's."""
+        return {kernel.name: BoundKernel(kernel, self.fields, device) for kernel in self._supported()}
+
+    def space_sizes(self) -> dict[str, tuple[int, bool]]:
+        """For each kernel, its legal configs summed over its stages, and whether that count is exact."""
+        sizes = {}
+        for kernel in self._supported():
+            stages = [stage for route in routes(kernel, self.fields) for stage in route.stages.values()]
+            listings = [Grid(stage.space).listing for stage in stages]
+            sizes[kernel.name] = sum(part.count for part in listings), all(part.complete for part in listings)
+        return sizes
+
+    def _supported(self) -> list[Kernel]:
+        kernels = [kernel for kernel in self.operation.kernels if kernel.supports(self.fields)]
+        if not kernels:
+            raise InputError(f"no kernel of {self.operation.name} supports this problem")
+        return kernels
+
+
+def describe_operation(operation: Operation) -> dict[str, Any]:
+    """Its fields, and each kernel's space on the first of the operation's examples that the kernel supports."""
+    examples = [Problem.parse(operation, values) for values in operation.examples]
+    kernels: dict[str, dict[str, Any]] = {}
+    for kernel in operation.kernels:
+        kernels[kernel.name] = {}
+        for example in [example for example in examples if kernel.supports(example.fields)][:1]:
+            route = routes(kernel, example.fields)[0]
+            spaces = [kernel.space(example.fields), *(stage.space for stage in route.stages.values() if stage.name)]
+            staged = route.join({name: stage.space.parameters for name, stage in route.stages.items()})
+            kernels[kernel.name] = {
+                "example": example.label,
+                "parameters": {**staged, **spaces[0].parameters},
+                "rules": [rule for space in spaces for rule in space.rules if isinstance(rule, str)],
+            }
+    fields = [field.name for field in dataclasses.fields(operation.fields)]
+    return {"op": operation.name, "fields": fields, "defaults": field_defaults(operation), "kernels": kernels}
+
+
+def field_defaults(operation: Operation) -> dict[str, Any]:
+    fields = dataclasses.fields(operation.fields)
+    return {field.name: field.default for field in fields if field.default is not dataclasses.MISSING}
+
+
+def _short(value: Any) -> str:
+    return "×".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
+def _named(name: str, value: Any) -> str:
+    if name in ("pad", "stride", "dilation") and isinstance(value, list):
+        return f"{name}={value[0] if len(set(map(str, value))) == 1 else ','.join(map(str, value))}"
+    return f"{name}={_short(value)}"
+
+
+def _max_error(value: Any) -> float | None:
+    if value is None:
+        return None
+    try:
+        if not isinstance(value, bool) and 0 <= float(value) < math.inf:
+            return float(value)
+    except (TypeError, ValueError):
+        pass
+    raise InputError(f"max_error: cannot use {value!r}; give a number that is 0 or more, such as 1e-4")

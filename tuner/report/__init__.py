@@ -1,0 +1,1 @@
+"""Summaries and reports, made from the store alone."""

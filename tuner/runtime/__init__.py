@@ -1,0 +1,1 @@
+"""Devices, worker processes, checking and timing: the only home of OpenCL calls."""

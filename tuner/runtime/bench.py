@@ -1,0 +1,152 @@
+"""A worker's side of a trial. The parent calls these methods by name."""
+
+import re
+import statistics
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pyopencl as cl
+
+from tuner.accuracy import Suspect
+from tuner.device import Device
+from tuner.plan import Array, Arrays, Launch, Plan
+from tuner.runtime import opencl
+from tuner.runtime.harness import Harness
+from tuner.runtime.memory import Memory
+from tuner.runtime.protocol import HEARTBEAT_S, MAX_LOG_CHARACTERS, Step, TrialFailure
+from tuner.runtime.timing import Sampling
+
+Durations = dict[str, float]
+_WARM_UP_S = 0.002
+
+
+class Bench:
+    def __init__(self, announce: Callable[[Step], None]) -> None:
+        self._announce = announce
+        self._scale = 1.0
+
+    def devices(self) -> list[Device]:
+        return list(opencl.find_devices())
+
+    def open(self, device: Device) -> None:
+        # Some drivers report the memory that is free, so devices are matched by what names them.
+        names = ("platform", "name", "driver", "slot")
+        for found, handle in opencl.find_devices().items():
+            if all(getattr(found, name) == getattr(device, name) for name in names):
+                self._device = device
+                self._context = cl.Context([handle])
+                self._queue = cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+                self._programs = opencl.Programs(self._context, handle)
+                self._harness = Harness(self._queue, self._programs, device)
+                return
+        raise TrialFailure("launch_failed", {"message": "the driver no longer lists it"})
+
+    def try_device(self) -> None:
+        if not self._harness.works():
+            raise TrialFailure("wrong", {"message": "a known good kernel gave a wrong result"})
+
+    def clock_readings(self) -> list[tuple[float, float]]:
+        return self._harness.clock_readings()
+
+    def set_clock_scale(self, scale: float) -> None:
+        self._scale = scale
+
+    def load(self, inputs: Arrays) -> None:
+        self._memory = Memory(self._queue, self._harness, self._device, inputs)
+
+    def expect(self, expected: Arrays, rtol: float) -> None:
+        self._memory.expect(expected, rtol)
+
+    def compile(self, launch: Launch) -> bytes:
+        """A binary that another worker on the same device can load."""
+        self._announce("build")
+        return bytes(self._programs.get(launch).get_info(cl.program_info.BINARIES)[0])
+
+    def build(self, plan: Plan, binaries: Sequence[bytes | None]) -> None:
+        self._plan, self._built = plan, []
+        for launch, binary in zip(plan.launches, binaries, strict=True):
+            self._announce("build")
+            self._built.append(self._programs.get(launch, binary))
+
+    def launch_checked(self) -> tuple[Durations, dict[str, Array | Suspect]]:
+        """Poison, launch and inspect."""
+        buffers = self._memory.bind(self._plan.buffers)
+        pairs = zip(self._built, self._plan.launches, strict=True)
+        self._kernels = [(opencl.make_kernel(program, launch, buffers), launch) for program, launch in pairs]
+        self._memory.restore_inouts()
+        self._queue.finish()
+        events = [self._launch_first(kernel, launch) for kernel, launch in self._kernels]
+        self._announce("host")
+        durations = self._durations(events)
+        return {**durations, "": sum(map(self._span, events))}, self._memory.inspect()
+
+    def sample(self, sampling: Sampling) -> tuple[list[float], Durations, dict[str, Array | Suspect]]:
+        """Time the plan just checked: its samples, its stages' medians, and what the last launch left."""
+        if sampling.cold:
+            self._harness.flush_caches()  # The first flush allocates, which is no part of a launch's deadline.
+        self._beat_at = 0.0
+        # The inspection has displaced the data from the caches, and has let the device idle.
+        warm_until = time.perf_counter() + _WARM_UP_S
+        while not sampling.cold and time.perf_counter() < warm_until:
+            self._launch_timed(cold=False)
+        readings: list[Durations] = []
+        start = time.perf_counter()
+        while not sampling.is_enough([reading[""] for reading in readings], time.perf_counter() - start):
+            readings.append(self._launch_timed(sampling.cold))
+        self._announce("host")
+        stages = {stage: statistics.median(reading[stage] for reading in readings) for stage in readings[0] if stage}
+        return [reading[""] for reading in readings], stages, self._memory.inspect()
+
+    def _launch_first(self, kernel: Any, launch: Launch) -> Any:
+        # PoCL makes machine code at the first launch of each local size, before the event counts as running.
+        compiles_now = self._device.platform == "Portable Computing Language"
+        self._announce("build" if compiles_now else "run")
+        event = opencl.enqueue(self._queue, kernel, launch)
+        self._queue.flush()
+        if compiles_now:
+            while event.command_execution_status > cl.command_execution_status.RUNNING:
+                time.sleep(0.001)
+            self._announce("run")
+        event.wait()
+        return event
+
+    def _launch_timed(self, cold: bool) -> Durations:
+        if time.perf_counter() >= self._beat_at:
+            self._announce("run")
+            self._beat_at = time.perf_counter() + HEARTBEAT_S
+        self._memory.restore_inouts()
+        if cold:
+            self._harness.flush_caches()
+        if len(self._kernels) == 1:
+            events = [opencl.enqueue(self._queue, *self._kernels[0])]
+        else:
+            with opencl.gate(self._context) as opened:
+                events = [opencl.enqueue(self._queue, *self._kernels[0], opened)]
+                events += [opencl.enqueue(self._queue, *pair) for pair in self._kernels[1:]]
+        cl.wait_for_events(events)
+        return self._durations(events)
+
+    def _durations(self, events: Sequence[Any]) -> Durations:
+        """Nanoseconds by stage, and under "" from the first start to the last end."""
+        stages: Counter[str] = Counter()
+        for event, (_, launch) in zip(events, self._kernels, strict=True):
+            stages[launch.stage] += self._span(event)
+        return {**stages, "": (events[-1].profile.end - events[0].profile.start) * self._scale}
+
+    def _span(self, event: Any) -> Any:
+        return (event.profile.end - event.profile.start) * self._scale
+
+
+def as_failure(error: Exception) -> TrialFailure | None:
+    """The trial failure that an exception stands for, or None where it is a fault of ours."""
+    if isinstance(error, TrialFailure):
+        return error
+    if isinstance(error, opencl.BuildError):
+        log = str(error)[:MAX_LOG_CHARACTERS]
+        first = re.search(r"^.*\berror\b.*$", log, re.MULTILINE | re.IGNORECASE)
+        return TrialFailure("build_failed", {"message": (first[0] if first else log)[:300].strip(), "log": log})
+    if isinstance(error, cl.Error | MemoryError):
+        return TrialFailure("launch_failed", {"message": str(error).strip() or "out of host memory"})
+    return None

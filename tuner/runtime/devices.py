@@ -1,0 +1,66 @@
+"""Listing devices and choosing among them."""
+
+import contextlib
+from collections.abc import Iterable, Mapping, Sequence
+
+from tuner.device import Device
+from tuner.errors import DeviceError, InputError
+from tuner.runtime.drivers import install_advice
+from tuner.runtime.process import Deadlines, Worker
+from tuner.runtime.protocol import TrialFailure
+
+_KINDS = ("gpu", "accelerator", "cpu", "simulator")
+
+
+def list_devices(environment: Mapping[str, str] | None = None) -> list[Device]:
+    """The devices, in order of preference. A worker asks the drivers, so that none is loaded into this process."""
+    with contextlib.closing(Worker(Deadlines(), environment)) as worker:
+        try:
+            return by_preference(worker.call("devices"))
+        except TrialFailure as failure:
+            detail = f"{failure}. {failure.evidence.get('log', '')}".strip()
+            raise DeviceError(f"the OpenCL drivers could not be listed: {detail}\n{install_advice()}") from None
+
+
+def by_preference(devices: Iterable[Device]) -> list[Device]:
+    """GPUs first. Among CPU runtimes Intel's is first, since it builds several times faster than PoCL."""
+    return sorted(devices, key=lambda d: (_KINDS.index(d.kind), d.kind == "cpu" and "Intel" not in d.platform))
+
+
+def usable(devices: Sequence[Device]) -> list[Device]:
+    """The devices whose times mean something. Raises DeviceError where there is none."""
+    real = [device for device in devices if device.kind != "simulator"]
+    if not real:
+        raise DeviceError(f"no OpenCL device was found. {install_advice()}")
+    return real
+
+
+def select(devices: Sequence[Device], wanted: str | int) -> list[Device]:
+    """The devices for `--device`: an index, a part of a name, a kind, `all`, or a list of those."""
+    real, text = usable(devices), str(wanted).strip().lower()
+    # A name may hold a comma itself.
+    parts = [text] if any(text in str(device).lower() for device in real) else text.split(",")
+    chosen = [device for part in parts for device in _matches(devices, real, part.strip())]
+    return list(dict.fromkeys(chosen))
+
+
+def _matches(devices: Sequence[Device], real: list[Device], part: str) -> list[Device]:
+    if not part:
+        raise InputError("--device: an empty name; give an index from `tuner devices`, a name, gpu, cpu or all")
+    if part == "all":
+        return real
+    if part.isdecimal() and int(part) < len(devices):
+        found = [devices[int(part)]]
+    elif part in _KINDS:
+        found = [device for device in real if device.kind == part]
+    else:
+        is_index = part.isdecimal() and len(part) < 3  # "4090" is a name
+        found = [device for device in real if part in _names(device) and not is_index]
+    if not found:
+        listing = "; ".join(f"{index}: {device}" for index, device in enumerate(devices))
+        raise DeviceError(f"no device matches {part!r}. There are: {listing}")
+    return found[:1]
+
+
+def _names(device: Device) -> str:
+    return f"{device} {'pocl' if device.platform == 'Portable Computing Language' else ''}".lower()

@@ -1,0 +1,39 @@
+"""Taking turns on a device with other runs."""
+
+import contextlib
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import filelock
+
+from tuner.device import Device, file_name
+from tuner.files import cannot_write
+
+
+@contextlib.contextmanager
+def exclusive(device: Device, results: Path | None, notify: Callable[[str], None]) -> Iterator[None]:
+    """Hold a device against this machine's other runs. The system frees the locks when a process dies.
+
+    The lock in the results folder is for runs that do not share a temporary folder, as in containers.
+    """
+    name = f"{'cpu' if device.kind == 'cpu' else f'{file_name(device)}-{device.slot}'}.lock"
+    with contextlib.ExitStack() as held:
+        # Another user's lock file may be closed to us.
+        with contextlib.suppress(OSError):
+            held.enter_context(_turn(Path(tempfile.gettempdir()) / f"opencl-tuner-{name}", device, notify))
+        if results is not None:
+            try:
+                held.enter_context(_turn(results / ".locks" / name, device, notify))
+            except OSError as error:
+                raise cannot_write(results, error.strerror) from None
+        yield
+
+
+def _turn(path: Path, device: Device, notify: Callable[[str], None]) -> contextlib.AbstractContextManager[object]:
+    lock = filelock.FileLock(path, mode=0o666)
+    try:
+        return lock.acquire(blocking=False)
+    except filelock.Timeout:
+        notify(f"waiting for another run to finish with {'the CPU' if device.kind == 'cpu' else device}")
+        return lock.acquire(poll_interval=0.5)

@@ -1,0 +1,131 @@
+"""Devices, programs and launches through pyopencl: what the worker and `tuner.ops` share."""
+
+import contextlib
+import os
+import warnings
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import pyopencl as cl
+
+from tuner.device import Device
+from tuner.plan import Launch, LocalMemory, program_text
+from tuner.runtime.drivers import register_embedded_driver
+
+register_embedded_driver()
+
+_KEPT_PROGRAMS = 256
+
+
+class BuildError(Exception):
+    """Its text is the compiler's log."""
+
+
+def find_devices() -> dict[Device, Any]:
+    """Each device once, with pyopencl's handle. A driver that is registered twice shows its devices twice."""
+    found: dict[Device, Any] = {}
+    with contextlib.suppress(cl.Error):
+        for platform in cl.get_platforms():
+            with contextlib.suppress(cl.Error):
+                for handle in platform.get_devices():
+                    found.setdefault(describe(handle), handle)
+    return found
+
+
+def describe(handle: Any) -> Device:
+    platform = handle.platform.name.strip()
+    if platform == "Oclgrind":
+        kind = "simulator"
+    else:
+        kind = (
+            "gpu" if handle.type & cl.device_type.GPU else "cpu" if handle.type & cl.device_type.CPU else "accelerator"
+        )
+    return Device(
+        platform=platform,
+        name=handle.name.strip(),
+        driver=handle.driver_version.strip(),
+        kind=kind,
+        slot=_slot(handle),
+        compute_units=handle.max_compute_units,
+        vector_width=max(4, handle.native_vector_width_float),
+        max_work_group_size=handle.max_work_group_size,
+        max_work_item_sizes=tuple(handle.max_work_item_sizes),
+        local_memory_bytes=handle.local_mem_size,
+        global_memory_bytes=handle.global_mem_size,
+        max_buffer_bytes=handle.max_mem_alloc_size,
+    )
+
+
+def _slot(handle: Any) -> str:
+    """The bus address where there is one: unlike a position in the list, CUDA_VISIBLE_DEVICES does not move it."""
+    siblings = handle.platform.get_devices()
+    with contextlib.suppress(cl.Error, AttributeError):
+        if "cl_nv_device_attribute_query" in handle.extensions:
+            addresses = [f"pci-{sibling.pci_domain_id_nv}-{sibling.pci_bus_id_nv}" for sibling in siblings]
+            if len(set(addresses)) == len(siblings):
+                return str(addresses[siblings.index(handle)])
+    return str(siblings.index(handle) if handle in siblings else 0)
+
+
+class Programs:
+    """One device's built programs. Launches that differ only in their sizes share a build."""
+
+    def __init__(self, context: Any, handle: Any) -> None:
+        self._context, self._handle = context, handle
+        self._built: OrderedDict[tuple[str, Sequence[str]], Any] = OrderedDict()
+
+    def get(self, launch: Launch, binary: bytes | None = None) -> Any:
+        return self.build(program_text(launch), launch.options, binary)
+
+    def build(self, text: str, options: Sequence[str] = (), binary: bytes | None = None) -> Any:
+        key = text, tuple(options)
+        if key not in self._built:
+            self._built[key] = self._compile(text, options, binary)
+            if len(self._built) > _KEPT_PROGRAMS:
+                self._built.popitem(last=False)
+        self._built.move_to_end(key)
+        return self._built[key]
+
+    def _compile(self, text: str, options: Sequence[str], binary: bytes | None) -> Any:
+        # The bare program class, because pyopencl's own cache takes a lock that a killed worker would leave
+        # behind, and its wrapper drops the program, with its log, when a build fails.
+        bare = cl._cl._Program
+        program = bare(self._context, [self._handle], [binary]) if binary else bare(self._context, text)
+        flags = " ".join([*options, os.environ.get("PYOPENCL_BUILD_OPTIONS", "")]).strip()
+        with warnings.catch_warnings():
+            # Intel's compiler logs text on success, which pyopencl makes a warning.
+            warnings.simplefilter("ignore", cl.CompilerWarning)
+            try:
+                program.build(flags.encode(), [self._handle])
+            except cl.Error as error:
+                log = program.get_build_info(self._handle, cl.program_build_info.LOG).strip()
+                raise BuildError(log or str(error)) from None
+        return program
+
+
+def make_kernel(program: Any, launch: Launch, buffers: Mapping[str, Any]) -> Any:
+    """A kernel object of its own for the launch, with its arguments set."""
+    kernel = cl.Kernel(program, launch.entry)
+    for index, argument in enumerate(launch.args):
+        if isinstance(argument, str):
+            kernel.set_arg(index, buffers[argument])
+        elif isinstance(argument, LocalMemory):
+            kernel.set_arg(index, cl.LocalMemory(argument.nbytes))
+        else:
+            kernel.set_arg(index, argument.tobytes())
+    return kernel
+
+
+def enqueue(queue: Any, kernel: Any, launch: Launch, wait_for: Sequence[Any] | None = None) -> Any:
+    return cl.enqueue_nd_range_kernel(queue, kernel, launch.global_size, launch.local_size, wait_for=wait_for)
+
+
+@contextlib.contextmanager
+def gate(context: Any) -> Iterator[list[Any]]:
+    """An event to wait for that fires when the block ends, so that Python's pauses do not fall between launches."""
+    event = cl.UserEvent(context)
+    try:
+        yield [event]
+    finally:
+        event.set_status(cl.command_execution_status.COMPLETE)

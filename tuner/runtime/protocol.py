@@ -1,0 +1,29 @@
+"""What the parent and a worker say to each other.
+
+The parent sends (method, arguments). The worker answers with any number of ("step", name), each of which starts the
+deadline of that name, and then with ("done", value), ("failed", (status, evidence)) or ("error", traceback).
+"""
+
+import pickle
+from collections.abc import Mapping
+from typing import IO, Any, Literal
+
+from tuner.trial import Status
+
+Step = Literal["build", "run", "host"]
+
+SCREEN_BYTES = 1 << 20
+# A worker reports a series of launches at most this often, so that the parent sleeps while they are timed.
+HEARTBEAT_S = 0.25
+MAX_LOG_CHARACTERS = 16_000
+
+
+class TrialFailure(Exception):
+    def __init__(self, status: Status, evidence: Mapping[str, Any]) -> None:
+        super().__init__(evidence["message"])
+        self.status, self.evidence = status, evidence
+
+
+def send(stream: IO[bytes], message: object) -> None:
+    pickle.dump(message, stream, protocol=5)
+    stream.flush()

@@ -1,0 +1,204 @@
+"""Running trials on one device, from the parent's side. Nothing that a config does can end it."""
+
+import contextlib
+import dataclasses
+import os
+import shutil
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from tuner.case import Answer, Case, Outputs
+from tuner.device import Device
+from tuner.errors import DeviceError
+from tuner.files import cannot_write
+from tuner.plan import Array, Plan
+from tuner.runtime.builders import Builders
+from tuner.runtime.drivers import simulator_environment
+from tuner.runtime.process import Deadlines, Worker
+from tuner.runtime.protocol import SCREEN_BYTES, TrialFailure
+from tuner.runtime.timing import Sampling, clock_scale
+from tuner.trial import Outcome
+
+_MAX_BUILDERS = 10
+_MIN_FREE_BYTES = 1 << 20
+
+
+class Runner:
+    """Use it as a context manager: entering tries the device, and leaving ends its workers."""
+
+    def __init__(self, device: Device, deadlines: Deadlines, builders: int | None = None) -> None:
+        self.device, self.deadlines = device, deadlines
+        self.clock_scale = 1.0
+        self._environment = simulator_environment() if device.kind == "simulator" else None
+        if builders is None:
+            # Builds would disturb a CPU device's times. Two cores stay free for the parent and the measuring worker.
+            cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+            builders = min(_MAX_BUILDERS, max(0, cores - 2)) if device.kind == "gpu" else 0
+        self.lookahead = builders
+        self._builders = Builders(device, deadlines, builders) if builders else None
+        self._worker: Worker | None = None
+        self._loaded: Case | None = None
+        self._spent: Counter[str] = Counter()
+
+    def __enter__(self) -> Self:
+        try:
+            worker = self._start_worker("does not work")
+            if self.device.kind != "simulator":
+                self._calibrate(worker)
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._retire_worker()
+        if self._builders:
+            self._builders.close()
+
+    def prepare(self, plan: Plan) -> None:
+        """Start building a plan that will be run soon."""
+        if self._builders:
+            self._builders.start(plan)
+
+    def run(self, plan: Plan, case: Case, sampling: Sampling | None) -> Outcome:
+        """Build, check and, given a `sampling`, time a plan. Raises DeviceError where the device is lost."""
+        self._spent = Counter()
+        follows_others = self._worker is not None and self._loaded is not None
+        outcome = self._attempt(plan, case, sampling)
+        if outcome.status == "crashed" and follows_others:
+            # An earlier config's stray write may have left the damage, so only a fresh worker's crash counts.
+            with contextlib.suppress(DeviceError):
+                outcome = self._attempt(plan, case, sampling)
+        if outcome.status in ("build_failed", "crashed"):
+            _require_disk_space()
+        return dataclasses.replace(outcome, spent_s=dict(self._spent))
+
+    def _attempt(self, plan: Plan, case: Case, sampling: Sampling | None) -> Outcome:
+        with self._timed("starting"):
+            worker = self._worker or self._start_worker("was lost")
+        try:
+            return self._trial(worker, plan, case, sampling)
+        except TrialFailure as failure:
+            if failure.status not in ("build_failed", "wrong"):
+                self._retire_worker()
+            return Outcome(failure.status, evidence=failure.evidence)
+
+    def _trial(self, worker: Worker, plan: Plan, case: Case, sampling: Sampling | None) -> Outcome:
+        with self._timed("building"):
+            builds = self._builders.start(plan) if self._builders else [None] * len(plan.launches)
+            worker.call("build", plan, [build.result() if build else None for build in builds])
+            worker.take_log()
+        with self._timed("checking"):
+            self._load(worker, case)
+            first, outputs = worker.call("launch_checked")
+            if self.device.kind == "simulator" and (log := worker.take_log()):
+                raise _simulator_finding(log)
+            error = _judge(case.answer, outputs, "")
+        samples, stages = [first.pop("")], first
+        if sampling is not None and not sampling.is_hopeless(samples[0]):
+            with self._timed("timing"):
+                samples, stages, outputs = worker.call("sample", sampling)
+            with self._timed("checking"):
+                error = max(error, _judge(case.answer, outputs, "right at first, but after more launches "))
+        positive = tuple(sample for sample in samples if sample > 0)
+        if sampling is not None and 2 * len(positive) <= len(samples):
+            raise TrialFailure("launch_failed", {"message": "the device reported a duration of zero or less"})
+        return Outcome("ok", positive, error, stages_ns=stages)
+
+    def _load(self, worker: Worker, case: Case) -> None:
+        if self._loaded is None or self._loaded.inputs is not case.inputs:
+            worker.call("load", dict(case.inputs))
+        elif self._loaded.answer is case.answer:
+            return
+        worker.call("expect", _for_the_device(case.answer), case.answer.tolerance.rtol or 0.0)
+        self._loaded = case
+
+    def _start_worker(self, fate: str) -> Worker:
+        self._worker = worker = Worker(self.deadlines, self._environment)
+        try:
+            worker.call("open", self.device)
+            worker.call("try_device")
+            worker.call("set_clock_scale", self.clock_scale)
+        except TrialFailure as failure:
+            self._retire_worker()
+            _require_disk_space()
+            raise DeviceError(f"{self.device} {fate}: a known good kernel failed too ({failure})") from None
+        return worker
+
+    def _calibrate(self, worker: Worker) -> None:
+        try:
+            scale = clock_scale(worker.call("clock_readings"))
+            worker.call("set_clock_scale", scale)
+        except TrialFailure as failure:
+            raise DeviceError(f"{self.device} does not work: a known good kernel failed ({failure})") from None
+        if scale is None:
+            raise DeviceError(f"{self.device} does not work: its profiling events report no time")
+        self.clock_scale = scale
+
+    def _retire_worker(self) -> None:
+        if self._worker:
+            self._worker.close()
+        self._worker = self._loaded = None
+
+    @contextlib.contextmanager
+    def _timed(self, activity: str) -> Iterator[None]:
+        start = time.perf_counter()
+        try:
+            yield
+        finally:
+            self._spent[activity] += time.perf_counter() - start  # type: ignore[assignment]
+
+
+def _judge(answer: Answer, outputs: Outputs, prefix: str) -> float:
+    error, complaint = answer.judge(outputs)
+    if complaint:
+        raise TrialFailure("wrong", {**complaint, "message": prefix + complaint["message"]})
+    return error
+
+
+def _for_the_device(answer: Answer) -> dict[str, Array]:
+    """What the worker needs of the references: integers for their poison, and large floats for screening."""
+    tolerance = answer.tolerance
+    # The screen works in float32, so its own rounding must be far below the limit, or the values exact in it.
+    is_loose = (tolerance.rtol or 0) >= 1e-5 or (
+        tolerance.rtol is tolerance.atol is None and _loose(tolerance.max_error)
+    )
+    sent = {}
+    for name, reference in answer.references.items():
+        expected = reference.expected
+        if expected.dtype.kind != "f":
+            sent[name] = np.ascontiguousarray(expected)
+        elif 4 * expected.size >= SCREEN_BYTES and (is_loose or expected.itemsize <= 4):
+            with np.errstate(over="ignore"):
+                narrow = np.ascontiguousarray(expected, np.float32)
+            if 1e-20 < max(narrow.max(), -narrow.min()) < 1e30:
+                sent[name] = narrow
+    return sent
+
+
+def _loose(max_error: float | None) -> bool:
+    return max_error is None or max_error >= 1e-5
+
+
+def _simulator_finding(log: str) -> TrialFailure:
+    lines = [line.strip() for line in log.splitlines()]
+    place = next((line for line in lines if line.startswith("At line")), "").rstrip(":")
+    evidence: dict[str, Any] = {"message": f"Oclgrind: {lines[0]}. {place}".strip(), "log": log}
+    return TrialFailure("out_of_bounds" if lines[0].startswith("Invalid") else "wrong", evidence)
+
+
+def _require_disk_space() -> None:
+    """Drivers write their builds to disk. Where it is full, the failure must not be held against the config."""
+    folders = [tempfile.tempdir, *map(os.environ.get, ("POCL_CACHE_DIR", "CUDA_CACHE_PATH"))]
+    for folder in filter(None, [*folders, os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~")]):  # noqa: PTH111
+        if Path(folder).is_dir() and os.access(folder, os.W_OK) and shutil.disk_usage(folder).free < _MIN_FREE_BYTES:
+            raise cannot_write(folder, "the disk is full, and the driver builds there")

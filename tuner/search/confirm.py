@@ -1,0 +1,93 @@
+"""Confirming the finalists. The minimum of a noisy search is biased low, so they are timed afresh, side by side."""
+
+import dataclasses
+import math
+import random
+import statistics
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+
+from tuner.kernel import Candidate
+from tuner.trial import Outcome
+
+FINALISTS = 4
+LEAST_ROUNDS = 3
+ENOUGH_ROUNDS = 7
+MOST_ROUNDS = 21
+_TIGHT = 0.01
+# A clear loser whose turn takes longer than this leaves after the least rounds.
+_COSTLY_NS = 20e6
+
+
+def run_rounds(
+    entrants: Sequence[Candidate],
+    measure: Callable[[Candidate], Outcome],
+    allowance_s: float,
+    seed: int,
+    clock: Callable[[], float] = time.monotonic,
+) -> dict[Candidate, Outcome]:
+    """Each entrant's outcome over shuffled rounds: its first failure, or else one sample for each round."""
+    rng, start = random.Random(seed), clock()
+    turns: dict[Candidate, list[Outcome]] = {entrant: [] for entrant in entrants}
+    playing = list(turns)
+    for number in range(1, MOST_ROUNDS + 1):
+        rng.shuffle(playing)
+        for entrant in playing:
+            turns[entrant].append(measure(entrant))
+        standings = {entrant: _merge(turns[entrant]) for entrant in playing if turns[entrant][-1].ok}
+        playing = list(standings)
+        if number < LEAST_ROUNDS:
+            continue
+        if not playing or clock() - start >= allowance_s:
+            break
+        best_ns = min(outcome.median_ns for outcome in standings.values())
+        playing = [e for e in playing if min(standings[e].samples_ns) < max(1.5 * best_ns, _COSTLY_NS)]
+        if number >= ENOUGH_ROUNDS and all(_is_tight(standings[entrant]) for entrant in playing):
+            break
+    return {entrant: _merge(outcomes) for entrant, outcomes in turns.items()}
+
+
+def choose_winner(outcomes: Mapping[Candidate, Outcome], incumbents: Sequence[Candidate]) -> Candidate | None:
+    """The fastest that passed, unless it only ties with a previous winner."""
+    passed = sorted((entrant for entrant in outcomes if outcomes[entrant].ok), key=lambda e: outcomes[e].median_ns)
+    holder = next((entrant for entrant in passed if entrant in incumbents), None)
+    if holder is not None and not _beats(outcomes[passed[0]], outcomes[holder]):
+        return holder
+    return passed[0] if passed else None
+
+
+def interval(samples: Sequence[float]) -> tuple[float, float]:
+    """A 95% interval for the median that assumes no distribution. Under six samples it is their whole range."""
+    ordered, count = sorted(samples), len(samples)
+    dropped = 0
+    while sum(math.comb(count, below) for below in range(dropped + 2)) / 2**count <= 0.025:
+        dropped += 1
+    return ordered[dropped], ordered[-1 - dropped]
+
+
+def _beats(challenger: Outcome, holder: Outcome) -> bool:
+    """Rounds are compared in pairs, since a machine's slow spells hit both."""
+    ratios = [ours / theirs for ours, theirs in zip(challenger.samples_ns, holder.samples_ns, strict=False)]
+    ratio, won = statistics.median(ratios), sum(ratio < 1 for ratio in ratios) / len(ratios)
+    return ratio < 0.9 or (ratio < 0.995 and won >= 0.75)
+
+
+def _is_tight(outcome: Outcome) -> bool:
+    low, high = interval(outcome.samples_ns)
+    return high - low <= 2 * _TIGHT * outcome.median_ns
+
+
+def _merge(turns: Sequence[Outcome]) -> Outcome:
+    spent: Counter[str] = Counter()
+    for turn in turns:
+        spent.update(turn.spent_s)
+    if not turns[-1].ok:
+        return dataclasses.replace(turns[-1], spent_s=dict(spent))
+    return Outcome(
+        "ok",
+        tuple(turn.median_ns for turn in turns),
+        max(turn.error or 0.0 for turn in turns),
+        stages_ns={stage: statistics.median(turn.stages_ns[stage] for turn in turns) for stage in turns[0].stages_ns},
+        spent_s=dict(spent),
+    )

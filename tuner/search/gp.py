@@ -1,0 +1,77 @@
+"""The default sampler: expected improvement under a Gaussian process."""
+
+import functools
+import math
+from collections.abc import Iterable
+
+import numpy as np
+import scipy.special
+
+from tuner.points import Point, PointArray
+from tuner.search.sampler import History, SpaceSampler
+from tuner.search.surrogate import Floats, Surrogate
+
+_RANDOM_STARTS = 8
+_REFIT_EVERY = 8
+_LEADERS = 3
+_CANDIDATES = 1000
+# The model's cost is cubic, so past this many trials it keeps the best half and a random half.
+_MODELLED = 240
+
+
+class GpSampler(SpaceSampler):
+    _fitted_at = 0
+
+    def _wishes(self, history: History) -> Iterable[Point]:
+        measured = {point: value for point, value in history.items() if value is not None}
+        values = np.array(list(measured.values()))
+        if len(history) < _RANDOM_STARTS or np.isfinite(values).sum() < 2:
+            return
+        kept = np.argsort(values, kind="stable")
+        if len(kept) > _MODELLED:
+            best, rest = kept[: _MODELLED // 2], kept[_MODELLED // 2 :]
+            kept = np.concatenate([best, self._rng.choice(rest, _MODELLED // 2, replace=False)])
+        points, scores = self._array(measured)[kept], _scores(values[kept])
+        if len(values) >= max(self._fitted_at + _REFIT_EVERY, 1.1 * self._fitted_at):
+            self._surrogate.fit(points, scores)
+            self._fitted_at = len(values)
+        candidates = self._candidates(points[:_LEADERS])
+        pending = self._array(point for point, value in history.items() if value is None)
+        mean, deviation = self._surrogate.predict(points, scores, pending, candidates)
+        z = (mean - scores.max()) / deviation
+        improvement = deviation * (z * scipy.special.ndtr(z) + np.exp(-0.5 * z * z) / math.sqrt(2 * math.pi))
+        for row in np.argsort(-improvement):
+            if self._grid.is_legal(point := tuple(candidates[row].tolist())):
+                yield point
+
+    @functools.cached_property
+    def _surrogate(self) -> Surrogate:
+        return Surrogate(list(self._grid.space.parameters.values()))
+
+    def _array(self, points: Iterable[Point]) -> PointArray:
+        return np.array(list(points), np.int32).reshape(-1, len(self._grid.shape))
+
+    def _candidates(self, leaders: PointArray) -> PointArray:
+        """Points within two changes of a leader, and random ones. Where the space is not listed, some are illegal."""
+        listed = self._grid.listing.points
+        if self._grid.listing.complete:
+            changes = np.min([(listed != leader).sum(axis=1, dtype=np.int8) for leader in leaders], axis=0)
+            near = np.concatenate([listed[changes == 1], self._some(listed[changes == 2])])[:_CANDIDATES]
+        else:
+            near = leaders[self._rng.integers(len(leaders), size=_CANDIDATES)]
+            for rows in (np.arange(_CANDIDATES), np.arange(_CANDIDATES // 4, _CANDIDATES)):
+                axes = self._rng.integers(near.shape[1], size=len(rows))
+                near[rows, axes] = self._rng.integers(np.array(self._grid.shape)[axes])
+        return np.concatenate([near, self._some(listed)])
+
+    def _some(self, points: PointArray) -> PointArray:
+        return points[self._rng.choice(len(points), min(len(points), _CANDIDATES), replace=False)]
+
+
+def _scores(values: Floats) -> Floats:
+    """Standardised speeds, so that very slow configs do not dominate. A failure counts as a slow config."""
+    worked = np.isfinite(values)
+    speeds = values.min() / values if values.min() > 0 else -values
+    speeds[~worked] = np.percentile(speeds[worked], 10)
+    scores: Floats = (speeds - speeds.mean()) / (speeds.std() or 1)
+    return scores

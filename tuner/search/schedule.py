@@ -1,0 +1,130 @@
+"""Sharing one problem's trials among its kernels, their shared choices and their stages."""
+
+import contextlib
+import functools
+import math
+from collections import Counter
+from collections.abc import Iterable
+
+from tuner.errors import InputError
+from tuner.kernel import BoundKernel, Candidate, Route, first_default, stage_config
+from tuner.search.study import Study
+from tuner.space import Config
+from tuner.trial import Outcome
+
+# A route's share of the trials, against 1 for the leader, while it has no time of its own.
+_SHARE_UNTIMED = 0.3
+_SHARE_FAILING = 0.02
+
+
+class Schedule:
+    """Each route's default comes first. Then a route's share of the trials falls with the square of its distance
+    from the best, and within it each stage's share follows its cost, so the costliest is first.
+    """
+
+    def __init__(self, kernels: Iterable[BoundKernel], sampler: str, seed: int) -> None:
+        self._searches: dict[Route, _RouteSearch] = {}
+        self._kernels = {kernel.name: kernel for kernel in kernels}
+        for kernel in self._kernels.values():
+            for route in kernel.routes:
+                with contextlib.suppress(InputError):  # This route does not fit the device, but another may.
+                    self._searches[route] = _RouteSearch(kernel, route, sampler, seed)
+        self.default = first_default(self._kernels.values())
+        self._taken: set[Candidate] = set()
+
+    def record(self, candidate: Candidate, outcome: Outcome) -> None:
+        """Learn from a trial, proposed here or stored earlier."""
+        route = self._kernels[candidate.kernel].route_of(candidate.config)
+        self._taken.add(candidate)
+        if route in self._searches:
+            self._searches[route].record(candidate.config, outcome)
+
+    def propose(self) -> Candidate | None:
+        """A config that fits and was not taken before, or None where there is none."""
+        for search in self._searches.values():
+            if search.default not in self._taken:
+                search.reserve_default()
+                self._taken.add(search.default)
+                return search.default
+        best_ns = min(search.best_ns for search in self._searches.values())
+        for search in sorted(self._searches.values(), key=lambda search: -search.claim(best_ns)):
+            while candidate := search.propose():
+                if candidate not in self._taken:
+                    self._taken.add(candidate)
+                    return candidate
+        return None
+
+    def assembled(self) -> dict[Candidate, float]:
+        """Each pipeline with its best stages, which may never have run together, and the sum of their times."""
+        pipelines = [search for route, search in self._searches.items() if "" not in route.stages]
+        return {search.leader: search.best_ns for search in pipelines if search.best_ns < math.inf}
+
+
+class _RouteSearch:
+    def __init__(self, kernel: BoundKernel, route: Route, sampler: str, seed: int) -> None:
+        self._kernel, self._route = kernel, route
+        self.default = Candidate(kernel.name, kernel.route_default(route, {}))
+        self._parts: dict[str, Config] = {name: stage_config(self.default.config, name) for name in route.stages}
+        self._times_ns = dict.fromkeys(route.stages, math.inf)
+        self._studies = {
+            name: Study(stage.space, sampler, seed, functools.partial(self._admits, name))
+            for name, stage in route.stages.items()
+        }
+        self._tried: dict[str, set[frozenset[object]]] = {name: set() for name in route.stages}
+        self._results: Counter[bool] = Counter()
+        self._exhausted: set[str] = set()
+
+    @property
+    def best_ns(self) -> float:
+        return sum(self._times_ns.values())
+
+    @property
+    def leader(self) -> Candidate:
+        return Candidate(self._kernel.name, self._route.join(self._parts))
+
+    def claim(self, overall_best_ns: float) -> float:
+        if self.best_ns < math.inf:
+            share = (overall_best_ns / self.best_ns) ** 2
+        else:
+            share = _SHARE_FAILING if self._results[False] else _SHARE_UNTIMED
+        return share / (1 + sum(map(len, self._tried.values())))
+
+    def reserve_default(self) -> None:
+        for name, study in self._studies.items():
+            study.reserve(stage_config(self.default.config, name))
+            self._note(name, stage_config(self.default.config, name))
+
+    def record(self, config: Config, outcome: Outcome) -> None:
+        self._results[outcome.ok] += 1
+        for name, study in self._studies.items():
+            part = stage_config(config, name)
+            time_ns = outcome.stages_ns.get(name, outcome.median_ns)
+            study.tell(part, time_ns)
+            self._note(name, part)
+            if time_ns < self._times_ns[name]:
+                self._times_ns[name], self._parts[name] = time_ns, part
+
+    def propose(self) -> Candidate | None:
+        # While nothing has worked, the stage at fault is unknown, so all change at once.
+        all_at_once = self._results[False] > 0 and not self._results[True]
+        changed: dict[str, Config] = {}
+        for name in sorted(self._studies.keys() - self._exhausted, key=self._stage_order):
+            part = self._studies[name].ask()
+            if part is None:
+                self._exhausted.add(name)
+                continue
+            self._note(name, part)
+            changed[name] = part
+            if not all_at_once:
+                break
+        return Candidate(self._kernel.name, self._route.join({**self._parts, **changed})) if changed else None
+
+    def _stage_order(self, name: str) -> tuple[float, int, str]:
+        tried = len(self._tried[name])
+        return -self._times_ns[name] / max(1, tried), tried, name
+
+    def _note(self, name: str, part: Config) -> None:
+        self._tried[name].add(frozenset(part.items()))
+
+    def _admits(self, name: str, part: Config) -> bool:
+        return self._kernel.fits(self._route.join({**self._parts, name: part}))

@@ -1,0 +1,80 @@
+"""A Gaussian process over a space's points, with covariance exp(-weighted distance)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+import scipy.optimize
+from numpy.typing import NDArray
+
+from tuner.points import PointArray
+
+Floats = NDArray[np.float64]
+
+# Each parameter has three distances: the gap between its values on a log scale, whether they differ at all, and
+# whether just one is a power of two, which is where hardware has its steps.
+_PRIOR_WEIGHTS = (0.4, 0.08, 0.08)
+_PRIOR_SIGMA = 1.2
+_NOISE = 0.01
+
+
+class Surrogate:
+    def __init__(self, value_lists: Sequence[Sequence[Any]]) -> None:
+        self._features = [_features(values) for values in value_lists]
+        self._prior = np.log(np.tile(_PRIOR_WEIGHTS, len(value_lists)))
+        self._log_weights = self._prior
+
+    def fit(self, points: PointArray, scores: Floats) -> None:
+        """Choose the weights by marginal likelihood, under a log-normal prior."""
+        count = len(points)
+        distances = np.concatenate([self._distances(axis, column, column) for axis, column in enumerate(points.T)])
+        distances = distances.reshape(len(self._prior), -1)
+
+        def loss(log_weights: Floats) -> tuple[float, Floats]:
+            weights = np.exp(log_weights)
+            covariance = np.exp(-(weights @ distances)).reshape(count, count)
+            factor = scipy.linalg.cho_factor(covariance + _NOISE * np.eye(count), lower=True, check_finite=False)
+            inverse = scipy.linalg.cho_solve(factor, np.eye(count), check_finite=False)
+            alpha = inverse @ scores
+            offset = (log_weights - self._prior) / _PRIOR_SIGMA
+            value = 0.5 * scores @ alpha + np.log(np.diag(factor[0])).sum() + 0.5 * offset @ offset
+            slope = distances @ ((np.outer(alpha, alpha) - inverse) * covariance).reshape(-1)
+            return value, 0.5 * weights * slope + offset / _PRIOR_SIGMA
+
+        bounds = [(-9.0, 3.0)] * len(self._prior)
+        options = {"maxiter": 15}
+        fitted = scipy.optimize.minimize(loss, self._log_weights, jac=True, bounds=bounds, options=options)
+        self._log_weights = fitted.x
+
+    def predict(self, points: PointArray, scores: Floats, pending: PointArray, at: PointArray) -> tuple[Floats, Floats]:
+        """Mean and standard deviation. Pending points shrink the deviation near them, which spreads a batch out."""
+        known = np.concatenate([points, pending])
+        covariance = self._covariance(known, known) + _NOISE * np.eye(len(known))
+        factor = scipy.linalg.cholesky(covariance, lower=True, check_finite=False)
+        projected = scipy.linalg.solve_triangular(factor, self._covariance(known, at), lower=True, check_finite=False)
+        count = len(points)
+        whitened = scipy.linalg.solve_triangular(factor[:count, :count], scores, lower=True, check_finite=False)
+        variance = 1 - np.einsum("ij,ij->j", projected, projected)
+        return whitened @ projected[:count], np.sqrt(np.maximum(variance, 1e-9))
+
+    def _covariance(self, rows: PointArray, columns: PointArray) -> Floats:
+        total = np.zeros((len(rows), len(columns)))
+        for axis, weights in enumerate(np.exp(self._log_weights).reshape(-1, len(_PRIOR_WEIGHTS))):
+            values, which = np.unique(rows[:, axis], return_inverse=True)
+            total -= np.tensordot(weights, self._distances(axis, values, columns[:, axis]), 1)[which]
+        return np.exp(total, out=total)
+
+    def _distances(self, axis: int, rows: PointArray, columns: PointArray) -> Floats:
+        position, is_power = self._features[axis]
+        gap = np.abs(np.subtract.outer(position[rows], position[columns]))
+        return np.stack([gap, np.not_equal.outer(rows, columns), np.not_equal.outer(is_power[rows], is_power[columns])])
+
+
+def _features(values: Sequence[Any]) -> tuple[Floats, NDArray[np.bool_]]:
+    """Each value's place from 0 to 1, and whether it is a power of two. Text has no order."""
+    if any(isinstance(value, str) for value in values) or len(values) == 1:
+        return np.zeros(len(values)), np.zeros(len(values), bool)
+    numbers = np.array(values, np.float64)
+    logs = np.log2(numbers if numbers.min() > 0 else numbers - numbers.min() + 1)
+    return (logs - logs.min()) / (np.ptp(logs) or 1), (numbers > 0) & (np.frexp(numbers)[0] == 0.5)

@@ -1,0 +1,1 @@
+"""What a tuning folder keeps: the trial database and the tables."""

@@ -1,0 +1,91 @@
+"""Opening the trial database, and its failures as messages."""
+
+import contextlib
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+
+from tuner.errors import InputError, StorageError
+from tuner.files import cannot_write
+
+APPLICATION_ID = 0x4F434C54  # "OCLT"
+VERSION = 1
+_BUSY_S = 120
+_UNWRITABLE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN)
+
+
+def connect(path: Path, create: bool) -> sqlite3.Connection:
+    """The rollback journal is kept, because a write-ahead log does not work on network file systems."""
+    try:
+        if create:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        elif not path.is_file():
+            raise InputError(f"{path}: there is no trial database; run a campaign first, or give its folder as --dir")
+    except OSError as error:
+        raise cannot_write(path, error.strerror) from None
+    with explained(path), contextlib.ExitStack() as on_failure:
+        connection = on_failure.enter_context(contextlib.closing(sqlite3.connect(path, _BUSY_S, isolation_level=None)))
+        connection.row_factory = sqlite3.Row
+        if _is_blank(connection):
+            with transaction(connection):
+                if _is_blank(connection):  # Another run may have been first.
+                    _create(connection)
+        _check(connection, path)
+        on_failure.pop_all()
+    return connection
+
+
+@contextlib.contextmanager
+def transaction(connection: sqlite3.Connection, mode: str = "IMMEDIATE") -> Iterator[None]:
+    connection.execute(f"BEGIN {mode}")
+    with connection:
+        yield
+
+
+@contextlib.contextmanager
+def explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.Error as error:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code in _UNWRITABLE:
+            raise cannot_write(path, error) from None
+        if code == sqlite3.SQLITE_BUSY:
+            raise StorageError(f"{path}: another program has kept it locked; close that, then run again") from None
+        raise damaged(path, error) from None
+
+
+def damaged(path: Path, cause: object) -> InputError:
+    return InputError(
+        f"{path}: damaged trial database ({cause}); restore it, or move it away to start a new one. "
+        "The tables do not depend on it"
+    )
+
+
+def _is_blank(connection: sqlite3.Connection) -> bool:
+    return connection.execute("SELECT count(*) FROM sqlite_master").fetchone()[0] == 0 and not _pragma(
+        connection, "user_version"
+    )
+
+
+def _create(connection: sqlite3.Connection) -> None:
+    # executescript would commit first, and a kill could then leave half a schema.
+    for statement in Path(__file__).with_name("schema.sql").read_text().split(";\n"):
+        connection.execute(statement)
+    connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+    connection.execute(f"PRAGMA user_version = {VERSION}")
+
+
+def _check(connection: sqlite3.Connection, path: Path) -> None:
+    if _pragma(connection, "application_id") != APPLICATION_ID:
+        raise InputError(f"{path}: this is another program's database; move it away, or choose another --dir")
+    if (version := _pragma(connection, "user_version")) != VERSION:
+        raise InputError(
+            f"{path}: its schema version is {version}, and this release reads {VERSION}; upgrade opencl-tuner"
+        )
+    if (finding := _pragma(connection, "quick_check(1)")) != "ok":
+        raise damaged(path, " ".join(str(finding).split()))
+
+
+def _pragma(connection: sqlite3.Connection, name: str) -> object:
+    return connection.execute(f"PRAGMA {name}").fetchone()[0]

@@ -1,0 +1,179 @@
+"""The trial database. Each write is one transaction, so a kill loses only the trial in flight."""
+
+import contextlib
+import dataclasses
+import datetime
+import json
+import sqlite3
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from tuner.campaign import Campaign
+from tuner.device import Device
+from tuner.errors import InputError
+from tuner.kernel import Candidate
+from tuner.plan import Plan, plan_to_json, text_digest
+from tuner.store.connection import connect, damaged, explained, transaction
+from tuner.store.records import Run, Tuning
+from tuner.trial import Outcome, Phase, Trial
+from tuner.version import __version__
+
+_TRIAL_COLUMNS = "trials.id, key, phase, kernel, config, status, error, samples_ns, stages_ns, evidence, spent_s"
+_TUNINGS = "SELECT tunings.id AS tuning_id, * FROM tunings JOIN runs ON runs.id = run_id"
+
+
+class Store:
+    def __init__(self, path: Path, *, create: bool = False) -> None:
+        self.path = path
+        self._connection = connect(path, create)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._connection.close()
+
+    def begin_run(self, campaign: Campaign, device: Device) -> int:
+        with self._writing():
+            return self._insert(
+                "runs",
+                uid=uuid.uuid4().hex,
+                started=_now(),
+                campaign=campaign.name,
+                platform=device.platform,
+                name=device.name,
+                driver=device.driver,
+                cache=campaign.settings.cache,
+                device=dataclasses.asdict(device),
+                settings=dataclasses.asdict(campaign.settings),
+                tuner_version=__version__,
+            )
+
+    def begin_tuning(
+        self, run_id: int, problem: Mapping[str, Any], details: Mapping[str, Any], inherited: Sequence[Trial]
+    ) -> int:
+        with self._writing():
+            ids = [trial.id for trial in inherited]
+            return self._insert("tunings", run_id=run_id, problem=_canonical(problem), details=details, inherited=ids)
+
+    def add_trial(
+        self, tuning_id: int, key: str, phase: Phase, candidate: Candidate, plan: Plan, outcome: Outcome
+    ) -> Trial:
+        with self._writing():
+            sources = [(text_digest(launch.source), launch.source) for launch in plan.launches]
+            self._connection.executemany("INSERT OR IGNORE INTO sources VALUES (?, ?)", sources)
+            trial_id = self._insert(
+                "trials",
+                tuning_id=tuning_id,
+                created=_now(),
+                key=key,
+                phase=phase,
+                kernel=candidate.kernel,
+                config=candidate.config,
+                median_ns=outcome.median_ns if outcome.ok else None,
+                plan=plan_to_json(plan),
+                **vars(outcome),
+            )
+        return Trial(trial_id, key, phase, candidate, outcome)
+
+    def finish_tuning(self, tuning_id: int, entry: Mapping[str, Any] | None) -> None:
+        with self._writing():
+            values = _now(), entry and json.dumps(entry), tuning_id
+            self._connection.execute("UPDATE tunings SET finished = ?, entry = ? WHERE id = ?", values)
+
+    def history(self, device: Device, problem: Mapping[str, Any], cache: str) -> list[Trial]:
+        """Every trial of a problem on this device and driver, oldest first. Its key says whether it still holds."""
+        with self._reading():
+            return self._trials(
+                "JOIN tunings ON tunings.id = tuning_id JOIN runs ON runs.id = run_id "
+                "WHERE problem = ? AND platform = ? AND name = ? AND driver = ? AND cache = ?",
+                (_canonical(problem), device.platform, device.name, device.driver, cache),
+            )
+
+    def entries(self, device: Device) -> list[dict[str, Any]]:
+        """For each problem and cache mode on a device, the winner of the last tuning that finished, if it had one."""
+        with self._reading():
+            query = f"{_TUNINGS} WHERE platform = ? AND name = ? AND finished IS NOT NULL ORDER BY finished, tuning_id"
+            rows = self._connection.execute(query, (device.platform, device.name))
+            last = {(row["problem"], row["cache"]): row["entry"] for row in rows}
+            return [json.loads(entry) for entry in last.values() if entry]
+
+    def tuning(self, tuning_id: int) -> Tuning:
+        with self._reading():
+            return self._tuning(self._connection.execute(f"{_TUNINGS} WHERE tunings.id = ?", (tuning_id,)).fetchone())
+
+    def latest_tunings(self) -> list[Tuning]:
+        """The last tuning of each device, problem and cache mode. One that is unfinished shows the winner before."""
+        with self._reading():
+            latest: dict[tuple[str, ...], dict[str, Any]] = {}
+            for row in map(dict, self._connection.execute(f"{_TUNINGS} ORDER BY tuning_id")):
+                key = row["platform"], row["name"], row["problem"], row["cache"]
+                if not row["finished"] and key in latest:
+                    row["entry"] = latest[key]["entry"]
+                latest[key] = row
+            return [self._tuning(row) for row in latest.values()]
+
+    def all_trials(self) -> list[Tuning]:
+        """Every trial once, under the tuning that measured it."""
+        with self._reading():
+            rows = self._connection.execute(f"{_TUNINGS} ORDER BY tuning_id").fetchall()
+            return [self._tuning({**row, "inherited": "[]"}) for row in rows]
+
+    def find_trial(self, trial_id: int) -> tuple[Trial, Tuning]:
+        with self._reading():
+            row = self._connection.execute("SELECT tuning_id FROM trials WHERE id = ?", (str(trial_id),)).fetchone()
+        if row is None:
+            raise InputError(f"{self.path}: there is no trial {trial_id}; `tuner export csv` lists their ids")
+        tuning = self.tuning(row[0])
+        return next(trial for trial in tuning.trials if trial.id == trial_id), tuning
+
+    def _tuning(self, row: Mapping[str, Any]) -> Tuning:
+        run = {field.name: row[field.name] for field in dataclasses.fields(Run)}
+        clause = "WHERE tuning_id = ? OR id IN (SELECT value FROM json_each(?))"
+        return Tuning(
+            row["tuning_id"],
+            Run(**{**run, "settings": json.loads(row["settings"])}),
+            json.loads(row["problem"]),
+            json.loads(row["details"]),
+            row["finished"] is not None,
+            json.loads(row["entry"] or "null"),
+            self._trials(clause, (row["tuning_id"], row["inherited"])),
+        )
+
+    def _trials(self, clause: str, values: Sequence[Any]) -> list[Trial]:
+        rows = self._connection.execute(f"SELECT {_TRIAL_COLUMNS} FROM trials {clause} ORDER BY trials.id", values)
+        return [_trial(row) for row in rows]
+
+    def _insert(self, table: str, **values: Any) -> int:
+        stored = [json.dumps(value) if isinstance(value, dict | list | tuple) else value for value in values.values()]
+        query = f"INSERT INTO {table} ({', '.join(values)}) VALUES ({', '.join('?' * len(values))})"
+        return self._connection.execute(query, stored).lastrowid or 0
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        with explained(self.path), transaction(self._connection):
+            yield
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            with explained(self.path), transaction(self._connection, "DEFERRED"):
+                yield
+        except (json.JSONDecodeError, IndexError) as error:
+            raise damaged(self.path, f"a record cannot be read: {error}") from None
+
+
+def _trial(row: sqlite3.Row) -> Trial:
+    details = {name: json.loads(row[name]) for name in ("evidence", "stages_ns", "spent_s")}
+    outcome = Outcome(row["status"], tuple(json.loads(row["samples_ns"])), row["error"], **details)
+    return Trial(row["id"], row["key"], row["phase"], Candidate(row["kernel"], json.loads(row["config"])), outcome)
+
+
+def _canonical(problem: Mapping[str, Any]) -> str:
+    return json.dumps(problem, sort_keys=True)
+
+
+def _now() -> str:
+    return datetime.datetime.now(datetime.UTC).isoformat(timespec="milliseconds")

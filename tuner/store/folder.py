@@ -1,0 +1,26 @@
+"""Where things are in a tuning folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tuner.device import Device, file_name
+
+
+@dataclass(frozen=True)
+class Folder:
+    root: Path
+
+    @property
+    def results(self) -> Path:
+        return self.root / "results"
+
+    @property
+    def database(self) -> Path:
+        return self.results / "trials.db"
+
+    @property
+    def report(self) -> Path:
+        return self.root / "reports" / "index.html"
+
+    def table(self, device: Device) -> Path:
+        return self.results / "tables" / f"{file_name(device)}.json"

@@ -1,0 +1,59 @@
+"""What the store gives back."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tuner.trial import Trial
+
+
+@dataclass(frozen=True)
+class Run:
+    platform: str
+    name: str
+    driver: str
+    cache: str
+    campaign: str
+    started: str
+    settings: Mapping[str, Any]
+    tuner_version: str
+
+    @property
+    def device(self) -> str:
+        return f"{self.name} ({self.platform})"
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """One run's work on one problem. `trials` has the earlier ones that still held, then its own."""
+
+    id: int
+    run: Run
+    problem: Mapping[str, Any]
+    details: Mapping[str, Any]
+    finished: bool
+    entry: Mapping[str, Any] | None
+    trials: Sequence[Trial]
+
+    @property
+    def label(self) -> str:
+        return str(self.details["label"])
+
+    @property
+    def verdicts(self) -> list[Trial]:
+        """One trial for each config, in the order they were met."""
+        verdicts: dict[str, Trial] = {}
+        for trial in self.trials:
+            if trial.overrules(trial.key in verdicts):
+                verdicts[trial.key] = trial
+        return list(verdicts.values())
+
+    @property
+    def failures(self) -> list[Trial]:
+        return [trial for trial in self.verdicts if not trial.outcome.ok]
+
+    @property
+    def failure_counts(self) -> str:
+        counts = Counter(trial.outcome.status for trial in self.failures)
+        return ", ".join(f"{count} {status}" for status, count in counts.most_common())

@@ -1,0 +1,55 @@
+"""Writing tables. `tuner.lookup` reads them."""
+
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from tuner.device import Device
+from tuner.errors import InputError
+from tuner.files import cannot_write, write_atomically
+from tuner.lookup import FORMAT, VERSION, Table, TableError
+
+Entry = Mapping[str, Any]
+
+
+def load_table(path: Path) -> Table:
+    try:
+        return Table.load(path)
+    except TableError as error:
+        raise InputError(str(error)) from None
+
+
+def entry_key(entry: Entry) -> tuple[str, str, str]:
+    """A table has one entry for each problem and cache mode. Entries sort by this."""
+    return entry["problem"]["op"], json.dumps(entry["problem"], sort_keys=True), entry.get("cache", "warm")
+
+
+def update_table(
+    path: Path, device: Device, *, put: Iterable[Entry] = (), restore: Iterable[Entry] = (), drop: Iterable[Entry] = ()
+) -> None:
+    """`put` replaces entries, `restore` only fills gaps, and `drop` removes. Every other entry stays."""
+    try:
+        # Runs on two identical devices share a table.
+        with filelock.FileLock(path.parent.parent / ".locks" / "tables.lock", mode=0o666):
+            old = load_table(path).entries if path.exists() else []
+            entries = {entry_key(entry): entry for entry in (*restore, *old, *put)}
+            for entry in drop:
+                entries.pop(entry_key(entry), None)
+            write_table(path, device, entries.values())
+    except OSError as error:
+        raise cannot_write(path, error.strerror) if error.strerror else error from None
+
+
+def write_table(path: Path, device: Device, entries: Iterable[Entry]) -> None:
+    """In a stable order, and with a line for each part of an entry, so that it diffs well."""
+    about = {name: getattr(device, name) for name in ("platform", "name", "driver", "compute_units")}
+    blocks = [
+        ",\n".join(f"      {json.dumps(name)}: {json.dumps(value)}" for name, value in entry.items())
+        for entry in sorted(entries, key=entry_key)
+    ]
+    listed = ",".join(f"\n    {{\n{block}\n    }}" for block in blocks)
+    head = f'  "format": "{FORMAT}",\n  "version": {VERSION},\n  "device": {json.dumps(about)},'
+    write_atomically(path, f'{{\n{head}\n  "entries": [{listed}\n  ]\n}}\n')

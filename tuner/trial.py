@@ -1,0 +1,49 @@
+"""What became of one config on one device."""
+
+import statistics
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from tuner.kernel import Candidate
+
+Status = Literal["ok", "build_failed", "launch_failed", "wrong", "out_of_bounds", "timeout", "crashed"]
+Phase = Literal["search", "confirm"]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A failure's `evidence` has a `message`, and details by its kind. `spent_s` is wall time by activity."""
+
+    status: Status
+    samples_ns: tuple[float, ...] = ()
+    error: float | None = None
+    evidence: Mapping[str, Any] = field(default_factory=dict)
+    stages_ns: Mapping[str, float] = field(default_factory=dict)
+    spent_s: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "ok"
+
+    @property
+    def median_ns(self) -> float:
+        """Infinite for a failure."""
+        return statistics.median(self.samples_ns) if self.ok else float("inf")
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A stored outcome. Trials with equal keys measured the same thing under the same check."""
+
+    id: int
+    key: str
+    phase: Phase
+    candidate: Candidate
+    outcome: Outcome
+
+    def overrules(self, has_verdict: bool) -> bool:
+        """Whether this is now its config's verdict. A passed confirmation leaves the search's time in place,
+        since only times from the search can rank configs that were never confirmed.
+        """
+        return self.phase == "search" or not self.outcome.ok or not has_verdict

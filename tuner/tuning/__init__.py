@@ -1,0 +1,1 @@
+"""Running campaigns: this joins the search, the runtime and the store."""

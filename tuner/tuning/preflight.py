@@ -1,0 +1,52 @@
+"""Choosing devices, and refusing what cannot fit before anything is allocated or launched."""
+
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import psutil
+
+from tuner.case import host_bytes
+from tuner.device import Device, buffers_misfit
+from tuner.errors import InputError
+from tuner.kernel import first_default
+from tuner.problem import Problem
+from tuner.runtime.devices import list_devices, select, usable
+from tuner.units import format_bytes
+
+_ADVICE = "reduce the problem's sizes, such as batch"
+
+
+def choose_devices(wanted: str | int | None) -> list[list[Device]]:
+    """For each device to tune on, the one wanted and then its stand-ins. Only the default has stand-ins."""
+    devices = list_devices()
+    return [usable(devices)] if wanted is None else [[device] for device in select(devices, wanted)]
+
+
+def check_problems(problems: Sequence[Problem], device: Device) -> None:
+    available = available_host_bytes()
+    for problem in problems:
+        try:
+            _check(problem, device, available)
+        except InputError as error:
+            raise InputError(f"{problem.where or problem.label}: {error}") from None
+
+
+def _check(problem: Problem, device: Device, available: int) -> None:
+    if objection := buffers_misfit(problem.buffers, device):
+        raise InputError(f"too large for the device: {objection}; {_ADVICE}")
+    # A CPU device's buffers, and their copies for screening, are host memory too.
+    needed = host_bytes(problem) + (2 * problem.bytes_moved if device.kind == "cpu" else 0)
+    if needed > available:
+        sizes = f"checking it takes {format_bytes(needed)} of memory, and {format_bytes(available)} is free"
+        raise InputError(f"too large for the host: {sizes}; {_ADVICE}")
+    first_default(problem.kernels(device).values())
+
+
+def available_host_bytes() -> int:
+    """In a container the control group's limit binds, while the system's figure is the whole machine's."""
+    limits = [psutil.virtual_memory().available]
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
+    return int(min(limits))

@@ -1,0 +1,30 @@
+"""How a run says where it is."""
+
+import warnings
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Position:
+    """`done` is the part of this problem's budget that is spent, from 0 to 1."""
+
+    number: int
+    problems: int
+    label: str
+    activity: str
+    trials: int
+    done: float
+    best_ns: float | None
+
+
+class Progress:
+    """Silent, except that notices become warnings. The command line shows more."""
+
+    def start(self, device: str) -> None:
+        """Work on a device begins."""
+
+    def update(self, position: Position) -> None:
+        """A trial has ended, or the activity has changed."""
+
+    def notify(self, message: str) -> None:
+        warnings.warn(message, stacklevel=2)

@@ -1,0 +1,67 @@
+"""What tuning one problem gives a Python caller."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from tuner.errors import NoWorkingConfig
+from tuner.lookup import Table
+from tuner.report.frames import configs_frame
+from tuner.report.summary import explain_failure, summary_row
+from tuner.store.folder import Folder
+from tuner.store.records import Tuning
+from tuner.store.tables import load_table
+
+
+@dataclass(frozen=True, kw_only=True)
+class Winner:
+    """A confirmed config. `default_ns` is None where the default failed."""
+
+    kernel: str
+    config: dict[str, Any]
+    median_ns: int
+    interval_ns: tuple[int, int]
+    default_ns: int | None
+    error: float
+
+
+class Result:
+    """One problem on one device."""
+
+    def __init__(self, tuning: Tuning, folder: Folder, table_path: Path) -> None:
+        self._tuning, self._folder, self._table_path = tuning, folder, table_path.absolute()
+
+    @property
+    def problem(self) -> dict[str, Any]:
+        return dict(self._tuning.problem)
+
+    @property
+    def device(self) -> str:
+        return self._tuning.run.device
+
+    @property
+    def best(self) -> Winner:
+        """Raises NoWorkingConfig, with the causes, where nothing works."""
+        entry = self._tuning.entry
+        if entry is None:
+            raise NoWorkingConfig(explain_failure(self._tuning, self._folder.root))
+        plain = {name: entry[name] for name in ("kernel", "median_ns", "default_ns", "error")}
+        return Winner(config=dict(entry["config"]), interval_ns=tuple(entry["interval_ns"]), **plain)
+
+    @property
+    def trials(self) -> pd.DataFrame:
+        """A row for each config: its parameters, status, median_ns, error, evidence, kernel and trial id."""
+        return configs_frame(self._tuning)
+
+    @property
+    def table(self) -> Table:
+        """The device's table, as it is now on disk."""
+        if not self._table_path.exists():
+            self.best  # noqa: B018 - with no table nothing worked, and this says why
+        return load_table(self._table_path)
+
+    def __repr__(self) -> str:
+        label, _, tuned, speed_up, _, trials, failures = summary_row(self._tuning)
+        return f"<Result {label}: {tuned}, speed-up {speed_up}, {trials} trials, failures: {failures}>"

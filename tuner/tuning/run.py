@@ -1,0 +1,148 @@
+"""Running a campaign: its devices in turn, and each device's problems in turn."""
+
+import contextlib
+import functools
+import math
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from tuner.campaign import Campaign, Settings
+from tuner.device import Device
+from tuner.errors import DeviceError
+from tuner.kernel import Candidate
+from tuner.lookup import Table
+from tuner.report.page import write_report
+from tuner.runtime.drivers import install_advice
+from tuner.runtime.locks import exclusive
+from tuner.runtime.process import Deadlines
+from tuner.runtime.runner import Runner
+from tuner.store.database import Store
+from tuner.store.folder import Folder
+from tuner.store.records import Tuning
+from tuner.store.tables import Entry, entry_key, load_table, update_table
+from tuner.tuning.one_problem import ProblemTuner
+from tuner.tuning.preflight import check_problems, choose_devices
+from tuner.tuning.progress import Position, Progress
+from tuner.tuning.subject import Subject
+from tuner.units import format_number
+
+# What drawing one problem's part of the report takes, kept back from a time budget.
+_REPORT_S = 0.15
+
+
+class Tuned(NamedTuple):
+    tuning: Tuning
+    table: Path
+
+
+def run_campaign(
+    campaign: Campaign, device: str | int | None, folder: Folder, progress: Progress, previous: Table | None = None
+) -> list[Tuned]:
+    """`previous` has entries that count as previous winners, beside those of the device's own table."""
+    started = time.monotonic()
+    choices = choose_devices(device)
+    for wanted, *_ in choices:
+        check_problems(campaign.problems, wanted)
+        _table_entries(folder, wanted)
+    results: list[Tuned] = []
+    with Store(folder.database, create=True) as store:
+        run = _Run(campaign, folder, store, progress, started, len(choices), previous.entries if previous else [])
+        for devices in choices:
+            with contextlib.ExitStack() as held:
+                results += run.on_device(run.open_first_working(devices, held))
+                # Still under the device's lock, since drawing would disturb another run's CPU times.
+                write_report(store.latest_tunings(), folder.report)
+    return results
+
+
+def open_runner(device: Device, settings: Settings) -> Runner:
+    return Runner(device, Deadlines(settings.build_timeout, settings.timeout))
+
+
+class _Run:
+    def __init__(
+        self,
+        campaign: Campaign,
+        folder: Folder,
+        store: Store,
+        progress: Progress,
+        started: float,
+        device_count: int,
+        previous: Sequence[Entry],
+    ) -> None:
+        self._campaign, self._folder, self._store, self._progress = campaign, folder, store, progress
+        self._previous = previous
+        self._left = device_count * len(campaign.problems)
+        self._deadline = started + (campaign.settings.time or math.inf) - _REPORT_S * self._left
+
+    def open_first_working(self, devices: Sequence[Device], held: contextlib.ExitStack) -> Runner:
+        """A driver can list a device on which it builds nothing."""
+        failures: list[str] = []
+        for device in devices:
+            if failures:
+                self._progress.notify(f"{failures[-1]}; trying {device}")
+                check_problems(self._campaign.problems, device)
+            with contextlib.ExitStack() as attempt:
+                asked = time.monotonic()
+                attempt.enter_context(exclusive(device, self._folder.results, self._progress.notify))
+                self._deadline += time.monotonic() - asked
+                try:
+                    runner = attempt.enter_context(open_runner(device, self._campaign.settings))
+                except DeviceError as error:
+                    failures.append(str(error))
+                    continue
+                held.enter_context(attempt.pop_all())
+                return runner
+        raise DeviceError("\n".join([*failures, install_advice()]))
+
+    def on_device(self, runner: Runner) -> list[Tuned]:
+        device, problems, settings = runner.device, self._campaign.problems, self._campaign.settings
+        table = self._folder.table(device)
+        self._progress.start(str(device))
+        if runner.clock_scale != 1:
+            scale = format_number(runner.clock_scale)
+            self._progress.notify(f"event times on {device} disagree with the wall clock; multiplying them by {scale}")
+        stored = self._store.entries(device)
+        own = {entry_key(entry): entry for entry in (*stored, *_table_entries(self._folder, device))}
+        self._report_other_drivers(device, list(own.values()))
+        run_id = self._store.begin_run(self._campaign, device)
+        tunings = []
+        for number, problem in enumerate(problems, 1):
+            key = entry_key({"problem": problem.as_dict(), "cache": settings.cache})
+            entries = [entry for entry in (own.get(key), *self._previous) if entry and entry_key(entry)[:2] == key[:2]]
+            report = functools.partial(self._report, number, problem.label)
+            tuner = ProblemTuner(Subject(problem, runner, settings.cache), self._store, run_id, settings, report)
+            # Time that one problem leaves unused goes to the later ones.
+            allowance_s = max(1e-3, (self._deadline - time.monotonic()) / self._left)
+            entry = tuner.run(allowance_s, [_candidate(entry) for entry in entries])
+            self._left -= 1
+            if entry:
+                update_table(table, device, put=[entry], restore=stored)
+            elif key in own and _candidate(own[key]) in tuner.verdicts:
+                self._progress.notify(f"{problem.label}: the previous winner now fails, so it leaves the table")
+                stored = [entry for entry in stored if entry_key(entry) != key]
+                update_table(table, device, drop=[own[key]])
+            tunings.append(self._store.tuning(tuner.tuning_id))
+        return [Tuned(tuning, table) for tuning in tunings]
+
+    def _report(self, number: int, label: str, activity: str, trials: int, done: float, best_ns: float | None) -> None:
+        self._progress.update(Position(number, len(self._campaign.problems), label, activity, trials, done, best_ns))
+
+    def _report_other_drivers(self, device: Device, entries: Sequence[Entry]) -> None:
+        drivers = sorted({str(entry.get("driver")) for entry in entries} - {device.driver})
+        if drivers:
+            self._progress.notify(
+                f"the table has entries from driver {', '.join(drivers)}, and this is {device.driver}. They stay "
+                "usable; the problems of this campaign are measured again"
+            )
+
+
+def _candidate(entry: Entry) -> Candidate:
+    return Candidate(entry["kernel"], entry["config"])
+
+
+def _table_entries(folder: Folder, device: Device) -> Sequence[Entry]:
+    path = folder.table(device)
+    return load_table(path).entries if path.exists() else []
