@@ -24,12 +24,14 @@ def shared_queue(wanted: str | int | None) -> Any:
     """The queue of the device that `--device` would choose."""
     handles = opencl.find_devices()
     devices = by_preference(handles)
-    return _queue_of(handles[usable(devices)[0] if wanted is None else select(devices, wanted)[0]])
+    return _open(handles[usable(devices)[0] if wanted is None else select(devices, wanted)[0]])[1]
 
 
 @functools.cache
-def _queue_of(handle: Any) -> Any:
-    return cl.CommandQueue(cl.Context([handle]))
+def _open(handle: Any) -> tuple[Any, Any]:
+    """The context is kept too, since a queue of Intel's runtime does not keep it alive."""
+    context = cl.Context([handle])
+    return context, cl.CommandQueue(context)
 
 
 @functools.lru_cache(maxsize=16)

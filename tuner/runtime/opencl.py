@@ -92,6 +92,9 @@ class Programs:
         # behind, and its wrapper drops the program, with its log, when a build fails.
         bare = cl._cl._Program
         program = bare(self._context, [self._handle], [binary]) if binary else bare(self._context, text)
+        if self._handle.platform.name == "Oclgrind":
+            # Inlining a function with restrict parameters leaves an intrinsic that Oclgrind cannot run.
+            options = [*options, "-Drestrict=", "-D__restrict=", "-D__restrict__="]
         flags = " ".join([*options, os.environ.get("PYOPENCL_BUILD_OPTIONS", "")]).strip()
         with warnings.catch_warnings():
             # Intel's compiler logs text on success, which pyopencl makes a warning.

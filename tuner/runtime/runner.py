@@ -193,6 +193,8 @@ def _simulator_finding(log: str) -> TrialFailure:
     lines = [line.strip() for line in log.splitlines()]
     place = next((line for line in lines if line.startswith("At line")), "").rstrip(":")
     evidence: dict[str, Any] = {"message": f"Oclgrind: {lines[0]}. {place}".strip(), "log": log}
+    if "OCLGRIND FATAL ERROR" in log:
+        return TrialFailure("launch_failed", {"message": f"Oclgrind cannot run it: {' '.join(lines[1:2])}", "log": log})
     return TrialFailure("out_of_bounds" if lines[0].startswith("Invalid") else "wrong", evidence)
 
 

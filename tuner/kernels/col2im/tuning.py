@@ -28,7 +28,7 @@ def space(p: Col2im) -> Space:
         rules=[
             "LOCAL_C == 1 or LOCAL_C * VEC_C < 2 * CHANNELS",  # else half of each group is idle
             "LOCAL_P == 1 or LOCAL_P * VEC_P < 2 * PIXELS",
-            "LOCAL_C * LOCAL_P <= 512",
+            "LOCAL_C * LOCAL_P <= (512 if STAGED or VEC_C * VEC_P <= 32 else 256)",  # else registers run out
             "VEC_C * VEC_P <= 128",  # the block must fit in registers
         ],
         sizes=sizes,

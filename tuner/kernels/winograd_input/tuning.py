@@ -45,7 +45,7 @@ def nhwc_space(p: WinogradInput) -> Space:
         },
         rules=[
             "LOCAL_C == 1 or LOCAL_C * VEC < 2 * CHANNELS",  # else half of each group is idle
-            "LOCAL_C * LOCAL_T <= 512",  # larger groups run out of registers
+            "LOCAL_C * LOCAL_T <= 256",  # the build does not know the local size, and larger ones lack registers
         ],
         sizes={"CHANNELS": p.channels},
     )

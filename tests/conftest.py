@@ -1,0 +1,99 @@
+import functools
+import os
+import tempfile
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+from tuner.runtime.devices import list_devices
+from tuner.runtime.drivers import simulator_environment
+from tuner.runtime.process import Deadlines
+from tuner.runtime.runner import Runner
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+hypothesis.settings.load_profile("seeded")
+
+PLATFORMS = {"intel": "Intel(R) OpenCL", "pocl": "Portable Computing Language"}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="run the whole contract matrix, not a covering sample")
+    parser.addoption("--require-runtimes", action="store_true", help="fail, not skip, without Intel, PoCL or Oclgrind")
+    parser.addoption("--shared", type=Path, help="the folder of reference data (default: ../shared)")
+
+
+@functools.cache
+def runtimes():
+    found = list_devices()
+    by_name = {
+        name: next((device for device in found if device.platform == platform and device.kind == "cpu"), None)
+        for name, platform in PLATFORMS.items()
+    }
+    return by_name | ({"gpu": found[0]} if found and found[0].kind == "gpu" else {})
+
+
+def pytest_generate_tests(metafunc):
+    for fixture, names in (("device", list(runtimes())), ("cpu_device", list(PLATFORMS))):
+        if fixture in metafunc.fixturenames:
+            metafunc.parametrize(fixture, names, indirect=True, scope="session")
+
+
+def missing(request, what):
+    if request.config.getoption("--require-runtimes"):
+        pytest.fail(f"{what} is not installed")
+    pytest.skip(f"{what} is not installed")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_locks(tmp_path_factory):
+    """Runs take turns through the temporary folder. Tests time nothing, so parallel ones need not."""
+    os.environ["TMPDIR"] = tempfile.tempdir = str(tmp_path_factory.mktemp("locks"))
+
+
+@pytest.fixture(scope="session")
+def device(request):
+    """Each runtime in turn."""
+    return runtimes()[request.param] or missing(request, PLATFORMS[request.param])
+
+
+@pytest.fixture(scope="session")
+def cpu_device(request):
+    """Each CPU runtime in turn, for kernels that must be kept off a GPU."""
+    return runtimes()[request.param] or missing(request, PLATFORMS[request.param])
+
+
+@pytest.fixture(scope="session")
+def pocl(request):
+    return runtimes()["pocl"] or missing(request, "PoCL")
+
+
+@pytest.fixture(scope="session")
+def runner(device):
+    with Runner(device, Deadlines()) as runner:
+        yield runner
+
+
+@pytest.fixture(scope="session")
+def oclgrind(request):
+    return simulator_environment() or missing(request, "Oclgrind")
+
+
+@pytest.fixture(scope="session")
+def simulator(oclgrind):
+    device = next(device for device in list_devices(oclgrind) if device.kind == "simulator")
+    with Runner(device, Deadlines(run_s=120)) as runner:
+        yield runner
+
+
+@pytest.fixture(scope="session")
+def full(request):
+    return request.config.getoption("--full")
+
+
+@pytest.fixture(scope="session")
+def shared(request):
+    folder = request.config.getoption("--shared") or request.config.rootpath.parent / "shared"
+    if not folder.is_dir():
+        pytest.skip(f"the reference data is not in {folder}; give its folder as --shared")
+    return folder

@@ -1,0 +1,68 @@
+"""The references against loops that follow the definitions word for word."""
+
+import itertools
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+from tests.kernels.problems import VARIANTS, awkward_problems
+from tuner.case import make_case
+from tuner.kernels import built_in_operations
+from tuner.kernels.cook_toom import transforms
+
+
+def indices(*sizes):
+    return itertools.product(*map(range, sizes))
+
+
+def winograd_input(p, x):
+    x = x if p.layout == "nhwc" else x.transpose(0, 2, 3, 1)
+    left, right = (np.array(transforms(*axis).input, float) for axis in zip(p.tile, p.filter, strict=True))
+    v = np.zeros((p.batch, len(left) * len(right), p.tiles[0] * p.tiles[1], p.channels))
+    for n, ty, tx in indices(p.batch, *p.tiles):
+        d = np.zeros((p.channels, len(left), len(right)))
+        for i, j in indices(len(left), len(right)):
+            row, column = ty * p.tile[0] - p.pad[0] + i, tx * p.tile[1] - p.pad[1] + j
+            if 0 <= row < p.height and 0 <= column < p.width:
+                d[:, i, j] = x[n, row, column]
+        for c in range(p.channels):
+            v[n, :, ty * p.tiles[1] + tx, c] = (left @ d[c] @ right.T).reshape(-1)
+    return v
+
+
+def conv_transpose2d(p, x, w, bias=0):
+    y = np.zeros((p.batch, *p.output, p.out_channels)) + bias
+    for n, i, j, a, b in indices(p.batch, p.height, p.width, *p.filter):
+        row, column = i * p.stride[0] + a - p.pad[0], j * p.stride[1] + b - p.pad[1]
+        if 0 <= row < p.output[0] and 0 <= column < p.output[1]:
+            y[n, row, column] += (x[n, i, j] * w[:, a, b]).sum(axis=1)
+    return y
+
+
+def col2im(p, columns):
+    y = np.zeros((p.batch, p.channels, p.height, p.width))
+    for n, g, c, i, j in indices(p.batch, p.groups, p.channels // p.groups, p.height, p.width):
+        y[n, g * (p.channels // p.groups) + c, i, j] = columns[n, g, i * p.width + j, c]
+    return y
+
+
+@pytest.mark.parametrize("op", built_in_operations())
+def test_reference_matches_naive_loops(op):
+    for problem in awkward_problems(op, full=True):
+        case = make_case(problem, seed=2)
+        (reference,) = case.answer.references.values()
+        naive = globals()[op](problem.fields, **{name: array.astype(float) for name, array in case.inputs.items()})
+        np.testing.assert_allclose(reference.expected, naive, rtol=0, atol=1e-10, err_msg=problem.label)
+
+
+@pytest.mark.parametrize(("tile", "taps"), [*VARIANTS, (1, 1)])
+def test_the_transforms_correlate_exactly(tile, taps):
+    bt, g, at = (np.array(matrix, object) for matrix in transforms(tile, taps))
+    data = np.array([Fraction(3**i % 17 - 8) for i in range(tile + taps - 1)])
+    weights = np.array([Fraction(5**i % 13 - 6) for i in range(taps)])
+    assert list(at @ ((g @ weights) * (bt @ data))) == [data[i : i + taps] @ weights for i in range(tile)]
+
+
+def test_f23_has_the_signs_of_the_definition():
+    assert transforms(2, 3).input == [[-1, 0, 1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, -1, 0, 1]]

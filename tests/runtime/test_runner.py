@@ -1,0 +1,168 @@
+"""Each way for a kernel to fail costs one trial, and gets its status and evidence."""
+
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tuner.accuracy import Reference, Tolerance
+from tuner.case import Answer, Case
+from tuner.errors import DeviceError
+from tuner.expression import round_up
+from tuner.plan import Buffer, Launch, Plan
+from tuner.runtime.process import Deadlines, Worker
+from tuner.runtime.protocol import SCREEN_BYTES
+from tuner.runtime.runner import Runner
+from tuner.runtime.timing import Sampling
+from tuner.source import load_source
+
+FAULTS = load_source(Path(__file__).with_name("faults.cl"))
+SMALL, SCREENED = 1001, SCREEN_BYTES + 1
+
+
+def case_of(inputs, **expected):
+    references = {name: Reference(name, values, Tolerance()) for name, values in expected.items()}
+    return Case(inputs, Answer(references, Tolerance()))
+
+
+def scale_case(n):
+    x = np.random.default_rng(0).uniform(-1, 1, n).astype(np.float32)
+    return case_of({"x": x}, y=2 * x.astype(float) + 1)
+
+
+def scale_plan(fault, n):
+    buffers = [Buffer("x", "input", [n]), Buffer("y", "output", [n]), Buffer("launches", "scratch", [1], "uint32")]
+    macros = {"FAULT": fault, "N": n}
+    return Plan(buffers, [Launch(FAULTS, "scale", ["x", "y", "launches"], [round_up(n, 64)], [64], defines=macros)])
+
+
+@pytest.mark.parametrize("n", [SMALL, SCREENED])
+def test_faults_get_their_status_and_evidence_and_spare_the_next_config(runner, n):
+    case = scale_case(n)
+    expectations = {
+        1: ("build_failed", {}),
+        2: ("wrong", {"buffer": "y", "index": [n - 7]}),
+        3: ("wrong", {"got": "nan"}),
+        4: ("wrong", {"got": "nan"}),
+        5: ("wrong", {"index": [11], "got": "nan"}),
+        6: ("out_of_bounds", {"buffer": "y", "side": "before", "index": [-1]}),
+        8: ("out_of_bounds", {"buffer": "y", "side": "after", "index": [n]}),
+        9: ("wrong", {"buffer": "x", "index": [5], "got": "0.25"}),
+        13: ("wrong", {"index": [0], "got": "0.0"}),
+    }
+    for fault, (status, evidence) in expectations.items():
+        assert runner.run(scale_plan(0, n), case, Sampling()).ok, f"before fault {fault}"
+        outcome = runner.run(scale_plan(fault, n), case, Sampling())
+        assert (fault, outcome.status) == (fault, status)
+        assert evidence.items() <= outcome.evidence.items()
+
+
+def test_a_build_log_names_the_users_file_and_line(runner):
+    outcome = runner.run(scale_plan(1, SMALL), scale_case(SMALL), None)
+    assert "faults.cl:12" in outcome.evidence["log"] or "faults.cl(12" in outcome.evidence["log"]
+
+
+def test_a_crash_and_a_hang_each_cost_one_trial(cpu_device):
+    case = scale_case(SMALL)
+    with Runner(cpu_device, Deadlines(run_s=1)) as runner:
+        crashed, good, hung, again = (
+            runner.run(scale_plan(fault, SMALL), case, Sampling()) for fault in (10, 0, 11, 0)
+        )
+    assert (crashed.status, crashed.evidence["signal"]) == ("crashed", "SIGSEGV")
+    assert (hung.status, hung.evidence["step"], hung.evidence["deadline_s"]) == ("timeout", "run", 1)
+    assert good.ok and again.ok
+
+
+@pytest.mark.parametrize("builders", [0, 2])
+def test_an_endless_build_has_its_own_deadline(cpu_device, builders):
+    doubling = "".join(f"#define M{i + 1} M{i} M{i}\n" for i in range(40))
+    plan = scale_plan(0, SMALL)
+    endless = dataclasses.replace(plan.launches[0], source=f"#define M0\n{doubling}M40\n{FAULTS}")
+    with Runner(cpu_device, Deadlines(build_s=2), builders) as runner:
+        outcome = runner.run(Plan(plan.buffers, [endless]), scale_case(SMALL), None)
+    assert (outcome.status, outcome.evidence["step"]) == ("timeout", "build")
+
+
+def test_programs_built_ahead_run_and_keep_their_evidence(device):
+    case, plans = scale_case(SMALL), [scale_plan(fault, SMALL) for fault in (0, 1, 2)]
+    with Runner(device, Deadlines(), builders=2) as runner:
+        for plan in plans:
+            runner.prepare(plan)
+        outcomes = [runner.run(plan, case, Sampling()) for plan in plans]
+    assert [outcome.status for outcome in outcomes] == ["ok", "build_failed", "wrong"]
+    assert "error" in outcomes[1].evidence["log"]
+
+
+def test_a_worker_killed_between_trials_blames_no_config(runner):
+    case, plan = scale_case(SMALL), scale_plan(0, SMALL)
+    assert runner.run(plan, case, None).ok
+    runner._worker._process.kill()
+    assert runner.run(plan, case, None).ok
+
+
+def test_a_device_that_is_gone_after_a_crash_stops_the_run(pocl, monkeypatch):
+    case = scale_case(SMALL)
+    with Runner(pocl, Deadlines()) as runner:
+        monkeypatch.setenv("POCL_DEVICES", "none")
+        assert runner.run(scale_plan(10, SMALL), case, None).status == "crashed"
+        with pytest.raises(DeviceError, match="was lost"):
+            runner.run(scale_plan(0, SMALL), case, None)
+
+
+@pytest.mark.parametrize("n", [SMALL, SCREENED])
+def test_an_inout_is_restored_before_every_launch(runner, n):
+    y = np.arange(n, dtype=np.int32)
+    launch = Launch("kernel void add(global int *y) { y[get_global_id(0)] += 3; }", "add", ["y"], [n])
+    outcome = runner.run(Plan([Buffer("y", "inout", [n], "int32")], [launch]), case_of({"y": y}, y=y + 3), Sampling())
+    assert outcome.ok
+    assert len(outcome.samples_ns) >= 3
+
+
+@pytest.mark.parametrize("n", [SMALL, SCREENED])
+def test_an_unwritten_integer_fails_whatever_value_is_expected(runner, n):
+    source = "kernel void fill(global uchar *y) { if (get_global_id(0) != 9) y[get_global_id(0)] = 0xA5; }"
+    plan = Plan([Buffer("y", "output", [n], "uint8")], [Launch(source, "fill", ["y"], [n])])
+    outcome = runner.run(plan, case_of({}, y=np.full(n, 0xA5, np.uint8)), None)
+    assert (outcome.status, outcome.evidence["index"], outcome.evidence["got"]) == ("wrong", [9], str(0x5A))
+
+
+@pytest.mark.parametrize("cold", [False, True])
+def test_a_plan_of_several_launches_is_timed_whole_and_by_stage(runner, cold):
+    source = "kernel void twice(global float *a, global float *b) { b[get_global_id(0)] = 2 * a[get_global_id(0)]; }"
+    buffers = [Buffer("x", "input", [SMALL]), Buffer("t", "scratch", [SMALL]), Buffer("y", "output", [SMALL])]
+    launches = [Launch(source, "twice", list(pair), [SMALL], stage=pair) for pair in ("xt", "ty")]
+    x = scale_case(SMALL).inputs["x"]
+    outcome = runner.run(Plan(buffers, launches), case_of({"x": x}, y=4 * x), Sampling(cold=cold))
+    assert outcome.ok
+    assert set(outcome.stages_ns) == {"xt", "ty"}
+    assert outcome.median_ns > max(outcome.stages_ns.values()) > 0
+
+
+def test_a_zero_duration_never_passes(runner, monkeypatch):
+    call = Worker.call
+
+    def broken_clock(worker, method, *arguments):
+        reply = call(worker, method, *arguments)
+        return ([0, 0, 5], *reply[1:]) if method == "sample" else reply
+
+    monkeypatch.setattr(Worker, "call", broken_clock)
+    outcome = runner.run(scale_plan(0, SMALL), scale_case(SMALL), Sampling())
+    assert outcome.status == "launch_failed"
+    assert "zero" in outcome.evidence["message"]
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "finding"),
+    [
+        ("y[i] = x[i] + (x[i + 1] > 9);", "out_of_bounds", "Invalid read"),
+        ("volatile local float t; t = x[i]; y[i] = x[i] + (t > 9);", "wrong", "data race"),
+    ],
+)
+def test_oclgrind_sees_what_guards_cannot(simulator, body, status, finding):
+    source = f"kernel void k(global float *x, global float *y) {{ int i = get_global_id(0); {body} }}"
+    plan = Plan([Buffer("x", "input", [8]), Buffer("y", "output", [8])], [Launch(source, "k", ["x", "y"], [8], [4])])
+    x = scale_case(8).inputs["x"]
+    outcome = simulator.run(plan, case_of({"x": x}, y=x), None)
+    assert outcome.status == status
+    assert finding in outcome.evidence["message"]

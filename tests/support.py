@@ -1,0 +1,69 @@
+"""What several test files need."""
+
+import contextlib
+import sqlite3
+import subprocess
+import sys
+from pathlib import Path
+
+from tuner.device import Device
+from tuner.kernels import built_in_operations
+from tuner.problem import Problem
+
+ROOT = Path(__file__).parents[1]
+FIXTURES = ROOT / "tests" / "fixtures"
+TUNER = [sys.executable, "-m", "tuner"]
+
+COL2IM = {"op": "col2im", "height": 6, "width": 10, "channels": 24, "groups": 2}
+SMALL_CAMPAIGN = """name = "small"
+
+[budget]
+trials = 3
+
+[[problem]]
+op = "col2im"
+height = 6
+width = 10
+channels = 24
+groups = 2
+"""
+
+PAPER_GPU = Device(
+    platform="Paper",
+    name="GPU",
+    driver="1",
+    kind="gpu",
+    slot="0",
+    compute_units=8,
+    vector_width=4,
+    max_work_group_size=1024,
+    max_work_item_sizes=(1024, 1024, 64),
+    local_memory_bytes=48 << 10,
+    global_memory_bytes=8 << 30,
+    max_buffer_bytes=2 << 30,
+)
+
+
+def problem_of(values):
+    return Problem.parse(built_in_operations()[values["op"]], values)
+
+
+def cli(*arguments, status=0, **options):
+    done = subprocess.run([*TUNER, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options)
+    assert "Traceback" not in done.stderr, done.stderr
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+def query(folder, sql):
+    with contextlib.closing(sqlite3.connect(folder / "results" / "trials.db", timeout=30)) as connection, connection:
+        return connection.execute(sql).fetchall()
+
+
+def searched(folder):
+    return [config for (config,) in query(folder, "SELECT config FROM trials WHERE phase = 'search' ORDER BY id")]
+
+
+def table_path(folder):
+    (path,) = (folder / "results" / "tables").glob("*.json")
+    return path

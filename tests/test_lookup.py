@@ -1,0 +1,93 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import ROOT, problem_of
+from tuner.kernels import built_in_operations
+from tuner.lookup import Table, TableError
+
+WINOGRAD = {"height": 9, "width": 9, "channels": 4, "filter": [1, 3], "tile": [1, 4], "pad": [0, 1]}
+
+
+def entry(name, op="winograd_input", cache="warm", **fields):
+    problem = problem_of({"op": op, **(WINOGRAD if op == "winograd_input" else {}), **fields}).as_dict()
+    return {"problem": problem, "kernel": name, "config": {"VEC": 4}, "median_ns": 5, "cache": cache}
+
+
+def document(*entries, **changes):
+    return {"format": "tuner-table", "version": 1, "device": {}, "entries": list(entries), **changes}
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [{}, {"layout": "NHWC", "dtype": "fp32"}, {"filter": "1x3", "tile": 4}, {"pad": (0, 1, 0, 1), "height": "9"}],
+)
+def test_spellings_and_defaults_match_exactly(spelling):
+    match = Table(document(entry("other", batch=2), entry("ours"))).lookup("winograd_input", **WINOGRAD | spelling)
+    assert (match.kernel, match.config, match.how) == ("ours", {"VEC": 4}, "exact")
+
+
+@pytest.mark.parametrize("op", built_in_operations())
+def test_the_readers_defaults_are_the_operations(op):
+    example = built_in_operations()[op].examples[0]
+    problem = problem_of({"op": op, **example}).as_dict()
+    assert Table(document({**entry("ours"), "problem": problem})).lookup(op, **example).kernel == "ours"
+
+
+def test_other_problems_have_no_match():
+    table = Table(document(entry("ours")))
+    assert table.lookup("winograd_input", **WINOGRAD, dtype="float16") is None
+    assert table.lookup("gemm", m=1) is None
+
+
+def test_a_misspelled_or_missing_field_is_an_error_not_a_miss():
+    table = Table(document(entry("ours")))
+    with pytest.raises(TableError, match="did you mean 'batch'"):
+        table.lookup("winograd_input", **WINOGRAD, bacth=1)
+    with pytest.raises(TableError, match="give channels, filter, tile, width too"):
+        table.lookup("winograd_input", height=9)
+
+
+def test_cache_modes_and_accuracy_limits_are_kept_apart():
+    entries = entry("cold", cache="cold"), entry("tight", max_error=1e-5), entry("loose", max_error=0.1), entry("usual")
+
+    def answer(*held, **question):
+        match = Table(document(*held)).lookup("winograd_input", **WINOGRAD, **question)
+        return match and match.kernel
+
+    assert [answer(*entries), answer(*entries, cache="cold")] == ["usual", "cold"]
+    assert [answer(*entries, max_error=limit) for limit in (1e-6, 1e-4, 0.1)] == [None, "tight", "loose"]
+    assert [answer(entries[1]), answer(entries[2])] == ["tight", None]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{"format": "tuner-table", "ver', "damaged table"),
+        ("[]", "not a table"),
+        (json.dumps(document(version=2)), "upgrade opencl-tuner"),
+        (json.dumps(document({"problem": {"op": "x"}})), '"kernel" of entry 1'),
+        ("[" * 100_000, "damaged table"),
+    ],
+    ids=range(5),
+)
+def test_unreadable_tables_name_the_file_and_the_cause(tmp_path, text, message):
+    (tmp_path / "t.json").write_text(text)
+    with pytest.raises(TableError, match=rf"t\.json: .*{message}"):
+        Table.load(tmp_path / "t.json")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_the_file_works_alone_in_a_bare_python(tmp_path, encoding):
+    shutil.copy(ROOT / "tuner" / "lookup.py", tmp_path)
+    (tmp_path / "t.json").write_text(json.dumps(document(entry("ours"))), encoding=encoding)
+    script = f"from lookup import Table; print(Table.load('t.json').lookup('winograd_input', **{WINOGRAD}).kernel)"
+    assert subprocess.check_output([sys.executable, "-S", "-E", "-c", script], cwd=tmp_path, text=True) == "ours\n"
+
+
+def test_importing_the_reader_or_the_commands_loads_nothing_heavy():
+    script = "import sys, tuner.lookup, tuner.cli; print({'numpy', 'pandas', 'optuna', 'pyopencl'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

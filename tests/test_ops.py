@@ -1,0 +1,79 @@
+import numpy as np
+import pyopencl.array
+import pytest
+
+from tests.support import COL2IM, problem_of
+from tuner import InputError, ops
+from tuner.case import make_case
+from tuner.lookup import Table
+from tuner.runtime import opencl
+
+TRANSPOSED = {"height": 5, "width": 4, "channels": 6, "out_channels": 5, "filter": [3, 2], "stride": 2, "bias": True}
+
+
+def case_of(**values):
+    case = make_case(problem_of(values), seed=3)
+    return case.inputs, next(iter(case.answer.references.values()))
+
+
+@pytest.fixture
+def launched(monkeypatch):
+    launches, enqueue = [], opencl.enqueue
+    monkeypatch.setattr(opencl, "enqueue", lambda *arguments: launches.append(arguments[2]) or enqueue(*arguments))
+    return launches
+
+
+@pytest.mark.parametrize(("layout", "dtype"), [("nhwc", "float16"), ("nchw", "float32")])
+def test_winograd_input(device, layout, dtype):
+    fields = {"height": 7, "width": 9, "channels": 5, "layout": layout, "dtype": dtype}
+    inputs, reference = case_of(op="winograd_input", filter=[1, 3], tile=4, pad=[0, 1], **fields)
+    v = ops.winograd_input(inputs["x"], filter=(1, 3), pad=(0, 1), layout=layout, device=str(device))
+    assert (v.shape, v.dtype, reference.judge(v).complaint) == (reference.expected.shape, dtype, None)
+
+
+def test_strided_and_byte_swapped_numpy_arrays(device):
+    inputs, reference = case_of(op="conv_transpose2d", **TRANSPOSED)
+    x, w = np.asfortranarray(inputs["x"]), inputs["w"].astype(">f4")
+    y = ops.conv_transpose2d(x, w, np.repeat(inputs["bias"], 2)[::2], stride=2, device=str(device))
+    assert reference.judge(y).complaint is None
+
+
+def test_device_arrays_stay_on_the_device_and_may_be_slices(device):
+    inputs, reference = case_of(op="col2im", batch=3, height=3, width=1, channels=3)
+    columns = pyopencl.array.to_device(ops.get_queue(str(device)), inputs["columns"])
+    y = ops.col2im(columns[1:], height=3, width=1)
+    assert isinstance(y, pyopencl.array.Array)
+    np.testing.assert_array_equal(y.get(), reference.expected[1:])
+    with pytest.raises(InputError, match="columns is a strided device array"):
+        ops.col2im(columns[::2], height=3, width=1)
+
+
+def test_a_tables_config_or_a_given_one_is_what_runs(launched):
+    inputs, reference = case_of(**COL2IM)
+    config = {"STAGED": 1, "VEC_C": 2, "VEC_P": 1, "LOCAL_C": 2, "LOCAL_P": 4}
+    entry = {"problem": problem_of(COL2IM).as_dict(), "kernel": "transpose", "config": config, "median_ns": 1}
+    document = {"format": "tuner-table", "version": 1, "device": {}, "entries": [entry]}
+    for choice in ({"table": Table(document)}, {"kernel": "transpose", "config": config}):
+        np.testing.assert_array_equal(ops.col2im(inputs["columns"], 6, 10, **choice), reference.expected)
+        assert config.items() <= launched[-1].defines.items()
+    config["VEC_C"] = 5
+    with pytest.warns(UserWarning, match="running the default"):
+        np.testing.assert_array_equal(ops.col2im(inputs["columns"], 6, 10, table=Table(document)), reference.expected)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"x": np.zeros((1, 5, 4, 6))}, "dtype: must be 'float32' or 'float16'"),
+        ({"x": np.zeros((5, 4, 6), np.float32)}, "x must have 4 dimension"),
+        ({"w": np.zeros((5, 3, 2, 7), np.float32)}, r"w must be float32 of shape \(5, 3, 2, 6\)"),
+        ({"kernel": "gahter"}, "did you mean 'gather'"),
+        ({"config": {"M0": 5}}, "M0=5 is not among"),
+        ({"config": {"MO": 1}}, "unknown parameter 'MO'"),
+        ({"table": "nowhere.json"}, "nowhere.json: cannot be read"),
+    ],
+)
+def test_mistakes_are_named(changes, message):
+    inputs, _ = case_of(op="conv_transpose2d", **TRANSPOSED)
+    with pytest.raises(InputError, match=message):
+        ops.conv_transpose2d(**{**inputs, **changes})

@@ -1,0 +1,27 @@
+import pytest
+
+from tuner.errors import InputError
+from tuner.units import format_ns, parse_seconds
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"), [("10m", 600), (" 1H 30 min", 5400), ("90", 90), (2.5, 2.5), ("500ms", 0.5), ("1.5h", 5400)]
+)
+def test_durations(text, seconds):
+    assert parse_seconds(text) == seconds
+
+
+@pytest.mark.parametrize("text", ["", "soon", "-1m", "0s", "1h30", "1,5h", "10:00", "5 parsecs", True, float("nan")])
+def test_unclear_durations_are_refused(text):
+    with pytest.raises(InputError, match="not a positive duration"):
+        parse_seconds(text)
+
+
+def test_times_have_three_digits():
+    assert [format_ns(t) for t in (812, 1234, 45_678, 9.1e8, 3e9)] == [
+        "812 ns",
+        "1.23 µs",
+        "45.7 µs",
+        "910 ms",
+        "3.00 s",
+    ]

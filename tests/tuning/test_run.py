@@ -1,0 +1,101 @@
+"""Campaigns from Python: budgets, resuming, and what the table keeps."""
+
+import dataclasses
+import json
+
+import pytest
+
+import tuner
+from tests.support import COL2IM, problem_of, query, searched, table_path
+from tuner.campaign import Campaign, Settings
+from tuner.kernel import first_default
+from tuner.lookup import Table
+from tuner.runtime.runner import Runner
+from tuner.store.folder import Folder
+from tuner.tuning import preflight
+from tuner.tuning.progress import Progress
+from tuner.tuning.run import run_campaign
+
+OTHER = {**COL2IM, "batch": 2}
+
+
+def test_a_campaign_starts_with_the_default_and_publishes_confirmed_times(tmp_path, device):
+    (result,) = tuner.tune([COL2IM], device=str(device), dir=tmp_path, trials=3)
+    default = first_default(problem_of(COL2IM).kernels(device).values())
+    assert json.loads(searched(tmp_path)[0]) == default.config
+    assert list(result.trials.status) == ["ok"] * 3
+    fields = {name: value for name, value in COL2IM.items() if name != "op"}
+    entry, best = result.table.lookup("col2im", **fields).entry, result.best
+    assert (entry["config"], entry["driver"], entry["cache"]) == (best.config, device.driver, "warm")
+    confirmed = dict(query(tmp_path, "SELECT config, median_ns FROM trials WHERE phase = 'confirm'"))
+    assert best.median_ns == pytest.approx(confirmed[json.dumps(best.config)], abs=1)
+    assert best.default_ns == pytest.approx(confirmed[json.dumps(default.config)], abs=1)
+    assert best.interval_ns[0] <= best.median_ns <= min(best.interval_ns[1], best.default_ns)
+
+
+def test_resuming_measures_nothing_twice_and_tables_drop_nothing(tmp_path):
+    tuner.tune([COL2IM], dir=tmp_path, trials=2)
+    tuner.tune([COL2IM], dir=tmp_path, trials=4, seed=5)
+    assert len(set(searched(tmp_path))) == len(searched(tmp_path)) == 4
+    (before,) = Table.load(table_path(tmp_path)).entries
+
+    tuner.tune([COL2IM], dir=tmp_path, trials=1, cache="cold")
+    assert len(searched(tmp_path)) == 5
+    table_path(tmp_path).unlink()
+    tuner.tune([OTHER], dir=tmp_path, trials=1)
+    entries = Table.load(table_path(tmp_path)).entries
+    assert [(entry["problem"]["batch"], entry["cache"]) for entry in entries] == [(1, "cold"), (1, "warm"), (2, "warm")]
+    assert entries[1] == before
+
+
+def test_every_problem_gets_an_entry_however_short_the_time(tmp_path):
+    results = tuner.tune([COL2IM, OTHER], dir=tmp_path, time="1ms")
+    assert [len(result.trials) for result in results] == [1, 1]
+    assert len(results[0].table.entries) == 2
+
+
+def test_a_previous_winner_is_timed_afresh(tmp_path):
+    config = {"STAGED": 1, "VEC_C": 1, "VEC_P": 1, "LOCAL_C": 1, "LOCAL_P": 1}
+    entry = {"problem": problem_of(COL2IM).as_dict(), "kernel": "transpose", "config": config, "median_ns": 0.5}
+    previous = Table({"format": "tuner-table", "version": 1, "device": {}, "entries": [entry]})
+    campaign = Campaign("c", [problem_of(COL2IM)], Settings(trials=1))
+    ((tuning, _),) = run_campaign(campaign, None, Folder(tmp_path), Progress(), previous)
+    assert [trial.phase for trial in tuning.trials if trial.candidate.config == config] == ["confirm"]
+    assert tuning.entry["median_ns"] > 1
+
+
+def test_a_changed_driver_is_reported_and_its_entries_stay(tmp_path):
+    tuner.tune([COL2IM, OTHER], dir=tmp_path, trials=1)
+    query(tmp_path, "UPDATE runs SET driver = 'old'")
+    path = table_path(tmp_path)
+    driver = Table.load(path).device["driver"]
+    path.write_text(path.read_text().replace(driver, "old"))
+    with pytest.warns(UserWarning, match="entries from driver old"):
+        tuner.tune([COL2IM], dir=tmp_path, trials=1)
+    assert [entry["driver"] for entry in Table.load(path).entries] == [driver, "old"]
+    assert len(searched(tmp_path)) == 3
+
+
+def test_device_limits_cost_no_trials(tmp_path, pocl, monkeypatch):
+    monkeypatch.setenv("POCL_MAX_WORK_GROUP_SIZE", "4")
+    (result,) = tuner.tune([COL2IM], device="pocl", dir=tmp_path, trials=4)
+    assert list(result.trials.status) == ["ok"] * 4
+    assert (result.trials.LOCAL_C * result.trials.LOCAL_P).max() <= 4
+
+
+def test_the_default_device_gives_way_to_one_that_works(tmp_path, monkeypatch):
+    working = preflight.list_devices()[0]
+    broken = dataclasses.replace(working, name="Listed but broken")
+    monkeypatch.setattr(preflight, "list_devices", lambda: [broken, working])
+    with pytest.warns(UserWarning, match="Listed but broken .* does not work"):
+        assert tuner.tune([COL2IM], dir=tmp_path, trials=1)[0].device == str(working)
+    with pytest.raises(tuner.DeviceError, match="install"):
+        tuner.tune([COL2IM], device="broken", dir=tmp_path, trials=1)
+
+
+def test_a_problem_too_large_for_the_host_is_refused_before_anything_runs(tmp_path, monkeypatch):
+    monkeypatch.setattr(preflight, "available_host_bytes", lambda: 1 << 20)
+    monkeypatch.setattr(Runner, "__enter__", lambda self: pytest.fail("a device was opened"))
+    with pytest.raises(tuner.InputError, match=r"problem 2 .*too large for the host.*reduce"):
+        tuner.tune([COL2IM, {**COL2IM, "batch": 100}], dir=tmp_path)
+    assert not list(tmp_path.iterdir())
