@@ -82,6 +82,11 @@ def test_a_dry_run_lists_spaces_and_leaves_nothing(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_an_ascii_terminal_gets_readable_text():
+    shown = cli("run", "demo", "--dry-run", env={**os.environ, "PYTHONIOENCODING": "ascii"}).stdout
+    assert "1x16x16x128->64" in shown
+
+
 def test_with_no_device_the_message_says_what_to_install(tmp_path):
     # A stand-in for the cpu extra's record hides the embedded runtime.
     (tmp_path / "intel_opencl_rt-0.dist-info").mkdir()

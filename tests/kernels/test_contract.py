@@ -64,6 +64,14 @@ def test_oclgrind_finds_no_bad_access_or_race(simulator, op, full):
     assert ran == kernel_names(op)
 
 
+@pytest.mark.parametrize("width", [8, 16])
+def test_wide_half_vectors_need_no_alignment(runner, width):
+    fields = {"batch": 3, "height": 1, "width": 13, "channels": 31, "filter": [3, 1], "tile": 4, "pad": [0, 1, 3, 0]}
+    problem = problem_of({"op": "winograd_input", "dtype": "float16", **fields})
+    plan = problem.kernels(runner.device)["nhwc"].plan({"VEC": width, "RUN": 8, "LOCAL_C": 1, "LOCAL_T": 8})
+    assert runner.run(plan, make_case(problem, seed=0), None).ok
+
+
 @pytest.fixture(scope="module")
 def shared_shapes(shared):
     lines = [json.loads(line) for line in (shared / "awkward-shapes.jsonl").read_text().splitlines()]

@@ -1,13 +1,12 @@
 """The command line. Commands import what they need when they run, so that --help and lookup start quickly."""
 
-import io
 import sys
 from typing import Annotated
 
 import typer
 
 from tuner.cli import listing, stored, tuning
-from tuner.cli.output import say
+from tuner.cli.output import say, tolerate_narrow_encodings
 from tuner.errors import TunerError
 from tuner.lookup import TableError
 from tuner.version import __version__
@@ -39,9 +38,7 @@ def _tuner(
 
 
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="replace")
+    tolerate_narrow_encodings()
     try:
         app(prog_name="tuner")
     except (TunerError, TableError) as error:

@@ -1,10 +1,26 @@
 """Printing. Results go to standard output, and all else to standard error."""
 
+import codecs
+import io
 import json
 import re
 import sys
 from collections.abc import Container, Iterable, Sequence
 from typing import Any
+
+_IN_ASCII = {"µ": "u", "×": "x", "→": "->", "±": "+-", "━": "#", "·": "."}
+
+
+def tolerate_narrow_encodings() -> None:
+    """Where the terminal lacks a character, print its nearest ASCII."""
+
+    def substitute(error: Any) -> tuple[str, int]:
+        return "".join(_IN_ASCII.get(letter, "?") for letter in error.object[error.start : error.end]), error.end
+
+    codecs.register_error("nearest-ascii", substitute)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="nearest-ascii")
 
 
 def plain(text: str) -> str:

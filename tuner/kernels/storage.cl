@@ -23,13 +23,24 @@ typedef float float1;
 
 #if HALF
 #define storage half
-#define vload_half1 vload_half
 #define vloada_half1 vload_half
-#define vstore_half1 vstore_half
 #define vstorea_half1 vstore_half
-#define READ(n, p) vload_half##n(0, p)
+// PoCL 3.1 takes vstore_half8 to be aligned, and crashes where it is not, so wide unaligned accesses go in fours.
+#define READ_1(p) vload_half(0, p)
+#define READ_2(p) vload_half2(0, p)
+#define READ_3(p) vload_half3(0, p)
+#define READ_4(p) vload_half4(0, p)
+#define READ_8(p) (float8)(READ_4(p), READ_4((p) + 4))
+#define READ_16(p) (float16)(READ_8(p), READ_8((p) + 8))
+#define WRITE_1(value, p) vstore_half(value, 0, p)
+#define WRITE_2(value, p) vstore_half2(value, 0, p)
+#define WRITE_3(value, p) vstore_half3(value, 0, p)
+#define WRITE_4(value, p) vstore_half4(value, 0, p)
+#define WRITE_8(value, p) (WRITE_4((value).lo, p), WRITE_4((value).hi, (p) + 4))
+#define WRITE_16(value, p) (WRITE_8((value).lo, p), WRITE_8((value).hi, (p) + 8))
+#define READ(n, p) READ_##n(p)
 #define READ_ALIGNED(n, p) vloada_half##n(0, p)
-#define WRITE(n, value, p) vstore_half##n(value, 0, p)
+#define WRITE(n, value, p) WRITE_##n(value, p)
 #define WRITE_ALIGNED(n, value, p) vstorea_half##n(value, 0, p)
 #else
 #define storage float

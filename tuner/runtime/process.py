@@ -108,5 +108,5 @@ class Worker:
             cause = f"exit status {code}"
             with contextlib.suppress(ValueError):
                 cause = signal.Signals(-code).name
-        during = {"build": " while building", "run": " during a launch", "host": ""}[step]
+        during = {"build": " in a build, or as its first launch began", "run": " during a launch", "host": ""}[step]
         return {"message": f"the worker died{during}: {cause}", "signal": cause, "step": step, "log": self.take_log()}
