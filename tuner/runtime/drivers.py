@@ -1,13 +1,17 @@
 """Finding OpenCL drivers that the loader would miss, and advice where there is none. No OpenCL calls."""
 
+import contextlib
 import importlib.metadata
 import os
 import platform
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 _LIBRARY_LIST = "OCL_ICD_FILENAMES"
+_RUNTIME = ("intel-opencl-rt", "intel-cmplr-lib-rt", "tbb", "tcmlib")
+_LIBRARY_NAMES = ("libintelocl.so", "intelocl64.dll")
 
 
 def register_embedded_driver() -> None:
@@ -22,12 +26,40 @@ def register_embedded_driver() -> None:
 
 
 def _embedded_library() -> str | None:
+    library = next((path for path in _installed_files(_RUNTIME[0]) if path.name in _LIBRARY_NAMES), None)
+    if library and " " in str(library) and sys.platform == "linux":
+        with contextlib.suppress(OSError, RuntimeError):
+            return str(_mirror(library))
+    return str(library) if library else None
+
+
+def _mirror(library: Path) -> Path:
+    """The runtime finds its other files through /proc/self/maps, which it misreads where its path has a space.
+    Symbolic links are resolved there, so it is hard-linked, or else copied, into the user's cache.
+    """
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "opencl-tuner"
+    folder = cache / f"intel-opencl-rt-{importlib.metadata.version(_RUNTIME[0])}"
+    if not folder.exists():
+        cache.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=cache) as scratch:
+            draft = Path(scratch, "draft")
+            draft.mkdir()
+            for path in {path for name in _RUNTIME for path in _installed_files(name) if path.parent == library.parent}:
+                try:
+                    (draft / path.name).hardlink_to(path)
+                except OSError:
+                    shutil.copy(path, draft)
+            if not folder.exists():  # Another process may have been first.
+                draft.rename(folder)
+    return folder / library.name
+
+
+def _installed_files(distribution: str) -> list[Path]:
     try:
-        files = importlib.metadata.files("intel-opencl-rt") or []
+        files = importlib.metadata.files(distribution) or []
     except importlib.metadata.PackageNotFoundError:
-        return None
-    found = (Path(file.locate()).resolve() for file in files if file.name in ("libintelocl.so", "intelocl64.dll"))
-    return next((str(path) for path in found if path.exists()), None)
+        return []
+    return [path for file in files if (path := Path(file.locate()).resolve()).is_file()]
 
 
 def simulator_environment() -> dict[str, str] | None:
