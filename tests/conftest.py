@@ -82,7 +82,7 @@ def oclgrind(request):
 @pytest.fixture(scope="session")
 def simulator(oclgrind):
     device = next(device for device in list_devices(oclgrind) if device.kind == "simulator")
-    with Runner(device, Deadlines(run_s=120)) as runner:
+    with Runner(device, Deadlines(run_s=120), environment=oclgrind) as runner:
         yield runner
 
 

@@ -4,11 +4,13 @@ import contextlib
 import sqlite3
 import subprocess
 import sys
+import types
 from pathlib import Path
 
 from tuner.device import Device
 from tuner.kernels import built_in_operations
 from tuner.problem import Problem
+from tuner.truth import Truth
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -46,6 +48,11 @@ PAPER_GPU = Device(
 
 def problem_of(values):
     return Problem.parse(built_in_operations()[values["op"]], values)
+
+
+def make_case(problem, seed):
+    """For a problem whose answer does not follow the config."""
+    return Truth(problem, seed).case({}, types.SimpleNamespace(buffers=problem.buffers))
 
 
 def cli(*arguments, status=0, **options):

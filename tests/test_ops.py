@@ -2,9 +2,8 @@ import numpy as np
 import pyopencl.array
 import pytest
 
-from tests.support import COL2IM, problem_of
+from tests.support import COL2IM, make_case, problem_of
 from tuner import InputError, ops
-from tuner.case import make_case
 from tuner.lookup import Table
 from tuner.runtime import opencl
 

@@ -1,12 +1,14 @@
 """Comparing an output with its reference."""
 
 import math
+import numbers
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tuner.errors import InputError
 from tuner.lookup import DEFAULT_MAX_ERROR
 from tuner.plan import Array
 
@@ -28,6 +30,12 @@ class Tolerance:
     rtol: float | None = None
     atol: float | None = None
 
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value is not None and not (isinstance(value, numbers.Real) and 0 <= float(value) < math.inf):
+                raise InputError(f"{name}: cannot use {value!r}; give a finite number that is 0 or more")
+            object.__setattr__(self, name, None if value is None else float(value))
+
 
 class Suspect(NamedTuple):
     """An output's worst element, by flat index."""
@@ -42,10 +50,14 @@ class Verdict(NamedTuple):
 
 
 class Reference:
-    """One expected output."""
+    """One expected output. Where it is `padded`, the fourth lane of each vector is cleared, as the worker
+    clears the output's.
+    """
 
-    def __init__(self, name: str, expected: Array, tolerance: Tolerance) -> None:
-        self.name, self.expected, self._tolerance = name, expected, tolerance
+    def __init__(self, name: str, expected: Array, tolerance: Tolerance, padded: bool = False) -> None:
+        if padded:
+            expected = without_padding(expected)
+        self.name, self.expected, self.tolerance, self.padded = name, expected, tolerance, padded
         self._flat = expected.reshape(-1)
         self._scale = _root_mean_square(self._flat)
         if self._scale:
@@ -53,7 +65,7 @@ class Reference:
 
     def judge(self, got: Array | Suspect) -> Verdict:
         """Judge a whole output, or the element that the device found to be its worst."""
-        tolerance = self._tolerance
+        tolerance = self.tolerance
         position, value = got if isinstance(got, Suspect) else self._worst(got.reshape(-1))
         want = self._flat[position].item()
         gap = 0.0 if value.item() == want else abs(value.item() - want)
@@ -92,11 +104,17 @@ class Reference:
             return np.asarray(got != want)
         with np.errstate(invalid="ignore", over="ignore"):
             excess: Array = np.abs(np.subtract(got, want, dtype=np.float64))
-            if self._tolerance.rtol:
-                excess -= self._tolerance.rtol * np.abs(want, dtype=np.float64)
+            if self.tolerance.rtol:
+                excess -= self.tolerance.rtol * np.abs(want, dtype=np.float64)
         if np.isnan(excess).any():
             excess[np.isinf(want) & (got == want)] = -math.inf
         return excess
+
+
+def without_padding(vectors: Array) -> Array:
+    cleared = vectors.copy()
+    cleared[..., 3] = 0
+    return cleared
 
 
 def _chunks(length: int) -> Iterator[slice]:

@@ -2,47 +2,138 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from tuner.accuracy import Tolerance
 from tuner.campaign import Campaign, Settings
 from tuner.formats.campaign_file import find_campaign, read_campaign, read_problems
-from tuner.kernels import built_in_operations
+from tuner.formats.t1 import read_t1
+from tuner.operation import with_origin
+from tuner.space import Rule, Space
 from tuner.store.folder import Folder
 from tuner.tuning.progress import Progress
 from tuner.tuning.result import Result
 from tuner.tuning.run import run_campaign
+from tuner.user.call import Call, problem_of_call
+from tuner.user.catalog import find_operations
 
-CampaignSource = str | os.PathLike[str] | Sequence[Mapping[str, Any]]
+PathLike = str | os.PathLike[str]
+CampaignSource = PathLike | Sequence[Mapping[str, Any]]
 
 
 def tune(
     campaign: CampaignSource,
     *,
+    kernels: Sequence[PathLike] = (),
     device: str | int | None = None,
-    dir: str | os.PathLike[str] = ".",
+    dir: PathLike = ".",
     trials: int | None = None,
     time: float | str | None = None,
     timeout: float | str | None = None,
     seed: int | None = None,
     sampler: str | None = None,
     cache: str | None = None,
+    sanitize: bool = False,
 ) -> list[Result]:
     """Do what `tuner run` does, and give a result for each device and problem.
 
-    `campaign` is a file, a bundled name, or a list of problems as dicts. The other arguments are the command's flags.
+    `campaign` is a file, a bundled name, or a list of problems as dicts. `kernels` names Python files that define
+    operations. The other arguments are the command's flags.
     """
-    loaded = load_campaign(campaign, trials=trials, time=time, timeout=timeout, seed=seed, sampler=sampler, cache=cache)
-    folder = Folder(Path(dir))
-    return [Result(tuning, folder, table) for tuning, table in run_campaign(loaded, device, folder, Progress())]
+    budget = {"trials": trials, "time": time, "timeout": timeout}
+    loaded = load_campaign(campaign, kernels, **budget, seed=seed, sampler=sampler, cache=cache, sanitize=sanitize)
+    return _run(loaded, device, dir)
 
 
-def load_campaign(source: CampaignSource, **settings: Any) -> Campaign:
+def tune_kernel(
+    source: PathLike,
+    entry: str,
+    args: Sequence[Any],
+    *,
+    space: Mapping[str, Sequence[Any]] | Space,
+    global_size: Any,
+    local_size: Any = None,
+    expected: Any = None,
+    check: Callable[[list[Any], dict[str, Any]], object] | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    sizes: Mapping[str, Any] | None = None,
+    rules: Sequence[Rule] = (),
+    default: Mapping[str, Any] | None = None,
+    defines: Mapping[str, Any] | Callable[[dict[str, Any]], Mapping[str, Any]] | None = None,
+    options: str | Sequence[str] = (),
+    include_dirs: Sequence[PathLike] = (),
+    name: str | None = None,
+    problem: Mapping[str, Any] | None = None,
+    flops: int = 0,
+    trials: int | None = None,
+    time: float | str | None = None,
+    timeout: float | str = 10,
+    build_timeout: float | str | None = None,
+    seed: int | None = None,
+    sampler: str | None = None,
+    cache: str | None = None,
+    sanitize: bool = False,
+    device: str | int | None = None,
+    dir: PathLike = ".",
+) -> Result:
+    """Tune one kernel on one device. It stores, resumes, and reaches tables and reports as a campaign does.
+
+    source, entry     OpenCL text or a Path, and the kernel's name in it
+    args              numpy scalars, input arrays, and Out, InOut, Scratch, Scalar or Local
+    space, rules      each parameter's values, which reach the source as macros; expressions or functions of a config
+    sizes             fixed macros, which expressions may use; with `problem`, the fields of the table's entry
+    global_size       work-items on each axis, as numbers or expressions; likewise local_size
+    expected          an array for each Out and InOut; or a function of the config that gives them; or a Baseline
+    check             a function of (outputs, config) that returns a boolean or raises AssertionError
+    trials, time      the budget: 50 trials where neither is given
+    timeout           seconds for one launch
+
+    docs/own-kernels.md has the rest.
+    """
+    call = Call(
+        source=source,
+        entry=entry,
+        args=args,
+        space=space,
+        global_size=global_size,
+        local_size=local_size,
+        expected=expected,
+        check=check,
+        tolerance=Tolerance(rtol=rtol, atol=atol),
+        sizes=sizes or {},
+        rules=rules or (),
+        default=default or {},
+        defines=defines,
+        options=options or (),
+        include_dirs=include_dirs or (),
+        name=name,
+        problem=problem or {},
+        flops=flops,
+    )
+    budget = {"trials": trials, "time": time, "timeout": timeout, "build_timeout": build_timeout}
+    settings = Settings().override(**budget, seed=seed, sampler=sampler, cache=cache, sanitize=sanitize)
+    made = problem_of_call(call)
+    made = dataclasses.replace(made, operation=with_origin(made.operation, "call"))
+    (result,) = _run(Campaign(made.operation.name, [made], settings), device, dir, one_device=True)
+    return result
+
+
+def load_campaign(source: CampaignSource, kernels: Sequence[PathLike] = (), **settings: Any) -> Campaign:
     """A campaign, with the settings that are not None laid over its own."""
+    files = [Path(kernels)] if isinstance(kernels, str | os.PathLike) else list(map(Path, kernels))
     if isinstance(source, str | os.PathLike):
-        campaign = read_campaign(find_campaign(os.fspath(source)), built_in_operations())
+        path = find_campaign(os.fspath(source))
+        campaign = read_t1(path) if path.suffix.lower() == ".json" else read_campaign(path, files)
     else:
         listed = [source] if isinstance(source, Mapping) else source
-        campaign = Campaign("python", read_problems(listed, built_in_operations(), "tuner.tune"), Settings())
+        campaign = Campaign("python", read_problems(listed, find_operations(files), "tuner.tune"), Settings())
     return dataclasses.replace(campaign, settings=campaign.settings.override(**settings))
+
+
+def _run(campaign: Campaign, device: str | int | None, root: PathLike, one_device: bool = False) -> list[Result]:
+    folder = Folder(Path(root))
+    tuned = run_campaign(campaign, device, folder, Progress(), one_device=one_device)
+    return [Result(tuning, folder, table) for tuning, table in tuned]

@@ -36,6 +36,7 @@ class Settings:
     seed: Annotated[int, BeforeValidator(_seed)] = 0
     sampler: Annotated[Literal["gp", "tpe", "random", "exhaustive"], _Lowered] = "gp"
     cache: Annotated[Literal["warm", "cold"], _Lowered] = "warm"
+    sanitize: bool = False
 
     def override(self, **changes: Any) -> "Settings":
         """These settings with the changes that are not None, validated."""

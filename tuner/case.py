@@ -1,27 +1,36 @@
-"""A case: one problem's inputs, and the means to judge the outputs."""
+"""A case: the inputs of a trial, and the means to judge its outputs."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import cast
 
 import numpy as np
 
-from tuner.accuracy import Reference, Suspect, Tolerance, Verdict
-from tuner.plan import Array, Arrays, Buffer
-from tuner.problem import Problem
+from tuner.accuracy import Reference, Suspect, Verdict
+from tuner.errors import InputError
+from tuner.plan import Array, Arrays
 
 Outputs = Mapping[str, Array | Suspect]
+
+# These come from a mistake in the function, whatever the outputs; any other exception rejects the outputs.
+_MISTAKES = (NameError, TypeError, AttributeError, KeyError, ImportError)
 
 
 @dataclass(frozen=True, eq=False)
 class Answer:
-    """What the outputs must be."""
+    """What the outputs must be. `check` needs them whole, and passes them unless it raises or returns false."""
 
-    references: Mapping[str, Reference]
-    tolerance: Tolerance
+    references: Mapping[str, Reference] = field(default_factory=dict)
+    check: Callable[[Arrays], object] | None = None
 
     def judge(self, outputs: Outputs) -> Verdict:
         verdicts = [reference.judge(outputs[name]) for name, reference in self.references.items()]
-        return max(verdicts, key=lambda verdict: (verdict.complaint is not None, verdict.error))
+        worst = max(verdicts, key=lambda v: (v.complaint is not None, v.error), default=Verdict(0.0, None))
+        if worst.complaint or self.check is None:
+            return worst
+        message = find_nan(cast(Arrays, outputs)) or run_check(self.check, cast(Arrays, outputs))
+        return Verdict(math.inf, {"message": message}) if message else worst
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,27 +39,22 @@ class Case:
     answer: Answer
 
 
-def make_case(problem: Problem, seed: int) -> Case:
-    operation, rng = problem.operation, np.random.default_rng(seed)
-    given = [buffer for buffer in problem.buffers if buffer.role in ("input", "inout")]
-    made = operation.inputs(problem.fields, rng) if operation.inputs else {}
-    inputs = {buffer.name: made[buffer.name] if buffer.name in made else _uniform(buffer, rng) for buffer in given}
-    expected = operation.reference(problem.fields, inputs)
-    references = {name: Reference(name, np.asarray(values), problem.tolerance) for name, values in expected.items()}
-    return Case(inputs, Answer(references, problem.tolerance))
+def find_nan(outputs: Arrays) -> str | None:
+    for name, values in outputs.items():
+        if values.dtype.kind == "f" and (found := np.isnan(values)).any():
+            index = [int(i) for i in np.unravel_index(found.argmax(), values.shape)]
+            return f"{name}{index} is nan (outputs are poisoned with this value: was the element written?)"
+    return None
 
 
-def host_bytes(problem: Problem) -> int:
-    """The host memory that checking takes at its peak: float64 copies for the reference, and the worker's copies."""
-    return sum(2 * buffer.nbytes + 16 * buffer.size for buffer in problem.buffers)
-
-
-def _uniform(buffer: Buffer, rng: np.random.Generator) -> Array:
-    dtype = np.dtype(buffer.dtype)
-    if dtype.kind != "f":
-        return np.frombuffer(rng.bytes(buffer.nbytes), dtype).reshape(buffer.shape)
-    # Signed values, because all-positive ones hide a dropped tap in a long sum.
-    values: Array = rng.random(tuple(buffer.shape), np.float32)
-    values *= 2
-    values -= 1
-    return values.astype(dtype, copy=False)
+def run_check(check: Callable[[Arrays], object], outputs: Arrays) -> str | None:
+    """Why a user's check rejects the outputs, or None."""
+    try:
+        result = check(outputs)
+    except _MISTAKES as error:
+        raise InputError(f"check: the function itself failed: {error!r}") from error
+    except Exception as error:
+        return f"check raised {type(error).__name__}: {' '.join(str(error).split())[:500]}"
+    if result is not None and np.asarray(result).dtype != bool:
+        raise InputError(f"check: return True or False, or raise AssertionError; it returned {result!r:.80}")
+    return None if result is None or np.all(np.asarray(result)) else "check returned False"

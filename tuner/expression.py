@@ -14,7 +14,9 @@ from tuner.errors import InputError, unknown
 MAX_CHARACTERS = 2000
 MAX_BITS = 256
 MAX_ITEMS = 100_000
-MAX_STEPS = 1_000_000
+# A rule or a size is evaluated for many configs, and a list of values once.
+MAX_STEPS = 5000
+MAX_LIST_STEPS = 1_000_000
 
 
 def ceil_div(numerator: int, denominator: int) -> int:
@@ -86,19 +88,19 @@ _SYNTAX = (
 class _Evaluator(simpleeval.EvalWithCompoundTypes):  # type: ignore[misc]
     """Charges for each node and each item handled, so that no nesting can take unbounded time or memory."""
 
-    steps = 0
+    steps_left = 0
 
     def _eval(self, node: ast.AST) -> Any:
         value = super()._eval(node)
-        self.steps += 1
+        self.steps_left -= 1
         if isinstance(value, str):
-            self.steps += len(value)
+            self.steps_left -= len(value)
         elif isinstance(value, list | tuple):
-            self.steps += len(value)
+            self.steps_left -= len(value)
             if any(isinstance(item, list | tuple) for item in value):
                 raise TypeError("lists cannot be nested")
-        if self.steps > MAX_STEPS:
-            raise OverflowError(f"it takes more than {MAX_STEPS:,} steps")
+        if self.steps_left < 0:
+            raise OverflowError("it takes too many steps")
         return value
 
 
@@ -136,9 +138,9 @@ class Expression:
         for name in sorted(self.names.difference(known)):
             raise InputError(f"{self.text!r}: {unknown('name', name, known)}")
 
-    def __call__(self, values: Mapping[str, Any]) -> Any:
+    def __call__(self, values: Mapping[str, Any], max_steps: int = MAX_STEPS) -> Any:
         """Raises ZeroDivisionError as it is, since that may concern one config alone; else InputError."""
-        self._evaluator.names, self._evaluator.steps = values, 0
+        self._evaluator.names, self._evaluator.steps_left = values, max_steps
         try:
             return self._evaluator.eval(self.text, previously_parsed=self._tree)
         except ZeroDivisionError:

@@ -56,8 +56,12 @@ def validate(kind: type[T], values: Mapping[str, Any], noun: str = "field") -> T
     try:
         instance: T = _validator(kind)(dict(values))  # type: ignore[arg-type]
     except pydantic.ValidationError as error:
-        raise InputError("; ".join(_explain(finding, noun) for finding in error.errors()[:4])) from None
+        raise InputError(explain_findings(error, noun)) from None
     return instance
+
+
+def explain_findings(error: pydantic.ValidationError, noun: str) -> str:
+    return "; ".join(_explain(finding, noun) for finding in error.errors()[:4])
 
 
 @functools.cache

@@ -21,8 +21,10 @@ _MARKS = (
 )
 
 
-def read_text(path: Path) -> str:
-    """A text file with any byte-order mark removed and its line ends made plain."""
+def read_text(path: Path, fallback: str | None = None) -> str:
+    """A text file with any byte-order mark removed and its line ends made plain. `fallback` is the encoding to
+    assume where it is not UTF-8, for files in which a wrong guess is harmless.
+    """
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_TEXT_BYTES + 1)
@@ -34,8 +36,10 @@ def read_text(path: Path) -> str:
     try:
         text = raw.decode(encoding)
     except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}: line {line} is not valid UTF-8; save the file as UTF-8") from None
+        if fallback is None:
+            line = raw.count(b"\n", 0, error.start) + 1
+            raise InputError(f"{path}: line {line} is not valid UTF-8; save the file as UTF-8") from None
+        text = raw.decode(fallback)
     if "\0" in text:
         raise InputError(f"{path}: holds NUL bytes, so it is binary or unmarked UTF-16; save it as UTF-8 text")
     # Old DOS editors end a file with Ctrl-Z.

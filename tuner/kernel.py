@@ -9,7 +9,7 @@ from typing import Any
 
 from tuner.device import Device, misfit
 from tuner.errors import InputError
-from tuner.plan import Plan
+from tuner.plan import Misfit, Plan
 from tuner.space import Config, Grid, Space
 
 MAX_ROUTES = 64
@@ -32,6 +32,7 @@ class Kernel:
     `default` may be partial, or illegal for the problem or the device: the nearest config that fits is taken.
     In a pipeline, `space` holds only the choices that the stages share, `stages` gives the stages under one such
     choice, and each launch of the plan names its stage.
+    `small` gives the fields of a small problem of the same kind on which the config must be right, for Oclgrind.
     """
 
     name: str
@@ -40,6 +41,7 @@ class Kernel:
     default: Callable[[Any, Device], Config] = lambda fields, device: {}
     supports: Callable[[Any], bool] = lambda fields: True
     stages: Callable[[Any, Config], Sequence[Stage]] | None = None
+    small: Callable[[Any, Config], Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,9 @@ class BoundKernel:
     def plan(self, config: Config) -> Plan:
         return self._kernel.plan(self._fields, dict(config))
 
+    def small_fields(self, config: Config) -> Any:
+        return self._kernel.small and self._kernel.small(self._fields, dict(config))
+
     def route_of(self, config: Config) -> Route | None:
         return next((route for route in self.routes if route.shared.items() <= config.items()), None)
 
@@ -138,6 +143,8 @@ class BoundKernel:
             plan = self.plan(config)
         except ZeroDivisionError:
             return "a size divides by zero"
+        except Misfit as error:
+            return str(error)
         launches = [launch for launch in plan.launches if stage in ("", launch.stage)]
         if not launches:
             raise InputError(f"{self.name}: no launch of its plan has stage={stage!r}")

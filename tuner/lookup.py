@@ -111,11 +111,16 @@ class _Form:
         self._index: dict[tuple[Any, ...], list[dict[str, Any]]] = {}
 
     def add(self, entry: dict[str, Any]) -> None:
+        for name, value in entry.get("defaults", {}).items():
+            # Where entries disagree on a default, any choice would be a guess.
+            if name in self.defaults and self._spell(name, value) != self.defaults[name]:
+                del self.defaults[name]
+                self.required.add(name)
         self._index.setdefault(tuple(_hashable(entry["problem"][name]) for name in self.example), []).append(entry)
 
     def find(self, op: str, fields: dict[str, Any]) -> list[dict[str, Any]]:
         values = self.defaults | {name: self._spell(name, value) for name, value in fields.items()}
-        if op == "winograd_input":
+        if op == "winograd_input" and isinstance(values.get("tile"), tuple) and "filter" in values:
             values["tile"] = winograd_tile(values["filter"], values["tile"])
         return self._index.get(tuple(values[name] for name in self.example), [])
 
@@ -131,7 +136,7 @@ class _Form:
         try:
             if isinstance(like, str):
                 return spell_word(name, value) if like == spell_word(name, like) else str(value)
-            if isinstance(like, list) and name in _SIZE_FIELDS:
+            if isinstance(like, list) and name in _SIZE_FIELDS and all(type(size) is int for size in like):
                 return spell_sizes(value, len(like))
             if isinstance(value, str):
                 return _hashable(json.loads(value.lower()))

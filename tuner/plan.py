@@ -35,6 +35,8 @@ class Buffer:
     role: Role
     shape: Sequence[int]
     dtype: str = "float32"
+    # 3 where the last axis is a vector of three with its padding, which kernels may leave or overwrite.
+    _lanes: int = field(default=0, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", _whole_numbers(f"the shape of {self.name}", self.shape))
@@ -58,6 +60,9 @@ class LocalMemory:
     """A `__local` pointer argument."""
 
     nbytes: int
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "nbytes", _whole_numbers("a local-memory size", [self.nbytes])[0])
 
 
 Argument = str | LocalMemory | np.generic | Array
@@ -83,7 +88,10 @@ class Launch:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "global_size", _whole_numbers("global_size", self.global_size))
-        object.__setattr__(self, "options", tuple(self.options))
+        object.__setattr__(self, "options", (self.options,) if isinstance(self.options, str) else tuple(self.options))
+        object.__setattr__(self, "local_bytes", int(self.local_bytes))
+        if not isinstance(self.source, str):
+            raise InputError(f"{self.entry}: a launch's source is text; read a file with tuner.load_source")
         if self.local_size is not None:
             object.__setattr__(self, "local_size", _whole_numbers("local_size", self.local_size))
         if not 1 <= len(self.global_size) <= 3 or len(self.local_size or self.global_size) != len(self.global_size):
@@ -91,6 +99,10 @@ class Launch:
         for argument in self.args:
             if not isinstance(argument, str | LocalMemory | np.generic | np.ndarray):
                 raise InputError(f"{self.entry}: the argument {argument!r} has no fixed width; use np.int32(...), say")
+
+
+class Misfit(InputError):
+    """Raised while making a plan: this config has none, and is passed over like an illegal one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,7 +142,7 @@ def source_hash(plan: Plan) -> str:
 def plan_to_json(plan: Plan) -> dict[str, Any]:
     """The plan as JSON data, with each source replaced by its digest."""
     return {
-        "buffers": [[buffer.name, buffer.role, buffer.shape, buffer.dtype] for buffer in plan.buffers],
+        "buffers": [[b.name, b.role, b.shape, b.dtype, *([b._lanes] if b._lanes else [])] for b in plan.buffers],
         "launches": [
             {
                 **vars(launch),
@@ -143,12 +155,38 @@ def plan_to_json(plan: Plan) -> dict[str, Any]:
     }
 
 
+def plan_from_json(data: Mapping[str, Any], sources: Mapping[str, str]) -> Plan:
+    buffers = [Buffer(*row[:4], _lanes=sum(row[4:])) for row in data["buffers"]]
+    launches = [
+        Launch(
+            **{**launch, "source": sources[launch["source"]], "args": list(map(_argument_from_json, launch["args"]))}
+        )
+        for launch in data["launches"]
+    ]
+    return Plan(buffers, launches)
+
+
+def has_padding_lane(buffer: Buffer) -> bool:
+    return buffer._lanes == 3
+
+
+def _argument_from_json(data: Any) -> Argument:
+    if isinstance(data, str):
+        return data
+    if "local_bytes" in data:
+        return LocalMemory(data["local_bytes"])
+    return np.frombuffer(bytes.fromhex(data["hex"]), data["dtype"])
+
+
 def _argument_to_json(argument: Argument) -> Any:
     if isinstance(argument, str):
         return argument
     if isinstance(argument, LocalMemory):
         return {"local_bytes": argument.nbytes}
-    return {"dtype": argument.dtype.name, "hex": argument.tobytes().hex()}
+    return {
+        "dtype": argument.dtype.name if argument.dtype.name in ELEMENT_TYPES else "uint8",
+        "hex": argument.tobytes().hex(),
+    }
 
 
 def _macro_text(value: Any) -> str:

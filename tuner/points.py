@@ -1,11 +1,16 @@
 """Finding the legal points of a space. A point holds, for each parameter, the index of its value."""
 
+import dataclasses
+import functools
 import math
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+
+from tuner.errors import InputError
 
 Point = tuple[int, ...]
 PointArray = NDArray[np.int32]
@@ -13,6 +18,7 @@ PointArray = NDArray[np.int32]
 # (rows held, evaluations of one rule). The later efforts are for spaces where the first finds next to nothing.
 _EFFORTS = ((300_000, 20_000), (1_000_000, 150_000), (1_000_000, 1_000_000))
 _ENOUGH = 100
+MAX_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
@@ -35,11 +41,26 @@ class Listing:
 
 
 def list_points(sizes: Sequence[int], constraints: Sequence[Constraint], seed: int = 0) -> Listing:
+    deadline = time.monotonic() + MAX_SECONDS
+    timed = [dataclasses.replace(rule, holds=functools.partial(_in_time, rule, deadline)) for rule in constraints]
+    listing = None
     for max_rows, max_evaluations in _EFFORTS:
-        listing = _grow(sizes, constraints, np.random.default_rng(seed), max_rows, max_evaluations)
+        try:
+            listing = _grow(sizes, timed, np.random.default_rng(seed), max_rows, max_evaluations)
+        except TimeoutError as error:
+            if listing is None or not len(listing.points):
+                raise InputError(f"the rules take over {MAX_SECONDS:g} s to apply; simplify the rule {error}") from None
+            break
         if listing.complete or len(listing.points) >= _ENOUGH:
             break
+    assert listing is not None
     return listing
+
+
+def _in_time(rule: Constraint, deadline: float, indices: Point) -> bool:
+    if time.monotonic() > deadline:
+        raise TimeoutError(rule.label)
+    return rule.holds(indices)
 
 
 def _grow(

@@ -12,7 +12,7 @@ from tuner.device import Device
 from tuner.errors import InputError
 from tuner.fields import validate
 from tuner.kernel import BoundKernel, Kernel, routes
-from tuner.operation import Operation
+from tuner.operation import Operation, origin_of
 from tuner.plan import Buffer
 from tuner.space import Grid
 
@@ -37,7 +37,15 @@ class Problem:
     def as_dict(self) -> dict[str, Any]:
         """The form that stores and tables hold."""
         limit = {} if self.max_error is None else {"max_error": self.max_error}
-        return dict(json.loads(json.dumps({"op": self.operation.name, **dataclasses.asdict(self.fields), **limit})))
+        fields = self.fields if isinstance(self.fields, dict) else dataclasses.asdict(self.fields)
+        try:
+            return dict(json.loads(json.dumps({"op": self.operation.name, **fields, **limit}, allow_nan=False)))
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{self.operation.name}: fields must be numbers, text or lists of them: {error}") from None
+
+    @property
+    def is_built_in(self) -> bool:
+        return origin_of(self.operation)["kind"] == "built-in"
 
     @property
     def label(self) -> str:
@@ -45,7 +53,7 @@ class Problem:
         defaults = json.loads(json.dumps(field_defaults(self.operation)))
         shown = {name: value for name, value in self.as_dict().items() if defaults.get(name, ...) != value}
         words = [shown.pop("op")]
-        if {"batch", "height", "width", "channels"} <= self.as_dict().keys():
+        if self.is_built_in and {"batch", "height", "width", "channels"} <= self.as_dict().keys():
             sizes = [shown.pop(name, defaults.get(name)) for name in ("batch", "height", "width", "channels")]
             words.append(_short(sizes) + (f"→{shown.pop('out_channels')}" if "out_channels" in shown else ""))
         for name, value in shown.items():
@@ -110,7 +118,7 @@ def describe_operation(operation: Operation) -> dict[str, Any]:
 
 
 def field_defaults(operation: Operation) -> dict[str, Any]:
-    fields = dataclasses.fields(operation.fields)
+    fields = () if operation.fields is dict else dataclasses.fields(operation.fields)
     return {field.name: field.default for field in fields if field.default is not dataclasses.MISSING}
 
 

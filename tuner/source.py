@@ -9,6 +9,8 @@ from tuner.errors import InputError
 from tuner.files import MAX_TEXT_BYTES, read_text
 
 _COMMENT_OR_STRING = re.compile(r'"(?:\\.|[^"\\\n])*"|\'(?:\\.|[^\'\\\n])*\'|//[^\n]*|/\*.*?\*/', re.DOTALL)
+# Outside comments and printf's text a source is ASCII, so any one-byte encoding reads an old file well enough.
+_LEGACY = "latin-1"
 _INCLUDE = re.compile(r'\s*#\s*include\b\s*(?:["<]([^">]+)[">])?')
 _ONCE = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+once\b.*$", re.MULTILINE)
 
@@ -22,7 +24,7 @@ def load_source(source: str | os.PathLike[str], include_dirs: Sequence[str | os.
     if isinstance(source, str):
         return _inline(source.removeprefix("\ufeff").replace("\r\n", "\n"), "source", folders, (), {})
     path = Path(source)
-    return _inline(read_text(path), path.name, [path.parent, *folders], (path.resolve(),), {})
+    return _inline(read_text(path, _LEGACY), path.name, [path.parent, *folders], (path.resolve(),), {})
 
 
 def without_comments(text: str) -> str:
@@ -58,7 +60,7 @@ def _included(name: str, folders: list[Path], open_files: tuple[Path, ...], seen
         return f'#error "cannot find the include {name}: add its folder to include_dirs"'
     if path in open_files:
         return ""
-    text = read_text(path)
+    text = read_text(path, _LEGACY)
     body = _inline(_ONCE.sub("", text), path.name, [path.parent, *folders], (*open_files, path), seen)
     if not _ONCE.search(text):
         return body

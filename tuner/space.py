@@ -17,6 +17,7 @@ Config = Mapping[str, Any]
 Rule = str | Callable[[dict[str, Any]], object]
 
 MAX_PARAMETERS = 64
+MAX_RULES = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +39,8 @@ class Space:
             raise InputError(f"a space of {len(self.parameters)} parameters is past the limit of {MAX_PARAMETERS}")
         parameters = {name: _values(name, values) for name, values in self.parameters.items()}
         rules = (self.rules,) if isinstance(self.rules, str) or callable(self.rules) else tuple(self.rules)
+        if len(rules) > MAX_RULES:
+            raise InputError(f"a space of {len(rules)} rules is past the limit of {MAX_RULES}")
         for name in sorted(parameters.keys() & self.sizes.keys()):
             raise InputError(f"{name!r} is both a parameter and a fixed size; keep one of them")
         object.__setattr__(self, "parameters", parameters)

@@ -7,6 +7,7 @@ import shutil
 import signal
 import sqlite3
 import subprocess
+import sys
 import time
 
 import psutil
@@ -71,6 +72,25 @@ def test_ctrl_c_and_sigkill_leave_no_worker_and_the_same_command_resumes(folder)
     assert "still running, or was interrupted" in (folder / "reports" / "index.html").read_text()
     cli("run", "c.toml", "--trials", 12, cwd=folder)
     assert len(set(searched(folder))) == len(searched(folder)) == 12
+
+
+def test_a_report_can_be_made_during_a_run(folder):
+    with started(folder, "c.toml", "--trials", 1000) as run:
+        wait_until(lambda: len(stored_so_far(folder)) >= 2)
+        cli("report", cwd=folder)
+        count = len(searched(folder))
+        wait_until(lambda: len(searched(folder)) > count)
+        assert run.poll() is None
+    assert "still running" in (folder / "reports" / "index.html").read_text()
+
+
+def test_a_driver_that_crashes_at_exit_changes_nothing(folder):
+    hook = "import atexit, os, sys\natexit.register(lambda: 'pyopencl' in sys.modules and os.abort())\n"
+    (folder / "sitecustomize.py").write_text(hook)
+    crashing = {**os.environ, "PYTHONPATH": str(folder)}
+    assert subprocess.run([sys.executable, "-c", "import pyopencl"], env=crashing).returncode == -signal.SIGABRT
+    cli("run", "c.toml", cwd=folder, env=crashing)
+    assert query(folder, "SELECT DISTINCT status FROM trials") == [("ok",)]
 
 
 def test_two_runs_on_one_folder_take_turns_and_lose_nothing(folder):

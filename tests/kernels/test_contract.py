@@ -6,8 +6,7 @@ import random
 import pytest
 
 from tests.kernels.problems import MATRICES, awkward_problems
-from tests.support import PAPER_GPU, problem_of
-from tuner.case import make_case
+from tests.support import PAPER_GPU, make_case, problem_of
 from tuner.errors import InputError
 from tuner.kernels import built_in_operations
 from tuner.space import Grid

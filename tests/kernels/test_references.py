@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.kernels.problems import VARIANTS, awkward_problems
-from tuner.case import make_case
+from tests.support import make_case
 from tuner.kernels import built_in_operations
 from tuner.kernels.cook_toom import transforms
 

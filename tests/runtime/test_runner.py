@@ -23,7 +23,7 @@ SMALL, SCREENED = 1001, SCREEN_BYTES + 1
 
 def case_of(inputs, **expected):
     references = {name: Reference(name, values, Tolerance()) for name, values in expected.items()}
-    return Case(inputs, Answer(references, Tolerance()))
+    return Case(inputs, Answer(references))
 
 
 def scale_case(n):

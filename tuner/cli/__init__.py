@@ -1,6 +1,7 @@
 """The command line. Commands import what they need when they run, so that --help and lookup start quickly."""
 
 import sys
+import warnings
 from typing import Annotated
 
 import typer
@@ -17,6 +18,7 @@ for command in (
     listing.kernels,
     tuning.run,
     tuning.retry,
+    tuning.verify,
     stored.lookup,
     stored.report,
     stored.export,
@@ -39,8 +41,16 @@ def _tuner(
 
 def main() -> None:
     tolerate_narrow_encodings()
+    warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
     try:
         app(prog_name="tuner")
     except (TunerError, TableError) as error:
         say(f"error: {error}")
         sys.exit(getattr(error, "exit_status", 2))
+    except Exception as error:
+        from tuner.user.catalog import explain_error
+
+        if (explanation := explain_error(error)) is None:
+            raise
+        say(f"error: {explanation}")
+        sys.exit(2)

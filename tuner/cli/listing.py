@@ -27,14 +27,15 @@ def devices(as_json: options.Json = False) -> None:
 
 def kernels(
     op: Annotated[str | None, typer.Argument(metavar="[OP]", help="Show this operation's fields and spaces.")] = None,
+    files: options.Kernels = None,
     as_json: options.Json = False,
 ) -> None:
     """List the operations and their kernels."""
     from tuner.errors import unknown
-    from tuner.kernels import built_in_operations
     from tuner.problem import describe_operation
+    from tuner.user.catalog import find_operations
 
-    operations = built_in_operations()
+    operations = find_operations(files or [])
     if op is not None and op not in operations:
         raise unknown("operation", op, operations)
     described = [describe_operation(operation) for name, operation in operations.items() if op in (None, name)]

@@ -15,4 +15,8 @@ Device = Annotated[
         help="An index from `tuner devices`, a part of a name, gpu, cpu, all, or a list such as 0,1.",
     ),
 ]
+Sanitize = Annotated[bool, typer.Option("--sanitize", help="Look for stray reads and races with Oclgrind.")]
+Kernels = Annotated[
+    list[Path] | None, typer.Option("--kernels", metavar="FILE", help="A Python file that defines operations.")
+]
 Timeout = Annotated[str | None, typer.Option("--timeout", metavar="30s", help="The deadline for one launch.")]

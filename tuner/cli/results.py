@@ -1,18 +1,20 @@
-"""What run and retry print."""
+"""What run, retry and verify print."""
 
 import itertools
 from collections.abc import Sequence
 
 from tuner.campaign import Campaign
 from tuner.cli.output import say, show, show_table
+from tuner.device import Device
 from tuner.errors import DeviceError
-from tuner.report.summary import HEADINGS, explain_failure, summary_row
+from tuner.report.summary import HEADINGS, explain_failure, summary_row, weak_check_note
 from tuner.space import describe_config
 from tuner.store.folder import Folder
 from tuner.trial import Outcome
 from tuner.tuning.preflight import check_problems, choose_devices
 from tuner.tuning.retry import Retried
 from tuner.tuning.run import Tuned
+from tuner.tuning.verify import Verified
 from tuner.units import format_bytes, format_ns
 
 
@@ -38,6 +40,10 @@ def show_results(tuned: Sequence[Tuned], folder: Folder) -> None:
         show(f"{tunings[0].run.device}, {tunings[0].run.cache} cache")
         show_table(HEADINGS, map(summary_row, tunings), right=range(1, 6))
         for tuning in tunings:
+            if note := weak_check_note(tuning.details["check"]):
+                show(f"{tuning.label}: {note}")
+            if tuning.entry and "sanitized" in tuning.entry:
+                show(f"{tuning.label}: Oclgrind found nothing in {tuning.entry['sanitized']}")
             if tuning.entry is None:
                 show(f"\n{explain_failure(tuning, folder.root)}")
         show(f"\ntable:  {table}" if table.exists() else "")
@@ -53,9 +59,26 @@ def show_retried(retried: Retried) -> None:
         show(f"launch   {launch.entry}, global size {list(launch.global_size)}, local size {local_size}")
         show(f"macros   {describe_config(launch.defines)} {' '.join(launch.options)}".rstrip())
     show(f"stored   {_in_brief(retried.trial.outcome)}\nnow      {_in_brief(retried.outcome)}")
+    if not retried.is_compared:
+        show("         its check is a function in a script, so only NaN, guards and inputs were looked at")
+    if note := weak_check_note(retried.tuning.details["check"]):
+        show(f"         {note}")
     for name, value in retried.outcome.evidence.items():
         if name != "message" and value != "":
             show(f"\n{value}" if name == "log" else f"  {name}: {value}")
+
+
+def show_verified(device: Device, results: Sequence[Verified]) -> None:
+    show(f"{device}, driver {device.driver}")
+    rows = [
+        (
+            *(result.label, result.status, format_ns(result.old["median_ns"])),
+            format_ns(result.new["median_ns"] if result.new else None),
+            "; ".join(filter(None, [result.detail, weak_check_note(result.old.get("check"))])),
+        )
+        for result in results
+    ]
+    show_table(("problem", "status", "table", "now", "notes"), rows, right=(2, 3))
 
 
 def _in_brief(outcome: Outcome) -> str:

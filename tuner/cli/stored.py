@@ -16,6 +16,7 @@ from tuner.units import format_ns
 
 class ExportFormat(enum.StrEnum):
     csv = "csv"
+    t4 = "t4"
 
 
 def lookup(
@@ -38,6 +39,8 @@ def lookup(
     elif match:
         show(f"kernel  {match.kernel}\nconfig  {' '.join(f'{name}={value}' for name, value in match.config.items())}")
         show(f"time    {format_ns(match.entry['median_ns'])}\nmatch   {match.how}")
+        if match.entry.get("check") == "baseline":
+            show("check   weaker: against a baseline config's output, not a reference")
     if match is None:
         ops = sorted({entry["problem"]["op"] for entry in loaded.entries})
         say(f"{table} has no entry for " + ("this problem" if op in ops else f"{op!r}; {did_you_mean(op, ops)}"))
@@ -57,7 +60,7 @@ def report(dir: options.Dir = Path()) -> None:
 
 
 def export(
-    format: Annotated[ExportFormat, typer.Argument(metavar="FORMAT", case_sensitive=False, help="csv")],
+    format: Annotated[ExportFormat, typer.Argument(metavar="FORMAT", case_sensitive=False, help="csv or t4")],
     output: Annotated[
         Path | None, typer.Option("-o", "--output", metavar="PATH", help="Default: standard output.")
     ] = None,
@@ -66,12 +69,13 @@ def export(
     """Write the stored trials in another format."""
     from tuner.files import write_atomically
     from tuner.formats.csv_file import trials_csv
+    from tuner.formats.t4 import trials_t4
     from tuner.store.database import Store
     from tuner.store.folder import Folder
 
     folder = Folder(dir)
     with Store(folder.database) as store:
-        text = trials_csv(store.all_trials())
+        text = trials_csv(store.all_trials()) if format == ExportFormat.csv else trials_t4(store.latest_tunings())
     if output is None or str(output) in ("-", "/dev/stdout"):
         sys.stdout.write(text)
     elif output.resolve() == folder.database.resolve():

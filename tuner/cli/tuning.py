@@ -1,4 +1,4 @@
-"""The commands that launch kernels: run and retry."""
+"""The commands that launch kernels: run, retry and verify."""
 
 import contextlib
 from pathlib import Path
@@ -11,7 +11,9 @@ from tuner.cli.output import say
 
 
 def run(
-    campaign: Annotated[str, typer.Argument(metavar="CAMPAIGN", help="A .toml file, or a bundled name such as demo.")],
+    campaign: Annotated[
+        str, typer.Argument(metavar="CAMPAIGN", help="A .toml file, a T1 .json, or a bundled name such as demo.")
+    ],
     device: options.Device = None,
     trials: Annotated[
         int | None, typer.Option(metavar="N", help="Configs for each problem, stored ones included.")
@@ -21,6 +23,7 @@ def run(
     sampler: Annotated[str | None, typer.Option(metavar="S", help="gp (default), tpe, random or exhaustive.")] = None,
     cache: Annotated[str | None, typer.Option(metavar="warm|cold", help="cold flushes caches before a launch.")] = None,
     timeout: options.Timeout = None,
+    sanitize: options.Sanitize = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Validate and list the problems; launch nothing.")] = False,
     previous: Annotated[
         Path | None, typer.Option("--from", metavar="TABLE", help="Take its entries as the previous winners.")
@@ -35,7 +38,8 @@ def run(
     from tuner.store.tables import load_table
     from tuner.tuning.run import run_campaign
 
-    loaded = load_campaign(campaign, trials=trials, time=time, timeout=timeout, seed=seed, sampler=sampler, cache=cache)
+    budget = {"trials": trials, "time": time, "timeout": timeout}
+    loaded = load_campaign(campaign, (), **budget, seed=seed, sampler=sampler, cache=cache, sanitize=sanitize)
     table = load_table(previous) if previous else None
     if dry_run:
         show_problems(loaded, device)
@@ -66,3 +70,34 @@ def retry(
     show_retried(retried)
     if not retried.outcome.ok:
         raise typer.Exit(1)
+
+
+def verify(
+    table: Annotated[Path, typer.Argument(metavar="TABLE")],
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="NEW", help="Write a table with the new times.")
+    ] = None,
+    sanitize: options.Sanitize = False,
+    device: options.Device = None,
+    timeout: options.Timeout = None,
+    kernels: options.Kernels = None,
+    dir: options.Dir = Path(),
+) -> None:
+    """Check and time a table's entries on this device and driver. Exits with 1 where one fails."""
+    from tuner.campaign import Settings
+    from tuner.cli.results import show_verified
+    from tuner.store.folder import folder_of_table
+    from tuner.store.tables import load_table, write_table
+    from tuner.tuning.verify import verify_table
+
+    loaded, settings = load_table(table), Settings().override(timeout=timeout, sanitize=sanitize)
+    used, results = verify_table(loaded, device, folder_of_table(table, dir), settings, kernels or [], say)
+    show_verified(used, results)
+    if output:
+        # An entry that could not be checked keeps its old time and driver, but only on the table's own device.
+        is_same = (used.platform, used.name) == (loaded.device.get("platform"), loaded.device.get("name"))
+        kept = [result.old for result in results if result.status == "unchecked" and is_same]
+        write_table(output, used, [*kept, *(result.new for result in results if result.new)])
+    statuses = {result.status for result in results} - {"ok"}
+    if statuses:
+        raise typer.Exit(2 if statuses == {"unchecked"} else 1)

@@ -14,13 +14,14 @@ from tuner.errors import InputError, unknown
 from tuner.files import read_text
 from tuner.operation import Operation
 from tuner.problem import Problem
+from tuner.user.catalog import find_operations
 
 MAX_PROBLEMS = 1000
 BUNDLED = Path(__file__).parents[1] / "campaigns"
 
 _SETTINGS = ("cache", "seed", "sampler")
 _BUDGET = ("trials", "time", "timeout", "build_timeout")
-_KEYS = ("name", *_SETTINGS, "budget", "problem")
+_KEYS = ("name", *_SETTINGS, "kernels", "budget", "problem")
 
 
 def find_campaign(name: str) -> Path:
@@ -34,7 +35,7 @@ def find_campaign(name: str) -> Path:
     return path
 
 
-def read_campaign(path: Path, operations: Mapping[str, Operation]) -> Campaign:
+def read_campaign(path: Path, more_kernels: Sequence[Path] = ()) -> Campaign:
     document = _parse(path)
     try:
         _require_known(document, _KEYS, misplaced=dict.fromkeys(_BUDGET, "under [budget]"))
@@ -45,6 +46,7 @@ def read_campaign(path: Path, operations: Mapping[str, Operation]) -> Campaign:
         settings = Settings().override(**budget, **{name: document.get(name) for name in _SETTINGS})
         if isinstance(name := document.get("name", path.stem), dict | list):
             raise InputError("name: give text in quotes")
+        operations = find_operations([*_kernel_files(document.get("kernels", []), path.parent), *more_kernels])
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     listed = document.get("problem", [])
@@ -76,6 +78,16 @@ def read_problems(listed: Any, operations: Mapping[str, Operation], origin: str)
         for problem in _expand(operation, values, sweep, where):
             problems.setdefault(json.dumps(problem.as_dict()), problem)
     return list(problems.values())
+
+
+def _kernel_files(listed: Any, folder: Path) -> list[Path]:
+    names = [listed] if isinstance(listed, str) else listed
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise InputError('kernels: list Python files, as in kernels = ["my_kernels.py"]')
+    for name in names:
+        if name.endswith(".cl"):
+            raise InputError(f"kernels: {name} is OpenCL; name the Python file that defines its operation")
+    return [folder / name.replace("\\", "/") for name in names]
 
 
 def _expand(

@@ -5,11 +5,11 @@ import importlib
 import pkgutil
 from collections.abc import Mapping
 
-from tuner.operation import Operation
+from tuner.operation import Operation, with_origin
 
 
 @functools.cache
 def built_in_operations() -> Mapping[str, Operation]:
     folders = [module.name for module in pkgutil.iter_modules(__path__) if module.ispkg]
     operations = [importlib.import_module(f"{__name__}.{folder}").OPERATION for folder in folders]
-    return {operation.name: operation for operation in operations}
+    return {operation.name: with_origin(operation, "built-in") for operation in operations}

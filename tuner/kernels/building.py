@@ -46,5 +46,11 @@ def check_indexable(buffers: Iterable[Buffer]) -> None:
             )
 
 
+def shrink(size: int, period: int, least: int = 1) -> int:
+    """A small size with the same remainder by `period`, so that it meets the same tails and alignments."""
+    least = max(least, period)
+    return min(size, least + (size - least) % period)
+
+
 def image_shape(layout: str, batch: int, height: int, width: int, channels: int) -> tuple[int, int, int, int]:
     return (batch, height, width, channels) if layout == "nhwc" else (batch, channels, height, width)

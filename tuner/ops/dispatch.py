@@ -1,5 +1,6 @@
 """From an operation's arrays and the caller's choice to a plan on a queue."""
 
+import contextlib
 import functools
 import json
 import os
@@ -14,7 +15,7 @@ from tuner.device import Device, buffers_misfit
 from tuner.errors import InputError, unknown
 from tuner.kernel import BoundKernel, Candidate, first_default
 from tuner.kernels import built_in_operations
-from tuner.lookup import Table
+from tuner.lookup import Table, TableError
 from tuner.plan import Plan
 from tuner.problem import Problem
 from tuner.runtime.executor import device_of, execute, is_device_array, shared_queue
@@ -51,7 +52,9 @@ def run(op: str, fields: Mapping[str, Any], arrays: Mapping[str, Any], choice: C
         if kernel is not None or config is not None:
             raise InputError(f"{op}: give table= or kernel= and config=, not both")
         values = problem.as_dict()
-        match = (table if isinstance(table, Table) else _table(Path(table))).lookup(values.pop("op"), **values)
+        loaded, match = table if isinstance(table, Table) else _table(Path(table)), None
+        with contextlib.suppress(TableError):  # A user's own operation of this name has other fields.
+            match = loaded.lookup(values.pop("op"), **values)
         kernel, config = (match.kernel, match.config) if match else (None, None)
     wish = json.dumps(dict(config or {}), default=lambda value: value.item())
     return execute(queue, _plan(op, problem.fields, device_of(queue), kernel, wish, table is not None), arrays)

@@ -4,7 +4,7 @@ import pandas as pd
 
 from tuner.store.records import Tuning
 
-_COLUMNS = ("status", "median_ns", "error", "evidence", "kernel", "id")
+_COLUMNS = ("status", "median_ns", "error", "evidence", "check", "kernel", "id")
 
 
 def configs_frame(tuning: Tuning, *, parameters: bool = True) -> pd.DataFrame:
@@ -14,7 +14,7 @@ def configs_frame(tuning: Tuning, *, parameters: bool = True) -> pd.DataFrame:
     results = [
         (
             *(trial.outcome.status, trial.outcome.median_ns if trial.outcome.ok else None, trial.outcome.error),
-            *(trial.outcome.evidence.get("message", ""), trial.candidate.kernel, trial.id),
+            *(trial.outcome.evidence.get("message", ""), tuning.details["check"], trial.candidate.kernel, trial.id),
         )
         for trial in trials
     ]

@@ -9,7 +9,7 @@ import jinja2
 
 from tuner.files import write_atomically
 from tuner.report.figures import convergence
-from tuner.report.summary import HEADINGS, retry_command, summary_row
+from tuner.report.summary import HEADINGS, retry_command, summary_row, weak_check_note
 from tuner.space import describe_config
 from tuner.store.records import Tuning
 from tuner.units import format_ns
@@ -21,7 +21,12 @@ def write_report(tunings: Sequence[Tuning], path: Path) -> None:
         sections.setdefault((tuning.run.device, tuning.run.cache), []).append((number, tuning))
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters.update(
-        row=summary_row, config=describe_config, time=format_ns, retry=retry_command, plot=_convergence_image
+        row=summary_row,
+        config=describe_config,
+        time=format_ns,
+        retry=retry_command,
+        plot=_convergence_image,
+        weak=weak_check_note,
     )
     template = environment.from_string(Path(__file__).with_suffix(".html").read_text(encoding="utf-8"))
     write_atomically(path, template.render(sections=sections, headings=HEADINGS))

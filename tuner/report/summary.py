@@ -21,6 +21,11 @@ def summary_row(tuning: Tuning) -> tuple[str, ...]:
     return tuning.label, default, format_ns(median_ns), speed_up, _rate(tuning, median_ns), *counts
 
 
+def weak_check_note(check: object) -> str:
+    is_weak = check == "baseline"
+    return "weaker check: outputs were compared with a baseline config's, not with a reference" if is_weak else ""
+
+
 def explain_failure(tuning: Tuning, root: Path) -> str:
     """For a problem with no working config: the causes, the first evidence, and how to see it again."""
     lines = [f"{tuning.label}: no config works on {tuning.run.device}: {tuning.failure_counts}"]

@@ -4,7 +4,7 @@ import re
 import statistics
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import pyopencl as cl
@@ -14,9 +14,12 @@ from tuner.device import Device
 from tuner.plan import Array, Arrays, Launch, Plan
 from tuner.runtime import opencl
 from tuner.runtime.harness import Harness
+from tuner.runtime.inspection import read_signature
 from tuner.runtime.memory import Memory
 from tuner.runtime.protocol import HEARTBEAT_S, MAX_LOG_CHARACTERS, Step, TrialFailure
+from tuner.runtime.signature import Signature
 from tuner.runtime.timing import Sampling
+from tuner.units import format_bytes
 
 Durations = dict[str, float]
 _WARM_UP_S = 0.002
@@ -56,13 +59,17 @@ class Bench:
     def load(self, inputs: Arrays) -> None:
         self._memory = Memory(self._queue, self._harness, self._device, inputs)
 
-    def expect(self, expected: Arrays, rtol: float) -> None:
-        self._memory.expect(expected, rtol)
+    def expect(self, expected: Arrays, screened: Mapping[str, float]) -> None:
+        self._memory.expect(expected, screened)
 
     def compile(self, launch: Launch) -> bytes:
         """A binary that another worker on the same device can load."""
         self._announce("build")
         return bytes(self._programs.get(launch).get_info(cl.program_info.BINARIES)[0])
+
+    def signature(self, launch: Launch) -> Signature:
+        self._announce("build")
+        return read_signature(self._programs, self._queue.device, launch)
 
     def build(self, plan: Plan, binaries: Sequence[bytes | None]) -> None:
         self._plan, self._built = plan, []
@@ -75,6 +82,8 @@ class Bench:
         buffers = self._memory.bind(self._plan.buffers)
         pairs = zip(self._built, self._plan.launches, strict=True)
         self._kernels = [(opencl.make_kernel(program, launch, buffers), launch) for program, launch in pairs]
+        for kernel, _ in self._kernels:
+            self._require_local_memory(kernel)
         self._memory.restore_inouts()
         self._queue.finish()
         events = [self._launch_first(kernel, launch) for kernel, launch in self._kernels]
@@ -98,6 +107,15 @@ class Bench:
         self._announce("host")
         stages = {stage: statistics.median(reading[stage] for reading in readings) for stage in readings[0] if stage}
         return [reading[""] for reading in readings], stages, self._memory.inspect()
+
+    def _require_local_memory(self, kernel: Any) -> None:
+        """CPU runtimes do not refuse such a launch: they overrun their pool, or abort."""
+        needed = kernel.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, self._queue.device)
+        if needed > self._device.local_memory_bytes and self._device.kind != "gpu":
+            wanted, held = format_bytes(needed), format_bytes(self._device.local_memory_bytes)
+            raise TrialFailure(
+                "launch_failed", {"message": f"it needs {wanted} of local memory; the device has {held}"}
+            )
 
     def _launch_first(self, kernel: Any, launch: Launch) -> Any:
         # PoCL makes machine code at the first launch of each local size, before the event counts as running.

@@ -72,6 +72,11 @@ def simulator_environment() -> dict[str, str] | None:
     return {_LIBRARY_LIST: str(libraries[0]), "OCLGRIND_DATA_RACES": "1", "OCLGRIND_MAX_ERRORS": "3"}
 
 
+def simulator_advice() -> str:
+    command = "brew install oclgrind" if sys.platform == "darwin" else "sudo apt-get install oclgrind"
+    return f"sanitizing needs Oclgrind, which is not installed (no `oclgrind` on PATH); install it with: {command}"
+
+
 def install_advice() -> str:
     if sys.platform == "darwin":
         cpu = "conda install -c conda-forge pocl pyopencl"

@@ -1,14 +1,14 @@
 """The buffers of the problem under trial: loading, poisoning and inspecting them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
-from tuner.accuracy import Suspect
+from tuner.accuracy import Suspect, without_padding
 from tuner.device import GUARD_BYTES, Device
-from tuner.plan import Array, Arrays, Buffer
+from tuner.plan import Array, Arrays, Buffer, has_padding_lane
 from tuner.runtime.guarded import GuardedBuffer, bits
 from tuner.runtime.harness import Harness
 from tuner.runtime.protocol import SCREEN_BYTES, TrialFailure
@@ -23,11 +23,13 @@ class Memory:
         self._queue, self._harness, self._device, self._inputs = queue, harness, device, inputs
         self._buffers: dict[str, GuardedBuffer] = {}
         self._originals: dict[str, Any] = {}
-        self.expect({}, 0.0)
+        self.expect({}, {})
 
-    def expect(self, expected: Arrays, rtol: float) -> None:
-        """Take the expected integer outputs, and the large float ones as float32."""
-        self._expected, self._rtol = expected, rtol
+    def expect(self, expected: Arrays, screened: Mapping[str, float]) -> None:
+        """`expected` has the integer outputs, and large float ones as float32. `screened` has the relative
+        tolerance of each output that the parent does not need whole.
+        """
+        self._expected, self._screened = expected, screened
         self._expected_copies: dict[str, Any] = {}
 
     def bind(self, specs: Sequence[Buffer]) -> dict[str, Any]:
@@ -42,7 +44,7 @@ class Memory:
                 if spec.role == "input":
                     self._buffers[spec.name].write(self._inputs[spec.name])
             if spec.role == "output" and spec.name in self._expected and np.dtype(spec.dtype).kind != "f":
-                self._buffers[spec.name].write(~self._expected[spec.name].astype(spec.dtype))
+                self._buffers[spec.name].write(np.asarray(~self._expected[spec.name]))
             elif spec.role in ("output", "scratch"):
                 self._buffers[spec.name].poison()
         return {name: buffer.payload for name, buffer in self._buffers.items()}
@@ -63,9 +65,7 @@ class Memory:
             if buffer.spec.role == "input":
                 self._check_unchanged(buffer)
         outputs = [buffer for buffer in self._buffers.values() if buffer.spec.role in ("output", "inout")]
-        return {
-            buffer.spec.name: self._screen(buffer) or buffer.read().reshape(buffer.spec.shape) for buffer in outputs
-        }
+        return {buffer.spec.name: self._screen(buffer) or _whole(buffer) for buffer in outputs}
 
     def _is_screened(self, buffer: GuardedBuffer) -> bool:
         return self._has_room and buffer.spec.nbytes >= SCREEN_BYTES and self._device.kind != "simulator"
@@ -93,21 +93,27 @@ class Memory:
 
     def _screen(self, buffer: GuardedBuffer) -> Suspect | None:
         """The output's worst element, or None where the host must look at all of it."""
-        spec, expected = buffer.spec, self._expected.get(buffer.spec.name)
-        if expected is None or not self._is_screened(buffer) or expected.nbytes > self._device.max_buffer_bytes:
+        spec = buffer.spec
+        if spec.name not in self._screened or not self._is_screened(buffer) or spec.dtype == "float64":
             return None
-        is_float = np.dtype(spec.dtype).kind == "f"
-        if spec.dtype == "float64" or expected.dtype != ("float32" if is_float else spec.dtype):
+        expected, is_float = self._expected[spec.name], np.dtype(spec.dtype).kind == "f"
+        if expected.nbytes > self._device.max_buffer_bytes:
             return None
         if spec.name not in self._expected_copies:
             self._expected_copies[spec.name] = self._harness.upload(expected)
         copy = self._expected_copies[spec.name]
         if not is_float:
             return None if self._harness.differ(buffer.payload, copy, spec.nbytes) else Suspect(0, buffer.read(0, 1)[0])
-        position = self._harness.worst_position(buffer.payload, copy, spec.size, spec.dtype == "float16", self._rtol)
+        is_half, rtol = spec.dtype == "float16", self._screened[spec.name]
+        position = self._harness.worst_position(buffer.payload, copy, spec.size, is_half, rtol)
         seen = np.empty(1, np.float32)
         cl.enqueue_copy(self._queue, seen, copy, src_offset=4 * position)
         if seen[0] != expected.flat[position]:
             del self._expected_copies[spec.name]  # A wild write has reached the copy.
             return None
         return Suspect(position, buffer.read(position, 1)[0])
+
+
+def _whole(buffer: GuardedBuffer) -> Array:
+    values = buffer.read().reshape(buffer.spec.shape)
+    return without_padding(values) if has_padding_lane(buffer.spec) else values

@@ -7,21 +7,23 @@ import shutil
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
+from tuner.accuracy import Reference
 from tuner.case import Answer, Case, Outputs
 from tuner.device import Device
 from tuner.errors import DeviceError
 from tuner.files import cannot_write
+from tuner.host import available_cores
 from tuner.plan import Array, Plan
 from tuner.runtime.builders import Builders
-from tuner.runtime.drivers import simulator_environment
 from tuner.runtime.process import Deadlines, Worker
 from tuner.runtime.protocol import SCREEN_BYTES, TrialFailure
+from tuner.runtime.signature import Signature
 from tuner.runtime.timing import Sampling, clock_scale
 from tuner.trial import Outcome
 
@@ -32,14 +34,19 @@ _MIN_FREE_BYTES = 1 << 20
 class Runner:
     """Use it as a context manager: entering tries the device, and leaving ends its workers."""
 
-    def __init__(self, device: Device, deadlines: Deadlines, builders: int | None = None) -> None:
+    def __init__(
+        self,
+        device: Device,
+        deadlines: Deadlines,
+        builders: int | None = None,
+        environment: Mapping[str, str] | None = None,
+    ) -> None:
         self.device, self.deadlines = device, deadlines
         self.clock_scale = 1.0
-        self._environment = simulator_environment() if device.kind == "simulator" else None
+        self._environment = environment
         if builders is None:
             # Builds would disturb a CPU device's times. Two cores stay free for the parent and the measuring worker.
-            cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-            builders = min(_MAX_BUILDERS, max(0, cores - 2)) if device.kind == "gpu" else 0
+            builders = min(_MAX_BUILDERS, max(0, available_cores() - 2)) if device.kind == "gpu" else 0
         self.lookahead = builders
         self._builders = Builders(device, deadlines, builders) if builders else None
         self._worker: Worker | None = None
@@ -68,6 +75,16 @@ class Runner:
         """Start building a plan that will be run soon."""
         if self._builders:
             self._builders.start(plan)
+
+    def signatures(self, plan: Plan) -> list[Signature] | None:
+        """Each launch's parameters as the compiler sees them, or None where the plan does not build."""
+        worker = self._worker or self._start_worker("was lost")
+        try:
+            return [worker.call("signature", launch) for launch in plan.launches]
+        except TrialFailure as failure:
+            if failure.status != "build_failed":
+                self._retire_worker()
+            return None
 
     def run(self, plan: Plan, case: Case, sampling: Sampling | None) -> Outcome:
         """Build, check and, given a `sampling`, time a plan. Raises DeviceError where the device is lost."""
@@ -119,14 +136,15 @@ class Runner:
             worker.call("load", dict(case.inputs))
         elif self._loaded.answer is case.answer:
             return
-        worker.call("expect", _for_the_device(case.answer), case.answer.tolerance.rtol or 0.0)
+        worker.call("expect", *_for_the_device(case.answer))
         self._loaded = case
 
     def _start_worker(self, fate: str) -> Worker:
         self._worker = worker = Worker(self.deadlines, self._environment)
         try:
             worker.call("open", self.device)
-            worker.call("try_device")
+            if self.device.kind != "simulator":
+                worker.call("try_device")
             worker.call("set_clock_scale", self.clock_scale)
         except TrialFailure as failure:
             self._retire_worker()
@@ -165,36 +183,40 @@ def _judge(answer: Answer, outputs: Outputs, prefix: str) -> float:
     return error
 
 
-def _for_the_device(answer: Answer) -> dict[str, Array]:
+def _for_the_device(answer: Answer) -> tuple[dict[str, Array], dict[str, float]]:
     """What the worker needs of the references: integers for their poison, and large floats for screening."""
-    tolerance = answer.tolerance
-    # The screen works in float32, so its own rounding must be far below the limit, or the values exact in it.
-    is_loose = (tolerance.rtol or 0) >= 1e-5 or (
-        tolerance.rtol is tolerance.atol is None and _loose(tolerance.max_error)
-    )
-    sent = {}
+    sent, screened = {}, {}
     for name, reference in answer.references.items():
-        expected = reference.expected
-        if expected.dtype.kind != "f":
-            sent[name] = np.ascontiguousarray(expected)
-        elif 4 * expected.size >= SCREEN_BYTES and (is_loose or expected.itemsize <= 4):
-            with np.errstate(over="ignore"):
-                narrow = np.ascontiguousarray(expected, np.float32)
-            if 1e-20 < max(narrow.max(), -narrow.min()) < 1e30:
-                sent[name] = narrow
-    return sent
+        may_screen = answer.check is None and not reference.padded
+        if reference.expected.dtype.kind != "f":
+            sent[name] = np.asarray(reference.expected, order="C")
+        elif may_screen and (narrow := _narrowed(reference)) is not None:
+            sent[name] = narrow
+        if may_screen and name in sent:
+            screened[name] = reference.tolerance.rtol or 0.0
+    return sent, screened
 
 
-def _loose(max_error: float | None) -> bool:
-    return max_error is None or max_error >= 1e-5
+def _narrowed(reference: Reference) -> Array | None:
+    """The screen works in float32, so its own rounding must be far below the limit, or the values exact in it."""
+    expected, tolerance = reference.expected, reference.tolerance
+    if tolerance.rtol is None and tolerance.atol is None:
+        is_loose = tolerance.max_error is None or tolerance.max_error >= 1e-5
+    else:
+        is_loose = (tolerance.rtol or 0) >= 1e-5
+    if 4 * expected.size < SCREEN_BYTES or not (is_loose or (expected.itemsize <= 4 and not tolerance.rtol)):
+        return None
+    with np.errstate(over="ignore"):
+        narrow = np.ascontiguousarray(expected, np.float32)
+    return narrow if 1e-20 < max(narrow.max(), -narrow.min()) < 1e30 else None
 
 
 def _simulator_finding(log: str) -> TrialFailure:
     lines = [line.strip() for line in log.splitlines()]
-    place = next((line for line in lines if line.startswith("At line")), "").rstrip(":")
-    evidence: dict[str, Any] = {"message": f"Oclgrind: {lines[0]}. {place}".strip(), "log": log}
     if "OCLGRIND FATAL ERROR" in log:
         return TrialFailure("launch_failed", {"message": f"Oclgrind cannot run it: {' '.join(lines[1:2])}", "log": log})
+    place = next((line for line in lines if line.startswith("At line")), "").rstrip(":")
+    evidence = {"message": f"Oclgrind: {lines[0]}. {place}".strip(), "sanitizer": "Oclgrind", "log": log}
     return TrialFailure("out_of_bounds" if lines[0].startswith("Invalid") else "wrong", evidence)
 
 

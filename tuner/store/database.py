@@ -14,10 +14,10 @@ from tuner.campaign import Campaign
 from tuner.device import Device
 from tuner.errors import InputError
 from tuner.kernel import Candidate
-from tuner.plan import Plan, plan_to_json, text_digest
+from tuner.plan import Plan, plan_from_json, plan_to_json, text_digest
 from tuner.store.connection import connect, damaged, explained, transaction
 from tuner.store.records import Run, Tuning
-from tuner.trial import Outcome, Phase, Trial
+from tuner.trial import Outcome, Trial
 from tuner.version import __version__
 
 _TRIAL_COLUMNS = "trials.id, key, phase, kernel, config, status, error, samples_ns, stages_ns, evidence, spent_s"
@@ -58,9 +58,8 @@ class Store:
             ids = [trial.id for trial in inherited]
             return self._insert("tunings", run_id=run_id, problem=_canonical(problem), details=details, inherited=ids)
 
-    def add_trial(
-        self, tuning_id: int, key: str, phase: Phase, candidate: Candidate, plan: Plan, outcome: Outcome
-    ) -> Trial:
+    def add_trial(self, tuning_id: int, trial: Trial, plan: Plan, recording: Mapping[str, Any] | None) -> Trial:
+        """The trial, with its id."""
         with self._writing():
             sources = [(text_digest(launch.source), launch.source) for launch in plan.launches]
             self._connection.executemany("INSERT OR IGNORE INTO sources VALUES (?, ?)", sources)
@@ -68,15 +67,16 @@ class Store:
                 "trials",
                 tuning_id=tuning_id,
                 created=_now(),
-                key=key,
-                phase=phase,
-                kernel=candidate.kernel,
-                config=candidate.config,
-                median_ns=outcome.median_ns if outcome.ok else None,
+                key=trial.key,
+                phase=trial.phase,
+                kernel=trial.candidate.kernel,
+                config=trial.candidate.config,
+                median_ns=trial.outcome.median_ns if trial.outcome.ok else None,
                 plan=plan_to_json(plan),
-                **vars(outcome),
+                recording=recording,
+                **vars(trial.outcome),
             )
-        return Trial(trial_id, key, phase, candidate, outcome)
+        return dataclasses.replace(trial, id=trial_id)
 
     def finish_tuning(self, tuning_id: int, entry: Mapping[str, Any] | None) -> None:
         with self._writing():
@@ -128,6 +128,22 @@ class Store:
             raise InputError(f"{self.path}: there is no trial {trial_id}; `tuner export csv` lists their ids")
         tuning = self.tuning(row[0])
         return next(trial for trial in tuning.trials if trial.id == trial_id), tuning
+
+    def plan_and_recording(self, trial_id: int) -> tuple[Plan, Mapping[str, Any]]:
+        with self._reading():
+            row = self._connection.execute("SELECT plan, recording FROM trials WHERE id = ?", (trial_id,)).fetchone()
+            data = json.loads(row["plan"])
+            query = "SELECT hash, text FROM sources WHERE hash IN (SELECT value FROM json_each(?))"
+            sources = self._connection.execute(query, (json.dumps([each["source"] for each in data["launches"]]),))
+            return plan_from_json(data, dict(map(tuple, sources))), json.loads(row["recording"] or "{}")
+
+    def recordings_in_use(self) -> set[str]:
+        """The files of arrays that the latest tunings' trials name."""
+        ids = json.dumps([trial.id for tuning in self.latest_tunings() for trial in tuning.trials])
+        with self._reading():
+            query = "SELECT DISTINCT recording FROM trials WHERE id IN (SELECT value FROM json_each(?))"
+            recordings = [json.loads(text) for (text,) in self._connection.execute(query, (ids,)) if text]
+        return {recording[part] for recording in recordings for part in ("inputs", "expected")}
 
     def _tuning(self, row: Mapping[str, Any]) -> Tuning:
         run = {field.name: row[field.name] for field in dataclasses.fields(Run)}

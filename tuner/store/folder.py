@@ -19,8 +19,22 @@ class Folder:
         return self.results / "trials.db"
 
     @property
+    def recordings(self) -> Path:
+        return self.results / "data"
+
+    @property
     def report(self) -> Path:
         return self.root / "reports" / "index.html"
 
     def table(self, device: Device) -> Path:
         return self.results / "tables" / f"{file_name(device)}.json"
+
+
+def folder_of_table(table: Path, root: Path) -> Folder:
+    """The folder whose results/tables the table lies in, unless `root` names another."""
+    around = Folder(table.absolute().parent.parent.parent)
+    return (
+        around
+        if root == Path() and around.database.exists() and table.absolute().parent.name == "tables"
+        else Folder(root)
+    )

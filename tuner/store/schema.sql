@@ -20,7 +20,7 @@ CREATE TABLE tunings (
     id INTEGER PRIMARY KEY,
     run_id INTEGER NOT NULL REFERENCES runs,
     problem TEXT NOT NULL,          -- JSON with sorted keys
-    details TEXT NOT NULL,          -- JSON: label, flops, bytes, and where the operation came from
+    details TEXT NOT NULL,          -- JSON: label, flops, bytes, the kind of check, and where the operation came from
     inherited TEXT NOT NULL,        -- JSON: the ids of earlier trials that still held when it began
     finished TEXT,                  -- NULL while it runs, or if it was interrupted
     entry TEXT                      -- JSON: its table entry; NULL where nothing worked
@@ -42,7 +42,8 @@ CREATE TABLE trials (
     stages_ns TEXT NOT NULL,        -- JSON
     evidence TEXT NOT NULL,         -- JSON
     spent_s TEXT NOT NULL,          -- JSON: wall time by activity
-    plan TEXT NOT NULL              -- JSON: buffers and launches, with each source as its hash
+    plan TEXT NOT NULL,             -- JSON: buffers and launches, with each source as its hash
+    recording TEXT                  -- JSON, for a kernel tuned in one call: its arrays in results/data, its tolerance
 );
 CREATE INDEX trials_by_tuning ON trials (tuning_id);
 

@@ -1,17 +1,14 @@
 """Choosing devices, and refusing what cannot fit before anything is allocated or launched."""
 
-import contextlib
 from collections.abc import Sequence
-from pathlib import Path
 
-import psutil
-
-from tuner.case import host_bytes
 from tuner.device import Device, buffers_misfit
 from tuner.errors import InputError
+from tuner.host import available_host_bytes
 from tuner.kernel import first_default
 from tuner.problem import Problem
 from tuner.runtime.devices import list_devices, select, usable
+from tuner.truth import host_bytes
 from tuner.units import format_bytes
 
 _ADVICE = "reduce the problem's sizes, such as batch"
@@ -41,12 +38,3 @@ def _check(problem: Problem, device: Device, available: int) -> None:
         sizes = f"checking it takes {format_bytes(needed)} of memory, and {format_bytes(available)} is free"
         raise InputError(f"too large for the host: {sizes}; {_ADVICE}")
     first_default(problem.kernels(device).values())
-
-
-def available_host_bytes() -> int:
-    """In a container the control group's limit binds, while the system's figure is the whole machine's."""
-    limits = [psutil.virtual_memory().available]
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        with contextlib.suppress(OSError, ValueError):
-            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
-    return int(min(limits))

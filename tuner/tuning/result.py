@@ -9,7 +9,7 @@ import pandas as pd
 from tuner.errors import NoWorkingConfig
 from tuner.lookup import Table
 from tuner.report.frames import configs_frame
-from tuner.report.summary import explain_failure, summary_row
+from tuner.report.summary import explain_failure, summary_row, weak_check_note
 from tuner.store.folder import Folder
 from tuner.store.records import Tuning
 from tuner.store.tables import load_table
@@ -17,7 +17,10 @@ from tuner.store.tables import load_table
 
 @dataclass(frozen=True, kw_only=True)
 class Winner:
-    """A confirmed config. `default_ns` is None where the default failed."""
+    """A confirmed config. `default_ns` is None where the default failed.
+
+    `check` is "reference", "function", or "baseline", which is the weaker one.
+    """
 
     kernel: str
     config: dict[str, Any]
@@ -25,6 +28,7 @@ class Winner:
     interval_ns: tuple[int, int]
     default_ns: int | None
     error: float
+    check: str
 
 
 class Result:
@@ -47,12 +51,12 @@ class Result:
         entry = self._tuning.entry
         if entry is None:
             raise NoWorkingConfig(explain_failure(self._tuning, self._folder.root))
-        plain = {name: entry[name] for name in ("kernel", "median_ns", "default_ns", "error")}
+        plain = {name: entry[name] for name in ("kernel", "median_ns", "default_ns", "error", "check")}
         return Winner(config=dict(entry["config"]), interval_ns=tuple(entry["interval_ns"]), **plain)
 
     @property
     def trials(self) -> pd.DataFrame:
-        """A row for each config: its parameters, status, median_ns, error, evidence, kernel and trial id."""
+        """A row for each config: its parameters, status, median_ns, error, evidence, check, kernel and trial id."""
         return configs_frame(self._tuning)
 
     @property
@@ -64,4 +68,5 @@ class Result:
 
     def __repr__(self) -> str:
         label, _, tuned, speed_up, _, trials, failures = summary_row(self._tuning)
-        return f"<Result {label}: {tuned}, speed-up {speed_up}, {trials} trials, failures: {failures}>"
+        parts = f"{label}: {tuned}", f"speed-up {speed_up}", f"{trials} trials", f"failures: {failures}"
+        return f"<Result {', '.join(filter(None, [*parts, weak_check_note(self._tuning.details['check'])]))}>"

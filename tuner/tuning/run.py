@@ -4,13 +4,13 @@ import contextlib
 import functools
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from tuner.campaign import Campaign, Settings
 from tuner.device import Device
-from tuner.errors import DeviceError
+from tuner.errors import DeviceError, InputError
 from tuner.kernel import Candidate
 from tuner.lookup import Table
 from tuner.report.page import write_report
@@ -18,10 +18,12 @@ from tuner.runtime.drivers import install_advice
 from tuner.runtime.locks import exclusive
 from tuner.runtime.process import Deadlines
 from tuner.runtime.runner import Runner
+from tuner.runtime.sanitizer import require_simulator
 from tuner.store.database import Store
 from tuner.store.folder import Folder
 from tuner.store.records import Tuning
 from tuner.store.tables import Entry, entry_key, load_table, update_table
+from tuner.tuning.ledger import Ledger
 from tuner.tuning.one_problem import ProblemTuner
 from tuner.tuning.preflight import check_problems, choose_devices
 from tuner.tuning.progress import Position, Progress
@@ -38,11 +40,20 @@ class Tuned(NamedTuple):
 
 
 def run_campaign(
-    campaign: Campaign, device: str | int | None, folder: Folder, progress: Progress, previous: Table | None = None
+    campaign: Campaign,
+    device: str | int | None,
+    folder: Folder,
+    progress: Progress,
+    previous: Table | None = None,
+    one_device: bool = False,
 ) -> list[Tuned]:
     """`previous` has entries that count as previous winners, beside those of the device's own table."""
     started = time.monotonic()
+    if campaign.settings.sanitize:
+        require_simulator()
     choices = choose_devices(device)
+    if one_device and len(choices) > 1:
+        raise InputError(f"device: {device!r} is {len(choices)} devices; call this once for each")
     for wanted, *_ in choices:
         check_problems(campaign.problems, wanted)
         _table_entries(folder, wanted)
@@ -112,20 +123,30 @@ class _Run:
         for number, problem in enumerate(problems, 1):
             key = entry_key({"problem": problem.as_dict(), "cache": settings.cache})
             entries = [entry for entry in (own.get(key), *self._previous) if entry and entry_key(entry)[:2] == key[:2]]
-            report = functools.partial(self._report, number, problem.label)
-            tuner = ProblemTuner(Subject(problem, runner, settings.cache), self._store, run_id, settings, report)
-            # Time that one problem leaves unused goes to the later ones.
-            allowance_s = max(1e-3, (self._deadline - time.monotonic()) / self._left)
-            entry = tuner.run(allowance_s, [_candidate(entry) for entry in entries])
-            self._left -= 1
-            if entry:
-                update_table(table, device, put=[entry], restore=stored)
-            elif key in own and _candidate(own[key]) in tuner.verdicts:
+            tuning, verdicts = self._tune(number, Subject(problem, runner, settings.cache), run_id, entries)
+            if tuning.entry:
+                update_table(table, device, put=[tuning.entry], restore=stored)
+            elif key in own and _candidate(own[key]) in verdicts:
                 self._progress.notify(f"{problem.label}: the previous winner now fails, so it leaves the table")
                 stored = [entry for entry in stored if entry_key(entry) != key]
                 update_table(table, device, drop=[own[key]])
-            tunings.append(self._store.tuning(tuner.tuning_id))
+            tunings.append(tuning)
         return [Tuned(tuning, table) for tuning in tunings]
+
+    def _tune(
+        self, number: int, subject: Subject, run_id: int, previous: Sequence[Entry]
+    ) -> tuple[Tuning, Container[Candidate]]:
+        # Time that one problem leaves unused goes to the later ones.
+        started = time.monotonic()
+        deadline = started + (self._deadline - started) / self._left
+        self._left -= 1
+        try:
+            ledger = Ledger(subject, self._store, self._folder, run_id)
+            report = functools.partial(self._report, number, subject.problem.label)
+            tuner = ProblemTuner(ledger, self._campaign.settings, report, self._progress.notify)
+            return ledger.finish(tuner.run(started, deadline, list(map(_candidate, previous)))), ledger.verdicts
+        except InputError as error:
+            raise InputError(f"{subject.problem.where or subject.problem.operation.name}: {error}") from error.__cause__
 
     def _report(self, number: int, label: str, activity: str, trials: int, done: float, best_ns: float | None) -> None:
         self._progress.update(Position(number, len(self._campaign.problems), label, activity, trials, done, best_ns))

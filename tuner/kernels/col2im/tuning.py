@@ -1,9 +1,11 @@
 """The space, default and launch of col2im's kernel."""
 
+import dataclasses
+
 from tuner.device import Device
 from tuner.expression import ceil_div
 from tuner.kernel import Kernel
-from tuner.kernels.building import cover, powers_of_two, source
+from tuner.kernels.building import cover, powers_of_two, shrink, source
 from tuner.kernels.col2im.definition import Col2im, buffers
 from tuner.plan import Launch, Plan
 from tuner.space import Config, Space
@@ -56,4 +58,12 @@ def launch(p: Col2im, config: Config) -> Launch:
     )
 
 
-TRANSPOSE = Kernel(name="transpose", space=space, default=default, plan=lambda p, c: Plan(buffers(p), [launch(p, c)]))
+def small(p: Col2im, config: Config) -> Col2im:
+    groups = min(p.groups, 2)
+    height, width, channels = shrink(p.height, 8), shrink(p.width, 8), groups * shrink(p.channels // p.groups, 16)
+    return dataclasses.replace(p, batch=1, height=height, width=width, channels=channels, groups=groups)
+
+
+TRANSPOSE = Kernel(
+    name="transpose", space=space, default=default, small=small, plan=lambda p, c: Plan(buffers(p), [launch(p, c)])
+)

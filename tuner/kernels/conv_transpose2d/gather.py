@@ -1,11 +1,12 @@
 """The space, default and launch of the gathering kernel."""
 
+import dataclasses
 import math
 
 from tuner.device import Device
 from tuner.expression import ceil_div
 from tuner.kernel import Kernel
-from tuner.kernels.building import cover, covering, powers_of_two, source
+from tuner.kernels.building import cover, covering, powers_of_two, shrink, source
 from tuner.kernels.conv_transpose2d.definition import ConvTranspose2d, buffers
 from tuner.plan import Launch, Plan
 from tuner.space import Config, Space
@@ -74,4 +75,17 @@ def launch(p: ConvTranspose2d, config: Config) -> Launch:
     )
 
 
-GATHER = Kernel(name="gather", space=space, default=default, plan=lambda p, c: Plan(buffers(p), [launch(p, c)]))
+def small(p: ConvTranspose2d, config: Config) -> ConvTranspose2d:
+    return dataclasses.replace(
+        p,
+        batch=1,
+        height=shrink(p.height, 2, 1 + p.pad[0] + p.pad[2]),
+        width=shrink(p.width, config["M0"], 1 + p.pad[1] + p.pad[3]),
+        channels=shrink(p.channels, 16),
+        out_channels=shrink(p.out_channels, config["N0"], 4),
+    )
+
+
+GATHER = Kernel(
+    name="gather", space=space, default=default, small=small, plan=lambda p, c: Plan(buffers(p), [launch(p, c)])
+)

@@ -1,12 +1,13 @@
 """The spaces, defaults and launches of the input transform's two kernels."""
 
+import dataclasses
 import functools
 import math
 
 from tuner.device import Device
 from tuner.expression import ceil_div
 from tuner.kernel import Kernel
-from tuner.kernels.building import cover, covering, powers_of_two, source
+from tuner.kernels.building import cover, covering, powers_of_two, shrink, source
 from tuner.kernels.cook_toom import product_macro, transforms
 from tuner.kernels.winograd_input.definition import WinogradInput, buffers
 from tuner.plan import Launch, Plan
@@ -113,11 +114,17 @@ def nchw_launch(p: WinogradInput, config: Config) -> Launch:
     )
 
 
+def small(p: WinogradInput, config: Config) -> WinogradInput:
+    height, width = (shrink(size, 2 * p.tile[axis], p.filter[axis]) for axis, size in enumerate((p.height, p.width)))
+    return dataclasses.replace(p, batch=min(p.batch, 2), height=height, width=width, channels=shrink(p.channels, 16))
+
+
 NHWC = Kernel(
     name="nhwc",
     supports=lambda p: p.layout == "nhwc",
     space=nhwc_space,
     default=nhwc_default,
+    small=small,
     plan=lambda p, config: Plan(buffers(p), [nhwc_launch(p, config)]),
 )
 NCHW = Kernel(
@@ -125,5 +132,6 @@ NCHW = Kernel(
     supports=lambda p: p.layout == "nchw",
     space=nchw_space,
     default=nchw_default,
+    small=small,
     plan=lambda p, config: Plan(buffers(p), [nchw_launch(p, config)]),
 )

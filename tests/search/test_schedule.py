@@ -1,0 +1,56 @@
+"""How trials are shared, on made-up times."""
+
+from collections import Counter
+
+import tuner
+from tests.support import PAPER_GPU
+from tuner.kernel import BoundKernel
+from tuner.search.schedule import Schedule
+from tuner.trial import Outcome
+
+SPACE = tuner.Space({"P": range(1, 31)})
+PIPELINE = tuner.Kernel(
+    name="pipeline",
+    space=lambda fields: tuner.Space({"TILE": [2, 4, 6]}),
+    default=lambda fields, device: {"TILE": 4},
+    stages=lambda fields, shared: [tuner.Stage("light", SPACE), tuner.Stage("heavy", SPACE)],
+    plan=lambda fields, config: tuner.Plan([], [tuner.Launch("", "k", [], [1], stage=s) for s in ("light", "heavy")]),
+)
+
+
+def measure(config):
+    if config["TILE"] == 6:
+        return Outcome("wrong")
+    scale = 1 if config["TILE"] == 4 else 4
+    stages = {"light": scale * (100 + abs(config["light.P"] - 5)), "heavy": scale * (400 + abs(config["heavy.P"] - 20))}
+    return Outcome("ok", (sum(stages.values()),), stages_ns=stages)
+
+
+def play(trials, measure=measure):
+    schedule, configs = Schedule([BoundKernel(PIPELINE, None, PAPER_GPU)], "gp", seed=0), []
+    while len(configs) < trials and (candidate := schedule.propose()):
+        configs.append(candidate.config)
+        schedule.record(candidate, measure(candidate.config))
+    return schedule, configs
+
+
+def test_defaults_come_first_then_the_costliest_stage_of_the_best_route():
+    _, configs = play(40)
+    assert [config["TILE"] for config in configs[:4]] == [4, 2, 6, 4]
+    assert (configs[3]["light.P"], configs[3]["heavy.P"] != 1) == (1, True)
+    shares = Counter(config["TILE"] for config in configs)
+    assert shares[4] >= 34
+    values = {stage: {c[f"{stage}.P"] for c in configs if c["TILE"] == 4} for stage in ("light", "heavy")}
+    assert len(values["heavy"]) > 3 * len(values["light"]) > 3
+
+
+def test_the_best_stages_are_assembled_and_the_search_ends():
+    schedule, configs = play(10_000)
+    assert len(configs) == 59 + 59 + 30
+    best, time_ns = min(schedule.assembled().items(), key=lambda pair: pair[1])
+    assert (best.config, time_ns) == ({"TILE": 4, "light.P": 5, "heavy.P": 20}, 500)
+
+
+def test_a_broken_default_stage_does_not_doom_its_route():
+    schedule, _ = play(30, lambda config: Outcome("crashed") if config["light.P"] == 1 else measure(config))
+    assert min(schedule.assembled().values()) < 540

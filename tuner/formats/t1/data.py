@@ -1,0 +1,118 @@
+"""A T1 file's arguments and references, as arrays."""
+
+import math
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tuner.errors import InputError
+from tuner.expression import MAX_LIST_STEPS, parse
+from tuner.formats.t1.document import Argument, Filled
+from tuner.host import available_host_bytes
+from tuner.plan import ELEMENT_TYPES, Array
+from tuner.units import format_bytes
+from tuner.user.arguments import InOut, Local, Scalar
+
+_FLOATS = {"half": "float16", "float": "float32", "double": "float64"}
+# The array, its reference in float64, and the worker's copies.
+_COPIES = 6
+
+
+class DataReader:
+    """In a `Size`, a parameter's name stands for the list of its values, as in max(filter_width)."""
+
+    def __init__(self, folder: Path, parameters: Mapping[str, Any], constants: Mapping[str, Any], normal: bool) -> None:
+        self._folder, self._parameters, self._normal = folder, parameters, normal
+        self._names = {**constants, **{name: list(values) for name, values in parameters.items()}}
+        self._spare_bytes = available_host_bytes() // _COPIES
+
+    def argument(self, argument: Argument, position: int) -> Any:
+        if argument.MemoryType == "Symbol":
+            raise InputError("MemoryType is Symbol, which is CUDA's constant memory; pass it as a Vector")
+        dtype, lanes = _element(argument)
+        if argument.MemoryType == "Scalar":
+            if isinstance(argument.FillValue, str) and lanes == 1:
+                return Scalar(argument.FillValue, dtype)
+            values = self.fill(argument, dtype, (lanes,), position)
+            return values.view([(f"s{lane}", dtype) for lane in range(lanes)])[0] if lanes > 1 else values[0]
+        if argument.Size is None:
+            raise InputError("Size is missing: give the number of elements")
+        if argument.MemoryType == "Local":
+            return Local(f"int({argument.Size}) * {lanes * dtype.itemsize}")
+        values = self.fill(argument, dtype, (self._count(argument.Size), *([lanes] if lanes > 1 else [])), position)
+        # T1 fills every buffer, so a kernel may count on the fill of one that it writes.
+        return values if argument.AccessType == "ReadOnly" else InOut(values)
+
+    def fill(self, item: Filled, dtype: np.dtype[Any], shape: tuple[int, ...], position: int) -> Array:
+        nbytes = math.prod(shape) * dtype.itemsize
+        self._spare_bytes -= nbytes
+        if self._spare_bytes < 0:
+            raise InputError(f"too large for the host: it takes {format_bytes(nbytes)}; reduce its Size")
+        if item.FillType == "BinaryRaw":
+            return self._raw(item.DataSource, dtype, nbytes).reshape(shape)
+        if item.FillType not in ("Constant", "Random"):
+            raise InputError(f"FillType {item.FillType} is not supported; use Constant, Random or BinaryRaw")
+        value = self._number(item.FillValue) if isinstance(item.FillValue, str) else item.FillValue
+        if (
+            dtype.kind != "f"
+            and value
+            and not (value == int(value) and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max)
+        ):
+            raise InputError(f"FillValue {value} is not a value of {dtype}")
+        if item.FillType == "Constant":
+            return np.full(shape, value or 0, dtype)
+        rng = np.random.default_rng(position if item.RandomSeed is None else item.RandomSeed)
+        if dtype.kind != "f":
+            low, high = sorted((0, 1 if value is None else int(value)))
+            return np.asarray(rng.integers(low, high, shape, dtype, endpoint=True))
+        values = rng.standard_normal(shape) if self._normal else rng.random(shape) * (1 if value is None else value)
+        return values.astype(dtype)
+
+    def _raw(self, name: str | None, dtype: np.dtype[Any], nbytes: int) -> Array:
+        if not name:
+            raise InputError("DataSource is missing: name the raw file")
+        path = find_file(self._folder, name)
+        if (found := path.stat().st_size) != nbytes:
+            raise InputError(f"{path} has {found:,} bytes, and Size and Type make {nbytes:,}")
+        return np.fromfile(path, dtype)
+
+    def _count(self, size: str) -> int:
+        count = int(self._number(size))
+        if count < 1:
+            raise InputError(f"Size is {count}; give at least 1")
+        return count
+
+    def _number(self, text: str) -> int | float:
+        try:
+            value = parse(text)(self._names, MAX_LIST_STEPS)
+        except (InputError, ZeroDivisionError) as error:
+            hint = "; write max(NAME) for a parameter" if parse(text).names & self._parameters.keys() else ""
+            raise InputError(f"{error}{hint}") from None
+        if not isinstance(value, int | float) or not math.isfinite(value):
+            raise InputError(f"{text!r} is not one number; write max(NAME) for a parameter")
+        return value
+
+
+def find_file(folder: Path, name: str) -> Path:
+    """Beside the T1 file, as KTT has it; else in the current folder or the one above the file, as Kernel Tuner."""
+    relative = name.replace("\\", "/")
+    for path in (folder / relative, Path(relative), folder / ".." / relative):
+        if path.is_file():
+            return path
+    raise InputError(f"{name} is not a file beside the T1 file or in the current folder")
+
+
+def _element(argument: Argument) -> tuple[np.dtype[Any], int]:
+    name = argument.Type.strip().lower()
+    if name == "custom":
+        if not argument.TypeSize or argument.FillType == "Random":
+            raise InputError("Type custom needs a TypeSize, and a Constant or BinaryRaw fill")
+        return np.dtype(np.uint8), argument.TypeSize
+    if vector := re.fullmatch(r"(half|float|double)(2|4|8|16)?", name):
+        return np.dtype(_FLOATS[vector[1]]), int(vector[2] or 1)
+    if name != "bool" and (name not in ELEMENT_TYPES or name.startswith("float")):
+        raise InputError(f"Type {argument.Type!r} is not a T1 type, such as int32, uint8, float, float4 or double")
+    return np.dtype(np.uint8 if name == "bool" else name), 1

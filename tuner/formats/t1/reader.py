@@ -1,0 +1,189 @@
+"""A T1 file as a campaign of one problem."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tuner.accuracy import Tolerance
+from tuner.campaign import Campaign, Settings
+from tuner.errors import InputError, unknown
+from tuner.expression import MAX_LIST_STEPS, parse
+from tuner.formats.t1.data import DataReader, find_file
+from tuner.formats.t1.document import Document, Extent, KernelPart, Parameter, ReferenceArgument, read_document
+from tuner.operation import Baseline, with_origin
+from tuner.plan import Array
+from tuner.space import Grid, Space
+from tuner.truth import Expected
+from tuner.user.arguments import InOut, whole
+from tuner.user.call import Call, problem_of_call
+
+_SAMPLERS = {"deterministic": "exhaustive", "brute_force": "exhaustive", "random": "random", "random_sample": "random"}
+_TRUTH_VALUES = {"true": True, "false": False}
+
+
+def read_t1(path: Path) -> Campaign:
+    document = read_document(path)
+    with _at(str(path)):
+        kernel, listed = document.KernelSpecification, document.ConfigurationSpace
+        if kernel.SharedMemory:
+            raise InputError("SharedMemory is CUDA's; give local memory as an argument with MemoryType Local")
+        constants = {**_TRUTH_VALUES, **_problem_size(kernel)}
+        parameters = {each.Name: _values(each, constants) for each in listed.TuningParameters}
+        if len(parameters) < len(listed.TuningParameters):
+            raise InputError("TuningParameters: two have the same Name; remove one")
+        with _at("ConfigurationSpace"):
+            space = Space(parameters, [condition.Expression for condition in listed.Conditions], constants)
+        default = {each.Name: each.Default for each in listed.TuningParameters if each.Default in parameters[each.Name]}
+        problem = problem_of_call(_call(path, kernel, space, next(Grid(space).nearest(default))))
+        operation = with_origin(problem.operation, "t1", path=str(path.resolve()))
+        return Campaign(
+            path.stem, [dataclasses.replace(problem, operation=operation, where=str(path))], _settings(document, space)
+        )
+
+
+def _call(path: Path, kernel: KernelPart, space: Space, default: Mapping[str, Any]) -> Call:
+    is_kernel_tuner = kernel.ProblemSize is not None
+    reader = DataReader(path.parent, space.parameters, space.sizes, normal=is_kernel_tuner)
+    names = [argument.Name for argument in kernel.Arguments]
+    labels = [name if name and names.count(name) == 1 else f"Arguments[{i}]" for i, name in enumerate(names)]
+    args = []
+    for position, (argument, label) in enumerate(zip(kernel.Arguments, labels, strict=True)):
+        with _at(f"argument {label}"):
+            args.append(reader.argument(argument, position))
+    outputs = {label: arg.initial for label, arg in zip(labels, args, strict=True) if isinstance(arg, InOut)}
+    if not outputs:
+        raise InputError("Arguments: nothing is an output; give a Vector the AccessType WriteOnly or ReadWrite")
+    expected, sums = {}, {}
+    for reference in kernel.ReferenceArguments:
+        with _at(f"reference {reference.Name}"):
+            if reference.TargetName not in outputs:
+                raise unknown("TargetName", reference.TargetName, outputs)
+            like = outputs[reference.TargetName]
+            values = reader.fill(reference, like.dtype, like.shape, labels.index(reference.TargetName))
+            expected[reference.TargetName] = Expected(values, _tolerance(reference))
+            if reference.ValidationMethod == "AbsoluteDifference" and reference.ValidationThreshold is not None:
+                sums[list(outputs).index(reference.TargetName)] = values, reference.ValidationThreshold
+    global_size, local_size = _launch_sizes(kernel)
+    source = find_file(path.parent, kernel.KernelFile)
+    return Call(
+        source=source,
+        entry=kernel.KernelName,
+        args=args,
+        labels=labels,
+        space=space,
+        default=default,
+        global_size=global_size,
+        local_size=local_size,
+        expected=[expected.get(label) for label in outputs] if expected else Baseline(default),
+        check=functools.partial(_check_sums, sums) if sums else None,
+        problem={"file": path.stem},
+        options=[_anchored(option, path.parent) for option in kernel.CompilerOptions],
+        include_dirs=[path.parent],
+        defines=functools.partial(_kernel_tuner_macros, source.read_bytes(), global_size, local_size)
+        if is_kernel_tuner
+        else None,
+    )
+
+
+def _values(parameter: Parameter, constants: Mapping[str, Any]) -> list[Any]:
+    with _at(f"parameter {parameter.Name}"):
+        values = parameter.Values
+        try:
+            values = parse(values)(constants, MAX_LIST_STEPS) if isinstance(values, str) else values
+        except ZeroDivisionError:
+            raise InputError("Values divides by zero") from None
+        values = list(values) if isinstance(values, list | tuple) else [values]
+        if parameter.Type == "string":
+            return list(map(str, values))
+        for value in values:
+            if not isinstance(value, int | float) or (parameter.Type != "float" and value % 1 != 0):
+                raise InputError(f"Values holds {value!r}, which is no {parameter.Type}")
+        return [{"float": float, "bool": bool}.get(parameter.Type, int)(value) for value in values]
+
+
+def _problem_size(kernel: KernelPart) -> dict[str, Any]:
+    return {} if kernel.ProblemSize is None else {"ProblemSize": _as_list(kernel.ProblemSize)}
+
+
+def _as_list(sizes: list[int | str] | int) -> list[int | str]:
+    listed = sizes if isinstance(sizes, list) else [sizes]
+    return [int(size) if str(size).isdecimal() else size for size in listed]
+
+
+def _launch_sizes(kernel: KernelPart) -> tuple[list[str], list[str]]:
+    local = _axes(kernel.LocalSize)
+    if kernel.ProblemSize is not None:
+        extents = [*_as_list(kernel.ProblemSize), 1, 1][:3]
+        divisors = [
+            " * ".join(f"({each})" for each in given) or size
+            for given, size in zip((kernel.GridDivX, kernel.GridDivY, kernel.GridDivZ), local, strict=True)
+        ]
+        total = [f"ceil(({n}) / ({by})) * {size}" for n, by, size in zip(extents, divisors, local, strict=True)]
+    elif kernel.GlobalSize is None:
+        raise InputError("KernelSpecification: give GlobalSize, or ProblemSize as Kernel Tuner does")
+    elif kernel.GlobalSizeType == "OpenCL":
+        total = _axes(kernel.GlobalSize)
+    else:
+        total = [f"{groups} * {size}" for groups, size in zip(_axes(kernel.GlobalSize), local, strict=True)]
+    return total, local
+
+
+def _axes(extent: Extent) -> list[str]:
+    """T1 sizes are truncated to whole numbers."""
+    return [f"int({size or 1})" for size in (extent.X, extent.Y, extent.Z)]
+
+
+def _kernel_tuner_macros(source: bytes, total: list[str], local: list[str], names: Mapping[str, Any]) -> dict[str, int]:
+    """The macros that Kernel Tuner adds by itself."""
+    macros = {"kernel_tuner": 1}
+    for axis, work_items, size in zip("xyz", total, local, strict=True):
+        macros[f"block_size_{axis}"] = whole(size, names)
+        macros[f"grid_size_{axis}"] = whole(work_items, names) // whole(size, names)
+    # Each one that is defined costs a build for each of its values.
+    return {
+        n: value for n, value in macros.items() if n not in names and (n.encode() in source or b"include" in source)
+    }
+
+
+def _tolerance(reference: ReferenceArgument) -> Tolerance | None:
+    if reference.ValidationThreshold is None:
+        return None
+    if reference.ValidationMethod == "SideBySideRelativeComparison":
+        return Tolerance(rtol=reference.ValidationThreshold)
+    return Tolerance(atol=reference.ValidationThreshold)
+
+
+def _check_sums(sums: Mapping[int, tuple[Array, float]], outputs: list[Array], config: object) -> None:
+    """T1's AbsoluteDifference bounds the sum of all the differences."""
+    for index, (values, threshold) in sums.items():
+        if (total := np.abs(np.subtract(outputs[index], values, dtype=np.float64)).sum()) > threshold:
+            raise AssertionError(f"the differences sum to {total:.6g}, past the threshold of {threshold:g}")
+
+
+def _anchored(option: str, folder: Path) -> str:
+    """An include folder is sought beside the T1 file first."""
+    beside = folder / option[2:].strip()
+    return f"-I{beside}" if option.startswith("-I") and option[2:].strip() and beside.is_dir() else option
+
+
+def _settings(document: Document, space: Space) -> Settings:
+    limits = {budget.Type: budget.BudgetValue for budget in document.Budget}
+    counts = [limits.get("ConfigurationCount"), limits.get("ConfigurationFraction", 0) * Grid(space).listing.count]
+    trials = min((math.ceil(count) for count in counts if count), default=None)
+    sampler = _SAMPLERS.get(document.Search.Name.lower()) if document.Search else None
+    with _at("Budget"):
+        return Settings().override(trials=trials, time=limits.get("TuningDuration"), sampler=sampler)
+
+
+@contextlib.contextmanager
+def _at(place: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None

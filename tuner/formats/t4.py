@@ -1,0 +1,56 @@
+"""Trials as a T4 results file."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from tuner.store.records import Tuning
+from tuner.trial import Trial
+from tuner.version import __version__
+
+_INVALIDITY = {
+    "ok": "correct",
+    "build_failed": "compile",
+    "launch_failed": "runtime",
+    "crashed": "runtime",
+    "wrong": "correctness",
+    "out_of_bounds": "correctness",
+    "timeout": "timeout",
+}
+
+
+def trials_t4(tunings: Iterable[Tuning]) -> str:
+    """A result for each config. T4 has one flat list, so each also names its device and problem."""
+    results = [_result(tuning, trial) for tuning in tunings for trial in tuning.verdicts]
+    metadata = {"timeunit": "milliseconds", "environment": {"requirements": [f"opencl-tuner=={__version__}"]}}
+    return json.dumps({"schema_version": "1.0.0", "metadata": metadata, "results": results}, indent=1) + "\n"
+
+
+def _result(tuning: Tuning, trial: Trial) -> dict[str, Any]:
+    outcome = trial.outcome
+    spent_ms = {activity: 1e3 * outcome.spent_s.get(activity, 0) for activity in ("building", "checking", "starting")}
+    return {
+        "timestamp": tuning.run.started,
+        "configuration": dict(trial.candidate.config),
+        "times": {
+            # The schema has the first name, and Kernel Tuner reads the second.
+            "compilation_time": spent_ms["building"],
+            "compilation": spent_ms["building"],
+            "validation": spent_ms["checking"],
+            "framework": spent_ms["starting"],
+            "search_algorithm": 1e3 * outcome.spent_s.get("sampling", 0),
+            "runtimes": [sample / 1e6 for sample in outcome.samples_ns],
+        },
+        "invalidity": _INVALIDITY[outcome.status],
+        "correctness": int(outcome.ok),
+        "objectives": ["time"],
+        "measurements": [
+            {"name": "time", "value": outcome.median_ns / 1e6 if outcome.ok else outcome.status, "unit": "ms"}
+        ],
+        "device": tuning.run.device,
+        "problem": dict(tuning.problem),
+        "kernel": trial.candidate.kernel,
+        "status": outcome.status,
+        "cache": tuning.run.cache,
+        "check": tuning.details["check"],
+    }

@@ -1,0 +1,118 @@
+"""Checking and timing a table's entries on a device, without searching."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tuner.campaign import Settings
+from tuner.device import Device
+from tuner.errors import InputError
+from tuner.kernel import Candidate, first_default
+from tuner.lookup import Table
+from tuner.plan import source_hash
+from tuner.runtime.devices import list_devices, select, usable
+from tuner.runtime.locks import exclusive
+from tuner.runtime.sanitizer import require_simulator
+from tuner.search.confirm import run_rounds
+from tuner.store.database import Store
+from tuner.store.folder import Folder
+from tuner.store.records import Tuning
+from tuner.store.tables import Entry
+from tuner.tuning.entries import CONFIRM_S, CONFIRM_SAMPLING, measured_part
+from tuner.tuning.recall import Recorded, recall
+from tuner.tuning.run import open_runner
+from tuner.tuning.subject import Runnable, Subject
+
+# Far from the search's seed and from those of confirmations, which count up from 1.
+_DATA_SEED = 1 << 40
+
+
+@dataclass(frozen=True)
+class Verified:
+    """`status` is a trial's; or `illegal` where the config does not fit; or `unchecked`, with why in `detail`."""
+
+    old: Entry
+    new: Entry | None
+    status: str
+    detail: str
+    label: str
+
+
+def verify_table(
+    table: Table,
+    wanted: str | None,
+    folder: Folder,
+    settings: Settings,
+    files: Sequence[Path],
+    notify: Callable[[str], None],
+) -> tuple[Device, list[Verified]]:
+    if settings.sanitize:
+        require_simulator()
+    device = _choose_device(table, wanted, notify)
+    tunings = _tunings_by_problem(folder, table)
+    results = []
+    with exclusive(device, None, notify), open_runner(device, settings) as runner:
+        for number, entry in enumerate(table.entries, 1):
+            tuning = tunings.get(json.dumps(entry["problem"], sort_keys=True))
+            label = tuning.label if tuning else entry["problem"]["op"]
+            try:
+                subject = recall(entry["problem"], tuning, folder, runner, entry.get("cache", "warm"), files, notify)
+                label = subject.problem.label if isinstance(subject, Subject) else label
+                notify(f"[{number}/{len(table.entries)}] {label}")
+                results.append(Verified(entry, *_verify(entry, subject, device, settings.sanitize), label=label))
+            except InputError as error:
+                results.append(Verified(entry, None, "unchecked", str(error), label))
+    return device, results
+
+
+def _verify(entry: Entry, subject: Runnable, device: Device, sanitize: bool) -> tuple[Entry | None, str, str]:
+    candidate = Candidate(entry["kernel"], entry["config"])
+    if not subject.fits(candidate):
+        return None, "illegal", "the config is not in the kernel's space, or does not fit the device"
+    plan = subject.plan(candidate)
+    is_changed = source_hash(plan) != entry.get("source_hash")
+    if isinstance(subject, Recorded) and is_changed:
+        raise InputError("the stored source is not the one that this entry was tuned with; run its script again")
+    default = first_default(subject.kernels.values()) if isinstance(subject, Subject) else candidate
+    outcomes = run_rounds(
+        [candidate, default], lambda c: subject.measure(c, CONFIRM_SAMPLING, _DATA_SEED), CONFIRM_S, 0
+    )
+    outcome, notes = outcomes[candidate], ["its source has changed"] * is_changed
+    new = {name: value for name, value in entry.items() if name not in ("sanitized", "stages_ns")}
+    if outcome.ok and sanitize:
+        sanitized = subject.sanitize(candidate)
+        outcome = sanitized.finding or outcome
+        if outcome.ok and not sanitized.scope:
+            raise InputError(f"it passed on the device, but could not be sanitized: {sanitized.reason}")
+        new["sanitized"] = sanitized.scope
+        notes.append(f"sanitized: {sanitized.scope}")
+    if not outcome.ok:
+        return None, outcome.status, outcome.evidence["message"]
+    if isinstance(subject, Recorded) and subject.lacks_its_check(candidate):
+        raise InputError("it ran cleanly, but its check is a function in a script; run that to compare its values")
+    new |= measured_part(outcome, outcomes[default] if isinstance(subject, Subject) else None, plan, device)
+    return new, "ok", "; ".join(notes)
+
+
+def _choose_device(table: Table, wanted: str | None, notify: Callable[[str], None]) -> Device:
+    devices, about = list_devices(), table.device
+    same = [d for d in usable(devices) if (d.platform, d.name) == (about.get("platform"), about.get("name"))]
+    device = select(devices, wanted)[0] if wanted is not None else (same or usable(devices))[0]
+    if device not in same:
+        notify(f"the table is for {about.get('name')} ({about.get('platform')}), and this is {device}")
+    elif device.driver != about.get("driver"):
+        notify(f"the table is from driver {about.get('driver')}, and this is {device.driver}")
+    return device
+
+
+def _tunings_by_problem(folder: Folder, table: Table) -> dict[str, Tuning]:
+    """Each problem's last tuning that found a winner, preferring one on the table's own device."""
+    if not folder.database.exists():
+        return {}
+    with Store(folder.database) as store:
+        tunings = store.latest_tunings()
+    ranked = sorted(
+        tunings, key=lambda tuning: (bool(tuning.entry), tuning.run.name == table.device.get("name"), tuning.id)
+    )
+    return {json.dumps(tuning.problem, sort_keys=True): tuning for tuning in ranked}

@@ -1,0 +1,1 @@
+"""Users' own kernels, as the same types that the built-in ones are."""

@@ -1,0 +1,144 @@
+"""The arguments of a kernel that is tuned in one call."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tuner.errors import InputError
+from tuner.expression import parse
+from tuner.plan import Argument, Array, Buffer, LocalMemory, Misfit, Role
+from tuner.user.elements import Element
+
+Amount = int | str | Callable[[dict[str, Any]], Any]
+"""A number, an expression, or a function of a dict that holds the config and the sizes."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Allocated:
+    array: Any = None
+    shape: Sequence[Amount] | Amount | None = None
+    dtype: Any = None
+
+
+class Out(_Allocated):
+    """An output, every element of which the kernel writes: `Out(like_array)`, or `Out(shape=[...], dtype=...)`."""
+
+
+class Scratch(_Allocated):
+    """Device memory that is neither given nor checked: `Scratch(like_array)`, or `Scratch(shape=[...], dtype=...)`."""
+
+
+@dataclass(frozen=True, eq=False)
+class InOut:
+    """An output that starts from these values at every launch: an accumulator, or one that is written in part."""
+
+    initial: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Scalar:
+    """A value that follows the config."""
+
+    expr: Amount | float
+    dtype: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Local:
+    """A `__local` pointer argument, with its size in bytes."""
+
+    bytes_expr: Amount
+
+
+@dataclass(frozen=True, eq=False)
+class ArraySlot:
+    name: str
+    role: Role
+    element: Element
+    shape: Sequence[Amount]
+    values: Array | None = None
+
+    def buffer(self, names: Mapping[str, Any]) -> Buffer:
+        shape = [*(whole(size, names) for size in self.shape), *self.element.trailing]
+        return Buffer(self.name, self.role, shape, self.element.base, _lanes=3 if self.element.is_padded else 0)
+
+
+Slot = ArraySlot | Scalar | Local | np.generic | Array
+
+
+def read_argument(given: Any, name: str, known: Iterable[str]) -> Slot:
+    """`known` has the names that expressions may use."""
+    if isinstance(given, Scalar):
+        Element.of(given.dtype, name)
+        require_names([given.expr], known, name)
+        return given
+    if isinstance(given, Local):
+        require_names([given.bytes_expr], known, name)
+        return given
+    if isinstance(given, _Allocated):
+        return _allocated(given, name, known)
+    if isinstance(given, np.generic | np.ndarray) and given.ndim == 0:
+        return Element.of(given.dtype, name).unpack(given)
+    values = given.initial if isinstance(given, InOut) else given
+    if isinstance(given, int | float):
+        wide = "float32" if isinstance(given, float) else "int32"
+        raise InputError(f"{name}: a Python {type(given).__name__} has no fixed width; give np.{wide}({given}), say")
+    if not isinstance(values, np.ndarray | np.generic):
+        raise InputError(f"{name}: give a numpy array or scalar, not {type(values).__name__}")
+    element = Element.of(values.dtype, name)
+    role: Role = "inout" if isinstance(given, InOut) else "input"
+    return ArraySlot(name, role, element, np.atleast_1d(values).shape, element.unpack(np.atleast_1d(values)))
+
+
+def launch_argument(slot: Slot, names: Mapping[str, Any]) -> Argument:
+    if isinstance(slot, ArraySlot):
+        return slot.name
+    if isinstance(slot, Local):
+        return LocalMemory(whole(slot.bytes_expr, names))
+    if not isinstance(slot, Scalar):
+        return slot
+    element = Element.of(slot.dtype, "Scalar")
+    value = whole(slot.expr, names) if element.dtype.kind in "iu" else evaluate(slot.expr, names)
+    try:
+        return element.unpack(value)
+    except OverflowError:
+        raise Misfit(f"{slot.expr!r} is {value}, which {element.dtype} cannot hold") from None
+
+
+def evaluate(amount: Any, names: Mapping[str, Any]) -> Any:
+    if isinstance(amount, str):
+        return parse(amount)(names)
+    return amount(dict(names)) if callable(amount) else amount
+
+
+def whole(amount: Any, names: Mapping[str, Any]) -> int:
+    value = evaluate(amount, names)
+    if isinstance(value, int | np.integer) or (isinstance(value, float | np.floating) and float(value).is_integer()):
+        return int(value)
+    raise Misfit(f"{amount!r} is {value!r}, which is not a whole number (see // and ceil_div)")
+
+
+def as_amounts(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, list | tuple | np.ndarray) else [given]
+
+
+def require_names(amounts: Iterable[Any], known: Iterable[str], what: str) -> None:
+    for amount in amounts:
+        try:
+            if isinstance(amount, str):
+                parse(amount).require(known)
+        except InputError as error:
+            raise InputError(f"{what}: {error}") from None
+
+
+def _allocated(given: _Allocated, name: str, known: Iterable[str]) -> ArraySlot:
+    role: Role = "output" if isinstance(given, Out) else "scratch"
+    if isinstance(given.array, np.ndarray) and given.shape is None:
+        dtype, shape = given.array.dtype if given.dtype is None else given.dtype, np.atleast_1d(given.array).shape
+        return ArraySlot(name, role, Element.of(dtype, name), shape)
+    if given.array is not None or given.shape is None or given.dtype is None:
+        raise InputError(f"{name}: {type(given).__name__} takes a numpy array, or shape= and dtype=")
+    require_names(as_amounts(given.shape), known, name)
+    return ArraySlot(name, role, Element.of(given.dtype, name), as_amounts(given.shape))

@@ -1,0 +1,257 @@
+"""One launch of a user's kernel, with its data, as an operation and a problem."""
+
+import dataclasses
+import functools
+import os
+import re
+import shlex
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tuner.accuracy import Tolerance
+from tuner.errors import InputError, unknown
+from tuner.kernel import Kernel
+from tuner.operation import RESERVED_FIELDS, Baseline, Operation
+from tuner.plan import Arrays, Launch, Misfit, Plan, plan_to_json, program_text
+from tuner.problem import Problem
+from tuner.source import load_source, without_comments
+from tuner.space import Config, Grid, Rule, Space
+from tuner.truth import Expected
+from tuner.user import arguments
+from tuner.user.arguments import ArraySlot
+
+
+@dataclass(frozen=True, kw_only=True)
+class Call:
+    """The arguments of `tune_kernel`. A T1 file also has `constants`, which only expressions see, and `labels`."""
+
+    source: str | os.PathLike[str]
+    entry: str
+    args: Sequence[Any]
+    space: Mapping[str, Sequence[Any]] | Space
+    global_size: Any
+    local_size: Any = None
+    expected: Any = None
+    check: Callable[..., object] | None = None
+    sizes: Mapping[str, Any] = field(default_factory=dict)
+    rules: Sequence[Rule] = ()
+    name: str | None = None
+    problem: Mapping[str, Any] = field(default_factory=dict)
+    tolerance: Tolerance = field(default_factory=Tolerance)
+    options: str | Sequence[str] = ()
+    include_dirs: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] = ()
+    defines: Mapping[str, Any] | Callable[[dict[str, Any]], Mapping[str, Any]] | None = None
+    default: Config = field(default_factory=dict)
+    flops: int = 0
+    constants: Mapping[str, Any] = field(default_factory=dict)
+    labels: Sequence[str | None] = ()
+
+
+def problem_of_call(call: Call) -> Problem:
+    """Raises InputError for each mistake that shows without a build."""
+    recipe = _Recipe(call)
+    kernel = Kernel(name=call.entry, space=lambda _: recipe.space, plan=recipe.plan, default=lambda *_: call.default)
+    operation = Operation(
+        name=call.name or call.entry,
+        fields=dict,
+        buffers=lambda _: [
+            slot.buffer(recipe.names(recipe.sample)) for slot in recipe.arrays if slot.role != "scratch"
+        ],
+        kernels=[kernel],
+        inputs=lambda *_: {slot.name: slot.values for slot in recipe.arrays if slot.values is not None},
+        reference=None if call.expected is None else recipe.reference,
+        check=call.check and functools.partial(_check, call.check, recipe.outputs, dict(call.sizes)),
+        tolerance=lambda _: call.tolerance,
+        flops=lambda _: call.flops,
+    )
+    recipe.warn_of_unused_parameters()
+    return Problem(operation, _fields(call))
+
+
+class _Recipe:
+    def __init__(self, call: Call) -> None:
+        self._call = call
+        self._options, self._include_dirs = _split_options(call)
+        self._source = self._load(call.source)
+        self.space = _space(call)
+        known = [*self.space.parameters, *self.space.sizes]
+        if not isinstance(call.args, list | tuple):
+            raise InputError("args: give a list, with an item for each parameter of the kernel")
+        labels = [*call.labels, *[None] * len(call.args)]
+        self._slots = [
+            arguments.read_argument(arg, labels[i] or f"args[{i}]", known) for i, arg in enumerate(call.args)
+        ]
+        self.arrays = [slot for slot in self._slots if isinstance(slot, ArraySlot)]
+        self.outputs = [slot for slot in self.arrays if slot.role in ("output", "inout")]
+        for what in ("global_size", "local_size"):
+            arguments.require_names(arguments.as_amounts(getattr(call, what)), known, what)
+        if not self.outputs:
+            raise InputError("args: nothing is an output; wrap what the kernel writes in tuner.Out or tuner.InOut")
+        if call.expected is None and call.check is None:
+            raise InputError("give expected= or check=; with no host reference, give expected=tuner.Baseline(config)")
+        self._require_legal(call.default, "default")
+        if isinstance(call.expected, Baseline):
+            self._require_legal(call.expected.config, "Baseline")
+        self.sample = self._first_with_a_plan()
+
+    def names(self, config: Config) -> dict[str, Any]:
+        return {**self.space.sizes, **config}
+
+    def plan(self, _: object, config: Config) -> Plan:
+        call, names = self._call, self.names(config)
+        derived = arguments.evaluate(call.defines, names) or {}
+        # A macro that the source never names is left out, so configs that differ only in launch sizes share a build.
+        texts = [*self._options, *(value for value in (*names.values(), *derived.values()) if isinstance(value, str))]
+        macros = {name: value for name, value in config.items() if self._may_use(name, " ".join(texts))}
+        launch = Launch(
+            self._source,
+            call.entry,
+            [arguments.launch_argument(slot, names) for slot in self._slots],
+            _launch_size(call.global_size, names),
+            None if call.local_size is None else _launch_size(call.local_size, names),
+            defines={**{name: self.space.sizes[name] for name in call.sizes}, **macros, **derived},
+            options=self._options,
+        )
+        program_text(launch)  # This refuses a macro that cannot be written.
+        return Plan([slot.buffer(names) for slot in self.arrays], [launch])
+
+    def reference(self, *_: object) -> Any:
+        expected = self._call.expected
+        if isinstance(expected, Baseline):
+            return dataclasses.replace(expected, source=expected.source and self._load(expected.source))
+        if callable(expected):
+            return lambda config: self._by_name(expected(self.names(config)))
+        return self._by_name(expected)
+
+    def warn_of_unused_parameters(self) -> None:
+        """Of those whose value changes nothing but a macro that the source never names."""
+        for name, values in self.space.parameters.items():
+            if len(values) > 1 and name not in self._words and not self._changes_the_plan(name, values):
+                message = (
+                    f"nothing uses the parameter {name}: it is not in the source, the launch sizes or the arguments"
+                )
+                warnings.warn(message, stacklevel=4)
+
+    def _changes_the_plan(self, name: str, values: Sequence[Any]) -> bool:
+        grid, plans = Grid(self.space), []
+        points = grid.listing.points
+        for config in [self.sample, *map(grid.config, points[:: max(1, len(points) // 4)])]:
+            try:
+                plans = [plan_to_json(self.plan(None, {**config, name: value})) for value in values[:8]]
+            except Exception:  # These configs may be illegal; a failure shows that the value matters.
+                return True
+            macros = [plan["launches"][0]["defines"] for plan in plans]
+            for each in macros:
+                each.pop(name, None)
+            mentioned = re.search(rf"\b{name}\b", " ".join([*self._options, *macros[0].values()]))
+            if mentioned or any(plan != plans[0] for plan in plans):
+                return True
+        return False
+
+    def _first_with_a_plan(self) -> Config:
+        for number, config in enumerate(Grid(self.space).nearest(self._call.default)):
+            try:
+                self.plan(None, config)
+                return config
+            except (Misfit, ZeroDivisionError) as error:
+                cause = error
+                if number > 2000:
+                    break
+        raise InputError(f"no config has a launch: {cause}")
+
+    def _by_name(self, expected: Any) -> dict[str, Any]:
+        listed = (
+            list(expected) if isinstance(expected, list | tuple) and not isinstance(expected, Expected) else [expected]
+        )
+        if len(self.outputs) < len(listed) == len(self._slots):
+            # Kernel Tuner's form: an item for each argument, and None for the inputs.
+            pairs = [
+                (any(slot is each for each in self.outputs), item)
+                for slot, item in zip(self._slots, listed, strict=True)
+            ]
+            listed = [item for is_output, item in pairs if is_output or item is not None]
+        if len(listed) != len(self.outputs):
+            counts = f"{len(self.outputs)} Out and InOut argument(s), and {len(listed)} expected array(s)"
+            raise InputError(f"expected: give one array for each output, in order; there are {counts}")
+        return {
+            slot.name: item if isinstance(item, Expected) else slot.element.unpack_expected(item, slot.name)
+            for slot, item in zip(self.outputs, listed, strict=True)
+            if item is not None
+        }
+
+    def _require_legal(self, config: Config, what: str) -> None:
+        for name in config.keys() - self.space.parameters.keys():
+            raise InputError(f"{what}: {unknown('parameter', name, self.space.parameters)}")
+        nearest = next(Grid(self.space).nearest(config))
+        if objection := self.space.objection({**nearest, **config}):
+            raise InputError(f"{what}: {dict(config)} is not in the space: {objection}")
+
+    def _may_use(self, name: str, other_text: str) -> bool:
+        return name in self._words or "##" in self._words or name in other_text
+
+    @functools.cached_property
+    def _words(self) -> frozenset[str]:
+        return frozenset(re.findall(r"\w+|##", without_comments(self._source).replace("\\\n", "")))
+
+    def _load(self, source: str | os.PathLike[str]) -> str:
+        if not isinstance(source, str | os.PathLike):
+            raise InputError(f"source: give OpenCL text or a Path, not {type(source).__name__}")
+        is_file_name = isinstance(source, str) and re.fullmatch(r"[^\n{#]+\.\w+", source)
+        return load_source(Path(source) if is_file_name else source, self._include_dirs)
+
+
+def _check(check: Callable[..., object], slots: Sequence[ArraySlot], sizes: Config, *given: Any) -> object:
+    outputs: Arrays
+    _, _, outputs, config = given
+    return check([slot.element.pack(outputs[slot.name]) for slot in slots], {**sizes, **config})
+
+
+def _space(call: Call) -> Space:
+    given = call.space if isinstance(call.space, Space) else Space(call.space)
+    rules = [call.rules] if isinstance(call.rules, str) or callable(call.rules) else call.rules
+    return Space(given.parameters, [*given.rules, *rules], {**given.sizes, **call.constants, **call.sizes})
+
+
+def _launch_size(given: Any, names: Mapping[str, Any]) -> list[int]:
+    return [
+        arguments.whole(size, names) for size in arguments.as_amounts(given(dict(names)) if callable(given) else given)
+    ]
+
+
+def _split_options(call: Call) -> tuple[list[str], list[str | os.PathLike[str]]]:
+    """Folders given with -I join `include_dirs`, so that their files are inlined and count in the source's hash."""
+    folders = [call.include_dirs] if isinstance(call.include_dirs, str | os.PathLike) else list(call.include_dirs)
+    if isinstance(call.options, str):
+        words = iter(shlex.split(call.options, posix=False))
+    else:
+        words = iter(word for item in call.options for word in _option_words(str(item)))
+    options = []
+    for word in words:
+        if word.startswith("-I"):
+            folders.append((word[2:].strip() or next(words, "")).strip("\"'"))
+        else:
+            options.append(word)
+    for folder in folders:
+        if not Path(folder).is_dir():
+            raise InputError(f"include_dirs: {folder} is not a folder")
+    return options, folders
+
+
+def _option_words(item: str) -> list[str]:
+    return [item] if " -" not in item else shlex.split(item, posix=False)
+
+
+def _fields(call: Call) -> dict[str, Any]:
+    for name in call.sizes.keys() & call.problem.keys():
+        raise InputError(f"{name!r} is in both sizes and problem; keep one of them")
+    fields = {**call.sizes, **call.problem}
+    for name in fields.keys() & set(RESERVED_FIELDS):
+        raise InputError(f"a size or problem field cannot be named {name!r}, which lookups use")
+    return {
+        name: value.tolist() if isinstance(value, np.generic | np.ndarray) else value for name, value in fields.items()
+    }

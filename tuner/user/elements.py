@@ -1,0 +1,68 @@
+"""Numpy's vector, complex and boolean types, as plain arrays of the elements that OpenCL has."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tuner.errors import InputError
+from tuner.plan import ELEMENT_TYPES, Array
+
+
+@dataclass(frozen=True)
+class Element:
+    """An element of `dtype` is `width` values of `base`. A struct that is no vector is its bytes."""
+
+    dtype: np.dtype[Any]
+    base: str
+    width: int
+    is_padded: bool = False
+    is_opaque: bool = False
+
+    @classmethod
+    def of(cls, given: Any, what: str) -> "Element":
+        try:
+            dtype = np.dtype(given)
+        except TypeError:
+            raise InputError(f"{what}: {given!r} is not a numpy dtype") from None
+        if not dtype.isnative:
+            dtype = dtype.newbyteorder("=")
+        if dtype.name in ELEMENT_TYPES:
+            return cls(dtype, dtype.name, 1)
+        if dtype.kind == "b":
+            return cls(dtype, "uint8", 1)
+        if dtype.name in ("complex64", "complex128"):
+            return cls(dtype, f"float{dtype.itemsize * 4}", 2)
+        if not dtype.names or dtype.hasobject:
+            raise InputError(f"{what}: OpenCL has no {dtype}; use one of {', '.join(ELEMENT_TYPES)}")
+        members = [dtype[name] for name in dtype.names]
+        base = members[0]
+        if set(members) == {base} and base.name in ELEMENT_TYPES and len(members) * base.itemsize == dtype.itemsize:
+            # pyopencl names the fourth lane of a float3 "padding0".
+            return cls(dtype, base.name, len(members), is_padded=dtype.names[3:] == ("padding0",))
+        return cls(dtype, "uint8", dtype.itemsize, is_opaque=True)
+
+    @property
+    def trailing(self) -> tuple[int, ...]:
+        return (self.width,) if self.width > 1 else ()
+
+    def unpack(self, values: Any) -> Array:
+        """A plain array, with one more axis for a vector's lanes."""
+        array = np.asarray(values, self.dtype, order="C")
+        return array.reshape(-1).view(self.base).reshape((*array.shape, *self.trailing))
+
+    def unpack_expected(self, values: Any, what: str) -> Array:
+        """Expected values may be of any precision, and a vector's may be plain with a last axis for the lanes."""
+        array = np.asarray(values)
+        if self.is_opaque:
+            raise InputError(f"{what}: a struct's padding cannot be compared; give check= instead of expected=")
+        if self.dtype.kind == "c":
+            return np.stack([array.real, array.imag], axis=-1)
+        if array.dtype.names:
+            return Element.of(array.dtype, what).unpack(array)
+        if self.is_padded and array.shape[-1:] == (3,):
+            return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, 1)])
+        return array
+
+    def pack(self, plain: Array) -> Array:
+        return plain.reshape(-1).view(self.dtype).reshape(plain.shape[: plain.ndim - len(self.trailing)])
