@@ -30,6 +30,42 @@ def test_winograd_input(device, layout, dtype):
     assert (v.shape, v.dtype, reference.judge(v).complaint) == (reference.expected.shape, dtype, None)
 
 
+@pytest.mark.parametrize("layout", ["nhwc", "nchw"])
+def test_the_stages_of_both_pipelines_compose_to_conv2d(layout):
+    fields = {"height": 7, "width": 9, "channels": 5, "out_channels": 6, "filter": 3, "pad": 1, "layout": layout}
+    inputs, reference = case_of(op="conv2d", bias=True, **fields)
+    x, w, bias = inputs.values()
+    v, u = ops.winograd_input(x, pad=1, layout=layout), ops.winograd_filter(w, layout=layout)
+    by_winograd = ops.winograd_output(ops.gemm(v[0], u)[None], bias, height=7, width=9, pad=1, layout=layout)
+    products = ops.gemm(ops.im2col(x, pad=1, layout=layout)[0, 0], w.reshape(6, -1), bias, transpose_b=True)
+    by_im2col = products.reshape(1, 7, 9, 6) if layout == "nhwc" else ops.col2im(products[None, None], 7, 9)
+    for y in (by_winograd, by_im2col, ops.conv2d(x, w, bias, pad=1, layout=layout)):
+        assert (y.shape, reference.judge(y).complaint) == (reference.expected.shape, None)
+
+
+def test_a_prepared_layer_transforms_its_weights_once_and_builds_nothing_more(device, launched, monkeypatch):
+    inputs, reference = case_of(op="conv2d", height=7, width=9, channels=5, out_channels=6, filter=3)
+    x, w = inputs.values()
+    layer = ops.prepare(ops.conv2d, x.shape, w, kernel="winograd", config={"TILE": 2}, device=str(device))
+    assert [launch.stage for launch in launched] == ["prepare"]
+    monkeypatch.setattr(opencl.Programs, "_compile", lambda *_: pytest.fail("a program was built again"))
+    on_device = pyopencl.array.to_device(ops.get_queue(str(device)), x)
+    out = layer(pyopencl.array.to_device(on_device.queue, -x))
+    assert reference.judge(-out.get()).complaint is None
+    assert layer(on_device, out=out) is out
+    assert reference.judge(out.get()).complaint is reference.judge(layer(x)).complaint is None
+    assert [launch.stage for launch in launched[1:]] == ["input", "gemm", "output"] * 3
+    ops.conv2d(x, w, kernel="winograd", config={"TILE": 2}, device=str(device))
+    with pytest.raises(InputError, match=r"x must be float32 of shape \(1, 7, 9, 5\)"):
+        layer(x[:, 1:])
+
+
+def test_a_grouped_transposed_convolution_in_nchw():
+    geometry = {"stride": 2, "output_pad": 1, "dilation": 2, "groups": 2, "layout": "nchw"}
+    inputs, reference = case_of(op="conv_transpose2d", **{**TRANSPOSED, "out_channels": 10, **geometry})
+    assert reference.judge(ops.conv_transpose2d(**inputs, **geometry)).complaint is None
+
+
 def test_strided_and_byte_swapped_numpy_arrays(device):
     inputs, reference = case_of(op="conv_transpose2d", **TRANSPOSED)
     x, w = np.asfortranarray(inputs["x"]), inputs["w"].astype(">f4")

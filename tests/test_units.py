@@ -1,7 +1,7 @@
 import pytest
 
 from tuner.errors import InputError
-from tuner.units import format_ns, parse_seconds
+from tuner.units import format_ns, parse_bytes, parse_seconds
 
 
 @pytest.mark.parametrize(
@@ -15,6 +15,12 @@ def test_durations(text, seconds):
 def test_unclear_durations_are_refused(text):
     with pytest.raises(InputError, match="not a positive duration"):
         parse_seconds(text)
+
+
+def test_sizes():
+    assert [parse_bytes(text) for text in (0, "64MiB", "1.5 GB", "2k", "7b")] == [0, 64 << 20, 1_500_000_000, 2000, 7]
+    with pytest.raises(InputError, match="not a size"):
+        parse_bytes("-1MB")
 
 
 def test_times_have_three_digits():

@@ -8,7 +8,10 @@ from typing import Any
 
 from tuner.accuracy import Tolerance
 from tuner.campaign import Campaign, Settings
+from tuner.errors import InputError
+from tuner.fields import read_size
 from tuner.formats.campaign_file import find_campaign, read_campaign, read_problems
+from tuner.formats.onnx_model import read_model
 from tuner.formats.t1 import read_t1
 from tuner.operation import with_origin
 from tuner.space import Rule, Space
@@ -36,14 +39,19 @@ def tune(
     sampler: str | None = None,
     cache: str | None = None,
     sanitize: bool = False,
+    max_scratch: int | str | None = None,
+    dims: Mapping[str, int] | None = None,
+    layout: str | None = None,
+    dtype: str | None = None,
 ) -> list[Result]:
     """Do what `tuner run` does, and give a result for each device and problem.
 
-    `campaign` is a file, a bundled name, or a list of problems as dicts. `kernels` names Python files that define
-    operations. The other arguments are the command's flags.
+    `campaign` is a file, a model, a bundled name, or a list of problems as dicts. `kernels` names Python files
+    that define operations. The other arguments are the command's flags.
     """
-    budget = {"trials": trials, "time": time, "timeout": timeout}
-    loaded = load_campaign(campaign, kernels, **budget, seed=seed, sampler=sampler, cache=cache, sanitize=sanitize)
+    budget = {"trials": trials, "time": time, "timeout": timeout, "max_scratch": max_scratch}
+    search = {"seed": seed, "sampler": sampler, "cache": cache, "sanitize": sanitize}
+    loaded = load_campaign(campaign, kernels, dims, layout, dtype, **budget, **search)
     return _run(loaded, device, dir)
 
 
@@ -121,11 +129,24 @@ def tune_kernel(
     return result
 
 
-def load_campaign(source: CampaignSource, kernels: Sequence[PathLike] = (), **settings: Any) -> Campaign:
+def load_campaign(
+    source: CampaignSource,
+    kernels: Sequence[PathLike] = (),
+    dims: Mapping[str, Any] | None = None,
+    layout: str | None = None,
+    dtype: str | None = None,
+    **settings: Any,
+) -> Campaign:
     """A campaign, with the settings that are not None laid over its own."""
     files = [Path(kernels)] if isinstance(kernels, str | os.PathLike) else list(map(Path, kernels))
-    if isinstance(source, str | os.PathLike):
-        path = find_campaign(os.fspath(source))
+    path = find_campaign(os.fspath(source)) if isinstance(source, str | os.PathLike) else None
+    if path and path.suffix.lower() == ".onnx":
+        campaign = read_model(
+            path, {name: read_size(f"--dim {name}", size) for name, size in (dims or {}).items()}, layout, dtype
+        )
+    elif dims or layout or dtype:
+        raise InputError("--dim, --layout and --dtype are for an .onnx model; in a campaign, each problem has its own")
+    elif path:
         campaign = read_t1(path) if path.suffix.lower() == ".json" else read_campaign(path, files)
     else:
         listed = [source] if isinstance(source, Mapping) else source

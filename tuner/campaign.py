@@ -10,7 +10,7 @@ from pydantic import BeforeValidator
 from tuner.fields import Size, validate
 from tuner.lookup import spell_integer
 from tuner.problem import Problem
-from tuner.units import parse_seconds
+from tuner.units import parse_bytes, parse_seconds
 
 DEFAULT_TRIALS = 50
 
@@ -37,6 +37,7 @@ class Settings:
     sampler: Annotated[Literal["gp", "tpe", "random", "exhaustive"], _Lowered] = "gp"
     cache: Annotated[Literal["warm", "cold"], _Lowered] = "warm"
     sanitize: bool = False
+    max_scratch: Annotated[int | None, BeforeValidator(parse_bytes)] = None
 
     def override(self, **changes: Any) -> "Settings":
         """These settings with the changes that are not None, validated."""
@@ -51,6 +52,9 @@ class Settings:
 
 @dataclass(frozen=True)
 class Campaign:
+    """`left_out` has a line for each part of a model that no problem stands for."""
+
     name: str
     problems: Sequence[Problem]
     settings: Settings
+    left_out: Sequence[str] = ()

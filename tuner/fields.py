@@ -47,6 +47,13 @@ FloatType = Annotated[Literal["float32", "float16"], _word("dtype")]
 AnyType = Annotated[Literal["float32", "float16", "uint8"], _word("dtype")]
 
 
+def read_size(name: str, value: Any) -> int:
+    try:
+        return _in_range(spell_integer(value), 1)
+    except ValueError as error:
+        raise InputError(f"{name}: {error}") from None
+
+
 def validate(kind: type[T], values: Mapping[str, Any], noun: str = "field") -> T:
     """An instance of a dataclass from a user's values. Raises InputError naming the field."""
     names = [field.name for field in dataclasses.fields(kind)]  # type: ignore[arg-type]

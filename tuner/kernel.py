@@ -1,5 +1,6 @@
 """A kernel: one way to compute an operation, in one or more stages, with a tunable space."""
 
+import contextlib
 import functools
 import itertools
 from collections import Counter
@@ -9,11 +10,14 @@ from typing import Any
 
 from tuner.device import Device, misfit
 from tuner.errors import InputError
-from tuner.plan import Misfit, Plan
+from tuner.plan import Misfit, Plan, scratch_bytes
 from tuner.space import Config, Grid, Space
+from tuner.units import format_bytes
 
 MAX_ROUTES = 64
 _MAX_DEFAULT_TRIES = 20_000
+# A pipeline that is past a cap on scratch is so under every config, and there are other routes to try.
+_MAX_PIPELINE_TRIES = 3000
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,9 +89,10 @@ def routes(kernel: Kernel, fields: Any) -> list[Route]:
 class BoundKernel:
     """A kernel on one problem and one device."""
 
-    def __init__(self, kernel: Kernel, fields: Any, device: Device) -> None:
+    def __init__(self, kernel: Kernel, fields: Any, device: Device, max_scratch: int | None = None) -> None:
         self.name = kernel.name
-        self._kernel, self._fields, self._device = kernel, fields, device
+        self._kernel, self._fields, self._device, self._max_scratch = kernel, fields, device, max_scratch
+        self._defaults: dict[Route, dict[str, Any]] | None = None
         wish = kernel.default(fields, device)
         # The default's route comes first.
         self.routes = sorted(routes(kernel, fields), key=lambda route: _differences(route.shared, wish))
@@ -115,6 +120,19 @@ class BoundKernel:
     def fits(self, config: Config) -> bool:
         return self.objection(config) is None
 
+    def has_default(self, stage: Stage) -> bool:
+        """Whether someone chose the stage's default, so that its neighbours are likely to be good too."""
+        return bool(stage.default(self._device))
+
+    def route_defaults(self) -> dict[Route, dict[str, Any]]:
+        """Of the routes that fit."""
+        if self._defaults is None:
+            self._defaults = {}
+            for route in self.routes:
+                with contextlib.suppress(Misfit):
+                    self._defaults[route] = self.route_default(route, {})
+        return self._defaults
+
     def route_default(self, route: Route, wish: Config) -> dict[str, Any]:
         """The config that fits and is nearest to the stages' defaults, with `wish` laid over those."""
         choices = {
@@ -130,12 +148,12 @@ class BoundKernel:
         self, route: Route, parts: Mapping[str, Config], stage: str, configs: Iterator[dict[str, Any]]
     ) -> dict[str, Any]:
         objections: Counter[str] = Counter()
-        for config in itertools.islice(configs, _MAX_DEFAULT_TRIES):
+        for config in itertools.islice(configs, _MAX_PIPELINE_TRIES if stage else _MAX_DEFAULT_TRIES):
             objection = self._misfit(route.join({**parts, stage: config}), stage)
             if objection is None:
                 return config
             objections[objection] += 1
-        raise InputError(f"no config of {self.name} fits {self._device}: {objections.most_common(1)[0][0]}")
+        raise Misfit(f"no config of {self.name} fits {self._device}: {objections.most_common(1)[0][0]}")
 
     def _misfit(self, config: Config, stage: str) -> str | None:
         """With a stage named, the other stages' launches are not looked at."""
@@ -145,6 +163,8 @@ class BoundKernel:
             return "a size divides by zero"
         except Misfit as error:
             return str(error)
+        if self._max_scratch is not None and (needed := scratch_bytes(plan)[0]) > self._max_scratch:
+            return f"it needs {format_bytes(needed)} of scratch, past max_scratch"
         launches = [launch for launch in plan.launches if stage in ("", launch.stage)]
         if not launches:
             raise InputError(f"{self.name}: no launch of its plan has stage={stage!r}")
@@ -158,7 +178,7 @@ def first_default(kernels: Iterable[BoundKernel], wish: Config | None = None) ->
         for route in sorted(kernel.routes, key=lambda route: _differences(route.shared, wish or {})):
             try:
                 return Candidate(kernel.name, kernel.route_default(route, wish or {}))
-            except InputError as error:
+            except Misfit as error:
                 complaints.append(error)
     raise complaints[0]
 

@@ -26,7 +26,7 @@ DEFAULT_MAX_ERROR = {"float16": 2e-2, "float32": 1e-3, "float64": 1e-9}
 _DEFAULTS = {
     **dict.fromkeys(("batch", "stride", "dilation", "groups"), 1),
     **dict.fromkeys(("pad", "output_pad"), 0),
-    "bias": False,
+    **dict.fromkeys(("bias", "transpose_b", "shared_b"), False),
     "layout": "nhwc",
     "dtype": "float32",
 }
@@ -120,8 +120,10 @@ class _Form:
 
     def find(self, op: str, fields: dict[str, Any]) -> list[dict[str, Any]]:
         values = self.defaults | {name: self._spell(name, value) for name, value in fields.items()}
-        if op == "winograd_input" and isinstance(values.get("tile"), tuple) and "filter" in values:
+        if op.startswith("winograd_") and all(isinstance(values.get(name), tuple) for name in ("filter", "tile")):
             values["tile"] = winograd_tile(values["filter"], values["tile"])
+        if op == "gemm" and values.get("batch") == 1:
+            values["shared_b"] = False
         return self._index.get(tuple(values[name] for name in self.example), [])
 
     def complaint(self, fields: dict[str, Any]) -> str:

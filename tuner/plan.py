@@ -19,6 +19,8 @@ Array = NDArray[Any]
 Arrays = Mapping[str, Array]
 Role = Literal["input", "output", "inout", "scratch"]
 
+# The stage of launches that run once for given weights. They come first, and are timed apart.
+PREPARE = "prepare"
 ROLES = ("input", "output", "inout", "scratch")
 ELEMENT_TYPES = {
     **{"int8": "char", "int16": "short", "int32": "int", "int64": "long"},
@@ -114,10 +116,23 @@ class Plan:
         names = [buffer.name for buffer in self.buffers]
         if len(set(names)) < len(names) or not self.launches:
             raise InputError("a plan needs at least one launch, and buffers with distinct names")
+        is_run = [launch.stage != PREPARE for launch in self.launches]
+        if is_run != sorted(is_run):
+            raise InputError(f'launches with stage="{PREPARE}" must come before all others')
         for launch in self.launches:
             for argument in launch.args:
                 if isinstance(argument, str) and argument not in names:
                     raise InputError(f"{launch.entry}: {unknown('buffer', argument, names)}")
+
+
+def scratch_bytes(plan: Plan) -> tuple[int, int]:
+    """The scratch that a run works in, and that which holds what was prepared."""
+    prepared = {
+        arg for launch in plan.launches if launch.stage == PREPARE for arg in launch.args if isinstance(arg, str)
+    }
+    scratch = [buffer for buffer in plan.buffers if buffer.role == "scratch"]
+    kept = sum(buffer.nbytes for buffer in scratch if buffer.name in prepared)
+    return sum(buffer.nbytes for buffer in scratch) - kept, kept
 
 
 def program_text(launch: Launch) -> str:

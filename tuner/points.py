@@ -16,7 +16,7 @@ Point = tuple[int, ...]
 PointArray = NDArray[np.int32]
 
 # (rows held, evaluations of one rule). The later efforts are for spaces where the first finds next to nothing.
-_EFFORTS = ((300_000, 20_000), (1_000_000, 150_000), (1_000_000, 1_000_000))
+_EFFORTS = ((300_000, 50_000), (1_000_000, 150_000), (1_000_000, 1_000_000))
 _ENOUGH = 100
 MAX_SECONDS = 30.0
 

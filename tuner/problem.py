@@ -16,15 +16,21 @@ from tuner.operation import Operation, origin_of
 from tuner.plan import Buffer
 from tuner.space import Grid
 
+_FIELD_ORDER = (
+    *("batch", "m", "n", "k", "height", "width", "channels", "out_channels", "filter", "tile", "stride", "pad"),
+    *("output_pad", "dilation", "groups", "transpose_b", "shared_b", "bias", "layout", "dtype"),
+)
+
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """`where` says where the user wrote it, for messages."""
+    """`where` says where the user wrote it, for messages. `nodes` names the layers of a model that it stands for."""
 
     operation: Operation
     fields: Any
     max_error: float | None = None
     where: str = ""
+    nodes: Sequence[str] = ()
 
     @classmethod
     def parse(cls, operation: Operation, values: Mapping[str, Any], where: str = "") -> "Problem":
@@ -38,6 +44,8 @@ class Problem:
         """The form that stores and tables hold."""
         limit = {} if self.max_error is None else {"max_error": self.max_error}
         fields = self.fields if isinstance(self.fields, dict) else dataclasses.asdict(self.fields)
+        if self.is_built_in:
+            fields = {name: fields[name] for name in field_names(self.operation)}
         try:
             return dict(json.loads(json.dumps({"op": self.operation.name, **fields, **limit}, allow_nan=False)))
         except (TypeError, ValueError) as error:
@@ -78,9 +86,9 @@ class Problem:
         tolerance = self.operation.tolerance(self.fields)
         return tolerance if self.max_error is None else Tolerance(max_error=self.max_error, floor=tolerance.floor)
 
-    def kernels(self, device: Device) -> dict[str, BoundKernel]:
+    def kernels(self, device: Device, max_scratch: int | None = None) -> dict[str, BoundKernel]:
         """The kernels that can compute this problem, by name. The first one's default is the problem's."""
-        return {kernel.name: BoundKernel(kernel, self.fields, device) for kernel in self._supported()}
+        return {kernel.name: BoundKernel(kernel, self.fields, device, max_scratch) for kernel in self._supported()}
 
     def space_sizes(self) -> dict[str, tuple[int, bool]]:
         """For each kernel, its legal configs summed over its stages, and whether that count is exact."""
@@ -113,8 +121,20 @@ def describe_operation(operation: Operation) -> dict[str, Any]:
                 "parameters": {**staged, **spaces[0].parameters},
                 "rules": [rule for space in spaces for rule in space.rules if isinstance(rule, str)],
             }
-    fields = [field.name for field in dataclasses.fields(operation.fields)]
-    return {"op": operation.name, "fields": fields, "defaults": field_defaults(operation), "kernels": kernels}
+    return {
+        "op": operation.name,
+        "fields": field_names(operation),
+        "defaults": field_defaults(operation),
+        "kernels": kernels,
+    }
+
+
+def field_names(operation: Operation) -> list[str]:
+    """The built-in operations inherit their fields in an order that reads badly, so theirs are sorted."""
+    names = [field.name for field in dataclasses.fields(operation.fields)]
+    if origin_of(operation)["kind"] != "built-in":
+        return names
+    return sorted(names, key=_FIELD_ORDER.index)
 
 
 def field_defaults(operation: Operation) -> dict[str, Any]:

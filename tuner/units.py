@@ -29,6 +29,14 @@ def parse_seconds(value: object) -> float:
     return seconds
 
 
+def parse_bytes(value: object) -> int:
+    """Bytes from a number, or from text such as "64 MiB" or "1.5GB"."""
+    match = re.fullmatch(r"(\d{1,18}(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?", str(value).strip().lower())
+    if match is None:
+        raise InputError(f'{value!r} is not a size; write it like "64MiB" or "1.5GB"')
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
+
+
 def format_ns(nanoseconds: float | None) -> str:
     if nanoseconds is None:
         return "-"

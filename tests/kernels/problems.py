@@ -1,4 +1,7 @@
-"""Seeded problems of awkward sizes for each operation: 1, 3, primes, and a tile or vector ± 1."""
+"""Seeded problems of awkward sizes for each operation: 1, 3, primes, and a tile or vector ± 1.
+
+An operation's matrix is a list of cells: the fields that a cell fixes, and a function that draws the rest.
+"""
 
 import itertools
 import random
@@ -10,58 +13,100 @@ SIDES = (1, 2, 3, 4, 5, 7, 8, 9, 11, 13, 16, 17)
 CHANNELS = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33)
 FLOATS = ("float32", "float16")
 LAYOUTS = ("nhwc", "nchw")
+FLAGS = (False, True)
 VARIANTS = ((2, 3), (4, 3), (4, 5), (2, 7), (6, 3), (2, 5))
+SHAPES = [
+    {"filter": [taps if down else 1, taps if across else 1], "tile": tile}
+    for (tile, taps), (down, across) in itertools.product(VARIANTS, ((1, 1), (0, 1), (1, 0)))
+]
+
+
+def cells(draw, shapes=({},), **choices):
+    for shape, *values in itertools.product(shapes, *choices.values()):
+        yield {**shape, **dict(zip(choices, values, strict=True))}, draw
 
 
 def image(rng):
-    sides = {"height": rng.choice(SIDES), "width": rng.choice(SIDES)}
-    return {"batch": rng.choice((1, 2, 3)), **sides, "channels": rng.choice(CHANNELS)}
+    return {"batch": rng.choice((1, 2, 3)), "height": rng.choice(SIDES), "width": rng.choice(SIDES)}
 
 
-def winograd_shapes():
-    for (tile, taps), (down, across) in itertools.product(VARIANTS, ((1, 1), (0, 1), (1, 0))):
-        yield {"filter": [taps if down else 1, taps if across else 1], "tile": tile}
+def padded(rng):
+    return {**image(rng), "pad": [rng.randint(0, 3) for _ in range(4)]}
 
 
-def winograd_input():
-    for shape, layout, dtype in itertools.product(winograd_shapes(), LAYOUTS, FLOATS):
-        yield (
-            {**shape, "layout": layout, "dtype": dtype},
-            lambda rng: {**image(rng), "pad": [rng.randint(0, 3) for _ in range(4)]},
+def depths(rng, groups, *names):
+    return {name: groups * rng.choice(CHANNELS[: 14 if groups == 1 else 8]) for name in names}
+
+
+def window(rng, fixed):
+    pairs = {name: [rng.randint(1, most) for _ in "hw"] for name, most in (("filter", 5), ("stride", 3))}
+    dilation = rng.choice(([1, 1], [1, 1], [2, 1], [2, 3]))
+    return {**padded(rng), **pairs, "dilation": dilation, **depths(rng, fixed["groups"], "channels")}
+
+
+def convolution(rng, fixed):
+    values = {**window(rng, fixed), **depths(rng, fixed["groups"], "out_channels"), "bias": rng.choice(FLAGS)}
+    if fixed["groups"] > 3:
+        values["channels"] = values["out_channels"] = fixed["groups"]
+    return values
+
+
+def winograd_convolution(rng, fixed):
+    pad = [rng.randint(0, fixed["filter"][side % 2] // 2) for side in range(4)]
+    return {**image(rng), "pad": pad, **depths(rng, 1, "channels", "out_channels"), "bias": rng.choice(FLAGS)}
+
+
+def transposed(rng, fixed):
+    return {**convolution(rng, fixed), "output_pad": [rng.randrange(stride) for stride in fixed["stride"]]}
+
+
+def product(rng, fixed):
+    sizes = {name: rng.choice((*CHANNELS, 48, 63, 64, 65, 67)) for name in "mnk"}
+    return {"batch": rng.choice((1, 2, 3)), **sizes}
+
+
+FORMS = {"layout": LAYOUTS, "dtype": FLOATS}
+FILTERS = [[3, 3], [1, 3], [3, 1], [5, 5], [1, 5], [5, 1], [7, 7], [1, 7], [7, 1], [3, 5], [2, 4]]
+MATRICES = {
+    "winograd_input": [*cells(lambda rng, _: padded(rng) | depths(rng, 1, "channels"), SHAPES, **FORMS)],
+    "winograd_filter": [*cells(lambda rng, _: depths(rng, 1, "channels", "out_channels"), SHAPES, **FORMS)],
+    "winograd_output": [
+        *cells(
+            lambda rng, _: padded(rng) | depths(rng, 1, "out_channels") | {"bias": rng.choice(FLAGS)}, SHAPES, **FORMS
         )
-
-
-def conv_transpose2d():
-    def sizes(rng):
-        geometry = {"filter": [rng.randint(1, 5), rng.randint(1, 6)], "pad": [rng.randint(0, 3) for _ in range(4)]}
-        return {**image(rng), **geometry, "out_channels": rng.choice(CHANNELS)}
-
-    for stride, bias, dtype in itertools.product(([1, 1], [2, 2], [1, 3], [3, 2], [2, 7]), (False, True), FLOATS):
-        yield {"stride": stride, "bias": bias, "dtype": dtype}, sizes
-
-
-def col2im():
-    for groups, dtype, _ in itertools.product((1, 3), (*FLOATS, "uint8"), range(3)):
-        yield (
-            {"groups": groups, "dtype": dtype},
-            lambda rng, groups=groups: {**image(rng), "channels": groups * rng.choice(CHANNELS)},
+    ],
+    "col2im": [
+        *cells(
+            lambda rng, c: image(rng) | depths(rng, c["groups"], "channels"), groups=(1, 3), dtype=(*FLOATS, "uint8")
         )
-
-
-MATRICES = {matrix.__name__: matrix for matrix in (winograd_input, conv_transpose2d, col2im)}
+    ]
+    * 3,
+    "im2col": [*cells(window, groups=(1, 3), **FORMS)] * 2,
+    "gemm": [*cells(product, transpose_b=FLAGS, shared_b=FLAGS, bias=FLAGS, dtype=FLOATS)] * 2,
+    "conv2d": [
+        *[*cells(convolution, groups=(1, 3, 17), **FORMS)] * 2,
+        *cells(winograd_convolution, filter=FILTERS[:1], **FORMS),
+        *cells(
+            lambda rng, c: winograd_convolution(rng, c) | {"dtype": rng.choice(FLOATS)},
+            filter=FILTERS[1:],
+            layout=LAYOUTS,
+        ),
+    ],
+    "conv_transpose2d": [*cells(transposed, stride=([1, 1], [2, 2], [1, 3], [2, 7]), groups=(1, 3), **FORMS)],
+}
+# A sample shows each value of a cell's fields, but of these only two; the whole matrix shows every combination.
+_SAMPLED_IN_PART = ("filter", "tile")
 
 
 def awkward_problems(op, *, full, seed=0):
-    """One problem for each cell of the operation's matrix; or a few that show each value of each of its fields."""
     rng = random.Random(f"{op} {seed}")
-    cells = list(MATRICES[op]())
-    rng.shuffle(cells)
     shown = set()
-    for fixed, draw in cells:
-        values = {(name, str(value)) for name, value in fixed.items()}
+    for fixed, draw in rng.sample(MATRICES[op], len(MATRICES[op])):
+        spent = {name for name in _SAMPLED_IN_PART if sum(other == name for other, _ in shown) >= 2}
+        values = {(name, str(value)) for name, value in fixed.items() if name not in spent or op == "winograd_input"}
         if full or values - shown:
             shown |= values
-            yield first_valid(lambda fixed=fixed, draw=draw: {"op": op, **draw(rng), **fixed})
+            yield first_valid(lambda fixed=fixed, draw=draw: {"op": op, **draw(rng, fixed), **fixed})
 
 
 def first_valid(draw):

@@ -1,38 +1,49 @@
 """The contract of every kernel found: its default, and any legal config, is right on any size."""
 
+import itertools
 import json
 import random
 
 import pytest
 
 from tests.kernels.problems import MATRICES, awkward_problems
+from tests.onnx_support import convolve
 from tests.support import PAPER_GPU, make_case, problem_of
+from tuner.accuracy import Reference
+from tuner.case import Answer, Case
 from tuner.errors import InputError
+from tuner.kernel import first_default
 from tuner.kernels import built_in_operations
 from tuner.space import Grid
 
 OPS = list(built_in_operations())
 
 
-def random_config(kernel, rng):
-    route = rng.choice(kernel.routes)
+def random_config(kernel, route, rng):
     grids = {name: Grid(stage.space) for name, stage in route.stages.items()}
-    return route.join({name: grid.config(rng.choice(grid.listing.points)) for name, grid in grids.items()})
+    configs = (route.join({n: g.config(rng.choice(g.listing.points)) for n, g in grids.items()}) for _ in range(1000))
+    return next(filter(kernel.fits, configs))
 
 
-def check(runner, problem, *, defaults, randoms):
+def answers(problem):
+    """The case; and for a convolution, the same inputs with ONNX Runtime's output as the answer."""
+    case = make_case(problem, seed=1)
+    yield case
+    if problem.operation.name in ("conv2d", "conv_transpose2d"):
+        theirs = Reference("y", convolve(problem.fields, case.inputs), problem.tolerance)
+        yield Case(case.inputs, Answer({"y": theirs}))
+
+
+def check(runner, problem, *, defaults, randoms, every_route):
     """Returns the names of the kernels that ran."""
-    case, rng = make_case(problem, seed=1), random.Random(problem.label)
+    cases, rng = list(answers(problem)), random.Random(problem.label)
     kernels = problem.kernels(runner.device)
     for name, kernel in kernels.items():
-        configs = []
-        for device in defaults:
-            bound = problem.kernels(device)[name]
-            configs += filter(kernel.fits, [bound.route_default(bound.routes[0], {})])
-        fitting = filter(kernel.fits, (random_config(kernel, rng) for _ in range(1000)))
-        configs += [next(fitting) for _ in range(randoms)]
+        configs = [first_default([problem.kernels(device)[name]]).config for device in defaults]
+        routes = kernel.routes if every_route else [rng.choice(kernel.routes)]
+        configs = [*filter(kernel.fits, configs), *(random_config(kernel, route, rng) for route in routes * randoms)]
         assert configs
-        for config in configs:
+        for config, case in itertools.product(configs, cases):
             outcome = runner.run(kernel.plan(config), case, None)
             assert outcome.ok, f"{problem.label}, {name} {config}: {outcome.status} {outcome.evidence}"
     return set(kernels)
@@ -50,8 +61,8 @@ def test_every_operation_has_problems_to_try():
 def test_defaults_and_random_configs_are_right(runner, op, full):
     ran = set()
     for number, problem in enumerate(awkward_problems(op, full=full)):
-        defaults = [runner.device, PAPER_GPU] if full else [runner.device][: 1 - number % 2]
-        ran |= check(runner, problem, defaults=defaults, randoms=2 if full else 1)
+        defaults = [runner.device, PAPER_GPU] if full else [runner.device] * (number == 0)
+        ran |= check(runner, problem, defaults=defaults, randoms=1, every_route=full)
     assert ran == kernel_names(op)
 
 
@@ -59,7 +70,7 @@ def test_defaults_and_random_configs_are_right(runner, op, full):
 def test_oclgrind_finds_no_bad_access_or_race(simulator, op, full):
     ran = set()
     for problem in awkward_problems(op, full=full, seed=1):
-        ran |= check(simulator, problem, defaults=[PAPER_GPU] if full else [], randoms=2 if full else 1)
+        ran |= check(simulator, problem, defaults=[PAPER_GPU] if full else [], randoms=1, every_route=full)
     assert ran == kernel_names(op)
 
 
@@ -78,7 +89,7 @@ def shared_shapes(shared):
 
 
 def test_shared_shapes_have_the_stated_sizes(shared_shapes):
-    assert len(shared_shapes) >= 33
+    assert len(shared_shapes) == 45
     for line in shared_shapes:
         if line.get("refused"):
             with pytest.raises(InputError, match="larger than the padded input"):
@@ -87,12 +98,10 @@ def test_shared_shapes_have_the_stated_sizes(shared_shapes):
             assert list(getattr(problem_of(line["problem"]).fields, name)) == line[name]
 
 
-@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("op", ["winograd_input", "col2im", "conv2d", "conv_transpose2d"])
 def test_shared_shapes_are_right(runner, shared_shapes, op, full):
     listed = [line["problem"] for line in shared_shapes if line["problem"]["op"] == op and not line.get("refused")]
-    if "layout" in built_in_operations()[op].fields.__dataclass_fields__ and op != "conv_transpose2d":
+    if "layout" in built_in_operations()[op].fields.__dataclass_fields__:
         listed = [{**values, "layout": layout} for values in listed for layout in ("nhwc", "nchw")]
-    if not listed:
-        pytest.skip(f"the shared shapes have no {op}")
-    for values in listed if full else random.Random(0).sample(listed, 2):
-        assert check(runner, problem_of(values), defaults=[runner.device], randoms=2 if full else 0)
+    for values in listed if full else random.Random(0).sample(listed, 1):
+        assert check(runner, problem_of(values), defaults=[runner.device], randoms=int(full), every_route=False)

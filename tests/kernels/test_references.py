@@ -17,8 +17,7 @@ def indices(*sizes):
 
 
 def winograd_input(p, x):
-    x = x if p.layout == "nhwc" else x.transpose(0, 2, 3, 1)
-    left, right = (np.array(transforms(*axis).input, float) for axis in zip(p.tile, p.filter, strict=True))
+    x, (left, right) = last(p, x), matrices(p, "input")
     v = np.zeros((p.batch, len(left) * len(right), p.tiles[0] * p.tiles[1], p.channels))
     for n, ty, tx in indices(p.batch, *p.tiles):
         d = np.zeros((p.channels, len(left), len(right)))
@@ -31,13 +30,80 @@ def winograd_input(p, x):
     return v
 
 
+def matrices(p, which):
+    return (np.array(getattr(transforms(*axis), which), float) for axis in zip(p.tile, p.filter, strict=True))
+
+
+def last(p, image):
+    return image if p.layout == "nhwc" else image.transpose(0, 2, 3, 1)
+
+
+def back(p, image):
+    return image if p.layout == "nhwc" else image.transpose(0, 3, 1, 2)
+
+
+def winograd_filter(p, w):
+    left, right = matrices(p, "filter")
+    u = np.zeros((len(left) * len(right), p.channels, p.out_channels))
+    for c, o in indices(p.channels, p.out_channels):
+        u[:, c, o] = (left @ last(p, w)[o, :, :, c] @ right.T).reshape(-1)
+    return u
+
+
+def winograd_output(p, m, bias=0):
+    left, right = matrices(p, "output")
+    y = np.zeros((p.batch, *p.output, p.out_channels))
+    for n, i, j in indices(p.batch, *p.output):
+        tile = m[n, :, i // p.tile[0] * p.tiles[1] + j // p.tile[1]].reshape(*p.span, -1)
+        y[n, i, j] = np.einsum("a,abo,b->o", left[i % p.tile[0]], tile, right[j % p.tile[1]]) + bias
+    return back(p, y)
+
+
+def under(p, i, j, a, b):
+    return i * p.stride[0] + a * p.dilation[0] - p.pad[0], j * p.stride[1] + b * p.dilation[1] - p.pad[1]
+
+
+def group(g, depth):
+    return slice(g * depth, (g + 1) * depth)
+
+
+def im2col(p, x):
+    columns = np.zeros((p.batch, p.groups, *p.output, *p.filter, p.depth))
+    for g, i, j, a, b in indices(p.groups, *p.output, *p.filter):
+        row, column = under(p, i, j, a, b)
+        if 0 <= row < p.height and 0 <= column < p.width:
+            columns[:, g, i, j, a, b] = last(p, x)[:, row, column, group(g, p.depth)]
+    ordered = columns if p.layout == "nhwc" else np.moveaxis(columns, -1, -3)
+    return ordered.reshape(p.batch, p.groups, p.output[0] * p.output[1], -1)
+
+
+def conv2d(p, x, w, bias=0):
+    y = np.zeros((p.batch, *p.output, p.out_channels)) + bias
+    for g, i, j, a, b in indices(p.groups, *p.output, *p.filter):
+        row, column = under(p, i, j, a, b)
+        if 0 <= row < p.height and 0 <= column < p.width:
+            outputs = group(g, p.out_depth)
+            y[:, i, j, outputs] += last(p, x)[:, row, column, group(g, p.depth)] @ last(p, w)[outputs, a, b].T
+    return back(p, y)
+
+
 def conv_transpose2d(p, x, w, bias=0):
     y = np.zeros((p.batch, *p.output, p.out_channels)) + bias
-    for n, i, j, a, b in indices(p.batch, p.height, p.width, *p.filter):
-        row, column = i * p.stride[0] + a - p.pad[0], j * p.stride[1] + b - p.pad[1]
+    for g, i, j, a, b in indices(p.groups, p.height, p.width, *p.filter):
+        row, column = under(p, i, j, a, b)
         if 0 <= row < p.output[0] and 0 <= column < p.output[1]:
-            y[n, row, column] += (x[n, i, j] * w[:, a, b]).sum(axis=1)
-    return y
+            inputs, outputs = group(g, p.depth), group(g, p.out_depth)
+            weights = w[outputs, a, b].T if p.layout == "nhwc" else w[inputs, :, a, b]
+            y[:, row, column, outputs] += last(p, x)[:, i, j, inputs] @ weights
+    return back(p, y)
+
+
+def gemm(p, a, b, bias=0):
+    c = np.zeros((p.batch, p.m, p.n)) + bias
+    for n, k in indices(p.batch, p.k):
+        right = b[0 if p.shared_b else n]
+        c[n] += np.outer(a[n, :, k], right[:, k] if p.transpose_b else right[k])
+    return c
 
 
 def col2im(p, columns):

@@ -51,6 +51,18 @@ def test_the_best_stages_are_assembled_and_the_search_ends():
     assert (best.config, time_ns) == ({"TILE": 4, "light.P": 5, "heavy.P": 20}, 500)
 
 
+def test_a_borrowed_stage_is_tried_here_before_it_leads_and_is_not_searched_again():
+    kernel = BoundKernel(PIPELINE, None, PAPER_GPU)
+    schedule = Schedule([kernel], "gp", seed=0)
+    for value in range(1, 31):
+        schedule.borrow(kernel.routes[0], "heavy", {"P": value}, 400 + abs(value - 20))
+    configs = []
+    for _ in range(12):
+        configs.append((candidate := schedule.propose()).config)
+        schedule.record(candidate, measure(candidate.config))
+    assert [config["heavy.P"] for config in configs if config["TILE"] == 4] == [1] + [20] * 9
+
+
 def test_a_broken_default_stage_does_not_doom_its_route():
     schedule, _ = play(30, lambda config: Outcome("crashed") if config["light.P"] == 1 else measure(config))
     assert min(schedule.assembled().values()) < 540

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from tuner.errors import InputError
+
 Dir = Annotated[Path, typer.Option("--dir", metavar="DIR", help="The folder that holds results/ and reports/.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Device = Annotated[
@@ -20,3 +22,13 @@ Kernels = Annotated[
     list[Path] | None, typer.Option("--kernels", metavar="FILE", help="A Python file that defines operations.")
 ]
 Timeout = Annotated[str | None, typer.Option("--timeout", metavar="30s", help="The deadline for one launch.")]
+
+
+def assignments(words: list[str], example: str) -> dict[str, str]:
+    values = {}
+    for word in words:
+        name, equals, value = word.partition("=")
+        if not equals:
+            raise InputError(f"{word!r}: write it as name=value with no spaces, such as {example}")
+        values[name] = value
+    return values

@@ -47,6 +47,9 @@ class TerminalProgress(Progress):
             say(title if is_new else f"    {status}{self._estimate(position)}")
             self._printed_at = time.monotonic()
 
+    def say(self, message: str) -> None:
+        say(message)
+
     def notify(self, message: str) -> None:
         say(f"note: {message}")
 

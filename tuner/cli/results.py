@@ -1,15 +1,16 @@
 """What run, retry and verify print."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from tuner.campaign import Campaign
 from tuner.cli.output import say, show, show_table
 from tuner.device import Device
 from tuner.errors import DeviceError
-from tuner.report.summary import HEADINGS, explain_failure, summary_row, weak_check_note
+from tuner.report.summary import HEADINGS, explain_failure, model_totals, stages_note, summary_row, weak_check_note
 from tuner.space import describe_config
 from tuner.store.folder import Folder
+from tuner.store.records import Tuning
 from tuner.trial import Outcome
 from tuner.tuning.preflight import check_problems, choose_devices
 from tuner.tuning.retry import Retried
@@ -21,7 +22,7 @@ from tuner.units import format_bytes, format_ns
 def show_problems(campaign: Campaign, device: str | None) -> None:
     try:
         for wanted, *_ in choose_devices(device):
-            check_problems(campaign.problems, wanted)
+            check_problems(campaign.problems, wanted, campaign.settings.max_scratch)
     except DeviceError as error:
         if device is not None:
             raise
@@ -32,22 +33,29 @@ def show_problems(campaign: Campaign, device: str | None) -> None:
         for kernel, (count, is_exact) in problem.space_sizes().items()
     ]
     show_table(("problem", "kernel", "legal configs", "data"), rows, right=(2, 3))
+    for note in campaign.left_out:
+        show(f"Left out: {note}")
 
 
 def show_results(tuned: Sequence[Tuned], folder: Folder) -> None:
     for table, group in itertools.groupby(tuned, key=lambda pair: pair.table):
         tunings = [pair.tuning for pair in group]
         show(f"{tunings[0].run.device}, {tunings[0].run.cache} cache")
-        show_table(HEADINGS, map(summary_row, tunings), right=range(1, 6))
-        for tuning in tunings:
-            if note := weak_check_note(tuning.details["check"]):
-                show(f"{tuning.label}: {note}")
-            if tuning.entry and "sanitized" in tuning.entry:
-                show(f"{tuning.label}: Oclgrind found nothing in {tuning.entry['sanitized']}")
-            if tuning.entry is None:
-                show(f"\n{explain_failure(tuning, folder.root)}")
+        show_table(HEADINGS, map(summary_row, tunings), right=range(2, 7))
+        for lines in ([line for each in tunings for line in _notes(each, folder)], model_totals(tunings)):
+            if lines:
+                show("\n".join(["", *lines]))
         show(f"\ntable:  {table}" if table.exists() else "")
     show(f"report: {folder.report}")
+
+
+def _notes(tuning: Tuning, folder: Folder) -> Iterator[str]:
+    entry = tuning.entry
+    if entry is None:
+        yield f"\n{explain_failure(tuning, folder.root)}"
+    sanitized = entry and "sanitized" in entry and f"Oclgrind found nothing in {entry['sanitized']}"
+    for note in filter(None, [entry and stages_note(entry), sanitized, weak_check_note(tuning.details["check"])]):
+        yield f"{tuning.label}: {note}"
 
 
 def show_retried(retried: Retried) -> None:

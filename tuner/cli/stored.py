@@ -26,12 +26,7 @@ def lookup(
     as_json: options.Json = False,
 ) -> None:
     """Print a table's config for a problem. Exits with 1 where it has none."""
-    values = {}
-    for field in fields or []:
-        name, equals, value = field.partition("=")
-        if not equals:
-            raise InputError(f"{field!r}: write each field as name=value with no spaces, such as filter=3x3")
-        values[name] = value
+    values = options.assignments(fields or [], "filter=3x3")
     loaded = Table.load(table)
     match = loaded.lookup(op, **values)
     if as_json:

@@ -12,7 +12,7 @@ from tuner.cli.output import say
 
 def run(
     campaign: Annotated[
-        str, typer.Argument(metavar="CAMPAIGN", help="A .toml file, a T1 .json, or a bundled name such as demo.")
+        str, typer.Argument(metavar="CAMPAIGN", help="A .toml, an .onnx model, a T1 .json, or a name such as demo.")
     ],
     device: options.Device = None,
     trials: Annotated[
@@ -23,7 +23,13 @@ def run(
     sampler: Annotated[str | None, typer.Option(metavar="S", help="gp (default), tpe, random or exhaustive.")] = None,
     cache: Annotated[str | None, typer.Option(metavar="warm|cold", help="cold flushes caches before a launch.")] = None,
     timeout: options.Timeout = None,
+    max_scratch: Annotated[
+        str | None, typer.Option(metavar="64MiB", help="The most scratch that a kernel may use.")
+    ] = None,
     sanitize: options.Sanitize = False,
+    dim: Annotated[list[str] | None, typer.Option(metavar="batch=1", help="A model's symbolic size. Repeats.")] = None,
+    layout: Annotated[str | None, typer.Option(metavar="L", help="Tune a model in this layout. Default: nchw.")] = None,
+    dtype: Annotated[str | None, typer.Option(metavar="T", help="Tune a model in this dtype, not its own.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Validate and list the problems; launch nothing.")] = False,
     previous: Annotated[
         Path | None, typer.Option("--from", metavar="TABLE", help="Take its entries as the previous winners.")
@@ -38,8 +44,11 @@ def run(
     from tuner.store.tables import load_table
     from tuner.tuning.run import run_campaign
 
-    budget = {"trials": trials, "time": time, "timeout": timeout}
-    loaded = load_campaign(campaign, (), **budget, seed=seed, sampler=sampler, cache=cache, sanitize=sanitize)
+    budget = {"trials": trials, "time": time, "timeout": timeout, "max_scratch": max_scratch}
+    dims = options.assignments(dim or [], "--dim batch=1")
+    loaded = load_campaign(
+        campaign, (), dims, layout, dtype, **budget, seed=seed, sampler=sampler, cache=cache, sanitize=sanitize
+    )
     table = load_table(previous) if previous else None
     if dry_run:
         show_problems(loaded, device)

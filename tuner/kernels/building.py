@@ -1,11 +1,12 @@
 """What the built-in kernels share: sources, value lists and launch geometry."""
 
+import dataclasses
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from tuner.expression import round_up
-from tuner.plan import Buffer
+from tuner.plan import Array, Buffer, Launch
 from tuner.source import load_source
 
 # The kernels index with int, and the last work-group may reach a little past the end.
@@ -42,7 +43,7 @@ def check_indexable(buffers: Iterable[Buffer]) -> None:
         if buffer.size > MAX_ELEMENTS:
             raise ValueError(
                 f"the buffer {buffer.name} of shape {list(buffer.shape)} is too large: {buffer.size:,} elements, "
-                f"past the limit of {MAX_ELEMENTS:,}; reduce batch, height, width or channels"
+                f"past the limit of {MAX_ELEMENTS:,}; reduce batch or the other sizes"
             )
 
 
@@ -54,3 +55,20 @@ def shrink(size: int, period: int, least: int = 1) -> int:
 
 def image_shape(layout: str, batch: int, height: int, width: int, channels: int) -> tuple[int, int, int, int]:
     return (batch, height, width, channels) if layout == "nhwc" else (batch, channels, height, width)
+
+
+def channels_last(image: Array, layout: str) -> Array:
+    return image if layout == "nhwc" else image.transpose(0, 2, 3, 1)
+
+
+def in_layout(image: Array, layout: str) -> Array:
+    """The reverse of `channels_last`."""
+    return image if layout == "nhwc" else image.transpose(0, 3, 1, 2).copy()
+
+
+def c_type(dtype: str) -> str:
+    return "half" if dtype == "float16" else "float"
+
+
+def in_stages(launches: Mapping[str, Launch]) -> list[Launch]:
+    return [dataclasses.replace(launch, stage=stage) for stage, launch in launches.items()]

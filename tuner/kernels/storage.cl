@@ -1,15 +1,19 @@
 // Vector access to dense float or half tensors. Arithmetic is always float.
 //
-// HALF   1: elements are stored as half, through vload_half and vstore_half, which need no extension
+// HALF   1: the problem's tensors are stored as half, through vload_half and vstore_half, which need no extension
 //
 // LOAD(n, p, count, aligned) reads a float vector of width n, and STORE writes one. Only the first `count` lanes
 // touch memory; a load fills the rest with zero. `aligned` promises that p is a multiple of n elements from the
 // buffer's start: NVIDIA's compiler splits vloadn into scalar loads, and only a cast pointer gives one wide load.
+// The forms that end in _AS name the element type, for a pipeline's float intermediates.
+
+#pragma once
 
 #define PASTE_(a, b) a##b
 #define PASTE(a, b) PASTE_(a, b)
 #define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
 #define UNROLL _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
 #define INLINE static inline __attribute__((always_inline))
 
 // A stated vector type stops Intel's CPU compiler from also vectorising across work-items, which turns
@@ -21,10 +25,11 @@ typedef float float1;
 #define vload1(offset, p) ((p)[offset])
 #define vstore1(value, offset, p) ((p)[offset] = (value))
 
-#if HALF
-#define storage half
-#define vloada_half1 vload_half
-#define vstorea_half1 vstore_half
+#define READ_float(n, p) vload##n(0, p)
+#define READ_ALIGNED_float(n, p) (*(const global float##n *)(p))
+#define WRITE_float(n, value, p) vstore##n(value, 0, p)
+#define WRITE_ALIGNED_float(n, value, p) (*(global float##n *)(p) = (value))
+
 // PoCL 3.1 takes vstore_half8 to be aligned, and crashes where it is not, so wide unaligned accesses go in fours.
 #define READ_1(p) vload_half(0, p)
 #define READ_2(p) vload_half2(0, p)
@@ -38,17 +43,12 @@ typedef float float1;
 #define WRITE_4(value, p) vstore_half4(value, 0, p)
 #define WRITE_8(value, p) (WRITE_4((value).lo, p), WRITE_4((value).hi, (p) + 4))
 #define WRITE_16(value, p) (WRITE_8((value).lo, p), WRITE_8((value).hi, (p) + 8))
-#define READ(n, p) READ_##n(p)
-#define READ_ALIGNED(n, p) vloada_half##n(0, p)
-#define WRITE(n, value, p) WRITE_##n(value, p)
-#define WRITE_ALIGNED(n, value, p) vstorea_half##n(value, 0, p)
-#else
-#define storage float
-#define READ(n, p) vload##n(0, p)
-#define READ_ALIGNED(n, p) (*(const global float##n *)(p))
-#define WRITE(n, value, p) vstore##n(value, 0, p)
-#define WRITE_ALIGNED(n, value, p) (*(global float##n *)(p) = (value))
-#endif
+#define vloada_half1 vload_half
+#define vstorea_half1 vstore_half
+#define READ_half(n, p) READ_##n(p)
+#define READ_ALIGNED_half(n, p) vloada_half##n(0, p)
+#define WRITE_half(n, value, p) WRITE_##n(value, p)
+#define WRITE_ALIGNED_half(n, value, p) vstorea_half##n(value, 0, p)
 
 // A kernel with dozens of unrolled accesses sets RARE_TAILS. Its partial forms then stay out of line: inlined, they
 // take PoCL half a minute to compile.
@@ -59,36 +59,46 @@ typedef float float1;
 #endif
 
 // A vector of 3 takes the room of 4, so it never uses the aligned forms.
-#define DEFINE_ACCESS(n)                                                                        \
-  PARTIAL float##n load_part##n(const global storage *p, int count) {                           \
-    float lanes[n];                                                                             \
-    UNROLL for (int i = 0; i < n; i++) lanes[i] = i < count ? READ(1, p + i) : 0.0f;            \
-    return vload##n(0, lanes);                                                                  \
-  }                                                                                             \
-  PARTIAL void store_part##n(float##n value, global storage *p, int count) {                    \
-    float lanes[n];                                                                             \
-    vstore##n(value, 0, lanes);                                                                 \
-    UNROLL for (int i = 0; i < n; i++) if (i < count) WRITE(1, lanes[i], p + i);                \
-  }                                                                                             \
-  INLINE float##n load##n(const global storage *p, int count, bool aligned) {                   \
-    if (count < n) return load_part##n(p, count);                                               \
-    return aligned && n != 3 ? READ_ALIGNED(n, p) : READ(n, p);                                 \
-  }                                                                                             \
-  INLINE void store##n(float##n value, global storage *p, int count, bool aligned) {            \
-    if (count < n) store_part##n(value, p, count);                                              \
-    else if (aligned && n != 3) WRITE_ALIGNED(n, value, p);                                     \
-    else WRITE(n, value, p);                                                                    \
+#define DEFINE_ACCESS(T, n)                                                              \
+  PARTIAL float##n load_part_##T##n(const global T *p, int count) {                      \
+    float lanes[n];                                                                      \
+    UNROLL for (int i = 0; i < n; i++) lanes[i] = i < count ? READ_##T(1, p + i) : 0.0f; \
+    return vload##n(0, lanes);                                                           \
+  }                                                                                      \
+  PARTIAL void store_part_##T##n(float##n value, global T *p, int count) {               \
+    float lanes[n];                                                                      \
+    vstore##n(value, 0, lanes);                                                          \
+    UNROLL for (int i = 0; i < n; i++) if (i < count) WRITE_##T(1, lanes[i], p + i);     \
+  }                                                                                      \
+  INLINE float##n load_##T##n(const global T *p, int count, bool aligned) {              \
+    if (count < n) return load_part_##T##n(p, count);                                    \
+    return aligned && n != 3 ? READ_ALIGNED_##T(n, p) : READ_##T(n, p);                  \
+  }                                                                                      \
+  INLINE void store_##T##n(float##n value, global T *p, int count, bool aligned) {       \
+    if (count < n) store_part_##T##n(value, p, count);                                   \
+    else if (aligned && n != 3) WRITE_ALIGNED_##T(n, value, p);                          \
+    else WRITE_##T(n, value, p);                                                         \
   }
+#define DEFINE_WIDTHS(T) \
+  DEFINE_ACCESS(T, 1) DEFINE_ACCESS(T, 2) DEFINE_ACCESS(T, 3) DEFINE_ACCESS(T, 4) DEFINE_ACCESS(T, 8) DEFINE_ACCESS(T, 16)
 
-DEFINE_ACCESS(1)
-DEFINE_ACCESS(2)
-DEFINE_ACCESS(3)
-DEFINE_ACCESS(4)
-DEFINE_ACCESS(8)
-DEFINE_ACCESS(16)
+DEFINE_WIDTHS(float)
+#if HALF
+#define storage half
+DEFINE_WIDTHS(half)
+#else
+#define storage float
+#endif
 
-#define LOAD(n, p, count, aligned) PASTE(load, n)(p, count, aligned)
-#define STORE(n, value, p, count, aligned) PASTE(store, n)(value, p, count, aligned)
+#define LOAD_AS(T, n, p, count, aligned) PASTE(PASTE(load_, T), n)(p, count, aligned)
+#define STORE_AS(T, n, value, p, count, aligned) PASTE(PASTE(store_, T), n)(value, p, count, aligned)
+#define READ_AS(T, p) PASTE(READ_, T)(1, p)
+#define WRITE_AS(T, value, p) PASTE(WRITE_, T)(1, value, p)
+#define LOAD(n, p, count, aligned) LOAD_AS(storage, n, p, count, aligned)
+#define STORE(n, value, p, count, aligned) STORE_AS(storage, n, value, p, count, aligned)
+#define READ(p) READ_AS(storage, p)
+#define WRITE(value, p) WRITE_AS(storage, value, p)
+
 // PoCL defines `vload` as a macro, so it must be pasted before it can expand.
 #define PACK_(n, lanes) vload##n(0, lanes)
 #define PACK(n, lanes) PACK_(n, lanes)

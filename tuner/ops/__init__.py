@@ -4,15 +4,26 @@ Every function takes `device=` (as `--device`) or `queue=`, and `table=` (a Tabl
 optional `config=`. With neither, or where the table has no entry that fits, the default config runs.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Unpack
 
 from tuner.errors import InputError
 from tuner.lookup import spell_word
-from tuner.ops.dispatch import Choice, as_array, run
-from tuner.runtime.executor import shared_queue
+from tuner.ops.dispatch import Choice, Example, as_array, run
+from tuner.runtime.executor import Prepared, shared_queue
 
-__all__ = ["col2im", "conv_transpose2d", "get_queue", "winograd_input"]
+__all__ = [
+    "col2im",
+    "conv2d",
+    "conv_transpose2d",
+    "gemm",
+    "get_queue",
+    "im2col",
+    "prepare",
+    "winograd_filter",
+    "winograd_input",
+    "winograd_output",
+]
 
 Sizes = int | str | Sequence[int]
 
@@ -20,6 +31,73 @@ Sizes = int | str | Sequence[int]
 def get_queue(device: str | int | None = None) -> Any:
     """The pyopencl queue that these functions use for a device, on which to make device arrays."""
     return shared_queue(device)
+
+
+def prepare(operation: Callable[..., Any], x: Any, *args: Any, **kwargs: Any) -> Prepared:
+    """`prepare(conv2d, x, w, pad=1)` gives a function of x alone, which keeps its weights and scratch on the device.
+
+    `x` is an example of the input, and is not read. Where there are weights to give the dtype, its shape is enough.
+    """
+    if isinstance(x, tuple):
+        weights = next((each for each in (*args, *kwargs.values()) if hasattr(each, "dtype")), None)
+        if weights is None:
+            raise InputError("prepare: this operation has no weights, so give an example array, not a shape")
+        example = Example(x, weights.dtype, None)
+    else:
+        example = Example(x.shape, x.dtype, getattr(x, "queue", None))
+    prepared: Prepared = operation(example, *args, **kwargs)
+    return prepared
+
+
+def conv2d(
+    x: Any,
+    w: Any,
+    bias: Any = None,
+    stride: Sizes = 1,
+    pad: Sizes = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+    layout: str = "nhwc",
+    **choice: Unpack[Choice],
+) -> Any:
+    """Convolution. The weights are w[O, fh, fw, C / groups] in nhwc, and w[O, C / groups, fh, fw] in nchw."""
+    arrays = {"x": as_array("x", x, 4), "w": as_array("w", w, 4), **_bias(bias)}
+    fields = {**_image(arrays["x"], layout), **_filters(arrays["w"], layout), "bias": bias is not None}
+    return run(
+        "conv2d", {**fields, "stride": stride, "pad": pad, "dilation": dilation, "groups": groups}, arrays, choice
+    )
+
+
+def conv_transpose2d(
+    x: Any,
+    w: Any,
+    bias: Any = None,
+    stride: Sizes = 1,
+    pad: Sizes = 0,
+    output_pad: Sizes = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+    layout: str = "nhwc",
+    **choice: Unpack[Choice],
+) -> Any:
+    """Transposed convolution with w[O, fh, fw, C / groups] in nhwc, and w[C, O / groups, fh, fw] in nchw."""
+    arrays = {"x": as_array("x", x, 4), "w": as_array("w", w, 4), **_bias(bias)}
+    fields = {**_image(arrays["x"], layout), **_filters(arrays["w"], layout), "bias": bias is not None}
+    if _is_nchw(layout):
+        fields["out_channels"] = arrays["w"].shape[1] * groups
+    geometry = {"stride": stride, "pad": pad, "output_pad": output_pad, "dilation": dilation, "groups": groups}
+    return run("conv_transpose2d", {**fields, **geometry}, arrays, choice)
+
+
+def gemm(a: Any, b: Any, bias: Any = None, transpose_b: bool = False, **choice: Unpack[Choice]) -> Any:
+    """a[batch, m, k] @ b[batch, k, n]. Without its batch axis, b is shared; without a's, the result has none."""
+    a, b = as_array("a", a, 2, 3), as_array("b", b, 2, 3)
+    *batch, m, k = a.shape
+    shared_b = len(b.shape) == 2 or b.shape[0] == 1
+    fields = {"batch": batch[0] if batch else 1, "m": m, "n": b.shape[-2 if transpose_b else -1], "k": k}
+    flags = {"transpose_b": transpose_b, "shared_b": shared_b, "bias": bias is not None, "dtype": a.dtype.name}
+    unbatched = [*["a", "c"] * (not batch), *["b"] * (len(b.shape) == 2)]
+    return run("gemm", {**fields, **flags}, {"a": a, "b": b, **_bias(bias)}, choice, unbatched)
 
 
 def winograd_input(
@@ -35,25 +113,53 @@ def winograd_input(
     return run("winograd_input", {**_image(x, layout), "filter": filter, "tile": tile, "pad": pad}, {"x": x}, choice)
 
 
-def conv_transpose2d(
-    x: Any,
-    w: Any,
+def winograd_filter(w: Any, tile: Sizes = (4, 4), layout: str = "nhwc", **choice: Unpack[Choice]) -> Any:
+    """Winograd's filter transform of conv2d's weights: U[points, C, O]."""
+    w = as_array("w", w, 4)
+    fields = {**_filters(w, layout), "channels": _image(w, layout)["channels"], "tile": tile}
+    return run("winograd_filter", {**fields, "layout": layout, "dtype": w.dtype.name}, {"w": w}, choice)
+
+
+def winograd_output(
+    m: Any,
     bias: Any = None,
+    *,
+    height: int,
+    width: int,
+    filter: Sizes = (3, 3),
+    tile: Sizes = (4, 4),
+    pad: Sizes = 0,
+    layout: str = "nhwc",
+    **choice: Unpack[Choice],
+) -> Any:
+    """Winograd's output transform of m[N, points, tiles, O]. `height` and `width` are the convolution's input's."""
+    m = as_array("m", m, 4)
+    sizes = {"batch": m.shape[0], "height": height, "width": width, "out_channels": m.shape[3]}
+    fields = {
+        "filter": filter,
+        "tile": tile,
+        "pad": pad,
+        "layout": layout,
+        "dtype": m.dtype.name,
+        "bias": bias is not None,
+    }
+    return run("winograd_output", {**sizes, **fields}, {"m": m, **_bias(bias)}, choice)
+
+
+def im2col(
+    x: Any,
+    filter: Sizes = (3, 3),
     stride: Sizes = 1,
     pad: Sizes = 0,
-    output_pad: Sizes = 0,
     dilation: Sizes = 1,
     groups: int = 1,
     layout: str = "nhwc",
     **choice: Unpack[Choice],
 ) -> Any:
-    """Transposed convolution of x[N, H, W, C] with w[O, fh, fw, C]."""
-    arrays = {"x": as_array("x", x, 4), "w": as_array("w", w, 4)}
-    if bias is not None:
-        arrays["bias"] = as_array("bias", bias, 1)
-    fields = {**_image(arrays["x"], layout), "out_channels": arrays["w"].shape[0], "filter": arrays["w"].shape[1:3]}
-    geometry = {"stride": stride, "pad": pad, "output_pad": output_pad, "dilation": dilation, "groups": groups}
-    return run("conv_transpose2d", {**fields, **geometry, "bias": bias is not None}, arrays, choice)
+    """Each output pixel's window as a row: [N, groups, pixels, window], ordered like the layout's weights."""
+    x = as_array("x", x, 4)
+    window = {"filter": filter, "stride": stride, "pad": pad, "dilation": dilation, "groups": groups}
+    return run("im2col", {**_image(x, layout), **window}, {"x": x}, choice)
 
 
 def col2im(columns: Any, height: int, width: int, **choice: Unpack[Choice]) -> Any:
@@ -66,8 +172,18 @@ def col2im(columns: Any, height: int, width: int, **choice: Unpack[Choice]) -> A
     return run("col2im", {**fields, "dtype": columns.dtype.name}, {"columns": columns}, choice)
 
 
+def _is_nchw(layout: str) -> bool:
+    return spell_word("layout", layout) == "nchw"
+
+
 def _image(x: Any, layout: str) -> dict[str, Any]:
-    names = (
-        ("channels", "height", "width") if spell_word("layout", layout) == "nchw" else ("height", "width", "channels")
-    )
+    names = ("channels", "height", "width") if _is_nchw(layout) else ("height", "width", "channels")
     return {**dict(zip(("batch", *names), x.shape, strict=True)), "layout": layout, "dtype": x.dtype.name}
+
+
+def _filters(w: Any, layout: str) -> dict[str, Any]:
+    return {"out_channels": w.shape[0], "filter": w.shape[2:] if _is_nchw(layout) else w.shape[1:3]}
+
+
+def _bias(bias: Any) -> dict[str, Any]:
+    return {} if bias is None else {"bias": as_array("bias", bias, 1)}

@@ -1,13 +1,14 @@
 """From an operation's arrays and the caller's choice to a plan on a queue."""
 
 import contextlib
+import dataclasses
 import functools
 import json
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from tuner.kernels import built_in_operations
 from tuner.lookup import Table, TableError
 from tuner.plan import Plan
 from tuner.problem import Problem
-from tuner.runtime.executor import device_of, execute, is_device_array, shared_queue
+from tuner.runtime.executor import Prepared, device_of, is_device_array, on_device, require_like, shared_queue
 from tuner.store.tables import load_table
 
 
@@ -30,23 +31,44 @@ class Choice(TypedDict, total=False):
     config: Mapping[str, Any] | None
 
 
-def as_array(name: str, value: Any, dimensions: int) -> Any:
-    array = value if is_device_array(value) else np.asarray(value)
-    if len(array.shape) != dimensions:
-        raise InputError(f"{name} must have {dimensions} dimension(s), and its shape is {array.shape}")
+class Example(NamedTuple):
+    """Stands for the input of an operation that is being prepared."""
+
+    shape: tuple[int, ...]
+    dtype: Any
+    queue: Any
+
+
+def as_array(name: str, value: Any, *dimensions: int) -> Any:
+    array = value if is_device_array(value) or isinstance(value, Example) else np.asarray(value)
+    if len(array.shape) not in dimensions:
+        raise InputError(f"{name} must have {' or '.join(map(str, dimensions))} dimension(s), not shape {array.shape}")
     return array
 
 
-def run(op: str, fields: Mapping[str, Any], arrays: Mapping[str, Any], choice: Choice) -> Any:
+def run(
+    op: str, fields: Mapping[str, Any], arrays: Mapping[str, Any], choice: Choice, unbatched: Container[str] = ()
+) -> Any:
+    """The result; or where the first array is an Example, the prepared operation.
+
+    The caller's arrays for the buffers in `unbatched` lack the first axis, which is 1.
+    """
     for name in choice.keys() - Choice.__annotations__.keys():
         raise TypeError(f"{op}: {unknown('argument', name, [*Choice.__annotations__, *fields])}")
-    problem = Problem.parse(built_in_operations()[op], fields)
-    for buffer in problem.buffers:
-        array = arrays.get(buffer.name)
-        if array is not None and (array.shape, array.dtype.name) != (buffer.shape, buffer.dtype):
-            wanted, given = f"{buffer.dtype} of shape {buffer.shape}", f"{array.dtype} of shape {array.shape}"
-            raise InputError(f"{op}: {buffer.name} must be {wanted}, not {given}")
-    queue = _queue(arrays, choice)
+    problem, queue = Problem.parse(built_in_operations()[op], fields), _queue(arrays, choice)
+    plan = _chosen_plan(problem, device_of(queue), choice)
+    buffers = [dataclasses.replace(b, shape=b.shape[1:]) if b.name in unbatched else b for b in plan.buffers]
+    for buffer in buffers:
+        if buffer.name in arrays:
+            require_like(buffer, arrays[buffer.name])
+    prepared, x = Prepared(queue, Plan(buffers, plan.launches), arrays), arrays[buffers[0].name]
+    if isinstance(x, Example):
+        return prepared
+    return prepared(on_device(queue, buffers[0], x) if any(map(is_device_array, arrays.values())) else x)
+
+
+def _chosen_plan(problem: Problem, device: Device, choice: Choice) -> Plan:
+    op = problem.operation.name
     kernel, config, table = choice.get("kernel"), choice.get("config"), choice.get("table")
     if table is not None:
         if kernel is not None or config is not None:
@@ -57,7 +79,7 @@ def run(op: str, fields: Mapping[str, Any], arrays: Mapping[str, Any], choice: C
             match = loaded.lookup(values.pop("op"), **values)
         kernel, config = (match.kernel, match.config) if match else (None, None)
     wish = json.dumps(dict(config or {}), default=lambda value: value.item())
-    return execute(queue, _plan(op, problem.fields, device_of(queue), kernel, wish, table is not None), arrays)
+    return _plan(op, problem.fields, device, kernel, wish, table is not None)
 
 
 def _queue(arrays: Mapping[str, Any], choice: Choice) -> Any:
@@ -65,7 +87,7 @@ def _queue(arrays: Mapping[str, Any], choice: Choice) -> Any:
         if choice.get("queue") is not None:
             raise InputError("give device= or queue=, not both")
         return shared_queue(choice["device"])
-    queues = [choice.get("queue"), *(array.queue for array in arrays.values() if is_device_array(array))]
+    queues = [choice.get("queue"), *(getattr(array, "queue", None) for array in arrays.values())]
     return next((queue for queue in queues if queue is not None), None) or shared_queue(None)
 
 
@@ -81,7 +103,7 @@ def _plan(op: str, fields: Any, device: Device, kernel: str | None, wish: str, f
         if not from_table:
             raise InputError(f"{op}: {error}") from None
         warnings.warn(
-            f"{problem.label}: running the default, since the table's entry does not fit: {error}", stacklevel=4
+            f"{problem.label}: running the default, since the table's entry does not fit: {error}", stacklevel=5
         )
         candidate = first_default(kernels.values())
     return kernels[candidate.kernel].plan(candidate.config)

@@ -1,5 +1,7 @@
 """The report's figures. They use matplotlib's objects alone, so a user's pyplot state is left as it is."""
 
+import itertools
+
 from matplotlib import ticker
 from matplotlib.figure import Figure
 
@@ -7,7 +9,8 @@ from tuner.report.frames import configs_frame
 from tuner.store.records import Tuning
 from tuner.units import format_ns
 
-_BLUE, _GREY, _GREEN, _RED = "#1f6fb4", "#8a939c", "#1b8a5a", "#c4392d"
+_BLUE, _GREEN, _RED = "#1f6fb4", "#1b8a5a", "#c4392d"
+_KERNEL_COLOURS = ("#7b858e", "#e08a1e", "#9a4fc4", "#2aa8b8")
 
 
 def convergence(tuning: Tuning) -> Figure:
@@ -18,7 +21,10 @@ def convergence(tuning: Tuning) -> Figure:
     figure = Figure(figsize=(6.4, 3.3))
     figure.subplots_adjust(left=0.125, right=0.98, top=0.88, bottom=0.15)
     axes = figure.subplots()
-    axes.plot(times.index, times, "o", color=_GREY, markersize=3.5, alpha=0.7, markeredgewidth=0, label="trial")
+    kernels = times.groupby(frame["kernel"])
+    for (name, own), colour in zip(kernels, itertools.cycle(_KERNEL_COLOURS)):
+        label = str(name).replace("$", r"\$").lstrip("_") if len(kernels) > 1 else "trial"
+        axes.plot(own.index, own, "o", color=colour, markersize=4, alpha=0.8, markeredgewidth=0, label=label)
     axes.step(times.index, times.cummin().ffill(), where="post", color=_BLUE, linewidth=1.8, label="best so far")
     for name, label, colour in (("default_ns", "default", "black"), ("median_ns", "confirmed", _GREEN)):
         if tuning.entry and tuning.entry[name]:
@@ -38,5 +44,14 @@ def convergence(tuning: Tuning) -> Figure:
     axes.set(xlabel="trial", xlim=(0, len(frame) + 1))
     axes.grid(axis="y", alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(loc="lower center", bbox_to_anchor=(0.47, 1), ncols=5, frameon=False, fontsize=9, columnspacing=1.2)
+    axes.legend(
+        loc="lower center",
+        bbox_to_anchor=(0.47, 1),
+        ncols=7,
+        frameon=False,
+        fontsize=8,
+        columnspacing=0.9,
+        handlelength=1.5,
+        handletextpad=0.4,
+    )
     return figure

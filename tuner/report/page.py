@@ -9,7 +9,7 @@ import jinja2
 
 from tuner.files import write_atomically
 from tuner.report.figures import convergence
-from tuner.report.summary import HEADINGS, retry_command, summary_row, weak_check_note
+from tuner.report.summary import HEADINGS, model_totals, retry_command, stages_note, summary_row, weak_check_note
 from tuner.space import describe_config
 from tuner.store.records import Tuning
 from tuner.units import format_ns
@@ -27,6 +27,8 @@ def write_report(tunings: Sequence[Tuning], path: Path) -> None:
         retry=retry_command,
         plot=_convergence_image,
         weak=weak_check_note,
+        stages=stages_note,
+        totals=model_totals,
     )
     template = environment.from_string(Path(__file__).with_suffix(".html").read_text(encoding="utf-8"))
     write_atomically(path, template.render(sections=sections, headings=HEADINGS))

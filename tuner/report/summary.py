@@ -1,24 +1,58 @@
 """One problem's result in the words that the terminal and the page share."""
 
 import shlex
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 from tuner.space import describe_config
 from tuner.store.records import Tuning
-from tuner.units import format_ns, format_number
+from tuner.units import format_bytes, format_ns, format_number
 
-HEADINGS = ("problem", "default", "tuned", "speed-up", "rate", "trials", "failures")
+HEADINGS = ("problem", "kernel", "default", "tuned", "speed-up", "rate", "trials", "failures")
 
 
 def summary_row(tuning: Tuning) -> tuple[str, ...]:
     counts = str(len(tuning.verdicts)), tuning.failure_counts or "none"
-    entry = tuning.entry
+    entry, layers = tuning.entry, len(tuning.details["nodes"])
+    label = f"{tuning.label} ({layers} layers)" if layers > 1 else tuning.label
     if entry is None:
-        return tuning.label, "-", "nothing works" if tuning.finished else "unfinished", "-", "-", *counts
+        return label, "-", "-", "nothing works" if tuning.finished else "unfinished", "-", "-", *counts
+    tile = entry["config"].get("TILE") if "stages_ns" in entry else None
+    kernel = f"{entry['kernel']} tile {tile}" if tile else entry["kernel"]
     default_ns, median_ns = entry["default_ns"], entry["median_ns"]
     speed_up = f"{default_ns / median_ns:.2f}×" if default_ns else "-"
     default = format_ns(default_ns) if default_ns else "failed"
-    return tuning.label, default, format_ns(median_ns), speed_up, _rate(tuning, median_ns), *counts
+    return label, kernel, default, format_ns(median_ns), speed_up, _rate(tuning, median_ns), *counts
+
+
+def stages_note(entry: Mapping[str, Any]) -> str:
+    """A pipeline's stages, its weight preparation and its scratch; empty for a plain kernel."""
+    parts = [", ".join(f"{stage} {format_ns(time_ns)}" for stage, time_ns in entry.get("stages_ns", {}).items())]
+    if entry["scratch_bytes"]:
+        parts.append(f"{format_bytes(entry['scratch_bytes'])} of scratch")
+    if "prepare_ns" in entry:
+        parts.append(f"weights prepared once in {format_ns(entry['prepare_ns'])}")
+    return "; ".join(filter(None, parts))
+
+
+def model_totals(tunings: Iterable[Tuning]) -> list[str]:
+    """For each model: the summed time of its layers, default against tuned, and what was left out."""
+    models: dict[str, list[Tuning]] = {}
+    for tuning in tunings:
+        if tuning.details["nodes"]:
+            models.setdefault(tuning.run.campaign, []).append(tuning)
+    lines = []
+    for name, layers in models.items():
+        timed = [(len(each.details["nodes"]), each.entry) for each in layers if each.entry and each.entry["default_ns"]]
+        count, total = sum(count for count, _ in timed), max(each.run.layers for each in layers)
+        default_ns, tuned_ns = (sum(n * entry[key] for n, entry in timed) for key in ("default_ns", "median_ns"))
+        if timed:
+            which = f"{count} layers" if count == total else f"{count} of {total} layers"
+            times = f"{format_ns(default_ns)} by default and {format_ns(tuned_ns)} tuned ({default_ns / tuned_ns:.2f}×)"
+            lines.append(f"{name}: {which} take {times}")
+        lines += [f"Left out of {name}: {note}" for note in layers[-1].run.left_out]
+    return lines
 
 
 def weak_check_note(check: object) -> str:

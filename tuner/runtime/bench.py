@@ -11,7 +11,7 @@ import pyopencl as cl
 
 from tuner.accuracy import Suspect
 from tuner.device import Device
-from tuner.plan import Array, Arrays, Launch, Plan
+from tuner.plan import PREPARE, Array, Arrays, Launch, Plan
 from tuner.runtime import opencl
 from tuner.runtime.harness import Harness
 from tuner.runtime.inspection import read_signature
@@ -22,6 +22,7 @@ from tuner.runtime.timing import Sampling
 from tuner.units import format_bytes
 
 Durations = dict[str, float]
+Kernels = Sequence[tuple[Any, Launch]]
 _WARM_UP_S = 0.002
 
 
@@ -88,24 +89,29 @@ class Bench:
         self._queue.finish()
         events = [self._launch_first(kernel, launch) for kernel, launch in self._kernels]
         self._announce("host")
-        durations = self._durations(events)
-        return {**durations, "": sum(map(self._span, events))}, self._memory.inspect()
+        stages = self._durations(events, self._kernels)
+        self._preparation = [pair for pair in self._kernels if pair[1].stage == PREPARE]
+        self._kernels = self._kernels[len(self._preparation) :]
+        return {**stages, "": sum(map(self._span, events[len(self._preparation) :]))}, self._memory.inspect()
 
     def sample(self, sampling: Sampling) -> tuple[list[float], Durations, dict[str, Array | Suspect]]:
         """Time the plan just checked: its samples, its stages' medians, and what the last launch left."""
         if sampling.cold:
             self._harness.flush_caches()  # The first flush allocates, which is no part of a launch's deadline.
         self._beat_at = 0.0
+        stages = {}
+        if self._preparation:
+            stages[PREPARE] = min(self._launch_timed(self._preparation, sampling.cold)[""] for _ in range(2))
         # The inspection has displaced the data from the caches, and has let the device idle.
         warm_until = time.perf_counter() + _WARM_UP_S
         while not sampling.cold and time.perf_counter() < warm_until:
-            self._launch_timed(cold=False)
+            self._launch_timed(self._kernels, cold=False)
         readings: list[Durations] = []
         start = time.perf_counter()
         while not sampling.is_enough([reading[""] for reading in readings], time.perf_counter() - start):
-            readings.append(self._launch_timed(sampling.cold))
+            readings.append(self._launch_timed(self._kernels, sampling.cold))
         self._announce("host")
-        stages = {stage: statistics.median(reading[stage] for reading in readings) for stage in readings[0] if stage}
+        stages |= {stage: statistics.median(reading[stage] for reading in readings) for stage in readings[0] if stage}
         return [reading[""] for reading in readings], stages, self._memory.inspect()
 
     def _require_local_memory(self, kernel: Any) -> None:
@@ -130,26 +136,26 @@ class Bench:
         event.wait()
         return event
 
-    def _launch_timed(self, cold: bool) -> Durations:
+    def _launch_timed(self, kernels: Kernels, cold: bool) -> Durations:
         if time.perf_counter() >= self._beat_at:
             self._announce("run")
             self._beat_at = time.perf_counter() + HEARTBEAT_S
         self._memory.restore_inouts()
         if cold:
             self._harness.flush_caches()
-        if len(self._kernels) == 1:
-            events = [opencl.enqueue(self._queue, *self._kernels[0])]
+        if len(kernels) == 1:
+            events = [opencl.enqueue(self._queue, *kernels[0])]
         else:
             with opencl.gate(self._context) as opened:
-                events = [opencl.enqueue(self._queue, *self._kernels[0], opened)]
-                events += [opencl.enqueue(self._queue, *pair) for pair in self._kernels[1:]]
+                events = [opencl.enqueue(self._queue, *kernels[0], opened)]
+                events += [opencl.enqueue(self._queue, *pair) for pair in kernels[1:]]
         cl.wait_for_events(events)
-        return self._durations(events)
+        return self._durations(events, kernels)
 
-    def _durations(self, events: Sequence[Any]) -> Durations:
+    def _durations(self, events: Sequence[Any], kernels: Kernels) -> Durations:
         """Nanoseconds by stage, and under "" from the first start to the last end."""
         stages: Counter[str] = Counter()
-        for event, (_, launch) in zip(events, self._kernels, strict=True):
+        for event, (_, launch) in zip(events, kernels, strict=True):
             stages[launch.stage] += self._span(event)
         return {**stages, "": (events[-1].profile.end - events[0].profile.start) * self._scale}
 

@@ -1,7 +1,8 @@
 """Running plans in the caller's own process, on numpy or pyopencl arrays, with no checks and no worker."""
 
+import contextlib
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import pyopencl.array
 
 from tuner.device import Device
 from tuner.errors import DeviceError, InputError
-from tuner.plan import Buffer, Plan
+from tuner.plan import PREPARE, Buffer, Launch, Plan
 from tuner.runtime import opencl
 from tuner.runtime.devices import by_preference, select, usable
 
@@ -48,25 +49,65 @@ def device_of(queue: Any) -> Device:
     return _describe(queue.device)
 
 
-def execute(queue: Any, plan: Plan, inputs: Mapping[str, Any]) -> Any:
-    """The plan's output: on the device, and perhaps still being computed, where any input is there."""
-    try:
-        arrays = {buffer.name: _array_for(queue, buffer, inputs.get(buffer.name)) for buffer in plan.buffers}
-        buffers = {name: array.base_data for name, array in arrays.items()}
-        # Each launch waits for the one before, since the caller's queue may be out of order.
-        events = [event for array in arrays.values() for event in array.events]
-        for launch in plan.launches:
-            kernel = opencl.make_kernel(_programs(queue.context, queue.device).get(launch), launch, buffers)
-            events = [opencl.enqueue(queue, kernel, launch, events)]
-        output = next(arrays[buffer.name] for buffer in plan.buffers if buffer.role == "output")
-        output.add_event(events[0])
-        queue.flush()
-        return output if any(map(is_device_array, inputs.values())) else output.get()
-    except (cl.Error, opencl.BuildError) as error:
-        raise DeviceError(f"{device_of(queue)} could not run {plan.launches[0].entry}: {error}") from error
+class Prepared:
+    """An operation that is ready for repeated calls: `layer(x)` or `layer(x, out=y)`.
+
+    Its programs are built, and its transformed weights and its scratch stay on the device. Calls share that scratch,
+    so make one for each thread.
+    """
+
+    def __init__(self, queue: Any, plan: Plan, weights: Mapping[str, Any]) -> None:
+        self._queue, self._entry = queue, plan.launches[-1].entry
+        self._input = plan.buffers[0]
+        self._output = next(buffer for buffer in plan.buffers if buffer.role == "output")
+        held = [buffer for buffer in plan.buffers if buffer not in (self._input, self._output)]
+        with self._explained():
+            self._arrays = {buffer.name: on_device(queue, buffer, weights.get(buffer.name)) for buffer in held}
+            programs = _programs(queue.context, queue.device)
+            built = [(cl.Kernel(programs.get(launch), launch.entry), launch) for launch in plan.launches]
+            self._kernels = [pair for pair in built if pair[1].stage != PREPARE]
+            self._events = [event for array in self._arrays.values() for event in array.events]
+            self._launch([pair for pair in built if pair[1].stage == PREPARE], self._arrays)
+        needed = {name for _, launch in self._kernels for name in launch.args if isinstance(name, str)}
+        self._arrays = {name: array for name, array in self._arrays.items() if name in needed}
+
+    def __call__(self, x: Any, out: Any = None) -> Any:
+        """A numpy array gives a numpy array. A device array gives one, which may still be being computed."""
+        require_like(self._input, x if is_device_array(x) else np.asarray(x))
+        if out is not None:
+            if not is_device_array(out) or out.offset or (is_device_array(x) and out.base_data == x.base_data):
+                raise InputError("out must be a whole device array, and not the input's")
+            require_like(self._output, out)
+        with self._explained():
+            ends = {self._input.name: on_device(self._queue, self._input, x)}
+            ends[self._output.name] = y = on_device(self._queue, self._output, out)
+            self._events += [event for array in ends.values() for event in array.events]
+            self._launch(self._kernels, self._arrays | ends)
+            y.add_event(self._events[0])
+            return y if is_device_array(x) or out is not None else y.get()
+
+    def _launch(self, kernels: Sequence[tuple[Any, Launch]], arrays: Mapping[str, Any]) -> None:
+        """Each launch waits for the one before, since the caller's queue may be out of order."""
+        for kernel, launch in kernels:
+            opencl.set_arguments(kernel, launch, {name: array.base_data for name, array in arrays.items()})
+            self._events = [opencl.enqueue(self._queue, kernel, launch, self._events)]
+        self._queue.flush()
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (cl.Error, opencl.BuildError) as error:
+            raise DeviceError(f"{device_of(self._queue)} could not run {self._entry}: {error}") from error
 
 
-def _array_for(queue: Any, buffer: Buffer, given: Any) -> Any:
+def require_like(buffer: Buffer, array: Any) -> None:
+    if (array.shape, array.dtype.name) != (buffer.shape, buffer.dtype):
+        wanted, given = f"{buffer.dtype} of shape {buffer.shape}", f"{array.dtype} of shape {array.shape}"
+        raise InputError(f"{buffer.name} must be {wanted}, not {given}")
+
+
+def on_device(queue: Any, buffer: Buffer, given: Any) -> Any:
     if given is None:
         return cl.array.empty(queue, buffer.shape, buffer.dtype)
     if not is_device_array(given):

@@ -110,6 +110,11 @@ class Programs:
 def make_kernel(program: Any, launch: Launch, buffers: Mapping[str, Any]) -> Any:
     """A kernel object of its own for the launch, with its arguments set."""
     kernel = cl.Kernel(program, launch.entry)
+    set_arguments(kernel, launch, buffers)
+    return kernel
+
+
+def set_arguments(kernel: Any, launch: Launch, buffers: Mapping[str, Any]) -> None:
     for index, argument in enumerate(launch.args):
         if isinstance(argument, str):
             kernel.set_arg(index, buffers[argument])
@@ -117,7 +122,6 @@ def make_kernel(program: Any, launch: Launch, buffers: Mapping[str, Any]) -> Any
             kernel.set_arg(index, cl.LocalMemory(argument.nbytes))
         else:
             kernel.set_arg(index, argument.tobytes())
-    return kernel
 
 
 def enqueue(queue: Any, kernel: Any, launch: Launch, wait_for: Sequence[Any] | None = None) -> Any:

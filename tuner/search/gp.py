@@ -12,6 +12,9 @@ from tuner.search.sampler import History, SpaceSampler
 from tuner.search.surrogate import Floats, Surrogate
 
 _RANDOM_STARTS = 8
+_LOCAL_STARTS = 3
+# Around an expert's choice, a config far from all that were measured is taken to have this part of the best speed.
+_FAR_SPEED, _FAR_DEVIATION = 0.35, 0.3
 _REFIT_EVERY = 8
 _LEADERS = 3
 _CANDIDATES = 1000
@@ -25,24 +28,27 @@ class GpSampler(SpaceSampler):
     def _wishes(self, history: History) -> Iterable[Point]:
         measured = {point: value for point, value in history.items() if value is not None}
         values = np.array(list(measured.values()))
-        if len(history) < _RANDOM_STARTS or np.isfinite(values).sum() < 2:
+        if len(history) < (_LOCAL_STARTS if self._local else _RANDOM_STARTS) or np.isfinite(values).sum() < 2:
+            if self._local and history:
+                yield from self._legal(self._rng.permutation(self._near(self._array(history)[:1])))
             return
         kept = np.argsort(values, kind="stable")
         if len(kept) > _MODELLED:
             best, rest = kept[: _MODELLED // 2], kept[_MODELLED // 2 :]
             kept = np.concatenate([best, self._rng.choice(rest, _MODELLED // 2, replace=False)])
-        points, scores = self._array(measured)[kept], _scores(values[kept])
+        points, scores = self._array(measured)[kept], _scores(values[kept], self._local)
         if len(values) >= max(self._fitted_at + _REFIT_EVERY, 1.1 * self._fitted_at):
             self._surrogate.fit(points, scores)
             self._fitted_at = len(values)
-        candidates = self._candidates(points[:_LEADERS])
+        candidates = np.concatenate([self._near(points[:_LEADERS]), self._some(self._grid.listing.points)])
         pending = self._array(point for point, value in history.items() if value is None)
         mean, deviation = self._surrogate.predict(points, scores, pending, candidates)
         z = (mean - scores.max()) / deviation
         improvement = deviation * (z * scipy.special.ndtr(z) + np.exp(-0.5 * z * z) / math.sqrt(2 * math.pi))
-        for row in np.argsort(-improvement):
-            if self._grid.is_legal(point := tuple(candidates[row].tolist())):
-                yield point
+        yield from self._legal(candidates[np.argsort(-improvement)])
+
+    def _legal(self, points: PointArray) -> Iterable[Point]:
+        return filter(self._grid.is_legal, (tuple(point.tolist()) for point in points))
 
     @functools.cached_property
     def _surrogate(self) -> Surrogate:
@@ -51,8 +57,8 @@ class GpSampler(SpaceSampler):
     def _array(self, points: Iterable[Point]) -> PointArray:
         return np.array(list(points), np.int32).reshape(-1, len(self._grid.shape))
 
-    def _candidates(self, leaders: PointArray) -> PointArray:
-        """Points within two changes of a leader, and random ones. Where the space is not listed, some are illegal."""
+    def _near(self, leaders: PointArray) -> PointArray:
+        """Points within two changes of a leader. Where the space is not listed, some are illegal."""
         listed = self._grid.listing.points
         if self._grid.listing.complete:
             changes = np.min([(listed != leader).sum(axis=1, dtype=np.int8) for leader in leaders], axis=0)
@@ -62,16 +68,19 @@ class GpSampler(SpaceSampler):
             for rows in (np.arange(_CANDIDATES), np.arange(_CANDIDATES // 4, _CANDIDATES)):
                 axes = self._rng.integers(near.shape[1], size=len(rows))
                 near[rows, axes] = self._rng.integers(np.array(self._grid.shape)[axes])
-        return np.concatenate([near, self._some(listed)])
+        return near
 
     def _some(self, points: PointArray) -> PointArray:
         return points[self._rng.choice(len(points), min(len(points), _CANDIDATES), replace=False)]
 
 
-def _scores(values: Floats) -> Floats:
+def _scores(values: Floats, local: bool) -> Floats:
     """Standardised speeds, so that very slow configs do not dominate. A failure counts as a slow config."""
     worked = np.isfinite(values)
     speeds = values.min() / values if values.min() > 0 else -values
     speeds[~worked] = np.percentile(speeds[worked], 10)
-    scores: Floats = (speeds - speeds.mean()) / (speeds.std() or 1)
+    mean, deviation = (_FAR_SPEED, _FAR_DEVIATION) if local else (speeds.mean(), speeds.std() or 1)
+    if local:
+        speeds[~worked] = min(speeds.min(), _FAR_SPEED)
+    scores: Floats = (speeds - mean) / deviation
     return scores

@@ -26,9 +26,19 @@ class SpaceExhausted(Exception):
 
 
 class SpaceSampler(optuna.samplers.BaseSampler):
-    """`admit` can refuse a legal config, such as one past a device's limits, at no cost in trials."""
+    """`admit` can refuse a legal config, such as one past a device's limits, at no cost in trials. `local` says that
+    the first configs are an expert's choice, and far better than random ones.
+    """
 
-    def __init__(self, space: Space, *, seed: int | None = None, admit: Callable[[Config], bool] | None = None) -> None:
+    def __init__(
+        self,
+        space: Space,
+        *,
+        seed: int | None = None,
+        admit: Callable[[Config], bool] | None = None,
+        local: bool = False,
+    ) -> None:
+        self._local = local
         self.distributions: dict[str, BaseDistribution] = {
             name: CategoricalDistribution(values) for name, values in space.parameters.items()
         }

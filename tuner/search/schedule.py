@@ -1,12 +1,10 @@
 """Sharing one problem's trials among its kernels, their shared choices and their stages."""
 
-import contextlib
 import functools
 import math
 from collections import Counter
 from collections.abc import Iterable
 
-from tuner.errors import InputError
 from tuner.kernel import BoundKernel, Candidate, Route, first_default, stage_config
 from tuner.search.study import Study
 from tuner.space import Config
@@ -18,7 +16,7 @@ _SHARE_FAILING = 0.02
 
 
 class Schedule:
-    """Each route's default comes first. Then a route's share of the trials falls with the square of its distance
+    """Each route's default comes first. Then a route's share of the trials falls with the cube of its distance
     from the best, and within it each stage's share follows its cost, so the costliest is first.
     """
 
@@ -26,9 +24,8 @@ class Schedule:
         self._searches: dict[Route, _RouteSearch] = {}
         self._kernels = {kernel.name: kernel for kernel in kernels}
         for kernel in self._kernels.values():
-            for route in kernel.routes:
-                with contextlib.suppress(InputError):  # This route does not fit the device, but another may.
-                    self._searches[route] = _RouteSearch(kernel, route, sampler, seed)
+            for route, config in kernel.route_defaults().items():
+                self._searches[route] = _RouteSearch(kernel, route, config, sampler, seed)
         self.default = first_default(self._kernels.values())
         self._taken: set[Candidate] = set()
 
@@ -38,6 +35,10 @@ class Schedule:
         self._taken.add(candidate)
         if route in self._searches:
             self._searches[route].record(candidate.config, outcome)
+
+    def borrow(self, route: Route, stage: str, part: Config, time_ns: float) -> None:
+        """Learn a stage's time from another problem. It costs no trial, and that config is not proposed."""
+        self._searches[route].borrow(stage, part, time_ns)
 
     def propose(self) -> Candidate | None:
         """A config that fits and was not taken before, or None where there is none."""
@@ -61,18 +62,21 @@ class Schedule:
 
 
 class _RouteSearch:
-    def __init__(self, kernel: BoundKernel, route: Route, sampler: str, seed: int) -> None:
+    def __init__(self, kernel: BoundKernel, route: Route, default: Config, sampler: str, seed: int) -> None:
         self._kernel, self._route = kernel, route
-        self.default = Candidate(kernel.name, kernel.route_default(route, {}))
+        self.default = Candidate(kernel.name, default)
         self._parts: dict[str, Config] = {name: stage_config(self.default.config, name) for name in route.stages}
         self._times_ns = dict.fromkeys(route.stages, math.inf)
         self._studies = {
-            name: Study(stage.space, sampler, seed, functools.partial(self._admits, name))
+            name: Study(stage.space, sampler, seed, functools.partial(self._admits, name), kernel.has_default(stage))
             for name, stage in route.stages.items()
         }
         self._tried: dict[str, set[frozenset[object]]] = {name: set() for name in route.stages}
         self._results: Counter[bool] = Counter()
         self._exhausted: set[str] = set()
+        self._proposals = 0
+        self._loans: dict[str, tuple[float, Config]] = {}
+        self._loans_to_try = False
 
     @property
     def best_ns(self) -> float:
@@ -84,10 +88,16 @@ class _RouteSearch:
 
     def claim(self, overall_best_ns: float) -> float:
         if self.best_ns < math.inf:
-            share = (overall_best_ns / self.best_ns) ** 2
+            share = (overall_best_ns / self.best_ns) ** 3
         else:
             share = _SHARE_FAILING if self._results[False] else _SHARE_UNTIMED
-        return share / (1 + sum(map(len, self._tried.values())))
+        return share / (2 + max(self._proposals, self._results.total()))
+
+    def borrow(self, name: str, part: Config, time_ns: float) -> None:
+        self._studies[name].tell(part, time_ns)
+        self._note(name, part)
+        if time_ns < self._loans.get(name, (math.inf,))[0]:
+            self._loans[name], self._loans_to_try = (time_ns, part), True
 
     def reserve_default(self) -> None:
         for name, study in self._studies.items():
@@ -105,6 +115,12 @@ class _RouteSearch:
                 self._times_ns[name], self._parts[name] = time_ns, part
 
     def propose(self) -> Candidate | None:
+        self._proposals += 1
+        if self._loans_to_try:
+            # Borrowed stages become the leader's only through a trial here, since none was checked in this pipeline.
+            self._loans_to_try = False
+            better = {name: part for name, (time_ns, part) in self._loans.items() if time_ns < self._times_ns[name]}
+            return Candidate(self._kernel.name, self._route.join({**self._parts, **better}))
         # While nothing has worked, the stage at fault is unknown, so all change at once.
         all_at_once = self._results[False] > 0 and not self._results[True]
         changed: dict[str, Config] = {}

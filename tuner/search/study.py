@@ -20,9 +20,11 @@ SAMPLERS: dict[str, type[SpaceSampler]] = {
 
 
 class Study:
-    def __init__(self, space: Space, sampler: str, seed: int, admit: Callable[[Config], bool] | None = None) -> None:
+    def __init__(
+        self, space: Space, sampler: str, seed: int, admit: Callable[[Config], bool] | None = None, local: bool = False
+    ) -> None:
         self._grid = Grid(space)
-        self._sampler = SAMPLERS[sampler](space, seed=seed, admit=admit)
+        self._sampler = SAMPLERS[sampler](space, seed=seed, admit=admit, local=local)
         with _quiet():
             self._study = optuna.create_study(sampler=self._sampler)
         self._open: dict[Point, optuna.Trial] = {}

@@ -16,7 +16,7 @@ from tuner.errors import InputError
 from tuner.kernel import Candidate
 from tuner.plan import Plan, plan_from_json, plan_to_json, text_digest
 from tuner.store.connection import connect, damaged, explained, transaction
-from tuner.store.records import Run, Tuning
+from tuner.store.records import Run, StageTime, Tuning
 from tuner.trial import Outcome, Trial
 from tuner.version import __version__
 
@@ -48,6 +48,8 @@ class Store:
                 cache=campaign.settings.cache,
                 device=dataclasses.asdict(device),
                 settings=dataclasses.asdict(campaign.settings),
+                layers=sum(len(problem.nodes) for problem in campaign.problems),
+                left_out=campaign.left_out,
                 tuner_version=__version__,
             )
 
@@ -58,7 +60,9 @@ class Store:
             ids = [trial.id for trial in inherited]
             return self._insert("tunings", run_id=run_id, problem=_canonical(problem), details=details, inherited=ids)
 
-    def add_trial(self, tuning_id: int, trial: Trial, plan: Plan, recording: Mapping[str, Any] | None) -> Trial:
+    def add_trial(
+        self, tuning_id: int, trial: Trial, plan: Plan, recording: Mapping[str, Any] | None, stages: Sequence[StageTime]
+    ) -> Trial:
         """The trial, with its id."""
         with self._writing():
             sources = [(text_digest(launch.source), launch.source) for launch in plan.launches]
@@ -76,6 +80,8 @@ class Store:
                 recording=recording,
                 **vars(trial.outcome),
             )
+            for stage in stages:
+                self._insert("stage_times", trial_id=trial_id, **vars(stage))
         return dataclasses.replace(trial, id=trial_id)
 
     def finish_tuning(self, tuning_id: int, entry: Mapping[str, Any] | None) -> None:
@@ -91,6 +97,17 @@ class Store:
                 "WHERE problem = ? AND platform = ? AND name = ? AND driver = ? AND cache = ?",
                 (_canonical(problem), device.platform, device.name, device.driver, cache),
             )
+
+    def stage_times(self, identity: str, other_than: Mapping[str, Any]) -> list[StageTime]:
+        """What other problems measured of a stage: each config's first time."""
+        query = (
+            "SELECT signature, stage_times.config, time_ns, min(trial_id) FROM stage_times "
+            "JOIN trials ON trials.id = trial_id JOIN tunings ON tunings.id = tuning_id "
+            "WHERE identity = ? AND problem != ? GROUP BY signature ORDER BY trial_id"
+        )
+        with self._reading():
+            rows = self._connection.execute(query, (identity, _canonical(other_than)))
+            return [StageTime(identity, row["signature"], json.loads(row["config"]), row["time_ns"]) for row in rows]
 
     def entries(self, device: Device) -> list[dict[str, Any]]:
         """For each problem and cache mode on a device, the winner of the last tuning that finished, if it had one."""
@@ -150,7 +167,7 @@ class Store:
         clause = "WHERE tuning_id = ? OR id IN (SELECT value FROM json_each(?))"
         return Tuning(
             row["tuning_id"],
-            Run(**{**run, "settings": json.loads(row["settings"])}),
+            Run(**{**run, "settings": json.loads(row["settings"]), "left_out": json.loads(row["left_out"])}),
             json.loads(row["problem"]),
             json.loads(row["details"]),
             row["finished"] is not None,

@@ -17,11 +17,21 @@ class Run:
     campaign: str
     started: str
     settings: Mapping[str, Any]
+    layers: int
+    left_out: Sequence[str]
     tuner_version: str
 
     @property
     def device(self) -> str:
         return f"{self.name} ({self.platform})"
+
+
+@dataclass(frozen=True)
+class StageTime:
+    identity: str
+    signature: str
+    config: Mapping[str, Any]
+    time_ns: float
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,8 @@ CREATE TABLE runs (
     cache TEXT NOT NULL,
     device TEXT NOT NULL,           -- JSON: the device's limits
     settings TEXT NOT NULL,         -- JSON: budget, deadlines, seed and sampler
+    layers INTEGER NOT NULL,        -- the nodes of a model that its problems stand for; else 0
+    left_out TEXT NOT NULL,         -- JSON: the parts of a model that no problem stands for
     tuner_version TEXT NOT NULL
 );
 
@@ -20,7 +22,7 @@ CREATE TABLE tunings (
     id INTEGER PRIMARY KEY,
     run_id INTEGER NOT NULL REFERENCES runs,
     problem TEXT NOT NULL,          -- JSON with sorted keys
-    details TEXT NOT NULL,          -- JSON: label, flops, bytes, the kind of check, and where the operation came from
+    details TEXT NOT NULL,          -- JSON: label, flops, bytes, nodes, the kind of check, and the origin of the operation
     inherited TEXT NOT NULL,        -- JSON: the ids of earlier trials that still held when it began
     finished TEXT,                  -- NULL while it runs, or if it was interrupted
     entry TEXT                      -- JSON: its table entry; NULL where nothing worked
@@ -46,6 +48,16 @@ CREATE TABLE trials (
     recording TEXT                  -- JSON, for a kernel tuned in one call: its arrays in results/data, its tolerance
 );
 CREATE INDEX trials_by_tuning ON trials (tuning_id);
+
+-- The stages of the pipelines that passed in a search, for other problems that have the same stage.
+CREATE TABLE stage_times (
+    trial_id INTEGER NOT NULL REFERENCES trials,
+    identity TEXT NOT NULL,         -- a hash of the device and of the stage's launches under its default config
+    signature TEXT NOT NULL,        -- the same under this config
+    config TEXT NOT NULL,           -- JSON: the stage's own parameters
+    time_ns REAL NOT NULL
+);
+CREATE INDEX stage_times_by_identity ON stage_times (identity);
 
 CREATE TABLE sources (
     hash TEXT PRIMARY KEY,

@@ -35,7 +35,11 @@ def update_table(
         # Runs on two identical devices share a table.
         with filelock.FileLock(path.parent.parent / ".locks" / "tables.lock", mode=0o666):
             old = load_table(path).entries if path.exists() else []
-            entries = {entry_key(entry): entry for entry in (*restore, *old, *put)}
+            entries = {entry_key(entry): entry for entry in (*restore, *old)}
+            for entry in put:
+                # A layer may be in several models, and in a campaign that names no node.
+                nodes = [*entries.get(entry_key(entry), {}).get("nodes", []), *entry.get("nodes", [])]
+                entries[entry_key(entry)] = {**entry, "nodes": list(dict.fromkeys(nodes))} if nodes else entry
             for entry in drop:
                 entries.pop(entry_key(entry), None)
             write_table(path, device, entries.values())

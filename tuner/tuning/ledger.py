@@ -15,6 +15,7 @@ from tuner.store.recordings import Recordings
 from tuner.store.records import Tuning
 from tuner.trial import Outcome, Phase, Trial
 from tuner.tuning.recall import recording
+from tuner.tuning.stages import Borrowed, StageBook
 from tuner.tuning.subject import SEARCH_DATA_SEED, Subject
 
 
@@ -23,6 +24,7 @@ class Ledger:
         self.subject, self._store, self._opened = subject, store, time.time()
         self.verdicts: dict[Candidate, Outcome] = {}
         self.searched: set[Candidate] = set()
+        self._stages = StageBook(subject)
         inherited = self._inherit()
         for trial in inherited:
             self._note(trial)
@@ -34,7 +36,7 @@ class Ledger:
             # So that a project can be moved, or checked out elsewhere, with its results.
             self._origin["path"] = Path(self._origin["path"]).relative_to(folder.root.resolve()).as_posix()
         self._recordings = Recordings(folder.recordings) if self._origin["kind"] == "call" else None
-        amounts = {"flops": problem.flops, "bytes": problem.bytes_moved}
+        amounts = {"flops": problem.flops, "bytes": problem.bytes_moved, "nodes": problem.nodes}
         details = {"label": problem.label, **amounts, "check": subject.check_kind, "origin": self._origin}
         self._tuning_id = store.begin_tuning(run_id, problem.as_dict(), details, inherited)
 
@@ -47,7 +49,11 @@ class Ledger:
         subject, data_seed = self.subject, SEARCH_DATA_SEED if phase == "search" else self.confirm_seed
         arrays = recording(subject, candidate, data_seed, self._recordings) if self._recordings else None
         trial = Trial(0, subject.key(candidate), phase, candidate, outcome)
-        self._note(self._store.add_trial(self._tuning_id, trial, subject.plan(candidate), arrays))
+        stages = self._stages.times(candidate, outcome) if phase == "search" else []
+        self._note(self._store.add_trial(self._tuning_id, trial, subject.plan(candidate), arrays, stages))
+
+    def borrowed_stages(self) -> list[Borrowed]:
+        return self._stages.borrow(self._store)
 
     def entry(self, winner: Candidate, measured: Mapping[str, Any]) -> dict[str, Any]:
         problem = self.subject.problem
@@ -56,6 +62,7 @@ class Ledger:
         return {
             "problem": problem.as_dict(),
             **({} if problem.is_built_in else {"defaults": json.loads(json.dumps(defaults))}),
+            **({"nodes": list(problem.nodes)} if problem.nodes else {}),
             "kernel": winner.kernel,
             "config": dict(winner.config),
             **measured,

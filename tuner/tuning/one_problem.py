@@ -11,7 +11,7 @@ from typing import Any
 import threadpoolctl
 
 from tuner.campaign import Settings
-from tuner.kernel import Candidate
+from tuner.kernel import Candidate, first_default
 from tuner.runtime.timing import Sampling
 from tuner.search.confirm import ENOUGH_ROUNDS, FINALISTS, choose_winner, run_rounds
 from tuner.search.schedule import Schedule
@@ -34,6 +34,8 @@ class ProblemTuner:
         self._schedule = Schedule(self._subject.kernels.values(), settings.sampler, settings.seed)
         for candidate, outcome in self._verdicts.items():
             self._schedule.record(candidate, outcome)
+        for borrowed in ledger.borrowed_stages():
+            self._schedule.borrow(*borrowed)
         self._data_s = 0.0
 
     def run(self, started: float, deadline: float, previous: Sequence[Candidate]) -> dict[str, Any] | None:
@@ -139,3 +141,13 @@ class ProblemTuner:
     def _tell(self, activity: str, done: float) -> None:
         best_ns = self._best_ns()
         self._report(activity, len(self._ledger.searched), min(done, 1.0), best_ns if best_ns < math.inf else None)
+
+
+def survey(ledger: Ledger, settings: Settings) -> float:
+    """A problem's best known time, after measuring its default where that is not stored; 0 where nothing works."""
+    subject = ledger.subject
+    default = first_default(subject.kernels.values())
+    if default not in ledger.verdicts and len(ledger.searched) < settings.trial_limit:
+        ledger.record("search", default, subject.measure(default, Sampling()))
+        subject.release_data()
+    return min((outcome.median_ns for outcome in ledger.verdicts.values() if outcome.ok), default=0.0)

@@ -20,11 +20,12 @@ def choose_devices(wanted: str | int | None) -> list[list[Device]]:
     return [usable(devices)] if wanted is None else [[device] for device in select(devices, wanted)]
 
 
-def check_problems(problems: Sequence[Problem], device: Device) -> None:
+def check_problems(problems: Sequence[Problem], device: Device, max_scratch: int | None = None) -> None:
     available = available_host_bytes()
     for problem in problems:
         try:
             _check(problem, device, available)
+            first_default(problem.kernels(device, max_scratch).values())
         except InputError as error:
             raise InputError(f"{problem.where or problem.label}: {error}") from None
 
@@ -37,4 +38,3 @@ def _check(problem: Problem, device: Device, available: int) -> None:
     if needed > available:
         sizes = f"checking it takes {format_bytes(needed)} of memory, and {format_bytes(available)} is free"
         raise InputError(f"too large for the host: {sizes}; {_ADVICE}")
-    first_default(problem.kernels(device).values())

@@ -23,6 +23,9 @@ class Progress:
     def start(self, device: str) -> None:
         """Work on a device begins."""
 
+    def say(self, message: str) -> None:
+        """A step that has no position."""
+
     def update(self, position: Position) -> None:
         """A trial has ended, or the activity has changed."""
 

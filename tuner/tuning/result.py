@@ -67,6 +67,6 @@ class Result:
         return load_table(self._table_path)
 
     def __repr__(self) -> str:
-        label, _, tuned, speed_up, _, trials, failures = summary_row(self._tuning)
+        label, _, _, tuned, speed_up, _, trials, failures = summary_row(self._tuning)
         parts = f"{label}: {tuned}", f"speed-up {speed_up}", f"{trials} trials", f"failures: {failures}"
         return f"<Result {', '.join(filter(None, [*parts, weak_check_note(self._tuning.details['check'])]))}>"

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 import time
-from collections.abc import Container, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from tuner.device import Device
 from tuner.errors import DeviceError, InputError
 from tuner.kernel import Candidate
 from tuner.lookup import Table
+from tuner.problem import Problem
 from tuner.report.page import write_report
 from tuner.runtime.drivers import install_advice
 from tuner.runtime.locks import exclusive
@@ -23,8 +24,9 @@ from tuner.store.database import Store
 from tuner.store.folder import Folder
 from tuner.store.records import Tuning
 from tuner.store.tables import Entry, entry_key, load_table, update_table
+from tuner.tuning.budget import first_share
 from tuner.tuning.ledger import Ledger
-from tuner.tuning.one_problem import ProblemTuner
+from tuner.tuning.one_problem import ProblemTuner, survey
 from tuner.tuning.preflight import check_problems, choose_devices
 from tuner.tuning.progress import Position, Progress
 from tuner.tuning.subject import Subject
@@ -55,7 +57,7 @@ def run_campaign(
     if one_device and len(choices) > 1:
         raise InputError(f"device: {device!r} is {len(choices)} devices; call this once for each")
     for wanted, *_ in choices:
-        check_problems(campaign.problems, wanted)
+        check_problems(campaign.problems, wanted, campaign.settings.max_scratch)
         _table_entries(folder, wanted)
     results: list[Tuned] = []
     with Store(folder.database, create=True) as store:
@@ -85,8 +87,9 @@ class _Run:
     ) -> None:
         self._campaign, self._folder, self._store, self._progress = campaign, folder, store, progress
         self._previous = previous
-        self._left = device_count * len(campaign.problems)
-        self._deadline = started + (campaign.settings.time or math.inf) - _REPORT_S * self._left
+        self._devices_left = device_count
+        report_s = _REPORT_S * device_count * len(campaign.problems)
+        self._deadline = started + (campaign.settings.time or math.inf) - report_s
 
     def open_first_working(self, devices: Sequence[Device], held: contextlib.ExitStack) -> Runner:
         """A driver can list a device on which it builds nothing."""
@@ -94,7 +97,7 @@ class _Run:
         for device in devices:
             if failures:
                 self._progress.notify(f"{failures[-1]}; trying {device}")
-                check_problems(self._campaign.problems, device)
+                check_problems(self._campaign.problems, device, self._campaign.settings.max_scratch)
             with contextlib.ExitStack() as attempt:
                 asked = time.monotonic()
                 attempt.enter_context(exclusive(device, self._folder.results, self._progress.notify))
@@ -119,34 +122,46 @@ class _Run:
         own = {entry_key(entry): entry for entry in (*stored, *_table_entries(self._folder, device))}
         self._report_other_drivers(device, list(own.values()))
         run_id = self._store.begin_run(self._campaign, device)
-        tunings = []
+        tunings, surveyed = [], self._survey(runner, run_id)
+        costs = [cost for _, cost in surveyed.values()] or [1.0] * len(problems)
+        # Each device left gets an equal part of the time.
+        deadline = time.monotonic() + (self._deadline - time.monotonic()) / self._devices_left
+        self._devices_left -= 1
         for number, problem in enumerate(problems, 1):
             key = entry_key({"problem": problem.as_dict(), "cache": settings.cache})
             entries = [entry for entry in (own.get(key), *self._previous) if entry and entry_key(entry)[:2] == key[:2]]
-            tuning, verdicts = self._tune(number, Subject(problem, runner, settings.cache), run_id, entries)
+            started = time.monotonic()
+            until = started + (deadline - started) * first_share(costs[number - 1 :])
+            with _naming(problem):
+                ledger = surveyed.pop(number)[0] if surveyed else self._ledger(problem, runner, run_id)
+                report = functools.partial(self._report, number, problem.label)
+                tuner = ProblemTuner(ledger, settings, report, self._progress.notify)
+                tuning = ledger.finish(tuner.run(started, until, list(map(_candidate, entries))))
             if tuning.entry:
                 update_table(table, device, put=[tuning.entry], restore=stored)
-            elif key in own and _candidate(own[key]) in verdicts:
+            elif key in own and _candidate(own[key]) in ledger.verdicts:
                 self._progress.notify(f"{problem.label}: the previous winner now fails, so it leaves the table")
                 stored = [entry for entry in stored if entry_key(entry) != key]
                 update_table(table, device, drop=[own[key]])
             tunings.append(tuning)
         return [Tuned(tuning, table) for tuning in tunings]
 
-    def _tune(
-        self, number: int, subject: Subject, run_id: int, previous: Sequence[Entry]
-    ) -> tuple[Tuning, Container[Candidate]]:
-        # Time that one problem leaves unused goes to the later ones.
-        started = time.monotonic()
-        deadline = started + (self._deadline - started) / self._left
-        self._left -= 1
-        try:
-            ledger = Ledger(subject, self._store, self._folder, run_id)
-            report = functools.partial(self._report, number, subject.problem.label)
-            tuner = ProblemTuner(ledger, self._campaign.settings, report, self._progress.notify)
-            return ledger.finish(tuner.run(started, deadline, list(map(_candidate, previous)))), ledger.verdicts
-        except InputError as error:
-            raise InputError(f"{subject.problem.where or subject.problem.operation.name}: {error}") from error.__cause__
+    def _survey(self, runner: Runner, run_id: int) -> dict[int, tuple[Ledger, float]]:
+        """Where a model's time is to be shared: each layer's ledger, and its part of the model's time."""
+        problems, settings = self._campaign.problems, self._campaign.settings
+        if not settings.time or not all(problem.nodes for problem in problems):
+            return {}
+        self._progress.say(f"Timing the defaults of {len(problems)} layers, to share the budget by their cost")
+        surveyed = {}
+        for number, problem in enumerate(problems, 1):
+            with _naming(problem):
+                ledger = self._ledger(problem, runner, run_id)
+                surveyed[number] = ledger, survey(ledger, settings) * len(problem.nodes)
+        return surveyed
+
+    def _ledger(self, problem: Problem, runner: Runner, run_id: int) -> Ledger:
+        settings = self._campaign.settings
+        return Ledger(Subject(problem, runner, settings.cache, settings.max_scratch), self._store, self._folder, run_id)
 
     def _report(self, number: int, label: str, activity: str, trials: int, done: float, best_ns: float | None) -> None:
         self._progress.update(Position(number, len(self._campaign.problems), label, activity, trials, done, best_ns))
@@ -158,6 +173,14 @@ class _Run:
                 f"the table has entries from driver {', '.join(drivers)}, and this is {device.driver}. They stay "
                 "usable; the problems of this campaign are measured again"
             )
+
+
+@contextlib.contextmanager
+def _naming(problem: Problem) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{problem.where or problem.operation.name}: {error}") from error.__cause__
 
 
 def _candidate(entry: Entry) -> Candidate:

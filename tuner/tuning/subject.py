@@ -41,9 +41,9 @@ class Runnable(Protocol):
 
 
 class Subject:
-    def __init__(self, problem: Problem, runner: Runner, cache: str) -> None:
+    def __init__(self, problem: Problem, runner: Runner, cache: str, max_scratch: int | None = None) -> None:
         self.problem, self.runner, self.cache = problem, runner, cache
-        self.kernels = problem.kernels(runner.device)
+        self.kernels = problem.kernels(runner.device, max_scratch)
         self._truths: dict[int, Truth] = {}
 
     def fits(self, candidate: Candidate) -> bool:
@@ -80,6 +80,9 @@ class Subject:
                 self._run_baseline(truth, truth.baseline)
             self._truths[data_seed] = truth
         return self._truths[data_seed]
+
+    def release_data(self) -> None:
+        self._truths.clear()
 
     def measure(self, candidate: Candidate, sampling: Sampling, data_seed: int = SEARCH_DATA_SEED) -> Outcome:
         sampling = dataclasses.replace(sampling, cold=self.cache == "cold")
@@ -165,13 +168,15 @@ class Subject:
             )
 
     @functools.cached_property
-    def _context(self) -> list[Any]:
+    def conditions(self) -> list[Any]:
+        """What a time depends on, beside the plan."""
         device = self.runner.device
-        return [
-            [device.platform, device.name, device.driver, self.cache],
-            [os.environ.get(name, "") for name in ("PYOPENCL_BUILD_OPTIONS", "POCL_EXTRA_BUILD_FLAGS")],
-            [self.problem.as_dict(), dataclasses.asdict(self.problem.tolerance), DEFAULT_MAX_ERROR],
-        ]
+        flags = [os.environ.get(name, "") for name in ("PYOPENCL_BUILD_OPTIONS", "POCL_EXTRA_BUILD_FLAGS")]
+        return [device.platform, device.name, device.driver, self.cache, *flags]
+
+    @functools.cached_property
+    def _context(self) -> list[Any]:
+        return [self.conditions, self.problem.as_dict(), dataclasses.asdict(self.problem.tolerance), DEFAULT_MAX_ERROR]
 
 
 def _is_unchanged(outputs: Arrays, inputs: Arrays) -> bool:

@@ -79,7 +79,11 @@ def _verify(entry: Entry, subject: Runnable, device: Device, sanitize: bool) -> 
         [candidate, default], lambda c: subject.measure(c, CONFIRM_SAMPLING, _DATA_SEED), CONFIRM_S, 0
     )
     outcome, notes = outcomes[candidate], ["its source has changed"] * is_changed
-    new = {name: value for name, value in entry.items() if name not in ("sanitized", "stages_ns")}
+    new = {
+        name: value
+        for name, value in entry.items()
+        if name not in ("sanitized", "stages_ns", "prepare_ns", "prepared_bytes")
+    }
     if outcome.ok and sanitize:
         sanitized = subject.sanitize(candidate)
         outcome = sanitized.finding or outcome

@@ -129,6 +129,7 @@ def read_document(path: Path) -> Document:
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for key, value in pairs:
-        if values.setdefault(key, value) != value:
+        if key in values and values[key] != value:
             raise ValueError(f"the key {key!r} is given twice, with different values")
+        values[key] = value
     return values

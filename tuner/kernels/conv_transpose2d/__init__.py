@@ -1,15 +1,16 @@
 """Transposed convolution."""
 
+from tuner.kernels import convolution
 from tuner.kernels.conv_transpose2d import definition, gather
 from tuner.operation import Operation
 
 OPERATION = Operation(
     name="conv_transpose2d",
     fields=definition.ConvTranspose2d,
-    buffers=definition.buffers,
+    buffers=convolution.buffers,
     reference=definition.reference,
-    tolerance=definition.tolerance,
-    flops=definition.flops,
-    kernels=[gather.GATHER],
+    tolerance=convolution.tolerance,
+    flops=convolution.flops,
+    kernels=[gather.GATHER, convolution.IMPLICIT_GEMM],
     examples=[{"height": 32, "width": 32, "channels": 128, "out_channels": 64, "filter": 4, "stride": 2, "pad": 1}],
 )

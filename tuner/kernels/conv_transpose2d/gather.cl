@@ -1,7 +1,6 @@
 // Transposed convolution by gathering: no zero-stuffed input, no atomics.
 //
-//   x[BATCH, HEIGHT, WIDTH, CHANNELS], w[OUT_CHANNELS, FILTER_H, FILTER_W, CHANNELS], bias[OUT_CHANNELS]
-//     -> y[BATCH, OUT_H, OUT_W, OUT_CHANNELS]
+//   x, w, bias[OUT_CHANNELS] -> y, in the problem's layout
 //
 // Outputs whose coordinates agree modulo the stride form a phase, and all use the same taps. With stride 2 and
 // four taps:
@@ -11,7 +10,8 @@
 //   inputs                 0 -1    1 0     2 1     3 2       a window of M0 + 1
 //
 // A work-item computes M0 neighbours in one row of one phase by N0 output channels, reading K0 input channels at
-// a time. Dimension 0 runs over SPLIT, then blocks of output channels, then phases; dimension 1 over pixel blocks.
+// a time. Dimension 0 runs over SPLIT, then blocks of output channels, then phases; dimension 1 over pixel blocks; and
+// dimension 2 over groups.
 //
 // M0, N0, K0         as above. None need divide its extent
 // LANEWISE           1: keep K0 partial sums for each output, as a CPU's vector unit wants. 0: one sum
@@ -20,14 +20,20 @@
 //                    coalesce, and they give a GPU enough work where there are few output channels
 // LOCAL_N, LOCAL_M   the local size is (SPLIT * LOCAL_N, LOCAL_M); macros only where SPLIT > 1
 // BIAS               1: there is a bias argument
+// W_GROUP, W_OUT, W_TAP, W_DEPTH   the steps in w from one group, output channel, tap and input channel to the next
+// taps.cl lists the other macros.
 
-#include "../storage.cl"
+#include "../taps.cl"
 
-#define TAPS_W CEIL_DIV(FILTER_W, STRIDE_W)
+#define DEPTH (CHANNELS / GROUPS)
+#define OUT_DEPTH (OUT_CHANNELS / GROUPS)
+#define X_PIXEL (NCHW ? 1 : CHANNELS)
+#define X_DEPTH (NCHW ? HEIGHT * WIDTH : 1)
 #define TAP_RUN (WINDOW ? TAPS_W : 1)
+#define REACH ((TAP_RUN - 1) * -INPUT_STEP_W)
 #define PHASE_H CEIL_DIV(OUT_H, STRIDE_H)
 #define BLOCKS_W CEIL_DIV(CEIL_DIV(OUT_W, STRIDE_W), M0)
-#define WHOLE_CHANNELS (CHANNELS / K0 * K0)
+#define WHOLE_DEPTH (DEPTH / K0 * K0)
 
 typedef VECTOR(K0) floatk;
 
@@ -54,22 +60,31 @@ INLINE accumulator accumulate(accumulator sum, floatk a, floatk b) {
 }
 #endif
 
+// In nchw, neighbouring channels are `step` apart.
+INLINE floatk read_channels(const global storage *restrict p, int step, int count) {
+  if (step == 1) return LOAD(K0, p, count, !NCHW && DEPTH % K0 == 0);
+  float lanes[K0];
+  UNROLL for (int k = 0; k < K0; k++) lanes[k] = k < count ? READ(p + k * step) : 0.0f;
+  return PACK(K0, lanes);
+}
+
 // Adds `lanes` input channels under TAP_RUN taps. `row` and `filter_row` point at the first of those channels.
 // The first output meets the filter's column `tap` at the input's column `column`.
 INLINE void add_taps(accumulator sums[M0][N0], const global storage *restrict row,
                      const global storage *restrict filter_row, int column, int tap, int out_lanes, int lanes) {
-  floatk window[M0 + TAP_RUN - 1];
-  UNROLL for (int m = 0; m < M0 + TAP_RUN - 1; m++) {
-    const int at = column + m - (TAP_RUN - 1);
-    window[m] = (uint)at < WIDTH ? LOAD(K0, row + at * CHANNELS, lanes, CHANNELS % K0 == 0) : (floatk)(0.0f);
+  floatk window[M0 + REACH];
+  UNROLL for (int m = 0; m < M0 + REACH; m++) {
+    const int at = column + m - REACH;
+    window[m] = (uint)at < WIDTH ? read_channels(row + at * X_PIXEL, X_DEPTH, lanes) : (floatk)(0.0f);
   }
   UNROLL for (int t = 0; t < TAP_RUN; t++) {
-    if (FILTER_W % STRIDE_W && tap + t * STRIDE_W >= FILTER_W) continue;
+    if (!ALL_TAPS_W && tap + t * TAP_STEP_W >= FILTER_W) continue;
     UNROLL for (int n = 0; n < N0; n++) {
       // Channels past the last repeat it, and are never stored.
-      const int at = (min(n, out_lanes - 1) * FILTER_H * FILTER_W + tap + t * STRIDE_W) * CHANNELS;
-      const floatk weights = LOAD(K0, filter_row + at, lanes, CHANNELS % K0 == 0);
-      UNROLL for (int m = 0; m < M0; m++) sums[m][n] = accumulate(sums[m][n], window[m + TAP_RUN - 1 - t], weights);
+      const int at = min(n, out_lanes - 1) * W_OUT + (tap + t * TAP_STEP_W) * W_TAP;
+      const floatk weights = read_channels(filter_row + at, W_DEPTH, lanes);
+      UNROLL for (int m = 0; m < M0; m++)
+        sums[m][n] = accumulate(sums[m][n], window[m + REACH + t * INPUT_STEP_W], weights);
     }
   }
 }
@@ -90,23 +105,23 @@ void conv_transpose2d(const global storage *restrict x, const global storage *re
   const int image = block / (PHASE_H * BLOCKS_W);
   const int out_row = block / BLOCKS_W % PHASE_H * STRIDE_H + phase / STRIDE_W;
   const int out_column = block % BLOCKS_W * M0 * STRIDE_W + phase % STRIDE_W;
-  const int out_lanes = LANES(N0, channel, OUT_CHANNELS);
-  const bool active = image < BATCH && out_row < OUT_H && channel < OUT_CHANNELS;
+  const int group = GROUPS == 1 ? 0 : get_global_id(2), out_lanes = LANES(N0, channel, OUT_DEPTH);
+  const bool active = image < BATCH && out_row < OUT_H && channel < OUT_DEPTH;
 
   accumulator sums[M0][N0];
   UNROLL for (int m = 0; m < M0; m++) UNROLL for (int n = 0; n < N0; n++) sums[m][n] = 0.0f;
 
-  for (int a = (out_row + PAD_TOP) % STRIDE_H; active && a < FILTER_H; a += STRIDE_H) {
-    const int in_row = (out_row + PAD_TOP - a) / STRIDE_H;
+  for (int a = FIRST_TAP_H(phase / STRIDE_W); active && a < FILTER_H; a += TAP_STEP_H) {
+    const int in_row = (out_row + PAD_TOP - a * DILATION_H) / STRIDE_H;
     if ((uint)in_row >= HEIGHT) continue;
-    const global storage *row = x + (image * HEIGHT + in_row) * WIDTH * CHANNELS;
-    const global storage *filter_row = w + (channel * FILTER_H + a) * FILTER_W * CHANNELS;
-    _Pragma("unroll 1") for (int b = (out_column + PAD_LEFT) % STRIDE_W; b < FILTER_W; b += TAP_RUN * STRIDE_W) {
-      const int column = (out_column + PAD_LEFT - b) / STRIDE_W;
-      _Pragma("unroll 1") for (int c = part * K0; c < WHOLE_CHANNELS; c += SPLIT * K0)
-        add_taps(sums, row + c, filter_row + c, column, b, out_lanes, K0);
-      if (CHANNELS % K0 && part == SPLIT - 1)
-        add_taps(sums, row + WHOLE_CHANNELS, filter_row + WHOLE_CHANNELS, column, b, out_lanes, CHANNELS % K0);
+    const global storage *row = x + image * (HEIGHT * WIDTH * CHANNELS) + in_row * WIDTH * X_PIXEL + group * DEPTH * X_DEPTH;
+    const global storage *filter_row = w + group * W_GROUP + channel * W_OUT + a * FILTER_W * W_TAP;
+    ROLLED for (int b = FIRST_TAP_W(phase % STRIDE_W); b < FILTER_W; b += TAP_RUN * TAP_STEP_W) {
+      const int column = (out_column + PAD_LEFT - b * DILATION_W) / STRIDE_W;
+      ROLLED for (int c = part * K0; c < WHOLE_DEPTH; c += SPLIT * K0)
+        add_taps(sums, row + c * X_DEPTH, filter_row + c * W_DEPTH, column, b, out_lanes, K0);
+      if (DEPTH % K0 && part == SPLIT - 1)
+        add_taps(sums, row + WHOLE_DEPTH * X_DEPTH, filter_row + WHOLE_DEPTH * W_DEPTH, column, b, out_lanes, DEPTH % K0);
     }
   }
 
@@ -130,11 +145,17 @@ void conv_transpose2d(const global storage *restrict x, const global storage *re
       totals[n] = TOTAL(sums[step][n]);
 #endif
     }
+    const int first = group * OUT_DEPTH + channel, pixel = out_row * OUT_W + out_column + m * STRIDE_W;
     VECTOR(N0) result = PACK(N0, totals);
 #if BIAS
-    result += LOAD(N0, bias + channel, out_lanes, OUT_CHANNELS % N0 == 0);
+    result += LOAD(N0, bias + first, out_lanes, OUT_DEPTH % N0 == 0);
 #endif
-    const int at = ((image * OUT_H + out_row) * OUT_W + out_column + m * STRIDE_W) * OUT_CHANNELS + channel;
-    STORE(N0, result, y + at, out_lanes, OUT_CHANNELS % N0 == 0);
+#if NCHW
+    UNPACK(N0, result, totals);
+    UNROLL for (int n = 0; n < N0; n++)
+      if (n < out_lanes) WRITE(totals[n], y + (image * OUT_CHANNELS + first + n) * (OUT_H * OUT_W) + pixel);
+#else
+    STORE(N0, result, y + (image * OUT_H * OUT_W + pixel) * OUT_CHANNELS + first, out_lanes, OUT_DEPTH % N0 == 0);
+#endif
   }
 }

@@ -22,7 +22,7 @@
 #define BLOCKS_X CEIL_DIV(TILES_X, BLOCK_X)
 
 kernel VECTORISED(floatv) __attribute__((reqd_work_group_size(LOCAL_C, LOCAL_T, 1)))
-void winograd_input_nchw(const global storage *restrict x, global storage *restrict v) {
+void winograd_input_nchw(const global storage *restrict x, global POINT_TYPE *restrict v) {
   local float patch[PATCH * PITCH];
   const int block = get_group_id(1);
   const int image = block / (BLOCKS_Y * BLOCKS_X);
@@ -36,13 +36,13 @@ void winograd_input_nchw(const global storage *restrict x, global storage *restr
     const int at = ((image * CHANNELS + first_channel) * HEIGHT + row) * WIDTH + column;
     _Pragma("unroll 16") for (int c = 0; c < DEPTH; c++) {
       const bool wanted = inside && c < LANES(DEPTH, first_channel, CHANNELS);
-      patch[pixel * PITCH + c] = wanted ? READ(1, x + (at + c * HEIGHT * WIDTH)) : 0.0f;
+      patch[pixel * PITCH + c] = wanted ? READ(x + (at + c * HEIGHT * WIDTH)) : 0.0f;
     }
   }
   barrier(CLK_LOCAL_MEM_FENCE);
 
   const int lane = get_local_id(0) * VEC, channel = first_channel + lane;
-  _Pragma("unroll 1") for (int index = get_local_id(1); index < BLOCK_Y * BLOCK_X; index += LOCAL_T) {
+  ROLLED for (int index = get_local_id(1); index < BLOCK_Y * BLOCK_X; index += LOCAL_T) {
     const int down = index / BLOCK_X, across = index % BLOCK_X;
     if (channel >= CHANNELS || first_y + down >= TILES_Y || first_x + across >= TILES_X) continue;
 
@@ -51,10 +51,10 @@ void winograd_input_nchw(const global storage *restrict x, global storage *restr
     UNROLL for (int i = 0; i < SPAN_H; i++) {
       floatv pixels[SPAN_W];
       UNROLL for (int j = 0; j < SPAN_W; j++) pixels[j] = PACK(VEC, corner + (i * PATCH_W + j) * PITCH);
-      INPUT_W(rows + i * SPAN_W, 1, pixels, 1);
+      TRANSFORM_W(rows + i * SPAN_W, 1, pixels, 1);
     }
     const int tile = (first_y + down) * TILES_X + first_x + across;
-    transform_columns_and_store(rows, v + (image * SPAN_H * SPAN_W * TILES + tile) * CHANNELS + channel,
+    transform_columns_and_store(rows, v + image * IMAGE_STEP + tile * CHANNELS + channel,
                                 LANES(VEC, channel, CHANNELS));
   }
 }

@@ -10,13 +10,13 @@
 
 #include "transform.cl"
 
-kernel VECTORISED(floatv) void winograd_input_nhwc(const global storage *restrict x, global storage *restrict v) {
+kernel VECTORISED(floatv) void winograd_input_nhwc(const global storage *restrict x, global POINT_TYPE *restrict v) {
   const int channel = get_global_id(0) * VEC;
   const int first = get_global_id(1) * RUN;
   if (channel >= CHANNELS) return;
   const int lanes = LANES(VEC, channel, CHANNELS);
 
-  _Pragma("unroll 1") for (int index = first; index < min(first + RUN, BATCH * TILES); index++) {
+  ROLLED for (int index = first; index < min(first + RUN, BATCH * TILES); index++) {
     const int image = index / TILES, tile = index % TILES;
     const int top = tile / TILES_X * TILE_H - PAD_TOP, left = tile % TILES_X * TILE_W - PAD_LEFT;
 
@@ -28,8 +28,8 @@ kernel VECTORISED(floatv) void winograd_input_nhwc(const global storage *restric
         const int at = ((image * HEIGHT + top + i) * WIDTH + left + j) * CHANNELS + channel;
         pixels[j] = inside ? LOAD(VEC, x + at, lanes, CHANNELS % VEC == 0) : (floatv)(0.0f);
       }
-      INPUT_W(rows + i * SPAN_W, 1, pixels, 1);
+      TRANSFORM_W(rows + i * SPAN_W, 1, pixels, 1);
     }
-    transform_columns_and_store(rows, v + (image * SPAN_H * SPAN_W * TILES + tile) * CHANNELS + channel, lanes);
+    transform_columns_and_store(rows, v + image * IMAGE_STEP + tile * CHANNELS + channel, lanes);
   }
 }

@@ -1,0 +1,19 @@
+"""An ONNX model's layers as a campaign. Only shapes are read, so external weight files need not be present."""
+
+import importlib.util
+from collections.abc import Mapping
+from pathlib import Path
+
+from tuner.campaign import Campaign
+from tuner.errors import InputError
+
+
+def read_model(path: Path, dims: Mapping[str, int], layout: str | None, dtype: str | None) -> Campaign:
+    if importlib.util.find_spec("onnx") is None:
+        raise InputError(f'{path}: reading a model needs the onnx extra: pip install "opencl-tuner[onnx]"')
+    from tuner.formats.onnx_model.graph import campaign_of_model
+
+    try:
+        return campaign_of_model(path, dims, layout, dtype)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None

@@ -1,0 +1,33 @@
+"""Convolution, as ONNX's Conv."""
+
+import itertools
+
+import numpy as np
+
+from tuner.kernels import convolution
+from tuner.kernels.building import in_layout
+from tuner.kernels.conv2d import direct, im2col, winograd
+from tuner.kernels.im2col.definition import windows
+from tuner.operation import Operation
+from tuner.plan import Arrays
+
+
+def reference(p: convolution.Convolution, inputs: Arrays) -> Arrays:
+    """A direct convolution, one tap at a time."""
+    under, w = windows(p, inputs["x"].astype(np.float64)), convolution.weights_by_tap(p, inputs["w"])
+    y = np.zeros((p.batch, *p.output, p.out_channels))
+    for a, b in itertools.product(*map(range, p.filter)):
+        y += convolution.mix_channels(under[..., a, b], w[a, b])
+    return {"y": in_layout(y + inputs["bias"] if p.bias else y, p.layout)}
+
+
+OPERATION = Operation(
+    name="conv2d",
+    fields=convolution.Convolution,
+    buffers=convolution.buffers,
+    reference=reference,
+    tolerance=convolution.tolerance,
+    flops=convolution.flops,
+    kernels=[direct.DIRECT, winograd.WINOGRAD, im2col.IM2COL],
+    examples=[{"height": 56, "width": 56, "channels": 64, "out_channels": 64, "filter": 3, "pad": 1}],
+)

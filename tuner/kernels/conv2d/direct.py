@@ -1,0 +1,68 @@
+"""Convolution in one launch: an implicit GEMM, or a kernel of its own where it is depthwise."""
+
+import dataclasses
+
+from tuner.device import Device
+from tuner.expression import ceil_div
+from tuner.kernel import Kernel
+from tuner.kernels import convolution
+from tuner.kernels.building import cover, powers_of_two, source
+from tuner.kernels.convolution import IMPLICIT_GEMM, Convolution
+from tuner.plan import Launch, Plan
+from tuner.space import Config, Space
+
+
+def _extents(p: Convolution) -> tuple[int, int]:
+    """Of the axis that vectors run along, and of the other one beside the rows."""
+    return (p.channels, p.output[1]) if p.layout == "nhwc" else (p.output[1], p.channels)
+
+
+def _space(p: Convolution) -> Space:
+    along, others = _extents(p)
+    return Space(
+        {
+            "VEC": powers_of_two(16, along),
+            "RUN": powers_of_two(8, p.output[0]),
+            "LOCAL_V": powers_of_two(128, along),
+            "LOCAL_R": powers_of_two(128, p.batch * others * p.output[0]),
+        },
+        rules=["LOCAL_V == 1 or LOCAL_V * VEC < 2 * EXTENT", "LOCAL_V * LOCAL_R <= 256"],
+        sizes={"EXTENT": along},
+    )
+
+
+def _default(p: Convolution, device: Device) -> Config:
+    vector = device.vector_width if device.kind != "gpu" else 4 if p.layout == "nhwc" else 1
+    across = powers_of_two(32, ceil_div(_extents(p)[0], vector))[-1]
+    return {"VEC": vector, "RUN": 4, "LOCAL_V": across, "LOCAL_R": 128 // across}
+
+
+def _plan(p: Convolution, config: Config) -> Plan:
+    # Its weights have the layout of one input channel's, for all output channels.
+    packed, packing = convolution.pack_weights(dataclasses.replace(p, channels=1, groups=1))
+    along, others = _extents(p)
+    work_items = ceil_div(along, config["VEC"]), p.batch * others * ceil_div(p.output[0], config["RUN"])
+    launch = Launch(
+        source("conv2d/depthwise.cl"),
+        "depthwise",
+        ["x", "packed", *["bias"] * p.bias, "y"],
+        *cover(work_items, (config["LOCAL_V"], config["LOCAL_R"])),
+        defines={**convolution.image_macros(p), "BIAS": p.bias, "VEC": config["VEC"], "RUN": config["RUN"]},
+    )
+    return Plan([*convolution.buffers(p), packed], [packing, launch])
+
+
+_DEPTHWISE = Kernel(name="direct", space=_space, default=_default, plan=_plan)
+
+
+def _design(p: Convolution) -> Kernel:
+    return _DEPTHWISE if p.depth == p.out_depth == 1 else IMPLICIT_GEMM
+
+
+DIRECT = Kernel(
+    name="direct",
+    space=lambda p: _design(p).space(p),
+    default=lambda p, device: _design(p).default(p, device),
+    plan=lambda p, config: _design(p).plan(p, config),
+    small=convolution.small,
+)

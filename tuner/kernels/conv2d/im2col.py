@@ -1,0 +1,83 @@
+"""Convolution as im2col, a product for each image and group, and for nchw a col2im."""
+
+import dataclasses
+import functools
+import math
+
+from tuner.kernel import Kernel, Stage, stage_config
+from tuner.kernels import convolution
+from tuner.kernels.building import MAX_ELEMENTS, c_type, in_stages
+from tuner.kernels.col2im import tuning as col2im
+from tuner.kernels.col2im.definition import Col2im
+from tuner.kernels.convolution import Convolution
+from tuner.kernels.gemm import product
+from tuner.kernels.im2col import tuning as im2col
+from tuner.kernels.im2col.definition import columns_shape
+from tuner.plan import PREPARE, Buffer, Plan
+from tuner.space import Config
+
+
+def _product(p: Convolution) -> product.Product:
+    _, _, pixels, k = columns_shape(p)
+    # Without groups, the images are just more rows.
+    count, m = (1, p.batch * pixels) if p.groups == 1 else (p.batch * p.groups, pixels)
+    rows = product.dense_rows(m, p.out_depth, p.groups)
+    return product.Product(
+        count=count,
+        m=m,
+        n=p.out_depth,
+        k=k,
+        args=["columns", "packed", *["bias"] * p.bias, "y" if p.layout == "nhwc" else "products"],
+        types=(c_type(p.dtype), "float", c_type(p.dtype)),
+        is_half=p.dtype == "float16",
+        b_sets=p.groups,
+        # In nhwc the groups' results go straight to their channels.
+        macros={**rows, "C_GROUP": p.out_depth, "C_ROW": p.out_channels} if p.layout == "nhwc" else rows,
+    )
+
+
+def _reshape(p: Convolution) -> Col2im:
+    height, width = p.output
+    return Col2im(batch=p.batch, height=height, width=width, channels=p.out_channels, groups=p.groups, dtype=p.dtype)
+
+
+def _stages(p: Convolution, shared: Config) -> list[Stage]:
+    stages = [Stage("im2col", im2col.space(p), functools.partial(im2col.default, p)), product.as_stage(_product(p))]
+    if p.layout == "nchw":
+        stages.append(Stage("col2im", col2im.space(_reshape(p)), functools.partial(col2im.default, _reshape(p))))
+    return stages
+
+
+def _plan(p: Convolution, config: Config) -> Plan:
+    shape = columns_shape(p)
+    # K already has the weights' own order, so they are packed as those of a 1×1 filter.
+    as_pointwise = Convolution(
+        height=1,
+        width=1,
+        channels=p.groups * shape[3],
+        out_channels=p.out_channels,
+        filter=(1, 1),
+        groups=p.groups,
+        dtype=p.dtype,
+    )
+    packed, packing = convolution.pack_weights(as_pointwise)
+    scratch = [packed, Buffer("columns", "scratch", shape, p.dtype)]
+    launches = {
+        PREPARE: packing,
+        "im2col": im2col.launch(p, stage_config(config, "im2col")),
+        "gemm": product.launch(_product(p), stage_config(config, "gemm")),
+    }
+    if p.layout == "nchw":
+        scratch.append(Buffer("products", "scratch", (*shape[:3], p.out_depth), p.dtype))
+        reshape = col2im.launch(_reshape(p), stage_config(config, "col2im"))
+        launches["col2im"] = dataclasses.replace(reshape, args=["products", "y"])
+    return Plan([*convolution.buffers(p), *scratch], in_stages(launches))
+
+
+IM2COL = Kernel(
+    name="im2col",
+    supports=lambda p: math.prod(columns_shape(p)) <= MAX_ELEMENTS,
+    stages=_stages,
+    plan=_plan,
+    small=convolution.small,
+)

@@ -1,0 +1,42 @@
+"""The mathematics of a batched matrix product."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tuner.fields import FloatType, Size
+from tuner.kernels.building import check_indexable
+from tuner.plan import Arrays, Buffer
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gemm:
+    batch: Size = 1
+    m: Size
+    n: Size
+    k: Size
+    transpose_b: bool = False
+    shared_b: bool = False
+    bias: bool = False
+    dtype: FloatType = "float32"
+
+    def __post_init__(self) -> None:
+        # A batch of one is the same problem either way, and should have one entry.
+        object.__setattr__(self, "shared_b", self.shared_b and self.batch > 1)
+        check_indexable(buffers(self))
+
+
+def buffers(p: Gemm) -> list[Buffer]:
+    b_shape = (p.n, p.k) if p.transpose_b else (p.k, p.n)
+    return [
+        Buffer("a", "input", (p.batch, p.m, p.k), p.dtype),
+        Buffer("b", "input", (1 if p.shared_b else p.batch, *b_shape), p.dtype),
+        *([Buffer("bias", "input", (p.n,), p.dtype)] if p.bias else []),
+        Buffer("c", "output", (p.batch, p.m, p.n), p.dtype),
+    ]
+
+
+def reference(p: Gemm, inputs: Arrays) -> Arrays:
+    b = inputs["b"].astype(np.float64)
+    c = inputs["a"].astype(np.float64) @ (b.transpose(0, 2, 1) if p.transpose_b else b)
+    return {"c": c + inputs["bias"] if p.bias else c}

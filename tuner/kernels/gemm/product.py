@@ -1,0 +1,142 @@
+"""The space, default and launch of a matrix product. Every convolution that is a product uses them."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tuner.device import Device
+from tuner.expression import ceil_div, round_up
+from tuner.kernel import Stage
+from tuner.kernels.building import cover, covering, powers_of_two, source
+from tuner.plan import Launch
+from tuner.space import Config, Space
+
+PANEL = 16
+
+
+@dataclass(frozen=True, kw_only=True)
+class Product:
+    """`count` products of m × k by k × n. `rows` is the source that places A and C, and `macros` are its own.
+
+    `args` are A, B, the bias where there is one, and C. `types` are those of A, B and C.
+    """
+
+    count: int
+    m: int
+    n: int
+    k: int
+    args: Sequence[str]
+    types: tuple[str, str, str]
+    is_half: bool
+    b_sets: int
+    b_layout: str = "PACKED"
+    rows: str = "matrices"
+    macros: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def is_transposed(self) -> bool:
+        return self.b_layout == "TRANSPOSE_B"
+
+
+def dense_rows(m: int, n: int, groups: int = 1) -> dict[str, int]:
+    """The macros of matrices.cl for a C of [count, m, n]."""
+    return {"GROUPS": groups, "C_IMAGE": groups * m * n, "C_GROUP": m * n, "C_ROW": n}
+
+
+def space(product: Product) -> Space:
+    return _space(product.m, product.n, product.k if product.is_transposed else 0)
+
+
+@functools.lru_cache(maxsize=16)
+def _space(m: int, n: int, transposed_k: int) -> Space:
+    # Where B is transposed, the register design's vectors run along k, and a work-item has NR columns.
+    columns = "NR * (VEC if STAGED else 1)" if transposed_k else "NR * VEC"
+    return Space(
+        {
+            "STAGED": [0, 1, 2],
+            "MR": covering([1, 2, 3, 4, 6, 7, 8, 12, 16], m),
+            "NR": covering([1, 2, 3, 4], n),
+            "VEC": powers_of_two(16, max(n, transposed_k)),
+            "KB": [1, 2, 4, 8, 16, 32],
+            "LOCAL_M": powers_of_two(64, max(m, 4)),
+            "LOCAL_N": powers_of_two(32, max(n, 4)),
+        },
+        rules=[
+            "KB >= 8 if STAGED else KB <= 4",  # a slab must pay for its barrier, and longer unrolling gains nothing
+            "not STAGED or VEC <= 4 and NR != 3 and MR in (1, 2, 4, 8, 16)",  # local memory is read in 1s, 2s or 4s
+            "MR * NR * VEC <= 128 if STAGED else MR * NR <= 28",  # the sums must fit in registers
+            "LOCAL_M * LOCAL_N <= 256 and (not STAGED or LOCAL_M * LOCAL_N >= 16)",
+            # The next slab must fit in registers too, and the unrolled slab must build quickly.
+            "not STAGED or (MR * LOCAL_M + NR * VEC * LOCAL_N) * KB <= 48 * LOCAL_M * LOCAL_N",
+            "not STAGED or MR * NR * VEC * KB <= 2048",
+            "MR * LOCAL_M < 2 * M or LOCAL_M <= (4 if STAGED else 1)",  # else half of each group is idle
+            f"{columns} * LOCAL_N < 2 * N or NR == 1 and LOCAL_N <= (4 if STAGED else 1)",
+        ],
+        sizes={"M": m, "N": n},
+    )
+
+
+def default(product: Product, device: Device) -> Config:
+    if device.kind != "gpu":
+        # Twelve sums leave room for the operands in 16 vector registers; AVX-512 has 32.
+        vector = min(device.vector_width, powers_of_two(16, product.k if product.is_transposed else product.n)[-1])
+        vectors = min(ceil_div(product.n, vector), 4 if vector == 16 else 2)
+        return {
+            "STAGED": 0,
+            "MR": 6 if vectors > 1 else 8,
+            "NR": vectors,
+            "VEC": vector,
+            "KB": 2,
+            "LOCAL_M": 8,
+            "LOCAL_N": 1,
+        }
+    for rows, vectors, vector, down, across, depth in _GPU_TILES:
+        tile_m, tile_n = rows * down, vectors * vector * across
+        groups = product.count * ceil_div(product.m, tile_m) * ceil_div(product.n, tile_n)
+        is_tight = round_up(product.m, tile_m) * round_up(product.n, tile_n) <= 1.2 * product.m * product.n
+        tile = {"MR": rows, "NR": vectors, "VEC": vector, "LOCAL_M": down, "LOCAL_N": across, "KB": depth}
+        if is_tight and groups >= 2 * device.compute_units:
+            break
+    return {"STAGED": 2, **tile}
+
+
+# From 128 × 128 down to 16 × 16. The default is the largest that wastes little and still fills the device.
+_GPU_TILES = (
+    (8, 2, 4, 16, 16, 8),
+    (8, 2, 4, 16, 8, 8),
+    (8, 1, 4, 8, 16, 16),
+    (4, 1, 4, 8, 8, 16),
+    (2, 1, 2, 8, 8, 32),
+)
+
+
+def launch(product: Product, config: Config) -> Launch:
+    staged = config["STAGED"]
+    columns = config["NR"] * (config["VEC"] if staged or not product.is_transposed else 1)
+    work_items = ceil_div(product.n, columns), ceil_div(product.m, config["MR"]), product.count
+    pitch_a = round_up(config["MR"] * config["LOCAL_M"], 4) + 4
+    pitch_b = round_up(columns * config["LOCAL_N"], 4) + 4 * product.is_transposed
+    return Launch(
+        _source(product.rows, "tiled" if staged else "registers"),
+        "product",
+        product.args,
+        *cover(work_items, (config["LOCAL_N"], config["LOCAL_M"], 1)),
+        defines={
+            **{"HALF": product.is_half, "M": product.m, "N": product.n, "K": product.k, "BIAS": len(product.args) == 4},
+            **dict(zip(("A_TYPE", "B_TYPE", "C_TYPE"), product.types, strict=True)),
+            **{name: product.b_layout == name for name in ("PACKED", "TRANSPOSE_B")},
+            **{"B_SETS": product.b_sets, **product.macros},
+            **{name: value for name, value in config.items() if staged or not name.startswith("LOCAL")},
+        },
+        local_bytes=4 * staged * config["KB"] * (pitch_a + pitch_b),
+    )
+
+
+def as_stage(product: Product) -> Stage:
+    return Stage("gemm", space(product), functools.partial(default, product))
+
+
+@functools.cache
+def _source(rows: str, design: str) -> str:
+    return source(f"gemm/{rows}.cl") + "\n" + source(f"gemm/{design}.cl")

@@ -1,0 +1,39 @@
+"""The mathematics of im2col."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from tuner.kernels.building import channels_last, check_indexable
+from tuner.kernels.convolution import Window, input_buffer
+from tuner.plan import Array, Arrays, Buffer
+
+
+@dataclass(frozen=True, kw_only=True)
+class Im2col(Window):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_indexable(buffers(self))
+
+
+def columns_shape(p: Window) -> tuple[int, int, int, int]:
+    return p.batch, p.groups, math.prod(p.output), p.depth * math.prod(p.filter)
+
+
+def buffers(p: Im2col) -> list[Buffer]:
+    return [input_buffer(p), Buffer("columns", "output", columns_shape(p), p.dtype)]
+
+
+def windows(p: Window, x: Array) -> Array:
+    """A view [N, out_h, out_w, C, fh, fw] of the padded image."""
+    top, left, bottom, right = p.pad
+    padded = np.pad(channels_last(x, p.layout), ((0, 0), (top, bottom), (left, right), (0, 0)))
+    every = np.lib.stride_tricks.sliding_window_view(np.ascontiguousarray(padded), p.reach, axis=(1, 2))
+    return every[:, :: p.stride[0], :: p.stride[1], :, :: p.dilation[0], :: p.dilation[1]]
+
+
+def reference(p: Im2col, inputs: Arrays) -> Arrays:
+    grouped = windows(p, inputs["x"]).reshape(p.batch, *p.output, p.groups, p.depth, *p.filter)
+    order = (0, 3, 1, 2, 5, 6, 4) if p.layout == "nhwc" else (0, 3, 1, 2, 4, 5, 6)
+    return {"columns": grouped.transpose(order).reshape(columns_shape(p))}

@@ -1,0 +1,54 @@
+"""The space, default and launch of the filter transform's kernel."""
+
+import dataclasses
+
+from tuner.device import Device
+from tuner.expression import ceil_div, round_up
+from tuner.kernel import Kernel
+from tuner.kernels.building import cover, powers_of_two, shrink
+from tuner.kernels.winograd import source_with_constants
+from tuner.kernels.winograd_filter.definition import WinogradFilter, buffers
+from tuner.plan import Launch, Plan
+from tuner.space import Config, Space
+
+
+def space(p: WinogradFilter) -> Space:
+    return Space(
+        {
+            "VEC": powers_of_two(8, p.out_channels),
+            "LOCAL_O": powers_of_two(128, p.out_channels),
+            "LOCAL_C": powers_of_two(128, p.channels),
+        },
+        rules=["LOCAL_O == 1 or LOCAL_O * VEC < 2 * OUT_CHANNELS", "LOCAL_O * LOCAL_C <= 256"],
+        sizes={"OUT_CHANNELS": p.out_channels},
+    )
+
+
+def default(p: WinogradFilter, device: Device) -> Config:
+    return {"VEC": 1, "LOCAL_O": 16, "LOCAL_C": 8} if device.kind == "gpu" else {"VEC": 8, "LOCAL_O": 2, "LOCAL_C": 16}
+
+
+def launch(p: WinogradFilter, config: Config, packed: bool = False) -> Launch:
+    width = round_up(p.out_channels, 16) if packed else p.out_channels
+    return Launch(
+        source_with_constants("winograd_filter/filter.cl", "filter", p.tile, p.filter),
+        "winograd_filter",
+        ["w", "u"],
+        *cover((ceil_div(width, config["VEC"]), p.channels), (config["LOCAL_O"], config["LOCAL_C"])),
+        defines={
+            **{"HALF": p.dtype == "float16", "NCHW": p.layout == "nchw", "PACKED": packed, "VEC": config["VEC"]},
+            **{"CHANNELS": p.channels, "OUT_CHANNELS": p.out_channels},
+            **{"FILTER_H": p.filter[0], "FILTER_W": p.filter[1], "SPAN_H": p.span[0], "SPAN_W": p.span[1]},
+        },
+    )
+
+
+TRANSFORM = Kernel(
+    name="transform",
+    space=space,
+    default=default,
+    plan=lambda p, config: Plan(buffers(p), [launch(p, config)]),
+    small=lambda p, config: dataclasses.replace(
+        p, channels=shrink(p.channels, 4), out_channels=shrink(p.out_channels, 16)
+    ),
+)

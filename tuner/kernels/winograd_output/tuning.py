@@ -1,0 +1,47 @@
+"""The default and launch of the output transform's kernel. It has the space of the nhwc input transform."""
+
+import dataclasses
+import math
+
+from tuner.device import Device
+from tuner.kernel import Kernel
+from tuner.kernels import winograd
+from tuner.kernels.building import shrink
+from tuner.kernels.winograd_output.definition import WinogradOutput, buffers
+from tuner.plan import Launch, Plan
+from tuner.space import Config, Space
+
+
+def space(p: WinogradOutput) -> Space:
+    return winograd.tile_space(p.batch * math.prod(p.tiles), p.out_channels)
+
+
+def default(p: WinogradOutput, device: Device) -> Config:
+    if p.layout == "nchw":
+        # Few channels and many tiles for each group, since neighbouring tiles are what y has side by side.
+        vector, across = (2, 8) if device.kind == "gpu" else (device.vector_width, 2)
+        return {"VEC": vector, "RUN": 1, "LOCAL_C": across, "LOCAL_T": 16}
+    return winograd.tile_default(p, p.out_channels, device)
+
+
+def launch(p: WinogradOutput, config: Config, in_pipeline: bool = False) -> Launch:
+    return Launch(
+        winograd.source_with_constants("winograd_output/output.cl", "output", p.tile, p.filter),
+        "winograd_output",
+        [buffer.name for buffer in buffers(p)],
+        *winograd.tile_sizes(p, p.out_channels, config),
+        defines={
+            **winograd.tiling_macros(p, p.out_channels, in_pipeline),
+            **{"OUT_H": p.output[0], "OUT_W": p.output[1], "NCHW": p.layout == "nchw", "BIAS": p.bias},
+            **{"VEC": config["VEC"], "RUN": config["RUN"]},
+        },
+    )
+
+
+def small(p: WinogradOutput, config: Config) -> WinogradOutput:
+    return dataclasses.replace(winograd.shrunk(p), out_channels=shrink(p.out_channels, 16))
+
+
+TRANSFORM = Kernel(
+    name="transform", space=space, default=default, small=small, plan=lambda p, c: Plan(buffers(p), [launch(p, c)])
+)
