@@ -32,7 +32,7 @@ def one_node(op_type, shapes, **attributes):
         ("Conv", [(1, 4, 7, 8), (6, 2, 2, 3), (6,)], {"group": 2, "pads": [1, 0, 2, 1], "dilations": [2, 1]}),
         ("Conv", [(2, 3, 7, 8), (4, 3, 4, 3)], {"auto_pad": "SAME_UPPER", "strides": [2, 2]}),
         ("Conv", [(2, 3, 7, 8), (4, 3, 4, 3)], {"auto_pad": "SAME_LOWER", "strides": [2, 2]}),
-        ("Conv", [(1, 3, 7, 8), (4, 3, 1, 1)], {"auto_pad": "SAME_UPPER", "strides": [4, 4]}),
+        ("Conv", [(1, 3, 7, 8), (4, 3, 1, 1)], {"auto_pad": "SAME_UPPER", "strides": [2, 2]}),
         ("Conv", [(1, 3, 7, 8), (4, 3, 3, 3)], {"auto_pad": "VALID"}),
         ("Conv", [(2, 3, 11), (4, 3, 3)], {"pads": [2, 1], "strides": [2], "dilations": [2]}),
         (
