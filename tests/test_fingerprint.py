@@ -39,6 +39,18 @@ def test_any_change_that_a_function_reaches_changes_the_hash(old, new):
     assert fingerprint(check_of(SCRIPT)) != fingerprint(check_of(SCRIPT.replace(old, new)))
 
 
+def test_a_users_modules_are_followed_to_any_depth_and_late_imports_are_never_reused():
+    def nested(weight):
+        inner = types.ModuleType("helpers.inner")
+        inner.value = weight
+        return fingerprint(check_of(SCRIPT.replace("helpers.WEIGHT", "helpers.WEIGHT.value"), inner))
+
+    assert nested(1) == nested(1) != nested(2)
+    for module, is_reused in (("my_reference", False), ("scipy.linalg", True), ("math", True)):
+        late = check_of(f"def check(got):\n    import {module}")
+        assert (fingerprint(late) == fingerprint(late)) is is_reused
+
+
 def test_arrays_count_by_value_shape_and_type():
     values = np.zeros(6, np.int32)
     others = [values, values.reshape(2, 3), values.view(np.float32), values + 1, functools.partial(max, values)]

@@ -63,6 +63,12 @@ class Reference:
         if self._scale:
             self._scale = max(self._scale, tolerance.floor)
 
+    def allowance(self, dtype: str) -> float:
+        """The largest difference that passes, where there is no rtol or atol."""
+        return self._scale * (
+            DEFAULT_MAX_ERROR[dtype] if self.tolerance.max_error is None else self.tolerance.max_error
+        )
+
     def judge(self, got: Array | Suspect) -> Verdict:
         """Judge a whole output, or the element that the device found to be its worst."""
         tolerance = self.tolerance
@@ -75,8 +81,7 @@ class Reference:
         elif tolerance.rtol is not None or tolerance.atol is not None:
             allowed = (tolerance.atol or 0.0) + (tolerance.rtol or 0.0) * abs(want)
         else:
-            limit = DEFAULT_MAX_ERROR[value.dtype.name] if tolerance.max_error is None else tolerance.max_error
-            allowed = limit * self._scale
+            allowed = self.allowance(value.dtype.name)
         if gap <= allowed:
             return Verdict(error, None)
         index = [int(i) for i in np.unravel_index(position, self.expected.shape)]

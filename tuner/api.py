@@ -75,7 +75,7 @@ def tune_kernel(
     include_dirs: Sequence[PathLike] = (),
     name: str | None = None,
     problem: Mapping[str, Any] | None = None,
-    flops: int = 0,
+    flops: int | str = 0,
     trials: int | None = None,
     time: float | str | None = None,
     timeout: float | str = 10,

@@ -14,7 +14,7 @@ from tuner.plan import Array, Arrays
 Outputs = Mapping[str, Array | Suspect]
 
 # These come from a mistake in the function, whatever the outputs; any other exception rejects the outputs.
-_MISTAKES = (NameError, TypeError, AttributeError, KeyError, ImportError)
+MISTAKES = (NameError, TypeError, AttributeError, KeyError, ImportError, OSError)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +51,7 @@ def run_check(check: Callable[[Arrays], object], outputs: Arrays) -> str | None:
     """Why a user's check rejects the outputs, or None."""
     try:
         result = check(outputs)
-    except _MISTAKES as error:
+    except MISTAKES as error:
         raise InputError(f"check: the function itself failed: {error!r}") from error
     except Exception as error:
         return f"check raised {type(error).__name__}: {' '.join(str(error).split())[:500]}"

@@ -1,9 +1,11 @@
 """A hash of data and of Python functions, which changes whenever what they compute may have."""
 
 import dataclasses
+import dis
 import enum
 import functools
 import hashlib
+import importlib.util
 import sys
 import sysconfig
 import types
@@ -87,10 +89,23 @@ def _named_values(function: types.FunctionType) -> Iterator[Any]:
     """The globals that a function names, and what it names in modules that are the user's own."""
     names = sorted(set(_names(function.__code__)))
     values = [function.__globals__[name] for name in names if name in function.__globals__]
+    modules, seen = [*values, *_closure(function)], set()
+    for module in modules:
+        if isinstance(module, types.ModuleType) and module not in seen and not _is_installed(module.__name__):
+            seen.add(module)
+            reached = [vars(module)[name] for name in names if name in vars(module)]
+            values += reached
+            modules += reached
     yield from values
-    for module in (*values, *_closure(function)):
-        if isinstance(module, types.ModuleType) and not _is_installed(module.__name__):
-            yield from (vars(module)[name] for name in names if name in vars(module))
+    if not all(map(_is_installed, _imports(function.__code__))):
+        yield object()  # What it imports when it runs is not loaded yet, so it cannot be looked into.
+
+
+def _imports(code: types.CodeType) -> Iterator[str]:
+    yield from (step.argval for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME")
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _imports(constant)
 
 
 def _names(code: types.CodeType) -> Iterator[str]:
@@ -105,5 +120,8 @@ def _is_installed(module_name: str | None) -> bool:
         return False
     if module_name and module_name.startswith("tuner."):
         return True
-    path = getattr(sys.modules.get(module_name or ""), "__file__", None)
-    return path.startswith(_LIBRARIES) if path else module_name in sys.builtin_module_names
+    top = (module_name or "").partition(".")[0]
+    path = getattr(sys.modules.get(module_name or "") or sys.modules.get(top), "__file__", None)
+    if path is None and top and top not in sys.modules and (spec := importlib.util.find_spec(top)):
+        path = spec.origin
+    return top in sys.stdlib_module_names or bool(path and path.startswith(_LIBRARIES))

@@ -1,7 +1,6 @@
 """One problem's inputs under a seed, and the answer that each config must give."""
 
 import functools
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -101,23 +100,6 @@ class Truth:
 
 def _apply(check: Callable[..., object], fields: Any, inputs: Arrays, config: Config, outputs: Arrays) -> object:
     return check(fields, inputs, outputs, config)
-
-
-def try_check(case: Case, plan: Plan) -> None:
-    """A check that passes random outputs would pass anything."""
-    if case.answer.check is None or case.answer.references:
-        return
-    rng = np.random.default_rng(0)
-    noise = {b.name: uniform(b, rng) * np.array(97, b.dtype) for b in plan.buffers if b.role in ("output", "inout")}
-    try:
-        with np.errstate(all="ignore"):
-            result = case.answer.check(noise)
-    except Exception:
-        return
-    if result is None:
-        raise InputError("check: it neither returns a verdict nor raises on random outputs; is a `return` missing?")
-    if np.asarray(result).dtype == bool and np.all(np.asarray(result)):
-        warnings.warn("check passes random outputs, so it cannot tell a wrong kernel from a right one", stacklevel=2)
 
 
 def host_bytes(problem: Problem) -> int:

@@ -150,6 +150,7 @@ def test_ktts_random_fill_is_uniform_up_to_the_fill_value(write):
         ("scale.cl", "gone.cl", "gone.cl is not a file"),
         ("list(range(4, 6))", "__import__('os').listdir()", "parameter RUN: .*not allowed"),
         ("range(4, 6)", "range(10**9)", "more than 100,000 items"),
+        ('"Type": "uint"', '"Type": "uint", "Default": 32', "its Default, 32, is not among its Values"),
         ("[1] +", "[1.5] +", "1.5, which is no int"),
         ("block_size_x != 2", "block_size != 2", "did you mean 'block_size_x'"),
         ("block_size_x != 2", "block_size_x > 9", "'block_size_x > 9' leaves none"),
@@ -157,7 +158,7 @@ def test_ktts_random_fill_is_uniform_up_to_the_fill_value(write):
         ('"FillValue": 3}', '"FillValue": 3, "FillValue": 4}', "given twice"),
         ("KernelSpecification", "entries", "not a T1 file"),
     ],
-    ids=range(17),
+    ids=range(18),
 )
 def test_what_cannot_be_run_is_refused_by_name(write, old, new, message):
     with pytest.raises(tuner.InputError, match=f"t.json: .*{message}"):

@@ -1,6 +1,7 @@
 """What the contract does not say of convolutions."""
 
 import dataclasses
+import itertools
 
 import pytest
 
@@ -13,17 +14,16 @@ def conv2d(**fields):
 
 
 @pytest.mark.parametrize("channels", [3, 512])
-@pytest.mark.parametrize("taps", [(3, 3), (5, 5), (7, 7), (1, 3), (3, 1), (1, 5), (5, 1), (1, 7), (7, 1)], ids=str)
+@pytest.mark.parametrize("taps", [3, 5, 7])
 def test_every_winograd_variant_passes_and_one_dropped_filter_position_fails(runner, taps, channels, full):
-    if not full and (taps[0] != taps[1] or "Portable" in runner.device.platform):
-        pytest.skip("only in the whole matrix")
-    for dtype in ("float32", "float16") if full else ("float32",):
-        problem = conv2d(channels=channels, filter=taps, pad=[size // 2 for size in taps], dtype=dtype)
+    filters = [(taps, taps), (1, taps), (taps, 1)] if full else [(taps, taps) if channels == 3 else (1, taps)]
+    for shape, dtype in itertools.product(filters, ("float32", "float16") if full else ("float32",)):
+        problem = conv2d(channels=channels, filter=shape, pad=[size // 2 for size in shape], dtype=dtype)
         case, kernel = make_case(problem, seed=0), problem.kernels(runner.device)["winograd"]
         damaged = case.inputs["w"].copy()
         damaged[:, -1, 0] = 0
         configs = kernel.route_defaults().values()
-        assert sorted(config["TILE"] for config in configs) == {3: [2, 4, 6], 5: [2, 4], 7: [2]}[max(taps)]
+        assert sorted(config["TILE"] for config in configs) == {3: [2, 4, 6], 5: [2, 4], 7: [2]}[taps]
         for config in configs:
             assert runner.run(kernel.plan(config), case, None).ok
             assert (

@@ -91,6 +91,13 @@ def test_a_check_that_lives_in_a_script_is_not_passed_off_as_verified(tmp_path):
     assert Table.load(tmp_path / "new.json").entries == Table.load(table_path(tmp_path)).entries
 
 
+def test_each_entry_is_verified_with_the_tuning_that_made_it(tmp_path):
+    tune(tmp_path, [100])
+    tune(tmp_path, [101], cache="cold")
+    assert list(tune(tmp_path, [102], expected=[X + 1]).trials.status) == ["wrong"]
+    assert cli("verify", table_path(tmp_path)).stdout.count(" ok ") == 2
+
+
 def test_arrays_that_no_current_trial_needs_are_deleted(tmp_path):
     tune(tmp_path, [0], expected=[X + 1])
     tune(tmp_path, [0])

@@ -34,7 +34,7 @@ def statuses(result):
 
 def test_it_reaches_tables_and_reports_and_leaves_the_arrays_alone(saxpy, tmp_path, device):
     before = Y.copy()
-    result = saxpy(name="axpy", problem={"flavour": "plain"}, device=str(device))
+    result = saxpy(name="axpy", problem={"flavour": np.str_("plain")}, flops="2 * N", device=str(device))
     assert result.table.lookup("axpy", N=64, flavour="plain").config == result.best.config
     assert result.table.lookup("axpy", N=65, flavour="plain") is None
     assert {"RUN", "status", "median_ns"} < set(result.trials.columns)
@@ -197,8 +197,21 @@ def test_nan_fails_even_where_the_users_check_would_miss_it(saxpy):
         ({"space": {"RUN": [1], "T": ["1\n#error"]}, "source": SAXPY + "T"}, "a macro's value is one line"),
         ({"rtol": -1}, "rtol: cannot use -1"),
         ({"sampler": "annealing"}, "sampler: must be"),
+        ({"check": lambda outputs, config: None}, "is a `return` missing"),
+        ({"check": lambda outputs, config: outputs[1].any()}, "the function itself failed: IndexError"),
+        ({"check": lambda outputs, config: np.load("missing.npy")}, "the function itself failed: FileNotFound"),
+        ({"sizes": [64]}, "sizes: give a dict"),
+        ({"defines": ["A=1"]}, "defines: give a dict"),
+        ({"expected": tuner.Baseline("RUN")}, "Baseline: give a dict"),
+        ({"flops": "2 * M"}, "flops: .*unknown name 'M'"),
+        ({"args": [tuner.InOut(Y[:0]), X, A]}, "the array is empty"),
+        ({"source": SAXPY.replace("const global float", "const global int")}, "the array is float32"),
+        (
+            {"source": "kernel void saxpy(global float3 *y) { RUN; }", "args": [tuner.InOut(Y[:63].reshape(21, 3))]},
+            "room of 4",
+        ),
     ],
-    ids=range(30),
+    ids=range(40),
 )
 def test_a_mistake_is_one_error_before_any_trial(saxpy, tmp_path, changes, message):
     with pytest.raises(tuner.InputError, match=message):
@@ -212,6 +225,15 @@ def test_signatures_are_read_on_every_runtime_and_through_typedefs(saxpy, device
     for wrong in (np.float64(2), np.int32(2)):
         with pytest.raises(tuner.InputError, match=f"`real a`.*the value is {wrong.dtype}: give np.float32"):
             saxpy(source, args=[tuner.InOut(Y), X, wrong], device=str(device))
+
+
+def test_a_huge_expected_value_cannot_quietly_swamp_the_limit(saxpy):
+    y = np.where(np.arange(64) == 0, np.finfo(np.float32).max, Y)
+    with pytest.raises(tuner.InputError, match=r"a kernel that does nothing would pass.*give rtol and atol"):
+        saxpy(args=[tuner.InOut(y), X, A], expected=[y + 2 * X])
+    assert statuses(saxpy(OFF_AT_TWO, args=[tuner.InOut(y), X, A], expected=[y + 2 * X], atol=1e-4)) == ["ok", "wrong"]
+    with pytest.warns(UserWarning, match="set an error limit above its small ones"):
+        saxpy(args=[tuner.InOut(Y), y, A / 2], expected=[Y + y], trials=1)
 
 
 def test_a_baseline_that_leaves_elements_unwritten_is_refused(tmp_path):

@@ -13,7 +13,10 @@ HEADINGS = ("problem", "kernel", "default", "tuned", "speed-up", "rate", "trials
 
 
 def summary_row(tuning: Tuning) -> tuple[str, ...]:
-    counts = str(len(tuning.verdicts)), tuning.failure_counts or "none"
+    counts = (
+        str(len({trial.key for trial in tuning.trials if trial.phase == "search"})),
+        tuning.failure_counts or "none",
+    )
     entry, layers = tuning.entry, len(tuning.details["nodes"])
     label = f"{tuning.label} ({layers} layers)" if layers > 1 else tuning.label
     if entry is None:

@@ -73,6 +73,8 @@ def _pointer_mismatch(buffer: Buffer, parameter: Parameter, wanted: np.dtype[np.
     # Bytes may be read as anything, and floats are often moved as unsigned integers of their width.
     if wanted is None or 1 in (given.itemsize, wanted.itemsize):
         return None
-    if given.itemsize == wanted.itemsize and (wanted.kind != "f" or given.kind == "f"):
+    if parameter.lanes == 3 and tuple(buffer.shape[-1:]) == (3,):
+        return "and a vector of 3 takes the room of 4: pad the array's last axis, or use vload3"
+    if given.itemsize == wanted.itemsize and (wanted.kind == "u" or (wanted.kind == "f") == (given.kind == "f")):
         return None
     return f"and the array is {given}: convert it with .astype(np.{wanted}), or reinterpret it with .view"

@@ -132,6 +132,13 @@ class Store:
                 latest[key] = row
             return [self._tuning(row) for row in latest.values()]
 
+    def winning_tunings(self) -> list[Tuning]:
+        """For each device, problem and cache mode, the last tuning that found a winner."""
+        with self._reading():
+            rows = self._connection.execute(f"{_TUNINGS} WHERE entry IS NOT NULL ORDER BY tuning_id")
+            latest = {(row["platform"], row["name"], row["problem"], row["cache"]): row for row in rows}
+            return [self._tuning(row) for row in latest.values()]
+
     def all_trials(self) -> list[Tuning]:
         """Every trial once, under the tuning that measured it."""
         with self._reading():
@@ -155,8 +162,10 @@ class Store:
             return plan_from_json(data, dict(map(tuple, sources))), json.loads(row["recording"] or "{}")
 
     def recordings_in_use(self) -> set[str]:
-        """The files of arrays that the latest tunings' trials name."""
-        ids = json.dumps([trial.id for tuning in self.latest_tunings() for trial in tuning.trials])
+        """The files of arrays that the trials of the latest tunings, and of the latest winners, name."""
+        ids = json.dumps(
+            [trial.id for each in (*self.latest_tunings(), *self.winning_tunings()) for trial in each.trials]
+        )
         with self._reading():
             query = "SELECT DISTINCT recording FROM trials WHERE id IN (SELECT value FROM json_each(?))"
             recordings = [json.loads(text) for (text,) in self._connection.execute(query, (ids,)) if text]

@@ -31,6 +31,9 @@ def check_problems(problems: Sequence[Problem], device: Device, max_scratch: int
 
 
 def _check(problem: Problem, device: Device, available: int) -> None:
+    for buffer in problem.buffers:
+        if min(buffer.shape, default=1) < 1:
+            raise InputError(f"{buffer.name} has the shape {list(buffer.shape)}, and OpenCL has no empty buffers")
     if objection := buffers_misfit(problem.buffers, device):
         raise InputError(f"too large for the device: {objection}; {_ADVICE}")
     # A CPU device's buffers, and their copies for screening, are host memory too.

@@ -24,7 +24,8 @@ from tuner.search.study import Study
 from tuner.source import load_source
 from tuner.space import describe_config
 from tuner.trial import Outcome
-from tuner.truth import Truth, try_check
+from tuner.truth import Truth
+from tuner.vetting import vet
 
 # The search's inputs do not follow --seed, so that a stored verdict holds under any seed and can be repeated.
 SEARCH_DATA_SEED = 0
@@ -114,7 +115,7 @@ class Subject:
                 if complaints:
                     raise InputError(complaints[0])
         default = first_default(self.kernels.values())
-        try_check(self.case(default, SEARCH_DATA_SEED), self.plan(default))
+        vet(self.case(default, SEARCH_DATA_SEED), self.plan(default))
 
     def _some_configs(self, name: str) -> Iterator[Candidate]:
         kernel = self.kernels[name]

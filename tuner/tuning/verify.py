@@ -1,6 +1,5 @@
 """Checking and timing a table's entries on a device, without searching."""
 
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +17,7 @@ from tuner.search.confirm import run_rounds
 from tuner.store.database import Store
 from tuner.store.folder import Folder
 from tuner.store.records import Tuning
-from tuner.store.tables import Entry
+from tuner.store.tables import Entry, entry_key
 from tuner.tuning.entries import CONFIRM_S, CONFIRM_SAMPLING, measured_part
 from tuner.tuning.recall import Recorded, recall
 from tuner.tuning.run import open_runner
@@ -50,11 +49,11 @@ def verify_table(
     if settings.sanitize:
         require_simulator()
     device = _choose_device(table, wanted, notify)
-    tunings = _tunings_by_problem(folder, table)
+    tunings = _winning_tunings(folder, table)
     results = []
     with exclusive(device, None, notify), open_runner(device, settings) as runner:
         for number, entry in enumerate(table.entries, 1):
-            tuning = tunings.get(json.dumps(entry["problem"], sort_keys=True))
+            tuning = tunings.get(entry_key(entry))
             label = tuning.label if tuning else entry["problem"]["op"]
             try:
                 subject = recall(entry["problem"], tuning, folder, runner, entry.get("cache", "warm"), files, notify)
@@ -110,13 +109,12 @@ def _choose_device(table: Table, wanted: str | None, notify: Callable[[str], Non
     return device
 
 
-def _tunings_by_problem(folder: Folder, table: Table) -> dict[str, Tuning]:
-    """Each problem's last tuning that found a winner, preferring one on the table's own device."""
+def _winning_tunings(folder: Folder, table: Table) -> dict[tuple[str, str, str], Tuning]:
+    """By the key of their entries, preferring those of the table's own device."""
     if not folder.database.exists():
         return {}
     with Store(folder.database) as store:
-        tunings = store.latest_tunings()
-    ranked = sorted(
-        tunings, key=lambda tuning: (bool(tuning.entry), tuning.run.name == table.device.get("name"), tuning.id)
-    )
-    return {json.dumps(tuning.problem, sort_keys=True): tuning for tuning in ranked}
+        tunings = store.winning_tunings()
+    own = table.device.get("platform"), table.device.get("name")
+    ranked = sorted(tunings, key=lambda tuning: ((tuning.run.platform, tuning.run.name) == own, tuning.id))
+    return {entry_key(tuning.entry): tuning for tuning in ranked if tuning.entry}

@@ -87,6 +87,8 @@ def read_argument(given: Any, name: str, known: Iterable[str]) -> Slot:
         raise InputError(f"{name}: a Python {type(given).__name__} has no fixed width; give np.{wide}({given}), say")
     if not isinstance(values, np.ndarray | np.generic):
         raise InputError(f"{name}: give a numpy array or scalar, not {type(values).__name__}")
+    if not values.size:
+        raise InputError(f"{name}: the array is empty, and OpenCL has no empty buffers")
     element = Element.of(values.dtype, name)
     role: Role = "inout" if isinstance(given, InOut) else "input"
     return ArraySlot(name, role, element, np.atleast_1d(values).shape, element.unpack(np.atleast_1d(values)))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import json
 import os
 import re
 import shlex
@@ -47,13 +48,14 @@ class Call:
     include_dirs: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] = ()
     defines: Mapping[str, Any] | Callable[[dict[str, Any]], Mapping[str, Any]] | None = None
     default: Config = field(default_factory=dict)
-    flops: int = 0
+    flops: arguments.Amount = 0
     constants: Mapping[str, Any] = field(default_factory=dict)
     labels: Sequence[str | None] = ()
 
 
 def problem_of_call(call: Call) -> Problem:
     """Raises InputError for each mistake that shows without a build."""
+    _require_forms(call)
     recipe = _Recipe(call)
     kernel = Kernel(name=call.entry, space=lambda _: recipe.space, plan=recipe.plan, default=lambda *_: call.default)
     operation = Operation(
@@ -67,7 +69,7 @@ def problem_of_call(call: Call) -> Problem:
         reference=None if call.expected is None else recipe.reference,
         check=call.check and functools.partial(_check, call.check, recipe.outputs, dict(call.sizes)),
         tolerance=lambda _: call.tolerance,
-        flops=lambda _: call.flops,
+        flops=lambda _: arguments.whole(call.flops, call.sizes),
     )
     recipe.warn_of_unused_parameters()
     return Problem(operation, _fields(call))
@@ -211,6 +213,18 @@ def _check(check: Callable[..., object], slots: Sequence[ArraySlot], sizes: Conf
     return check([slot.element.pack(outputs[slot.name]) for slot in slots], {**sizes, **config})
 
 
+def _require_forms(call: Call) -> None:
+    given = {"sizes": call.sizes, "problem": call.problem, "default": call.default}
+    given |= {} if call.defines is None or callable(call.defines) else {"defines": call.defines}
+    given |= {"Baseline": call.expected.config} if isinstance(call.expected, Baseline) else {}
+    for what, value in given.items():
+        if not isinstance(value, Mapping):
+            raise InputError(f'{what}: give a dict by name, such as {{"N": 64}}, not {value!r:.60}')
+    if call.check is not None and not callable(call.check):
+        raise InputError("check: give a function of (outputs, config)")
+    arguments.require_names([call.flops], call.sizes, "flops")
+
+
 def _space(call: Call) -> Space:
     given = call.space if isinstance(call.space, Space) else Space(call.space)
     rules = [call.rules] if isinstance(call.rules, str) or callable(call.rules) else call.rules
@@ -252,6 +266,10 @@ def _fields(call: Call) -> dict[str, Any]:
     fields = {**call.sizes, **call.problem}
     for name in fields.keys() & set(RESERVED_FIELDS):
         raise InputError(f"a size or problem field cannot be named {name!r}, which lookups use")
-    return {
-        name: value.tolist() if isinstance(value, np.generic | np.ndarray) else value for name, value in fields.items()
-    }
+    return dict(json.loads(json.dumps(fields, default=_as_plain)))
+
+
+def _as_plain(value: Any) -> Any:
+    if not isinstance(value, np.generic | np.ndarray):
+        raise InputError(f"sizes and problem hold numbers, text and lists of them, not {type(value).__name__}")
+    return value.tolist()

@@ -39,7 +39,10 @@ def read_t1(path: Path) -> Campaign:
             raise InputError("TuningParameters: two have the same Name; remove one")
         with _at("ConfigurationSpace"):
             space = Space(parameters, [condition.Expression for condition in listed.Conditions], constants)
-        default = {each.Name: each.Default for each in listed.TuningParameters if each.Default in parameters[each.Name]}
+        default = {each.Name: each.Default for each in listed.TuningParameters if each.Default is not None}
+        for name, value in default.items():
+            if value not in parameters[name]:
+                raise InputError(f"parameter {name}: its Default, {value!r}, is not among its Values; add or change it")
         problem = problem_of_call(_call(path, kernel, space, next(Grid(space).nearest(default))))
         operation = with_origin(problem.operation, "t1", path=str(path.resolve()))
         return Campaign(
@@ -159,11 +162,12 @@ def _tolerance(reference: ReferenceArgument) -> Tolerance | None:
     return Tolerance(atol=reference.ValidationThreshold)
 
 
-def _check_sums(sums: Mapping[int, tuple[Array, float]], outputs: list[Array], config: object) -> None:
+def _check_sums(sums: Mapping[int, tuple[Array, float]], outputs: list[Array], config: object) -> bool:
     """T1's AbsoluteDifference bounds the sum of all the differences."""
     for index, (values, threshold) in sums.items():
         if (total := np.abs(np.subtract(outputs[index], values, dtype=np.float64)).sum()) > threshold:
             raise AssertionError(f"the differences sum to {total:.6g}, past the threshold of {threshold:g}")
+    return True
 
 
 def _anchored(option: str, folder: Path) -> str:
