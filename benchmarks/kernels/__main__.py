@@ -50,13 +50,18 @@ def side_by_side(pairs: Sequence[tuple[Winner, Winner]], wanted: str | None) -> 
             yield tuple(statistics.median(outcomes[side].median_ns for outcomes in rounds) for side in (0, 1))
 
 
-def untiled(problem: Problem) -> Problem:
-    """The problem with only the gathering kernel, held to one pixel and one output channel for each work-item."""
-    kernel = next(kernel for kernel in problem.operation.kernels if kernel.name == "gather")
-    space = kernel.space(problem.fields)
-    held = Space({**space.parameters, "M0": [1], "N0": [1]}, space.rules, space.sizes)
-    kernels = [dataclasses.replace(kernel, space=lambda fields: held)]
-    return dataclasses.replace(problem, operation=dataclasses.replace(problem.operation, kernels=kernels))
+def gathering(campaign: Campaign, **held: list[int]) -> Campaign:
+    """The campaign with only the gathering kernel, and some of its parameters held."""
+    kernel = next(kernel for kernel in campaign.problems[0].operation.kernels if kernel.name == "gather")
+
+    def space(fields: object) -> Space:
+        whole = kernel.space(fields)
+        return Space({**whole.parameters, **held}, whole.rules, whole.sizes)
+
+    operation = dataclasses.replace(campaign.problems[0].operation, kernels=[dataclasses.replace(kernel, space=space)])
+    return dataclasses.replace(
+        campaign, problems=[dataclasses.replace(p, operation=operation) for p in campaign.problems]
+    )
 
 
 def memory_bound(campaign: Campaign, device: str | None, root: Path) -> None:
@@ -70,11 +75,10 @@ def memory_bound(campaign: Campaign, device: str | None, root: Path) -> None:
 
 
 def transposed(campaign: Campaign, device: str | None, root: Path) -> None:
-    winners = tune(campaign, device, root)
-    plain = tune(
-        dataclasses.replace(campaign, problems=list(map(untiled, campaign.problems))), device, root / "yardsticks"
-    )
-    times = side_by_side(list(zip(winners, plain, strict=True)), device)
+    """The gathering kernel against itself with one pixel and one output channel for each work-item."""
+    tiled = tune(gathering(campaign), device, root)
+    plain = tune(gathering(campaign, M0=[1], N0=[1]), device, root / "yardsticks")
+    times = side_by_side(list(zip(tiled, plain, strict=True)), device)
     rows = [
         (p.label, f"{ours / 1e3:.1f}", f"{p.flops / ours / 1e3:.1f}", f"{theirs / 1e3:.1f}", f"{theirs / ours:.2f}×")
         for p, (ours, theirs) in zip(campaign.problems, times, strict=True)

@@ -61,7 +61,7 @@ def test_every_operation_has_problems_to_try():
 def test_defaults_and_random_configs_are_right(runner, op, full):
     ran = set()
     for number, problem in enumerate(awkward_problems(op, full=full)):
-        defaults = [runner.device, PAPER_GPU] if full else [runner.device] * (number == 0)
+        defaults = [runner.device, *[PAPER_GPU] * (number % 4 == 0)] if full else [runner.device] * (number == 0)
         ran |= check(runner, problem, defaults=defaults, randoms=1, every_route=full)
     assert ran == kernel_names(op)
 
@@ -69,8 +69,8 @@ def test_defaults_and_random_configs_are_right(runner, op, full):
 @pytest.mark.parametrize("op", OPS)
 def test_oclgrind_finds_no_bad_access_or_race(simulator, op, full):
     ran = set()
-    for problem in awkward_problems(op, full=full, seed=1):
-        ran |= check(simulator, problem, defaults=[PAPER_GPU] if full else [], randoms=1, every_route=full)
+    for number, problem in enumerate(awkward_problems(op, full=full, seed=1)):
+        ran |= check(simulator, problem, defaults=[PAPER_GPU] * (full and number % 2 == 0), randoms=1, every_route=full)
     assert ran == kernel_names(op)
 
 

@@ -11,7 +11,7 @@ from tests.onnx_support import model_of
 from tests.support import cli, query, table_path
 from tuner.lookup import Table
 from tuner.tuning import one_problem
-from tuner.tuning.budget import first_share
+from tuner.tuning.budget import allowance_s, first_share
 from tuner.units import format_ns
 
 CONV = {"op": "conv2d", "height": 12, "width": 12, "channels": 16, "out_channels": 16, "filter": [1, 3], "pad": [0, 1]}
@@ -77,6 +77,7 @@ def test_time_follows_cost_and_every_problem_gets_some():
     assert first_share([97, 1, 1, 1]) == pytest.approx(0.35 / 4 + 0.65 * 0.97)
     assert first_share([0, 100]) == pytest.approx(0.175)
     assert first_share([5]) == 1
+    assert [allowance_s(20, [1, 1], overruns) for overruns in ([], [-3], [1, 2, 9])] == pytest.approx([10, 10, 8])
 
 
 def test_a_model_from_the_command_line(tmp_path):

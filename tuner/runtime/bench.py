@@ -24,6 +24,8 @@ from tuner.units import format_bytes
 Durations = dict[str, float]
 Kernels = Sequence[tuple[Any, Launch]]
 _WARM_UP_S = 0.002
+# Enough for a confirmation of pipelines. A CPU runtime holds some megabytes for each.
+_KEPT_PROGRAMS = 64
 
 
 class Bench:
@@ -42,7 +44,7 @@ class Bench:
                 self._device = device
                 self._context = cl.Context([handle])
                 self._queue = cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE)
-                self._programs = opencl.Programs(self._context, handle)
+                self._programs = opencl.Programs(self._context, handle, _KEPT_PROGRAMS)
                 self._harness = Harness(self._queue, self._programs, device)
                 return
         raise TrialFailure("launch_failed", {"message": "the driver no longer lists it"})

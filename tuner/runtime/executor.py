@@ -37,7 +37,7 @@ def _open(handle: Any) -> tuple[Any, Any]:
 
 @functools.lru_cache(maxsize=16)
 def _programs(context: Any, handle: Any) -> opencl.Programs:
-    return opencl.Programs(context, handle)
+    return opencl.Programs(context, handle, kept=512)
 
 
 @functools.cache

@@ -15,8 +15,6 @@ from tuner.runtime.drivers import register_embedded_driver
 
 register_embedded_driver()
 
-_KEPT_PROGRAMS = 256
-
 
 class BuildError(Exception):
     """Its text is the compiler's log."""
@@ -71,8 +69,8 @@ def _slot(handle: Any) -> str:
 class Programs:
     """One device's built programs. Launches that differ only in their sizes share a build."""
 
-    def __init__(self, context: Any, handle: Any) -> None:
-        self._context, self._handle = context, handle
+    def __init__(self, context: Any, handle: Any, kept: int) -> None:
+        self._context, self._handle, self._kept = context, handle, kept
         self._built: OrderedDict[tuple[str, Sequence[str]], Any] = OrderedDict()
 
     def get(self, launch: Launch, binary: bytes | None = None) -> Any:
@@ -82,7 +80,7 @@ class Programs:
         key = text, tuple(options)
         if key not in self._built:
             self._built[key] = self._compile(text, options, binary)
-            if len(self._built) > _KEPT_PROGRAMS:
+            if len(self._built) > self._kept:
                 self._built.popitem(last=False)
         self._built.move_to_end(key)
         return self._built[key]

@@ -24,7 +24,7 @@ from tuner.store.database import Store
 from tuner.store.folder import Folder
 from tuner.store.records import Tuning
 from tuner.store.tables import Entry, entry_key, load_table, update_table
-from tuner.tuning.budget import first_share
+from tuner.tuning.budget import allowance_s
 from tuner.tuning.ledger import Ledger
 from tuner.tuning.one_problem import ProblemTuner, survey
 from tuner.tuning.preflight import check_problems, choose_devices
@@ -127,11 +127,12 @@ class _Run:
         # Each device left gets an equal part of the time.
         deadline = time.monotonic() + (self._deadline - time.monotonic()) / self._devices_left
         self._devices_left -= 1
+        overruns_s: list[float] = []
         for number, problem in enumerate(problems, 1):
             key = entry_key({"problem": problem.as_dict(), "cache": settings.cache})
             entries = [entry for entry in (own.get(key), *self._previous) if entry and entry_key(entry)[:2] == key[:2]]
             started = time.monotonic()
-            until = started + (deadline - started) * first_share(costs[number - 1 :])
+            until = started + max(0.0, allowance_s(deadline - started, costs[number - 1 :], overruns_s))
             with _naming(problem):
                 ledger = surveyed.pop(number)[0] if surveyed else self._ledger(problem, runner, run_id)
                 report = functools.partial(self._report, number, problem.label)
@@ -144,6 +145,7 @@ class _Run:
                 stored = [entry for entry in stored if entry_key(entry) != key]
                 update_table(table, device, drop=[own[key]])
             tunings.append(tuning)
+            overruns_s.append(time.monotonic() - until)
         return [Tuned(tuning, table) for tuning in tunings]
 
     def _survey(self, runner: Runner, run_id: int) -> dict[int, tuple[Ledger, float]]:
