@@ -15,7 +15,8 @@ from tuner.errors import InputError
 Point = tuple[int, ...]
 PointArray = NDArray[np.int32]
 
-# (rows held, evaluations of one rule). The later efforts are for spaces where the first finds next to nothing.
+# (rows held, evaluations of one rule). The later efforts are for spaces that the first nearly lists, or where it
+# finds next to nothing.
 _EFFORTS = ((300_000, 50_000), (1_000_000, 150_000), (1_000_000, 1_000_000))
 _ENOUGH = 100
 MAX_SECONDS = 30.0
@@ -51,7 +52,8 @@ def list_points(sizes: Sequence[int], constraints: Sequence[Constraint], seed: i
             if listing is None or not len(listing.points):
                 raise InputError(f"the rules take over {MAX_SECONDS:g} s to apply; simplify the rule {error}") from None
             break
-        if listing.complete or len(listing.points) >= _ENOUGH:
+        is_nearly_whole = max_evaluations == _EFFORTS[0][1] and listing.count <= 3 * len(listing.points)
+        if listing.complete or (len(listing.points) >= _ENOUGH and not is_nearly_whole):
             break
     assert listing is not None
     return listing

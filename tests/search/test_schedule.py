@@ -1,5 +1,6 @@
 """How trials are shared, on made-up times."""
 
+import dataclasses
 from collections import Counter
 
 import tuner
@@ -49,6 +50,16 @@ def test_the_best_stages_are_assembled_and_the_search_ends():
     assert len(configs) == 59 + 59 + 30
     best, time_ns = min(schedule.assembled().items(), key=lambda pair: pair[1])
     assert (best.config, time_ns) == ({"TILE": 4, "light.P": 5, "heavy.P": 20}, 500)
+
+
+def test_the_gaps_between_launches_count_against_a_route():
+    def with_gaps(config):
+        outcome = measure(config)
+        return dataclasses.replace(outcome, samples_ns=(9500,)) if config["TILE"] == 4 else outcome
+
+    schedule, configs = play(40, with_gaps)
+    assert Counter(config["TILE"] for config in configs)[2] >= 34
+    assert min(schedule.assembled(), key=schedule.assembled().get).config["TILE"] == 2
 
 
 def test_a_borrowed_stage_is_tried_here_before_it_leads_and_is_not_searched_again():

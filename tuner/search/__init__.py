@@ -1,1 +1,5 @@
 """Choosing configs through Optuna, and confirming the winner. It is handed a function that measures."""
+
+from tuner.search.alone import Minimum, minimize
+
+__all__ = ["Minimum", "minimize"]

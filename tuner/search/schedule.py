@@ -56,7 +56,7 @@ class Schedule:
         return None
 
     def assembled(self) -> dict[Candidate, float]:
-        """Each pipeline with its best stages, which may never have run together, and the sum of their times."""
+        """Each pipeline with its best stages, which may never have run together, and the time to expect of it."""
         pipelines = [search for route, search in self._searches.items() if "" not in route.stages]
         return {search.leader: search.best_ns for search in pipelines if search.best_ns < math.inf}
 
@@ -74,13 +74,14 @@ class _RouteSearch:
         self._tried: dict[str, set[frozenset[object]]] = {name: set() for name in route.stages}
         self._results: Counter[bool] = Counter()
         self._exhausted: set[str] = set()
-        self._proposals = 0
+        self._proposals, self._gaps_ns = 0, math.inf
         self._loans: dict[str, tuple[float, Config]] = {}
         self._loans_to_try = False
 
     @property
     def best_ns(self) -> float:
-        return sum(self._times_ns.values())
+        """The best stages' times, and the least that has passed between them."""
+        return sum(self._times_ns.values()) + self._gaps_ns
 
     @property
     def leader(self) -> Candidate:
@@ -106,6 +107,9 @@ class _RouteSearch:
 
     def record(self, config: Config, outcome: Outcome) -> None:
         self._results[outcome.ok] += 1
+        if outcome.ok:
+            in_stages_ns = sum(outcome.stages_ns.get(name, outcome.median_ns) for name in self._studies)
+            self._gaps_ns = min(self._gaps_ns, max(0.0, outcome.median_ns - in_stages_ns))
         for name, study in self._studies.items():
             part = stage_config(config, name)
             time_ns = outcome.stages_ns.get(name, outcome.median_ns)
