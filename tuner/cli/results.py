@@ -7,7 +7,15 @@ from tuner.campaign import Campaign
 from tuner.cli.output import say, show, show_table
 from tuner.device import Device
 from tuner.errors import DeviceError
-from tuner.report.summary import HEADINGS, explain_failure, model_totals, stages_note, summary_row, weak_check_note
+from tuner.report.summary import (
+    HEADINGS,
+    explain_failure,
+    model_totals,
+    stages_note,
+    summary_row,
+    time_spent,
+    weak_check_note,
+)
 from tuner.space import describe_config
 from tuner.store.folder import Folder
 from tuner.store.records import Tuning
@@ -45,7 +53,7 @@ def show_results(tuned: Sequence[Tuned], folder: Folder) -> None:
         for lines in ([line for each in tunings for line in _notes(each, folder)], model_totals(tunings)):
             if lines:
                 show("\n".join(["", *lines]))
-        show(f"\ntable:  {table}" if table.exists() else "")
+        show(f"\n{time_spent(tunings)}" + (f"\ntable:  {table}" if table.exists() else ""))
     show(f"report: {folder.report}")
 
 

@@ -1,6 +1,7 @@
 """One problem's result in the words that the terminal and the page share."""
 
 import shlex
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -56,6 +57,15 @@ def model_totals(tunings: Iterable[Tuning]) -> list[str]:
             lines.append(f"{name}: {which} take {times}")
         lines += [f"Left out of {name}: {note}" for note in layers[-1].run.left_out]
     return lines
+
+
+def time_spent(tunings: Iterable[Tuning]) -> str:
+    """Where the time of these runs' own trials went."""
+    spent: Counter[str] = Counter()
+    for trial in (trial for tuning in tunings for trial in tuning.trials if trial.id not in tuning.inherited):
+        spent.update(trial.outcome.spent_s)
+    parts = (f"{spent[activity]:.1f} s {activity}" for activity in ("building", "checking", "timing", "sampling"))
+    return f"Trials took {', '.join(parts)}"
 
 
 def weak_check_note(check: object) -> str:

@@ -11,11 +11,11 @@ from tuner.points import Point, PointArray
 from tuner.search.sampler import History, SpaceSampler
 from tuner.search.surrogate import Floats, Surrogate
 
-_RANDOM_STARTS = 8
+_RANDOM_STARTS = 5
 _LOCAL_STARTS = 3
 # Around an expert's choice, a config far from all that were measured is taken to have this part of the best speed.
 _FAR_SPEED, _FAR_DEVIATION = 0.35, 0.3
-_REFIT_EVERY = 8
+_REFIT_EVERY = 4
 _LEADERS = 3
 _CANDIDATES = 1000
 # The model's cost is cubic, so past this many trials it keeps the best half and a random half.
@@ -54,6 +54,11 @@ class GpSampler(SpaceSampler):
     def _surrogate(self) -> Surrogate:
         return Surrogate(list(self._grid.space.parameters.values()))
 
+    @functools.cached_property
+    def _by_axis(self) -> PointArray:
+        """Summing over a long axis is many times quicker than over a short one."""
+        return np.ascontiguousarray(self._grid.listing.points.T)
+
     def _array(self, points: Iterable[Point]) -> PointArray:
         return np.array(list(points), np.int32).reshape(-1, len(self._grid.shape))
 
@@ -61,7 +66,9 @@ class GpSampler(SpaceSampler):
         """Points within two changes of a leader. Where the space is not listed, some are illegal."""
         listed = self._grid.listing.points
         if self._grid.listing.complete:
-            changes = np.min([(listed != leader).sum(axis=1, dtype=np.int8) for leader in leaders], axis=0)
+            changes = np.min(
+                [(self._by_axis != leader[:, None]).sum(axis=0, dtype=np.int8) for leader in leaders], axis=0
+            )
             near = np.concatenate([listed[changes == 1], self._some(listed[changes == 2])])[:_CANDIDATES]
         else:
             near = leaders[self._rng.integers(len(leaders), size=_CANDIDATES)]
@@ -77,10 +84,13 @@ class GpSampler(SpaceSampler):
 def _scores(values: Floats, local: bool) -> Floats:
     """Standardised speeds, so that very slow configs do not dominate. A failure counts as a slow config."""
     worked = np.isfinite(values)
-    speeds = values.min() / values if values.min() > 0 else -values
-    speeds[~worked] = np.percentile(speeds[worked], 10)
+    if values.min() <= 0:
+        speeds, local = -values, False
+    else:
+        # From a cold start, squaring sets the few fast configs further apart from the rest.
+        speeds = (values.min() / values) ** (1 if local else 2)
+    slow = np.percentile(speeds[worked], 10)
+    speeds[~worked] = min(slow, _FAR_SPEED) if local else slow
     mean, deviation = (_FAR_SPEED, _FAR_DEVIATION) if local else (speeds.mean(), speeds.std() or 1)
-    if local:
-        speeds[~worked] = min(speeds.min(), _FAR_SPEED)
     scores: Floats = (speeds - mean) / deviation
     return scores

@@ -14,7 +14,7 @@ Floats = NDArray[np.float64]
 
 # Each parameter has three distances: the gap between its values on a log scale, whether they differ at all, and
 # whether just one is a power of two, which is where hardware has its steps.
-_PRIOR_WEIGHTS = (0.4, 0.08, 0.08)
+_PRIOR_WEIGHTS = (0.25, 0.04, 0.04)
 _PRIOR_SIGMA = 1.2
 _NOISE = 0.01
 
@@ -35,7 +35,8 @@ class Surrogate:
             weights = np.exp(log_weights)
             covariance = np.exp(-(weights @ distances)).reshape(count, count)
             factor = scipy.linalg.cho_factor(covariance + _NOISE * np.eye(count), lower=True, check_finite=False)
-            inverse = scipy.linalg.cho_solve(factor, np.eye(count), check_finite=False)
+            lower = np.tril(scipy.linalg.lapack.dpotri(factor[0], lower=True)[0])
+            inverse = lower + np.tril(lower, -1).T
             alpha = inverse @ scores
             offset = (log_weights - self._prior) / _PRIOR_SIGMA
             value = 0.5 * scores @ alpha + np.log(np.diag(factor[0])).sum() + 0.5 * offset @ offset
@@ -52,17 +53,23 @@ class Surrogate:
         known = np.concatenate([points, pending])
         covariance = self._covariance(known, known) + _NOISE * np.eye(len(known))
         factor = scipy.linalg.cholesky(covariance, lower=True, check_finite=False)
-        projected = scipy.linalg.solve_triangular(factor, self._covariance(known, at), lower=True, check_finite=False)
+        # The noise keeps the factor well conditioned, so its inverse and float32 are safe, and several times quicker.
+        inverse, _ = scipy.linalg.lapack.dtrtri(factor, lower=True)
+        projected = inverse.astype(np.float32) @ self._covariance(known, at, np.float32)
         count = len(points)
-        whitened = scipy.linalg.solve_triangular(factor[:count, :count], scores, lower=True, check_finite=False)
+        whitened = (inverse[:count, :count] @ scores).astype(np.float32)
         variance = 1 - np.einsum("ij,ij->j", projected, projected)
-        return whitened @ projected[:count], np.sqrt(np.maximum(variance, 1e-9))
+        return (whitened @ projected[:count]).astype(float), np.sqrt(np.maximum(variance, 1e-6), dtype=float)
 
-    def _covariance(self, rows: PointArray, columns: PointArray) -> Floats:
-        total = np.zeros((len(rows), len(columns)))
+    def _covariance(self, rows: PointArray, columns: PointArray, dtype: type = np.float64) -> Floats:
+        """As one matrix product: which value each row has, times that value's distance from each column's."""
+        indicators = []
+        distances: list[Floats] = []
         for axis, weights in enumerate(np.exp(self._log_weights).reshape(-1, len(_PRIOR_WEIGHTS))):
-            values, which = np.unique(rows[:, axis], return_inverse=True)
-            total -= np.tensordot(weights, self._distances(axis, values, columns[:, axis]), 1)[which]
+            values, (others, which) = np.unique(rows[:, axis]), np.unique(columns[:, axis], return_inverse=True)
+            indicators.append(np.equal.outer(rows[:, axis], values))
+            distances.append(np.tensordot(-weights, self._distances(axis, values, others), 1).astype(dtype)[:, which])
+        total: Floats = np.hstack(indicators).astype(dtype) @ np.vstack(distances)
         return np.exp(total, out=total)
 
     def _distances(self, axis: int, rows: PointArray, columns: PointArray) -> Floats:

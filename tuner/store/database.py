@@ -182,6 +182,7 @@ class Store:
             row["finished"] is not None,
             json.loads(row["entry"] or "null"),
             self._trials(clause, (row["tuning_id"], row["inherited"])),
+            frozenset(json.loads(row["inherited"])),
         )
 
     def _trials(self, clause: str, values: Sequence[Any]) -> list[Trial]:

@@ -36,7 +36,7 @@ class StageTime:
 
 @dataclass(frozen=True)
 class Tuning:
-    """One run's work on one problem. `trials` has the earlier ones that still held, then its own."""
+    """One run's work on one problem. `trials` has the `inherited` ones, which still held, then its own."""
 
     id: int
     run: Run
@@ -45,6 +45,7 @@ class Tuning:
     finished: bool
     entry: Mapping[str, Any] | None
     trials: Sequence[Trial]
+    inherited: frozenset[int]
 
     @property
     def label(self) -> str:
