@@ -63,8 +63,9 @@ class Tiling(Variant):
     def __post_init__(self) -> None:
         super().__post_init__()
         if min(self.output) < 1:
+            padded = [side + taps - 1 for side, taps in zip(self.output, self.filter, strict=True)]
             raise ValueError(
-                f"filter: {list(self.filter)} is larger than the padded input; "
+                f"filter: {list(self.filter)} is larger than the padded input {padded}; "
                 "use a smaller filter, or more pad, height or width"
             )
 
