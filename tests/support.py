@@ -1,6 +1,7 @@
 """What several test files need."""
 
 import contextlib
+import math
 import sqlite3
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 from tuner.device import Device
 from tuner.kernels import built_in_operations
 from tuner.problem import Problem
+from tuner.space import Space
 from tuner.truth import Truth
 
 ROOT = Path(__file__).parents[1]
@@ -44,6 +46,13 @@ PAPER_GPU = Device(
     global_memory_bytes=8 << 30,
     max_buffer_bytes=2 << 30,
 )
+
+BOWL = Space({name: [1, 2, 4, 8, 16, 32, 64] for name in "ABCD"})
+
+
+def bowl(config, bottom=(1, 5, 3, 2)):
+    """A made-up time on BOWL, which is 1 at the bottom."""
+    return 1 + sum((math.log2(config[name]) - best) ** 2 for name, best in zip("ABCD", bottom, strict=True))
 
 
 def problem_of(values):

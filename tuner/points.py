@@ -18,6 +18,8 @@ PointArray = NDArray[np.int32]
 # (rows held, evaluations of one rule). The later efforts are for spaces that the first nearly lists, or where it
 # finds next to nothing.
 _EFFORTS = ((300_000, 50_000), (1_000_000, 150_000), (1_000_000, 1_000_000))
+# A vast space gets a quick look first, which is all that it needs where its legal points could never be listed.
+_VAST, _QUICK_EFFORT = 10**8, (300_000, 20_000)
 _ENOUGH = 100
 MAX_SECONDS = 30.0
 
@@ -45,14 +47,17 @@ def list_points(sizes: Sequence[int], constraints: Sequence[Constraint], seed: i
     deadline = time.monotonic() + MAX_SECONDS
     timed = [dataclasses.replace(rule, holds=functools.partial(_in_time, rule, deadline)) for rule in constraints]
     listing = None
-    for max_rows, max_evaluations in _EFFORTS:
+    for max_rows, max_evaluations in (_QUICK_EFFORT, *_EFFORTS) if math.prod(sizes) >= _VAST else _EFFORTS:
         try:
             listing = _grow(sizes, timed, np.random.default_rng(seed), max_rows, max_evaluations)
         except TimeoutError as error:
             if listing is None or not len(listing.points):
                 raise InputError(f"the rules take over {MAX_SECONDS:g} s to apply; simplify the rule {error}") from None
             break
-        is_nearly_whole = max_evaluations == _EFFORTS[0][1] and listing.count <= 3 * len(listing.points)
+        if (max_rows, max_evaluations) == _QUICK_EFFORT:
+            is_nearly_whole = listing.count <= _EFFORTS[-1][0]
+        else:
+            is_nearly_whole = max_evaluations == _EFFORTS[0][1] and listing.count <= 3 * len(listing.points)
         if listing.complete or (len(listing.points) >= _ENOUGH and not is_nearly_whole):
             break
     assert listing is not None

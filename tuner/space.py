@@ -52,6 +52,10 @@ class Space:
             elif not callable(rule):
                 raise InputError(f"the rule {rule!r} is neither an expression in quotes nor a function")
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without its caches, which hold closures."""
+        return Space, (self.parameters, self.rules, self.sizes)
+
     def __contains__(self, config: Config) -> bool:
         return self.objection(config) is None
 
@@ -158,6 +162,16 @@ class Grid:
 
     def is_legal(self, point: Point) -> bool:
         return self.space._broken(point) is None
+
+    def snap(self, config: Config) -> Point | None:
+        """The point, legal or not, with the values nearest to another space's config; None where that lacks one."""
+        point = []
+        for name, values in self.space.parameters.items():
+            if name not in config and len(values) > 1:
+                return None
+            wanted = config.get(name, values[0])
+            point.append(values.index(wanted if wanted in values else min(values, key=lambda v: _gap(v, wanted))))
+        return tuple(point)
 
     def nearest(self, wish: Config) -> Iterator[dict[str, Any]]:
         """Legal configs, those most like `wish` first. The wish may be partial or lie outside the space."""

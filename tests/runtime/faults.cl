@@ -36,6 +36,8 @@ kernel void scale(global float *x, global float *y, global uint *launches) {
   local float hoard[1 << 22];
   hoard[(int)(fabs(value) * (1 << 20))] = value;
   if (i == 0 && ((volatile local float *)hoard)[N] == 12345.678f) value = 0;
+#elif FAULT == 15
+  while (!*(volatile global uint *)launches) {}  // Only a rehearsal's zeros make it hang.
 #endif
   y[i] = value;
 }

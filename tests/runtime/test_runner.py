@@ -80,6 +80,7 @@ def test_an_endless_build_has_its_own_deadline(cpu_device, builders):
     plan = scale_plan(0, SMALL)
     endless = dataclasses.replace(plan.launches[0], source=f"#define M0\n{doubling}M40\n{FAULTS}")
     with Runner(cpu_device, Deadlines(build_s=2), builders) as runner:
+        runner.prepare(Plan(plan.buffers, [endless]))
         outcome = runner.run(Plan(plan.buffers, [endless]), scale_case(SMALL), None)
     assert (outcome.status, outcome.evidence["step"]) == ("timeout", "build")
 
@@ -92,6 +93,21 @@ def test_programs_built_ahead_run_and_keep_their_evidence(device):
         outcomes = [runner.run(plan, case, Sampling()) for plan in plans]
     assert [outcome.status for outcome in outcomes] == ["ok", "build_failed", "wrong"]
     assert "error" in outcomes[1].evidence["log"]
+
+
+def test_a_batch_is_all_built_before_a_launch_and_its_faults_spare_the_rest(pocl, tmp_path, monkeypatch):
+    monkeypatch.setenv("POCL_CACHE_DIR", str(tmp_path))
+    good, crashing, hanging = (scale_plan(fault, SMALL) for fault in (0, 10, 15))
+    narrow = Plan(good.buffers, [dataclasses.replace(good.launches[0], local_size=[16])])
+    with Runner(pocl, Deadlines(), builders=2) as runner:
+        for plan in (good, crashing, hanging, narrow):
+            runner.prepare(plan)
+        assert runner.run(good, scale_case(SMALL), None).ok
+        built = sorted(tmp_path.rglob("scale.so"))
+        assert len(built) == 4
+        assert runner.run(narrow, scale_case(SMALL), None).ok
+        assert runner.run(hanging, scale_case(SMALL), None).ok
+        assert sorted(tmp_path.rglob("scale.so")) == built
 
 
 def test_a_worker_killed_between_trials_blames_no_config(runner):

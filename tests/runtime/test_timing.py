@@ -29,6 +29,13 @@ def test_only_a_long_first_launch_is_hopeless():
     assert not Sampling().is_hopeless(1e12)
 
 
+def test_only_a_long_warm_launch_in_a_search_counts_as_a_sample():
+    assert Sampling(best_ns=1e7).counts(2e7)
+    assert not Sampling(best_ns=1e3).counts(1e6)
+    assert not Sampling(best_ns=1e7, cold=True).counts(2e7)
+    assert not Sampling().counts(2e7)
+
+
 def test_the_clock_is_scaled_only_when_it_is_far_off():
     assert clock_scale([(98, 100), (10, 100)]) == 1
     assert clock_scale([(1, 42), (1, 50)]) == pytest.approx(42)

@@ -5,7 +5,7 @@ from collections import Counter
 
 import tuner
 from tests.support import PAPER_GPU
-from tuner.kernel import BoundKernel
+from tuner.kernel import BoundKernel, Candidate
 from tuner.search.schedule import Schedule
 from tuner.trial import Outcome
 
@@ -27,8 +27,8 @@ def measure(config):
     return Outcome("ok", (sum(stages.values()),), stages_ns=stages)
 
 
-def play(trials, measure=measure):
-    schedule, configs = Schedule([BoundKernel(PIPELINE, None, PAPER_GPU)], "gp", seed=0), []
+def play(trials, measure=measure, relatives=()):
+    schedule, configs = Schedule([BoundKernel(PIPELINE, None, PAPER_GPU)], "gp", 0, relatives), []
     while len(configs) < trials and (candidate := schedule.propose()):
         configs.append(candidate.config)
         schedule.record(candidate, measure(candidate.config))
@@ -77,3 +77,10 @@ def test_a_borrowed_stage_is_tried_here_before_it_leads_and_is_not_searched_agai
 def test_a_broken_default_stage_does_not_doom_its_route():
     schedule, _ = play(30, lambda config: Outcome("crashed") if config["light.P"] == 1 else measure(config))
     assert min(schedule.assembled().values()) < 540
+
+
+def test_a_relative_guides_each_stage_of_the_same_route():
+    _, configs = play(40)
+    relative = {Candidate("pipeline", config): measure(config) for config in configs}
+    _, guided = play(6, relatives=[relative])
+    assert [config["heavy.P"] for config in guided if config["TILE"] == 4][:2] == [1, 20]

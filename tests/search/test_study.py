@@ -4,6 +4,7 @@ import math
 
 import pytest
 
+from tests.support import BOWL, bowl
 from tuner import Space
 from tuner.search.study import SAMPLERS, Study
 
@@ -62,11 +63,9 @@ class TestEverySampler:
 
 
 def test_the_default_sampler_learns():
-    space = Space({name: [1, 2, 4, 8, 16, 32, 64] for name in "ABCD"})
+    assert [min(map(bowl, drain(Study(BOWL, "gp", seed), 60, bowl))) for seed in range(3)] == [1, 1, 1]
 
-    def bowl(config):
-        return 1 + sum(
-            (math.log2(value) - best) ** 2 for value, best in zip(config.values(), (1, 5, 3, 2), strict=True)
-        )
 
-    assert [min(map(bowl, drain(Study(space, "gp", seed), 60, bowl))) for seed in range(3)] == [1, 1, 1]
+def test_a_sparse_space_that_is_not_listed_does_not_run_dry():
+    space = Space({f"P{i}": range(10) for i in range(9)}, [lambda config: hash(tuple(config.values())) % 150 == 0])
+    assert len(as_set(drain(Study(space, "random", seed=0), 450, lambda config: 1.0))) == 450

@@ -11,12 +11,14 @@ import pyopencl as cl
 
 from tuner.accuracy import Suspect
 from tuner.device import Device
-from tuner.plan import PREPARE, Array, Arrays, Launch, Plan
+from tuner.plan import PREPARE, Array, Arrays, Buffer, Launch, Plan
 from tuner.runtime import opencl
+from tuner.runtime.drivers import compiles_at_launch
 from tuner.runtime.harness import Harness
 from tuner.runtime.inspection import read_signature
 from tuner.runtime.memory import Memory
 from tuner.runtime.protocol import HEARTBEAT_S, MAX_LOG_CHARACTERS, Step, TrialFailure
+from tuner.runtime.rehearsal import rehearse, wait_until_running
 from tuner.runtime.signature import Signature
 from tuner.runtime.timing import Sampling
 from tuner.units import format_bytes
@@ -36,7 +38,7 @@ class Bench:
     def devices(self) -> list[Device]:
         return list(opencl.find_devices())
 
-    def open(self, device: Device) -> None:
+    def open(self, device: Device, kept_programs: int = _KEPT_PROGRAMS) -> None:
         # Some drivers report the memory that is free, so devices are matched by what names them.
         names = ("platform", "name", "driver", "slot")
         for found, handle in opencl.find_devices().items():
@@ -44,7 +46,7 @@ class Bench:
                 self._device = device
                 self._context = cl.Context([handle])
                 self._queue = cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE)
-                self._programs = opencl.Programs(self._context, handle, _KEPT_PROGRAMS)
+                self._programs = opencl.Programs(self._context, handle, kept_programs)
                 self._harness = Harness(self._queue, self._programs, device)
                 return
         raise TrialFailure("launch_failed", {"message": "the driver no longer lists it"})
@@ -70,6 +72,10 @@ class Bench:
         self._announce("build")
         return bytes(self._programs.get(launch).get_info(cl.program_info.BINARIES)[0])
 
+    def rehearse(self, launch: Launch, buffers: Sequence[Buffer]) -> None:
+        self._announce("build")
+        rehearse(self._queue, self._programs.get(launch), launch, buffers, lambda: self._announce("host"))
+
     def signature(self, launch: Launch) -> Signature:
         self._announce("build")
         return read_signature(self._programs, self._queue.device, launch)
@@ -80,8 +86,9 @@ class Bench:
             self._announce("build")
             self._built.append(self._programs.get(launch, binary))
 
-    def launch_checked(self) -> tuple[Durations, dict[str, Array | Suspect]]:
-        """Poison, launch and inspect."""
+    def launch_checked(self) -> tuple[Durations, dict[str, Array | Suspect], float]:
+        """Poison, launch and inspect. The last result is the seconds that the driver spent compiling meanwhile."""
+        self._compiling_s = 0.0
         buffers = self._memory.bind(self._plan.buffers)
         pairs = zip(self._built, self._plan.launches, strict=True)
         self._kernels = [(opencl.make_kernel(program, launch, buffers), launch) for program, launch in pairs]
@@ -94,9 +101,10 @@ class Bench:
         stages = self._durations(events, self._kernels)
         self._preparation = [pair for pair in self._kernels if pair[1].stage == PREPARE]
         self._kernels = self._kernels[len(self._preparation) :]
-        return {**stages, "": sum(map(self._span, events[len(self._preparation) :]))}, self._memory.inspect()
+        stages[""] = sum(map(self._span, events[len(self._preparation) :]))
+        return stages, self._memory.inspect(), self._compiling_s
 
-    def sample(self, sampling: Sampling) -> tuple[list[float], Durations, dict[str, Array | Suspect]]:
+    def sample(self, sampling: Sampling, first_ns: float) -> tuple[list[float], Durations, dict[str, Array | Suspect]]:
         """Time the plan just checked: its samples, its stages' medians, and what the last launch left."""
         if sampling.cold:
             self._harness.flush_caches()  # The first flush allocates, which is no part of a launch's deadline.
@@ -104,13 +112,16 @@ class Bench:
         stages = {}
         if self._preparation:
             stages[PREPARE] = min(self._launch_timed(self._preparation, sampling.cold)[""] for _ in range(2))
+        earlier_ns = [first_ns] if sampling.counts(first_ns) else []
         # The inspection has displaced the data from the caches, and has let the device idle.
         warm_until = time.perf_counter() + _WARM_UP_S
-        while not sampling.cold and time.perf_counter() < warm_until:
+        while not (sampling.cold or earlier_ns) and time.perf_counter() < warm_until:
             self._launch_timed(self._kernels, cold=False)
         readings: list[Durations] = []
         start = time.perf_counter()
-        while not sampling.is_enough([reading[""] for reading in readings], time.perf_counter() - start):
+        while not readings or not sampling.is_enough(
+            [*earlier_ns, *(each[""] for each in readings)], time.perf_counter() - start
+        ):
             readings.append(self._launch_timed(self._kernels, sampling.cold))
         self._announce("host")
         stages |= {stage: statistics.median(reading[stage] for reading in readings) for stage in readings[0] if stage}
@@ -126,14 +137,13 @@ class Bench:
             )
 
     def _launch_first(self, kernel: Any, launch: Launch) -> Any:
-        # PoCL makes machine code at the first launch of each local size, before the event counts as running.
-        compiles_now = self._device.platform == "Portable Computing Language"
+        compiles_now, start = compiles_at_launch(self._device), time.perf_counter()
         self._announce("build" if compiles_now else "run")
         event = opencl.enqueue(self._queue, kernel, launch)
         self._queue.flush()
         if compiles_now:
-            while event.command_execution_status > cl.command_execution_status.RUNNING:
-                time.sleep(0.001)
+            wait_until_running(event)
+            self._compiling_s += time.perf_counter() - start
             self._announce("run")
         event.wait()
         return event

@@ -1,17 +1,20 @@
-"""Building programs ahead, in a pool of processes, while a GPU is timed. Threads of one process hardly scale."""
+"""Building programs ahead, in a pool of processes. Threads of one process hardly scale."""
 
+import concurrent.futures
 import contextlib
 import threading
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from tuner.device import Device
 from tuner.plan import Launch, Plan, program_text
+from tuner.runtime.drivers import compiles_at_launch
 from tuner.runtime.process import Deadlines, Worker
 from tuner.runtime.protocol import TrialFailure
 
 _KEPT_BINARIES = 256
+_KEPT_PROGRAMS = 4
 
 
 class Builders:
@@ -19,21 +22,28 @@ class Builders:
         self._device, self._deadlines = device, deadlines
         self._threads = ThreadPoolExecutor(count)
         self._workers: dict[int, Worker] = {}
-        self._builds: OrderedDict[tuple[str, Sequence[str]], Future[bytes | None]] = OrderedDict()
+        self._builds: OrderedDict[Hashable, Future[bytes | None]] = OrderedDict()
         self._lock, self._closed = threading.Lock(), False
 
-    def start(self, plan: Plan) -> list[Future[bytes | None]]:
-        """Each launch's binary, or None where the measuring worker should build it and so find the evidence."""
-        builds = []
+    def start(self, plan: Plan) -> None:
         for launch in plan.launches:
-            key = program_text(launch), launch.options
+            key = self._key(launch)
             if key not in self._builds:
-                self._builds[key] = self._threads.submit(self._build, launch)
+                self._builds[key] = self._threads.submit(self._build, plan, launch)
             self._builds.move_to_end(key)
-            builds.append(self._builds[key])
-        while len(self._builds) > _KEPT_BINARIES:
+        while len(self._builds) > _KEPT_BINARIES and next(iter(self._builds.values())).done():
             self._builds.popitem(last=False)
-        return builds
+
+    def binaries(self, plan: Plan) -> list[bytes | None]:
+        """Waits for each launch's binary. It is None where the measuring worker should build the source: none was
+        started, the driver's cache holds it, or it failed and the evidence is needed.
+        """
+        builds = [self._builds.get(self._key(launch)) for launch in plan.launches]
+        return [build.result() if build else None for build in builds]
+
+    def wait(self) -> None:
+        """Until no builder is at work."""
+        concurrent.futures.wait([build for build in self._builds.values() if not build.done()])
 
     def close(self) -> None:
         with self._lock:
@@ -42,7 +52,11 @@ class Builders:
                 worker.close()
         self._threads.shutdown(cancel_futures=True)
 
-    def _build(self, launch: Launch) -> bytes | None:
+    def _key(self, launch: Launch) -> Hashable:
+        variant = (launch.entry, launch.local_size) if compiles_at_launch(self._device) else ()
+        return program_text(launch), launch.options, variant
+
+    def _build(self, plan: Plan, launch: Launch) -> bytes | None:
         thread = threading.get_ident()
         with self._lock:
             if self._closed:
@@ -53,7 +67,10 @@ class Builders:
             worker = self._workers[thread]
         try:
             if is_new:
-                worker.call("open", self._device)
+                worker.call("open", self._device, _KEPT_PROGRAMS)
+            if compiles_at_launch(self._device):
+                worker.call("rehearse", launch, plan.buffers)
+                return None
             return bytes(worker.call("compile", launch))
         except TrialFailure as failure:
             if failure.status != "build_failed":

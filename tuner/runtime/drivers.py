@@ -9,6 +9,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from tuner.device import Device
+
 _LIBRARY_LIST = "OCL_ICD_FILENAMES"
 _RUNTIME = ("intel-opencl-rt", "intel-cmplr-lib-rt", "tbb", "tcmlib")
 _LIBRARY_NAMES = ("libintelocl.so", "intelocl64.dll")
@@ -60,6 +62,16 @@ def _installed_files(distribution: str) -> list[Path]:
     except importlib.metadata.PackageNotFoundError:
         return []
     return [path for file in files if (path := Path(file.locate()).resolve()).is_file()]
+
+
+def compiles_at_launch(device: Device) -> bool:
+    """PoCL makes machine code at the first launch of each local size, before the event counts as running."""
+    return device.platform == "Portable Computing Language" and device.kind == "cpu"
+
+
+def shares_builds(device: Device) -> bool:
+    """Whether what one process builds can serve another."""
+    return not compiles_at_launch(device) or os.environ.get("POCL_KERNEL_CACHE", "1") != "0"
 
 
 def simulator_environment() -> dict[str, str] | None:

@@ -21,13 +21,14 @@ from tuner.files import cannot_write
 from tuner.host import available_cores
 from tuner.plan import Array, Plan
 from tuner.runtime.builders import Builders
+from tuner.runtime.drivers import shares_builds
 from tuner.runtime.process import Deadlines, Worker
 from tuner.runtime.protocol import SCREEN_BYTES, TrialFailure
 from tuner.runtime.signature import Signature
 from tuner.runtime.timing import Sampling, clock_scale
 from tuner.trial import Outcome
 
-_MAX_BUILDERS = 10
+_MAX_BUILDERS = 14
 _MIN_FREE_BYTES = 1 << 20
 
 
@@ -44,10 +45,14 @@ class Runner:
         self.device, self.deadlines = device, deadlines
         self.clock_scale = 1.0
         self._environment = environment
+        # A GPU is timed while the builders work. A CPU device waits for them, since they would disturb its times.
+        self.builds_alongside = device.kind == "gpu"
         if builders is None:
-            # Builds would disturb a CPU device's times. Two cores stay free for the parent and the measuring worker.
-            builders = min(_MAX_BUILDERS, max(0, available_cores() - 2)) if device.kind == "gpu" else 0
-        self.lookahead = builders
+            # Beside a GPU, two cores stay free for the parent and the measuring worker.
+            cores = available_cores() - 2 * self.builds_alongside
+            is_useful = device.kind in ("gpu", "cpu") and shares_builds(device) and cores + self.builds_alongside > 1
+            builders = min(_MAX_BUILDERS, cores) if is_useful else 0
+        self.builders = builders
         self._builders = Builders(device, deadlines, builders) if builders else None
         self._worker: Worker | None = None
         self._loaded: Case | None = None
@@ -111,25 +116,34 @@ class Runner:
 
     def _trial(self, worker: Worker, plan: Plan, case: Case, sampling: Sampling | None) -> Outcome:
         with self._timed("building"):
-            builds = self._builders.start(plan) if self._builders else [None] * len(plan.launches)
-            worker.call("build", plan, [build.result() if build else None for build in builds])
+            worker.call("build", plan, self._binaries(plan))
             worker.take_log()
         with self._timed("checking"):
             self._load(worker, case)
-            first, outputs = worker.call("launch_checked")
+            first, outputs, compiling_s = worker.call("launch_checked")
+            self._spent.update({"building": compiling_s, "checking": -compiling_s})
             if self.device.kind == "simulator" and (log := worker.take_log()):
                 raise _simulator_finding(log)
             error = _judge(case.answer, outputs, "")
         samples, stages = [first.pop("")], first
         if sampling is not None and not sampling.is_hopeless(samples[0]):
             with self._timed("timing"):
-                samples, stages, outputs = worker.call("sample", sampling)
+                samples, stages, outputs = worker.call("sample", sampling, samples[0])
             with self._timed("checking"):
                 error = max(error, _judge(case.answer, outputs, "right at first, but after more launches "))
         positive = tuple(sample for sample in samples if sample > 0)
         if sampling is not None and 2 * len(positive) <= len(samples):
             raise TrialFailure("launch_failed", {"message": "the device reported a duration of zero or less"})
         return Outcome("ok", positive, error, stages_ns=stages)
+
+    def _binaries(self, plan: Plan) -> list[bytes | None]:
+        if not self._builders:
+            return [None] * len(plan.launches)
+        if self.builds_alongside:
+            self._builders.start(plan)
+        else:
+            self._builders.wait()
+        return self._builders.binaries(plan)
 
     def _load(self, worker: Worker, case: Case) -> None:
         if self._loaded is None or self._loaded.inputs is not case.inputs:

@@ -5,6 +5,9 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+# Cold caches add little to a launch that is this long.
+_LONG_NS = 5e6
+
 
 @dataclass(frozen=True, kw_only=True)
 class Sampling:
@@ -27,7 +30,11 @@ class Sampling:
 
     def is_hopeless(self, first_launch_ns: float) -> bool:
         """Whether the checked launch alone shows a loser, by more than cold caches and page faults explain."""
-        return first_launch_ns > 5 * self.best_ns + 20e6
+        return first_launch_ns > 3 * self.best_ns + 2 * _LONG_NS
+
+    def counts(self, first_launch_ns: float) -> bool:
+        """Whether the checked launch is warm-up enough, and a sample in deciding when to stop. Only in a search."""
+        return first_launch_ns >= _LONG_NS and self.best_ns < math.inf and not self.cold
 
     def _is_steady(self, samples_ns: Sequence[float]) -> bool:
         low, middle, high = statistics.quantiles(samples_ns)

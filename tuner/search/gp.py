@@ -1,15 +1,16 @@
-"""The default sampler: expected improvement under a Gaussian process."""
+"""The default strategy: expected improvement under a Gaussian process."""
 
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import scipy.special
 
 from tuner.points import Point, PointArray
-from tuner.search.sampler import History, SpaceSampler
-from tuner.search.surrogate import Floats, Surrogate
+from tuner.search.guide import Guide, make_guide
+from tuner.search.strategy import History, Strategy
+from tuner.search.surrogate import Floats, Surrogate, modelled_rows
 
 _RANDOM_STARTS = 5
 _LOCAL_STARTS = 3
@@ -18,54 +19,96 @@ _FAR_SPEED, _FAR_DEVIATION = 0.35, 0.3
 _REFIT_EVERY = 4
 _LEADERS = 3
 _CANDIDATES = 1000
-# The model's cost is cubic, so past this many trials it keeps the best half and a random half.
-_MODELLED = 240
+
+# Under guides, speed = level + slopes · guesses + a Gaussian process. These are the priors' means and deviations.
+_LEVEL, _LEVEL_DEVIATION = 0.1, 0.2
+_SLOPE, _SLOPE_DEVIATION = 0.8, 0.4
+_RESIDUAL_DEVIATION = 0.35
+# Guides choose every config up to this count, and then a falling share, so that a misleading one costs little.
+_GUIDED = 16
+_FAVOURITE_STARTS = 3
 
 
-class GpSampler(SpaceSampler):
+class GpStrategy(Strategy):
     _fitted_at = 0
 
     def _wishes(self, history: History) -> Iterable[Point]:
         measured = {point: value for point, value in history.items() if value is not None}
         values = np.array(list(measured.values()))
+        pending = self._array(point for point, value in history.items() if value is None)
+        if self._guides and (values > 0).all() and self._rng.random() * len(history) < _GUIDED:
+            return self._guided(measured, pending)
         if len(history) < (_LOCAL_STARTS if self._local else _RANDOM_STARTS) or np.isfinite(values).sum() < 2:
-            if self._local and history:
-                yield from self._legal(self._rng.permutation(self._near(self._array(history)[:1])))
-            return
-        kept = np.argsort(values, kind="stable")
-        if len(kept) > _MODELLED:
-            best, rest = kept[: _MODELLED // 2], kept[_MODELLED // 2 :]
-            kept = np.concatenate([best, self._rng.choice(rest, _MODELLED // 2, replace=False)])
+            is_led = self._local and history
+            return self._legal(self._rng.permutation(self._near(self._array(history)[:1]))) if is_led else ()
+        kept = modelled_rows(values, self._rng)
         points, scores = self._array(measured)[kept], _scores(values[kept], self._local)
         if len(values) >= max(self._fitted_at + _REFIT_EVERY, 1.1 * self._fitted_at):
             self._surrogate.fit(points, scores)
             self._fitted_at = len(values)
-        candidates = np.concatenate([self._near(points[:_LEADERS]), self._some(self._grid.listing.points)])
-        pending = self._array(point for point, value in history.items() if value is None)
+        candidates = np.concatenate([self._near(points[:_LEADERS]), self._some(self.grid.listing.points)])
         mean, deviation = self._surrogate.predict(points, scores, pending, candidates)
-        z = (mean - scores.max()) / deviation
+        return self._by_improvement(candidates, mean - scores.max(), deviation)
+
+    def _guided(self, measured: Mapping[Point, float], pending: PointArray) -> Iterable[Point]:
+        guides, values = self._guides, np.array(list(measured.values()))
+        has_time = np.isfinite(values).any()
+        if not has_time or len(measured) + len(pending) < _FAVOURITE_STARTS:
+            # Each guide's best, then each one's second best, and so on.
+            ranks = np.concatenate([np.arange(len(guide.favourites)) for guide in guides])
+            favourites = np.concatenate([guide.favourites for guide in guides])
+            yield from self._legal(favourites[np.argsort(ranks, kind="stable")])
+        if not has_time:
+            return
+        kept = modelled_rows(values, self._rng)
+        points, speeds = self._array(measured)[kept], values.min() / values[kept]
+        speeds[speeds == 0] = min(np.percentile(speeds[speeds > 0], 10), _FAR_SPEED)
+        leaders = np.concatenate([points[: _LEADERS - 1], guides[0].favourites[:1]])
+        candidates = np.concatenate(
+            [self._near(leaders), self._some(self.grid.listing.points), *(guide.favourites for guide in guides)]
+        )
+        every = np.concatenate([points, pending, candidates])
+        guesses = np.stack([guide.speeds(every) for guide in guides], axis=1)
+        expected = _LEVEL + _SLOPE * guesses.mean(axis=1)
+        trends = np.column_stack(
+            [np.full(len(every), _LEVEL_DEVIATION), _SLOPE_DEVIATION * guesses / math.sqrt(len(guides))]
+        )
+        residuals = (speeds - expected[: len(points)]) / _RESIDUAL_DEVIATION
+        mean, deviation = guides[0].surrogate.predict(
+            points, residuals, pending, candidates, trends / _RESIDUAL_DEVIATION
+        )
+        gain = mean + (expected[-len(candidates) :] - 1) / _RESIDUAL_DEVIATION
+        yield from self._by_improvement(candidates, gain, deviation)
+
+    def _by_improvement(self, candidates: PointArray, gain: Floats, deviation: Floats) -> Iterable[Point]:
+        z = gain / deviation
         improvement = deviation * (z * scipy.special.ndtr(z) + np.exp(-0.5 * z * z) / math.sqrt(2 * math.pi))
-        yield from self._legal(candidates[np.argsort(-improvement)])
+        return self._legal(candidates[np.argsort(-improvement)])
 
     def _legal(self, points: PointArray) -> Iterable[Point]:
-        return filter(self._grid.is_legal, (tuple(point.tolist()) for point in points))
+        return filter(self.grid.is_legal, (tuple(point.tolist()) for point in points))
+
+    @functools.cached_property
+    def _guides(self) -> list[Guide]:
+        return list(filter(None, (make_guide(self.grid, timings, self._rng) for timings in self._related)))
 
     @functools.cached_property
     def _surrogate(self) -> Surrogate:
-        return Surrogate(list(self._grid.space.parameters.values()))
+        return Surrogate(self.grid.space.parameters.values(), like=self._guides[0].surrogate if self._guides else None)
 
     @functools.cached_property
     def _by_axis(self) -> PointArray:
         """Summing over a long axis is many times quicker than over a short one."""
-        return np.ascontiguousarray(self._grid.listing.points.T)
+        return np.ascontiguousarray(self.grid.listing.points.T)
 
     def _array(self, points: Iterable[Point]) -> PointArray:
-        return np.array(list(points), np.int32).reshape(-1, len(self._grid.shape))
+        rows = list(points)
+        return np.array(rows, np.int32).reshape(len(rows), len(self.grid.shape))
 
     def _near(self, leaders: PointArray) -> PointArray:
         """Points within two changes of a leader. Where the space is not listed, some are illegal."""
-        listed = self._grid.listing.points
-        if self._grid.listing.complete:
+        listed = self.grid.listing.points
+        if self.grid.listing.complete:
             changes = np.min(
                 [(self._by_axis != leader[:, None]).sum(axis=0, dtype=np.int8) for leader in leaders], axis=0
             )
@@ -74,7 +117,7 @@ class GpSampler(SpaceSampler):
             near = leaders[self._rng.integers(len(leaders), size=_CANDIDATES)]
             for rows in (np.arange(_CANDIDATES), np.arange(_CANDIDATES // 4, _CANDIDATES)):
                 axes = self._rng.integers(near.shape[1], size=len(rows))
-                near[rows, axes] = self._rng.integers(np.array(self._grid.shape)[axes])
+                near[rows, axes] = self._rng.integers(np.array(self.grid.shape)[axes])
         return near
 
     def _some(self, points: PointArray) -> PointArray:

@@ -1,130 +1,177 @@
-"""Optuna samplers that propose only legal, unmeasured configs. A strategy says in which order it wants them."""
+"""A strategy as an Optuna sampler, in our studies and in users' own."""
 
-import abc
-import itertools
+import contextlib
+import functools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import threading
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
+from optuna.distributions import BaseDistribution, CategoricalDistribution
+from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
+from tuner.campaign import Settings
+from tuner.errors import InputError
 from tuner.points import Point
+from tuner.search.gp import GpStrategy
+from tuner.search.guide import read_history
+from tuner.search.strategy import History, Strategy, Timings
 from tuner.space import Config, Grid, Space
 
-History = Mapping[Point, float | None]
-"""Each point taken, with its value: infinite for a failure, None while it is being measured."""
 
-_REDRAWS = 3
-_TPE_TRIES = 40
+class SpaceExhausted(optuna.TrialPruned):
+    """Every legal config has been proposed. As a kind of pruning, it ends `optimize` without an error."""
 
 
-class SpaceExhausted(Exception):
-    """Every legal config has been proposed."""
+class StrategySampler(optuna.samplers.BaseSampler):
+    """It chooses a trial's whole config at once, and hands out its values as they are asked for."""
 
+    def __init__(self, space: Space, make_strategy: Callable[[], Strategy], seed: int | None) -> None:
+        self._grid, self._make_strategy = Grid(space), make_strategy
+        self._others = optuna.samplers.TPESampler(seed=seed)
+        self._lock = threading.RLock()
+        self._ledgers: dict[str, _Ledger] = {}
 
-class SpaceSampler(optuna.samplers.BaseSampler):
-    """`admit` can refuse a legal config, such as one past a device's limits, at no cost in trials. `local` says that
-    the first configs are an expert's choice, and far better than random ones.
-    """
+    def __getstate__(self) -> dict[str, Any]:
+        """What it has learnt is read from the study again."""
+        return {**vars(self), "_lock": None, "_ledgers": {}}
 
-    def __init__(
-        self,
-        space: Space,
-        *,
-        seed: int | None = None,
-        admit: Callable[[Config], bool] | None = None,
-        local: bool = False,
-    ) -> None:
-        self._local = local
-        self.distributions: dict[str, BaseDistribution] = {
-            name: CategoricalDistribution(values) for name, values in space.parameters.items()
-        }
-        self._grid, self._admit = Grid(space), admit
-        self._rng = np.random.default_rng(seed)
-        self._points: dict[int, Point] = {}
-        self._refused: set[Point] = set()
-        self._shuffled = self._shuffle()
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.RLock())
 
-    @abc.abstractmethod
-    def _wishes(self, history: History) -> Iterable[Point]:
-        """Legal points, the most wanted first. Taken ones are skipped, and random ones follow."""
+    def reseed_rng(self) -> None:
+        """Threads share one strategy, which never gives two of them the same config."""
+        self._others.reseed_rng()
 
     def infer_relative_search_space(self, study: optuna.Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
-        return self.distributions
+        """The objective decides whether a parameter is an integer or a choice, so this follows the trials so far."""
+        with self._lock:
+            ledger = self._ledger(study)
+            ledger.read(study)
+            return dict(ledger.distributions)
 
     def sample_relative(
         self, study: optuna.Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
     ) -> dict[str, Any]:
-        history = self._history(study, trial)
-        for point in itertools.chain(self._wishes(history), self._shuffled):
-            if point in history or point in self._refused:
-                continue
-            config = self._grid.config(point)
-            if self._admit is None or self._admit(config):
-                self._points[trial.number] = point
-                return config
-            self._refused.add(point)
-        raise SpaceExhausted
+        config = self.config_of(study, trial)
+        return {name: config[name] for name in search_space}
 
     def sample_independent(
         self, study: optuna.Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
     ) -> Any:
-        raise ValueError(f"{param_name!r} is not a parameter of the sampler's space, or has other values there")
+        if param_name not in self._grid.space.parameters:
+            return self._others.sample_independent(study, trial, param_name, param_distribution)
+        value = self.config_of(study, trial)[param_name]
+        if not _offers(param_distribution, value):
+            raise InputError(
+                f"{param_name}={value!r} is in the sampler's space, but not in the objective's {param_distribution}; "
+                "give both the same values"
+            )
+        return value
 
-    def _history(self, study: optuna.Study, current: FrozenTrial) -> History:
-        history: dict[Point, float | None] = {}
-        for trial in study.get_trials(deepcopy=False):
-            if trial.number not in self._points and trial.number != current.number and trial.params in self._grid.space:
-                self._points[trial.number] = self._grid.point(trial.params)
-            if trial.number in self._points:
-                value = trial.value if trial.state == TrialState.COMPLETE else math.inf
-                history[self._points[trial.number]] = value if trial.state.is_finished() else None
-        return history
-
-    def _shuffle(self) -> Iterator[Point]:
+    def after_trial(self, study: optuna.Study, trial: FrozenTrial, state: TrialState, values: object) -> None:
         listing = self._grid.listing
-        for draw in range(1 if listing.complete else _REDRAWS):
-            points = self._grid.draw_again(int(self._rng.integers(1 << 31))).points if draw else listing.points
-            for row in self._rng.permutation(len(points)):
-                yield tuple(points[row].tolist())
+        if listing.complete and trial.number + 1 >= listing.count:
+            with self._lock:
+                if sum(map(self._grid.is_legal, self._ledger(study).read(study))) >= listing.count:
+                    _stop(study)
+
+    def config_of(self, study: optuna.Study, trial: FrozenTrial) -> dict[str, Any]:
+        with self._lock:
+            ledger = self._ledger(study)
+            if trial.number not in ledger.points:
+                fixed, history = trial.system_attrs.get("fixed_params", {}), ledger.read(study)
+                fixed = {name: value for name, value in fixed.items() if name in self._grid.space.parameters}
+                point = self._completion(fixed, history) if fixed else ledger.strategy.choose(history)
+                if point is None:
+                    _stop(study)
+                    raise SpaceExhausted("Every legal config has been proposed.")
+                ledger.points[trial.number] = point
+            return self._grid.config(ledger.points[trial.number])
+
+    def _completion(self, fixed: Config, history: History) -> Point:
+        """For a trial that was enqueued with some of its values: a legal config that has them, if possible new."""
+        repeat = None
+        for config in self._grid.nearest(fixed):
+            if not fixed.items() <= config.items():
+                continue
+            if (point := self._grid.point(config)) not in history:
+                return point
+            repeat = repeat or point
+        if repeat is None:
+            raise InputError(f"no legal config of the sampler's space has the enqueued values {dict(fixed)}")
+        return repeat
+
+    def _ledger(self, study: optuna.Study) -> "_Ledger":
+        if len(study.directions) > 1:
+            raise InputError("the sampler takes one objective, and this study has several")
+        if study.study_name not in self._ledgers:
+            self._ledgers[study.study_name] = _Ledger(self._make_strategy())
+        return self._ledgers[study.study_name]
 
 
-class RandomSampler(SpaceSampler):
-    def _wishes(self, history: History) -> Iterable[Point]:
-        return ()
+class Sampler(StrategySampler):
+    """The tuner's default search, for `optuna.create_study(sampler=Sampler(space))`.
+
+    It proposes only the space's legal configs, each once, and stops the study when none is left. Trials that fail,
+    are pruned or give infinity count as slow. Parameters outside the space go to Optuna's TPE. `history` has pairs
+    of a config and its time on another problem or device, such as `minimize` gives, and guides the first trials.
+    """
+
+    def __init__(self, space: Space, *, seed: int | None = None, history: Timings = ()) -> None:
+        space = space if isinstance(space, Space) else Space(space)
+        seed = None if seed is None else Settings().override(seed=seed).seed
+        related = read_history(Grid(space), history)
+        super().__init__(space, functools.partial(GpStrategy, space, seed, related=related), seed)
 
 
-class ExhaustiveSampler(SpaceSampler):
-    """In the space's own order."""
+class _Ledger:
+    """One study's trials as points."""
 
-    _walk: Iterator[Point] | None = None
+    def __init__(self, strategy: Strategy) -> None:
+        self.strategy = strategy
+        self.points: dict[int, Point] = {}
+        self.distributions: dict[str, BaseDistribution] = {}
+        self._values: dict[int, float] = {}
 
-    def _wishes(self, history: History) -> Iterable[Point]:
-        if self._walk is None:
-            listing = self._grid.listing
-            listed = (tuple(row.tolist()) for row in listing.points)
-            self._walk = listed if listing.complete else map(self._grid.point, self._grid.space)
-        return self._walk
+    def read(self, study: optuna.Study) -> History:
+        for trial in study.get_trials(deepcopy=False):
+            if trial.number not in self._values:
+                self._note(trial)
+        values = self._values
+        if study.direction == StudyDirection.MAXIMIZE:
+            # The strategies model times, and a rate is the inverse of one.
+            are_rates = all(value >= 0 for value in values.values())
+            values = {
+                n: v if v == math.inf else (1 / v if v else math.inf) if are_rates else -v for n, v in values.items()
+            }
+        return {point: values.get(number) for number, point in self.points.items()}
 
-
-class TpeSampler(SpaceSampler):
-    """Optuna's TPE on value indices. It knows no rules and repeats itself, so it is asked until a point is new."""
-
-    def _wishes(self, history: History) -> Iterable[Point]:
-        indices: dict[str, BaseDistribution] = {
-            str(axis): IntDistribution(0, size - 1) for axis, size in enumerate(self._grid.shape)
+    def _note(self, trial: FrozenTrial) -> None:
+        grid = self.strategy.grid
+        parameters = grid.space.parameters
+        self.distributions |= {name: each for name, each in trial.distributions.items() if name in parameters}
+        config = {
+            name: trial.params.get(name, values[0] if len(values) == 1 else None) for name, values in parameters.items()
         }
-        inner = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=int(self._rng.integers(1 << 31))))
-        for point, value in history.items():
-            if value is not None:
-                params = dict(zip(indices, point, strict=True))
-                inner.add_trial(optuna.trial.create_trial(params=params, distributions=indices, value=value))
-        for _ in range(_TPE_TRIES):
-            trial = inner.ask(indices)
-            point = tuple(trial.params[name] for name in indices)
-            if self._grid.is_legal(point):
-                yield point
-            inner.tell(trial, math.inf if (value := history.get(point)) is None else value)
+        if trial.params and all(config[name] in values for name, values in parameters.items()):
+            self.points.setdefault(trial.number, grid.point(config))
+        if trial.state.is_finished():
+            value = trial.value if trial.state == TrialState.COMPLETE else None
+            self._values[trial.number] = value if value is not None and math.isfinite(value) else math.inf
+
+
+def _offers(distribution: Any, value: Any) -> bool:
+    if isinstance(distribution, CategoricalDistribution):
+        return value in distribution.choices
+    if isinstance(value, str) or not distribution.low <= value <= distribution.high:
+        return False
+    steps = (value - distribution.low) / distribution.step if distribution.step else 0
+    return math.isclose(steps, round(steps), abs_tol=1e-8)
+
+
+def _stop(study: optuna.Study) -> None:
+    with contextlib.suppress(RuntimeError):  # Under ask and tell there is no loop to stop.
+        study.stop()

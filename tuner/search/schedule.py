@@ -3,16 +3,22 @@
 import functools
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 from tuner.kernel import BoundKernel, Candidate, Route, first_default, stage_config
+from tuner.search.guide import LEAST_TIMINGS
+from tuner.search.strategy import Timings
 from tuner.search.study import Study
-from tuner.space import Config
+from tuner.space import Config, Grid
 from tuner.trial import Outcome
 
 # A route's share of the trials, against 1 for the leader, while it has no time of its own.
 _SHARE_UNTIMED = 0.3
 _SHARE_FAILING = 0.02
+_GUIDES = 3
+
+Relative = Mapping[Candidate, Outcome]
+"""The verdicts on another problem of the same operation, or on another device."""
 
 
 class Schedule:
@@ -20,14 +26,18 @@ class Schedule:
     from the best, and within it each stage's share follows its cost, so the costliest is first.
     """
 
-    def __init__(self, kernels: Iterable[BoundKernel], sampler: str, seed: int) -> None:
+    def __init__(
+        self, kernels: Iterable[BoundKernel], sampler: str, seed: int, relatives: Sequence[Relative] = ()
+    ) -> None:
+        """`relatives` has the nearest first."""
         self._searches: dict[Route, _RouteSearch] = {}
         self._kernels = {kernel.name: kernel for kernel in kernels}
         for kernel in self._kernels.values():
             for route, config in kernel.route_defaults().items():
-                self._searches[route] = _RouteSearch(kernel, route, config, sampler, seed)
+                self._searches[route] = _RouteSearch(kernel, route, config, sampler, seed, relatives)
         self.default = first_default(self._kernels.values())
         self._taken: set[Candidate] = set()
+        self.size = sum(Grid(stage.space).listing.count for route in self._searches for stage in route.stages.values())
 
     def record(self, candidate: Candidate, outcome: Outcome) -> None:
         """Learn from a trial, proposed here or stored earlier."""
@@ -62,13 +72,22 @@ class Schedule:
 
 
 class _RouteSearch:
-    def __init__(self, kernel: BoundKernel, route: Route, default: Config, sampler: str, seed: int) -> None:
+    def __init__(
+        self, kernel: BoundKernel, route: Route, default: Config, sampler: str, seed: int, relatives: Sequence[Relative]
+    ) -> None:
         self._kernel, self._route = kernel, route
         self.default = Candidate(kernel.name, default)
         self._parts: dict[str, Config] = {name: stage_config(self.default.config, name) for name in route.stages}
         self._times_ns = dict.fromkeys(route.stages, math.inf)
         self._studies = {
-            name: Study(stage.space, sampler, seed, functools.partial(self._admits, name), kernel.has_default(stage))
+            name: Study(
+                stage.space,
+                sampler,
+                seed,
+                functools.partial(self._admits, name),
+                kernel.has_default(stage),
+                self._related(name, relatives),
+            )
             for name, stage in route.stages.items()
         }
         self._tried: dict[str, set[frozenset[object]]] = {name: set() for name in route.stages}
@@ -138,6 +157,23 @@ class _RouteSearch:
             if not all_at_once:
                 break
         return Candidate(self._kernel.name, self._route.join({**self._parts, **changed})) if changed else None
+
+    def _related(self, stage: str, relatives: Sequence[Relative]) -> list[Timings]:
+        """The stage's times in the nearest relatives that searched it."""
+        found: list[Timings] = []
+        for relative in relatives:
+            times_ns: dict[frozenset[tuple[str, object]], float] = {}
+            for candidate, outcome in relative.items():
+                is_ours = (
+                    candidate.kernel == self._kernel.name and self._route.shared.items() <= candidate.config.items()
+                )
+                if is_ours:
+                    part = frozenset(stage_config(candidate.config, stage).items())
+                    time_ns = outcome.stages_ns.get(stage, outcome.median_ns)
+                    times_ns[part] = min(time_ns, times_ns.get(part, math.inf))
+            if sum(map(math.isfinite, times_ns.values())) >= LEAST_TIMINGS:
+                found.append([(dict(part), time_ns) for part, time_ns in times_ns.items()])
+        return found[:_GUIDES]
 
     def _stage_order(self, name: str) -> tuple[float, int, str]:
         tried = len(self._tried[name])

@@ -1,45 +1,60 @@
 """One space's Optuna study. It lives in memory and is rebuilt from the store, which is the truth."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution
 
 from tuner.points import Point
-from tuner.search.gp import GpSampler
-from tuner.search.sampler import ExhaustiveSampler, RandomSampler, SpaceExhausted, SpaceSampler, TpeSampler
+from tuner.search.gp import GpStrategy
+from tuner.search.sampler import SpaceExhausted, StrategySampler
+from tuner.search.strategy import ExhaustiveStrategy, RandomStrategy, Strategy, Timings, TpeStrategy
 from tuner.space import Config, Grid, Space
 
-SAMPLERS: dict[str, type[SpaceSampler]] = {
-    "gp": GpSampler,
-    "tpe": TpeSampler,
-    "random": RandomSampler,
-    "exhaustive": ExhaustiveSampler,
+SAMPLERS: dict[str, type[Strategy]] = {
+    "gp": GpStrategy,
+    "tpe": TpeStrategy,
+    "random": RandomStrategy,
+    "exhaustive": ExhaustiveStrategy,
 }
 
 
 class Study:
+    """`admit`, `local` and `related` are those of a Strategy."""
+
     def __init__(
-        self, space: Space, sampler: str, seed: int, admit: Callable[[Config], bool] | None = None, local: bool = False
+        self,
+        space: Space,
+        sampler: str,
+        seed: int,
+        admit: Callable[[Config], bool] | None = None,
+        local: bool = False,
+        related: Sequence[Timings] = (),
     ) -> None:
         self._grid = Grid(space)
-        self._sampler = SAMPLERS[sampler](space, seed=seed, admit=admit, local=local)
-        with _quiet():
+        self._distributions: dict[str, BaseDistribution] = {
+            name: CategoricalDistribution(values) for name, values in space.parameters.items()
+        }
+        strategy = SAMPLERS[sampler](space, seed, admit=admit, local=local, related=related)
+        self._sampler = StrategySampler(space, lambda: strategy, seed)
+        with quiet_optuna():
             self._study = optuna.create_study(sampler=self._sampler)
         self._open: dict[Point, optuna.Trial] = {}
         self._known: set[Point] = set()
 
     def ask(self) -> dict[str, Any] | None:
         """A legal config that was neither asked for nor told before, or None where there is none."""
-        with _quiet():
+        if self._known and not self._distributions:
+            return None  # Optuna's trials of a space with no parameters look like those that have not begun.
+        with quiet_optuna():
             trial = self._study.ask()
             try:
-                config = dict(trial.relative_params)
+                trial.relative_params  # noqa: B018 - suggesting a parameter of one value would not ask the sampler
             except SpaceExhausted:
                 return None
-        self._hold(trial)
-        return config
+        return self._grid.config(self._hold(trial))
 
     def reserve(self, config: Config) -> None:
         """Mark a config as being measured."""
@@ -51,24 +66,24 @@ class Study:
         """A config's time, or infinity. Its first value stands."""
         point = self._grid.point(config)
         if point in self._open:
-            with _quiet():
+            with quiet_optuna():
                 self._study.tell(self._open.pop(point), value)
         elif point not in self._known:
-            distributions = self._sampler.distributions
             self._study.add_trial(
-                optuna.trial.create_trial(params=dict(config), distributions=distributions, value=value)
+                optuna.trial.create_trial(params=dict(config), distributions=self._distributions, value=value)
             )
             self._known.add(point)
 
-    def _hold(self, trial: optuna.Trial) -> None:
+    def _hold(self, trial: optuna.Trial) -> Point:
         parameters = self._grid.space.parameters
         point = self._grid.point({name: trial.suggest_categorical(name, values) for name, values in parameters.items()})
         self._open[point] = trial
         self._known.add(point)
+        return point
 
 
 @contextlib.contextmanager
-def _quiet() -> Iterator[None]:
+def quiet_optuna() -> Iterator[None]:
     """Optuna's logging level is global, and the user may have studies of their own."""
     level = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)

@@ -1,6 +1,6 @@
 """A Gaussian process over a space's points, with covariance exp(-weighted distance)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,13 +17,23 @@ Floats = NDArray[np.float64]
 _PRIOR_WEIGHTS = (0.25, 0.04, 0.04)
 _PRIOR_SIGMA = 1.2
 _NOISE = 0.01
+_MODELLED = 240
+
+
+def modelled_rows(times: Floats, rng: np.random.Generator) -> NDArray[np.intp]:
+    """The rows to model, the best first. The cost is cubic, so of many it is the best and as many random ones."""
+    rows, half = np.argsort(times, kind="stable"), _MODELLED // 2
+    return rows if len(rows) <= _MODELLED else np.concatenate([rows[:half], rng.choice(rows[half:], half, False)])
 
 
 class Surrogate:
-    def __init__(self, value_lists: Sequence[Sequence[Any]]) -> None:
+    def __init__(self, value_lists: Iterable[Sequence[Any]], like: "Surrogate | None" = None) -> None:
+        """`like` was fitted to the same space elsewhere. The prior then lies halfway to its weights."""
         self._features = [_features(values) for values in value_lists]
-        self._prior = np.log(np.tile(_PRIOR_WEIGHTS, len(value_lists)))
-        self._log_weights = self._prior
+        self._prior: Floats = np.log(np.tile(_PRIOR_WEIGHTS, len(self._features)))
+        if like:
+            self._prior = (self._prior + like._log_weights) / 2
+        self._log_weights: Floats = self._prior
 
     def fit(self, points: PointArray, scores: Floats) -> None:
         """Choose the weights by marginal likelihood, under a log-normal prior."""
@@ -48,18 +58,34 @@ class Surrogate:
         fitted = scipy.optimize.minimize(loss, self._log_weights, jac=True, bounds=bounds, options=options)
         self._log_weights = fitted.x
 
-    def predict(self, points: PointArray, scores: Floats, pending: PointArray, at: PointArray) -> tuple[Floats, Floats]:
-        """Mean and standard deviation. Pending points shrink the deviation near them, which spreads a batch out."""
+    def mean_function(self, points: PointArray, scores: Floats) -> Callable[[PointArray], Floats]:
+        covariance = self._covariance(points, points) + _NOISE * np.eye(len(points))
+        coefficients = scipy.linalg.solve(covariance, scores, assume_a="pos").astype(np.float32)
+        return lambda at: (coefficients @ self._covariance(points, at, np.float32)).astype(float)
+
+    def predict(
+        self, points: PointArray, scores: Floats, pending: PointArray, at: PointArray, trends: Floats | None = None
+    ) -> tuple[Floats, Floats]:
+        """Mean and standard deviation. Pending points shrink the deviation near them, which spreads a batch out.
+
+        `trends` has a row for each of `points`, `pending` and `at`. Each column adds a standard normal multiple of it.
+        """
         known = np.concatenate([points, pending])
         covariance = self._covariance(known, known) + _NOISE * np.eye(len(known))
+        across, variance = self._covariance(known, at, np.float32), np.ones(len(at))
+        if trends is not None:
+            ours, theirs = trends[: len(known)], trends[len(known) :]
+            covariance += ours @ ours.T
+            across += ours @ theirs.T
+            variance += np.einsum("ij,ij->i", theirs, theirs)
         factor = scipy.linalg.cholesky(covariance, lower=True, check_finite=False)
         # The noise keeps the factor well conditioned, so its inverse and float32 are safe, and several times quicker.
         inverse, _ = scipy.linalg.lapack.dtrtri(factor, lower=True)
-        projected = inverse.astype(np.float32) @ self._covariance(known, at, np.float32)
+        projected = inverse.astype(np.float32) @ across
         count = len(points)
         whitened = (inverse[:count, :count] @ scores).astype(np.float32)
-        variance = 1 - np.einsum("ij,ij->j", projected, projected)
-        return (whitened @ projected[:count]).astype(float), np.sqrt(np.maximum(variance, 1e-6), dtype=float)
+        variance -= np.einsum("ij,ij->j", projected, projected)
+        return (whitened @ projected[:count]).astype(float), np.sqrt(np.maximum(variance, 1e-6))
 
     def _covariance(self, rows: PointArray, columns: PointArray, dtype: type = np.float64) -> Floats:
         """As one matrix product: which value each row has, times that value's distance from each column's."""

@@ -16,7 +16,7 @@ from tuner.errors import InputError
 from tuner.kernel import Candidate
 from tuner.plan import Plan, plan_from_json, plan_to_json, text_digest
 from tuner.store.connection import connect, damaged, explained, transaction
-from tuner.store.records import Run, StageTime, Tuning
+from tuner.store.records import Run, Search, StageTime, Tuning
 from tuner.trial import Outcome, Trial
 from tuner.version import __version__
 
@@ -97,6 +97,18 @@ class Store:
                 "WHERE problem = ? AND platform = ? AND name = ? AND driver = ? AND cache = ?",
                 (_canonical(problem), device.platform, device.name, device.driver, cache),
             )
+
+    def searches(self, op: str) -> list[Search]:
+        """An operation's searches: for each problem, device and cache mode, the last tuning that has several trials."""
+        query = (
+            "SELECT max(tunings.id) AS id, problem, device, cache FROM tunings JOIN runs ON runs.id = run_id "
+            "WHERE json_extract(problem, '$.op') = ? "
+            "AND json_array_length(inherited) + (SELECT count(*) FROM trials WHERE tuning_id = tunings.id) > 3 "
+            "GROUP BY problem, platform, name, driver, cache"
+        )
+        with self._reading():
+            rows = self._connection.execute(query, (op,))
+            return [Search(r["id"], json.loads(r["problem"]), json.loads(r["device"]), r["cache"]) for r in rows]
 
     def stage_times(self, identity: str, other_than: Mapping[str, Any]) -> list[StageTime]:
         """What other problems measured of a stage: each config's first time."""

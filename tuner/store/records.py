@@ -27,6 +27,16 @@ class Run:
 
 
 @dataclass(frozen=True)
+class Search:
+    """What tells how near a tuning is to another, without its trials."""
+
+    tuning_id: int
+    problem: Mapping[str, Any]
+    device: Mapping[str, Any]
+    cache: str
+
+
+@dataclass(frozen=True)
 class StageTime:
     identity: str
     signature: str

@@ -9,12 +9,14 @@ from typing import Any
 from tuner.kernel import Candidate
 from tuner.operation import origin_of
 from tuner.problem import field_defaults
+from tuner.search.schedule import Relative
 from tuner.store.database import Store
 from tuner.store.folder import Folder
 from tuner.store.recordings import Recordings
 from tuner.store.records import Tuning
 from tuner.trial import Outcome, Phase, Trial
 from tuner.tuning.recall import recording
+from tuner.tuning.relatives import find_relatives
 from tuner.tuning.stages import Borrowed, StageBook
 from tuner.tuning.subject import SEARCH_DATA_SEED, Subject
 
@@ -26,6 +28,7 @@ class Ledger:
         self.searched: set[Candidate] = set()
         self._stages = StageBook(subject)
         inherited = self._inherit()
+        self._inherited = {trial.id for trial in inherited}
         for trial in inherited:
             self._note(trial)
         problem = subject.problem
@@ -54,6 +57,12 @@ class Ledger:
 
     def borrowed_stages(self) -> list[Borrowed]:
         return self._stages.borrow(self._store)
+
+    def relatives(self) -> list[Relative]:
+        subject = self.subject
+        return find_relatives(
+            self._store, subject.problem.as_dict(), subject.runner.device, subject.cache, self._inherited
+        )
 
     def entry(self, winner: Candidate, measured: Mapping[str, Any]) -> dict[str, Any]:
         problem = self.subject.problem

@@ -25,18 +25,24 @@ Report = Callable[[str, int, float, float | None], None]
 
 # When time is up and nothing has worked yet, this many more trials may go into finding an entry.
 _GRACE_TRIALS = 10
+_FIRST_AHEAD = 6
+# With fewer trials to go, a CPU's builders would not earn their start.
+_TRIALS_FOR_BATCHES = 16
 
 
 class ProblemTuner:
     def __init__(self, ledger: Ledger, settings: Settings, report: Report, notify: Callable[[str], None]) -> None:
         self._ledger, self._subject, self._verdicts = ledger, ledger.subject, ledger.verdicts
         self._settings, self._report, self._notify = settings, report, notify
-        self._schedule = Schedule(self._subject.kernels.values(), settings.sampler, settings.seed)
+        self._schedule = Schedule(self._subject.kernels.values(), settings.sampler, settings.seed, ledger.relatives())
         for candidate, outcome in self._verdicts.items():
             self._schedule.record(candidate, outcome)
         for borrowed in ledger.borrowed_stages():
             self._schedule.borrow(*borrowed)
         self._data_s = 0.0
+        self._learns = settings.sampler in ("gp", "tpe")
+        runner, to_go = self._subject.runner, min(settings.trial_limit, self._schedule.size) - len(ledger.searched)
+        self._builds_ahead = runner.builders > 0 and (runner.builds_alongside or to_go >= _TRIALS_FOR_BATCHES)
 
     def run(self, started: float, deadline: float, previous: Sequence[Candidate]) -> dict[str, Any] | None:
         """The problem's table entry, or None where nothing works. The times are those of `time.monotonic`."""
@@ -55,11 +61,7 @@ class ProblemTuner:
                 self._tell("searching", max(len(searched) / limit, spent))
                 if spent >= 1 and (self._best_ns() < math.inf or (grace := grace - 1) < 0):
                     return
-                while len(queued) <= subject.runner.lookahead and len(searched) + len(queued) < limit:
-                    if (candidate := self._schedule.propose()) is None:
-                        break
-                    subject.runner.prepare(subject.plan(candidate))
-                    queued.append(candidate)
+                self._top_up(queued)
                 if not queued:
                     return
                 sampling_s = time.monotonic() - began
@@ -74,6 +76,25 @@ class ProblemTuner:
                 self._ledger.record("search", candidate, outcome)
                 self._schedule.record(candidate, outcome)
 
+    def _top_up(self, queued: collections.deque[Candidate]) -> None:
+        """Propose configs and start their builds: a few at each trial beside a GPU, and in batches on a CPU."""
+        runner, measured = self._subject.runner, len(self._ledger.searched)
+        if queued and not runner.builds_alongside:
+            return
+        # Twice the builders keeps them all busy. A sampler that learns starts with fewer, since it chooses them blind.
+        ahead = min(2 * runner.builders, _FIRST_AHEAD + measured // 2 if self._learns else math.inf)
+        while (
+            len(queued) < (ahead if self._builds_ahead else 1) and measured + len(queued) < self._settings.trial_limit
+        ):
+            if (candidate := self._schedule.propose()) is None:
+                return
+            self._prepare(candidate)
+            queued.append(candidate)
+
+    def _prepare(self, candidate: Candidate) -> None:
+        if self._builds_ahead:
+            self._subject.runner.prepare(self._subject.plan(candidate))
+
     def _confirm(self, deadline: float, previous: Sequence[Candidate]) -> dict[str, Any] | None:
         """Where finalists fail, the next best take their places, until none that waits looks faster than the winner."""
         subject, default, data_seed = self._subject, self._schedule.default, self._ledger.confirm_seed
@@ -81,7 +102,7 @@ class ProblemTuner:
             c for c in dict.fromkeys([*self._finalists(), default, *previous]) if not self._has_failed(c)
         ]:
             for entrant in entrants:
-                subject.runner.prepare(subject.plan(entrant))
+                self._prepare(entrant)
             subject.truth(data_seed)
             outcomes = run_rounds(
                 entrants,

@@ -29,6 +29,11 @@ class StageBook:
             for route, config in kernel.route_defaults().items()
             if "" not in route.stages
         }
+        self._identities = {
+            (route, stage): self._signature(default, stage)
+            for route, default in self._defaults.items()
+            for stage in route.stages
+        }
 
     def times(self, candidate: Candidate, outcome: Outcome) -> list[StageTime]:
         """What a trial tells of its stages."""
@@ -37,7 +42,7 @@ class StageBook:
             return []
         return [
             StageTime(
-                self._signature(self._defaults[route], stage),
+                self._identities[route, stage],
                 self._signature(candidate, stage),
                 stage_config(candidate.config, stage),
                 outcome.stages_ns[stage],
@@ -51,7 +56,7 @@ class StageBook:
         for route, default in self._defaults.items():
             parts = {stage: stage_config(default.config, stage) for stage in route.stages}
             for stage in route.stages:
-                for each in store.stage_times(self._signature(default, stage), self._subject.problem.as_dict()):
+                for each in store.stage_times(self._identities[route, stage], self._subject.problem.as_dict()):
                     candidate = Candidate(default.kernel, route.join({**parts, stage: each.config}))
                     if self._subject.fits(candidate) and self._signature(candidate, stage) == each.signature:
                         found.append(Borrowed(route, stage, each.config, each.time_ns))

@@ -30,6 +30,7 @@ from tuner.vetting import vet
 # The search's inputs do not follow --seed, so that a stored verdict holds under any seed and can be repeated.
 SEARCH_DATA_SEED = 0
 _SIGNATURE_TRIES = 6
+_KEPT_PLANS = 64
 
 
 class Runnable(Protocol):
@@ -46,12 +47,13 @@ class Subject:
         self.problem, self.runner, self.cache = problem, runner, cache
         self.kernels = problem.kernels(runner.device, max_scratch)
         self._truths: dict[int, Truth] = {}
+        self._plans = functools.lru_cache(_KEPT_PLANS)(lambda each: self.kernels[each.kernel].plan(each.config))
 
     def fits(self, candidate: Candidate) -> bool:
         return candidate.kernel in self.kernels and self.kernels[candidate.kernel].fits(candidate.config)
 
     def plan(self, candidate: Candidate) -> Plan:
-        return self.kernels[candidate.kernel].plan(candidate.config)
+        return self._plans(candidate)
 
     @functools.cached_property
     def check_kind(self) -> str:

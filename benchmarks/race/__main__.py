@@ -1,0 +1,83 @@
+"""Race against Kernel Tuner's brute force on a live device.
+
+    python -m benchmarks.race --device pocl
+
+Each contestant is a whole process, from its start to its end, with checking on and empty compiler caches. The winners
+are then timed side by side.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from benchmarks.race.course import COURSES, Course, ours
+from tuner.cli.output import show, show_table
+from tuner.report.summary import time_spent
+from tuner.runtime.devices import list_devices, select
+from tuner.space import describe_config
+from tuner.store.database import Store
+from tuner.store.folder import Folder
+
+CACHES = ("POCL_CACHE_DIR", "CUDA_CACHE_PATH", "XDG_CACHE_HOME")
+
+
+def run(order: dict[str, Any]) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "benchmarks.race.course", json.dumps({**order, "folder": folder})]
+        start = time.perf_counter()
+        done = subprocess.run(command, env={**os.environ, **dict.fromkeys(CACHES, folder)}, capture_output=True)
+        seconds = time.perf_counter() - start
+        if done.returncode:
+            raise SystemExit(done.stderr.decode())
+        if (database := Folder(Path(folder)).database).exists():
+            with Store(database) as store:
+                show(f"{order['settings']}: {time_spent(store.latest_tunings())}")
+        return {**json.loads(Path(folder, "found.json").read_text()), "seconds": seconds}
+
+
+def side_by_side(course: Course, device: int, configs: list[dict[str, int]]) -> list[float]:
+    """A space of just these configs, so that its confirmation times them in interleaved rounds."""
+    with tempfile.TemporaryDirectory() as folder:
+        only = [lambda config: {name: config[name] for name in course.space} in configs]
+        ours(course, device, Path(folder), rules=only, sampler="exhaustive")
+        with Store(Folder(Path(folder)).database) as store:
+            (tuning,) = store.latest_tunings()
+    # A config that is too slow to be a finalist keeps its time from the search.
+    latest = {describe_config(trial.candidate.config): trial.outcome.median_ns for trial in tuning.trials}
+    return [latest[describe_config(config)] for config in configs]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--device", default="0")
+    parser.add_argument("--trials", type=int, help="for our default search; it is 50 unless given")
+    arguments = parser.parse_args()
+    devices = list_devices()
+    device = select(devices, arguments.device)[0]
+    order = {"kind": "gpu" if device.kind == "gpu" else "cpu", "device": devices.index(device)}
+    contestants = {
+        "Kernel Tuner, brute force": None,
+        "ours, default search": {"trials": arguments.trials},
+        "ours, exhaustive": {"sampler": "exhaustive"},
+    }
+    results = [run({**order, "platform": device.platform, "settings": each}) for each in contestants.values()]
+    times_ns = side_by_side(COURSES[order["kind"]], order["device"], [result["config"] for result in results])
+    rows = [
+        (
+            *(name, result["configs"], f"{result['seconds']:.1f}", f"{results[0]['seconds'] / result['seconds']:.2f}×"),
+            *(f"{time_ns / 1e3:.0f}", f"{time_ns / times_ns[0] - 1:+.1%}", describe_config(result["config"])),
+        )
+        for name, result, time_ns in zip(contestants, results, times_ns, strict=True)
+    ]
+    show(str(device))
+    show_table(("tuner", "configs", "s", "sooner", "winner µs", "to the peer's", "winner"), rows, right=range(1, 6))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,89 @@
+"""Trials as an Optuna database, for optuna-dashboard and `optuna.load_study`."""
+
+import contextlib
+import sqlite3
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution
+from optuna.trial import FrozenTrial, TrialState
+
+from tuner.errors import InputError
+from tuner.search.study import quiet_optuna
+from tuner.store.records import Tuning
+from tuner.trial import Trial
+from tuner.version import __version__
+
+_MARK = "opencl-tuner"
+_MAX_NAME = 400
+
+
+def trials_optuna(tunings: Iterable[Tuning]) -> bytes:
+    """A study for each problem and kernel, whose values are the search's median nanoseconds."""
+    with tempfile.TemporaryDirectory() as folder, quiet_optuna():
+        path = Path(folder, "studies.db")
+
+        def connect() -> sqlite3.Connection:
+            connection = sqlite3.connect(path)
+            connection.execute("PRAGMA synchronous = OFF")  # It is a draft, and Optuna commits for each trial.
+            return connection
+
+        storage = optuna.storages.RDBStorage(f"sqlite:///{path}", engine_kwargs={"creator": connect})
+        names: set[str] = set()
+        for tuning in tunings:
+            for kernel in dict.fromkeys(trial.candidate.kernel for trial in tuning.verdicts):
+                name = f"{tuning.label}: {kernel} on {tuning.run.device}, {tuning.run.cache}"[:_MAX_NAME]
+                name += f" ({tuning.id}, {len(names)})" if name in names else ""
+                names.add(name)
+                _fill(optuna.create_study(storage=storage, study_name=name), tuning, kernel)
+        storage.remove_session()
+        storage.engine.dispose()
+        return path.read_bytes()
+
+
+def require_replaceable(path: Path) -> None:
+    """An export replaces its file, which must not cost the user studies of their own."""
+    ours = "SELECT study_id FROM study_user_attributes WHERE key = ?"
+    query = f"SELECT study_name FROM studies WHERE study_id NOT IN ({ours})"
+    if path.is_file():
+        with contextlib.suppress(sqlite3.Error), contextlib.closing(sqlite3.connect(path)) as connection:
+            for (name,) in connection.execute(query, (_MARK,)).fetchall():
+                raise InputError(f"{path}: it has the study {name!r}, which an export would replace; give another path")
+
+
+def _fill(study: optuna.Study, tuning: Tuning, kernel: str) -> None:
+    about = {_MARK: __version__, "objective": "median_ns", "problem": tuning.problem, "driver": tuning.run.driver}
+    if tuning.entry and tuning.entry["kernel"] == kernel:
+        about["confirmed"] = {name: tuning.entry[name] for name in ("config", "median_ns", "interval_ns")}
+    for name, value in about.items():
+        study.set_user_attr(name, value)
+    trials = [trial for trial in tuning.verdicts if trial.candidate.kernel == kernel]
+    distributions = _distributions(trials)
+    study.add_trials(_frozen(trial, distributions) for trial in trials)
+
+
+def _distributions(trials: Sequence[Trial]) -> dict[str, BaseDistribution]:
+    """The store keeps no value lists, so each parameter's choices are those that were tried."""
+    values: dict[str, set[Any]] = {}
+    for trial in trials:
+        for name, value in trial.candidate.config.items():
+            values.setdefault(name, set()).add(value)
+    return {
+        name: CategoricalDistribution(sorted(tried, key=lambda value: (isinstance(value, str), value)))
+        for name, tried in values.items()
+    }
+
+
+def _frozen(trial: Trial, distributions: dict[str, BaseDistribution]) -> FrozenTrial:
+    outcome, config = trial.outcome, dict(trial.candidate.config)
+    evidence = {} if outcome.ok else {"evidence": outcome.evidence["message"]}
+    return optuna.trial.create_trial(
+        state=TrialState.COMPLETE if outcome.ok else TrialState.FAIL,
+        value=outcome.median_ns if outcome.ok else None,
+        params=config,
+        distributions={name: distributions[name] for name in config},
+        user_attrs={"id": trial.id, "status": outcome.status, **evidence},
+    )
