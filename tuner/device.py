@@ -32,6 +32,17 @@ class Device:
         return f"{self.name} ({self.platform})"
 
 
+@dataclass(frozen=True)
+class Ceilings:
+    """A copy's bytes read plus written, and float32 operations, in a nanosecond: GB/s and GFLOP/s."""
+
+    bytes_per_ns: float
+    flops_per_ns: float
+
+    def floor_ns(self, flops: float, nbytes: float) -> float:
+        return max(flops / self.flops_per_ns, nbytes / self.bytes_per_ns)
+
+
 def file_name(device: Device) -> str:
     """The device's name in file names. It leaves the driver out, so that a table outlives an update."""
     return f"{safe_name(device.platform)}--{safe_name(device.name)}"

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -46,6 +47,12 @@ class Kernel:
     supports: Callable[[Any], bool] = lambda fields: True
     stages: Callable[[Any, Config], Sequence[Stage]] | None = None
     small: Callable[[Any, Config], Any] | None = None
+    # A rough cost on a device, where a built-in operation's first kernel is not always the best to run untuned.
+    _cost: Callable[[Any, Device], float] = field(default=lambda fields, device: math.inf, repr=False)
+
+
+def by_cost(kernels: Iterable[Kernel], fields: Any, device: Device) -> list[Kernel]:
+    return sorted(kernels, key=lambda kernel: kernel._cost(fields, device))
 
 
 @dataclass(frozen=True)
@@ -102,6 +109,14 @@ class BoundKernel:
 
     def small_fields(self, config: Config) -> Any:
         return self._kernel.small and self._kernel.small(self._fields, dict(config))
+
+    def completed(self, config: Config) -> dict[str, Any]:
+        """A stored config, with the first value of each parameter that was added since. That value changes nothing."""
+        route = self.route_of(config)
+        if route is None:
+            return dict(config)
+        spaces = {name: stage.space.parameters for name, stage in route.stages.items()}
+        return {**route.join({stage: {n: v[0] for n, v in space.items()} for stage, space in spaces.items()}), **config}
 
     def route_of(self, config: Config) -> Route | None:
         return next((route for route in self.routes if route.shared.items() <= config.items()), None)

@@ -11,7 +11,7 @@ from tuner.accuracy import Tolerance
 from tuner.device import Device
 from tuner.errors import InputError
 from tuner.fields import validate
-from tuner.kernel import BoundKernel, Kernel, routes
+from tuner.kernel import BoundKernel, Kernel, by_cost, routes
 from tuner.operation import Operation, origin_of
 from tuner.plan import Buffer
 from tuner.space import Grid
@@ -88,7 +88,10 @@ class Problem:
 
     def kernels(self, device: Device, max_scratch: int | None = None) -> dict[str, BoundKernel]:
         """The kernels that can compute this problem, by name. The first one's default is the problem's."""
-        return {kernel.name: BoundKernel(kernel, self.fields, device, max_scratch) for kernel in self._supported()}
+        kernels = self._supported()
+        if self.max_error is None:  # The cheapest may be too inaccurate for a limit of the user's own.
+            kernels = by_cost(kernels, self.fields, device)
+        return {kernel.name: BoundKernel(kernel, self.fields, device, max_scratch) for kernel in kernels}
 
     def space_sizes(self) -> dict[str, tuple[int, bool]]:
         """For each kernel, its legal configs summed over its stages, and whether that count is exact."""

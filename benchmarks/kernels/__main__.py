@@ -1,102 +1,129 @@
-"""Tune the benchmark problems, then time each winner and its yardstick alternately.
+"""Tune the benchmark problems, or load a table, and then time each winner and its peers alternately.
 
-python -m benchmarks.kernels --dir DIR
+    python -m benchmarks.kernels --dir DIR
+
+A ratio is the peer's time over ours. The share is that of the nearer ceiling, a copy's or the multiply-adds', by a
+direct convolution's FLOPs, so Winograd can pass 100%.
 """
 
 import argparse
-import contextlib
-import dataclasses
 import statistics
-from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
-from benchmarks.kernels.ceilings import COPY
-from tuner.api import load_campaign
-from tuner.campaign import Campaign, Settings
-from tuner.cli.output import show, show_table
-from tuner.cli.progress import TerminalProgress
-from tuner.kernel import Candidate
-from tuner.problem import Problem
+import numpy as np
+import pandas as pd
+import threadpoolctl
+
+from benchmarks.kernels.peers import Peer, peers_of
+from benchmarks.kernels.suites import SUITES, suite
+from benchmarks.live import tune
+from tuner.campaign import Campaign
+from tuner.cli.output import show
+from tuner.device import Device
+from tuner.kernel import Candidate, first_default
+from tuner.lookup import Table
+from tuner.plan import PREPARE, Array
 from tuner.runtime.locks import exclusive
 from tuner.runtime.timing import Sampling
-from tuner.space import Space
 from tuner.store.folder import Folder
+from tuner.store.tables import load_table
+from tuner.trial import Outcome
 from tuner.tuning.preflight import choose_devices
-from tuner.tuning.run import open_runner, run_campaign
+from tuner.tuning.run import open_runner
 from tuner.tuning.subject import Subject
+from tuner.units import format_number
 
 ROUNDS = 7
-Winner = tuple[Problem, Candidate]
+DATA_SEED = 1 << 41
+SAMPLING = Sampling(allowance_s=0.03, least=5)
 
 
-def tune(campaign: Campaign, device: str | None, root: Path) -> list[Winner]:
-    with contextlib.closing(TerminalProgress()) as progress:
-        entries = [tuning.entry for tuning, _ in run_campaign(campaign, device, Folder(root), progress)]
-    return [(p, Candidate(e["kernel"], e["config"])) for p, e in zip(campaign.problems, entries, strict=True)]
+def entry_for(table: Table, subject: Subject) -> Candidate:
+    fields = subject.problem.as_dict()
+    match = table.lookup(fields.pop("op"), **fields, cache=subject.cache)
+    if match is None or match.how != "exact":
+        raise SystemExit(f"the table has no {subject.cache} entry for {subject.problem.label}")
+    return subject.completed(Candidate(match.kernel, match.config))
 
 
-def side_by_side(pairs: Sequence[tuple[Winner, Winner]], wanted: str | None) -> Iterator[tuple[float, float]]:
-    """Each pair's median nanoseconds. Each side has its own worker, which keeps its data and idles in between."""
-    device = choose_devices(wanted)[0][0]
-    with exclusive(device, None, print), open_runner(device, Settings()) as one, open_runner(device, Settings()) as two:
-        subjects: list[Subject | None] = [None, None]
-        for pair in pairs:
-            for side, ((problem, _), runner) in enumerate(zip(pair, (one, two), strict=True)):
-                if subjects[side] is None or subjects[side].problem is not problem:
-                    subjects[side] = Subject(problem, runner, "warm")
-            rounds = [[subjects[side].measure(pair[side][1], Sampling()) for side in (0, 1)] for _ in range(ROUNDS)]
-            if failures := [outcome.evidence for outcomes in rounds for outcome in outcomes if not outcome.ok]:
-                raise SystemExit(f"{pair[0][0].label}: {failures[0]}")
-            yield tuple(statistics.median(outcomes[side].median_ns for outcomes in rounds) for side in (0, 1))
+def checked(subject: Subject, candidate: Candidate) -> Outcome:
+    outcome = subject.measure(candidate, SAMPLING, DATA_SEED)
+    if not outcome.ok:
+        raise SystemExit(f"{subject.problem.label}: {outcome.evidence['message']}")
+    return outcome
 
 
-def gathering(campaign: Campaign, **held: list[int]) -> Campaign:
-    """The campaign with only the gathering kernel, and some of its parameters held."""
-    kernel = next(kernel for kernel in campaign.problems[0].operation.kernels if kernel.name == "gather")
-
-    def space(fields: object) -> Space:
-        whole = kernel.space(fields)
-        return Space({**whole.parameters, **held}, whole.rules, whole.sizes)
-
-    operation = dataclasses.replace(campaign.problems[0].operation, kernels=[dataclasses.replace(kernel, space=space)])
-    return dataclasses.replace(
-        campaign, problems=[dataclasses.replace(p, operation=operation) for p in campaign.problems]
-    )
+def require_same_answer(peer: Peer, expected: Array) -> None:
+    error = np.abs(peer.output - expected).max() / np.sqrt(np.mean(np.square(expected)))
+    if not error < (2e-3 if peer.is_float32 else 2e-2):
+        raise SystemExit(f"{peer.name} computed something else: its error is {error:.2g}")
 
 
-def memory_bound(campaign: Campaign, device: str | None, root: Path) -> None:
-    winners = tune(campaign, device, root)
-    (copy,) = tune(Campaign("copy", [COPY], Settings()), device, root / "yardsticks")
-    rows = []
-    for (problem, _), (ours, theirs) in zip(winners, side_by_side([(w, copy) for w in winners], device), strict=True):
-        rate, ceiling = problem.bytes_moved / ours, COPY.bytes_moved / theirs
-        rows.append((problem.label, f"{ours / 1e3:.1f}", f"{rate:.0f}", f"{ceiling:.0f}", f"{rate / ceiling:.1%}"))
-    show_table(("problem", "µs", "GB/s", "copy GB/s", "share"), rows, right=range(1, 5))
+def measure(subject: Subject, winner: Candidate) -> dict[str, Any]:
+    problem, default = subject.problem, first_default(subject.kernels.values())
+    case = subject.case(winner, DATA_SEED)
+    peers = list(peers_of(problem, case.inputs, subject.runner.device, subject.cache == "cold"))
+    for peer in peers:
+        require_same_answer(peer, next(iter(case.answer.references.values())).expected)
+    ours, untuned, theirs, ceilings = [], [], [], []
+    with threadpoolctl.threadpool_limits(1, "blas"):
+        for number in range(ROUNDS):
+            ours.append(checked(subject, winner))
+            theirs.append([peer.time_ns() for peer in peers])
+            untuned.append(checked(subject, default).median_ns)
+            if number % 3 == 0:
+                ceilings.append(subject.runner.ceilings())
+    if None in ceilings:
+        raise SystemExit("the device's ceilings could not be measured")
+    time_ns = statistics.median(outcome.median_ns for outcome in ours)
+    whole_ns = time_ns + statistics.median(outcome.stages_ns.get(PREPARE, 0) for outcome in ours)
+    row = {
+        "problem": problem.label,
+        "winner": f"{winner.kernel} {winner.config.get('TILE', '')}".strip(),
+        **{"µs": time_ns / 1e3, "with preparation µs": whole_ns / 1e3, "default µs": statistics.median(untuned) / 1e3},
+    }
+    fastest: dict[str, float] = {}
+    for peer, times_ns in zip(peers, zip(*theirs, strict=True), strict=True):
+        fastest[peer.name] = min(statistics.median(times_ns), fastest.get(peer.name, np.inf))
+    for number, (name, peer_ns) in enumerate(fastest.items()):
+        row |= {f"{name} µs": peer_ns / 1e3, f"{name} ratio": peer_ns / time_ns}
+        if number == 0:
+            row |= {"with preparation ratio": peer_ns / whole_ns, "default ratio": peer_ns / statistics.median(untuned)}
+    return row | {
+        "share": statistics.median(each.floor_ns(problem.flops, problem.bytes_moved) for each in ceilings) / time_ns,
+        "copy GB/s": statistics.median(each.bytes_per_ns for each in ceilings),
+        "FMA GFLOP/s": statistics.median(each.flops_per_ns for each in ceilings),
+        "error": max(outcome.error or 0 for outcome in ours),
+    }
 
 
-def transposed(campaign: Campaign, device: str | None, root: Path) -> None:
-    """The gathering kernel against itself with one pixel and one output channel for each work-item."""
-    tiled = tune(gathering(campaign), device, root)
-    plain = tune(gathering(campaign, M0=[1], N0=[1]), device, root / "yardsticks")
-    times = side_by_side(list(zip(tiled, plain, strict=True)), device)
-    rows = [
-        (p.label, f"{ours / 1e3:.1f}", f"{p.flops / ours / 1e3:.1f}", f"{theirs / 1e3:.1f}", f"{theirs / ours:.2f}×")
-        for p, (ours, theirs) in zip(campaign.problems, times, strict=True)
-    ]
-    show_table(("problem", "µs", "TFLOP/s", "M0=N0=1 µs", "gain"), rows, right=range(1, 5))
+def compare(campaign: Campaign, table: Table, device: Device) -> pd.DataFrame:
+    with exclusive(device, None, print), open_runner(device, campaign.settings) as runner:
+        subjects = (Subject(problem, runner, campaign.settings.cache) for problem in campaign.problems)
+        frame = pd.DataFrame(measure(subject, entry_for(table, subject)) for subject in subjects).set_index("problem")
+    frame.loc["geometric mean"] = np.exp(np.log(frame.filter(regex="(ratio|share)$")).mean())
+    return frame
 
 
 def main() -> None:
-    suites = {"memory-bound": memory_bound, "transposed": transposed}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--suite", action="append", choices=list(suites), help="default: all")
-    parser.add_argument("--dir", type=Path, default=Path(), help="where trials are stored, and resumed from")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--suite", action="append", choices=SUITES, help="default: all")
+    parser.add_argument("--dir", type=Path, default=Path(), help="where trials are stored, and reports/ is written")
+    parser.add_argument("--table", type=Path, help="time this table's entries, and tune nothing")
     parser.add_argument("--device")
     parser.add_argument("--trials", type=int)
     arguments = parser.parse_args()
-    for name in arguments.suite or suites:
-        suites[name](load_campaign(name, trials=arguments.trials), arguments.device, arguments.dir)
-        show()
+    device, folder = choose_devices(arguments.device)[0][0], Folder(arguments.dir)
+    for name in arguments.suite or SUITES:
+        campaign = suite(name, device, arguments.trials)
+        if arguments.table is None:
+            tune(campaign, arguments.device, arguments.dir)
+        frame = compare(campaign, load_table(arguments.table or folder.table(device)), device)
+        folder.report.parent.mkdir(parents=True, exist_ok=True)
+        frame.to_csv(folder.report.with_name(f"{name}--{folder.table(device).stem}.csv"), float_format="%.4g")
+        show(f"{name} on {device}, driver {device.driver}, {campaign.settings.cache} cache")
+        show(frame.to_string(float_format=format_number, na_rep="") + "\n")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@
 
 #define PRAGMA_(text) _Pragma(#text)
 #define PRAGMA(text) PRAGMA_(text)
+#define COLUMN(j) (first + (j) / VEC * width * VEC + (j) % VEC)
 
 kernel void product(global float *restrict c, const global float *restrict a, const global float *restrict b) {
   const int width = get_local_size(0), row = get_global_id(1) * TILE_M;
@@ -13,9 +14,9 @@ kernel void product(global float *restrict c, const global float *restrict a, co
   PRAGMA(unroll UNROLL) for (int k = 0; k < N; k++) {
     PRAGMA(unroll) for (int i = 0; i < TILE_M; i++) {
       const float left = a[(row + i) * N + k];
-      PRAGMA(unroll) for (int j = 0; j < TILE_N; j++) sums[i][j] += left * b[k * N + first + j / VEC * width * VEC + j % VEC];
+      PRAGMA(unroll) for (int j = 0; j < TILE_N; j++) sums[i][j] += left * b[k * N + COLUMN(j)];
     }
   }
   PRAGMA(unroll) for (int i = 0; i < TILE_M; i++)
-    PRAGMA(unroll) for (int j = 0; j < TILE_N; j++) c[(row + i) * N + first + j / VEC * width * VEC + j % VEC] = sums[i][j];
+    PRAGMA(unroll) for (int j = 0; j < TILE_N; j++) c[(row + i) * N + COLUMN(j)] = sums[i][j];
 }

@@ -60,9 +60,14 @@ def transposed(rng, fixed):
     return {**convolution(rng, fixed), "output_pad": [rng.randrange(stride) for stride in fixed["stride"]]}
 
 
+def undilated(rng, fixed):
+    """With more taps than the stride on the first axis, so that Winograd applies."""
+    return {**transposed(rng, fixed), "filter": [fixed["stride"][0] + rng.randint(1, 4), rng.randint(1, 6)]}
+
+
 def product(rng, fixed):
     sizes = {name: rng.choice((*CHANNELS, 48, 63, 64, 65, 67)) for name in "mnk"}
-    return {"batch": rng.choice((1, 2, 3)), **sizes}
+    return {"batch": rng.choice((1, 2, 3)), **sizes, "k": rng.choice((sizes["k"], 130, 257))}
 
 
 FORMS = {"layout": LAYOUTS, "dtype": FLOATS}
@@ -92,7 +97,10 @@ MATRICES = {
             layout=LAYOUTS,
         ),
     ],
-    "conv_transpose2d": [*cells(transposed, stride=([1, 1], [2, 2], [1, 3], [2, 7]), groups=(1, 3), **FORMS)],
+    "conv_transpose2d": [
+        *cells(transposed, stride=([1, 1], [2, 2], [1, 3], [2, 7]), groups=(1, 3), **FORMS),
+        *cells(undilated, stride=([1, 1], [2, 2], [3, 2], [2, 7]), groups=(1,), dilation=(1,), **FORMS),
+    ],
 }
 # A sample shows each value of a cell's fields, but of these only two; the whole matrix shows every combination.
 _SAMPLED_IN_PART = ("filter", "tile")

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support import PAPER_GPU, make_case, problem_of
 from tuner.case import Case
+from tuner.kernel import first_default
 
 
 def conv2d(**fields):
@@ -23,7 +24,7 @@ def test_every_winograd_variant_passes_and_one_dropped_filter_position_fails(run
         damaged = case.inputs["w"].copy()
         damaged[:, -1, 0] = 0
         configs = kernel.route_defaults().values()
-        assert sorted(config["TILE"] for config in configs) == {3: [2, 4, 6], 5: [2, 4], 7: [2]}[taps]
+        assert {config["TILE"] for config in configs} >= {3: {2, 4, 6}, 5: {2, 4}, 7: {2}}[taps]
         for config in configs:
             assert runner.run(kernel.plan(config), case, None).ok
             assert (
@@ -34,12 +35,66 @@ def test_every_winograd_variant_passes_and_one_dropped_filter_position_fails(run
 
 @pytest.mark.parametrize(
     "fields",
-    [{"stride": 2}, {"dilation": 2}, {"groups": 2}, {"filter": 1}, {"filter": 8}, {"filter": [1, 3], "pad": 1}],
+    [
+        {"stride": 2},
+        {"dilation": 2},
+        {"groups": 2},
+        {"filter": 1},
+        {"filter": 12, "pad": 5},
+        {"filter": [1, 3], "pad": 1},
+    ],
 )
 def test_where_winograd_does_not_apply_the_others_do(fields):
-    assert list(conv2d(**{"filter": 3, **fields}).kernels(PAPER_GPU)) == ["direct", "im2col"]
+    assert sorted(conv2d(**{"filter": 3, **fields}).kernels(PAPER_GPU)) == ["direct", "im2col"]
 
 
 def test_a_problem_whose_intermediates_cannot_be_indexed_still_has_a_kernel():
     large = dataclasses.replace(PAPER_GPU, max_buffer_bytes=1 << 40, global_memory_bytes=1 << 40)
     assert list(conv2d(batch=64, height=512, width=512, channels=96, filter=3).kernels(large)) == ["direct"]
+
+
+def tiles(problem):
+    return sorted(route.shared["TILE"] for route in problem.kernels(PAPER_GPU)["winograd"].routes)
+
+
+@pytest.mark.parametrize(("shape", "tile"), [((3, 3), 7), ((3, 3), 8), ((7, 7), 4), ((1, 3), 9), ((7, 1), 6)])
+def test_a_long_tile_is_offered_where_it_pays_and_stays_within_half_the_limit(runner, shape, tile):
+    sizes = {"batch": 4, "height": 3 * tile, "width": 3 * tile, "channels": 96, "out_channels": 16}
+    problem = conv2d(**sizes, filter=shape, pad=[size // 2 for size in shape])
+    kernel = problem.kernels(runner.device)["winograd"]
+    config = first_default([kernel], {"TILE": tile}).config
+    assert config["TILE"] == tile
+    assert runner.run(kernel.plan(config), make_case(problem, seed=0), None).error < 5e-4
+
+
+def test_many_channels_rule_out_the_longest_tiles():
+    sizes = {"batch": 8, "height": 56, "width": 56, "filter": 3, "pad": 1}
+    assert (max(tiles(conv2d(**sizes, channels=64))), max(tiles(conv2d(**sizes, channels=512)))) == (8, 7)
+
+
+@pytest.mark.parametrize(
+    ("fields", "kernel"),
+    [
+        ({}, "winograd"),
+        ({"max_error": 1e-5}, "direct"),
+        ({"channels": 3}, "direct"),
+        ({"batch": 1, "height": 4, "width": 4}, "direct"),
+        ({"op": "conv_transpose2d", "filter": 4, "stride": 2}, "winograd"),
+        ({"op": "conv_transpose2d", "filter": 2, "stride": 2}, "direct"),
+        ({"op": "conv_transpose2d", "filter": 4, "stride": 2, "out_channels": 3}, "gather"),
+    ],
+)
+def test_the_default_kernel_follows_the_problem(fields, kernel):
+    sizes = {"batch": 32, "height": 28, "width": 28, "channels": 128, "out_channels": 128, "filter": 3}
+    assert first_default(conv2d(**{**sizes, **fields}).kernels(PAPER_GPU).values()).kernel == kernel
+
+
+@pytest.mark.parametrize(
+    "wish", [{"MR": 4}, {"MR": 2}, {"MR": 4, "SPLIT": 2, "KB": 32}, {"MR": 1, "SPLIT": 4, "KB": 32}]
+)
+def test_the_staged_product_stores_runs_and_split_sums_in_nchw(runner, wish):
+    problem = conv2d(batch=2, height=6, width=6, channels=15, out_channels=7, filter=3, pad=1, bias=True, layout="nchw")
+    kernel = problem.kernels(runner.device)["direct"]
+    config = {"STAGED": 2, "NR": 1, "VEC": 2, "KB": 8, "LOCAL_M": 8, "LOCAL_N": 4, "SPLIT": 1, **wish}
+    assert kernel.objection(config) is None
+    assert runner.run(kernel.plan(config), make_case(problem, seed=0), None).ok

@@ -40,3 +40,11 @@ def test_version_1_database_and_arrays(v1):
     cli("report", cwd=v1)
     assert "scale N=8" in (v1 / "reports" / "index.html").read_text()
     assert "now      wrong" in cli("retry", searched[-1]["id"], "--device", "cpu", cwd=v1, status=1).stdout
+
+
+def test_version_1_entries_lack_newer_parameters_and_still_run(v1):
+    table = Table.load(table_path(v1))
+    (entry,) = (entry for entry in table.entries if entry["problem"]["op"] == "conv2d")
+    assert not any("SPLIT" in name for name in entry["config"])
+    assert "illegal" not in cli("verify", table_path(v1), "--device", "cpu", cwd=v1).stdout
+    assert "now      ok" in cli("retry", 1, "--device", "cpu", cwd=v1).stdout

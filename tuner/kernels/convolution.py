@@ -8,6 +8,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from tuner.accuracy import Tolerance
+from tuner.device import Device
 from tuner.expression import ceil_div
 from tuner.fields import FloatType, Layout, Pad, Pair, Size
 from tuner.kernel import Kernel
@@ -214,6 +215,10 @@ def implicit_plan(p: Convolution, config: Config) -> Plan:
     return Plan([*buffers(p), packed], [packing, product.launch(implicit_product(p), config)])
 
 
+def implicit_cost(p: Convolution, device: Device) -> float:
+    return flops(p) * product.idleness(p.out_depth, device)
+
+
 def small(p: AnyConvolution, config: Config) -> AnyConvolution:
     groups = min(p.groups, 2 if p.depth > 1 else shrink(p.groups, 16))
     least = [1 + p.pad[axis] + p.pad[axis + 2] if p.is_transposed else p.reach[axis] for axis in (0, 1)]
@@ -234,4 +239,5 @@ IMPLICIT_GEMM = Kernel(
     default=lambda p, device: product.default(implicit_product(p), device),
     plan=implicit_plan,
     small=small,
+    _cost=implicit_cost,
 )

@@ -80,7 +80,8 @@ typedef float float1;
     else WRITE_##T(n, value, p);                                                         \
   }
 #define DEFINE_WIDTHS(T) \
-  DEFINE_ACCESS(T, 1) DEFINE_ACCESS(T, 2) DEFINE_ACCESS(T, 3) DEFINE_ACCESS(T, 4) DEFINE_ACCESS(T, 8) DEFINE_ACCESS(T, 16)
+  DEFINE_ACCESS(T, 1) DEFINE_ACCESS(T, 2) DEFINE_ACCESS(T, 3) \
+  DEFINE_ACCESS(T, 4) DEFINE_ACCESS(T, 8) DEFINE_ACCESS(T, 16)
 
 DEFINE_WIDTHS(float)
 #if HALF

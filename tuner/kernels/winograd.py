@@ -5,7 +5,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -23,6 +23,8 @@ from tuner.space import Config, Space
 class Variant:
     """F(tile, filter) on each axis."""
 
+    max_span: ClassVar[int] = MAX_SPAN
+
     filter: Pair
     tile: Pair
     layout: Layout = "nhwc"
@@ -31,7 +33,7 @@ class Variant:
     def __post_init__(self) -> None:
         object.__setattr__(self, "tile", winograd_tile(self.filter, self.tile))
         for tile, taps in zip(self.tile, self.filter, strict=True):
-            if tile + taps - 1 > MAX_SPAN:
+            if tile + taps - 1 > self.max_span:
                 raise ValueError(
                     f"tile: F({tile},{taps}) needs {tile + taps - 1} points, and beyond {MAX_SPAN} float32 is too "
                     f"inaccurate; keep tile + filter - 1 within {MAX_SPAN}"
@@ -108,7 +110,7 @@ def tiling_macros(p: Tiling, channels: int, in_pipeline: bool) -> dict[str, Any]
 
 def gpu_vector(p: Variant) -> int:
     """The widest vector whose tile still leaves registers for other work-items."""
-    return 4 if p.points <= 16 else 2
+    return 4 if p.points <= 16 else 2 if p.points <= 64 else 1
 
 
 def tile_space(tiles: int, channels: int) -> Space:

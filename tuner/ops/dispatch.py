@@ -98,7 +98,9 @@ def _plan(op: str, fields: Any, device: Device, kernel: str | None, wish: str, f
         raise InputError(f"{op}: too large for the device: {objection}")
     kernels = problem.kernels(device)
     try:
-        candidate = _candidate(kernels, kernel, json.loads(wish))
+        # A config that comes without a kernel is for the first that the operation lists.
+        named = problem.operation.kernels[0].name if kernel is None and json.loads(wish) else kernel
+        candidate = _candidate(kernels, named, json.loads(wish), from_table)
     except InputError as error:
         if not from_table:
             raise InputError(f"{op}: {error}") from None
@@ -109,10 +111,14 @@ def _plan(op: str, fields: Any, device: Device, kernel: str | None, wish: str, f
     return kernels[candidate.kernel].plan(candidate.config)
 
 
-def _candidate(kernels: Mapping[str, BoundKernel], kernel: str | None, wish: Mapping[str, Any]) -> Candidate:
+def _candidate(
+    kernels: Mapping[str, BoundKernel], kernel: str | None, wish: Mapping[str, Any], is_stored: bool
+) -> Candidate:
     """A config may be partial: the default fills it in."""
     if kernel is not None and kernel not in kernels:
         raise unknown("kernel for this problem", kernel, kernels)
+    if is_stored and kernel is not None:
+        wish = kernels[kernel].completed(wish)
     candidate = first_default(kernels.values() if kernel is None else [kernels[kernel]], wish)
     if not wish.items() <= candidate.config.items():
         objection = kernels[candidate.kernel].objection({**candidate.config, **wish})

@@ -10,9 +10,10 @@ from typing import Any
 import pyopencl as cl
 
 from tuner.accuracy import Suspect
-from tuner.device import Device
+from tuner.device import Ceilings, Device
 from tuner.plan import PREPARE, Array, Arrays, Buffer, Launch, Plan
 from tuner.runtime import opencl
+from tuner.runtime.ceilings import measure_ceilings
 from tuner.runtime.drivers import compiles_at_launch
 from tuner.runtime.harness import Harness
 from tuner.runtime.inspection import read_signature
@@ -60,6 +61,9 @@ class Bench:
 
     def set_clock_scale(self, scale: float) -> None:
         self._scale = scale
+
+    def ceilings(self) -> Ceilings:
+        return measure_ceilings(self._queue, self._programs, self._device, self._scale)
 
     def load(self, inputs: Arrays) -> None:
         self._memory = Memory(self._queue, self._harness, self._device, inputs)

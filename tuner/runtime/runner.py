@@ -15,7 +15,7 @@ import numpy as np
 
 from tuner.accuracy import Reference
 from tuner.case import Answer, Case, Outputs
-from tuner.device import Device
+from tuner.device import Ceilings, Device
 from tuner.errors import DeviceError
 from tuner.files import cannot_write
 from tuner.host import available_cores
@@ -80,6 +80,16 @@ class Runner:
         """Start building a plan that will be run soon."""
         if self._builders:
             self._builders.start(plan)
+
+    def ceilings(self) -> Ceilings | None:
+        """Measured now; None where the device fails at it."""
+        worker = self._worker or self._start_worker("was lost")
+        try:
+            measured: Ceilings = worker.call("ceilings")
+        except TrialFailure:
+            self._retire_worker()
+            return None
+        return measured
 
     def signatures(self, plan: Plan) -> list[Signature] | None:
         """Each launch's parameters as the compiler sees them, or None where the plan does not build."""

@@ -78,6 +78,9 @@ class Recorded:
         self._recordings = Recordings(folder.recordings)
         self._cases: dict[Candidate, Case] = {}
 
+    def completed(self, candidate: Candidate) -> Candidate:
+        return candidate
+
     def fits(self, candidate: Candidate) -> bool:
         return candidate in self._trial_ids and misfit(self.plan(candidate), self._runner.device) is None
 

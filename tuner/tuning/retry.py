@@ -37,7 +37,7 @@ def retry_trial(
 ) -> Retried:
     with Store(folder.database) as store:
         trial, tuning = store.find_trial(trial_id)
-    run, candidate = tuning.run, trial.candidate
+    run = tuning.run
     chosen = Settings().override(**run.settings).override(**settings)
     devices = list_devices()
     same = [device for device in devices if (device.platform, device.name) == (run.platform, run.name)]
@@ -46,6 +46,7 @@ def retry_trial(
     device = same[0] if wanted is None else select(devices, wanted)[0]
     with exclusive(device, None, notify), open_runner(device, chosen) as runner:
         subject = recall(tuning.problem, tuning, folder, runner, run.cache, (), notify)
+        candidate = subject.completed(trial.candidate)
         if not subject.fits(candidate):
             raise InputError(f"trial {trial_id}: its config is no longer legal, or does not fit {device}")
         if isinstance(subject, Subject) and subject.key(candidate) != trial.key:

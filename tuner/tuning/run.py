@@ -137,10 +137,10 @@ class _Run:
                 ledger = surveyed.pop(number)[0] if surveyed else self._ledger(problem, runner, run_id)
                 report = functools.partial(self._report, number, problem.label)
                 tuner = ProblemTuner(ledger, settings, report, self._progress.notify)
-                tuning = ledger.finish(tuner.run(started, until, list(map(_candidate, entries))))
+                tuning = ledger.finish(tuner.run(started, until, [_candidate(ledger, entry) for entry in entries]))
             if tuning.entry:
                 update_table(table, device, put=[tuning.entry], restore=stored)
-            elif key in own and _candidate(own[key]) in ledger.verdicts:
+            elif key in own and _candidate(ledger, own[key]) in ledger.verdicts:
                 self._progress.notify(f"{problem.label}: the previous winner now fails, so it leaves the table")
                 stored = [entry for entry in stored if entry_key(entry) != key]
                 update_table(table, device, drop=[own[key]])
@@ -185,8 +185,8 @@ def _naming(problem: Problem) -> Iterator[None]:
         raise InputError(f"{problem.where or problem.operation.name}: {error}") from error.__cause__
 
 
-def _candidate(entry: Entry) -> Candidate:
-    return Candidate(entry["kernel"], entry["config"])
+def _candidate(ledger: Ledger, entry: Entry) -> Candidate:
+    return ledger.subject.completed(Candidate(entry["kernel"], entry["config"]))
 
 
 def _table_entries(folder: Folder, device: Device) -> Sequence[Entry]:

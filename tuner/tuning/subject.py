@@ -36,6 +36,7 @@ _KEPT_PLANS = 64
 class Runnable(Protocol):
     """What `retry` and `verify` need of a problem."""
 
+    def completed(self, candidate: Candidate) -> Candidate: ...
     def fits(self, candidate: Candidate) -> bool: ...
     def plan(self, candidate: Candidate) -> Plan: ...
     def measure(self, candidate: Candidate, sampling: Sampling, data_seed: int) -> Outcome: ...
@@ -48,6 +49,13 @@ class Subject:
         self.kernels = problem.kernels(runner.device, max_scratch)
         self._truths: dict[int, Truth] = {}
         self._plans = functools.lru_cache(_KEPT_PLANS)(lambda each: self.kernels[each.kernel].plan(each.config))
+
+    def completed(self, candidate: Candidate) -> Candidate:
+        """A stored candidate as this release spells it."""
+        kernel = self.kernels.get(candidate.kernel)
+        if kernel is None or not self.problem.is_built_in:
+            return candidate
+        return Candidate(candidate.kernel, kernel.completed(candidate.config))
 
     def fits(self, candidate: Candidate) -> bool:
         return candidate.kernel in self.kernels and self.kernels[candidate.kernel].fits(candidate.config)

@@ -66,7 +66,7 @@ def verify_table(
 
 
 def _verify(entry: Entry, subject: Runnable, device: Device, sanitize: bool) -> tuple[Entry | None, str, str]:
-    candidate = Candidate(entry["kernel"], entry["config"])
+    candidate = subject.completed(Candidate(entry["kernel"], entry["config"]))
     if not subject.fits(candidate):
         return None, "illegal", "the config is not in the kernel's space, or does not fit the device"
     plan = subject.plan(candidate)
@@ -94,6 +94,7 @@ def _verify(entry: Entry, subject: Runnable, device: Device, sanitize: bool) -> 
         return None, outcome.status, outcome.evidence["message"]
     if isinstance(subject, Recorded) and subject.lacks_its_check(candidate):
         raise InputError("it ran cleanly, but its check is a function in a script; run that to compare its values")
+    new["config"] = dict(candidate.config)
     new |= measured_part(outcome, outcomes[default] if isinstance(subject, Subject) else None, plan, device)
     return new, "ok", "; ".join(notes)
 

@@ -65,4 +65,5 @@ DIRECT = Kernel(
     default=lambda p, device: _design(p).default(p, device),
     plan=lambda p, config: _design(p).plan(p, config),
     small=convolution.small,
+    _cost=convolution.implicit_cost,
 )

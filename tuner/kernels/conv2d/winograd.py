@@ -1,4 +1,8 @@
-"""Convolution by Winograd's algorithm: input transform, one product for each point, output transform."""
+"""Convolution by Winograd's algorithm: input transform, one product for each point, output transform.
+
+A transposed convolution is an ordinary one with a smaller filter and a set of output channels for each stride phase,
+so its phases share the input transform and the products.
+"""
 
 import functools
 import math
@@ -9,21 +13,58 @@ from tuner.expression import ceil_div
 from tuner.kernel import Kernel, Stage, stage_config
 from tuner.kernels import convolution
 from tuner.kernels.building import MAX_ELEMENTS, in_stages
-from tuner.kernels.convolution import Convolution
-from tuner.kernels.cook_toom import MAX_SPAN
+from tuner.kernels.convolution import Convolution, phases
+from tuner.kernels.cook_toom import MAX_LONG_SPAN, MAX_SPAN, amplification
 from tuner.kernels.gemm import product
+from tuner.kernels.winograd import Tiling
 from tuner.kernels.winograd_filter import tuning as filter_kernel
 from tuner.kernels.winograd_filter.definition import WinogradFilter
 from tuner.kernels.winograd_input import tuning as input_kernel
 from tuner.kernels.winograd_input.definition import WinogradInput
 from tuner.kernels.winograd_output import tuning as output_kernel
 from tuner.kernels.winograd_output.definition import WinogradOutput
-from tuner.lookup import winograd_tile
+from tuner.lookup import DEFAULT_MAX_ERROR, winograd_tile
 from tuner.plan import PREPARE, Buffer, Plan
 from tuner.space import Config, Space
 
 # Preparation is not tuned, so its launch must fit any device.
-_FILTER_CONFIG = {"VEC": 4, "LOCAL_O": 4, "LOCAL_C": 1}
+_FILTER_CONFIG = {"VEC": 1, "LOCAL_O": 8, "LOCAL_C": 1}
+_USUAL_TILES = (2, 4, 6)
+_CHEAPEST_TILES = 2
+# What moving a byte, and a launch on each compute unit, cost in FLOPs. Both are alike on GPUs and CPUs.
+_BYTE_FLOPS, _LAUNCH_FLOPS = 12, 1.5e6
+
+
+class _Uncropped(Tiling):
+    """In a pipeline the tiles always cover the output, and may be as long as is accurate."""
+
+    max_span = MAX_LONG_SPAN
+
+    @property
+    def tiles(self) -> tuple[int, int]:
+        down, across = map(ceil_div, self.output, self.tile)
+        return down, across
+
+
+class _Input(_Uncropped, WinogradInput):
+    pass
+
+
+class _Output(_Uncropped, WinogradOutput):
+    pass
+
+
+class _Filter(WinogradFilter):
+    max_span = MAX_LONG_SPAN
+
+
+class _Plain(NamedTuple):
+    """The ordinary convolution that computes a problem. A negative pad skips input."""
+
+    filter: tuple[int, int]
+    pad: tuple[int, int, int, int]
+    output: tuple[int, int]
+    out_channels: int
 
 
 class _Parts(NamedTuple):
@@ -33,52 +74,102 @@ class _Parts(NamedTuple):
     output: WinogradOutput
 
 
+def _plain(p: Convolution) -> _Plain:
+    if not p.is_transposed:
+        return _Plain(p.filter, p.pad, p.output, p.out_channels)
+    axes = []
+    for size, taps, stride, pad, output in zip(p.sides, p.filter, p.stride, p.pad, p.output, strict=False):
+        # Before the pad is cropped, output q * stride + phase reads the inputs up to q.
+        own_taps, first, last = ceil_div(taps, stride), pad // stride, (pad + output - 1) // stride
+        axes.append((own_taps, own_taps - 1 - first, last + 1 - size, last + 1 - first))
+    filter, before, after, outputs = zip(*axes, strict=True)
+    return _Plain(filter, (*before, *after), outputs, math.prod(p.stride) * p.out_channels)
+
+
+def _sizes(p: Convolution, tile: int) -> tuple[int, int]:
+    """The count of points, and of rows in each one's product."""
+    plain = _plain(p)
+    sides = winograd_tile(plain.filter, (tile, tile))
+    points = math.prod(side + taps - 1 for side, taps in zip(sides, plain.filter, strict=True))
+    return points, p.batch * math.prod(map(ceil_div, plain.output, sides))
+
+
 @functools.lru_cache(maxsize=64)
 def _parts(p: Convolution, tile: int) -> _Parts:
-    variant = {"filter": p.filter, "tile": (tile, tile), "layout": p.layout, "dtype": p.dtype}
-    tiling = {**variant, "batch": p.batch, "height": p.height, "width": p.width, "pad": p.pad}
-    first = WinogradInput(**tiling, channels=p.channels)  # type: ignore[arg-type]
-    rows = p.batch * math.prod(first.tiles)
+    plain, (points, rows) = _plain(p), _sizes(p, tile)
+    variant = {"filter": plain.filter, "tile": (tile, tile), "layout": p.layout, "dtype": p.dtype}
+    tiling = {**variant, "batch": p.batch, "height": p.height, "width": p.width, "pad": plain.pad}
     return _Parts(
-        first,
-        WinogradFilter(**variant, channels=p.channels, out_channels=p.out_channels),  # type: ignore[arg-type]
+        _Input(**tiling, channels=p.channels),  # type: ignore[arg-type]
+        _Filter(**variant, channels=p.channels, out_channels=plain.out_channels),  # type: ignore[arg-type]
         product.Product(
-            count=first.points,
+            count=points,
             m=rows,
-            n=p.out_channels,
+            n=plain.out_channels,
             k=p.channels,
             args=["v", "u", "m"],
             types=("float", "float", "float"),
             is_half=False,
-            b_sets=first.points,
-            macros=product.dense_rows(rows, p.out_channels),
+            b_sets=points,
+            macros=product.dense_rows(rows, plain.out_channels),
         ),
-        WinogradOutput(**tiling, out_channels=p.out_channels, bias=p.bias),  # type: ignore[arg-type]
+        _Output(**tiling, out_channels=p.out_channels, bias=p.bias),  # type: ignore[arg-type]
     )
 
 
+def _work(p: Convolution, tile: int) -> float:
+    """In FLOPs: the products, and the bytes of the weights and of the intermediates, written and read."""
+    (points, rows), n = _sizes(p, tile), _plain(p).out_channels
+    return points * (2 * rows * p.channels * n + 4 * _BYTE_FLOPS * (2 * rows * (p.channels + n) + p.channels * n))
+
+
+def _span(p: Convolution, tile: int) -> int:
+    return tile + max(_plain(p).filter) - 1
+
+
+def _likely_error(p: Convolution, tile: int) -> float:
+    """The rounding of a float32 sum over the channels, amplified, in the worst of millions of outputs."""
+    filter = _plain(p).filter
+    return (
+        1.6e-7
+        * math.sqrt(p.channels / 2 + 10)
+        * math.prod(map(amplification, winograd_tile(filter, (tile, tile)), filter))
+    )
+
+
+@functools.lru_cache(maxsize=64)
 def _tiles(p: Convolution) -> list[int]:
-    """The tiles that the filter allows, and whose transformed tensors can be indexed."""
-    tiles = []
-    for tile in (2, 4, 6):
-        sides = winograd_tile(p.filter, (tile, tile))
-        points = math.prod(side + taps - 1 for side, taps in zip(sides, p.filter, strict=True))
-        rows, width = (
-            p.batch * math.prod(map(ceil_div, p.output, sides)),
-            max(p.channels, p.out_channels) + product.PANEL,
-        )
-        if tile + max(p.filter) - 1 <= MAX_SPAN and points * max(rows, p.channels) * width <= MAX_ELEMENTS:
-            tiles.append(tile)
-    return tiles
+    """The usual tiles and the cheapest ones, of those that are accurate and whose tensors can be indexed."""
+    usable, width = [], max(p.channels, _plain(p).out_channels) + product.PANEL
+    for tile in range(2, MAX_LONG_SPAN + 2 - max(_plain(p).filter)):
+        points, rows = _sizes(p, tile)
+        is_accurate = _span(p, tile) <= MAX_SPAN or _likely_error(p, tile) <= DEFAULT_MAX_ERROR["float32"] / 2
+        if is_accurate and points * max(rows, p.channels) * width <= MAX_ELEMENTS:
+            usable.append(tile)
+    usual = [tile for tile in usable if tile in _USUAL_TILES and _span(p, tile) <= MAX_SPAN]
+    return sorted({*usual, *sorted(usable, key=functools.partial(_work, p))[:_CHEAPEST_TILES]})
 
 
 def _supports(p: Convolution) -> bool:
-    is_plain = p.stride == p.dilation == (1, 1) and p.groups == 1 and p.filter != (1, 1)
-    return is_plain and all(pad <= p.filter[side % 2] // 2 for side, pad in enumerate(p.pad)) and bool(_tiles(p))
+    if p.dilation != (1, 1) or p.groups > 1 or _plain(p).filter == (1, 1) or p.stride != phases(p):
+        return False
+    has_small_pads = all(pad <= p.filter[side % 2] // 2 for side, pad in enumerate(p.pad))
+    return (p.is_transposed or has_small_pads) and bool(_tiles(p))
 
 
 def _default(p: Convolution, device: Device) -> Config:
-    return {"TILE": 4 if 4 in _tiles(p) else 2}
+    """An untuned call is not checked, so it keeps to tiles whose error is far below the limit."""
+    return {"TILE": min(_tiles(p), key=lambda tile: (not _is_safe(p, tile), _work(p, tile)))}
+
+
+def _is_safe(p: Convolution, tile: int) -> bool:
+    return _likely_error(p, tile) <= DEFAULT_MAX_ERROR["float32"] / 8
+
+
+def _cost(p: Convolution, device: Device) -> float:
+    tile = _default(p, device)["TILE"]
+    work = _work(p, tile) * product.idleness(_plain(p).out_channels, device)
+    return work + 2 * _LAUNCH_FLOPS * device.compute_units if _is_safe(p, tile) else math.inf
 
 
 def _stages(p: Convolution, shared: Config) -> list[Stage]:
@@ -93,18 +184,18 @@ def _stages(p: Convolution, shared: Config) -> list[Stage]:
 
 def _plan(p: Convolution, config: Config) -> Plan:
     parts = _parts(p, config["TILE"])
-    points, rows = parts.product.count, parts.product.m
+    points, rows, width = parts.product.count, parts.product.m, parts.product.n
     scratch = [
-        Buffer("u", "scratch", (points, ceil_div(p.out_channels, product.PANEL), p.channels, product.PANEL)),
+        Buffer("u", "scratch", (points, ceil_div(width, product.PANEL), p.channels, product.PANEL)),
         Buffer("v", "scratch", (points, rows, p.channels)),
-        Buffer("m", "scratch", (points, rows, p.out_channels)),
+        Buffer("m", "scratch", (points, rows, width)),
     ]
     first = input_kernel.nhwc_launch if p.layout == "nhwc" else input_kernel.nchw_launch
     launches = {
-        PREPARE: filter_kernel.launch(parts.filter, _FILTER_CONFIG, packed=True),
+        PREPARE: filter_kernel.launch(parts.filter, _FILTER_CONFIG, owner=p),
         "input": first(parts.input, stage_config(config, "input"), in_pipeline=True),
         "gemm": product.launch(parts.product, stage_config(config, "gemm")),
-        "output": output_kernel.launch(parts.output, stage_config(config, "output"), in_pipeline=True),
+        "output": output_kernel.launch(parts.output, stage_config(config, "output"), owner=p),
     }
     return Plan([*convolution.buffers(p), *scratch], in_stages(launches))
 
@@ -117,4 +208,5 @@ WINOGRAD = Kernel(
     stages=_stages,
     plan=_plan,
     small=convolution.small,
+    _cost=_cost,
 )

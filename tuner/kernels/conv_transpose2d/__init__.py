@@ -1,6 +1,7 @@
 """Transposed convolution."""
 
 from tuner.kernels import convolution
+from tuner.kernels.conv2d.winograd import WINOGRAD
 from tuner.kernels.conv_transpose2d import definition, gather
 from tuner.operation import Operation
 
@@ -11,6 +12,6 @@ OPERATION = Operation(
     reference=definition.reference,
     tolerance=convolution.tolerance,
     flops=convolution.flops,
-    kernels=[gather.GATHER, convolution.IMPLICIT_GEMM],
+    kernels=[gather.GATHER, convolution.IMPLICIT_GEMM, WINOGRAD],
     examples=[{"height": 32, "width": 32, "channels": 128, "out_channels": 64, "filter": 4, "stride": 2, "pad": 1}],
 )

@@ -114,14 +114,16 @@ void conv_transpose2d(const global storage *restrict x, const global storage *re
   for (int a = FIRST_TAP_H(phase / STRIDE_W); active && a < FILTER_H; a += TAP_STEP_H) {
     const int in_row = (out_row + PAD_TOP - a * DILATION_H) / STRIDE_H;
     if ((uint)in_row >= HEIGHT) continue;
-    const global storage *row = x + image * (HEIGHT * WIDTH * CHANNELS) + in_row * WIDTH * X_PIXEL + group * DEPTH * X_DEPTH;
+    const global storage *row =
+        x + image * (HEIGHT * WIDTH * CHANNELS) + in_row * WIDTH * X_PIXEL + group * DEPTH * X_DEPTH;
     const global storage *filter_row = w + group * W_GROUP + channel * W_OUT + a * FILTER_W * W_TAP;
     ROLLED for (int b = FIRST_TAP_W(phase % STRIDE_W); b < FILTER_W; b += TAP_RUN * TAP_STEP_W) {
       const int column = (out_column + PAD_LEFT - b * DILATION_W) / STRIDE_W;
       ROLLED for (int c = part * K0; c < WHOLE_DEPTH; c += SPLIT * K0)
         add_taps(sums, row + c * X_DEPTH, filter_row + c * W_DEPTH, column, b, out_lanes, K0);
       if (DEPTH % K0 && part == SPLIT - 1)
-        add_taps(sums, row + WHOLE_DEPTH * X_DEPTH, filter_row + WHOLE_DEPTH * W_DEPTH, column, b, out_lanes, DEPTH % K0);
+        add_taps(sums, row + WHOLE_DEPTH * X_DEPTH, filter_row + WHOLE_DEPTH * W_DEPTH, column, b, out_lanes,
+                 DEPTH % K0);
     }
   }
 

@@ -7,7 +7,7 @@ from tuner.expression import ceil_div
 from tuner.kernel import Kernel
 from tuner.kernels.building import cover, covering, powers_of_two, source
 from tuner.kernels.conv_transpose2d.definition import ConvTranspose2d
-from tuner.kernels.convolution import buffers, image_macros, small, tap_steps, weight_steps
+from tuner.kernels.convolution import buffers, flops, image_macros, small, tap_steps, weight_steps
 from tuner.plan import Launch, Plan
 from tuner.space import Config, Space
 
@@ -73,5 +73,11 @@ def launch(p: ConvTranspose2d, config: Config) -> Launch:
 
 
 GATHER = Kernel(
-    name="gather", space=space, default=default, small=small, plan=lambda p, c: Plan(buffers(p), [launch(p, c)])
+    name="gather",
+    space=space,
+    default=default,
+    small=small,
+    plan=lambda p, config: Plan(buffers(p), [launch(p, config)]),
+    # Untuned, it has under half of the implicit GEMM's rate, but no idle columns.
+    _cost=lambda p, device: 2.5 * flops(p),
 )

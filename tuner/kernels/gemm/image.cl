@@ -12,6 +12,8 @@
 #define A_PIXEL (NCHW ? 1 : CHANNELS)
 #define C_STEP (NCHW ? OUT_H * OUT_W : 1)
 #define C_PIXEL (NCHW ? 1 : GROUPS * N)
+// Whether consecutive rows are consecutive pixels of the output.
+#define ROWS_ARE_PIXELS (PHASES == 1)
 #define ROWS CEIL_DIV(OUT_H, PHASES_H)
 #define COLUMNS CEIL_DIV(OUT_W, PHASES_W)
 #define HAS_BORDER                                                                                                \
@@ -46,5 +48,6 @@ INLINE int c_row(int product, int m) {
   const int y = m / COLUMNS % ROWS * PHASES_H + product % PHASES / PHASES_W;
   const int x = m % COLUMNS * PHASES_W + product % PHASES_W;
   if ((OUT_H % PHASES_H && y >= OUT_H) || (OUT_W % PHASES_W && x >= OUT_W)) return -1;
-  return m / (ROWS * COLUMNS) * (OUT_H * OUT_W * GROUPS * N) + group_of(product) * N * C_STEP + (y * OUT_W + x) * C_PIXEL;
+  const int start = m / (ROWS * COLUMNS) * (OUT_H * OUT_W * GROUPS * N) + group_of(product) * N * C_STEP;
+  return start + (y * OUT_W + x) * C_PIXEL;
 }

@@ -12,6 +12,7 @@
 #define A_STEP 1
 #define C_STEP 1
 #define HAS_BORDER 0
+#define ROWS_ARE_PIXELS 0
 
 typedef struct { int offset; } place;
 

@@ -21,7 +21,8 @@
 #define BIAS_PARAMETER
 #define BIAS_ARGUMENT
 #endif
-#define PARAMETERS const global A_TYPE *restrict a, const global B_TYPE *restrict b, BIAS_PARAMETER global C_TYPE *restrict c
+#define PARAMETERS \
+  const global A_TYPE *restrict a, const global B_TYPE *restrict b, BIAS_PARAMETER global C_TYPE *restrict c
 
 typedef VECTOR(VEC) floatv;
 

@@ -13,6 +13,7 @@ from tuner.plan import Launch
 from tuner.space import Config, Space
 
 PANEL = 16
+_SMALL_C = 1 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,11 +46,19 @@ def dense_rows(m: int, n: int, groups: int = 1) -> dict[str, int]:
 
 
 def space(product: Product) -> Space:
-    return _space(product.m, product.n, product.k if product.is_transposed else 0)
+    # Larger sizes change neither the value lists nor the rules, so those products share one listing.
+    m, n, transposed_k = min(product.m, 1024), min(product.n, 2048), min(product.k, 16) * product.is_transposed
+    return _space(m, n, transposed_k, _splits(product))
 
 
-@functools.lru_cache(maxsize=16)
-def _space(m: int, n: int, transposed_k: int) -> Space:
+def _splits(product: Product) -> int:
+    """The most slices of K. Where C alone fills a large GPU, or K is short, they would only crowd the space."""
+    is_small = product.count * product.m * product.n <= _SMALL_C
+    return min(16, 1 << (product.k // 32).bit_length() - 1) if is_small and product.k >= 64 else 1
+
+
+@functools.lru_cache(maxsize=32)
+def _space(m: int, n: int, transposed_k: int, splits: int) -> Space:
     # Where B is transposed, the register design's vectors run along k, and a work-item has NR columns.
     columns = "NR * (VEC if STAGED else 1)" if transposed_k else "NR * VEC"
     return Space(
@@ -58,18 +67,22 @@ def _space(m: int, n: int, transposed_k: int) -> Space:
             "MR": covering([1, 2, 3, 4, 6, 7, 8, 12, 16], m),
             "NR": covering([1, 2, 3, 4], n),
             "VEC": powers_of_two(16, max(n, transposed_k)),
-            "KB": [1, 2, 4, 8, 16, 32],
+            "KB": powers_of_two(min(256, 32 * splits)),
             "LOCAL_M": powers_of_two(64, max(m, 4)),
             "LOCAL_N": powers_of_two(32, max(n, 4)),
+            "SPLIT": powers_of_two(splits),
         },
         rules=[
-            "KB >= 8 if STAGED else KB <= 4",  # a slab must pay for its barrier, and longer unrolling gains nothing
-            "not STAGED or VEC <= 4 and NR != 3 and MR in (1, 2, 4, 8, 16)",  # local memory is read in 1s, 2s or 4s
+            # A slab must pay for its barrier, and longer unrolling gains nothing.
+            "8 * SPLIT <= KB <= 32 * SPLIT if STAGED else KB <= 4 and SPLIT == 1",
+            "not STAGED or VEC <= 4 and MR not in (3, 7)",  # local memory is read in 1s, 2s or 4s
             "MR * NR * VEC <= 128 if STAGED else MR * NR <= 28",  # the sums must fit in registers
+            "SPLIT == 1 or VEC > 1 and NR < 3 and MR in (1, 2, 4, 8)",  # a small C needs small tiles only
             "LOCAL_M * LOCAL_N <= 256 and (not STAGED or LOCAL_M * LOCAL_N >= 16)",
+            "SPLIT == 1 or 64 <= LOCAL_M * LOCAL_N * SPLIT <= 512",
             # The next slab must fit in registers too, and the unrolled slab must build quickly.
-            "not STAGED or (MR * LOCAL_M + NR * VEC * LOCAL_N) * KB <= 48 * LOCAL_M * LOCAL_N",
-            "not STAGED or MR * NR * VEC * KB <= 2048",
+            "not STAGED or (MR * LOCAL_M + NR * VEC * LOCAL_N) * KB <= 48 * LOCAL_M * LOCAL_N * SPLIT",
+            "not STAGED or MR * NR * VEC * KB <= 2048 * SPLIT",
             "MR * LOCAL_M < 2 * M or LOCAL_M <= (4 if STAGED else 1)",  # else half of each group is idle
             f"{columns} * LOCAL_N < 2 * N or NR == 1 and LOCAL_N <= (4 if STAGED else 1)",
         ],
@@ -111,17 +124,23 @@ _GPU_TILES = (
 )
 
 
+def idleness(n: int, device: Device) -> float:
+    """How many times its FLOPs a product costs, where its columns do not fill the narrowest good tile."""
+    return max(1, (32 if device.kind == "gpu" else device.vector_width) / n)
+
+
 def launch(product: Product, config: Config) -> Launch:
-    staged = config["STAGED"]
+    staged, split = config["STAGED"], config["SPLIT"]
     columns = config["NR"] * (config["VEC"] if staged or not product.is_transposed else 1)
-    work_items = ceil_div(product.n, columns), ceil_div(product.m, config["MR"]), product.count
+    work_items = ceil_div(product.n, columns), ceil_div(product.m, config["MR"]) * split, product.count
     pitch_a = round_up(config["MR"] * config["LOCAL_M"], 4) + 4
     pitch_b = round_up(columns * config["LOCAL_N"], 4) + 4 * product.is_transposed
+    partial_sums = split * config["MR"] * config["LOCAL_M"] * columns * config["LOCAL_N"] if split > 1 else 0
     return Launch(
         _source(product.rows, "tiled" if staged else "registers"),
         "product",
         product.args,
-        *cover(work_items, (config["LOCAL_N"], config["LOCAL_M"], 1)),
+        *cover(work_items, (config["LOCAL_N"], config["LOCAL_M"] * split, 1)),
         defines={
             **{"HALF": product.is_half, "M": product.m, "N": product.n, "K": product.k, "BIAS": len(product.args) == 4},
             **dict(zip(("A_TYPE", "B_TYPE", "C_TYPE"), product.types, strict=True)),
@@ -129,7 +148,7 @@ def launch(product: Product, config: Config) -> Launch:
             **{"B_SETS": product.b_sets, **product.macros},
             **{name: value for name, value in config.items() if staged or not name.startswith("LOCAL")},
         },
-        local_bytes=4 * staged * config["KB"] * (pitch_a + pitch_b),
+        local_bytes=4 * max(staged * config["KB"] * (pitch_a + pitch_b), partial_sums),
     )
 
 

@@ -9,16 +9,24 @@
 //
 // KB                 the depth of a slab
 // STAGED             1: one slab in local memory, and two barriers for each. 2: two slabs, and one barrier
-// LOCAL_N, LOCAL_M   the local size
+// SPLIT              slices of the work-group that divide each slab's depth, and add up their sums at the end. They
+//                    give a small C with a long K more work-items, and fewer slabs to wait for
+// LOCAL_N, LOCAL_M   the local size is (LOCAL_N, LOCAL_M * SPLIT)
 
 #include "product.cl"
 
+#ifndef NO_SWIZZLE
+#define NO_SWIZZLE 0
+#endif
 #define TILE_M (MR * LOCAL_M)
 #define TILE_N (NR * VEC * LOCAL_N)
-#define ITEMS (LOCAL_M * LOCAL_N)
+#define SLICE (LOCAL_M * LOCAL_N)
+#define ITEMS (SLICE * SPLIT)
 // A is stored transposed; the extra 4 spread those stores over the banks.
 #define PITCH_A (CEIL_DIV(TILE_M, 4) * 4 + 4)
 #define PITCH_B (CEIL_DIV(TILE_N, 4) * 4 + (TRANSPOSE_B ? 4 : 0))
+#define SLAB_FLOATS (KB * (PITCH_A + PITCH_B))
+#define PARTIAL_FLOATS (SPLIT > 1 ? SPLIT * TILE_M * TILE_N : 0)
 
 #if MR % 4 == 0
 #define ROW_RUN 4
@@ -47,8 +55,9 @@
 #define B_DEPTH(i) (TRANSPOSE_B ? (i) % (KB / B_VEC) * B_VEC : (i) / CEIL_DIV(TILE_N, B_VEC))
 #define A_LOADS CEIL_DIV(A_COUNT, ITEMS)
 #define B_LOADS CEIL_DIV(B_COUNT, ITEMS)
-#define FOR_MY_LOADS(l, i, count) \
-  UNROLL for (uint l = 0, i = item; l < CEIL_DIV(count, ITEMS); l++, i += ITEMS) if ((count) % ITEMS == 0 || i < (count))
+#define FOR_MY_LOADS(l, i, count)                                                \
+  UNROLL for (uint l = 0, i = item; l < CEIL_DIV(count, ITEMS); l++, i += ITEMS) \
+    if ((count) % ITEMS == 0 || i < (count))
 
 typedef struct {
   VECTOR(A_VEC) a[A_LOADS];
@@ -91,7 +100,7 @@ INLINE void stash(const slab *next, local float *left, local float *right, uint 
 }
 
 INLINE void multiply(floatv sums[MR][NR], const local float *left, const local float *right) {
-  UNROLL for (int k = 0; k < KB; k++) {
+  UNROLL for (int k = 0; k < KB / SPLIT; k++) {
     float rows[MR];
     floatv columns[NR];
     UNROLL for (int i = 0; i < MR; i += ROW_RUN)
@@ -101,10 +110,39 @@ INLINE void multiply(floatv sums[MR][NR], const local float *left, const local f
   }
 }
 
-kernel VECTORISED(floatv) __attribute__((reqd_work_group_size(LOCAL_N, LOCAL_M, 1))) void product(PARAMETERS) {
-  local float left[STAGED][KB * PITCH_A] __attribute__((aligned(16)));
-  local float right[STAGED][KB * PITCH_B] __attribute__((aligned(16)));
-  const uint across = get_local_id(0), down = get_local_id(1), item = down * LOCAL_N + across;
+// In nchw a column's rows are side by side, so a run of them is one vector.
+#define STORES_RUNS (C_STEP > 1 && C_STEP % ROW_RUN == 0 && ROWS_ARE_PIXELS)
+
+INLINE void store_run(const floatv *run, BIAS_PARAMETER global C_TYPE *restrict c, int product, int row, int n) {
+  float lanes[ROW_RUN][VEC];
+  UNROLL for (int i = 0; i < ROW_RUN; i++) UNPACK(VEC, run[i], lanes[i]);
+  UNROLL for (int j = 0; j < VEC; j++) {
+    if (row < 0 || (N % TILE_N && n + j >= N)) continue;
+    float column[ROW_RUN];
+    UNROLL for (int i = 0; i < ROW_RUN; i++) column[i] = lanes[i][j];
+    VECTOR(ROW_RUN) sums = PACK(ROW_RUN, column);
+#if BIAS
+    sums += READ(bias + group_of(product) * N + n + j);
+#endif
+    STORE_AS(C_TYPE, ROW_RUN, sums, c + row + (n + j) * C_STEP, ROW_RUN, true);
+  }
+}
+
+// Of row i of a work-item's sums; negative past the last.
+INLINE int row_in_c(int product, int first_m, int down, int i) {
+  const int m = first_m + i / ROW_RUN * ROW_RUN * LOCAL_M + down * ROW_RUN + i % ROW_RUN;
+  return M % TILE_M && m >= M ? -1 : c_row(product, m);
+}
+
+kernel VECTORISED(floatv) __attribute__((reqd_work_group_size(LOCAL_N, LOCAL_M * SPLIT, 1))) void product(PARAMETERS) {
+  local float shared[STAGED * SLAB_FLOATS > PARTIAL_FLOATS ? STAGED * SLAB_FLOATS : PARTIAL_FLOATS]
+      __attribute__((aligned(16)));
+  const uint item = get_local_id(1) * LOCAL_N + get_local_id(0);
+  const uint slice = SPLIT > 1 ? item / SLICE : 0, own = item - slice * SLICE;
+  // Four neighbours are two rows by two columns. Each then shares both its reads of local memory with one of the
+  // others, and NVIDIA's hardware serves such reads in half the passes.
+  const uint pair = LOCAL_M % 2 || NO_SWIZZLE ? 1 : 2;
+  const uint across = own / pair % LOCAL_N, down = own / (pair * LOCAL_N) * pair + own % pair;
   const int first_n = get_group_id(0) * TILE_N, first_m = get_group_id(1) * TILE_M, p = get_global_id(2);
 
   // Rows and columns past the last repeat it, and are never stored.
@@ -120,20 +158,38 @@ kernel VECTORISED(floatv) __attribute__((reqd_work_group_size(LOCAL_N, LOCAL_M, 
   fetch(&next, a, b, rows, columns, p, item, 0);
 
   ROLLED for (int step = 0; step < CEIL_DIV(K, KB); step++) {
-    const int side = step & (STAGED - 1);
-    stash(&next, left[side], right[side], item);
+    local float *left = shared + (step & (STAGED - 1)) * SLAB_FLOATS, *right = left + KB * PITCH_A;
+    stash(&next, left, right, item);
     barrier(CLK_LOCAL_MEM_FENCE);
     if (step + 1 < CEIL_DIV(K, KB)) fetch(&next, a, b, rows, columns, p, item, (step + 1) * KB);
-    multiply(sums, left[side] + down * ROW_RUN, right[side] + across * VEC);
+    const uint depth = slice * (KB / SPLIT);
+    multiply(sums, left + depth * PITCH_A + down * ROW_RUN, right + depth * PITCH_B + across * VEC);
 #if STAGED == 1
     barrier(CLK_LOCAL_MEM_FENCE);
 #endif
   }
 
-  UNROLL for (int i = 0; i < MR; i++) {
-    const int m = first_m + i / ROW_RUN * ROW_RUN * LOCAL_M + down * ROW_RUN + i % ROW_RUN;
-    const int row = M % TILE_M && m >= M ? -1 : c_row(p, m);
-    UNROLL for (int j = 0; j < NR; j++)
-      store_sums(sums[i][j], BIAS_ARGUMENT c, p, row, first_n + (j * LOCAL_N + across) * VEC);
+  const int n = first_n + across * VEC;
+#if SPLIT > 1
+  local floatv *partial = (local floatv *)shared + own;
+  barrier(CLK_LOCAL_MEM_FENCE);
+  UNROLL for (int i = 0; i < MR * NR; i++) partial[(slice * MR * NR + i) * SLICE] = sums[i / NR][i % NR];
+  barrier(CLK_LOCAL_MEM_FENCE);
+  for (int i = slice; i < MR * NR; i += SPLIT) {
+    floatv total = 0.0f;
+    UNROLL for (int other = 0; other < SPLIT; other++) total += partial[(other * MR * NR + i) * SLICE];
+    store_sums(total, BIAS_ARGUMENT c, p, row_in_c(p, first_m, down, i / NR), n + i % NR * LOCAL_N * VEC);
   }
+#elif STORES_RUNS
+  UNROLL for (int i = 0; i < MR; i += ROW_RUN) UNROLL for (int j = 0; j < NR; j++) {
+    floatv run[ROW_RUN];
+    UNROLL for (int r = 0; r < ROW_RUN; r++) run[r] = sums[i + r][j];
+    store_run(run, BIAS_ARGUMENT c, p, row_in_c(p, first_m, down, i), n + j * LOCAL_N * VEC);
+  }
+#else
+  UNROLL for (int i = 0; i < MR; i++) {
+    const int row = row_in_c(p, first_m, down, i);
+    UNROLL for (int j = 0; j < NR; j++) store_sums(sums[i][j], BIAS_ARGUMENT c, p, row, n + j * LOCAL_N * VEC);
+  }
+#endif
 }

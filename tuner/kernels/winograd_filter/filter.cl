@@ -7,12 +7,15 @@
 //
 // FILTER_H, FILTER_W, SPAN_H, SPAN_W   the taps and the points
 // TRANSFORM_H, TRANSFORM_W             generated: the products with G along each axis
-// NCHW                                 1: w[O, C, fh, fw]. 0: w[O, fh, fw, C]
+// W_OUT, W_TAP, W_DEPTH                the steps in w from one output channel, tap and input channel to the next
+// TRANSPOSED                           1: w is a transposed convolution's. Each of its PHASES_H x PHASES_W phases has
+//                                      its own output channels here, and their taps are every PHASES-th, reversed
+// WHOLE_H, WHOLE_W                     the taps that w has
 
 #define RARE_TAILS
 #include "../storage.cl"
 
-#define TAPS (FILTER_H * FILTER_W)
+#define PHASE_CHANNELS (OUT_CHANNELS / (PHASES_H * PHASES_W))
 #if PACKED
 #define U_TYPE float
 #define WIDTH (CEIL_DIV(OUT_CHANNELS, 16) * 16)
@@ -23,6 +26,14 @@
 
 typedef VECTOR(VEC) floatv;
 
+INLINE float weight(const global storage *restrict w, int out, int channel, int a, int b) {
+  const int phase = TRANSPOSED ? out / PHASE_CHANNELS : 0;
+  const int row = TRANSPOSED ? phase / PHASES_W + (FILTER_H - 1 - a) * PHASES_H : a;
+  const int column = TRANSPOSED ? phase % PHASES_W + (FILTER_W - 1 - b) * PHASES_W : b;
+  if (row >= WHOLE_H || column >= WHOLE_W) return 0.0f;
+  return READ(w + (out - phase * PHASE_CHANNELS) * W_OUT + (row * WHOLE_W + column) * W_TAP + channel * W_DEPTH);
+}
+
 kernel VECTORISED(floatv) void winograd_filter(const global storage *restrict w, global U_TYPE *restrict u) {
   const int out = get_global_id(0) * VEC, channel = get_global_id(1);
   if (out >= WIDTH || channel >= CHANNELS) return;
@@ -31,20 +42,20 @@ kernel VECTORISED(floatv) void winograd_filter(const global storage *restrict w,
   UNROLL for (int a = 0; a < FILTER_H; a++) {
     floatv taps[FILTER_W];
     UNROLL for (int b = 0; b < FILTER_W; b++) {
-      const int at = NCHW ? channel * TAPS + a * FILTER_W + b : (a * FILTER_W + b) * CHANNELS + channel;
       // Lanes past the last output channel repeat it; nothing reads what they give.
       float lanes[VEC];
-      for (int i = 0; i < VEC; i++) lanes[i] = READ(w + min(out + i, OUT_CHANNELS - 1) * (TAPS * CHANNELS) + at);
+      for (int i = 0; i < VEC; i++) lanes[i] = weight(w, min(out + i, OUT_CHANNELS - 1), channel, a, b);
       taps[b] = PACK(VEC, lanes);
     }
     TRANSFORM_W(rows + a * SPAN_W, 1, taps, 1);
   }
 
+  const int count = LANES(VEC, out, WIDTH);
   u += PACKED ? (out / 16 * CHANNELS + channel) * 16 + out % 16 : channel * WIDTH + out;
   UNROLL for (int j = 0; j < SPAN_W; j++) {
     floatv column[SPAN_H];
     TRANSFORM_H(column, 1, rows + j, SPAN_W);
     UNROLL for (int i = 0; i < SPAN_H; i++)
-      STORE_AS(U_TYPE, VEC, column[i], u + (i * SPAN_W + j) * (CHANNELS * WIDTH), LANES(VEC, out, WIDTH), WIDTH % VEC == 0);
+      STORE_AS(U_TYPE, VEC, column[i], u + (i * SPAN_W + j) * (CHANNELS * WIDTH), count, WIDTH % VEC == 0);
   }
 }

@@ -7,6 +7,7 @@ from tuner.device import Device
 from tuner.kernel import Kernel
 from tuner.kernels import winograd
 from tuner.kernels.building import shrink
+from tuner.kernels.convolution import Convolution, phases
 from tuner.kernels.winograd_output.definition import WinogradOutput, buffers
 from tuner.plan import Launch, Plan
 from tuner.space import Config, Space
@@ -19,21 +20,27 @@ def space(p: WinogradOutput) -> Space:
 def default(p: WinogradOutput, device: Device) -> Config:
     if p.layout == "nchw":
         # Few channels and many tiles for each group, since neighbouring tiles are what y has side by side.
-        vector, across = (2, 8) if device.kind == "gpu" else (device.vector_width, 2)
+        vector, across = (min(2, winograd.gpu_vector(p)), 8) if device.kind == "gpu" else (device.vector_width, 2)
         return {"VEC": vector, "RUN": 1, "LOCAL_C": across, "LOCAL_T": 16}
     return winograd.tile_default(p, p.out_channels, device)
 
 
-def launch(p: WinogradOutput, config: Config, in_pipeline: bool = False) -> Launch:
+def launch(p: WinogradOutput, config: Config, owner: Convolution | None = None) -> Launch:
+    """In the pipeline of the convolution `owner`, it writes that one's output."""
+    (down, across), output = (phases(owner), owner.output) if owner else ((1, 1), p.output)
+    top, left = owner.pad[:2] if owner else (0, 0)
+    global_size, local_size = winograd.tile_sizes(p, p.out_channels, config)
     return Launch(
         winograd.source_with_constants("winograd_output/output.cl", "output", p.tile, p.filter),
         "winograd_output",
         [buffer.name for buffer in buffers(p)],
-        *winograd.tile_sizes(p, p.out_channels, config),
+        (*global_size, down * across),
+        (*local_size, 1),
         defines={
-            **winograd.tiling_macros(p, p.out_channels, in_pipeline),
-            **{"OUT_H": p.output[0], "OUT_W": p.output[1], "NCHW": p.layout == "nchw", "BIAS": p.bias},
-            **{"VEC": config["VEC"], "RUN": config["RUN"]},
+            **winograd.tiling_macros(p, down * across * p.out_channels, in_pipeline=owner is not None),
+            **{"CHANNELS": p.out_channels, "OUT_H": output[0], "OUT_W": output[1], "NCHW": p.layout == "nchw"},
+            **{"PHASES_H": down, "PHASES_W": across, "CROP_H": top % down, "CROP_W": left % across},
+            **{"BIAS": p.bias, "VEC": config["VEC"], "RUN": config["RUN"]},
         },
     )
 

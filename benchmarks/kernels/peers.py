@@ -1,0 +1,174 @@
+"""The libraries that we are timed against. Each is given our inputs, and its output is compared with our reference."""
+
+import ctypes
+import importlib.util
+import os
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tuner.device import Device
+from tuner.plan import Array, Arrays
+from tuner.problem import Problem
+
+_SAMPLES = 15
+_BALLAST_BYTES = 512 << 20
+# ONNX Runtime's threads go on spinning after a run, on the cores that we are timed on next.
+_SPIN_S = 0.2
+
+
+class Peer(NamedTuple):
+    """One way to run a library. Of several with one name, the fastest counts. `time_ns` is one turn's median."""
+
+    name: str
+    output: Array
+    time_ns: Callable[[], float]
+    is_float32: bool = True
+
+
+def peers_of(problem: Problem, inputs: Arrays, device: Device, cold: bool) -> Iterator[Peer]:
+    """Those that are installed, with the main one first."""
+    if problem.operation.name not in ("conv2d", "conv_transpose2d", "gemm"):
+        return
+    is_gemm = problem.operation.name == "gemm"
+    if device.kind == "gpu" and "NVIDIA" in device.platform and importlib.util.find_spec("torch"):
+        yield from _torch(problem.fields, inputs, is_gemm, cold)
+    if device.kind == "cpu" and not is_gemm and importlib.util.find_spec("onnxruntime"):
+        yield _onnx_runtime(problem.fields, inputs)
+    if is_gemm:
+        yield from _clblast(problem.fields, inputs, device)
+
+
+def _channels_first(p: Any, inputs: Arrays) -> tuple[Array, Array]:
+    """Of a convolution without groups or bias."""
+    if p.layout == "nchw":
+        return inputs["x"], inputs["w"]
+    w = inputs["w"].transpose((3, 0, 1, 2) if p.is_transposed else (0, 3, 1, 2))
+    return np.ascontiguousarray(inputs["x"].transpose(0, 3, 1, 2)), np.ascontiguousarray(w)
+
+
+def _in_our_layout(p: Any, y: Array) -> Array:
+    return y if p.layout == "nchw" else y.transpose(0, 2, 3, 1)
+
+
+def _torch(p: Any, inputs: Arrays, is_gemm: bool, cold: bool) -> Iterator[Peer]:
+    import torch
+
+    torch.backends.cudnn.benchmark = True
+    ballast = torch.zeros(_BALLAST_BYTES // 4, device="cuda")
+
+    def peer(function: Callable[..., Any], tensors: list[Any], tf32: bool) -> Peer:
+        def call() -> Any:
+            torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = tf32
+            return function(*tensors)
+
+        def time_ns() -> float:
+            events = [[torch.cuda.Event(enable_timing=True) for _ in "ab"] for _ in range(_SAMPLES)]
+            for start, end in events:
+                # The device is kept busy meanwhile, so that Python's time to launch is not counted.
+                ballast.sum() if cold else torch.cuda._sleep(500_000)
+                start.record()
+                call()
+                end.record()
+            torch.cuda.synchronize()
+            return 1e6 * statistics.median(start.elapsed_time(end) for start, end in events)
+
+        output = call().cpu().numpy()
+        name = ("cuBLAS" if is_gemm else "cuDNN") + " TF32" * tf32
+        return Peer(name, output if is_gemm else _in_our_layout(p, output), time_ns, not tf32)
+
+    def convolve(x: Any, w: Any) -> Any:
+        function = torch.nn.functional.conv_transpose2d if p.is_transposed else torch.nn.functional.conv2d
+        return function(x, w, stride=p.stride, padding=p.pad[:2], dilation=p.dilation)
+
+    tensors = [
+        torch.tensor(array, device="cuda") for array in (inputs.values() if is_gemm else _channels_first(p, inputs))
+    ]
+    for tf32 in (False, True):
+        if is_gemm:
+            yield peer(torch.matmul, tensors, tf32)
+        for form in () if is_gemm else (torch.contiguous_format, torch.channels_last):
+            yield peer(convolve, [tensor.contiguous(memory_format=form) for tensor in tensors], tf32)
+
+
+def _onnx_runtime(p: Any, inputs: Arrays) -> Peer:
+    """With its weights as constants, so that it prepares them once, as we do."""
+    import onnxruntime
+    from onnx import TensorProto, helper, numpy_helper
+
+    x, w = _channels_first(p, inputs)
+    geometry = {"strides": p.stride, "pads": p.pad, "dilations": p.dilation}
+    graph = helper.make_graph(
+        [helper.make_node("ConvTranspose" if p.is_transposed else "Conv", ["x", "w"], ["y"], **geometry)],
+        "layer",
+        [helper.make_tensor_value_info("x", TensorProto.FLOAT, x.shape)],
+        [helper.make_tensor_value_info("y", TensorProto.FLOAT, None)],
+        [numpy_helper.from_array(w, "w")],
+    )
+    model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = len(os.sched_getaffinity(0))
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+    (y,) = session.run(None, {"x": x})
+    binding = session.io_binding()
+    binding.bind_cpu_input("x", x)
+    binding.bind_ortvalue_output("y", onnxruntime.OrtValue.ortvalue_from_numpy(y))
+
+    def time_ns() -> float:
+        median_ns = _wall_ns(lambda: session.run_with_iobinding(binding), 3 * _SAMPLES)
+        time.sleep(_SPIN_S)
+        return median_ns
+
+    return Peer("ONNX Runtime", _in_our_layout(p, y.copy()), time_ns)
+
+
+def _clblast(p: Any, inputs: Arrays, device: Device) -> Iterator[Peer]:
+    """By the wall clock, since it launches several kernels and reports only the last."""
+    import pyopencl.array
+
+    from tuner.runtime.opencl import cl, find_devices
+
+    try:
+        library = ctypes.CDLL("libclblast.so.1")
+    except OSError:
+        return
+    handle = next(handle for found, handle in find_devices().items() if str(found) == str(device))
+    context = cl.Context([handle])
+    queue = cl.CommandQueue(context)
+    a, b = (pyopencl.array.to_device(queue, array) for array in inputs.values())
+    c = pyopencl.array.zeros(queue, (p.batch, p.m, p.n), np.float32)
+    size, row_major, as_it_is = ctypes.c_size_t, 101, 111
+
+    def matrix(array: Any) -> tuple[Any, ...]:
+        return ctypes.c_void_p(array.data.int_ptr), size(0), size(array.shape[-1])
+
+    def call(context: Any = context) -> None:
+        status = library.CLBlastSgemm(
+            *(row_major, as_it_is, as_it_is, size(p.m), size(p.n), size(p.k), ctypes.c_float(1)),
+            *(
+                *matrix(a),
+                *matrix(b),
+                ctypes.c_float(0),
+                *matrix(c),
+                ctypes.byref(ctypes.c_void_p(queue.int_ptr)),
+                None,
+            ),
+        )
+        if status:
+            raise SystemExit(f"CLBlast failed with status {status} in {context}")
+        queue.finish()
+
+    call()
+    yield Peer("CLBlast", c.get(), lambda: _wall_ns(call, 3))
+
+
+def _wall_ns(call: Callable[[], object], samples: int) -> float:
+    times_ns = []
+    for _ in range(samples):
+        start = time.perf_counter_ns()
+        call()
+        times_ns.append(time.perf_counter_ns() - start)
+    return statistics.median(times_ns)
