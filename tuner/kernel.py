@@ -28,6 +28,8 @@ class Stage:
     name: str
     space: Space
     default: Callable[[Device], Config] = lambda device: {}
+    # A built-in space holds designs for GPUs and CPUs. The default sampler passes over those that suit the other.
+    _suits: Callable[[Config, Device], bool] = field(default=lambda config, device: True, repr=False, kw_only=True)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -49,6 +51,7 @@ class Kernel:
     small: Callable[[Any, Config], Any] | None = None
     # A rough cost on a device, where a built-in operation's first kernel is not always the best to run untuned.
     _cost: Callable[[Any, Device], float] = field(default=lambda fields, device: math.inf, repr=False)
+    _suits: Callable[[Any, Config, Device], bool] = field(default=lambda fields, config, device: True, repr=False)
 
 
 def by_cost(kernels: Iterable[Kernel], fields: Any, device: Device) -> list[Kernel]:
@@ -84,10 +87,15 @@ def stage_config(config: Config, stage: str) -> dict[str, Any]:
     return {name.removeprefix(prefix): value for name, value in config.items() if name.startswith(prefix)}
 
 
+def kernel_as_stage(name: str, kernel: Kernel, fields: Any) -> Stage:
+    default, suits = functools.partial(kernel.default, fields), functools.partial(kernel._suits, fields)
+    return Stage(name, kernel.space(fields), default, _suits=suits)
+
+
 def routes(kernel: Kernel, fields: Any) -> list[Route]:
-    space = kernel.space(fields)
     if kernel.stages is None:
-        return [Route({}, {"": Stage("", space, functools.partial(kernel.default, fields))})]
+        return [Route({}, {"": kernel_as_stage("", kernel, fields)})]
+    space = kernel.space(fields)
     if Grid(space).listing.count > MAX_ROUTES:
         raise InputError(f"{kernel.name}: its stages share more than {MAX_ROUTES} choices; move some into a stage")
     return [Route(shared, {stage.name: stage for stage in kernel.stages(fields, shared)}) for shared in space]
@@ -138,6 +146,9 @@ class BoundKernel:
     def has_default(self, stage: Stage) -> bool:
         """Whether someone chose the stage's default, so that its neighbours are likely to be good too."""
         return bool(stage.default(self._device))
+
+    def suits(self, stage: Stage, part: Config) -> bool:
+        return stage._suits(part, self._device)
 
     def route_defaults(self) -> dict[Route, dict[str, Any]]:
         """Of the routes that fit."""

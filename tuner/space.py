@@ -113,8 +113,10 @@ class Space:
     def _constraint(self, rule: Rule) -> Constraint:
         function: Callable[[dict[str, Any]], object]
         if isinstance(rule, str):
-            function, label = parse(rule), repr(rule)
             names = [name for name in self.parameters if name in parse(rule).names]
+            is_alone = parse(rule).names.isdisjoint(self.sizes)
+            function = (lambda values: _judge(rule, tuple(names), *map(values.get, names))) if is_alone else parse(rule)
+            label = repr(rule)
         else:
             function, label = rule, f"{self.rules.index(rule) + 1} ({getattr(rule, '__name__', 'a function')})"
             names = list(self.parameters)
@@ -186,6 +188,12 @@ class Grid:
         distance = sum((gap[points[:, axis]] for axis, gap in enumerate(gaps)), np.zeros(len(points)))
         for row in np.argsort(distance, kind="stable"):
             yield self.config(points[row].tolist())
+
+
+@functools.lru_cache(maxsize=1 << 16, typed=True)
+def _judge(rule: str, names: tuple[str, ...], *values: Value) -> object:
+    """The spaces of one kernel's problems mostly have the same rules and values."""
+    return parse(rule)(dict(zip(names, values, strict=True)))
 
 
 def describe_config(config: Config) -> str:

@@ -7,6 +7,7 @@ direct convolution's FLOPs, so Winograd can pass 100%.
 """
 
 import argparse
+import dataclasses
 import statistics
 from pathlib import Path
 from typing import Any
@@ -94,7 +95,7 @@ def measure(subject: Subject, winner: Candidate) -> dict[str, Any]:
         "share": statistics.median(each.floor_ns(problem.flops, problem.bytes_moved) for each in ceilings) / time_ns,
         "copy GB/s": statistics.median(each.bytes_per_ns for each in ceilings),
         "FMA GFLOP/s": statistics.median(each.flops_per_ns for each in ceilings),
-        "error": max(outcome.error or 0 for outcome in ours),
+        "error": f"{max(outcome.error or 0 for outcome in ours):.1e}",
     }
 
 
@@ -113,10 +114,13 @@ def main() -> None:
     parser.add_argument("--table", type=Path, help="time this table's entries, and tune nothing")
     parser.add_argument("--device")
     parser.add_argument("--trials", type=int)
+    parser.add_argument("--row", type=int, action="append", help="only this problem of each suite, from 0")
     arguments = parser.parse_args()
     device, folder = choose_devices(arguments.device)[0][0], Folder(arguments.dir)
     for name in arguments.suite or SUITES:
         campaign = suite(name, device, arguments.trials)
+        if arguments.row:
+            campaign = dataclasses.replace(campaign, problems=[campaign.problems[row] for row in arguments.row])
         if arguments.table is None:
             tune(campaign, arguments.device, arguments.dir)
         frame = compare(campaign, load_table(arguments.table or folder.table(device)), device)

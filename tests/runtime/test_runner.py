@@ -1,5 +1,6 @@
 """Each way for a kernel to fail costs one trial, and gets its status and evidence."""
 
+import contextlib
 import dataclasses
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from tuner.case import Answer, Case
 from tuner.errors import DeviceError
 from tuner.expression import round_up
 from tuner.plan import Buffer, Launch, Plan
+from tuner.runtime.builders import Builders
 from tuner.runtime.process import Deadlines, Worker
 from tuner.runtime.protocol import SCREEN_BYTES
 from tuner.runtime.runner import Runner
@@ -108,6 +110,22 @@ def test_a_batch_is_all_built_before_a_launch_and_its_faults_spare_the_rest(pocl
         assert runner.run(narrow, scale_case(SMALL), None).ok
         assert runner.run(hanging, scale_case(SMALL), None).ok
         assert sorted(tmp_path.rglob("scale.so")) == built
+
+
+def test_a_slow_build_does_not_hold_up_a_quick_one(pocl):
+    doubling = "".join(f"#define M{i + 1} M{i} M{i}\n" for i in range(40))
+    quick = scale_plan(0, SMALL)
+    endless = dataclasses.replace(quick.launches[0], source=f"#define M0\n{doubling}M40\n{FAULTS}")
+    plans = [Plan(quick.buffers, [endless]), quick]
+    with contextlib.closing(Builders(pocl, Deadlines(), 2)) as builders:
+        for plan in plans:
+            builders.start(plan)
+        assert builders.first_built(plans) == 1
+
+
+def test_ceilings_are_measured_by_checked_kernels(runner):
+    ceilings = runner.ceilings()
+    assert ceilings.floor_ns(ceilings.flops_per_ns, 3 * ceilings.bytes_per_ns) == pytest.approx(3)
 
 
 def test_a_worker_killed_between_trials_blames_no_config(runner):

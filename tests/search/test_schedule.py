@@ -4,7 +4,7 @@ import dataclasses
 from collections import Counter
 
 import tuner
-from tests.support import PAPER_GPU
+from tests.support import PAPER_GPU, problem_of
 from tuner.kernel import BoundKernel, Candidate
 from tuner.search.schedule import Schedule
 from tuner.trial import Outcome
@@ -84,3 +84,9 @@ def test_a_relative_guides_each_stage_of_the_same_route():
     relative = {Candidate("pipeline", config): measure(config) for config in configs}
     _, guided = play(6, relatives=[relative])
     assert [config["heavy.P"] for config in guided if config["TILE"] == 4][:2] == [1, 20]
+
+
+def test_only_the_default_sampler_passes_over_another_devices_designs():
+    kernels = problem_of({"op": "gemm", "m": 64, "n": 64, "k": 64}).kernels(dataclasses.replace(PAPER_GPU, kind="cpu"))
+    schedules = [Schedule(kernels.values(), sampler, 0) for sampler in ("gp", "random")]
+    assert [{schedule.propose().config["STAGED"] for _ in range(30)} for schedule in schedules] == [{0}, {0, 1, 2}]

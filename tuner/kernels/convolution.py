@@ -240,4 +240,5 @@ IMPLICIT_GEMM = Kernel(
     plan=implicit_plan,
     small=small,
     _cost=implicit_cost,
+    _suits=lambda p, config, device: product.suits(config, device),
 )

@@ -113,6 +113,11 @@ def gpu_vector(p: Variant) -> int:
     return 4 if p.points <= 16 else 2 if p.points <= 64 else 1
 
 
+def suits(p: Variant, config: Config, device: Device) -> bool:
+    """A tile that is far past the registers is slow to run, and takes many seconds to build."""
+    return bool(p.points * config["VEC"] <= (200 if device.kind == "gpu" else 128 * device.vector_width))
+
+
 def tile_space(tiles: int, channels: int) -> Space:
     """For a kernel whose work-item transforms VEC channels of RUN tiles in registers."""
     return Space(

@@ -4,7 +4,7 @@ import concurrent.futures
 import contextlib
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from tuner.device import Device
@@ -40,6 +40,13 @@ class Builders:
         """
         builds = [self._builds.get(self._key(launch)) for launch in plan.launches]
         return [build.result() if build else None for build in builds]
+
+    def first_built(self, plans: Sequence[Plan]) -> int:
+        """Waits until one of the plans is built, and gives its place."""
+        builds = [[self._builds[key] for key in map(self._key, p.launches) if key in self._builds] for p in plans]
+        while all(waiting := [[build for build in each if not build.done()] for each in builds]):
+            concurrent.futures.wait([each[0] for each in waiting], return_when=concurrent.futures.FIRST_COMPLETED)
+        return waiting.index([])
 
     def wait(self) -> None:
         """Until no builder is at work."""

@@ -7,7 +7,7 @@ import shutil
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -80,6 +80,10 @@ class Runner:
         """Start building a plan that will be run soon."""
         if self._builders:
             self._builders.start(plan)
+
+    def first_built(self, plans: Sequence[Plan]) -> int:
+        """Which prepared plan to run next, so that one slow build does not leave a GPU idle."""
+        return self._builders.first_built(plans) if self._builders and self.builds_alongside else 0
 
     def ceilings(self) -> Ceilings | None:
         """Measured now; None where the device fails at it."""

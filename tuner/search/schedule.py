@@ -75,7 +75,7 @@ class _RouteSearch:
     def __init__(
         self, kernel: BoundKernel, route: Route, default: Config, sampler: str, seed: int, relatives: Sequence[Relative]
     ) -> None:
-        self._kernel, self._route = kernel, route
+        self._kernel, self._route, self._is_choosy = kernel, route, sampler == "gp"
         self.default = Candidate(kernel.name, default)
         self._parts: dict[str, Config] = {name: stage_config(self.default.config, name) for name in route.stages}
         self._times_ns = dict.fromkeys(route.stages, math.inf)
@@ -183,4 +183,6 @@ class _RouteSearch:
         self._tried[name].add(frozenset(part.items()))
 
     def _admits(self, name: str, part: Config) -> bool:
+        if self._is_choosy and not self._kernel.suits(self._route.stages[name], part):
+            return False
         return self._kernel.fits(self._route.join({**self._parts, name: part}))

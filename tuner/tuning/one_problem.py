@@ -1,6 +1,5 @@
 """Tuning one problem on one device: resume, search, confirm."""
 
-import collections
 import contextlib
 import dataclasses
 import math
@@ -52,7 +51,7 @@ class ProblemTuner:
 
     def _search(self, started: float, allowance_s: float) -> None:
         limit, subject, searched = self._settings.trial_limit, self._subject, self._ledger.searched
-        queued: collections.deque[Candidate] = collections.deque()
+        queued: list[Candidate] = []
         grace, has_data = _GRACE_TRIALS, False
         with contextlib.ExitStack() as limits:
             while True:
@@ -70,13 +69,17 @@ class ProblemTuner:
                     self._data_s, has_data = time.monotonic() - began - sampling_s, True
                     # BLAS threads go on spinning after the sampler's algebra, on the cores that are being timed.
                     limits.enter_context(threadpoolctl.threadpool_limits(1))
-                candidate = queued.popleft()
+                began = time.monotonic()
+                # The default is first in any case.
+                candidate = queued.pop(subject.runner.first_built(list(map(subject.plan, queued))) if searched else 0)
+                waited_s = time.monotonic() - began
                 outcome = subject.measure(candidate, Sampling(best_ns=self._best_ns()))
-                outcome = dataclasses.replace(outcome, spent_s={**outcome.spent_s, "sampling": sampling_s})
+                own_s = {"sampling": sampling_s, "building": waited_s + outcome.spent_s.get("building", 0)}
+                outcome = dataclasses.replace(outcome, spent_s={**outcome.spent_s, **own_s})
                 self._ledger.record("search", candidate, outcome)
                 self._schedule.record(candidate, outcome)
 
-    def _top_up(self, queued: collections.deque[Candidate]) -> None:
+    def _top_up(self, queued: list[Candidate]) -> None:
         """Propose configs and start their builds: a few at each trial beside a GPU, and in batches on a CPU."""
         runner, measured = self._subject.runner, len(self._ledger.searched)
         if queued and not runner.builds_alongside:

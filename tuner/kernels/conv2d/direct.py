@@ -66,4 +66,5 @@ DIRECT = Kernel(
     plan=lambda p, config: _design(p).plan(p, config),
     small=convolution.small,
     _cost=convolution.implicit_cost,
+    _suits=lambda p, config, device: _design(p)._suits(p, config, device),
 )

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tuner.device import Device
 from tuner.expression import ceil_div
-from tuner.kernel import Kernel, Stage, stage_config
+from tuner.kernel import Kernel, Stage, kernel_as_stage, stage_config
 from tuner.kernels import convolution
 from tuner.kernels.building import MAX_ELEMENTS, in_stages
 from tuner.kernels.convolution import Convolution, phases
@@ -176,9 +176,9 @@ def _stages(p: Convolution, shared: Config) -> list[Stage]:
     parts = _parts(p, shared["TILE"])
     first = input_kernel.NHWC if p.layout == "nhwc" else input_kernel.NCHW
     return [
-        Stage("input", first.space(parts.input), functools.partial(first.default, parts.input)),
+        kernel_as_stage("input", first, parts.input),
         product.as_stage(parts.product),
-        Stage("output", output_kernel.space(parts.output), functools.partial(output_kernel.default, parts.output)),
+        kernel_as_stage("output", output_kernel.TRANSFORM, parts.output),
     ]
 
 

@@ -80,4 +80,5 @@ GATHER = Kernel(
     plan=lambda p, config: Plan(buffers(p), [launch(p, config)]),
     # Untuned, it has under half of the implicit GEMM's rate, but no idle columns.
     _cost=lambda p, device: 2.5 * flops(p),
+    _suits=lambda p, config, device: device.kind != "cpu" or config["SPLIT"] == 1,
 )

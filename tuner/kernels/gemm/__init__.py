@@ -49,6 +49,7 @@ OPERATION = Operation(
             default=lambda p, device: product.default(_product(p), device),
             plan=lambda p, config: Plan(buffers(p), [product.launch(_product(p), config)]),
             small=_small,
+            _suits=lambda p, config, device: product.suits(config, device),
         )
     ],
     examples=[{"m": 1024, "n": 1024, "k": 1024}],

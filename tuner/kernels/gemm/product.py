@@ -104,24 +104,45 @@ def default(product: Product, device: Device) -> Config:
             "LOCAL_M": 8,
             "LOCAL_N": 1,
         }
-    for rows, vectors, vector, down, across, depth in _GPU_TILES:
-        tile_m, tile_n = rows * down, vectors * vector * across
+    for least_k, least_groups, values in _GPU_DESIGNS:
+        design = dict(zip(_DESIGN_NAMES, values, strict=True))
+        tile_m, tile_n = design["MR"] * design["LOCAL_M"], design["NR"] * design["VEC"] * design["LOCAL_N"]
         groups = product.count * ceil_div(product.m, tile_m) * ceil_div(product.n, tile_n)
-        is_tight = round_up(product.m, tile_m) * round_up(product.n, tile_n) <= 1.2 * product.m * product.n
-        tile = {"MR": rows, "NR": vectors, "VEC": vector, "LOCAL_M": down, "LOCAL_N": across, "KB": depth}
-        if is_tight and groups >= 2 * device.compute_units:
+        padded = round_up(product.m, tile_m) * round_up(product.n, tile_n)
+        is_tight = padded <= 1.2 * product.m * product.n or tile_m * tile_n <= 256
+        # The largest design needs a large GPU's 255 registers for each work-item.
+        has_room = design["MR"] < 16 or device.compute_units >= 64
+        is_legal = design["SPLIT"] <= _splits(product)
+        if (
+            is_tight
+            and has_room
+            and is_legal
+            and product.k >= least_k
+            and groups >= least_groups * device.compute_units
+        ):
             break
-    return {"STAGED": 2, **tile}
+    return design
 
 
-# From 128 × 128 down to 16 × 16. The default is the largest that wastes little and still fills the device.
-_GPU_TILES = (
-    (8, 2, 4, 16, 16, 8),
-    (8, 2, 4, 16, 8, 8),
-    (8, 1, 4, 8, 16, 16),
-    (4, 1, 4, 8, 8, 16),
-    (2, 1, 2, 8, 8, 32),
+# The default is the first that wastes little and fills the device: its least K, and least groups for a compute unit.
+_DESIGN_NAMES = ("STAGED", "MR", "NR", "VEC", "KB", "LOCAL_M", "LOCAL_N", "SPLIT")
+_GPU_DESIGNS = (
+    (2048, 3, (1, 16, 2, 4, 16, 16, 16, 1)),  # 256 × 128
+    (256, 8, (2, 8, 2, 4, 8, 8, 16, 1)),  # 64 × 128
+    (1, 2, (2, 8, 1, 4, 16, 8, 16, 1)),  # 64 × 64
+    (1, 2, (2, 4, 2, 4, 16, 8, 8, 1)),  # 32 × 64
+    (1, 3, (2, 4, 1, 4, 16, 8, 8, 1)),  # 32 × 32
+    (1, 0.7, (2, 4, 1, 4, 64, 8, 8, 4)),  # 32 × 32
+    (1, 2, (2, 2, 1, 2, 32, 8, 8, 1)),  # 16 × 16
+    (512, 0, (2, 2, 1, 4, 128, 8, 4, 8)),  # 16 × 16
+    (1, 0, (2, 2, 1, 2, 32, 8, 8, 1)),  # 16 × 16
 )
+
+
+def suits(config: Config, device: Device) -> bool:
+    if device.kind == "gpu":
+        return bool(config["STAGED"] or config["MR"] * config["NR"] * config["VEC"] <= 64)
+    return device.kind != "cpu" or not config["STAGED"]  # A CPU's local memory is the same cache as its global.
 
 
 def idleness(n: int, device: Device) -> float:
@@ -153,7 +174,7 @@ def launch(product: Product, config: Config) -> Launch:
 
 
 def as_stage(product: Product) -> Stage:
-    return Stage("gemm", space(product), functools.partial(default, product))
+    return Stage("gemm", space(product), functools.partial(default, product), _suits=suits)
 
 
 @functools.cache

@@ -15,9 +15,6 @@
 
 #include "product.cl"
 
-#ifndef NO_SWIZZLE
-#define NO_SWIZZLE 0
-#endif
 #define TILE_M (MR * LOCAL_M)
 #define TILE_N (NR * VEC * LOCAL_N)
 #define SLICE (LOCAL_M * LOCAL_N)
@@ -141,7 +138,7 @@ kernel VECTORISED(floatv) __attribute__((reqd_work_group_size(LOCAL_N, LOCAL_M *
   const uint slice = SPLIT > 1 ? item / SLICE : 0, own = item - slice * SLICE;
   // Four neighbours are two rows by two columns. Each then shares both its reads of local memory with one of the
   // others, and NVIDIA's hardware serves such reads in half the passes.
-  const uint pair = LOCAL_M % 2 || NO_SWIZZLE ? 1 : 2;
+  const uint pair = LOCAL_M % 2 ? 1 : 2;
   const uint across = own / pair % LOCAL_N, down = own / (pair * LOCAL_N) * pair + own % pair;
   const int first_n = get_group_id(0) * TILE_N, first_m = get_group_id(1) * TILE_M, p = get_global_id(2);
 

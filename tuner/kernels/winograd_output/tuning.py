@@ -50,5 +50,10 @@ def small(p: WinogradOutput, config: Config) -> WinogradOutput:
 
 
 TRANSFORM = Kernel(
-    name="transform", space=space, default=default, small=small, plan=lambda p, c: Plan(buffers(p), [launch(p, c)])
+    name="transform",
+    space=space,
+    default=default,
+    small=small,
+    plan=lambda p, config: Plan(buffers(p), [launch(p, config)]),
+    _suits=winograd.suits,
 )
