@@ -27,8 +27,6 @@ from tuner.lookup import DEFAULT_MAX_ERROR, winograd_tile
 from tuner.plan import PREPARE, Buffer, Plan
 from tuner.space import Config, Space
 
-# Preparation is not tuned, so its launch must fit any device.
-_FILTER_CONFIG = {"VEC": 1, "LOCAL_O": 8, "LOCAL_C": 1}
 _USUAL_TILES = (2, 4, 6)
 _CHEAPEST_TILES = 2
 # What moving a byte, and a launch on each compute unit, cost in FLOPs. Both are alike on GPUs and CPUs.
@@ -191,8 +189,11 @@ def _plan(p: Convolution, config: Config) -> Plan:
         Buffer("m", "scratch", (points, rows, width)),
     ]
     first = input_kernel.nhwc_launch if p.layout == "nhwc" else input_kernel.nchw_launch
+    # Preparation is not tuned, so its launch must fit any device. A work-group writes whole rows of a panel.
+    vector = 4 if points <= 64 else 2
+    preparation = {"VEC": vector, "LOCAL_O": product.PANEL // vector, "LOCAL_C": 1}
     launches = {
-        PREPARE: filter_kernel.launch(parts.filter, _FILTER_CONFIG, owner=p),
+        PREPARE: filter_kernel.launch(parts.filter, preparation, owner=p),
         "input": first(parts.input, stage_config(config, "input"), in_pipeline=True),
         "gemm": product.launch(parts.product, stage_config(config, "gemm")),
         "output": output_kernel.launch(parts.output, stage_config(config, "output"), owner=p),
