@@ -2,20 +2,24 @@
 
 match = Table.load("gpu.json").lookup("col2im", height=56, width=56, channels=256, groups=4)
 if match:
-    print(match.kernel, match.config)
+    print(match.kernel, match.config, match.how)
 """
 
 from __future__ import annotations
 
 import difflib
+import functools
+import itertools
 import json
+import math
 import os
 import re
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Container, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-__all__ = ["Match", "Table", "TableError"]
+__all__ = ["Match", "Table", "TableError", "TableWarning", "find_table"]
 
 FORMAT = "tuner-table"
 VERSION = 1
@@ -23,7 +27,7 @@ MAX_TABLE_BYTES = 256 << 20
 DEFAULT_MAX_ERROR = {"float16": 2e-2, "float32": 1e-3, "float64": 1e-9}
 
 # The built-in operations' defaults. An entry of any other operation carries its own.
-_DEFAULTS = {
+BUILT_IN_DEFAULTS = {
     **dict.fromkeys(("batch", "stride", "dilation", "groups"), 1),
     **dict.fromkeys(("pad", "output_pad"), 0),
     **dict.fromkeys(("bias", "transpose_b", "shared_b"), False),
@@ -36,6 +40,8 @@ _DTYPE_SPELLINGS = {
     **dict.fromkeys(("u8", "uchar"), "uint8"),
 }
 _SIZE_FIELDS = ("filter", "tile", "stride", "pad", "dilation", "output_pad")
+_PLAIN = frozenset((int, float, str, bool))
+_CONVOLUTIONS = ("conv2d", "conv_transpose2d", "im2col")
 _ENTRY_TYPES: dict[str, Any] = {"problem": dict, "kernel": str, "config": dict, "median_ns": (int, float)}
 
 
@@ -43,8 +49,12 @@ class TableError(ValueError):
     """A table that cannot be read, or a question that it cannot be asked."""
 
 
+class TableWarning(UserWarning):
+    """A table that can be used, but was not measured under today's conditions."""
+
+
 class Match(NamedTuple):
-    """A table's answer. `entry` is the whole record, and `how` says how it matched."""
+    """A table's answer. `entry` is the whole record, and `how` is "exact" or "nearest"."""
 
     kernel: str
     config: dict[str, Any]
@@ -83,21 +93,79 @@ class Table:
             raise TableError(f"{path}: {_damaged(f'not valid JSON: {error}')}") from None
 
     def lookup(self, op: str, /, **fields: Any) -> Match | None:
-        """The entry for a problem, or None. Fields are spelled as in a campaign, and have the same defaults.
+        """The entry for a problem; or else the one nearest in size whose other fields are the same; or else None.
 
-        `cache="warm"` or `"cold"` insists on a cache mode; otherwise a warm entry is preferred. An entry tuned
-        under a `max_error` answers every question whose own limit is no tighter.
+        Fields are spelled as in a campaign, and have the same defaults. `cache="warm"` or `"cold"` insists on a cache
+        mode; otherwise a warm entry is preferred. An entry tuned under a `max_error` answers every question whose own
+        limit is no tighter. A nearest entry's config was never checked on this problem, and may be illegal for it.
         """
+        return self._match(op, fields, ("exact", "nearest"))
+
+    def exact(self, op: str, /, **fields: Any) -> Match | None:
+        """As `lookup`, but never another problem's entry."""
+        return self._match(op, fields, ("exact",))
+
+    def outdated(self, *, driver: str | None = None, source_hashes: Container[str] | None = None) -> list[str]:
+        """A line for each way in which entries differ from the driver, and from the sources, that are in use."""
+        lines, total = [], len(self.entries)
+        drivers = [str(entry.get("driver", self.device.get("driver"))) for entry in self.entries]
+        if driver is not None and (others := [each for each in drivers if each != driver.strip()]):
+            named = ", ".join(sorted(set(others)))
+            lines.append(f"{len(others)} of {total} entries were timed on driver {named}, and this is {driver.strip()}")
+        if source_hashes is not None and (
+            stale := sum(entry.get("source_hash") not in source_hashes for entry in self.entries)
+        ):
+            lines.append(f"{stale} of {total} entries were tuned with another source")
+        return lines
+
+    def _match(self, op: str, fields: dict[str, Any], ways: tuple[str, ...]) -> Match | None:
         cache, max_error = fields.pop("cache", None), fields.pop("max_error", None)
         forms = self._forms.get(op, {}).values()
         fitting = [form for form in forms if form.required <= fields.keys() <= form.example.keys()]
         if forms and not fitting:
             raise TableError(f"{op}: {next(iter(forms)).complaint(fields)}")
-        for form in fitting:
-            entry = _choose(form.find(op, fields), cache, max_error)
-            if entry is not None:
-                return Match(entry["kernel"], dict(entry["config"]), entry, "exact")
+        for how in ways:
+            for form in fitting:
+                values = form.values(fields)
+                entry = _choose(form.exact(values) if how == "exact" else form.nearest(values), cache, max_error)
+                if entry is not None:
+                    return Match(entry["kernel"], dict(entry["config"]), entry, how)
         return None
+
+
+def find_table(
+    folder: str | os.PathLike[str], device: Any, *, source_hashes: Container[str] | None = None
+) -> Table | None:
+    """The table in a folder for a device, or None. `device` is a pyopencl device, a `tuner.Device`, or a name.
+
+    Where the driver, the platform, the name's spelling or a source has changed, that is a TableWarning.
+    """
+    name = device if isinstance(device, str) else device.name
+    platform = getattr(device, "platform", None)
+    platform = str(getattr(platform, "name", platform) or "").strip()
+    if not Path(folder).is_dir():
+        raise TableError(f"{folder}: there is no such folder; give one like results/tables")
+    found = []
+    for path in sorted(Path(folder).glob("*.json")):
+        try:
+            table = Table.load(path)
+        except TableError as error:
+            warnings.warn(f"passed over {error}", TableWarning, stacklevel=2)
+            continue
+        about = table.device
+        if _bare_name(str(about.get("name"))) == _bare_name(name):
+            changed = bool(platform) and about.get("platform") != platform, about.get("name") != name.strip()
+            found.append((changed, str(path), table))
+    if not found:
+        return None
+    changed, file, table = min(found, key=lambda each: each[:2])
+    driver = getattr(device, "driver_version", getattr(device, "driver", None))
+    lines = table.outdated(driver=driver, source_hashes=source_hashes)
+    if any(changed):
+        lines.insert(0, f"it is for {table.device.get('name')} ({table.device.get('platform')})")
+    for line in lines:
+        warnings.warn(f"{file}: {line}; `tuner verify` checks and times it again", TableWarning, stacklevel=2)
+    return table
 
 
 class _Form:
@@ -105,9 +173,13 @@ class _Form:
 
     def __init__(self, names: tuple[str, ...], entry: dict[str, Any]) -> None:
         self.example = {name: entry["problem"][name] for name in names}
-        defaults = entry.get("defaults", _DEFAULTS)
+        self._hashable_example = {name: _hashable(value) for name, value in self.example.items()}
+        defaults = entry.get("defaults", BUILT_IN_DEFAULTS)
         self.defaults = {name: self._spell(name, defaults[name]) for name in names if name in defaults}
         self.required = self.example.keys() - self.defaults.keys()
+        self._op: str = entry["problem"]["op"]
+        self._sizes = [n for n in names if type(self.example[n]) is int and n not in (*_SIZE_FIELDS, "groups")]
+        self._others = [name for name in names if name not in self._sizes]
         self._index: dict[tuple[Any, ...], list[dict[str, Any]]] = {}
 
     def add(self, entry: dict[str, Any]) -> None:
@@ -116,15 +188,57 @@ class _Form:
             if name in self.defaults and self._spell(name, value) != self.defaults[name]:
                 del self.defaults[name]
                 self.required.add(name)
-        self._index.setdefault(tuple(_hashable(entry["problem"][name]) for name in self.example), []).append(entry)
+        values = map(entry["problem"].__getitem__, self.example)
+        self._index.setdefault(tuple([v if type(v) in _PLAIN else _hashable(v) for v in values]), []).append(entry)
 
-    def find(self, op: str, fields: dict[str, Any]) -> list[dict[str, Any]]:
-        values = self.defaults | {name: self._spell(name, value) for name, value in fields.items()}
-        if op.startswith("winograd_") and all(isinstance(values.get(name), tuple) for name in ("filter", "tile")):
+    @functools.cached_property
+    def _families(self) -> dict[Any, dict[Any, tuple[list[dict[str, Any]], list[tuple[float, ...]]]]]:
+        """By the fields that are no sizes, and then by cache mode and accuracy limit: entries, and their log sizes."""
+        families: dict[Any, Any] = {}
+        for key, entries in self._index.items():
+            values = dict(zip(self.example, key, strict=True))
+            if place := self._place(values):
+                family = families.setdefault(self._family(values), {})
+                for entry in entries:
+                    conditions = str(entry.get("cache")), entry["problem"].get("max_error")
+                    listed, places = family.setdefault(conditions, ([], []))
+                    listed.append(entry)
+                    places.append(place)
+        return families
+
+    def values(self, fields: dict[str, Any]) -> dict[str, Any]:
+        values, example = dict(self.defaults), self.example
+        for name, value in fields.items():
+            values[name] = value if type(value) is int is type(example[name]) else self._spell(name, value)
+        if self._op.startswith("winograd_") and all(isinstance(values.get(n), tuple) for n in ("filter", "tile")):
             values["tile"] = winograd_tile(values["filter"], values["tile"])
-        if op == "gemm" and values.get("batch") == 1:
+        if self._op == "gemm" and values.get("batch") == 1:
             values["shared_b"] = False
-        return self._index.get(tuple(values[name] for name in self.example), [])
+        return values
+
+    def exact(self, values: dict[str, Any]) -> list[dict[str, Any]]:
+        return self._index.get(tuple(map(values.__getitem__, self.example)), [])
+
+    def nearest(self, values: dict[str, Any]) -> list[dict[str, Any]]:
+        """The nearest entry of each cache mode and accuracy limit, the nearest of all first."""
+        place, found = self._place(values), []
+        for entries, places in self._families.get(self._family(values), {}).values() if place else ():
+            distances = list(map(math.dist, places, itertools.repeat(place)))
+            least = min(distances)
+            found.append((least, entries[distances.index(least)]))
+        return [entry for _, entry in sorted(found, key=lambda pair: pair[0])]
+
+    def _place(self, values: dict[str, Any]) -> tuple[float, ...]:
+        """Empty where a size is no positive number."""
+        sizes = [values[name] for name in self._sizes]
+        return tuple(map(math.log2, sizes)) if all(type(size) in (int, float) and size > 0 for size in sizes) else ()
+
+    def _family(self, values: dict[str, Any]) -> tuple[Any, ...]:
+        groups = values.get("groups")
+        if self._op in _CONVOLUTIONS and groups != 1 and groups == values.get("channels"):
+            # A depthwise layer's groups are a size.
+            values = {**values, "groups": ("depthwise", values.get("out_channels", groups) == groups)}
+        return tuple(values[name] for name in self._others)
 
     def complaint(self, fields: dict[str, Any]) -> str:
         for name in fields:
@@ -135,6 +249,8 @@ class _Form:
     def _spell(self, name: str, value: Any) -> Any:
         """A value in the form that the entries have it."""
         like = self.example[name]
+        if type(value) is type(like) and value == like:
+            return self._hashable_example[name]
         try:
             if isinstance(like, str):
                 return spell_word(name, value) if like == spell_word(name, like) else str(value)
@@ -157,6 +273,8 @@ def spell_word(name: str, value: object) -> str:
 
 def spell_sizes(value: Any, length: int) -> tuple[int, ...]:
     """`length` whole numbers from one number, a list, or text such as "3x3". A pair of pads stands for four."""
+    if type(value) is int:
+        return (value,) * length
     if isinstance(value, str):
         value = re.split(r"\s*[x×,]\s*|\s+", value.lower().strip("[]() "))
     parts = [spell_integer(part) for part in value] if hasattr(value, "__len__") else [spell_integer(value)]
@@ -167,6 +285,8 @@ def spell_sizes(value: Any, length: int) -> tuple[int, ...]:
 
 def spell_integer(value: Any) -> int:
     """A whole number from 32, 32.0 or "32". Raises ValueError for anything else, true and false included."""
+    if type(value) is int:
+        return value
     try:
         if not isinstance(value, bool) and (isinstance(value, str) or int(value) == value):
             return int(value)
@@ -190,7 +310,7 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
 
 
 def _choose(entries: list[dict[str, Any]], cache: str | None, max_error: Any) -> dict[str, Any] | None:
-    """Among one problem's entries, the one with the loosest accuracy limit that still meets the question's."""
+    """Of those whose accuracy limit meets the question's: a warm one, then the loosest limit, then the first."""
     if not entries:
         return None
     usual = DEFAULT_MAX_ERROR.get(str(entries[0]["problem"].get("dtype")), DEFAULT_MAX_ERROR["float32"])
@@ -198,17 +318,23 @@ def _choose(entries: list[dict[str, Any]], cache: str | None, max_error: Any) ->
         allowed = usual if max_error is None else float(max_error)
     except (TypeError, ValueError):
         raise TableError(f"max_error: cannot read {max_error!r}; give a number such as 1e-4") from None
-    ranked = [
-        ((entry.get("cache") == "cold", -limit), entry)
-        for entry in entries
-        if (limit := entry["problem"].get("max_error", usual)) <= allowed and cache in (None, entry.get("cache"))
-    ]
-    return min(ranked, key=lambda pair: pair[0])[1] if ranked else None
+    best = None
+    for entry in entries:
+        limit = entry["problem"].get("max_error", usual)
+        if limit <= allowed and cache in (None, entry.get("cache")):
+            rank = entry.get("cache") == "cold", -limit
+            if best is None or rank < best[0]:
+                best = rank, entry
+    return best and best[1]
+
+
+def _bare_name(name: str) -> str:
+    return "".join(filter(str.isalnum, re.sub(r"\((r|tm)\)", "", name.lower())))
 
 
 def _hashable(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return tuple(map(_hashable, value))
+    if isinstance(value, (list, tuple)):
+        return tuple(value) if _PLAIN.issuperset(map(type, value)) else tuple(map(_hashable, value))
     return json.dumps(value, sort_keys=True) if isinstance(value, dict) else value
 
 

@@ -12,6 +12,7 @@ from tuner.device import Device
 from tuner.errors import InputError
 from tuner.fields import validate
 from tuner.kernel import BoundKernel, Kernel, by_cost, routes
+from tuner.labels import problem_label
 from tuner.operation import Operation, origin_of
 from tuner.plan import Buffer
 from tuner.space import Grid
@@ -59,14 +60,7 @@ class Problem:
     def label(self) -> str:
         """One line, without the fields that are at their defaults."""
         defaults = json.loads(json.dumps(field_defaults(self.operation)))
-        shown = {name: value for name, value in self.as_dict().items() if defaults.get(name, ...) != value}
-        words = [shown.pop("op")]
-        if self.is_built_in and {"batch", "height", "width", "channels"} <= self.as_dict().keys():
-            sizes = [shown.pop(name, defaults.get(name)) for name in ("batch", "height", "width", "channels")]
-            words.append(_short(sizes) + (f"→{shown.pop('out_channels')}" if "out_channels" in shown else ""))
-        for name, value in shown.items():
-            words.append(str(value) if name in ("layout", "dtype") else name if value is True else _named(name, value))
-        return " ".join(words)
+        return problem_label(self.as_dict(), defaults, self.is_built_in)
 
     @property
     def buffers(self) -> Sequence[Buffer]:
@@ -143,16 +137,6 @@ def field_names(operation: Operation) -> list[str]:
 def field_defaults(operation: Operation) -> dict[str, Any]:
     fields = () if operation.fields is dict else dataclasses.fields(operation.fields)
     return {field.name: field.default for field in fields if field.default is not dataclasses.MISSING}
-
-
-def _short(value: Any) -> str:
-    return "×".join(map(str, value)) if isinstance(value, list) else str(value)
-
-
-def _named(name: str, value: Any) -> str:
-    if name in ("pad", "stride", "dilation") and isinstance(value, list):
-        return f"{name}={value[0] if len(set(map(str, value))) == 1 else ','.join(map(str, value))}"
-    return f"{name}={_short(value)}"
 
 
 def _max_error(value: Any) -> float | None:

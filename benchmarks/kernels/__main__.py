@@ -42,8 +42,8 @@ SAMPLING = Sampling(allowance_s=0.03, least=5)
 
 def entry_for(table: Table, subject: Subject) -> Candidate:
     fields = subject.problem.as_dict()
-    match = table.lookup(fields.pop("op"), **fields, cache=subject.cache)
-    if match is None or match.how != "exact":
+    match = table.exact(fields.pop("op"), **fields, cache=subject.cache)
+    if match is None:
         raise SystemExit(f"the table has no {subject.cache} entry for {subject.problem.label}")
     return subject.completed(Candidate(match.kernel, match.config))
 

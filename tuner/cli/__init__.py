@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tuner.cli import listing, stored, tuning
+from tuner.cli import comparing, listing, stored, tuning
 from tuner.cli.output import say, tolerate_narrow_encodings
 from tuner.errors import TunerError
 from tuner.lookup import TableError
@@ -20,6 +20,7 @@ for command in (
     tuning.retry,
     tuning.verify,
     stored.lookup,
+    comparing.compare,
     stored.report,
     stored.export,
 ):

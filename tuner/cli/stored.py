@@ -11,6 +11,7 @@ import typer
 from tuner.cli import options
 from tuner.cli.output import say, show, show_json
 from tuner.errors import InputError
+from tuner.labels import entry_label
 from tuner.lookup import Table, did_you_mean
 from tuner.units import format_ns
 
@@ -25,17 +26,20 @@ def lookup(
     table: Annotated[Path, typer.Argument(metavar="TABLE")],
     op: Annotated[str, typer.Argument(metavar="OP")],
     fields: Annotated[list[str] | None, typer.Argument(metavar="field=value ...")] = None,
+    exact: Annotated[bool, typer.Option("--exact", help="Do not borrow the nearest size's entry.")] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Print a table's config for a problem. Exits with 1 where it has none."""
+    """Print a table's config for a problem, or for the nearest size. Exits with 1 where it has neither."""
     values = options.assignments(fields or [], "filter=3x3")
     loaded = Table.load(table)
-    match = loaded.lookup(op, **values)
+    match = (loaded.exact if exact else loaded.lookup)(op, **values)
     if as_json:
         show_json(match and match._asdict())
     elif match:
         show(f"kernel  {match.kernel}\nconfig  {' '.join(f'{name}={value}' for name, value in match.config.items())}")
         show(f"time    {format_ns(match.entry['median_ns'])}\nmatch   {match.how}")
+        if match.how == "nearest":
+            show(f"from    {entry_label(match.entry)}, whose time that is; it was not checked on this problem")
         if match.entry.get("check") == "baseline":
             show("check   weaker: against a baseline config's output, not a reference")
     if match is None:

@@ -1,7 +1,8 @@
 """Run an operation: numpy in, numpy out; or pyopencl.array in, pyopencl.array out, with no host copy.
 
-Every function takes `device=` (as `--device`) or `queue=`, and `table=` (a Table or its path) or `kernel=` with an
-optional `config=`. With neither, or where the table has no entry that fits, the default config runs.
+Every function takes `device=` (as `--device`) or `queue=`, and `table=` (a Table, its path, or a folder of them) or
+`kernel=` with an optional `config=`. A table without the problem lends its nearest entry, where that is legal here.
+Otherwise the default config runs.
 """
 
 from collections.abc import Callable, Sequence

@@ -6,7 +6,7 @@ import functools
 import json
 import os
 import warnings
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
@@ -16,8 +16,8 @@ from tuner.device import Device, buffers_misfit
 from tuner.errors import InputError, unknown
 from tuner.kernel import BoundKernel, Candidate, first_default
 from tuner.kernels import built_in_operations
-from tuner.lookup import Table, TableError
-from tuner.plan import Plan
+from tuner.lookup import Match, Table, TableError, TableWarning, find_table
+from tuner.plan import Plan, source_hash
 from tuner.problem import Problem
 from tuner.runtime.executor import Prepared, device_of, is_device_array, on_device, require_like, shared_queue
 from tuner.store.tables import load_table
@@ -70,16 +70,45 @@ def run(
 def _chosen_plan(problem: Problem, device: Device, choice: Choice) -> Plan:
     op = problem.operation.name
     kernel, config, table = choice.get("kernel"), choice.get("config"), choice.get("table")
-    if table is not None:
-        if kernel is not None or config is not None:
-            raise InputError(f"{op}: give table= or kernel= and config=, not both")
-        values = problem.as_dict()
-        loaded, match = table if isinstance(table, Table) else _table(Path(table)), None
-        with contextlib.suppress(TableError):  # A user's own operation of this name has other fields.
-            match = loaded.lookup(values.pop("op"), **values)
-        kernel, config = (match.kernel, match.config) if match else (None, None)
-    wish = json.dumps(dict(config or {}), default=lambda value: value.item())
-    return _plan(op, problem.fields, device, kernel, wish, table is not None)
+    if table is None:
+        return _plan(op, problem.fields, device, kernel, _as_text(config or {}))
+    if kernel is not None or config is not None:
+        raise InputError(f"{op}: give table= or kernel= and config=, not both")
+    values, match = problem.as_dict(), None
+    loaded = table if isinstance(table, Table) else _table(Path(table), device)
+    with contextlib.suppress(TableError):  # A user's own operation of this name has other fields.
+        match = loaded and loaded.lookup(values.pop("op"), **values)
+    if match:
+        try:
+            plan = _plan(op, problem.fields, device, match.kernel, _as_text(match.config), is_stored=True)
+        except InputError as error:
+            # That a borrowed config does not fit is ordinary.
+            complaints = [f"running the default, since the table's entry does not fit: {error}"] * (
+                match.how == "exact"
+            )
+        else:
+            _warn(problem, _changes(match, plan, device))
+            return plan
+        _warn(problem, complaints)
+    return _plan(op, problem.fields, device, None, "{}")
+
+
+def _changes(match: Match, plan: Plan, device: Device) -> Iterator[str]:
+    advice = "it still runs, and `tuner verify` checks and times it again"
+    if (driver := match.entry.get("driver", device.driver)) != device.driver:
+        yield f"the table's entry was timed on driver {driver}, and this is {device.driver}; {advice}"
+    # Another size can have another source.
+    if match.how == "exact" and match.entry.get("source_hash") not in (None, source_hash(plan)):
+        yield f"the table's entry was tuned with another source; {advice}"
+
+
+def _warn(problem: Problem, complaints: Iterable[str]) -> None:
+    for complaint in complaints:
+        warnings.warn(f"{problem.label}: {complaint}", TableWarning, stacklevel=5)
+
+
+def _as_text(config: Mapping[str, Any]) -> str:
+    return json.dumps(dict(config), default=lambda value: value.item())
 
 
 def _queue(arrays: Mapping[str, Any], choice: Choice) -> Any:
@@ -92,22 +121,18 @@ def _queue(arrays: Mapping[str, Any], choice: Choice) -> Any:
 
 
 @functools.lru_cache(maxsize=1024)
-def _plan(op: str, fields: Any, device: Device, kernel: str | None, wish: str, from_table: bool) -> Plan:
+def _plan(op: str, fields: Any, device: Device, kernel: str | None, wish: str, is_stored: bool = False) -> Plan:
     problem = Problem(built_in_operations()[op], fields)
     if objection := buffers_misfit(problem.buffers, device):
         raise InputError(f"{op}: too large for the device: {objection}")
     kernels = problem.kernels(device)
+    # A config that comes without a kernel is for the first that the operation lists.
+    if kernel is None and json.loads(wish):
+        kernel = next(each.name for each in problem.operation.kernels if each.name in kernels)
     try:
-        # A config that comes without a kernel is for the first that the operation lists.
-        named = problem.operation.kernels[0].name if kernel is None and json.loads(wish) else kernel
-        candidate = _candidate(kernels, named, json.loads(wish), from_table)
+        candidate = _candidate(kernels, kernel, json.loads(wish), is_stored)
     except InputError as error:
-        if not from_table:
-            raise InputError(f"{op}: {error}") from None
-        warnings.warn(
-            f"{problem.label}: running the default, since the table's entry does not fit: {error}", stacklevel=5
-        )
-        candidate = first_default(kernels.values())
+        raise InputError(f"{op}: {error}") from None
     return kernels[candidate.kernel].plan(candidate.config)
 
 
@@ -118,7 +143,10 @@ def _candidate(
     if kernel is not None and kernel not in kernels:
         raise unknown("kernel for this problem", kernel, kernels)
     if is_stored and kernel is not None:
-        wish = kernels[kernel].completed(wish)
+        stored = kernels[kernel].completed(wish)
+        if objection := kernels[kernel].objection(stored):
+            raise InputError(f"the config {wish} cannot run: {objection}")
+        return Candidate(kernel, stored)
     candidate = first_default(kernels.values() if kernel is None else [kernels[kernel]], wish)
     if not wish.items() <= candidate.config.items():
         objection = kernels[candidate.kernel].objection({**candidate.config, **wish})
@@ -126,10 +154,16 @@ def _candidate(
     return candidate
 
 
-def _table(path: Path) -> Table:
-    return _cached_table(path.absolute(), path.stat().st_mtime_ns if path.exists() else None)
+def _table(path: Path, device: Device) -> Table | None:
+    files = sorted(path.glob("*.json")) if path.is_dir() else [path] * path.exists()
+    return _cached_table(path.absolute(), device, tuple(file.stat().st_mtime_ns for file in files))
 
 
 @functools.lru_cache(maxsize=8)
-def _cached_table(path: Path, modified_ns: int | None) -> Table:
-    return load_table(path)
+def _cached_table(path: Path, device: Device, modified_ns: tuple[int, ...]) -> Table | None:
+    if not path.is_dir():
+        return load_table(path)
+    table = find_table(path, device)
+    if table is None:
+        warnings.warn(f"{path} has no table for {device}, so the defaults run", TableWarning, stacklevel=6)
+    return table

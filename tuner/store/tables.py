@@ -1,18 +1,16 @@
 """Writing tables. `tuner.lookup` reads them."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import filelock
 
+from tuner.comparison import Entry, entry_key
 from tuner.device import Device
 from tuner.errors import InputError
 from tuner.files import cannot_write, write_atomically
 from tuner.lookup import FORMAT, VERSION, Table, TableError
-
-Entry = Mapping[str, Any]
 
 
 def load_table(path: Path) -> Table:
@@ -20,11 +18,6 @@ def load_table(path: Path) -> Table:
         return Table.load(path)
     except TableError as error:
         raise InputError(str(error)) from None
-
-
-def entry_key(entry: Entry) -> tuple[str, str, str]:
-    """A table has one entry for each problem and cache mode. Entries sort by this."""
-    return entry["problem"]["op"], json.dumps(entry["problem"], sort_keys=True), entry.get("cache", "warm")
 
 
 def update_table(

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tuner.campaign import Campaign, Settings
+from tuner.comparison import Entry, entry_key
 from tuner.device import Device
 from tuner.errors import DeviceError, InputError
 from tuner.kernel import Candidate
@@ -23,7 +24,7 @@ from tuner.runtime.sanitizer import require_simulator
 from tuner.store.database import Store
 from tuner.store.folder import Folder
 from tuner.store.records import Tuning
-from tuner.store.tables import Entry, entry_key, load_table, update_table
+from tuner.store.tables import load_table, update_table
 from tuner.tuning.budget import allowance_s
 from tuner.tuning.ledger import Ledger
 from tuner.tuning.one_problem import ProblemTuner, survey

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tuner.campaign import Settings
+from tuner.comparison import Entry, entry_key
 from tuner.device import Device
 from tuner.errors import InputError
 from tuner.kernel import Candidate, first_default
@@ -17,7 +18,6 @@ from tuner.search.confirm import run_rounds
 from tuner.store.database import Store
 from tuner.store.folder import Folder
 from tuner.store.records import Tuning
-from tuner.store.tables import Entry, entry_key
 from tuner.tuning.entries import CONFIRM_S, CONFIRM_SAMPLING, measured_part
 from tuner.tuning.recall import Recorded, recall
 from tuner.tuning.run import open_runner

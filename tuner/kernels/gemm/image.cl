@@ -7,6 +7,8 @@
 #include "../taps.cl"
 
 #define TAPS (TAPS_H * TAPS_W)
+#define TAPS_ACROSS TAPS_W
+#define TAP_PITCH (INPUT_STEP_W * A_PIXEL)
 #define DEPTH (CHANNELS / GROUPS)
 #define A_STEP (NCHW ? HEIGHT * WIDTH : 1)
 #define A_PIXEL (NCHW ? 1 : CHANNELS)

@@ -8,6 +8,8 @@
 #include "../storage.cl"
 
 #define TAPS 1
+#define TAPS_ACROSS 1
+#define TAP_PITCH 0
 #define DEPTH K
 #define A_STEP 1
 #define C_STEP 1

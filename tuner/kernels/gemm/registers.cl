@@ -49,10 +49,17 @@ kernel VECTORISED(floatv) void product(PARAMETERS) {
 
 #else
 
+#define FEW_CHANNELS 16
+#if DEPTH <= 4
+#define DEPTH_UNROLL 4
+#else
+#define DEPTH_UNROLL KB
+#endif
+
 // One tap's DEPTH steps. Where `masked`, a row with a negative offset is outside the image.
 INLINE void add_tap(floatv sums[MR][NR], const global A_TYPE *restrict a, const global B_TYPE *restrict b,
                     const int *rows, const int *columns, const int *counts, bool masked) {
-  UNROLL_BY(KB) for (long k = 0; k < DEPTH; k++) {
+  UNROLL_BY(DEPTH_UNROLL) for (long k = 0; k < DEPTH; k++) {
     floatv right[NR];
     UNROLL for (int j = 0; j < NR; j++)
       right[j] = LOAD_AS(B_TYPE, VEC, b + columns[j] + k * B_STEP, counts[j], B_WIDTH % VEC == 0);
@@ -79,9 +86,22 @@ kernel VECTORISED(floatv) void product(PARAMETERS) {
   }
   UNROLL for (int i = 0; i < MR; i++) UNROLL for (int j = 0; j < NR; j++) sums[i][j] = 0.0f;
 
-  ROLLED for (int t = 0; t < TAPS; t++) {
+  // Away from the border no tap needs a test, and with few channels those tests cost more than the sums.
+  bool is_interior = TAPS > 1 && DEPTH <= FEW_CHANNELS;
+  UNROLL for (int i = 0; i < MR; i++)
+    is_interior &= is_inside(places[i], tap_place(p, 0)) && is_inside(places[i], tap_place(p, TAPS - 1));
+  int rows[MR];
+  if (is_interior) {
+    UNROLL for (int i = 0; i < MR; i++) rows[i] = places[i].offset;
+    ROLLED for (int first = 0; first < TAPS; first += TAPS_ACROSS) {
+      const global A_TYPE *from = a + tap_place(p, first).offset;
+      ROLLED for (long t = 0; t < TAPS_ACROSS; t++)
+        add_tap(sums, from + t * TAP_PITCH, b + (first + t) * (DEPTH * B_STEP), rows, columns, counts, false);
+    }
+  }
+  ROLLED for (int t = 0; t < TAPS && !is_interior; t++) {
     const place tap = tap_place(p, t);
-    int rows[MR], outside = 0;
+    int outside = 0;
     UNROLL for (int i = 0; i < MR; i++) {
       const bool inside = is_inside(places[i], tap);
       rows[i] = inside ? places[i].offset + tap.offset : -1;

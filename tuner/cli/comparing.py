@@ -1,0 +1,66 @@
+"""The compare command."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tuner.cli import options
+from tuner.cli.output import say, show, show_json, show_table
+from tuner.comparison import Change, compare_tables, parse_threshold
+from tuner.errors import unknown
+from tuner.labels import entry_label
+from tuner.lookup import Table
+from tuner.units import format_ns
+
+_FAULTS = ("slower", "missing", "undecided")
+
+
+def compare(
+    old: Annotated[Path, typer.Argument(metavar="OLD")],
+    new: Annotated[Path, typer.Argument(metavar="NEW")],
+    threshold: Annotated[str, typer.Option(metavar="5%", help="A smaller change counts as the same.")] = "5%",
+    fail_on: Annotated[
+        str, typer.Option(metavar="LIST", help="What exits with 1: any of slower, missing and undecided, or none.")
+    ] = "slower,missing",
+    as_json: options.Json = False,
+) -> None:
+    """Compare two tables by their intervals. Exits with 1 on a regression."""
+    faults = set(fail_on.lower().replace(",", " ").split()) - {"none"}
+    for word in sorted(faults.difference(_FAULTS)):
+        raise unknown("--fail-on verdict", word, [*_FAULTS, "none"])
+    tables = Table.load(old), Table.load(new)
+    changes = compare_tables(*tables, parse_threshold(threshold))
+    devices = [f"{each.device.get('name')} ({each.device.get('platform')})" for each in tables]
+    if devices[0] != devices[1]:
+        say(f"note: the old table is for {devices[0]}, and the new one for {devices[1]}")
+    counts = Counter(change.verdict for change in changes)
+    if as_json:
+        show_json([_as_json(change) for change in changes])
+    else:
+        show(f"driver {tables[0].device.get('driver')} → {tables[1].device.get('driver')}")
+        headings = "problem", "cache", "verdict", "old", "new", "change", "interval", "notes"
+        show_table(headings, map(_row, changes), right=(3, 4, 5))
+        show(", ".join(f"{count} {verdict}" for verdict, count in counts.items()) or "both tables are empty")
+    if faults & counts.keys():
+        raise typer.Exit(1)
+
+
+def _row(change: Change) -> tuple[str, ...]:
+    about = entry_label(change.entry), str(change.entry.get("cache", "warm")), change.verdict
+    times = [format_ns(entry["median_ns"] if entry else None) for entry in (change.old, change.new)]
+    if not (change.old and change.new and change.ratios):
+        return *about, *times, "", "", f"only in the {'old' if change.old else 'new'} table"
+    middle, least, most = (f"{ratio - 1:+.1%}" for ratio in change.ratios)
+    others = [name for name in ("kernel", "config", "source_hash") if change.old.get(name) != change.new.get(name)]
+    return *about, *times, middle, f"{least} to {most}", f"another {others[0].removesuffix('_hash')}" if others else ""
+
+
+def _as_json(change: Change) -> dict[str, object]:
+    ratio, *interval = change.ratios or (None,)
+    return {
+        **{"problem": change.entry["problem"], "cache": change.entry.get("cache", "warm"), "verdict": change.verdict},
+        **{"old_ns": change.old and change.old["median_ns"], "new_ns": change.new and change.new["median_ns"]},
+        **{"ratio": ratio, "ratio_interval": interval or None},
+    }
