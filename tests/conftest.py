@@ -1,5 +1,6 @@
 import functools
 import os
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -19,7 +20,7 @@ PLATFORMS = {"intel": "Intel(R) OpenCL", "pocl": "Portable Computing Language"}
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="run the whole contract matrix, not a covering sample")
-    parser.addoption("--require-runtimes", action="store_true", help="fail, not skip, without Intel, PoCL or Oclgrind")
+    parser.addoption("--require-runtimes", action="store_true", help="fail, not skip, without a runtime or tool")
     parser.addoption("--shared", type=Path, help="the folder of reference data (default: ../shared)")
 
 
@@ -84,6 +85,12 @@ def simulator(oclgrind):
     device = next(device for device in list_devices(oclgrind) if device.kind == "simulator")
     with Runner(device, Deadlines(run_s=120), environment=oclgrind) as runner:
         yield runner
+
+
+@pytest.fixture(scope="session")
+def program(request):
+    """Finds the first of some programs that is installed."""
+    return lambda *names: next(filter(None, map(shutil.which, names)), None) or missing(request, names[0])
 
 
 @pytest.fixture(scope="session")

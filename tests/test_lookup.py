@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import shutil
 import subprocess
@@ -5,9 +6,9 @@ import sys
 
 import pytest
 
-from tests.support import ROOT, problem_of
+from tests.support import PAPER_GPU, ROOT, problem_of
 from tuner.kernels import built_in_operations
-from tuner.lookup import Table, TableError
+from tuner.lookup import Table, TableError, TableWarning, find_table
 
 WINOGRAD = {"height": 9, "width": 9, "channels": 4, "filter": [1, 3], "tile": [1, 4], "pad": [0, 1]}
 
@@ -91,3 +92,73 @@ def test_the_file_works_alone_in_a_bare_python(tmp_path, encoding):
 def test_importing_the_reader_or_the_commands_loads_nothing_heavy():
     script = "import sys, tuner.lookup, tuner.cli; print({'numpy', 'pandas', 'optuna', 'pyopencl'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+CONV = {"height": 56, "width": 56, "channels": 64, "out_channels": 64, "filter": 3, "pad": 1}
+
+
+def conv(name, **fields):
+    return entry(name, "conv2d", **{**CONV, **fields})
+
+
+def nearest(*entries, **question):
+    match = Table(document(*entries)).lookup("conv2d", **{**CONV, **question})
+    assert match is None or match.how == "nearest"
+    return match and match.kernel
+
+
+def test_the_nearest_is_by_ratio_and_exact_never_borrows():
+    small, large = conv("small", channels=16), conv("large", channels=128)
+    assert [nearest(small, large, channels=count) for count in (40, 50)] == ["small", "large"]
+    assert Table(document(small)).exact("conv2d", **CONV) is None
+    assert nearest(small, channels=0) is None
+
+
+@pytest.mark.parametrize(
+    "other",
+    [{"dtype": "half"}, {"layout": "nchw"}, {"filter": 5}, {"stride": 2}, {"dilation": 2}, {"groups": 2}, {"pad": 0}],
+)
+def test_an_entry_whose_other_fields_differ_is_never_near(other):
+    assert nearest(conv("same size", **other)) is None
+    assert nearest(conv("same size", **other), conv("far", batch=64)) == "far"
+
+
+def test_depthwise_layers_are_near_each_other():
+    depthwise = conv("depthwise", groups=64)
+    assert nearest(conv("plain"), depthwise, channels=96, out_channels=96, groups=96) == "depthwise"
+    assert nearest(depthwise, channels=96, out_channels=192, groups=96) is None
+
+
+def test_borrowing_keeps_cache_modes_and_accuracy_limits():
+    cold, loose, warm = (
+        conv("cold", batch=2, cache="cold"),
+        conv("loose", batch=2, max_error=0.1),
+        conv("warm", batch=8),
+    )
+    assert [nearest(cold, loose, warm), nearest(cold, loose, warm, cache="cold")] == ["warm", "cold"]
+    assert [nearest(loose), nearest(warm, max_error=1e-6)] == [None, None]
+    assert Table(document(cold, warm)).lookup("conv2d", **CONV, batch=2).how == "exact"
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_folder_gives_the_devices_table_and_says_what_has_changed(tmp_path):
+    for name in ("GPU", "GPU 2"):
+        device = {"platform": "Paper", "name": name, "driver": "1"}
+        entries = [{**entry(name), "driver": "1", "source_hash": "abc"}]
+        (tmp_path / f"{name}.json").write_text(json.dumps(document(*entries, device=device)))
+    assert find_table(tmp_path, PAPER_GPU, source_hashes={"abc"}).entries[0]["kernel"] == "GPU"
+    assert find_table(tmp_path, "GPU 2").entries[0]["kernel"] == "GPU 2"
+    assert find_table(tmp_path, "GPU 3") is None
+    for changes, hashes, message in (
+        ({"driver": "2"}, None, "timed on driver 1, and this is 2"),
+        ({"name": "gpu(TM)"}, None, r"it is for GPU \(Paper\)"),
+        ({}, {"new"}, "1 of 1 entries were tuned with another source"),
+    ):
+        with pytest.warns(TableWarning, match=message):
+            table = find_table(tmp_path, dataclasses.replace(PAPER_GPU, **changes), source_hashes=hashes)
+        assert table.lookup("winograd_input", **WINOGRAD).kernel == "GPU"
+    (tmp_path / "other.json").write_text("[]")
+    with pytest.warns(TableWarning, match="passed over .*other.json"):
+        assert find_table(tmp_path, "GPU")
+    with pytest.raises(TableError, match="no such folder"):
+        find_table(tmp_path / "gone", "GPU")

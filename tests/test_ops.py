@@ -1,11 +1,16 @@
+import warnings
+
 import numpy as np
 import pyopencl.array
 import pytest
 
 from tests.support import COL2IM, make_case, problem_of
 from tuner import InputError, ops
-from tuner.lookup import Table
+from tuner.lookup import Table, TableWarning
+from tuner.ops import dispatch
 from tuner.runtime import opencl
+from tuner.runtime.executor import device_of
+from tuner.store.tables import write_table
 
 TRANSPOSED = {"height": 5, "width": 4, "channels": 6, "out_channels": 5, "filter": [3, 2], "stride": 2, "bias": True}
 
@@ -112,3 +117,23 @@ def test_mistakes_are_named(changes, message):
     inputs, _ = case_of(op="conv_transpose2d", **TRANSPOSED)
     with pytest.raises(InputError, match=message):
         ops.conv_transpose2d(**{**inputs, **changes})
+
+
+def test_a_table_lends_its_nearest_config_only_where_that_is_legal_and_says_what_is_stale(tmp_path, monkeypatch):
+    device, sizes, planned = device_of(ops.get_queue()), {"op": "gemm", "m": 64, "n": 64, "k": 8}, []
+    config = {"STAGED": 0, "MR": 7, "NR": 1, "VEC": 2, "KB": 1, "LOCAL_M": 1, "LOCAL_N": 1}
+    entry = {"problem": problem_of(sizes).as_dict(), "kernel": "blocked", "config": config, "median_ns": 1}
+    write_table(tmp_path / "table.json", device, [{**entry, "driver": device.driver, "source_hash": "old"}])
+    monkeypatch.setattr(dispatch, "Prepared", lambda queue, plan, arrays: planned.append(plan) or (lambda x: x))
+
+    def rows_for(m):
+        ops.gemm(np.ones((m, 8), np.float32), np.ones((8, 64), np.float32), table=tmp_path)
+        return planned[-1].launches[0].defines["MR"]
+
+    with warnings.catch_warnings(action="error"):
+        assert (rows_for(60), rows_for(2) <= 2) == (7, True)
+    with pytest.warns(TableWarning, match="another source"):
+        assert rows_for(64) == 7
+    write_table(tmp_path / "table.json", device, [{**entry, "driver": "0.1"}])
+    with pytest.warns(TableWarning, match="timed on driver 0.1"):
+        assert rows_for(64) == 7

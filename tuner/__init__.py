@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from tuner.plan import Launch as Launch
     from tuner.plan import LocalMemory as LocalMemory
     from tuner.plan import Plan as Plan
+    from tuner.report.notebook import Report as Report
     from tuner.source import load_source as load_source
     from tuner.space import Space as Space
     from tuner.tuning.result import Result as Result
@@ -43,6 +44,7 @@ _NAMES_BY_MODULE = {
     "kernel": ("Kernel", "Stage"),
     "operation": ("Baseline", "Operation"),
     "plan": ("Buffer", "Launch", "LocalMemory", "Plan"),
+    "report.notebook": ("Report",),
     "source": ("load_source",),
     "space": ("Space",),
     "tuning.result": ("Result",),

@@ -46,15 +46,16 @@ def read_text(path: Path, fallback: str | None = None) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
 
 
-def write_atomically(path: Path, content: str | bytes) -> None:
-    """Replace a file in one step, making its folder if needed."""
+def write_atomically(path: Path, content: str | bytes, durable: bool = True) -> None:
+    """Replace a file in one step, making its folder if needed. What can be made again need not be `durable`."""
     draft = path.parent / f".{uuid.uuid4().hex}.tmp"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with draft.open("xb") as file:
             file.write(content.encode() if isinstance(content, str) else content)
-            file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         draft.replace(path)
     except OSError as error:
         raise cannot_write(path, error.strerror) from None

@@ -101,6 +101,29 @@ def routes(kernel: Kernel, fields: Any) -> list[Route]:
     return [Route(shared, {stage.name: stage for stage in kernel.stages(fields, shared)}) for shared in space]
 
 
+def route_of(choices: Sequence[Route], config: Config) -> Route | None:
+    return next((route for route in choices if route.shared.items() <= config.items()), None)
+
+
+def completed(route: Route | None, config: Config) -> dict[str, Any]:
+    """A stored config, with the first value of each parameter that was added since. That value changes nothing."""
+    if route is None:
+        return dict(config)
+    spaces = {name: stage.space.parameters for name, stage in route.stages.items()}
+    return {**route.join({stage: {n: v[0] for n, v in space.items()} for stage, space in spaces.items()}), **config}
+
+
+def space_objection(choices: Sequence[Route], config: Config) -> str | None:
+    """Why a config is in none of a kernel's routes, or None."""
+    route = route_of(choices, config)
+    if route is None:
+        return f"it has none of the shared choices {[dict(route.shared) for route in choices]}"
+    parts = {name: stage_config(config, name) for name in route.stages}
+    for name in sorted(config.keys() - route.join(parts).keys()):
+        return f"no stage has the parameter {name!r}"
+    return next(filter(None, (stage.space.objection(parts[name]) for name, stage in route.stages.items())), None)
+
+
 class BoundKernel:
     """A kernel on one problem and one device."""
 
@@ -118,27 +141,15 @@ class BoundKernel:
     def small_fields(self, config: Config) -> Any:
         return self._kernel.small and self._kernel.small(self._fields, dict(config))
 
-    def completed(self, config: Config) -> dict[str, Any]:
-        """A stored config, with the first value of each parameter that was added since. That value changes nothing."""
-        route = self.route_of(config)
-        if route is None:
-            return dict(config)
-        spaces = {name: stage.space.parameters for name, stage in route.stages.items()}
-        return {**route.join({stage: {n: v[0] for n, v in space.items()} for stage, space in spaces.items()}), **config}
-
     def route_of(self, config: Config) -> Route | None:
-        return next((route for route in self.routes if route.shared.items() <= config.items()), None)
+        return route_of(self.routes, config)
+
+    def completed(self, config: Config) -> dict[str, Any]:
+        return completed(self.route_of(config), config)
 
     def objection(self, config: Config) -> str | None:
         """Why a config cannot run here, or None."""
-        route = self.route_of(config)
-        if route is None:
-            return f"it has none of the shared choices {[dict(route.shared) for route in self.routes]}"
-        parts = {name: stage_config(config, name) for name in route.stages}
-        for name in sorted(config.keys() - route.join(parts).keys()):
-            return f"no stage has the parameter {name!r}"
-        objections = (stage.space.objection(parts[name]) for name, stage in route.stages.items())
-        return next(filter(None, objections), None) or self._misfit(config, "")
+        return space_objection(self.routes, config) or self._misfit(config, "")
 
     def fits(self, config: Config) -> bool:
         return self.objection(config) is None

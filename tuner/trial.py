@@ -1,7 +1,8 @@
 """What became of one config on one device."""
 
+import math
 import statistics
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -47,3 +48,12 @@ class Trial:
         since only times from the search can rank configs that were never confirmed.
         """
         return self.phase == "search" or not self.outcome.ok or not has_verdict
+
+
+def interval(samples: Sequence[float]) -> tuple[float, float]:
+    """A 95% interval for the median that assumes no distribution. Under six samples it is their whole range."""
+    ordered, count = sorted(samples), len(samples)
+    dropped = 0
+    while sum(math.comb(count, below) for below in range(dropped + 2)) / 2**count <= 0.025:
+        dropped += 1
+    return ordered[dropped], ordered[-1 - dropped]

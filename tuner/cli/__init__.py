@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tuner.cli import comparing, listing, stored, tuning
+from tuner.cli import comparing, exporting, listing, stored, tuning
 from tuner.cli.output import say, tolerate_narrow_encodings
 from tuner.errors import TunerError
 from tuner.lookup import TableError
@@ -22,7 +22,7 @@ for command in (
     stored.lookup,
     comparing.compare,
     stored.report,
-    stored.export,
+    exporting.export,
 ):
     app.command()(command)
 

@@ -1,8 +1,5 @@
-"""The commands that read what a run left: lookup, report and export."""
+"""The commands that read what a run left: lookup and report."""
 
-import enum
-import shlex
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -10,16 +7,9 @@ import typer
 
 from tuner.cli import options
 from tuner.cli.output import say, show, show_json
-from tuner.errors import InputError
 from tuner.labels import entry_label
 from tuner.lookup import Table, did_you_mean
 from tuner.units import format_ns
-
-
-class ExportFormat(enum.StrEnum):
-    csv = "csv"
-    t4 = "t4"
-    optuna = "optuna"
 
 
 def lookup(
@@ -56,43 +46,5 @@ def report(dir: options.Dir = Path()) -> None:
 
     folder = Folder(dir)
     with Store(folder.database) as store:
-        write_report(store.latest_tunings(), folder.report)
+        write_report(store, folder.report)
     show(str(folder.report))
-
-
-def export(
-    format: Annotated[ExportFormat, typer.Argument(metavar="FORMAT", case_sensitive=False, help="csv, t4 or optuna")],
-    output: Annotated[
-        Path | None,
-        typer.Option("-o", "--output", metavar="PATH", help="For csv and t4, the default is standard output."),
-    ] = None,
-    dir: options.Dir = Path(),
-) -> None:
-    """Write the stored trials in another format."""
-    from tuner.files import write_atomically
-    from tuner.store.database import Store
-    from tuner.store.folder import Folder
-
-    folder = Folder(dir)
-    path = None if output is None or str(output) in ("-", "/dev/stdout") else output
-    if path and path.resolve() == folder.database.resolve():
-        raise InputError(f"{path}: this is the trial database itself; give another path")
-    with Store(folder.database) as store:
-        tunings = store.all_trials() if format == ExportFormat.csv else store.latest_tunings()
-    if format == ExportFormat.optuna:
-        from tuner.formats.optuna_file import require_replaceable, trials_optuna
-
-        if path is None or path.parts[:1] == ("sqlite:",):
-            raise InputError("give the file to write as a plain path, such as: -o studies.db")
-        require_replaceable(path)
-        write_atomically(path, trials_optuna(tunings))
-        say(f"To look at it: optuna-dashboard {shlex.quote(f'sqlite:///{path}')}")
-        return
-    from tuner.formats.csv_file import trials_csv
-    from tuner.formats.t4 import trials_t4
-
-    text = trials_csv(tunings) if format == ExportFormat.csv else trials_t4(tunings)
-    if path:
-        write_atomically(path, text)
-    else:
-        sys.stdout.write(text)

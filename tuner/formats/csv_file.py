@@ -1,11 +1,9 @@
 """Trials as CSV."""
 
-import csv
-import io
 import json
 from collections.abc import Iterable
-from typing import Any
 
+from tuner.spreadsheet import csv_text
 from tuner.store.records import Tuning
 
 COLUMNS = (
@@ -25,12 +23,4 @@ def trials_csv(tunings: Iterable[Tuning]) -> str:
         for tuning in tunings
         for trial in tuning.trials
     ]
-    text = io.StringIO()
-    csv.writer(text).writerows([COLUMNS, *(map(_as_text, row) for row in sorted(rows, key=lambda row: row[0]))])
-    return text.getvalue()
-
-
-def _as_text(cell: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
-    is_formula = isinstance(cell, str) and (cell.lstrip()[:1] in tuple("=+-@") or cell[:1] in ("\t", "\r"))
-    return f"'{cell}" if is_formula else cell
+    return csv_text(COLUMNS, sorted(rows, key=lambda row: row[0]))

@@ -1,57 +1,165 @@
-"""The report's figures. They use matplotlib's objects alone, so a user's pyplot state is left as it is."""
+"""One problem's figures. Each is None where its trials are too few to show anything."""
 
 import itertools
+import math
 
+import matplotlib
+import numpy as np
 from matplotlib import ticker
-from matplotlib.figure import Figure
+from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm
 
-from tuner.report.frames import configs_frame
+from tuner.report.canvas import (
+    BLUE,
+    COLOURS,
+    GREEN,
+    GREY,
+    RED,
+    Chart,
+    bar_chart,
+    beside_bar,
+    chart,
+    log_ticks,
+    short,
+    styled,
+)
+from tuner.report.landscape import LaunchReader, importance, local_sizes, passed_by_route, stage_times
 from tuner.store.records import Tuning
 from tuner.units import format_ns
 
-_BLUE, _GREEN, _RED = "#1f6fb4", "#1b8a5a", "#c4392d"
-_KERNEL_COLOURS = ("#7b858e", "#e08a1e", "#9a4fc4", "#2aa8b8")
+# More points than this are drawn as pixels, which keeps the file small.
+_VECTOR_POINTS = 300
+_MOST_BARS, _MOST_CELLS = 9, 9
+_SLOW = 4
+_LEGEND = {"columnspacing": 0.9, "handlelength": 1.3, "handletextpad": 0.35, "borderaxespad": 0.1}
 
 
-def convergence(tuning: Tuning) -> Figure:
-    """Each config's time in the order of the search, the best so far, and the confirmed times."""
-    frame = configs_frame(tuning, parameters=False)
-    frame.index += 1
-    times, failed = frame["median_ns"], frame.index[frame["status"] != "ok"]
-    figure = Figure(figsize=(6.4, 3.3))
-    figure.subplots_adjust(left=0.125, right=0.98, top=0.88, bottom=0.15)
-    axes = figure.subplots()
-    kernels = times.groupby(frame["kernel"])
-    for (name, own), colour in zip(kernels, itertools.cycle(_KERNEL_COLOURS)):
-        label = str(name).replace("$", r"\$").lstrip("_") if len(kernels) > 1 else "trial"
-        axes.plot(own.index, own, "o", color=colour, markersize=4, alpha=0.8, markeredgewidth=0, label=label)
-    axes.step(times.index, times.cummin().ffill(), where="post", color=_BLUE, linewidth=1.8, label="best so far")
-    for name, label, colour in (("default_ns", "default", "black"), ("median_ns", "confirmed", _GREEN)):
-        if tuning.entry and tuning.entry[name]:
-            axes.axhline(tuning.entry[name], color=colour, linestyle=":" if name == "default_ns" else "--", label=label)
-    if len(failed):
-        along_the_top = axes.get_xaxis_transform()
-        axes.plot(failed, [0.97] * len(failed), "x", color=_RED, markersize=5, transform=along_the_top, label="failed")
-    axes.set_yscale("log")
-    low, high = axes.get_ylim()
-    if high < 4 * low:
-        axes.yaxis.set_major_locator(ticker.MaxNLocator(5))
-    else:
-        axes.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,), numticks=12))
-    axes.yaxis.set_minor_locator(ticker.NullLocator())
+def problem_figures(tuning: Tuning, read_launches: LaunchReader) -> dict[str, Chart]:
+    if len(tuning.failures) == len(tuning.verdicts):
+        return {}
+    with styled():
+        figures = {
+            "convergence": _convergence(tuning),
+            "spread": _spread(tuning),
+            "algorithms": _algorithms(tuning),
+            "parameters": _parameters(tuning),
+            "local-sizes": _local_sizes(tuning, read_launches),
+        }
+    return {name: figure for name, figure in figures.items() if figure}
+
+
+def _convergence(tuning: Tuning) -> Chart:
+    times = np.array([trial.outcome.median_ns for trial in tuning.verdicts])
+    kernels = np.array([trial.candidate.kernel for trial in tuning.verdicts], object)
+    numbers, passed = np.arange(1, len(times) + 1), np.isfinite(times)
+    figure, axes = chart("Each trial, and the best so far", top=0.48)
+    is_many, names = len(times) > _VECTOR_POINTS, list(dict.fromkeys(kernels[passed]))
+    dots = {"markersize": 2.5 if is_many else 4, "markeredgewidth": 0, "alpha": 0.8, "rasterized": is_many}
+    lines = [
+        axes.plot(numbers[passed & (kernels == name)], times[passed & (kernels == name)], "o", color=colour, **dots)[0]  # type: ignore[arg-type]
+        for name, colour in zip(names, itertools.cycle((GREY, *COLOURS[1:])))
+    ]
+    labels = [short(name, 10) for name in names[:4]]
+    best = np.minimum.accumulate(times)
+    steps = passed & (best == times)
+    axes.step([*numbers[steps], len(times)], [*times[steps], best[-1]], where="post", color=BLUE, linewidth=1.6)
+    del lines[4:]
+    if not passed.all():
+        failed, top = numbers[~passed], axes.get_xaxis_transform()
+        lines += axes.plot(
+            failed, [0.97] * len(failed), "x", color=RED, markersize=4, transform=top, rasterized=is_many
+        )
+        labels.append("failed")
+    axes.set(yscale="log", xlabel="trial", xlim=(0, len(times) + 1))
+    axes.margins(y=0.12)
+    log_ticks(axes.yaxis)
     axes.yaxis.set_major_formatter(lambda value, _: format_ns(value))
-    axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
-    axes.set(xlabel="trial", xlim=(0, len(frame) + 1))
+    axes.xaxis.set_major_locator(ticker.MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
     axes.grid(axis="y", alpha=0.25)
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(
-        loc="lower center",
-        bbox_to_anchor=(0.47, 1),
-        ncols=7,
-        frameon=False,
-        fontsize=8,
-        columnspacing=0.9,
-        handlelength=1.5,
-        handletextpad=0.4,
-    )
+    axes.legend(lines, labels, loc="lower left", bbox_to_anchor=(0, 1), ncols=5, **_LEGEND)
+    return figure
+
+
+def _spread(tuning: Tuning) -> Chart | None:
+    times = np.array([trial.outcome.median_ns for trial in tuning.verdicts if trial.outcome.ok])
+    if len(times) < 3:
+        return None
+    best = tuning.entry["median_ns"] if tuning.entry else times.min()
+    figure, axes = chart(f"Spread of the {len(times):,} configs that work", left=0.55, right=0.2, top=0.48)
+    default = tuning.entry and tuning.entry["default_ns"]
+    ends = [times.min() / best, times.max() / best, 1, (default or best) / best]
+    edges = np.geomspace(min(ends) / 1.03, max(ends) * 1.03, 25)
+    axes.stairs(np.histogram(times / best, edges)[0], edges, fill=True, color="#a9c9e4")
+    _mark(axes, 1, "winner" if tuning.entry else "best", GREEN, "-")
+    if default:
+        _mark(axes, default / best, "default", "black", ":")
+    axes.set(xscale="log", xlabel=f"time over the {'winner' if tuning.entry else 'best'}'s", ylabel="configs")
+    log_ticks(axes.xaxis)
+    axes.xaxis.set_major_formatter("{x:g}×")
+    axes.yaxis.set_major_locator(ticker.MaxNLocator(3, integer=True))
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, **_LEGEND)
+    return figure
+
+
+def _mark(axes: Axes, at: float, label: str, colour: str, style: str) -> None:
+    axes.axvline(at, color=colour, linestyle=style, linewidth=1.4, label=label)
+
+
+def _algorithms(tuning: Tuning) -> Chart | None:
+    best = {name: min(trials, key=lambda t: t.outcome.median_ns) for name, trials in passed_by_route(tuning).items()}
+    names = sorted(best, key=lambda name: best[name].outcome.median_ns)[:_MOST_BARS]
+    stages = list(dict.fromkeys(stage for name in names for stage in stage_times(best[name])))
+    if len(names) < 2 and not stages:
+        return None
+    figure, axes = bar_chart("Each algorithm's best in the search", names, left=1.3, bottom=0.3)
+    colours, bars = dict(zip(stages, itertools.cycle(COLOURS))), {}
+    # A hopeless algorithm runs off the edge, so that the others' stages can be told apart.
+    limit = min(best[names[-1]].outcome.median_ns, _SLOW * best[names[0]].outcome.median_ns)
+    totals = [min(limit, best[name].outcome.median_ns) for name in names]
+    axes.barh(range(len(names)), totals, 0.68, color="#c5cbd1")
+    for row, name in enumerate(names):
+        start, time_ns = 0.0, best[name].outcome.median_ns
+        for stage, own_ns in stage_times(best[name]).items():
+            width = own_ns * totals[row] / time_ns
+            bars[stage] = axes.broken_barh([(start, width)], (row - 0.34, 0.68), color=colours[stage], linewidth=0)
+            start += width
+        beside_bar(axes, totals[row], row, f"{'… ' * (time_ns > limit)}{format_ns(time_ns)}")
+    axes.set_xlim(0, 1.33 * limit)
+    if bars:
+        figure.legend(bars.values(), [short(name, 9) for name in bars], loc="lower center", ncols=5, **_LEGEND)
+    return figure
+
+
+def _parameters(tuning: Tuning) -> Chart | None:
+    parts = importance(tuning).head(_MOST_BARS)
+    if len(parts) < 2 or not parts.iloc[0]:
+        return None
+    figure, axes = bar_chart("Parameters' parts of the variation in time", list(parts.index), left=1.3)
+    axes.barh(range(len(parts)), parts, 0.68, color=COLOURS[0])
+    for row, part in enumerate(parts):
+        beside_bar(axes, part, row, f"{part:.0%}")
+    axes.set_xlim(0, 1.2 * parts.iloc[0])
+    return figure
+
+
+def _local_sizes(tuning: Tuning, read_launches: LaunchReader) -> Chart | None:
+    stage, best_ns = local_sizes(tuning, read_launches)
+    if len(best_ns) < 2:
+        return None
+    fastest = sorted(best_ns, key=best_ns.__getitem__)
+    across, down = (sorted(list(dict.fromkeys(cell[axis] for cell in fastest))[:_MOST_CELLS]) for axis in (0, 1))
+    ratios = np.array([[best_ns.get((x, y), math.nan) / best_ns[fastest[0]] for x in across] for y in down])
+    figure, axes = chart(f"Best {short(stage, 12)} time by local size, over the best".replace("  ", " "), left=0.6)
+    colours = matplotlib.colormaps["YlOrRd"].with_extremes(bad="#f1f3f5")
+    axes.pcolormesh(ratios, cmap=colours, norm=LogNorm(1, _SLOW), edgecolors="white", linewidth=0.6)
+    for row, column in np.argwhere(np.isfinite(ratios)):
+        ratio = ratios[row, column]
+        text, weight = f"{ratio:.{2 if ratio < 9.995 else 0}f}", "bold" if ratio == 1 else "normal"
+        colour = "white" if ratio > 2.4 else "black"
+        axes.text(column + 0.5, row + 0.5, text, ha="center", va="center", size=8, color=colour, weight=weight)
+    axes.set_xticks(np.arange(len(across)) + 0.5, list(map(str, across)))
+    axes.set_yticks(np.arange(len(down)) + 0.5, list(map(str, down)))
+    axes.set(xlabel="work-items on axis 0", ylabel="on the other axes")
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
     return figure

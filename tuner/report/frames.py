@@ -1,22 +1,79 @@
 """Trials as DataFrames."""
 
+import json
+from collections.abc import Sequence
+from typing import Any
+
 import pandas as pd
 
+from tuner.report.answers import loans, share_of, speed_up_interval
 from tuner.store.records import Tuning
+from tuner.trial import Trial
 
 _COLUMNS = ("status", "median_ns", "error", "evidence", "check", "kernel", "id")
+_SUMMARY_COLUMNS = (
+    *("device", "driver", "cache", "problem", "state", "kernel", "config", "median_ns", "low_ns", "high_ns"),
+    *("default_ns", "speed_up", "speed_up_low", "speed_up_high", "share", "ceiling", "error", "check"),
+    *("nodes", "flops", "bytes", "trials", "failures"),
+)
 
 
-def configs_frame(tuning: Tuning, *, parameters: bool = True) -> pd.DataFrame:
+def configs_frame(tuning: Tuning) -> pd.DataFrame:
     """A row for each config, in the order they were met. A parameter named like another column gets an underscore."""
     trials = tuning.verdicts
-    configs = pd.DataFrame([dict(trial.candidate.config) if parameters else {} for trial in trials])
-    results = [
-        (
-            *(trial.outcome.status, trial.outcome.median_ns if trial.outcome.ok else None, trial.outcome.error),
-            *(trial.outcome.evidence.get("message", ""), tuning.details["check"], trial.candidate.kernel, trial.id),
-        )
-        for trial in trials
-    ]
+    configs = pd.DataFrame([dict(trial.candidate.config) for trial in trials])
+    results = [(*_result(trial), tuning.details["check"], trial.candidate.kernel, trial.id) for trial in trials]
     frame = pd.DataFrame(results, columns=list(_COLUMNS)).astype({"median_ns": float, "error": float})
     return pd.concat([configs.rename(columns={name: f"{name}_" for name in _COLUMNS}), frame], axis=1)
+
+
+def summary_frame(tunings: Sequence[Tuning]) -> pd.DataFrame:
+    rows = [_summary(tuning) for tuning in tunings]
+    return pd.DataFrame(rows, pd.RangeIndex(1, len(rows) + 1, name="number"), list(_SUMMARY_COLUMNS))
+
+
+def trials_frame(tunings: Sequence[Tuning]) -> pd.DataFrame:
+    """`number` is the problem's in the summary, and `config` is JSON."""
+    rows = [
+        (number, *about, trial.id, trial.candidate.kernel, json.dumps(trial.candidate.config), *_result(trial))
+        for number, tuning in enumerate(tunings, 1)
+        for about in [(tuning.run.device, tuning.run.cache, tuning.label)]
+        for trial in tuning.verdicts
+    ]
+    columns = ["number", "device", "cache", "problem", "id", "kernel", "config", *_COLUMNS[:4]]
+    return pd.DataFrame(rows, columns=columns).astype({"median_ns": float, "error": float})
+
+
+def loans_frame(tunings: Sequence[Tuning]) -> pd.DataFrame:
+    rows = [
+        (each.borrower.label, each.borrower.run.cache, each.borrower.run.device, each.lender.run.device, *each[2:])
+        for each in loans(tunings)
+    ]
+    columns = ["problem", "cache", "device", "winner_of", "status", "ratio"]
+    return pd.DataFrame(rows, columns=columns).astype({"ratio": float})
+
+
+def _result(trial: Trial) -> tuple[Any, ...]:
+    outcome = trial.outcome
+    return outcome.status, outcome.median_ns if outcome.ok else None, outcome.error, outcome.evidence.get("message", "")
+
+
+def _summary(tuning: Tuning) -> dict[str, Any]:
+    run, entry = tuning.run, tuning.entry
+    row = {
+        **{"device": run.device, "driver": run.driver, "cache": run.cache, "problem": tuning.label},
+        "state": "unfinished" if not tuning.finished else "confirmed" if entry else "nothing works",
+        **{"nodes": len(tuning.details["nodes"]), "flops": tuning.details["flops"], "bytes": tuning.details["bytes"]},
+        **{"trials": tuning.search_count, "failures": len(tuning.failures), "check": tuning.details["check"]},
+    }
+    if entry:
+        row |= {name: entry[name] for name in ("kernel", "median_ns", "default_ns", "error")}
+        row |= {
+            "config": json.dumps(entry["config"]),
+            "low_ns": entry["interval_ns"][0],
+            "high_ns": entry["interval_ns"][1],
+        }
+        row["speed_up"] = entry["default_ns"] and entry["default_ns"] / entry["median_ns"]
+        row |= zip(("speed_up_low", "speed_up_high"), speed_up_interval(tuning) or (), strict=False)
+        row |= zip(("share", "ceiling"), share_of(tuning) or (), strict=False)
+    return row

@@ -1,40 +1,117 @@
-"""The report: one page that needs no other file."""
+"""The report: one page that needs no other file, with its figures and data beside it."""
 
-import base64
-import io
+import functools
+import statistics
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import jinja2
+import pandas as pd
 
 from tuner.files import write_atomically
-from tuner.report.figures import convergence
-from tuner.report.summary import HEADINGS, model_totals, retry_command, stages_note, summary_row, weak_check_note
+from tuner.report.answers import Loan, loans, share_of, speed_up_interval, winner_of
+from tuner.report.figures import problem_figures
+from tuner.report.frames import loans_frame, summary_frame, trials_frame
+from tuner.report.gallery import Gallery
+from tuner.report.landscape import route_name
+from tuner.report.overviews import Numbered, costliest_layers, roofline
+from tuner.report.summary import model_totals, rate, retry_command, stages_note, weak_check_note
 from tuner.space import describe_config
+from tuner.spreadsheet import csv_text
+from tuner.store.database import Store
 from tuner.store.records import Tuning
-from tuner.units import format_ns
+from tuner.trial import Trial
+from tuner.units import format_ns, format_number
+
+_EXAMPLES = 3
 
 
-def write_report(tunings: Sequence[Tuning], path: Path) -> None:
+def write_report(store: Store, path: Path) -> None:
+    tunings, gallery = store.latest_tunings(), Gallery(path.parent / "figures")
+    sections = [_section(*key, numbered, store, gallery) for key, numbered in sections_of(tunings).items()]
+    page = _template().render(
+        sections=sections, loans=_loan_rows(tunings), numbers={t.id: n for n, t in enumerate(tunings, 1)}
+    )
+    # A name can hold half of a surrogate pair, which no encoding can.
+    write_atomically(path, page.encode(errors="replace"))
+    gallery.tidy()
+    frames = summary_frame(tunings).reset_index(), trials_frame(tunings), loans_frame(tunings)
+    for name, frame in zip(("summary", "trials", "portability"), frames, strict=True):
+        write_atomically(path.parent / f"{name}.csv", _csv(frame).encode(errors="replace"), durable=False)
+
+
+def sections_of(tunings: Sequence[Tuning]) -> dict[tuple[str, str], list[tuple[int, Tuning]]]:
+    """By device and cache mode, each with its number."""
     sections: dict[tuple[str, str], list[tuple[int, Tuning]]] = {}
     for number, tuning in enumerate(tunings, 1):
         sections.setdefault((tuning.run.device, tuning.run.cache), []).append((number, tuning))
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    return sections
+
+
+def models_of(numbered: Numbered) -> dict[str, list[tuple[int, Tuning]]]:
+    models: dict[str, list[tuple[int, Tuning]]] = {}
+    for number, tuning in numbered:
+        if tuning.details["nodes"]:
+            models.setdefault(tuning.run.campaign, []).append((number, tuning))
+    return models
+
+
+def _section(device: str, cache: str, numbered: Numbered, store: Store, gallery: Gallery) -> dict[str, Any]:
+    tunings = [tuning for _, tuning in numbered]
+
+    def overview(title: str, name: str, draw: Any, own: Numbered) -> str | None:
+        key = [device, cache, title, [number for number, _ in own]]
+        return gallery.images(title, key, [each for _, each in own], lambda: {name: draw(own)}).get(name)
+
+    def figures(tuning: Tuning) -> dict[str, str]:
+        key = [device, cache, tuning.problem]
+        return gallery.images(tuning.label, key, [tuning], lambda: problem_figures(tuning, store.launch_shapes))
+
+    gains = [t.entry["default_ns"] / t.entry["median_ns"] for t in tunings if t.entry and t.entry["default_ns"]]
+    return {
+        **{"device": device, "cache": cache, "runs": [tuning.run for tuning in tunings], "tunings": tunings},
+        "gain": statistics.geometric_mean(gains) if gains else None,
+        "problems": [(number, tuning, figures(tuning)) for number, tuning in numbered],
+        "models": [
+            (model_totals(each for _, each in layers), overview(model, "layers", costliest_layers, layers))
+            for model, layers in models_of(numbered).items()
+        ],
+        "roofline": overview(device, "roofline", roofline, numbered),
+    }
+
+
+def _loan_rows(tunings: Sequence[Tuning]) -> list[Loan]:
+    return sorted(loans(tunings), key=lambda loan: (loan.status == "not measured", loan.borrower.id))
+
+
+def _examples(trials: Sequence[Trial]) -> list[Trial]:
+    """The first few whose messages differ."""
+    firsts: dict[str, Trial] = {}
+    for trial in trials:
+        firsts.setdefault(trial.outcome.evidence.get("message", ""), trial)
+    return list(firsts.values())[:_EXAMPLES]
+
+
+def _csv(frame: pd.DataFrame) -> str:
+    return csv_text(list(frame.columns), frame.astype(object).itertuples(index=False, name=None))
+
+
+@functools.cache
+def _template() -> jinja2.Template:
+    loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters.update(
-        row=summary_row,
         config=describe_config,
-        time=format_ns,
+        examples=_examples,
+        number=format_number,
+        rate=rate,
         retry=retry_command,
-        plot=_convergence_image,
-        weak=weak_check_note,
+        route=lambda tuning: route_name(winner) if (winner := winner_of(tuning)) else "",
+        share=share_of,
+        speed_up_interval=speed_up_interval,
         stages=stages_note,
-        totals=model_totals,
+        time=format_ns,
+        weak=weak_check_note,
     )
-    template = environment.from_string(Path(__file__).with_suffix(".html").read_text(encoding="utf-8"))
-    write_atomically(path, template.render(sections=sections, headings=HEADINGS))
-
-
-def _convergence_image(tuning: Tuning) -> str:
-    image = io.BytesIO()
-    convergence(tuning).savefig(image, format="png", dpi=110, metadata={"Software": None})
-    return f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"
+    return environment.get_template("page.html")

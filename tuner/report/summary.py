@@ -14,10 +14,7 @@ HEADINGS = ("problem", "kernel", "default", "tuned", "speed-up", "rate", "trials
 
 
 def summary_row(tuning: Tuning) -> tuple[str, ...]:
-    counts = (
-        str(len({trial.key for trial in tuning.trials if trial.phase == "search"})),
-        tuning.failure_counts or "none",
-    )
+    counts = str(tuning.search_count), tuning.failure_counts or "none"
     entry, layers = tuning.entry, len(tuning.details["nodes"])
     label = f"{tuning.label} ({layers} layers)" if layers > 1 else tuning.label
     if entry is None:
@@ -27,7 +24,7 @@ def summary_row(tuning: Tuning) -> tuple[str, ...]:
     default_ns, median_ns = entry["default_ns"], entry["median_ns"]
     speed_up = f"{default_ns / median_ns:.2f}×" if default_ns else "-"
     default = format_ns(default_ns) if default_ns else "failed"
-    return label, kernel, default, format_ns(median_ns), speed_up, _rate(tuning, median_ns), *counts
+    return label, kernel, default, format_ns(median_ns), speed_up, rate(tuning), *counts
 
 
 def stages_note(entry: Mapping[str, Any]) -> str:
@@ -88,7 +85,9 @@ def retry_command(trial_id: int, root: Path = Path()) -> str:
     return f"tuner retry {trial_id}" + ("" if root == Path() else f" --dir={shlex.quote(str(root))}")
 
 
-def _rate(tuning: Tuning, median_ns: float) -> str:
+def rate(tuning: Tuning) -> str:
+    assert tuning.entry
+    median_ns = tuning.entry["median_ns"]
     if flops := tuning.details["flops"]:
         return f"{format_number(flops / median_ns)} GFLOP/s"
     return f"{format_number(tuning.details['bytes'] / median_ns)} GB/s"

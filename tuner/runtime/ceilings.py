@@ -12,8 +12,10 @@ from tuner.runtime.protocol import TrialFailure
 
 # Far larger than the caches, and long enough for the launch not to count.
 _COPY_BYTES = {"gpu": 1 << 30}
-_OTHER_COPY_BYTES = 128 << 20
+_OTHER_COPY_BYTES = 64 << 20
 _LAUNCHES = 5
+# A busy host can keep a CPU runtime's threads on one core for many launches.
+_WATCHED_NS = 0.15e9
 _CHAINS, _STEPS = 12, 8
 _LONG_ENOUGH_NS, _MOST_ROUNDS = 5e6, 1 << 16
 
@@ -44,7 +46,7 @@ def _fma_rate(queue: Any, kernel: Any, device: Device, lanes: int) -> float:
     work_items = 32 * device.compute_units * group
     rounds = 16
     times_ns: list[float] = []
-    while len(times_ns) < _LAUNCHES:
+    while len(times_ns) < _LAUNCHES or (sum(times_ns) < _WATCHED_NS and len(times_ns) < 8 * _LAUNCHES):
         totals = _filled(queue, 4 * lanes * work_items, 0)
         kernel.set_args(totals, np.float32(1), np.float32(1), np.int32(rounds))
         times_ns.append(_launch_ns(queue, kernel, work_items, group))

@@ -1,7 +1,6 @@
 """Confirming the finalists. The minimum of a noisy search is biased low, so they are timed afresh, side by side."""
 
 import dataclasses
-import math
 import random
 import statistics
 import time
@@ -9,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
 from tuner.kernel import Candidate
-from tuner.trial import Outcome
+from tuner.trial import Outcome, interval
 
 FINALISTS = 4
 LEAST_ROUNDS = 3
@@ -55,15 +54,6 @@ def choose_winner(outcomes: Mapping[Candidate, Outcome], incumbents: Sequence[Ca
     if holder is not None and not _beats(outcomes[passed[0]], outcomes[holder]):
         return holder
     return passed[0] if passed else None
-
-
-def interval(samples: Sequence[float]) -> tuple[float, float]:
-    """A 95% interval for the median that assumes no distribution. Under six samples it is their whole range."""
-    ordered, count = sorted(samples), len(samples)
-    dropped = 0
-    while sum(math.comb(count, below) for below in range(dropped + 2)) / 2**count <= 0.025:
-        dropped += 1
-    return ordered[dropped], ordered[-1 - dropped]
 
 
 def _beats(challenger: Outcome, holder: Outcome) -> bool:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import datetime
+import importlib.metadata
 import json
 import sqlite3
 import uuid
@@ -11,12 +12,12 @@ from pathlib import Path
 from typing import Any, Self
 
 from tuner.campaign import Campaign
-from tuner.device import Device
+from tuner.device import Ceilings, Device
 from tuner.errors import InputError
 from tuner.kernel import Candidate
 from tuner.plan import Plan, plan_from_json, plan_to_json, text_digest
 from tuner.store.connection import connect, damaged, explained, transaction
-from tuner.store.records import Run, Search, StageTime, Tuning
+from tuner.store.records import LaunchShape, Run, Search, StageTime, Tuning
 from tuner.trial import Outcome, Trial
 from tuner.version import __version__
 
@@ -35,7 +36,7 @@ class Store:
     def __exit__(self, *_: object) -> None:
         self._connection.close()
 
-    def begin_run(self, campaign: Campaign, device: Device) -> int:
+    def begin_run(self, campaign: Campaign, device: Device, ceilings: Ceilings | None = None) -> int:
         with self._writing():
             return self._insert(
                 "runs",
@@ -46,7 +47,11 @@ class Store:
                 name=device.name,
                 driver=device.driver,
                 cache=campaign.settings.cache,
-                device=dataclasses.asdict(device),
+                device={
+                    **dataclasses.asdict(device),
+                    "ceilings": ceilings and vars(ceilings),
+                    "libraries": _libraries(),
+                },
                 settings=dataclasses.asdict(campaign.settings),
                 layers=sum(len(problem.nodes) for problem in campaign.problems),
                 left_out=campaign.left_out,
@@ -109,6 +114,19 @@ class Store:
         with self._reading():
             rows = self._connection.execute(query, (op,))
             return [Search(r["id"], json.loads(r["problem"]), json.loads(r["device"]), r["cache"]) for r in rows]
+
+    def ceilings(self, device: Device) -> Ceilings | None:
+        """Those last measured on this device and driver."""
+        with self._reading():
+            return self._ceilings(device.platform, device.name, device.driver, device.compute_units)
+
+    def launch_shapes(self, trial_ids: Sequence[int]) -> dict[int, list[LaunchShape]]:
+        query = "SELECT id, plan FROM trials WHERE id IN (SELECT value FROM json_each(?))"
+        with self._reading():
+            return {
+                trial_id: [LaunchShape(each["stage"], each["local_size"]) for each in json.loads(plan)["launches"]]
+                for trial_id, plan in self._connection.execute(query, (json.dumps(trial_ids),))
+            }
 
     def stage_times(self, identity: str, other_than: Mapping[str, Any]) -> list[StageTime]:
         """What other problems measured of a stage: each config's first time."""
@@ -184,11 +202,10 @@ class Store:
         return {recording[part] for recording in recordings for part in ("inputs", "expected")}
 
     def _tuning(self, row: Mapping[str, Any]) -> Tuning:
-        run = {field.name: row[field.name] for field in dataclasses.fields(Run)}
         clause = "WHERE tuning_id = ? OR id IN (SELECT value FROM json_each(?))"
         return Tuning(
             row["tuning_id"],
-            Run(**{**run, "settings": json.loads(row["settings"]), "left_out": json.loads(row["left_out"])}),
+            self._run(row),
             json.loads(row["problem"]),
             json.loads(row["details"]),
             row["finished"] is not None,
@@ -196,6 +213,25 @@ class Store:
             self._trials(clause, (row["tuning_id"], row["inherited"])),
             frozenset(json.loads(row["inherited"])),
         )
+
+    def _run(self, row: Mapping[str, Any]) -> Run:
+        names = "platform", "name", "driver", "cache", "campaign", "started", "layers", "tuner_version"
+        device = json.loads(row["device"])
+        return Run(
+            **{name: row[name] for name in names},
+            **{name: json.loads(row[name]) for name in ("settings", "left_out")},
+            libraries=device.get("libraries", ""),
+            ceilings=self._ceilings(row["platform"], row["name"], row["driver"], device.get("compute_units")),
+        )
+
+    def _ceilings(self, *device: object) -> Ceilings | None:
+        query = (
+            "SELECT json_extract(device, '$.ceilings') AS ceilings FROM runs WHERE platform = ? AND name = ? "
+            "AND driver = ? AND json_extract(device, '$.compute_units') = ? AND ceilings IS NOT NULL "
+            "ORDER BY started DESC"
+        )
+        row = self._connection.execute(query, device).fetchone()
+        return Ceilings(**json.loads(row[0])) if row else None
 
     def _trials(self, clause: str, values: Sequence[Any]) -> list[Trial]:
         rows = self._connection.execute(f"SELECT {_TRIAL_COLUMNS} FROM trials {clause} ORDER BY trials.id", values)
@@ -218,6 +254,10 @@ class Store:
                 yield
         except (json.JSONDecodeError, IndexError) as error:
             raise damaged(self.path, f"a record cannot be read: {error}") from None
+
+
+def _libraries() -> str:
+    return ", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("pyopencl", "optuna"))
 
 
 def _trial(row: sqlite3.Row) -> Trial:

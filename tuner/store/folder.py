@@ -26,8 +26,12 @@ class Folder:
     def report(self) -> Path:
         return self.root / "reports" / "index.html"
 
+    @property
+    def tables(self) -> Path:
+        return self.results / "tables"
+
     def table(self, device: Device) -> Path:
-        return self.results / "tables" / f"{file_name(device)}.json"
+        return self.tables / f"{file_name(device)}.json"
 
 
 def folder_of_table(table: Path, root: Path) -> Folder:

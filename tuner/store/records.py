@@ -1,10 +1,12 @@
 """What the store gives back."""
 
+import functools
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+from tuner.device import Ceilings
 from tuner.trial import Trial
 
 
@@ -20,6 +22,8 @@ class Run:
     layers: int
     left_out: Sequence[str]
     tuner_version: str
+    libraries: str = ""
+    ceilings: Ceilings | None = None
 
     @property
     def device(self) -> str:
@@ -34,6 +38,11 @@ class Search:
     problem: Mapping[str, Any]
     device: Mapping[str, Any]
     cache: str
+
+
+class LaunchShape(NamedTuple):
+    stage: str
+    local_size: Sequence[int] | None
 
 
 @dataclass(frozen=True)
@@ -62,6 +71,10 @@ class Tuning:
         return str(self.details["label"])
 
     @property
+    def search_count(self) -> int:
+        return len({trial.key for trial in self.trials if trial.phase == "search"})
+
+    @functools.cached_property
     def verdicts(self) -> list[Trial]:
         """One trial for each config, in the order they were met."""
         verdicts: dict[str, Trial] = {}
@@ -70,7 +83,7 @@ class Tuning:
                 verdicts[trial.key] = trial
         return list(verdicts.values())
 
-    @property
+    @functools.cached_property
     def failures(self) -> list[Trial]:
         return [trial for trial in self.verdicts if not trial.outcome.ok]
 

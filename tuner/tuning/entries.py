@@ -6,8 +6,7 @@ from typing import Any
 from tuner.device import Device
 from tuner.plan import PREPARE, Plan, scratch_bytes, source_hash
 from tuner.runtime.timing import Sampling
-from tuner.search.confirm import interval
-from tuner.trial import Outcome
+from tuner.trial import Outcome, interval
 from tuner.version import __version__
 
 CONFIRM_S = 3.0

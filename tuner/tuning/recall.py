@@ -1,4 +1,4 @@
-"""Finding a stored problem's operation again, for `retry` and `verify`."""
+"""Finding a stored problem's operation again, for `retry`, `verify` and exports."""
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
@@ -7,10 +7,12 @@ from typing import Any
 
 from tuner.accuracy import Reference, Tolerance
 from tuner.case import Answer, Case
+from tuner.comparison import entry_key
 from tuner.device import misfit
 from tuner.errors import InputError, unknown
 from tuner.formats.t1 import read_t1
 from tuner.kernel import Candidate
+from tuner.lookup import Table
 from tuner.plan import Plan, has_padding_lane
 from tuner.problem import Problem
 from tuner.runtime.runner import Runner
@@ -35,26 +37,52 @@ def recall(
     files: Sequence[Path],
     notify: Callable[[str], None],
 ) -> Runnable:
-    """Only the store and the caller name files to run. A table never does, since tables are passed around."""
+    problem = recall_problem(values, tuning, folder, files, notify)
+    if problem is None:
+        assert tuning
+        return Recorded(tuning, folder, runner, cache)
+    check_problems([problem], runner.device)
+    return Subject(problem, runner, cache)
+
+
+def recall_problem(
+    values: Mapping[str, Any],
+    tuning: Tuning | None,
+    folder: Folder,
+    files: Sequence[Path],
+    notify: Callable[[str], None],
+) -> Problem | None:
+    """None for a kernel that was tuned in one call, of which there is only the store's record.
+
+    Only the store and the caller name files to run. A table never does, since tables are passed around.
+    """
     origin = tuning.details["origin"] if tuning else {"kind": "unknown"}
     named = find_operations(files) if files else {}
     if values["op"] in named and origin["kind"] in ("file", "unknown"):
-        problem = Problem.parse(named[values["op"]], values)
-    elif tuning and origin["kind"] == "call":
-        return Recorded(tuning, folder, runner, cache)
-    elif origin["kind"] == "t1":
-        (problem,) = read_t1(folder.root / origin["path"]).problems
-    else:
-        paths = [folder.root / origin["path"]] if origin["kind"] == "file" else []
-        for path in paths:
-            notify(f"loading {path}")
-        operations = find_operations(paths)
-        if values["op"] not in operations:
-            advice = "For your own, give its file as --kernels, or the folder that it was tuned in as --dir"
-            raise InputError(f"{unknown('operation', values['op'], operations)}. {advice}")
-        problem = Problem.parse(operations[values["op"]], values)
-    check_problems([problem], runner.device)
-    return Subject(problem, runner, cache)
+        return Problem.parse(named[values["op"]], values)
+    if origin["kind"] == "call":
+        return None
+    if origin["kind"] == "t1":
+        return read_t1(folder.root / origin["path"]).problems[0]
+    paths = [folder.root / origin["path"]] if origin["kind"] == "file" else []
+    for path in paths:
+        notify(f"loading {path}")
+    operations = find_operations(paths)
+    if values["op"] not in operations:
+        advice = "For your own, give its file as --kernels, or the folder that it was tuned in as --dir"
+        raise InputError(f"{unknown('operation', values['op'], operations)}. {advice}")
+    return Problem.parse(operations[values["op"]], values)
+
+
+def winning_tunings(folder: Folder, table: Table) -> dict[tuple[str, str, str], Tuning]:
+    """By the key of their entries, preferring those of the table's own device."""
+    if not folder.database.exists():
+        return {}
+    with Store(folder.database) as store:
+        tunings = store.winning_tunings()
+    own = table.device.get("platform"), table.device.get("name")
+    ranked = sorted(tunings, key=lambda tuning: ((tuning.run.platform, tuning.run.name) == own, tuning.id))
+    return {entry_key(tuning.entry): tuning for tuning in ranked if tuning.entry}
 
 
 def recording(subject: Subject, candidate: Candidate, data_seed: int, recordings: Recordings) -> dict[str, Any]:

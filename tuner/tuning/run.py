@@ -34,7 +34,7 @@ from tuner.tuning.subject import Subject
 from tuner.units import format_number
 
 # What drawing one problem's part of the report takes, kept back from a time budget.
-_REPORT_S = 0.15
+_REPORT_S = 0.3
 
 
 class Tuned(NamedTuple):
@@ -67,7 +67,7 @@ def run_campaign(
             with contextlib.ExitStack() as held:
                 results += run.on_device(run.open_first_working(devices, held))
                 # Still under the device's lock, since drawing would disturb another run's CPU times.
-                write_report(store.latest_tunings(), folder.report)
+                write_report(store, folder.report)
     return results
 
 
@@ -122,7 +122,7 @@ class _Run:
         stored = self._store.entries(device)
         own = {entry_key(entry): entry for entry in (*stored, *_table_entries(self._folder, device))}
         self._report_other_drivers(device, list(own.values()))
-        run_id = self._store.begin_run(self._campaign, device)
+        run_id = self._store.begin_run(self._campaign, device, self._store.ceilings(device) or runner.ceilings())
         tunings, surveyed = [], self._survey(runner, run_id)
         costs = [cost for _, cost in surveyed.values()] or [1.0] * len(problems)
         # Each device left gets an equal part of the time.

@@ -9,17 +9,16 @@ from tuner.comparison import Entry, entry_key
 from tuner.device import Device
 from tuner.errors import InputError
 from tuner.kernel import Candidate, first_default
+from tuner.labels import entry_label
 from tuner.lookup import Table
 from tuner.plan import source_hash
 from tuner.runtime.devices import list_devices, select, usable
 from tuner.runtime.locks import exclusive
 from tuner.runtime.sanitizer import require_simulator
 from tuner.search.confirm import run_rounds
-from tuner.store.database import Store
 from tuner.store.folder import Folder
-from tuner.store.records import Tuning
 from tuner.tuning.entries import CONFIRM_S, CONFIRM_SAMPLING, measured_part
-from tuner.tuning.recall import Recorded, recall
+from tuner.tuning.recall import Recorded, recall, winning_tunings
 from tuner.tuning.run import open_runner
 from tuner.tuning.subject import Runnable, Subject
 
@@ -49,15 +48,14 @@ def verify_table(
     if settings.sanitize:
         require_simulator()
     device = _choose_device(table, wanted, notify)
-    tunings = _winning_tunings(folder, table)
+    tunings = winning_tunings(folder, table)
     results = []
     with exclusive(device, None, notify), open_runner(device, settings) as runner:
         for number, entry in enumerate(table.entries, 1):
             tuning = tunings.get(entry_key(entry))
-            label = tuning.label if tuning else entry["problem"]["op"]
+            label = entry_label(entry)
             try:
                 subject = recall(entry["problem"], tuning, folder, runner, entry.get("cache", "warm"), files, notify)
-                label = subject.problem.label if isinstance(subject, Subject) else label
                 notify(f"[{number}/{len(table.entries)}] {label}")
                 results.append(Verified(entry, *_verify(entry, subject, device, settings.sanitize), label=label))
             except InputError as error:
@@ -108,14 +106,3 @@ def _choose_device(table: Table, wanted: str | None, notify: Callable[[str], Non
     elif device.driver != about.get("driver"):
         notify(f"the table is from driver {about.get('driver')}, and this is {device.driver}")
     return device
-
-
-def _winning_tunings(folder: Folder, table: Table) -> dict[tuple[str, str, str], Tuning]:
-    """By the key of their entries, preferring those of the table's own device."""
-    if not folder.database.exists():
-        return {}
-    with Store(folder.database) as store:
-        tunings = store.winning_tunings()
-    own = table.device.get("platform"), table.device.get("name")
-    ranked = sorted(tunings, key=lambda tuning: ((tuning.run.platform, tuning.run.name) == own, tuning.id))
-    return {entry_key(tuning.entry): tuning for tuning in ranked if tuning.entry}

@@ -1,0 +1,106 @@
+import dataclasses
+import json
+import subprocess
+
+import numpy as np
+import pytest
+
+import tuner
+from tests.support import ROOT, cli, table_path
+from tuner.api import load_campaign
+from tuner.errors import InputError
+from tuner.formats.c_header import c_header, require_prefix
+from tuner.store.folder import Folder
+from tuner.tuning.progress import Progress
+from tuner.tuning.run import run_campaign
+from tuner.tuning.shipping import gather_entries
+
+EXAMPLE = ROOT / "examples" / "c"
+STRICT = ["-Wall", "-Wextra", "-pedantic", "-Werror"]
+NASTY = 'a "b" */ ??/ \\ %s é\n#error'
+SOURCE = (
+    """/* a comment */
+kernel void add(global int *total, const global int *x, int step, local int *spare) {  // "quoted" é
+  spare[0] = step;
+  total[0] += x[0] * spare[0];
+}"""
+    + "// "
+    + "long " * 1000
+)
+
+
+@pytest.fixture
+def compilers(program):
+    return [[program("cc"), "-std=c99", *STRICT], [program("c++"), "-x", "c++", "-std=c++17", *STRICT]]
+
+
+def output_of(compiler, source, folder, *libraries):
+    subprocess.run([*compiler, "-I", folder, source, "-o", folder / "program", *libraries], check=True)
+    return subprocess.run([folder / "program"], check=True, capture_output=True).stdout.decode()
+
+
+def test_the_example_runs_a_tuned_pipeline_that_matches_its_reference(tmp_path, pocl, compilers):
+    campaign = load_campaign(EXAMPLE / "layer.toml", trials=1)
+    (problem,) = campaign.problems
+    pipelines = [kernel for kernel in problem.operation.kernels if kernel.name == "winograd"]
+    problem = dataclasses.replace(problem, operation=dataclasses.replace(problem.operation, kernels=pipelines))
+    run_campaign(dataclasses.replace(campaign, problems=[problem]), str(pocl), Folder(tmp_path), Progress())
+    (shipped := tmp_path / "shipped").mkdir()
+    table_path(tmp_path).rename(shipped / "table.json")
+    assert cli("export", "c", "--table", "table.json", "-o", ".", cwd=shipped).stderr == ""
+    for compiler in compilers:
+        assert "winograd in 4 launches" in output_of(compiler, EXAMPLE / "convolve.c", shipped, "-lOpenCL", "-lm")
+
+    document = json.loads((shipped / "table.json").read_text())
+    document["entries"][0]["source_hash"] = "old"
+    (shipped / "table.json").write_text(json.dumps(document))
+    notes = []
+    gather_entries([shipped / "table.json"], shipped, [], notes.append)
+    assert "another source" in notes[0]
+    document["entries"][0]["config"]["gemm.MR"] = "4\n#include <x>"
+    (shipped / "table.json").write_text(json.dumps(document))
+    with pytest.raises(InputError, match="its config is not legal"):
+        gather_entries([shipped / "table.json"], shipped, [], notes.append)
+
+
+def test_a_users_kernel_is_found_by_device_problem_and_node_and_its_text_stays_text(tmp_path, compilers):
+    arguments = [tuner.InOut(np.zeros(1, np.int32)), np.int32([2]), np.int32(0x3F2F2A), tuner.Local(4)]
+    sizes = {"sizes": {"N": 1}, "problem": {"note": NASTY}, "global_size": [1]}
+    tuner.tune_kernel(SOURCE, "add", arguments, expected=[np.int32([2 * 0x3F2F2A])], space={}, **sizes, dir=tmp_path)
+    tables = []
+    for name, nodes in (("first", [NASTY]), (NASTY, ["other"])):
+        document = json.loads(table_path(tmp_path).read_text())
+        document["device"]["name"], document["entries"][0]["nodes"] = name, nodes
+        tables.append(tmp_path / f"{len(tables)}.json")
+        tables[-1].write_text(json.dumps(document))
+    (tmp_path / "my_tables.h").write_text(c_header(gather_entries(tables, tmp_path, [], pytest.fail), "my"))
+    nasty = '"' + "".join(f"\\{byte:03o}" for byte in NASTY.encode()) + '"'
+    (tmp_path / "main.c").write_text(f"""
+        #include <stdio.h>
+        #include "my_tables.h"
+        static int place(const my_entry *entry) {{ return entry ? (int)(entry - my_entries) : -1; }}
+        int main(void) {{
+          const my_launch *launch = my_entries[0].launches;
+          int step;
+          memcpy(&step, launch->arguments[2].value, launch->arguments[2].bytes);
+          printf("%d %d %d %d ", place(my_find(NULL, " first ", "add N=1 note=" {nasty})),
+                 place(my_find(NULL, {nasty}, "add  note=" {nasty} " N=1")), place(my_find(NULL, NULL, "add N=1")),
+                 place(my_find(NULL, NULL, "add N=10 note=" {nasty})));
+          printf("%d %d %d ", place(my_find_node(NULL, NULL, {nasty})), place(my_find_node(NULL, "first", "other")),
+                 place(my_find_node("elsewhere", NULL, "other")));
+          printf("%d %x %d %d\\n", my_entries[0].buffers[0].fill == MY_FILL_ZERO, (unsigned)step,
+                 (int)launch->arguments[3].bytes, (int)launch->local_size[0]);
+          for (size_t i = 0; i < launch->source.count; i++) fputs(launch->source.strings[i], stdout);
+          return 0;
+        }}
+    """)
+    for compiler in compilers:
+        first, source = output_of(compiler, tmp_path / "main.c", tmp_path).split("\n", 1)
+        assert first == "0 1 -1 -1 0 -1 -1 1 3f2f2a 4 0"
+        assert SOURCE in source
+
+
+@pytest.mark.parametrize("prefix", ["", "../up", "1st", "a b", "x*/"])
+def test_a_prefix_is_a_name(prefix):
+    with pytest.raises(InputError, match="--prefix"):
+        require_prefix(prefix)

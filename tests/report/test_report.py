@@ -1,0 +1,160 @@
+"""The report, from a store of made-up trials."""
+
+import csv
+import dataclasses
+import itertools
+import math
+from xml.etree import ElementTree
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+import tuner
+from tests.support import PAPER_GPU
+from tuner.campaign import Campaign, Settings
+from tuner.device import Ceilings
+from tuner.kernel import Candidate
+from tuner.report import page
+from tuner.report.landscape import local_sizes
+from tuner.store.database import Store
+from tuner.store.folder import Folder
+from tuner.trial import Outcome, Trial
+from tuner.tuning.entries import measured_part
+
+NASTY = "=cmd|../../<script>alert(1)</script> $\\frac{$ \x01"
+KERNEL, PARAMETER = "$x_$<b>", "$\\bad$"
+CONFIGS = [{"A": a, PARAMETER: b, "X": x} for a, b, x in itertools.product((1, 2, 4), (0, 1), (8, 16))]
+
+
+def plan_of(config):
+    return tuner.Plan([], [tuner.Launch("", "k", [], [64, 64], [config["X"], 2])])
+
+
+def add_problem(store, run_id, label, time_of, nodes=(), finish=True):
+    details = {"label": label, "flops": 4000, "bytes": 100, "nodes": list(nodes), "check": "reference"}
+    problem = {"op": "made-up", "label": label}
+    tuning_id = store.begin_tuning(run_id, problem, details, [])
+
+    def record(phase, config):
+        time_ns, failure = time_of(config), Outcome("build_failed", evidence={"message": NASTY, "log": NASTY})
+        outcome = Outcome("ok", (0.9 * time_ns, time_ns, 1.1 * time_ns)) if time_ns < math.inf else failure
+        trial = Trial(0, str(config), phase, Candidate(KERNEL, config), outcome)
+        return store.add_trial(tuning_id, trial, plan_of(config), None, []).outcome
+
+    for config in CONFIGS if time_of else ():
+        record("search", config)
+    entry = None
+    if time_of and time_of(best := min(CONFIGS, key=time_of)) < math.inf:
+        measured = measured_part(record("confirm", best), record("confirm", CONFIGS[0]), plan_of(best), PAPER_GPU)
+        entry = {"problem": problem, "kernel": KERNEL, "config": best, **measured}
+    if finish:
+        store.finish_tuning(tuning_id, entry)
+
+
+def usual(config):
+    return math.inf if config == CONFIGS[2] else 4000 / config["A"] * (1.25 if config["X"] == 8 else 1)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder, campaign = Folder(tmp_path_factory.mktemp("report") / "project"), Campaign(NASTY, [], Settings(seed=7))
+    with Store(folder.database, create=True) as store:
+        run_id = store.begin_run(campaign, PAPER_GPU, Ceilings(1, 8))
+        add_problem(store, run_id, NASTY, usual, nodes=[NASTY, "second"])
+        add_problem(store, run_id, "quick", lambda config: 900, nodes=["third"])
+        add_problem(store, run_id, "broken", lambda config: math.inf)
+        add_problem(store, run_id, "just begun", None, finish=False)
+        other = store.begin_run(campaign, dataclasses.replace(PAPER_GPU, name=NASTY))
+        add_problem(store, other, NASTY, lambda config: 100 * config["A"] * (2 if config["X"] == 8 else 1))
+        page.write_report(store, folder.report)
+    return folder
+
+
+def test_the_summary_has_the_answer(folder):
+    summary = tuner.Report(folder.root).summary
+    assert list(summary.state) == ["confirmed", "confirmed", "nothing works", "unfinished", "confirmed"]
+    first = summary.loc[1]
+    assert (first.median_ns, first.speed_up, first.share, first.ceiling, first.failures) == (1000, 5, 0.5, "FMA", 1)
+    assert (first.speed_up_low, first.speed_up_high) == pytest.approx((4500 / 1100, 5500 / 900), rel=1e-3)
+    assert (summary.loc[2].speed_up_low, summary.loc[2].speed_up_high) == (1, 1)
+    assert math.isnan(summary.loc[5].share)
+
+
+def test_what_matters_what_local_sizes_cost_and_what_a_winner_costs_elsewhere(folder):
+    report = tuner.Report(folder.root)
+    parts = report.importance(1)
+    assert (list(parts.index), parts["A"] > 0.9, parts[PARAMETER] < 0.01) == (["A", "X", PARAMETER], True, True)
+    with Store(folder.database) as store:
+        assert local_sizes(store.tuning(1), store.launch_shapes) == ("", {(8, 2): 1250, (16, 2): 1000})
+    assert list(report.portability.ratio) == [4, 4]
+    assert len(report.trials) == 4 * len(CONFIGS)
+
+
+def test_python_gets_the_same_figures(folder):
+    report = tuner.Report(folder.root)
+    figures = report.figures(1)
+    assert list(figures) == ["convergence", "spread", "parameters", "local-sizes"]
+    for figure in (*figures.values(), *report.overviews().values()):
+        figure.savefig(folder.root.parent / "figure.png")
+    assert (len(report.overviews()), report.figures(3)) == (2, {})
+    with pytest.raises(tuner.InputError, match="from 1 to 5"):
+        report.figures(0)
+
+
+def test_names_stay_text_in_the_files_beside_the_page(folder):
+    reports = folder.report.parent
+    assert {path.parent for path in folder.root.parent.rglob("*.svg")} == {reports / "figures"}
+    labels = {text for path in reports.glob("figures/*.svg") for text in ElementTree.parse(path).getroot().itertext()}
+    assert {KERNEL, PARAMETER} < labels
+    for name in ("summary", "trials", "portability"):
+        with (reports / f"{name}.csv").open(newline="", encoding="utf-8") as file:
+            cells = [cell for row in csv.reader(file) for cell in row]
+        assert f"'{NASTY}" in cells
+        assert not any(cell.startswith("=") for cell in cells)
+
+
+def test_only_what_has_changed_is_drawn_again(tmp_path, monkeypatch):
+    folder, drawn, draw = Folder(tmp_path), [], page.problem_figures
+    monkeypatch.setattr(page, "problem_figures", lambda tuning, read: drawn.append(tuning.id) or draw(tuning, read))
+    with Store(folder.database, create=True) as store:
+        page.write_report(store, folder.report)
+        assert "No trials are stored yet" in folder.report.read_text()
+        run_id = store.begin_run(Campaign("c", [], Settings()), PAPER_GPU)
+        for label in ("one", "two", "one"):
+            add_problem(store, run_id, label, usual if len(drawn) < 2 else lambda config: 5)
+            page.write_report(store, folder.report)
+            (folder.report.parent / "figures" / "mine.svg").write_text("<svg/>")
+    assert drawn == [1, 2, 3]
+    kinds = [path.stem.split("--")[-1] for path in folder.report.parent.glob("figures/*.svg")]
+    assert (kinds.count("convergence"), kinds.count("parameters"), kinds.count("mine")) == (2, 1, 1)
+
+
+def test_in_a_browser_the_page_is_whole_quiet_and_sorts(folder, program, tmp_path):
+    (alone := tmp_path / "alone.html").write_bytes(folder.report.read_bytes())
+    faults, requests = [], []
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program("chromium", "chromium-browser", "google-chrome"))
+        tab = browser.new_page(viewport={"width": 380, "height": 700})
+        for event in ("console", "pageerror", "dialog"):
+            tab.on(event, lambda what: faults.append(str(what)))
+        tab.on("request", lambda request: requests.append(request.url))
+        tab.goto(alone.as_uri())
+
+        text = tab.inner_text("body")
+        for words in ("Driver 1", "warm cache", "seed 7", "nothing works", "still running", "<script>alert(1)"):
+            assert words in text
+        assert "tuner retry 3" in tab.text_content("#problem-1")
+        widths = tab.evaluate("[...document.images].map(image => image.naturalWidth)")
+        assert len(widths) > 10 and all(widths)
+        assert tab.evaluate("document.documentElement.scrollWidth") <= 380
+        assert tab.evaluate("[...document.links].every(link => document.querySelector(link.getAttribute('href')))")
+
+        table, orders = tab.locator("table").first, []
+        for heading in ("tuned", "tuned", "problem"):
+            table.get_by_role("button", name=heading).click()
+            orders.append("".join(table.locator("td:first-child").all_inner_texts()))
+        assert orders == ["2134", "1234", "1342"]
+        table.get_by_role("link", name="quick").click()
+        assert tab.inner_text(":target h3") == "2. quick"
+    assert faults == []
+    assert [url for url in requests if not url.startswith("data:")] == [alone.as_uri()]

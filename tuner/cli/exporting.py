@@ -1,0 +1,90 @@
+"""The export command."""
+
+import enum
+import shlex
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tuner.cli import options
+from tuner.cli.output import say, show
+from tuner.errors import InputError
+from tuner.files import write_atomically
+
+
+class ExportFormat(enum.StrEnum):
+    csv = "csv"
+    t4 = "t4"
+    optuna = "optuna"
+    c = "c"
+
+
+def export(
+    format: Annotated[
+        ExportFormat, typer.Argument(metavar="FORMAT", case_sensitive=False, help="csv, t4, optuna or c")
+    ],
+    output: Annotated[
+        Path | None,
+        typer.Option("-o", "--output", metavar="PATH", help="For c, a folder. csv and t4 can use standard output."),
+    ] = None,
+    table: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="For c. Repeats. Default: all in results/tables.")
+    ] = None,
+    prefix: Annotated[str | None, typer.Option(metavar="tuned", help="For c: what its names start with.")] = None,
+    kernels: options.Kernels = None,
+    dir: options.Dir = Path(),
+) -> None:
+    """Write the stored trials in another format, or tables' winners as a C header."""
+    path = None if output is None or str(output) in ("-", "/dev/stdout") else output
+    if format == ExportFormat.c:
+        _export_c(path, table or [], "tuned" if prefix is None else prefix, kernels or [], dir)
+    elif table or prefix or kernels:
+        raise InputError("--table, --prefix and --kernels are for `tuner export c`")
+    else:
+        _export_trials(format, path, dir)
+
+
+def _export_c(output: Path | None, tables: list[Path], prefix: str, files: list[Path], root: Path) -> None:
+    from tuner.formats.c_header import c_header, require_prefix
+    from tuner.store.folder import Folder
+    from tuner.tuning.shipping import gather_entries
+
+    prefix, folder = require_prefix(prefix), Folder(root)
+    if output is None or output.is_file():
+        raise InputError("give the folder to write the header into, such as: -o build")
+    tables = tables or sorted(folder.tables.glob("*.json"))
+    if not tables:
+        raise InputError(f"{folder.tables} has no tables; run a campaign first, or give one as --table")
+    exported = gather_entries(tables, root, files, lambda message: say(f"note: {message}"))
+    write_atomically(path := output / f"{prefix}_tables.h", c_header(exported, prefix))
+    show(str(path))
+
+
+def _export_trials(format: ExportFormat, path: Path | None, root: Path) -> None:
+    from tuner.store.database import Store
+    from tuner.store.folder import Folder
+
+    folder = Folder(root)
+    if path and path.resolve() == folder.database.resolve():
+        raise InputError(f"{path}: this is the trial database itself; give another path")
+    with Store(folder.database) as store:
+        tunings = store.all_trials() if format == ExportFormat.csv else store.latest_tunings()
+    if format == ExportFormat.optuna:
+        from tuner.formats.optuna_file import require_replaceable, trials_optuna
+
+        if path is None or path.parts[:1] == ("sqlite:",):
+            raise InputError("give the file to write as a plain path, such as: -o studies.db")
+        require_replaceable(path)
+        write_atomically(path, trials_optuna(tunings))
+        say(f"To look at it: optuna-dashboard {shlex.quote(f'sqlite:///{path}')}")
+        return
+    from tuner.formats.csv_file import trials_csv
+    from tuner.formats.t4 import trials_t4
+
+    text = trials_csv(tunings) if format == ExportFormat.csv else trials_t4(tunings)
+    if path:
+        write_atomically(path, text)
+    else:
+        sys.stdout.write(text)

@@ -1,0 +1,151 @@
+"""Winners as one C header, with all that a program needs to run them."""
+
+import re
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from tuner.comparison import Entry
+from tuner.errors import InputError
+from tuner.labels import entry_defaults, entry_label
+from tuner.plan import PREPARE, Buffer, Launch, LocalMemory, Plan, program_text
+from tuner.space import describe_config
+from tuner.version import __version__
+
+MAX_FIELDS = 64
+# C99 compilers need take no longer string.
+_MAX_LITERAL_BYTES = 4095
+_ESCAPES = {ord("\n"): r"\n", ord('"'): r"\"", ord("\\"): "\\\\", ord("?"): r"\?"}
+_WINDOW_OPS = ("conv2d", "conv_transpose2d", "im2col", "winograd_input", "winograd_filter", "winograd_output")
+
+
+@dataclass(frozen=True)
+class Exported:
+    """`zeroed` names the in-out buffers that started as zeros when it was tuned."""
+
+    device: Mapping[str, Any]
+    entry: Entry
+    plan: Plan
+    zeroed: Container[str] = ()
+
+
+def require_prefix(prefix: str) -> str:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,31}", prefix):
+        raise InputError(
+            f"--prefix: cannot use {prefix!r}; give a letter, then up to 31 letters, digits or underscores"
+        )
+    return prefix.rstrip("_")
+
+
+def c_header(exported: Sequence[Exported], prefix: str) -> str:
+    """Users' text goes only into string literals, never into a comment or a name."""
+    environment = jinja2.Environment(trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True)
+    environment.filters["text"] = _literal
+    sources = list(dict.fromkeys(launch.source for each in exported for launch in each.plan.launches))
+    # The header finds the first that matches.
+    ordered = sorted(exported, key=lambda each: each.entry.get("cache") == "cold")
+    return environment.from_string(Path(__file__).with_name("header.h.jinja").read_text()).render(
+        p=prefix,
+        P=prefix.upper(),
+        version=__version__,
+        sources=[_pieces(source) for source in sources],
+        entries=[_entry(each, sources) for each in ordered],
+    )
+
+
+def _entry(exported: Exported, sources: list[str]) -> dict[str, Any]:
+    entry, plan = exported.entry, exported.plan
+    problem, defaults = entry["problem"], entry_defaults(entry)
+    if len(problem) > MAX_FIELDS:
+        raise InputError(f"{entry_label(entry)}: the header takes problems of up to {MAX_FIELDS - 1} fields")
+    prepared = {arg for each in plan.launches if each.stage == PREPARE for arg in each.args if isinstance(arg, str)}
+    return {
+        **{name: str(exported.device.get(name, "")) for name in ("platform", "name")},
+        **{name: str(entry.get(name, "")) for name in ("driver", "cache", "kernel", "source_hash")},
+        "problem": " ".join(
+            next(_spellings(name, problem[name])) for name in ["op", *(n for n in problem if n != "op")]
+        ),
+        "config": describe_config(entry["config"]),
+        "median_ns": repr(float(entry["median_ns"])),
+        "nodes": list(map(str, entry.get("nodes", []))),
+        "words": [(word, bit) for bit, field in enumerate(problem.items()) for word in _spellings(*field)],
+        "required": sum(
+            1 << bit for bit, (name, value) in enumerate(problem.items()) if defaults.get(name, ...) != value
+        ),
+        "buffers": [
+            {
+                **vars(buffer),
+                "layout": _layout(entry, buffer),
+                "fill": _fill(buffer, exported.zeroed),
+                "bytes": buffer.nbytes,
+                "is_prepared": int(buffer.role == "scratch" and buffer.name in prepared),
+            }
+            for buffer in plan.buffers
+        ],
+        "launches": [_launch(launch, [buffer.name for buffer in plan.buffers], sources) for launch in plan.launches],
+    }
+
+
+def _launch(launch: Launch, buffers: list[str], sources: list[str]) -> dict[str, Any]:
+    arguments = []
+    for argument in launch.args:
+        if isinstance(argument, str):
+            arguments.append({"kind": "BUFFER", "buffer": buffers.index(argument), "bytes": 0})
+        elif isinstance(argument, LocalMemory):
+            arguments.append({"kind": "LOCAL", "buffer": 0, "bytes": argument.nbytes})
+        else:
+            arguments.append({"kind": "VALUE", "buffer": 0, "bytes": argument.nbytes, "value": argument.tobytes()})
+    return {
+        **{"entry": launch.entry, "stage": launch.stage, "when": "PREPARE" if launch.stage == PREPARE else "RUN"},
+        "macros": _pieces(program_text(launch).removesuffix(launch.source)),
+        "source": sources.index(launch.source),
+        "options": " ".join(launch.options),
+        "dimensions": len(launch.global_size),
+        "global_size": [*launch.global_size, 1, 1][:3],
+        "local_size": [*launch.local_size, 1, 1][:3] if launch.local_size else [0, 0, 0],
+        "arguments": arguments,
+    }
+
+
+def _spellings(name: str, value: Any) -> Iterator[str]:
+    """As `tuner lookup` takes a field, the fullest first."""
+    if name == "op":
+        yield str(value)
+    elif isinstance(value, list):
+        for length in dict.fromkeys([len(value), 2, 1]):
+            if length and value[:length] * (len(value) // length) == value:
+                yield from dict.fromkeys(f"{name}={mark.join(map(str, value[:length]))}" for mark in "x,")
+    else:
+        yield f"{name}={str(value).lower() if isinstance(value, bool) else value}"
+
+
+def _layout(entry: Entry, buffer: Buffer) -> str:
+    """Of a built-in operation's images and weights. Any other buffer is just its shape, in C order."""
+    op, layout = entry["problem"]["op"], entry["problem"].get("layout", "nchw")
+    if "defaults" in entry or op not in (*_WINDOW_OPS, "col2im") or buffer.name not in ("x", "w", "y"):
+        return ""
+    if buffer.name != "w":
+        return str(layout)
+    return "ohwi" if layout == "nhwc" else "iohw" if op == "conv_transpose2d" else "oihw"
+
+
+def _fill(buffer: Buffer, zeroed: Container[str]) -> str:
+    return "NONE" if buffer.role in ("output", "scratch") else "ZERO" if buffer.name in zeroed else "DATA"
+
+
+def _pieces(text: str) -> list[bytes]:
+    """Lines, with the long ones cut. OpenCL joins a program's strings."""
+    lines = text.encode().splitlines(keepends=True) or [b""]
+    return [line[at : at + _MAX_LITERAL_BYTES] for line in lines for at in range(0, len(line) or 1, _MAX_LITERAL_BYTES)]
+
+
+def _literal(text: str | bytes) -> str:
+    raw = text.encode(errors="replace") if isinstance(text, str) else text
+    if len(raw) > _MAX_LITERAL_BYTES:
+        raise InputError(f"{raw[:40]!r}... is longer than the {_MAX_LITERAL_BYTES} bytes that C allows a string")
+    # Octal escapes end after three digits, where a hexadecimal one would swallow the letters that follow.
+    escaped = "".join(_ESCAPES.get(byte) or (chr(byte) if 32 <= byte < 127 else f"\\{byte:03o}") for byte in raw)
+    return '"' + escaped.replace("*/", r"*\057") + '"'
