@@ -18,6 +18,7 @@ from tuner.tuning.run import open_runner, run_campaign
 from tuner.tuning.subject import Subject
 
 _ALLOWANCE_S = 10
+_TURN = Sampling(allowance_s=0.02)
 
 
 def tune(campaign: Campaign, device: str | None, root: Path) -> list[Tuning]:
@@ -32,14 +33,20 @@ def winner(tuning: Tuning) -> Candidate:
 
 
 def side_by_side(problem: Problem, candidates: Sequence[Candidate], wanted: str | None) -> list[float]:
-    """Median nanoseconds over shuffled rounds, in a new worker. Every turn is checked."""
+    """In a new worker."""
     device = choose_devices(wanted)[0][0]
     with exclusive(device, None, print), open_runner(device, Settings()) as runner:
-        subject = Subject(problem, runner, "warm")
-        for candidate in candidates:
-            subject.measure(candidate, Sampling())
-        outcomes = run_rounds(candidates, lambda each: subject.measure(each, Sampling()), _ALLOWANCE_S, 0)
+        return rounds_ns(Subject(problem, runner, "warm"), candidates, _ALLOWANCE_S)
+
+
+def rounds_ns(subject: Subject, candidates: Sequence[Candidate], allowance_s: float) -> list[float]:
+    """Median nanoseconds over shuffled rounds. Every turn is checked."""
+    for candidate in candidates:
+        subject.runner.prepare(subject.plan(candidate))
+    for candidate in candidates:
+        subject.measure(candidate, _TURN)
+    outcomes = run_rounds(candidates, lambda each: subject.measure(each, _TURN), allowance_s, 0)
     for outcome in outcomes.values():
         if not outcome.ok:
-            raise SystemExit(f"{problem.label}: {outcome.evidence['message']}")
+            raise SystemExit(f"{subject.problem.label}: {outcome.evidence['message']}")
     return [outcomes[candidate].median_ns for candidate in candidates]

@@ -65,6 +65,11 @@ def cpu_device(request):
 
 
 @pytest.fixture(scope="session")
+def intel(request):
+    return runtimes()["intel"] or missing(request, "Intel's runtime")
+
+
+@pytest.fixture(scope="session")
 def pocl(request):
     return runtimes()["pocl"] or missing(request, "PoCL")
 

@@ -5,6 +5,7 @@ import math
 import sqlite3
 import subprocess
 import sys
+import time
 import types
 from pathlib import Path
 
@@ -83,3 +84,29 @@ def searched(folder):
 def table_path(folder):
     (path,) = (folder / "results" / "tables").glob("*.json")
     return path
+
+
+@contextlib.contextmanager
+def started(folder, *arguments, **options):
+    command = [*TUNER, "run", *map(str, arguments)]
+    with subprocess.Popen(
+        command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options
+    ) as run:
+        try:
+            yield run
+        finally:
+            run.kill()
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def stored_so_far(folder):
+    try:
+        return searched(folder) if (folder / "results" / "trials.db").exists() else []
+    except sqlite3.OperationalError:
+        return []

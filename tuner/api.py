@@ -10,6 +10,7 @@ from tuner.accuracy import Tolerance
 from tuner.campaign import Campaign, Settings
 from tuner.errors import InputError
 from tuner.fields import read_size
+from tuner.fleet.run import run_anywhere
 from tuner.formats.campaign_file import find_campaign, read_campaign, read_problems
 from tuner.formats.onnx_model import read_model
 from tuner.formats.t1 import read_t1
@@ -43,6 +44,8 @@ def tune(
     dims: Mapping[str, int] | None = None,
     layout: str | None = None,
     dtype: str | None = None,
+    scheduler: str | None = None,
+    wait: float | str | None = None,
 ) -> list[Result]:
     """Do what `tuner run` does, and give a result for each device and problem.
 
@@ -52,7 +55,9 @@ def tune(
     budget = {"trials": trials, "time": time, "timeout": timeout, "max_scratch": max_scratch}
     search = {"seed": seed, "sampler": sampler, "cache": cache, "sanitize": sanitize}
     loaded = load_campaign(campaign, kernels, dims, layout, dtype, **budget, **search)
-    return _run(loaded, device, dir)
+    folder = Folder(Path(dir))
+    tuned = run_anywhere(loaded, device, folder, Progress(), None, scheduler, wait)
+    return [Result(tuning, folder, table) for tuning, table in tuned]
 
 
 def tune_kernel(
@@ -125,8 +130,9 @@ def tune_kernel(
     settings = Settings().override(**budget, seed=seed, sampler=sampler, cache=cache, sanitize=sanitize)
     made = problem_of_call(call)
     made = dataclasses.replace(made, operation=with_origin(made.operation, "call"))
-    (result,) = _run(Campaign(made.operation.name, [made], settings), device, dir, one_device=True)
-    return result
+    folder = Folder(Path(dir))
+    ((tuning, table),) = run_campaign(Campaign(made.operation.name, [made], settings), device, folder, Progress())
+    return Result(tuning, folder, table)
 
 
 def load_campaign(
@@ -152,9 +158,3 @@ def load_campaign(
         listed = [source] if isinstance(source, Mapping) else source
         campaign = Campaign("python", read_problems(listed, find_operations(files), "tuner.tune"), Settings())
     return dataclasses.replace(campaign, settings=campaign.settings.override(**settings))
-
-
-def _run(campaign: Campaign, device: str | int | None, root: PathLike, one_device: bool = False) -> list[Result]:
-    folder = Folder(Path(root))
-    tuned = run_campaign(campaign, device, folder, Progress(), one_device=one_device)
-    return [Result(tuning, folder, table) for tuning, table in tuned]

@@ -45,7 +45,16 @@ class Ceilings:
 
 def file_name(device: Device) -> str:
     """The device's name in file names. It leaves the driver out, so that a table outlives an update."""
-    return f"{safe_name(device.platform)}--{safe_name(device.name)}"
+    return model_file_name(device.platform, device.name)
+
+
+def model_file_name(platform: str, name: str) -> str:
+    return f"{safe_name(platform)}--{safe_name(name)}"
+
+
+def hardware_name(device: Device) -> str:
+    """The same for the devices of one host that cannot be timed at once. All CPU runtimes share the CPU."""
+    return "cpu" if device.kind == "cpu" else f"{file_name(device)}-{device.slot}"
 
 
 def misfit(plan: Plan, device: Device) -> str | None:

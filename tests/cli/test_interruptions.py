@@ -1,19 +1,16 @@
 """Signals, rival runs and full disks lose nothing."""
 
-import contextlib
 import os
 import resource
 import shutil
 import signal
-import sqlite3
 import subprocess
 import sys
-import time
 
 import psutil
 import pytest
 
-from tests.support import SMALL_CAMPAIGN, TUNER, cli, query, searched, table_path
+from tests.support import SMALL_CAMPAIGN, cli, query, searched, started, stored_so_far, table_path, wait_until
 from tuner.lookup import Table
 
 
@@ -21,32 +18,6 @@ from tuner.lookup import Table
 def folder(tmp_path):
     (tmp_path / "c.toml").write_text(SMALL_CAMPAIGN)
     return tmp_path
-
-
-@contextlib.contextmanager
-def started(folder, *arguments, **options):
-    command = [*TUNER, "run", *map(str, arguments)]
-    with subprocess.Popen(
-        command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options
-    ) as run:
-        try:
-            yield run
-        finally:
-            run.kill()
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
-def stored_so_far(folder):
-    try:
-        return searched(folder) if (folder / "results" / "trials.db").exists() else []
-    except sqlite3.OperationalError:
-        return []
 
 
 def is_gone(process):

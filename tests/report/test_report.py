@@ -152,7 +152,7 @@ def test_in_a_browser_the_page_is_whole_quiet_and_sorts(folder, program, tmp_pat
         table, orders = tab.locator("table").first, []
         for heading in ("tuned", "tuned", "problem"):
             table.get_by_role("button", name=heading).click()
-            orders.append("".join(table.locator("td:first-child").all_inner_texts()))
+            orders.append("".join(table.locator("td:first-child").all_text_contents()))
         assert orders == ["2134", "1234", "1342"]
         table.get_by_role("link", name="quick").click()
         assert tab.inner_text(":target h3") == "2. quick"

@@ -23,6 +23,7 @@ for command in (
     comparing.compare,
     stored.report,
     exporting.export,
+    stored.merge,
 ):
     app.command()(command)
 

@@ -3,6 +3,7 @@
 import math
 import sys
 import time
+from collections.abc import Mapping
 
 import rich.console
 import rich.live
@@ -22,6 +23,7 @@ class TerminalProgress(Progress):
         console = rich.console.Console(stderr=True)
         is_live = sys.stderr.isatty() and not console.is_dumb_terminal
         self._live = rich.live.Live(console=console, auto_refresh=False, transient=True) if is_live else None
+        self._lines: dict[str, tuple[object, float]] = {}
 
     def start(self, device: str) -> None:
         say(f"Tuning on {device}")
@@ -37,15 +39,27 @@ class TerminalProgress(Progress):
             self._inherited += position.done  # What a resumed problem already had says nothing of the pace.
         self._last = position
         share = (position.number - 1 + position.done) / position.problems
-        status = f"{position.activity}, {position.trials} trials, best {format_ns(position.best_ns)}"
-        title = f"[{position.number}/{position.problems}] {position.label}"
+        title, status = _title(position), _status(position)
         if self._live:
-            bar = ("━" * round(20 * share)).ljust(20, "·")
-            text = plain(f"{title}\n{bar} {share:.0%}  {status}{self._estimate(position)}")
+            text = plain(f"{title}\n{_bar(share)}  {status}{self._estimate(position)}")
             self._live.update(rich.text.Text(text), refresh=True)
         elif is_new or position.activity == "confirming" or time.monotonic() - self._printed_at >= _PLAIN_EVERY_S:
             say(title if is_new else f"    {status}{self._estimate(position)}")
             self._printed_at = time.monotonic()
+
+    def update_all(self, finished: int, total: int, positions: Mapping[str, Position]) -> None:
+        if self._live:
+            share = (finished + sum(position.done for position in positions.values())) / max(1, total)
+            lines = [f"{device}\n  {_title(at)}: {_status(at)}" for device, at in sorted(positions.items())]
+            self._live.start()
+            head = f"{_bar(min(1, share))}  {finished} of {total} problems done"
+            self._live.update(rich.text.Text(plain("\n".join([head, *lines]))), refresh=True)
+            return
+        for device, at in positions.items():
+            step, printed_at = self._lines.get(device, (None, 0.0))
+            if step != (at.number, at.activity) or time.monotonic() - printed_at >= _PLAIN_EVERY_S:
+                say(f"{device}: {_title(at)}: {_status(at)}; {finished} of {total} done")
+                self._lines[device] = (at.number, at.activity), time.monotonic()
 
     def say(self, message: str) -> None:
         say(message)
@@ -62,3 +76,16 @@ class TerminalProgress(Progress):
         worked, elapsed = done - self._inherited, time.monotonic() - self._started
         left_s = elapsed / worked * (position.problems - done) if worked > 0 and elapsed > 2 else math.inf
         return f", about {format_seconds(left_s)} left" if 1 <= left_s < math.inf else ""
+
+
+def _title(position: Position) -> str:
+    return f"[{position.number}/{position.problems}] {position.label}"
+
+
+def _status(position: Position) -> str:
+    counted = f", {position.trials} trials, best {format_ns(position.best_ns)}"
+    return position.activity + counted * (position.trials > 0 or position.activity == "searching")
+
+
+def _bar(share: float) -> str:
+    return f"{('━' * round(20 * share)).ljust(20, '·')} {share:.0%}"

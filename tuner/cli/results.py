@@ -27,9 +27,9 @@ from tuner.tuning.verify import Verified
 from tuner.units import format_bytes, format_ns
 
 
-def show_problems(campaign: Campaign, device: str | None) -> None:
+def show_problems(campaign: Campaign, device: str | None, check: bool) -> None:
     try:
-        for wanted, *_ in choose_devices(device):
+        for wanted, *_ in choose_devices(device) if check else ():
             check_problems(campaign.problems, wanted, campaign.settings.max_scratch)
     except DeviceError as error:
         if device is not None:

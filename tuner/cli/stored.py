@@ -1,4 +1,4 @@
-"""The commands that read what a run left: lookup and report."""
+"""The commands that read what a run left: lookup, report and merge."""
 
 from pathlib import Path
 from typing import Annotated
@@ -48,3 +48,22 @@ def report(dir: options.Dir = Path()) -> None:
     with Store(folder.database) as store:
         write_report(store, folder.report)
     show(str(folder.report))
+
+
+def merge(
+    others: Annotated[list[Path], typer.Argument(metavar="OTHER_DIR ...", help="Folders that hold results/.")],
+    dir: options.Dir = Path(),
+) -> None:
+    """Add other folders' trials and tables to this one's. It can be repeated, and its order does not matter."""
+    from tuner.report.page import write_report
+    from tuner.store.database import Store
+    from tuner.store.folder import Folder
+    from tuner.store.merging import merge_folders
+
+    folder = Folder(dir)
+    counts, tables = merge_folders(folder, list(map(Folder, others)))
+    for other, count in zip(others, counts, strict=True):
+        show(f"{other}: {count:,} new trials")
+    with Store(folder.database) as store:
+        write_report(store, folder.report)
+    show("\n".join([*(f"table:  {table}" for table in tables), f"report: {folder.report}"]))

@@ -34,15 +34,22 @@ def run(
     previous: Annotated[
         Path | None, typer.Option("--from", metavar="TABLE", help="Take its entries as the previous winners.")
     ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Tune on the devices of a Dask scheduler's workers.")
+    ] = None,
+    wait: Annotated[
+        str | None, typer.Option(metavar="15s", help="How long to wait for a worker that is needed.")
+    ] = None,
     dir: options.Dir = Path(),
 ) -> None:
     """Tune a campaign's problems, and write a table and a report. Run again, it resumes."""
     from tuner.api import load_campaign
     from tuner.cli.progress import TerminalProgress
     from tuner.cli.results import show_problems, show_results
+    from tuner.fleet.coordinator import Unfinished
+    from tuner.fleet.run import run_anywhere
     from tuner.store.folder import Folder
     from tuner.store.tables import load_table
-    from tuner.tuning.run import run_campaign
 
     budget = {"trials": trials, "time": time, "timeout": timeout, "max_scratch": max_scratch}
     dims = options.assignments(dim or [], "--dim batch=1")
@@ -51,11 +58,14 @@ def run(
     )
     table = load_table(previous) if previous else None
     if dry_run:
-        show_problems(loaded, device)
+        show_problems(loaded, None if scheduler else device, check=scheduler is None)
         return
     try:
         with contextlib.closing(TerminalProgress()) as progress:
-            tuned = run_campaign(loaded, device, Folder(dir), progress, table)
+            tuned = run_anywhere(loaded, device, Folder(dir), progress, table, scheduler, wait)
+    except Unfinished as error:
+        show_results(error.tuned, Folder(dir))
+        raise
     except KeyboardInterrupt:
         say("Interrupted. The finished trials are stored, and the same command resumes.")
         raise typer.Exit(130) from None

@@ -37,14 +37,23 @@ def usable(devices: Sequence[Device]) -> list[Device]:
 
 def select(devices: Sequence[Device], wanted: str | int) -> list[Device]:
     """The devices for `--device`: an index, a part of a name, a kind, `all`, or a list of those."""
+    return _select(devices, wanted, each=False)
+
+
+def select_all(devices: Sequence[Device], wanted: str | int) -> list[Device]:
+    """For a fleet's host: a name or a kind is every such device, and need not be here."""
+    return _select(devices, wanted, each=True)
+
+
+def _select(devices: Sequence[Device], wanted: str | int, each: bool) -> list[Device]:
     real, text = usable(devices), str(wanted).strip().lower()
     # A name may hold a comma itself.
     parts = [text] if any(text in str(device).lower() for device in real) else text.split(",")
-    chosen = [device for part in parts for device in _matches(devices, real, part.strip())]
+    chosen = [device for part in parts for device in _matches(devices, real, part.strip(), each)]
     return list(dict.fromkeys(chosen))
 
 
-def _matches(devices: Sequence[Device], real: list[Device], part: str) -> list[Device]:
+def _matches(devices: Sequence[Device], real: list[Device], part: str, each: bool) -> list[Device]:
     if not part:
         raise InputError("--device: an empty name; give an index from `tuner devices`, a name, gpu, cpu or all")
     if part == "all":
@@ -56,6 +65,8 @@ def _matches(devices: Sequence[Device], real: list[Device], part: str) -> list[D
     else:
         is_index = part.isdecimal() and len(part) < 3  # "4090" is a name
         found = [device for device in real if part in _names(device) and not is_index]
+    if each:
+        return found
     if not found:
         listing = "; ".join(f"{index}: {device}" for index, device in enumerate(devices))
         raise DeviceError(f"no device matches {part!r}. There are: {listing}")

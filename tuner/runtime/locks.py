@@ -7,7 +7,7 @@ from pathlib import Path
 
 import filelock
 
-from tuner.device import Device, file_name
+from tuner.device import Device, hardware_name
 from tuner.files import cannot_write
 
 
@@ -17,7 +17,7 @@ def exclusive(device: Device, results: Path | None, notify: Callable[[str], None
 
     The lock in the results folder is for runs that do not share a temporary folder, as in containers.
     """
-    name = f"{'cpu' if device.kind == 'cpu' else f'{file_name(device)}-{device.slot}'}.lock"
+    name = f"{hardware_name(device)}.lock"
     with contextlib.ExitStack() as held:
         # Another user's lock file may be closed to us.
         with contextlib.suppress(OSError):

@@ -41,7 +41,9 @@ class Runner:
         deadlines: Deadlines,
         builders: int | None = None,
         environment: Mapping[str, str] | None = None,
+        neighbours: int = 1,
     ) -> None:
+        """`neighbours` is the count of GPUs whose builders share the host's cores, this one included."""
         self.device, self.deadlines = device, deadlines
         self.clock_scale = 1.0
         self._environment = environment
@@ -49,7 +51,7 @@ class Runner:
         self.builds_alongside = device.kind == "gpu"
         if builders is None:
             # Beside a GPU, two cores stay free for the parent and the measuring worker.
-            cores = available_cores() - 2 * self.builds_alongside
+            cores = available_cores() // max(1, neighbours) - 2 if self.builds_alongside else available_cores()
             is_useful = device.kind in ("gpu", "cpu") and shares_builds(device) and cores + self.builds_alongside > 1
             builders = min(_MAX_BUILDERS, cores) if is_useful else 0
         self.builders = builders

@@ -17,11 +17,14 @@ from tuner.errors import InputError
 from tuner.kernel import Candidate
 from tuner.plan import Plan, plan_from_json, plan_to_json, text_digest
 from tuner.store.connection import connect, damaged, explained, transaction
+from tuner.store.joining import add_rows, read_rows
 from tuner.store.records import LaunchShape, Run, Search, StageTime, Tuning
 from tuner.trial import Outcome, Trial
 from tuner.version import __version__
 
 _TRIAL_COLUMNS = "trials.id, key, phase, kernel, config, status, error, samples_ns, stages_ns, evidence, spent_s"
+# By time and not by id, so that stores that were merged in any order read alike.
+_ORDER = "started, uid, tuning_id"
 _TUNINGS = "SELECT tunings.id AS tuning_id, * FROM tunings JOIN runs ON runs.id = run_id"
 
 
@@ -94,6 +97,19 @@ class Store:
             values = _now(), entry and json.dumps(entry), tuning_id
             self._connection.execute("UPDATE tunings SET finished = ?, entry = ? WHERE id = ?", values)
 
+    def absorb(self, other: "Store") -> int:
+        """Add what another store has and this one lacks, all or nothing. Gives the count of new trials."""
+        with other._reading():
+            rows = read_rows(other._connection)
+        with self._writing():
+            return add_rows(self._connection, rows)
+
+    def all_entries(self) -> list[tuple[Mapping[str, Any], Mapping[str, Any]]]:
+        """Every winner that there has been, with its device, the oldest first."""
+        with self._reading():
+            rows = self._connection.execute(f"{_TUNINGS} WHERE entry IS NOT NULL ORDER BY finished, {_ORDER}")
+            return [(json.loads(row["device"]), json.loads(row["entry"])) for row in rows]
+
     def history(self, device: Device, problem: Mapping[str, Any], cache: str) -> list[Trial]:
         """Every trial of a problem on this device and driver, oldest first. Its key says whether it still holds."""
         with self._reading():
@@ -106,7 +122,8 @@ class Store:
     def searches(self, op: str) -> list[Search]:
         """An operation's searches: for each problem, device and cache mode, the last tuning that has several trials."""
         query = (
-            "SELECT max(tunings.id) AS id, problem, device, cache FROM tunings JOIN runs ON runs.id = run_id "
+            "SELECT max(started || printf('%012d', tunings.id)), tunings.id, problem, device, cache "
+            "FROM tunings JOIN runs ON runs.id = run_id "
             "WHERE json_extract(problem, '$.op') = ? "
             "AND json_array_length(inherited) + (SELECT count(*) FROM trials WHERE tuning_id = tunings.id) > 3 "
             "GROUP BY problem, platform, name, driver, cache"
@@ -142,7 +159,7 @@ class Store:
     def entries(self, device: Device) -> list[dict[str, Any]]:
         """For each problem and cache mode on a device, the winner of the last tuning that finished, if it had one."""
         with self._reading():
-            query = f"{_TUNINGS} WHERE platform = ? AND name = ? AND finished IS NOT NULL ORDER BY finished, tuning_id"
+            query = f"{_TUNINGS} WHERE platform = ? AND name = ? AND finished IS NOT NULL ORDER BY finished, {_ORDER}"
             rows = self._connection.execute(query, (device.platform, device.name))
             last = {(row["problem"], row["cache"]): row["entry"] for row in rows}
             return [json.loads(entry) for entry in last.values() if entry]
@@ -155,7 +172,7 @@ class Store:
         """The last tuning of each device, problem and cache mode. One that is unfinished shows the winner before."""
         with self._reading():
             latest: dict[tuple[str, ...], dict[str, Any]] = {}
-            for row in map(dict, self._connection.execute(f"{_TUNINGS} ORDER BY tuning_id")):
+            for row in map(dict, self._connection.execute(f"{_TUNINGS} ORDER BY {_ORDER}")):
                 key = row["platform"], row["name"], row["problem"], row["cache"]
                 if not row["finished"] and key in latest:
                     row["entry"] = latest[key]["entry"]
@@ -165,14 +182,14 @@ class Store:
     def winning_tunings(self) -> list[Tuning]:
         """For each device, problem and cache mode, the last tuning that found a winner."""
         with self._reading():
-            rows = self._connection.execute(f"{_TUNINGS} WHERE entry IS NOT NULL ORDER BY tuning_id")
+            rows = self._connection.execute(f"{_TUNINGS} WHERE entry IS NOT NULL ORDER BY {_ORDER}")
             latest = {(row["platform"], row["name"], row["problem"], row["cache"]): row for row in rows}
             return [self._tuning(row) for row in latest.values()]
 
     def all_trials(self) -> list[Tuning]:
         """Every trial once, under the tuning that measured it."""
         with self._reading():
-            rows = self._connection.execute(f"{_TUNINGS} ORDER BY tuning_id").fetchall()
+            rows = self._connection.execute(f"{_TUNINGS} ORDER BY {_ORDER}").fetchall()
             return [self._tuning({**row, "inherited": "[]"}) for row in rows]
 
     def find_trial(self, trial_id: int) -> tuple[Trial, Tuning]:
@@ -234,7 +251,9 @@ class Store:
         return Ceilings(**json.loads(row[0])) if row else None
 
     def _trials(self, clause: str, values: Sequence[Any]) -> list[Trial]:
-        rows = self._connection.execute(f"SELECT {_TRIAL_COLUMNS} FROM trials {clause} ORDER BY trials.id", values)
+        rows = self._connection.execute(
+            f"SELECT {_TRIAL_COLUMNS} FROM trials {clause} ORDER BY created, trials.id", values
+        )
         return [_trial(row) for row in rows]
 
     def _insert(self, table: str, **values: Any) -> int:

@@ -87,6 +87,16 @@ class Tuning:
     def failures(self) -> list[Trial]:
         return [trial for trial in self.verdicts if not trial.outcome.ok]
 
+    def has_failed(self, entry: Mapping[str, Any]) -> bool:
+        """Whether an entry's config is among the failures. An old entry may lack a newer parameter."""
+        failed = (trial.candidate for trial in self.failures)
+        return any(each.kernel == entry["kernel"] and entry["config"].items() <= each.config.items() for each in failed)
+
+    @property
+    def data_seed(self) -> int:
+        """Of its confirmation. It is the id that the tuning had in the store that it was made in."""
+        return int(self.details.get("data_seed", self.id))
+
     @property
     def failure_counts(self) -> str:
         counts = Counter(trial.outcome.status for trial in self.failures)

@@ -1,8 +1,9 @@
 """Writing tables. `tuner.lookup` reads them."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import filelock
 
@@ -25,8 +26,7 @@ def update_table(
 ) -> None:
     """`put` replaces entries, `restore` only fills gaps, and `drop` removes. Every other entry stays."""
     try:
-        # Runs on two identical devices share a table.
-        with filelock.FileLock(path.parent.parent / ".locks" / "tables.lock", mode=0o666):
+        with tables_lock(path.parent):
             old = load_table(path).entries if path.exists() else []
             entries = {entry_key(entry): entry for entry in (*restore, *old)}
             for entry in put:
@@ -40,9 +40,15 @@ def update_table(
         raise cannot_write(path, error.strerror) if error.strerror else error from None
 
 
-def write_table(path: Path, device: Device, entries: Iterable[Entry]) -> None:
+def tables_lock(folder: Path) -> filelock.FileLock:
+    """Runs on two identical devices share a table."""
+    return filelock.FileLock(folder.parent / ".locks" / "tables.lock", mode=0o666)
+
+
+def write_table(path: Path, device: Device | Mapping[str, Any], entries: Iterable[Entry]) -> None:
     """In a stable order, and with a line for each part of an entry, so that it diffs well."""
-    about = {name: getattr(device, name) for name in ("platform", "name", "driver", "compute_units")}
+    known = vars(device) if isinstance(device, Device) else device
+    about = {name: known.get(name) for name in ("platform", "name", "driver", "compute_units")}
     blocks = [
         ",\n".join(f"      {json.dumps(name)}: {json.dumps(value)}" for name, value in entry.items())
         for entry in sorted(entries, key=entry_key)

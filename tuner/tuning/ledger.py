@@ -8,7 +8,7 @@ from typing import Any
 
 from tuner.kernel import Candidate
 from tuner.operation import origin_of
-from tuner.problem import field_defaults
+from tuner.problem import Problem, field_defaults
 from tuner.search.schedule import Relative
 from tuner.store.database import Store
 from tuner.store.folder import Folder
@@ -19,6 +19,14 @@ from tuner.tuning.recall import recording
 from tuner.tuning.relatives import find_relatives
 from tuner.tuning.stages import Borrowed, StageBook
 from tuner.tuning.subject import SEARCH_DATA_SEED, Subject
+
+
+def stored_origin(problem: Problem, folder: Folder) -> dict[str, str]:
+    origin = dict(origin_of(problem.operation))
+    if "path" in origin and Path(origin["path"]).is_relative_to(folder.root.resolve()):
+        # So that a project can be moved, or checked out elsewhere, with its results.
+        origin["path"] = Path(origin["path"]).relative_to(folder.root.resolve()).as_posix()
+    return origin
 
 
 class Ledger:
@@ -34,10 +42,7 @@ class Ledger:
         problem = subject.problem
         if not problem.is_built_in and not any(outcome.ok for outcome in self.verdicts.values()):
             subject.catch_mistakes(failed=self.verdicts)
-        self._origin = dict(origin_of(problem.operation))
-        if "path" in self._origin and Path(self._origin["path"]).is_relative_to(folder.root.resolve()):
-            # So that a project can be moved, or checked out elsewhere, with its results.
-            self._origin["path"] = Path(self._origin["path"]).relative_to(folder.root.resolve()).as_posix()
+        self._origin = stored_origin(problem, folder)
         self._recordings = Recordings(folder.recordings) if self._origin["kind"] == "call" else None
         amounts = {"flops": problem.flops, "bytes": problem.bytes_moved, "nodes": problem.nodes}
         details = {"label": problem.label, **amounts, "check": subject.check_kind, "origin": self._origin}
@@ -53,7 +58,8 @@ class Ledger:
         arrays = recording(subject, candidate, data_seed, self._recordings) if self._recordings else None
         trial = Trial(0, subject.key(candidate), phase, candidate, outcome)
         stages = self._stages.times(candidate, outcome) if phase == "search" else []
-        self._note(self._store.add_trial(self._tuning_id, trial, subject.plan(candidate), arrays, stages))
+        self._store.add_trial(self._tuning_id, trial, subject.plan(candidate), arrays, stages)
+        self._note(trial)
 
     def borrowed_stages(self) -> list[Borrowed]:
         return self._stages.borrow(self._store)

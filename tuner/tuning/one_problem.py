@@ -10,6 +10,7 @@ from typing import Any
 import threadpoolctl
 
 from tuner.campaign import Settings
+from tuner.comparison import Entry
 from tuner.kernel import Candidate, first_default
 from tuner.runtime.timing import Sampling
 from tuner.search.confirm import ENOUGH_ROUNDS, FINALISTS, choose_winner, run_rounds
@@ -43,11 +44,12 @@ class ProblemTuner:
         runner, to_go = self._subject.runner, min(settings.trial_limit, self._schedule.size) - len(ledger.searched)
         self._builds_ahead = runner.builders > 0 and (runner.builds_alongside or to_go >= _TRIALS_FOR_BATCHES)
 
-    def run(self, started: float, deadline: float, previous: Sequence[Candidate]) -> dict[str, Any] | None:
+    def run(self, started: float, deadline: float, previous: Sequence[Entry]) -> dict[str, Any] | None:
         """The problem's table entry, or None where nothing works. The times are those of `time.monotonic`."""
         self._search(started, max(1e-3, deadline - started))
         self._tell("confirming", 1.0)
-        return self._confirm(deadline, [winner for winner in previous if self._subject.fits(winner)])
+        winners = [self._subject.completed(Candidate(entry["kernel"], entry["config"])) for entry in previous]
+        return self._confirm(deadline, [winner for winner in winners if self._subject.fits(winner)])
 
     def _search(self, started: float, allowance_s: float) -> None:
         limit, subject, searched = self._settings.trial_limit, self._subject, self._ledger.searched

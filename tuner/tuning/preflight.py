@@ -1,6 +1,7 @@
 """Choosing devices, and refusing what cannot fit before anything is allocated or launched."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 
 from tuner.device import Device, buffers_misfit
 from tuner.errors import InputError
@@ -28,6 +29,14 @@ def check_problems(problems: Sequence[Problem], device: Device, max_scratch: int
             first_default(problem.kernels(device, max_scratch).values())
         except InputError as error:
             raise InputError(f"{problem.where or problem.label}: {error}") from None
+
+
+@contextlib.contextmanager
+def naming(problem: Problem) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{problem.where or problem.operation.name}: {error}") from error.__cause__
 
 
 def _check(problem: Problem, device: Device, available: int) -> None:

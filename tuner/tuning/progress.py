@@ -1,6 +1,7 @@
 """How a run says where it is."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 
@@ -28,6 +29,9 @@ class Progress:
 
     def update(self, position: Position) -> None:
         """A trial has ended, or the activity has changed."""
+
+    def update_all(self, finished: int, total: int, positions: Mapping[str, Position]) -> None:
+        """In place of `start` and `update` on several devices: their problems in all, and each busy device's place."""
 
     def notify(self, message: str) -> None:
         warnings.warn(message, stacklevel=2)

@@ -51,7 +51,9 @@ def retry_trial(
             raise InputError(f"trial {trial_id}: its config is no longer legal, or does not fit {device}")
         if isinstance(subject, Subject) and subject.key(candidate) != trial.key:
             notify("the device, driver, source or check has changed since this trial was stored")
-        outcome = subject.measure(candidate, Sampling(), SEARCH_DATA_SEED if trial.phase == "search" else tuning.id)
+        outcome = subject.measure(
+            candidate, Sampling(), SEARCH_DATA_SEED if trial.phase == "search" else tuning.data_seed
+        )
         if outcome.ok and "sanitizer" in trial.outcome.evidence:
             outcome = subject.sanitize(candidate).finding or outcome
         is_compared = not (isinstance(subject, Recorded) and subject.lacks_its_check(candidate))

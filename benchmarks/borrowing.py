@@ -1,0 +1,62 @@
+"""Leave-one-out over a table: how near a config that is borrowed from the nearest size comes to the tuned one.
+
+    python -m benchmarks.borrowing results/tables/DEVICE.json
+
+Each entry is left out in turn, and its problem gets what `tuner.ops` would then run: the nearest other entry, or the
+default where there is none or it is illegal. A score is the tuned time over that one's, timed side by side.
+"""
+
+import argparse
+import statistics
+from pathlib import Path
+
+from benchmarks.live import rounds_ns
+from tuner.campaign import Settings
+from tuner.cli.output import show, show_table
+from tuner.kernel import Candidate, first_default
+from tuner.kernels import built_in_operations
+from tuner.lookup import FORMAT, VERSION, Table
+from tuner.problem import Problem
+from tuner.runtime.locks import exclusive
+from tuner.store.tables import load_table
+from tuner.tuning.preflight import choose_devices
+from tuner.tuning.run import open_runner
+from tuner.tuning.subject import Subject
+
+
+def borrowed(table: Table, entry: dict, subject: Subject) -> tuple[str, Candidate | None]:
+    others = [other for other in table.entries if other["problem"] != entry["problem"]]
+    fields = dict(entry["problem"])
+    match = Table({"format": FORMAT, "version": VERSION, "device": {}, "entries": others}).lookup(
+        fields.pop("op"), **fields
+    )
+    if match is None:
+        return "no neighbour", None
+    candidate = subject.completed(Candidate(match.kernel, match.config))
+    return ("borrowed", candidate) if subject.fits(candidate) else ("illegal", None)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("table", type=Path)
+    parser.add_argument("--device")
+    arguments = parser.parse_args()
+    table, device, rows = load_table(arguments.table), choose_devices(arguments.device)[0][0], []
+    with exclusive(device, None, print), open_runner(device, Settings()) as runner:
+        for entry in table.entries:
+            problem = Problem.parse(built_in_operations()[entry["problem"]["op"]], entry["problem"])
+            subject = Subject(problem, runner, entry["cache"])
+            (how, loan), default = borrowed(table, entry, subject), first_default(subject.kernels.values())
+            tuned = subject.completed(Candidate(entry["kernel"], entry["config"]))
+            tuned_ns, loan_ns, default_ns = rounds_ns(subject, [tuned, loan or default, default], allowance_s=1.5)
+            rows.append((problem.label, how, tuned_ns / loan_ns, tuned_ns / default_ns))
+    for name, some in (("all", rows[:]), ("borrowed", [row for row in rows if row[1] == "borrowed"])):
+        means = (statistics.geometric_mean(row[column] for row in some) for column in (2, 3))
+        rows += [(f"geometric mean of {len(some)}", name, *means)] if some else []
+    show(str(device))
+    cells = [(label, how, f"{loan:.0%}", f"{default:.0%}") for label, how, loan, default in rows]
+    show_table(("problem", "config", "left out", "default"), cells, right=(2, 3))
+
+
+if __name__ == "__main__":
+    main()

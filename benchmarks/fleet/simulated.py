@@ -1,0 +1,52 @@
+"""A Dask preload that gives a worker one simulated GPU. It waits instead of computing, and its times are made up."""
+
+import contextlib
+import os
+import random
+import time
+from typing import Any
+
+from tuner.device import Ceilings, Device
+from tuner.fleet import remote
+from tuner.trial import Outcome
+
+DEVICE = Device(
+    platform="Simulation",
+    name="Simulated GPU",
+    driver="none",
+    kind="gpu",
+    slot=str(os.getpid()),
+    compute_units=1,
+    vector_width=4,
+    max_work_group_size=1024,
+    max_work_item_sizes=(1024, 1024, 64),
+    local_memory_bytes=48 << 10,
+    global_memory_bytes=8 << 30,
+    max_buffer_bytes=2 << 30,
+)
+# A trial with its build, and a confirmation's turn.
+TRIAL_S, TURN_S = 0.5, 0.02
+
+
+class SimulatedRunner:
+    builders, builds_alongside, clock_scale = 0, False, 1.0
+
+    def __init__(self, device: Device, *_: object) -> None:
+        self.device, self._built = device, set()
+
+    def ceilings(self) -> Ceilings | None:
+        return None
+
+    def first_built(self, plans: object) -> int:
+        return 0
+
+    def run(self, plan: Any, case: object, sampling: object) -> Outcome:
+        launches = str([(each.defines, each.local_size) for each in plan.launches])
+        time.sleep(TURN_S if launches in self._built else TRIAL_S)
+        self._built.add(launches)
+        return Outcome("ok", (random.Random(launches).uniform(1e4, 1e5),), 0.0)
+
+
+def dask_setup(worker: object) -> None:
+    remote.list_devices = lambda: [DEVICE]
+    remote.open_runner = lambda *arguments: contextlib.nullcontext(SimulatedRunner(*arguments))

@@ -1,0 +1,65 @@
+"""Several devices of one host."""
+
+import dataclasses
+import subprocess
+import sys
+import threading
+
+import pytest
+
+import tuner
+from tests.support import COL2IM, query
+from tuner.fleet import threads
+from tuner.tuning import preflight
+
+
+@pytest.fixture
+def pair(intel, pocl):
+    return [intel, pocl]
+
+
+def test_gpus_work_at_once_and_each_times_the_others_winner(tmp_path, pair, monkeypatch):
+    monkeypatch.setattr(preflight, "list_devices", lambda: [dataclasses.replace(each, kind="gpu") for each in pair])
+    both, carry_out = threading.Barrier(2, timeout=60), threads.carry_out
+
+    def together(order, campaign, *rest):
+        if order.guests:
+            return carry_out(order, campaign, *rest)
+        both.wait()
+        # Each device gets a default of its own, so that their winners differ.
+        kernel = campaign.problems[0].operation.kernels[0]
+        own = dataclasses.replace(kernel, default=lambda p, device: {"LOCAL_P": 2 + 2 * (device.name == pair[0].name)})
+        operation = dataclasses.replace(campaign.problems[0].operation, kernels=[own])
+        problem = dataclasses.replace(campaign.problems[0], operation=operation)
+        return carry_out(order, dataclasses.replace(campaign, problems=[problem]), *rest)
+
+    monkeypatch.setattr(threads, "carry_out", together)
+    results = tuner.tune([COL2IM], device="all", trials=1, dir=tmp_path)
+    assert [(each.device, each.best.config["LOCAL_P"]) for each in results] == [
+        (str(pair[0]), 4),
+        (str(pair[1]), 2),
+    ]
+    assert list(tuner.Report(tmp_path).portability.status) == ["ok", "ok"]
+    assert query(tmp_path, "SELECT count(*) FROM trials WHERE phase = 'search'") == [(2,)]
+
+
+def test_a_device_that_fails_spares_the_others(tmp_path, pair, monkeypatch):
+    broken = dataclasses.replace(pair[1], name="Listed but broken")
+    monkeypatch.setattr(preflight, "list_devices", lambda: [broken, pair[0]])
+    with pytest.warns(UserWarning, match="is out"), pytest.raises(tuner.DeviceError, match="unfinished on Listed"):
+        tuner.tune([COL2IM], device="0,1", trials=1, dir=tmp_path)
+    assert list(tuner.Report(tmp_path).summary.state) == ["confirmed"]
+
+
+def test_only_a_scheduler_needs_dask(tmp_path):
+    script = f"""
+import sys
+sys.modules.update(dask=None, distributed=None)
+import tuner
+assert tuner.tune([{COL2IM}], device="all", trials=1)
+tuner.tune([{COL2IM}], scheduler="tcp://127.0.0.1:1")
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stderr.strip().endswith(
+        'InputError: --scheduler needs Dask; install it with: pip install "opencl-tuner[fleet]"'
+    )

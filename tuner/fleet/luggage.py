@@ -1,0 +1,134 @@
+"""A campaign in a form that can travel to a host with no shared file system: its values, and its users' files."""
+
+import contextlib
+import dataclasses
+import functools
+import os
+import site
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tuner.campaign import Campaign
+from tuner.device import Device
+from tuner.errors import InputError
+from tuner.files import write_atomically
+from tuner.fingerprint import fingerprint
+from tuner.formats.t1 import read_t1
+from tuner.operation import origin_of
+from tuner.problem import Problem
+from tuner.units import format_bytes
+from tuner.user.catalog import find_operations
+
+MAX_BYTES = 256 << 20
+_SOURCES = (".cl", ".clh", ".h", ".inc")
+_FOLDER_PREFIX = "opencl-tuner-luggage-"
+_watching = threading.local()
+_unpacking = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Luggage:
+    """`campaign` has no problems, since an operation's functions cannot be sent. `files` is by absolute path."""
+
+    campaign: Campaign
+    problems: Sequence[tuple[Mapping[str, Any], Mapping[str, str], str, Sequence[str]]]
+    files: Mapping[str, bytes]
+    folder: str
+
+
+def pack(campaign: Campaign, device: Device) -> Luggage:
+    """With the files that are read in loading users' operations and planning their defaults on a device, the modules
+    that lie beside them, and the OpenCL sources beside any of those, which another config may need.
+    """
+    problems = [(each.as_dict(), origin_of(each.operation), each.where, each.nodes) for each in campaign.problems]
+    luggage = Luggage(dataclasses.replace(campaign, problems=()), problems, {}, str(Path.cwd()))
+    homes = {Path(origin["path"]).resolve().parent for _, origin, _, _ in problems if "path" in origin}
+    if not homes:
+        return luggage
+    with _watch_reads() as paths:
+        for problem in _problems(luggage, Path):
+            for kernel in problem.kernels(device).values() if not problem.is_built_in else ():
+                kernel.route_defaults()
+    modules = (getattr(module, "__file__", None) for module in list(sys.modules.values()))
+    paths |= {path for name in modules if name and any(map((path := Path(name).resolve()).is_relative_to, homes))}
+    paths = set(filter(_is_the_users, paths))
+    paths |= {path for folder in {p.parent for p in paths} for path in folder.iterdir() if path.suffix in _SOURCES}
+    paths = set(filter(Path.is_file, paths))
+    if (size := sum(path.stat().st_size for path in paths)) > MAX_BYTES:
+        raise InputError(
+            f"the kernels' files take {format_bytes(size)}, and at most {format_bytes(MAX_BYTES)} can travel"
+        )
+    return dataclasses.replace(luggage, files={str(path): path.read_bytes() for path in sorted(paths)})
+
+
+def unpack(luggage: Luggage, parent: Path) -> Campaign:
+    """The files keep their places relative to each other, in a folder that is named by their content."""
+    root = parent / f"{_FOLDER_PREFIX}{fingerprint(dict(luggage.files))}"
+
+    def moved(name: str) -> Path:
+        return root.joinpath(*Path(luggage.folder, name).parts[1:])
+
+    with _unpacking:
+        for name, content in luggage.files.items():
+            if not moved(name).exists():
+                write_atomically(moved(name), content, durable=False)
+        # An earlier campaign's modules may have the same names.
+        for name, module in list(sys.modules.items()):
+            file = str(getattr(module, "__file__", None))
+            if _FOLDER_PREFIX in file and root.name not in file:
+                del sys.modules[name]
+        return dataclasses.replace(luggage.campaign, problems=_problems(luggage, moved))
+
+
+def _problems(luggage: Luggage, place: Callable[[str], Path]) -> list[Problem]:
+    files = dict.fromkeys(origin["path"] for _, origin, _, _ in luggage.problems if origin["kind"] == "file")
+    operations, problems = find_operations(map(place, files)), []
+    for values, origin, where, nodes in luggage.problems:
+        if origin["kind"] == "t1":
+            problem = read_t1(place(origin["path"])).problems[0]
+        elif values["op"] in operations:
+            problem = Problem.parse(operations[values["op"]], values)
+        else:
+            raise InputError(f"{where}: the operation {values['op']!r} is not installed here")
+        problems.append(dataclasses.replace(problem, where=where, nodes=nodes))
+    return problems
+
+
+@contextlib.contextmanager
+def _watch_reads() -> Iterator[set[Path]]:
+    _install_hook()
+    names: list[Any] = []
+    _watching.names = names
+    paths: set[Path] = set()
+    try:
+        yield paths
+    finally:
+        del _watching.names
+        # Under the name that was asked for too, which may be a link.
+        paths |= {Path(form(os.fsdecode(name))) for name in names for form in (os.path.abspath, os.path.realpath)}
+
+
+@functools.cache
+def _install_hook() -> None:
+    """Python cannot remove an audit hook, so there is only ever one."""
+
+    def note(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and hasattr(_watching, "names") and not isinstance(arguments[0], int):
+            _watching.names.append(arguments[0])
+
+    sys.addaudithook(note)
+
+
+def _is_the_users(path: Path) -> bool:
+    libraries = [
+        *site.getsitepackages(),
+        site.getusersitepackages(),
+        Path(os.__file__).parent,
+        Path(__file__).parents[1],
+    ]
+    is_installed = any(path.is_relative_to(Path(str(folder)).resolve()) for folder in libraries)
+    return not is_installed and path.suffix != ".pyc" and path.parts[1] not in ("proc", "sys", "dev", "etc")
