@@ -17,7 +17,7 @@ from tuner.tuning.preflight import choose_devices
 from tuner.tuning.run import open_runner, run_campaign
 from tuner.tuning.subject import Subject
 
-_ALLOWANCE_S = 10
+_ALLOWANCE_S = 15
 _TURN = Sampling(allowance_s=0.02)
 
 

@@ -27,7 +27,7 @@ PROBLEM = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device")
-    parser.add_argument("--trials", type=int, default=200)
+    parser.add_argument("--trials", type=int, default=150)
     parser.add_argument("--campaigns", type=int, default=5)
     arguments = parser.parse_args()
     tunings = []

@@ -27,6 +27,7 @@ class Device:
     local_memory_bytes: int
     global_memory_bytes: int
     max_buffer_bytes: int
+    vendor_id: int = 0
 
     def __str__(self) -> str:
         return f"{self.name} ({self.platform})"

@@ -21,7 +21,8 @@ from tuner.truth import Truth
 DASK = [sys.executable, "-P", "-m", "dask"]
 OWN = {
     "project/c.toml": 'kernels = ["own.py"]\n[budget]\ntrials = 2\n[[problem]]\nop = "scale"\nn = 64\n',
-    "project/scale_factor.py": "FACTOR = 3\n",
+    "project/scale_factor.py": "FACTOR = int(open(__file__.replace('scale_factor.py', 'factor.txt')).read())",
+    "project/factor.txt": "3",
     "project/bias.txt": "1",
     "project/cl/scale.cl": '#include "../../common/term.h"\n'
     "kernel void scale(const global float *x, global float *y) { y[get_global_id(0)] = TERM(x[get_global_id(0)]); }",
@@ -29,6 +30,10 @@ OWN = {
     "project/own.py": """
 import dataclasses, pathlib, numpy, tuner, scale_factor
 HERE = pathlib.Path(__file__).parent
+try:
+    open(HERE / "no such" / "cache")
+except OSError:
+    pass
 BIAS = float((HERE / "bias.txt").read_text())
 buffers = lambda p: [tuner.Buffer("x", "input", [p.n]), tuner.Buffer("y", "output", [p.n])]
 def plan(p, config):

@@ -48,6 +48,20 @@ def test_a_lost_task_goes_to_a_twin_but_not_for_ever():
     assert ([task.problem for task in roster.abandoned], list(rounds(roster))) == ([0], [{"0": 1}])
 
 
+def test_one_vendors_gpus_under_two_runtimes_take_turns():
+    pairs = [(seat("x"), seat("y", platform="Other", vendor_id=vendor)) for vendor in (0, 1)]
+    assert [len(list(rounds(roster_of(1, *pair)))) for pair in pairs] == [2, 1]
+
+
+def test_models_that_take_turns_get_equal_time():
+    roster, left_s, given_s = roster_of(10, seat("x"), seat("cpu", kind="cpu", name="CPU")), 1000.0, []
+    while started := roster.start_next():
+        given_s.append(roster.allowance_s(roster.running[started], left_s))
+        left_s -= given_s[-1]
+        roster.finish(started)
+    assert given_s == pytest.approx([50] * 20)
+
+
 @pytest.mark.parametrize(
     ("other", "allowance_s"),
     [(seat("twin", slot="1"), 50), (seat("other", name="Other"), 25), (seat("cpu", kind="cpu", name="CPU"), 12.5)],

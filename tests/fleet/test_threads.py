@@ -9,7 +9,12 @@ import pytest
 
 import tuner
 from tests.support import COL2IM, query
+from tuner.api import load_campaign
 from tuner.fleet import threads
+from tuner.fleet.job import Declined, Order
+from tuner.runtime.locks import exclusive
+from tuner.store.database import Store
+from tuner.store.folder import Folder
 from tuner.tuning import preflight
 
 
@@ -19,7 +24,11 @@ def pair(intel, pocl):
 
 
 def test_gpus_work_at_once_and_each_times_the_others_winner(tmp_path, pair, monkeypatch):
-    monkeypatch.setattr(preflight, "list_devices", lambda: [dataclasses.replace(each, kind="gpu") for each in pair])
+    monkeypatch.setattr(
+        preflight,
+        "list_devices",
+        lambda: [dataclasses.replace(each, kind="gpu", vendor_id=n) for n, each in enumerate(pair)],
+    )
     both, carry_out = threading.Barrier(2, timeout=60), threads.carry_out
 
     def together(order, campaign, *rest):
@@ -49,6 +58,19 @@ def test_a_device_that_fails_spares_the_others(tmp_path, pair, monkeypatch):
     with pytest.warns(UserWarning, match="is out"), pytest.raises(tuner.DeviceError, match="unfinished on Listed"):
         tuner.tune([COL2IM], device="0,1", trials=1, dir=tmp_path)
     assert list(tuner.Report(tmp_path).summary.state) == ["confirmed"]
+
+
+def test_an_idle_device_is_left_to_other_runs(tmp_path, intel):
+    campaign = load_campaign([{**COL2IM, "batch": 1000}])
+    Store(Folder(tmp_path).database, create=True).__exit__()
+    with threads.ThreadCrew([dataclasses.replace(intel, max_buffer_bytes=1 << 20)], campaign, Folder(tmp_path)) as crew:
+        (joined,) = crew.events()
+        crew.start(Order(joined.seat, 0, 1.0, 1))
+        declined = next(event for _ in range(400) for event in crew.events())
+        assert isinstance(declined, Declined)
+        assert "too large for the device" in declined.cause
+        with exclusive(intel, None, lambda message: None):
+            assert list(crew.events()) == []
 
 
 def test_only_a_scheduler_needs_dask(tmp_path):

@@ -97,3 +97,15 @@ def test_mistakes():
         study_of().optimize(lambda trial: trial.suggest_int("A", 10, 20), n_trials=1)
     with pytest.raises(tuner.InputError, match="one objective"):
         suggest(study_of(directions=["minimize"] * 2).ask())
+
+
+def test_a_conditional_objective_resumes_and_a_sampler_serves_two_studies_of_one_name():
+    def objective(trial):
+        return suggest(trial)["A"] if trial.suggest_int("A", 1, 4) == 4 else 9
+
+    sampler = Sampler(SPACE, seed=0)
+    for storage in (optuna.storages.InMemoryStorage(), optuna.storages.InMemoryStorage()):
+        optuna.create_study(storage=storage, study_name="mine", sampler=sampler).optimize(objective, n_trials=10)
+        resumed = optuna.load_study(storage=storage, study_name="mine", sampler=Sampler(SPACE, seed=0))
+        resumed.optimize(objective, n_trials=100)
+        assert sorted(trial.params["A"] for trial in resumed.trials) == sorted(config["A"] for config in SPACE)

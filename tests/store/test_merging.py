@@ -58,6 +58,22 @@ def test_the_later_winner_stays_and_a_run_goes_on_from_all_trials(apart, tmp_pat
     assert searched(tmp_path) == before
 
 
+def test_a_verified_table_outranks_its_own_store_but_not_a_later_one(apart, tmp_path):
+    path = table_path(shutil.copytree(apart / "a", tmp_path / "verified"))
+    document = json.loads(path.read_text())
+    for entry in document["entries"]:
+        entry["median_ns"] = 1e9
+    path.write_text(json.dumps(document))
+    merged(tmp_path / "all", apart / "a", tmp_path / "verified", apart / "b")
+    assert [each["median_ns"] == 1e9 for each in json.loads(table_path(tmp_path / "all").read_text())["entries"]] == [
+        False,
+        True,
+    ]
+    path.write_text(json.dumps({**document, "entries": document["entries"][:1]}))
+    merged(tmp_path / "fewer", tmp_path / "verified")
+    assert len(json.loads(table_path(tmp_path / "fewer").read_text())["entries"]) == 1
+
+
 def test_a_store_that_was_merged_in_mid_run_is_completed(apart, tmp_path):
     shutil.copytree(apart / "a", early := tmp_path / "early")
     query(early, "DELETE FROM trials WHERE id > 1")

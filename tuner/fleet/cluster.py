@@ -26,6 +26,8 @@ from tuner.tuning.ledger import stored_origin
 
 _CONNECT_S = 5
 _CENSUS_S = 1.0
+# A worker that is busy with other work may never say what it has. It still joins if it does.
+_GREETING_S = 30.0
 
 
 class _Job(NamedTuple):
@@ -69,6 +71,7 @@ class DaskCrew:
         self._inbox: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
         self._seats: dict[str, list[Seat]] = {}
         self._probes: dict[str, tuple[str, Any]] = {}
+        self._due: dict[str, float] = {}
         self._jobs: dict[str, _Job] = {}
         self._luggage: Luggage | None = None
         self._census_at = 0.0
@@ -76,7 +79,7 @@ class DaskCrew:
 
     @property
     def is_expecting(self) -> bool:
-        return bool(self._probes)
+        return any(time.monotonic() < self._due[address] for address, _ in self._probes.values())
 
     def start(self, order: Order) -> None:
         self._luggage = self._luggage or pack(self._campaign, order.seat.device)
@@ -105,9 +108,13 @@ class DaskCrew:
             present = self._client.nthreads()
             for address in sorted(present.keys() - self._seats.keys()):
                 self._seats[address], key = [], f"probe-{uuid.uuid4().hex}"
+                self._due[address] = time.monotonic() + _GREETING_S
                 asked = self._wanted, self._campaign.settings.sanitize
                 self._probes[key] = address, self._submit(address, key, _probe_function(), _RELEASE, *asked)
         self._census_at = time.monotonic() + _CENSUS_S
+        for address, _ in self._probes.values():
+            if time.monotonic() >= self._due[address]:
+                yield Said(f"the worker {address} has not answered within {_GREETING_S:g} s; it may have other work")
         for address in self._seats.keys() - present.keys():
             seats = self._seats.pop(address)
             # Whatever else arrives from a worker that was given up is ignored, so no trial is stored twice.

@@ -8,7 +8,7 @@ from typing import Protocol
 from tuner.campaign import Campaign
 from tuner.comparison import Entry
 from tuner.errors import DeviceError
-from tuner.fleet.job import Done, Event, Failed, Joined, Lost, Moved, Order, Said
+from tuner.fleet.job import Declined, Done, Event, Failed, Joined, Lost, Moved, Order, Said
 from tuner.fleet.roster import Roster, Seat, Task
 from tuner.kernel import Candidate
 from tuner.problem import Problem
@@ -114,6 +114,10 @@ class Coordinator:
                 if not task.is_visit:
                     self._tuned[task] = self._store.tuning(tuning_id)
                     self._shelves[task.model].publish(self._tuned[task])
+            case Declined(seat, cause) if seat in roster.running:
+                self._losses.append(f"on {seat}: {cause}")
+                self._progress.notify(self._losses[-1])
+                roster.abandoned.append(roster.finish(seat))
             case Said(message) if message not in self._said:
                 self._said.add(message)
                 self._progress.notify(message)
@@ -139,8 +143,8 @@ class Coordinator:
             own = task._replace(is_visit=False)
             guests = self._guests(own)
             self._visited |= {(own, guest) for guest in guests}
-            if guests and left_s > 0:
-                self._crew.start(Order(seat, task.problem, left_s, neighbours, (), guests, self._tuned[own].id))
+            if guests and left_s > 0 and (winner := winner_of(tuning := self._tuned[own])):
+                self._crew.start(Order(seat, task.problem, left_s, neighbours, (), [winner, *guests], tuning.id))
             else:
                 roster.finish(seat)
 

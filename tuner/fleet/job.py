@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from tuner.campaign import Campaign
 from tuner.comparison import Entry
+from tuner.errors import InputError
 from tuner.fleet.roster import Seat
 from tuner.kernel import Candidate
 from tuner.runtime.runner import Runner
@@ -28,8 +29,8 @@ _WAIT_S = 0.25
 
 @dataclass(frozen=True)
 class Order:
-    """With `guests`, it times those for the finished tuning `tuning_id`. `neighbours` is the count of devices that
-    share the host's cores.
+    """With `guests`, it times those for the finished tuning `tuning_id`, whose winner is the first of them.
+    `neighbours` is the count of devices that share the host's cores.
     """
 
     seat: Seat
@@ -64,13 +65,20 @@ class Done(NamedTuple):
     tuning_id: int
 
 
+class Declined(NamedTuple):
+    """The problem does not fit this device or its host."""
+
+    seat: Seat
+    cause: str
+
+
 class Failed(NamedTuple):
     """Of a kind that no other device would mend."""
 
     error: BaseException
 
 
-Event = Joined | Lost | Moved | Said | Done | Failed
+Event = Joined | Lost | Moved | Said | Done | Declined | Failed
 
 
 def carry_out(
@@ -81,9 +89,12 @@ def carry_out(
     folder: Folder,
     tell: Callable[[Event], None],
     started: float,
-) -> Done:
+) -> Done | Declined:
     problem, settings = campaign.problems[order.problem], campaign.settings
-    check_problems([problem], runner.device, settings.max_scratch)
+    try:
+        check_problems([problem], runner.device, settings.max_scratch)
+    except InputError as error:
+        return Declined(order.seat, str(error))
 
     report_clock(runner, lambda message: tell(Said(message)))
 
@@ -106,7 +117,9 @@ def carry_out(
 def _time_guests(subject: Subject, store: Store, order: Order) -> None:
     """As turns of that tuning's confirmation, so they cost no trials. They are for the report, and change no winner."""
     guests = [guest for guest in order.guests if subject.fits(guest)]
-    outcomes = run_rounds(guests, lambda guest: subject.measure(guest, CONFIRM_SAMPLING, order.tuning_id), 0, 0)
+    outcomes = run_rounds(
+        guests if len(guests) > 1 else [], lambda guest: subject.measure(guest, CONFIRM_SAMPLING, order.tuning_id), 0, 0
+    )
     for guest, outcome in outcomes.items():
         store.add_trial(
             order.tuning_id, Trial(0, subject.key(guest), "confirm", guest, outcome), subject.plan(guest), None, []

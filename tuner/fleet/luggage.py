@@ -7,7 +7,7 @@ import os
 import site
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from tuner.fingerprint import fingerprint
 from tuner.formats.t1 import read_t1
 from tuner.operation import origin_of
 from tuner.problem import Problem
+from tuner.truth import Truth
 from tuner.units import format_bytes
 from tuner.user.catalog import find_operations
 
@@ -41,23 +42,24 @@ class Luggage:
 
 
 def pack(campaign: Campaign, device: Device) -> Luggage:
-    """With the files that are read in loading users' operations and planning their defaults on a device, the modules
-    that lie beside them, and the OpenCL sources beside any of those, which another config may need.
+    """With the files that are read in loading users' operations, planning their defaults on a device and making each
+    one's smallest case; and with the OpenCL sources beside any of those, which another config may need.
     """
     problems = [(each.as_dict(), origin_of(each.operation), each.where, each.nodes) for each in campaign.problems]
     luggage = Luggage(dataclasses.replace(campaign, problems=()), problems, {}, str(Path.cwd()))
     homes = {Path(origin["path"]).resolve().parent for _, origin, _, _ in problems if "path" in origin}
     if not homes:
         return luggage
-    with _watch_reads() as paths:
-        for problem in _problems(luggage, Path):
-            for kernel in problem.kernels(device).values() if not problem.is_built_in else ():
-                kernel.route_defaults()
-    modules = (getattr(module, "__file__", None) for module in list(sys.modules.values()))
-    paths |= {path for name in modules if name and any(map((path := Path(name).resolve()).is_relative_to, homes))}
-    paths = set(filter(_is_the_users, paths))
-    paths |= {path for folder in {p.parent for p in paths} for path in folder.iterdir() if path.suffix in _SOURCES}
-    paths = set(filter(Path.is_file, paths))
+    with _without_modules_of(homes), _watch_reads() as paths:
+        own = [problem for problem in _problems(luggage, Path) if not problem.is_built_in]
+        for kernel in (kernel for problem in own for kernel in problem.kernels(device).values()):
+            kernel.route_defaults()
+        for smallest in {each.operation.name: each for each in sorted(own, key=lambda p: -p.bytes_moved)}.values():
+            Truth(smallest, 0)
+        imported = set(_modules_of(homes).values())
+    paths = {path for path in paths | imported if path.is_file() and _is_the_users(path)}
+    beside = (path for folder in {each.parent for each in paths} for path in folder.iterdir())
+    paths |= {path for path in beside if path.suffix in _SOURCES and path.is_file()}
     if (size := sum(path.stat().st_size for path in paths)) > MAX_BYTES:
         raise InputError(
             f"the kernels' files take {format_bytes(size)}, and at most {format_bytes(MAX_BYTES)} can travel"
@@ -96,6 +98,24 @@ def _problems(luggage: Luggage, place: Callable[[str], Path]) -> list[Problem]:
             raise InputError(f"{where}: the operation {values['op']!r} is not installed here")
         problems.append(dataclasses.replace(problem, where=where, nodes=nodes))
     return problems
+
+
+def _modules_of(homes: Collection[Path]) -> dict[str, Path]:
+    files = {
+        name: getattr(module, "__file__", None) for name, module in list(sys.modules.items()) if name != "__main__"
+    }
+    paths = {name: Path(file).resolve() for name, file in files.items() if isinstance(file, str)}
+    return {name: path for name, path in paths.items() if any(map(path.is_relative_to, homes)) and _is_the_users(path)}
+
+
+@contextlib.contextmanager
+def _without_modules_of(homes: Collection[Path]) -> Iterator[None]:
+    """So that they are imported again, and what they read is seen."""
+    hidden = {name: sys.modules.pop(name) for name in _modules_of(homes)}
+    try:
+        yield
+    finally:
+        sys.modules.update(hidden)
 
 
 @contextlib.contextmanager

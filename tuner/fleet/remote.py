@@ -14,7 +14,7 @@ import distributed
 from tuner.campaign import Campaign
 from tuner.device import Device
 from tuner.errors import DeviceError, InputError, TunerError
-from tuner.fleet.job import Done, Event, Order, Said, carry_out
+from tuner.fleet.job import Event, Order, Said, carry_out
 from tuner.fleet.luggage import Luggage, unpack
 from tuner.runtime.devices import list_devices, select_all
 from tuner.runtime.locks import exclusive
@@ -51,7 +51,7 @@ def discover(wanted: str | int | None, sanitize: bool) -> tuple[str, list[Device
     return socket.gethostname(), chosen
 
 
-def work(topic: str, key: str, packed: bytes) -> Done | None:
+def work(topic: str, key: str, packed: bytes) -> Event | None:
     """None where the coordinator has gone, or has given the task to another."""
     order, luggage = cast(tuple[Order, Luggage], pickle.loads(packed))
     worker, line = distributed.get_worker(), _Line(topic, key)

@@ -1,12 +1,12 @@
 """Which device gets which problem next. Pure logic."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from tuner.device import Device, file_name, hardware_name
-from tuner.tuning.budget import allowance_s
+from tuner.tuning.budget import first_share
 
 # A problem that has cost this many devices or workers may be the cause.
 MAX_ATTEMPTS = 3
@@ -83,18 +83,17 @@ class Roster:
     def allowance_s(self, task: Task, left_s: float) -> float:
         """A task's part of the time that is left, by its cost and by how much hardware its model has to itself."""
         own = [task, *(each for each in self.waiting if each.model == task.model and not each.is_visit)]
-        active = {each.model for each in (*self.waiting, *self.running.values())}
+        undone: dict[str, float] = defaultdict(float)
+        for each in (*self.waiting, *self.running.values()):
+            # Those that were running before are taken to be half done.
+            is_older = each != task and each in self.running.values()
+            undone[each.model] += self._costs[each.problem] * (not each.is_visit) / (1 + is_older)
         lanes = 0.0
         for seat in {seat.hardware: seat for seat in self.seats if seat.model == task.model}.values():
-            lanes += 1 / len({other.model for other in self.seats if other.model in active and _clash(seat, other)})
-        others = sum(each.model == task.model for each in self.running.values()) - 1
-        # Those that are running are taken to have half of their time to go.
-        share = (
-            allowance_s(left_s * lanes, [self._costs[each.problem] for each in own], [])
-            * len(own)
-            / (len(own) + others / 2)
-        )
-        return min(left_s * min(1, lanes), share)
+            rivals = {other.model for other in self.seats if _clash(seat, other)}
+            lanes += undone[task.model] / sum(undone[model] for model in rivals)
+        costs = [self._costs[each.problem] for each in own]
+        return min(left_s * min(1, lanes), left_s * lanes * first_share(costs) * sum(costs) / undone[task.model])
 
     def _is_free(self, seat: Seat) -> bool:
         if any(_clash(seat, other) for other in self.running):
@@ -104,5 +103,11 @@ class Roster:
 
 
 def _clash(one: Seat, other: Seat) -> bool:
-    """A CPU is timed alone on its host, since a GPU's builds and checks run on it too."""
-    return one.hardware == other.hardware or (one.host == other.host and "cpu" in (one.device.kind, other.device.kind))
+    """A CPU is timed alone on its host, since a GPU's builds and checks run on it too. Two runtimes' GPUs of one
+    vendor may be the same card.
+    """
+    first, second = one.device, other.device
+    may_be_same = first.platform != second.platform and first.vendor_id == second.vendor_id
+    return one.hardware == other.hardware or (
+        one.host == other.host and ("cpu" in (first.kind, second.kind) or may_be_same)
+    )

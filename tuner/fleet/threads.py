@@ -21,7 +21,7 @@ from tuner.store.database import Store
 from tuner.store.folder import Folder
 from tuner.tuning.run import open_runner
 
-_PARTING_S = 3.0
+_IDLE_S, _PARTING_S = 1.0, 3.0
 
 
 class _Stopped(Exception):
@@ -39,6 +39,7 @@ class ThreadCrew:
         self._threads = [
             threading.Thread(target=self._serve, args=[each], daemon=True) for each in self._orders.values()
         ]
+        self._runners: dict[object, Runner] = {}
         self._is_stopping, self._held = False, contextlib.ExitStack()
         for seat in seats:
             self._events.put(Joined(seat))
@@ -56,6 +57,8 @@ class ThreadCrew:
         self._is_stopping, until = True, time.monotonic() + _PARTING_S
         for orders in self._orders.values():
             orders.put(None)
+        for runner in list(self._runners.values()):
+            runner.stop_building()
         for thread in self._threads:
             thread.join(max(0, until - time.monotonic()))
         self._held.close()
@@ -70,25 +73,37 @@ class ThreadCrew:
         """A device stays open from one order to the next, until another runtime needs its hardware."""
         runner: Runner | None = None
         with contextlib.ExitStack() as held:
-            while order := orders.get():
+            while not self._is_stopping:
+                try:
+                    order = orders.get(timeout=_IDLE_S if runner else None)
+                except queue.Empty:
+                    # Another run may be waiting for this device, while it holds one that this run is waiting for.
+                    runner = None
+                    held.close()
+                    continue
+                if order is None:
+                    return
                 try:
                     if runner is None or runner.device != order.seat.device:
                         runner = None
                         held.close()
                         held.enter_context(exclusive(order.seat.device, self._folder.results, self._say))
                     started = time.monotonic()
-                    runner = runner or held.enter_context(
-                        open_runner(order.seat.device, self._campaign.settings, order.neighbours)
-                    )
+                    runner = runner or self._open(order, held)
                     with Store(self._folder.database) as store:
                         self._tell(carry_out(order, self._campaign, runner, store, self._folder, self._tell, started))
                 except DeviceError as error:
                     runner = None
                     held.close()
                     self._events.put(Lost(order.seat, str(error)))
-                except Exception as error:
+                except BaseException as error:
                     self._events.put(Failed(error))
                     return
+
+    def _open(self, order: Order, held: contextlib.ExitStack) -> Runner:
+        runner = open_runner(order.seat.device, self._campaign.settings, order.neighbours)
+        self._runners[order.seat.hardware] = runner
+        return held.enter_context(runner)
 
     def _say(self, message: str) -> None:
         self._tell(Said(message))

@@ -52,6 +52,7 @@ def describe(handle: Any) -> Device:
         local_memory_bytes=handle.local_mem_size,
         global_memory_bytes=handle.global_mem_size,
         max_buffer_bytes=handle.max_mem_alloc_size,
+        vendor_id=handle.vendor_id,
     )
 
 

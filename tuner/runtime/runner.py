@@ -75,6 +75,10 @@ class Runner:
 
     def close(self) -> None:
         self._retire_worker()
+        self.stop_building()
+
+    def stop_building(self) -> None:
+        """Another thread may call this. Closing from there would be taken for a config's crash."""
         if self._builders:
             self._builders.close()
 

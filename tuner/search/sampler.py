@@ -20,6 +20,8 @@ from tuner.search.guide import read_history
 from tuner.search.strategy import History, Strategy, Timings
 from tuner.space import Config, Grid, Space
 
+_CHOSEN = "opencl-tuner:config"
+
 
 class SpaceExhausted(optuna.TrialPruned):
     """Every legal config has been proposed. As a kind of pruning, it ends `optimize` without an error."""
@@ -32,7 +34,7 @@ class StrategySampler(optuna.samplers.BaseSampler):
         self._grid, self._make_strategy = Grid(space), make_strategy
         self._others = optuna.samplers.TPESampler(seed=seed)
         self._lock = threading.RLock()
-        self._ledgers: dict[str, _Ledger] = {}
+        self._ledgers: dict[object, _Ledger] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         """What it has learnt is read from the study again."""
@@ -89,6 +91,8 @@ class StrategySampler(optuna.samplers.BaseSampler):
                     _stop(study)
                     raise SpaceExhausted("Every legal config has been proposed.")
                 ledger.points[trial.number] = point
+                # An objective may suggest only some of it, and another process or a later one must still know it.
+                study._storage.set_trial_system_attr(trial._trial_id, _CHOSEN, self._grid.config(point))
             return self._grid.config(ledger.points[trial.number])
 
     def _completion(self, fixed: Config, history: History) -> Point:
@@ -107,9 +111,10 @@ class StrategySampler(optuna.samplers.BaseSampler):
     def _ledger(self, study: optuna.Study) -> "_Ledger":
         if len(study.directions) > 1:
             raise InputError("the sampler takes one objective, and this study has several")
-        if study.study_name not in self._ledgers:
-            self._ledgers[study.study_name] = _Ledger(self._make_strategy())
-        return self._ledgers[study.study_name]
+        key = study._storage, study.study_name
+        if key not in self._ledgers:
+            self._ledgers[key] = _Ledger(self._make_strategy())
+        return self._ledgers[key]
 
 
 class Sampler(StrategySampler):
@@ -153,11 +158,13 @@ class _Ledger:
         grid = self.strategy.grid
         parameters = grid.space.parameters
         self.distributions |= {name: each for name, each in trial.distributions.items() if name in parameters}
-        config = {
-            name: trial.params.get(name, values[0] if len(values) == 1 else None) for name, values in parameters.items()
-        }
-        if trial.params and all(config[name] in values for name, values in parameters.items()):
-            self.points.setdefault(trial.number, grid.point(config))
+        known = {**trial.system_attrs.get(_CHOSEN, {}), **trial.params}
+        if known and trial.number not in self.points:
+            config = {
+                name: known.get(name, values[0] if len(values) == 1 else None) for name, values in parameters.items()
+            }
+            if all(config[name] in values for name, values in parameters.items()):
+                self.points[trial.number] = grid.point(config)
         if trial.state.is_finished():
             value = trial.value if trial.state == TrialState.COMPLETE else None
             self._values[trial.number] = value if value is not None and math.isfinite(value) else math.inf

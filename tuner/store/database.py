@@ -104,11 +104,11 @@ class Store:
         with self._writing():
             return add_rows(self._connection, rows)
 
-    def all_entries(self) -> list[tuple[Mapping[str, Any], Mapping[str, Any]]]:
-        """Every winner that there has been, with its device, the oldest first."""
+    def all_entries(self) -> list[tuple[Mapping[str, Any], Mapping[str, Any], str]]:
+        """Every winner that there has been, with its device and its time of day, the oldest first."""
         with self._reading():
             rows = self._connection.execute(f"{_TUNINGS} WHERE entry IS NOT NULL ORDER BY finished, {_ORDER}")
-            return [(json.loads(row["device"]), json.loads(row["entry"])) for row in rows]
+            return [(json.loads(row["device"]), json.loads(row["entry"]), row["finished"]) for row in rows]
 
     def history(self, device: Device, problem: Mapping[str, Any], cache: str) -> list[Trial]:
         """Every trial of a problem on this device and driver, oldest first. Its key says whether it still holds."""

@@ -2,11 +2,10 @@
 
 import contextlib
 import json
-import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tuner.comparison import Entry, entry_key
 from tuner.device import model_file_name
@@ -16,7 +15,19 @@ from tuner.store.database import Store
 from tuner.store.folder import Folder
 from tuner.store.tables import load_table, tables_lock, write_table
 
-Held = tuple[Mapping[str, Any], Entry]
+Key = tuple[str, tuple[str, str, str]]
+
+
+class _Held(NamedTuple):
+    """The greatest is the latest. One that is in a table but not in its store, as after `verify -o`, is just later
+    than that store's last.
+    """
+
+    finished: str
+    is_later: bool
+    identity: str
+    device: Mapping[str, Any]
+    entry: Entry
 
 
 def merge_folders(folder: Folder, others: Sequence[Folder]) -> tuple[list[int], list[Path]]:
@@ -26,58 +37,63 @@ def merge_folders(folder: Folder, others: Sequence[Folder]) -> tuple[list[int], 
             raise InputError(f"{other.root}: there is no results/trials.db in it; give the folder that holds results/")
     with contextlib.ExitStack() as held:
         sources = [held.enter_context(Store(other.database)) for other in others]
-        theirs = [pair for other in others for pair in _table_entries(other)]
-        _table_entries(folder)
+        theirs = [each for other, source in zip(others, sources, strict=True) for each in _winners(other, source)]
         store = held.enter_context(Store(folder.database, create=True))
         try:
             for path in (path for other in others for path in other.recordings.glob("*.npz")):
                 if not (folder.recordings / path.name).exists():
                     write_atomically(folder.recordings / path.name, path.read_bytes())
-            counts = [store.absorb(source) for source in sources]
             with tables_lock(folder.tables):
-                return counts, _write_tables(folder, store, [*_table_entries(folder), *theirs])
+                ours = _winners(folder, store)
+                counts = [store.absorb(source) for source in sources]
+                return counts, _write_tables(folder, store, [*ours, *theirs])
         except OSError as error:
             raise cannot_write(error.filename, error.strerror) if error.strerror else error from None
 
 
-def _table_entries(folder: Folder) -> list[Held]:
-    tables = map(load_table, sorted(folder.tables.glob("*.json")))
-    return [(table.device, entry) for table in tables for entry in table.entries]
+def _winners(folder: Folder, store: Store) -> list[_Held]:
+    """Those of its tables; and of its store, for a device that has none. What was taken out of a table stays out."""
+    stored = {
+        _key(device, entry): _Held(when, False, _identity(entry), device, entry)
+        for device, entry, when in store.all_entries()
+    }
+    tables = [load_table(path) for path in sorted(folder.tables.glob("*.json"))]
+    models = {_model(table.device) for table in tables}
+    winners = [each for (model, _), each in stored.items() if model not in models]
+    for device, entry in ((table.device, entry) for table in tables for entry in table.entries):
+        last, identity = stored.get(_key(device, entry)), _identity(entry)
+        winners.append(
+            _Held(last.finished if last else "", not last or last.identity != identity, identity, device, entry)
+        )
+    return winners
 
 
-def _write_tables(folder: Folder, store: Store, from_tables: Sequence[Held]) -> list[Path]:
-    """The latest winner of each problem stays, since times from different hosts do not rank configs. One that is in
-    a table but no store, as after `verify -o`, counts as later than all.
-    """
-    stored = store.all_entries()
-    ages = {_identity(entry): age for age, (_, entry) in enumerate(stored)}
-    latest = {
-        (
-            model_file_name(each.run.platform, each.run.name),
-            entry_key({"problem": each.problem, "cache": each.run.cache}),
-        ): each
+def _write_tables(folder: Folder, store: Store, winners: Sequence[_Held]) -> list[Path]:
+    """The latest winner of each problem stays, since times from different hosts do not rank configs."""
+    tunings = {
+        _key(vars(each.run), {"problem": each.problem, "cache": each.run.cache}): each
         for each in store.latest_tunings()
     }
-    models: dict[str, dict[tuple[str, str, str], list[Held]]] = defaultdict(lambda: defaultdict(list))
-    for device, entry in (*stored, *from_tables):
-        models[model_file_name(str(device.get("platform")), str(device.get("name")))][entry_key(entry)].append(
-            (device, entry)
-        )
+    rivals: dict[Key, list[_Held]] = defaultdict(list)
+    headings = {}
+    for each in sorted(winners, key=lambda each: each[:3]):
+        rivals[_key(each.device, each.entry)].append(each)
+        headings[_model(each.device)] = {**each.device, "driver": each.entry.get("driver", each.device.get("driver"))}
+    entries = defaultdict(list)
+    for key, (*_, latest) in rivals.items():
+        if key not in tunings or not tunings[key].has_failed(latest.entry):
+            entries[key[0]].append(_with_nodes(latest.entry, [each.entry.get("nodes", []) for each in rivals[key]]))
+    for model, device in headings.items():
+        write_table(folder.tables / f"{model}.json", device, entries[model])
+    return [folder.tables / f"{model}.json" for model in sorted(headings)]
 
-    def rank(pair: Held) -> tuple[float, float, str]:
-        return ages.get(_identity(pair[1]), math.inf), -pair[1]["median_ns"], _identity(pair[1])
 
-    paths = []
-    for model, problems in sorted(models.items()):
-        entries = []
-        for key, rivals in problems.items():
-            entry = max(rivals, key=rank)[1]
-            if not ((model, key) in latest and latest[model, key].has_failed(entry)):
-                entries.append(_with_nodes(entry, [each.get("nodes", []) for _, each in rivals]))
-        device, last = max((pair for rivals in problems.values() for pair in rivals), key=rank)
-        paths.append(folder.tables / f"{model}.json")
-        write_table(paths[-1], {**device, "driver": last.get("driver", device.get("driver"))}, entries)
-    return paths
+def _model(device: Mapping[str, Any]) -> str:
+    return model_file_name(str(device.get("platform")), str(device.get("name")))
+
+
+def _key(device: Mapping[str, Any], entry: Entry) -> Key:
+    return _model(device), entry_key(entry)
 
 
 def _identity(entry: Entry) -> str:
