@@ -17,12 +17,19 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.race.course import COURSES, Course, ours
+from tuner.campaign import Settings
 from tuner.cli.output import show, show_table
+from tuner.device import Device
+from tuner.kernel import Candidate
 from tuner.report.summary import time_spent
 from tuner.runtime.devices import list_devices, select
+from tuner.runtime.timing import Sampling
+from tuner.search.confirm import run_rounds
 from tuner.space import describe_config
 from tuner.store.database import Store
 from tuner.store.folder import Folder
+from tuner.tuning.recall import Recorded
+from tuner.tuning.run import open_runner
 
 CACHES = ("POCL_CACHE_DIR", "CUDA_CACHE_PATH", "XDG_CACHE_HOME")
 
@@ -41,16 +48,18 @@ def run(order: dict[str, Any]) -> dict[str, Any]:
         return {**json.loads(Path(folder, "found.json").read_text()), "seconds": seconds}
 
 
-def side_by_side(course: Course, device: int, configs: list[dict[str, int]]) -> list[float]:
-    """A space of just these configs, so that its confirmation times them in interleaved rounds."""
-    with tempfile.TemporaryDirectory() as folder:
-        only = [lambda config: {name: config[name] for name in course.space} in configs]
-        ours(course, device, Path(folder), rules=only, sampler="exhaustive")
-        with Store(Folder(Path(folder)).database) as store:
+def side_by_side(course: Course, index: int, device: Device, configs: list[dict[str, int]]) -> list[float]:
+    """A search of just these configs records their plans and arrays, which are then timed in shuffled rounds."""
+    with tempfile.TemporaryDirectory() as root:
+        folder, only = Folder(Path(root)), [lambda config: {name: config[name] for name in course.space} in configs]
+        ours(course, index, folder.root, rules=only, sampler="exhaustive")
+        with Store(folder.database) as store:
             (tuning,) = store.latest_tunings()
-    # A config that is too slow to be a finalist keeps its time from the search.
-    latest = {describe_config(trial.candidate.config): trial.outcome.median_ns for trial in tuning.trials}
-    return [latest[describe_config(config)] for config in configs]
+        winners = [Candidate("product", config) for config in configs]
+        with open_runner(device, Settings()) as runner:
+            recorded = Recorded(tuning, folder, runner, "warm")
+            outcomes = run_rounds(winners, lambda each: recorded.measure(each, Sampling(), 0), 10, 0)
+    return [outcomes[winner].median_ns for winner in winners]
 
 
 def main() -> None:
@@ -67,7 +76,7 @@ def main() -> None:
         "ours, exhaustive": {"sampler": "exhaustive"},
     }
     results = [run({**order, "platform": device.platform, "settings": each}) for each in contestants.values()]
-    times_ns = side_by_side(COURSES[order["kind"]], order["device"], [result["config"] for result in results])
+    times_ns = side_by_side(COURSES[order["kind"]], order["device"], device, [result["config"] for result in results])
     rows = [
         (
             *(name, result["configs"], f"{result['seconds']:.1f}", f"{results[0]['seconds'] / result['seconds']:.2f}×"),

@@ -8,7 +8,7 @@ import pytest
 
 import tuner
 from tests.kernels.problems import awkward_problems
-from tests.support import COL2IM, PAPER_GPU, cli, problem_of, table_path
+from tests.support import COL2IM, PAPER_GPU, SMALL_CAMPAIGN, cli, problem_of, query, table_path
 from tuner.kernel import first_default
 from tuner.kernels import built_in_operations
 from tuner.lookup import Table
@@ -82,6 +82,20 @@ def test_verify_times_afresh_reports_another_driver_and_refuses_an_illegal_confi
     (entry,) = Table.load(tmp_path / "new.json").entries
     assert (entry["config"], entry["driver"]) == (old["entries"][0]["config"], driver)
     assert entry["median_ns"] < 1e12
+
+
+def test_the_driver_update_routine(tmp_path):
+    (tmp_path / "c.toml").write_text(SMALL_CAMPAIGN)
+    tuner.tune(tmp_path / "c.toml", trials=1, dir=tmp_path / "before")
+    old = json.loads(table_path(tmp_path / "before").read_text())
+    config = {"STAGED": 1, "VEC_C": 1, "VEC_P": 1, "LOCAL_C": 1, "LOCAL_P": 1}
+    old["entries"][0] |= {"driver": "0.1", "median_ns": 1, "interval_ns": [1, 1], "config": config}
+    (tmp_path / "old.json").write_text(json.dumps(old))
+    cli("verify", "old.json", "-o", "new.json", cwd=tmp_path)
+    assert "1 slower" in cli("compare", "old.json", "new.json", cwd=tmp_path, status=1).stdout
+    cli("run", "c.toml", "--trials", 1, "--from", "new.json", cwd=tmp_path)
+    assert (json.dumps(config),) in query(tmp_path, "SELECT config FROM trials WHERE phase = 'confirm'")
+    assert Table.load(table_path(tmp_path)).outdated(driver=old["device"]["driver"]) == []
 
 
 def test_a_check_that_lives_in_a_script_is_not_passed_off_as_verified(tmp_path):

@@ -25,6 +25,7 @@ from tuner.tuning.shelf import Shelf
 _VISITS_PART = 0.08
 # What moving a byte costs in FLOPs, for sharing a model's time among its layers.
 _BYTE_FLOPS = 12
+_NAMED = 5
 
 
 class Crew(Protocol):
@@ -79,11 +80,10 @@ class Coordinator:
             if not roster.running:
                 self._plan_visits()
                 self._assign()
+            is_done = roster.models and all(task.is_visit for task in roster.waiting)
             if roster.running or self._crew.is_expecting:
                 active = time.monotonic()
-            elif (
-                roster.models and not self._undone(roster.waiting)
-            ) or time.monotonic() > active + self._crew.patience_s:
+            elif is_done or time.monotonic() > active + self._crew.patience_s:
                 break
         tuned = self._results()
         if not roster.models:
@@ -130,9 +130,7 @@ class Coordinator:
         roster, problems, settings = self._roster, self._campaign.problems, self._campaign.settings
         while seat := roster.start_next():
             task = roster.running[seat]
-            neighbours = len(
-                {each.hardware for each in roster.seats if each.host == seat.host and each.device.kind != "cpu"}
-            )
+            neighbours = roster.neighbours(seat)
             left_s = self._deadline - time.monotonic() - REPORT_S * len(roster.models) * len(problems)
             if not task.is_visit:
                 kept_s = _VISITS_PART * (settings.time or 0) * (len(roster.models) > 1)
@@ -167,12 +165,11 @@ class Coordinator:
         labels: dict[str, list[str]] = {}
         for task in sorted(task for task in tasks if not task.is_visit):
             labels.setdefault(task.model, []).append(self._campaign.problems[task.problem].label)
-        return [
-            f"{len(own)} problem(s) are unfinished on {self._roster.models[model]}: "
-            + "; ".join(own[:5])
-            + "; ..." * (len(own) > 5)
-            for model, own in labels.items()
-        ]
+        lines = []
+        for model, own in labels.items():
+            some = "; ".join(own if len(own) <= _NAMED else [*own[:_NAMED], "..."])
+            lines.append(f"{len(own)} problem(s) are unfinished on {self._roster.models[model]}: {some}")
+        return lines
 
     def _results(self) -> list[Tuned]:
         """By model, in the order they joined, and then by problem."""

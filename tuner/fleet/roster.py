@@ -80,6 +80,10 @@ class Roster:
                 return seat
         return None
 
+    def neighbours(self, seat: Seat) -> int:
+        """The count of GPUs that share the cores of a seat's host."""
+        return len({each.hardware for each in self.seats if each.host == seat.host and each.device.kind != "cpu"})
+
     def allowance_s(self, task: Task, left_s: float) -> float:
         """A task's part of the time that is left, by its cost and by how much hardware its model has to itself."""
         own = [task, *(each for each in self.waiting if each.model == task.model and not each.is_visit)]

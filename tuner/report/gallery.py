@@ -61,9 +61,5 @@ class Gallery:
 
 def _compact(svg: str) -> str:
     """Without its indentation, and with coordinates to a hundredth of a point. Only the inside of tags is touched."""
-    tight = re.sub(
-        r"<[^>]*>",
-        lambda tag: re.sub(r"(\.\d\d)\d{2,}", r"\1", tag[0]) if " d=" in tag[0] or "<use" in tag[0] else tag[0],
-        svg,
-    )
+    tight = re.sub(r"<(path|use) [^>]*>", lambda tag: re.sub(r"(\.\d\d)\d{2,}", r"\1", tag[0]), svg)
     return re.sub(r"\n +<", "\n<", tight)

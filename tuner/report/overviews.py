@@ -70,7 +70,7 @@ def costliest_layers(numbered: Numbered) -> Chart | None:
         axes.barh(rows, default[: len(rows)], 0.76, color="#d5dade", label="default")
         axes.barh(rows, tuned[: len(rows)], 0.5, color=COLOURS[0], label="tuned")
         for row, (_, _, _, count) in enumerate(layers[: len(rows)]):
-            text = f"tuned {format_ns(tuned[row])}, {tuned[row] / sum(tuned):.0%}" + f" ({count} nodes)" * (count > 1)
+            text = f"tuned {format_ns(tuned[row])}, {tuned[row] / sum(tuned):.0%}" + f" ({count} layers)" * (count > 1)
             beside_bar(axes, max(tuned[row], default[row]), row, text)
         axes.set_xlim(0, 2.3 * max(*tuned[: len(rows)], *default[: len(rows)]))
         figure.legend(loc="lower center", ncols=2, borderaxespad=0.1)
