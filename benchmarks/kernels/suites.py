@@ -37,4 +37,4 @@ def suite(name: str, device: Device, trials: int | None) -> Campaign:
         return campaign
     problems = [campaign.problems[row] for row in _CPU_ROWS.get(name, range(len(campaign.problems)))]
     alone = [dataclasses.replace(each, fields=dataclasses.replace(each.fields, batch=1)) for each in problems]
-    return dataclasses.replace(campaign, problems=alone)
+    return dataclasses.replace(campaign, problems=list({each.label: each for each in alone}.values()))
