@@ -6,6 +6,7 @@ from pathlib import Path
 
 import hypothesis
 import pytest
+import threadpoolctl
 
 from tuner.runtime.devices import list_devices
 from tuner.runtime.drivers import simulator_environment
@@ -14,6 +15,10 @@ from tuner.runtime.runner import Runner
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis.settings.load_profile("seeded")
+
+# Tests run side by side, where idle BLAS threads would spin on each other's cores.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+threadpoolctl.threadpool_limits(1)
 
 PLATFORMS = {"intel": "Intel(R) OpenCL", "pocl": "Portable Computing Language"}
 
@@ -78,6 +83,14 @@ def pocl(request):
 def runner(device):
     with Runner(device, Deadlines()) as runner:
         yield runner
+
+
+@pytest.fixture
+def quick_runner(device, full, request):
+    """Each runtime's, for a test of many builds. PoCL's are slow, so it takes part only in the whole matrix."""
+    if device.platform == PLATFORMS["pocl"] and not full:
+        pytest.skip("PoCL runs this with --full")
+    return request.getfixturevalue("runner")
 
 
 @pytest.fixture(scope="session")

@@ -31,7 +31,7 @@ def test_run_prints_results_and_keeps_progress_apart(finished):
     assert "[1/1] col2im" in done.stderr
     assert "[1/1]" not in done.stdout
     assert "\x1b" not in done.stdout + done.stderr
-    assert "data:image/png" in (folder / "reports" / "index.html").read_text()
+    assert "data:image/svg" in (folder / "reports" / "index.html").read_text()
 
 
 def test_lookup(folder):

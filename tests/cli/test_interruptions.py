@@ -111,7 +111,11 @@ def test_a_full_disk_leaves_the_store_and_the_table_whole(folder, small_disk):
 
 def test_a_failed_write_leaves_the_old_file_and_no_draft(folder):
     cli("run", "c.toml", cwd=folder)
-    page = (folder / "reports" / "index.html").read_bytes()
+
+    def files():
+        return {path: path.read_bytes() for path in (folder / "reports").rglob("*") if path.is_file()}
+
+    before = files()
     limited = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))}
     assert "index.html: cannot be written" in cli("report", cwd=folder, status=2, **limited).stderr
-    assert [path.read_bytes() for path in (folder / "reports").iterdir()] == [page]
+    assert files() == before

@@ -69,6 +69,10 @@ class Cluster:
         options = ["--no-nanny", "--nthreads", "1", "--name", name, "--dashboard-address", "127.0.0.1:0"]
         return self._start("worker", self.address, *options, DASK_TUNER__DEVICE=device, **environment)
 
+    def wait_for(self, workers):
+        with distributed.Client(self.address, set_as_default=False) as client:
+            client.wait_for_workers(workers, timeout=100)
+
     def _start(self, *arguments, **environment):
         command = [*DASK, *arguments, "--host", "127.0.0.1", "--no-dashboard"]
         environment = {**os.environ, "PYTHONPATH": str(ROOT), **environment}
@@ -106,8 +110,7 @@ def test_two_runtimes_give_two_tables_and_one_report_and_another_version_is_refu
     cluster.worker("outdated", "intel", PYTHONPATH=str(other.parent))
     cluster.worker("first", "pocl")
     cluster.worker("second", "intel")
-    with distributed.Client(cluster.address, set_as_default=False) as client:
-        client.wait_for_workers(3, timeout=100)
+    cluster.wait_for(3)
     done = cli("run", "c.toml", "--scheduler", cluster.address, cwd=project)
     assert "is refused: it has opencl-tuner 0.0.1" in done.stderr
     assert "the worker outdated at tcp://127.0.0.1" in done.stderr
@@ -128,7 +131,8 @@ def test_killed_workers_and_coordinators_lose_and_double_nothing(cluster, tmp_pa
         assert searched(tmp_path)[: len(kept)] == kept
 
     alone = cluster.worker("alone", "intel")
-    with started(tmp_path, *command, "--wait", "8s") as run:
+    cluster.wait_for(1)
+    with started(tmp_path, *command, "--wait", "1s") as run:
         after_more_trials()
         alone.kill()
         assert "1 problem(s) are unfinished on" in run.communicate(timeout=100)[1]

@@ -99,9 +99,11 @@ def test_shared_shapes_have_the_stated_sizes(shared_shapes):
 
 
 @pytest.mark.parametrize("op", ["winograd_input", "col2im", "conv2d", "conv_transpose2d"])
-def test_shared_shapes_are_right(runner, shared_shapes, op, full):
+def test_shared_shapes_are_right(quick_runner, shared_shapes, op, full):
     listed = [line["problem"] for line in shared_shapes if line["problem"]["op"] == op and not line.get("refused")]
     if "layout" in built_in_operations()[op].fields.__dataclass_fields__:
         listed = [{**values, "layout": layout} for values in listed for layout in ("nhwc", "nchw")]
     for values in listed if full else random.Random(0).sample(listed, 1):
-        assert check(runner, problem_of(values), defaults=[runner.device], randoms=int(full), every_route=False)
+        assert check(
+            quick_runner, problem_of(values), defaults=[quick_runner.device], randoms=int(full), every_route=False
+        )

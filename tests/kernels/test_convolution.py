@@ -16,19 +16,19 @@ def conv2d(**fields):
 
 @pytest.mark.parametrize("channels", [3, 512])
 @pytest.mark.parametrize("taps", [3, 5, 7])
-def test_every_winograd_variant_passes_and_one_dropped_filter_position_fails(runner, taps, channels, full):
+def test_every_winograd_variant_passes_and_one_dropped_filter_position_fails(quick_runner, taps, channels, full):
     filters = [(taps, taps), (1, taps), (taps, 1)] if full else [(taps, taps) if channels == 3 else (1, taps)]
     for shape, dtype in itertools.product(filters, ("float32", "float16") if full else ("float32",)):
         problem = conv2d(channels=channels, filter=shape, pad=[size // 2 for size in shape], dtype=dtype)
-        case, kernel = make_case(problem, seed=0), problem.kernels(runner.device)["winograd"]
+        case, kernel = make_case(problem, seed=0), problem.kernels(quick_runner.device)["winograd"]
         damaged = case.inputs["w"].copy()
         damaged[:, -1, 0] = 0
         configs = kernel.route_defaults().values()
         assert {config["TILE"] for config in configs} >= {3: {2, 4, 6}, 5: {2, 4}, 7: {2}}[taps]
         for config in configs:
-            assert runner.run(kernel.plan(config), case, None).ok
+            assert quick_runner.run(kernel.plan(config), case, None).ok
             assert (
-                runner.run(kernel.plan(config), Case({**case.inputs, "w": damaged}, case.answer), None).status
+                quick_runner.run(kernel.plan(config), Case({**case.inputs, "w": damaged}, case.answer), None).status
                 == "wrong"
             )
 
@@ -58,13 +58,13 @@ def tiles(problem):
 
 
 @pytest.mark.parametrize(("shape", "tile"), [((3, 3), 7), ((3, 3), 8), ((7, 7), 4), ((1, 3), 9), ((7, 1), 6)])
-def test_a_long_tile_is_offered_where_it_pays_and_stays_within_half_the_limit(runner, shape, tile):
+def test_a_long_tile_is_offered_where_it_pays_and_stays_within_half_the_limit(quick_runner, shape, tile):
     sizes = {"batch": 4, "height": 3 * tile, "width": 3 * tile, "channels": 96, "out_channels": 16}
     problem = conv2d(**sizes, filter=shape, pad=[size // 2 for size in shape])
-    kernel = problem.kernels(runner.device)["winograd"]
+    kernel = problem.kernels(quick_runner.device)["winograd"]
     config = first_default([kernel], {"TILE": tile}).config
     assert config["TILE"] == tile
-    assert runner.run(kernel.plan(config), make_case(problem, seed=0), None).error < 5e-4
+    assert quick_runner.run(kernel.plan(config), make_case(problem, seed=0), None).error < 5e-4
 
 
 def test_many_channels_rule_out_the_longest_tiles():

@@ -46,10 +46,9 @@ def connect(address: str) -> Iterator[Any]:
         except (ValueError, TypeError) as error:
             raise InputError(f"--scheduler: cannot use {address!r} ({error}); give one like tcp://host:8786") from None
         except (OSError, RuntimeError) as error:
-            cause = error.__cause__ or error
-            raise DeviceError(
-                f"no Dask scheduler answers at {address} ({cause}); start `dask scheduler` there"
-            ) from None
+            cause = str(error.__cause__ or error).rpartition(">: ")[2] or "it timed out"
+            advice = "start `dask scheduler` there, and check the TLS settings if it has any"
+            raise DeviceError(f"no Dask scheduler answers at {address} ({cause}); {advice}") from None
     logger = logging.getLogger("distributed.client")
     level = logger.level
     logger.setLevel(logging.CRITICAL)  # It would log a lost scheduler at length, which is reported in a line.

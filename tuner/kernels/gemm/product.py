@@ -169,6 +169,8 @@ def launch(product: Product, config: Config) -> Launch:
             **{name: product.b_layout == name for name in ("PACKED", "TRANSPOSE_B")},
             **{"B_SETS": product.b_sets, **product.macros},
             **{name: value for name, value in config.items() if staged or not name.startswith("LOCAL")},
+            # PoCL can take minutes to build this loop unrolled, with its many conversions from half.
+            **({"KB": 1} if product.is_half and product.is_transposed and not staged else {}),
         },
         local_bytes=4 * max(staged * config["KB"] * (pitch_a + pitch_b), partial_sums),
     )
