@@ -11,20 +11,18 @@ import statistics
 from pathlib import Path
 
 from benchmarks.live import rounds_ns
-from tuner.campaign import Settings
 from tuner.cli.output import show, show_table
-from tuner.kernel import Candidate, first_default
+from tuner.core.campaign import Settings
+from tuner.core.kernel import Candidate, first_default
+from tuner.core.problem import BoundProblem, Problem
 from tuner.kernels import built_in_operations
 from tuner.lookup import FORMAT, VERSION, Table
-from tuner.problem import Problem
 from tuner.runtime.locks import exclusive
 from tuner.store.tables import load_table
-from tuner.tuning.preflight import choose_devices
-from tuner.tuning.run import open_runner
-from tuner.tuning.subject import Subject
+from tuner.tuning.preflight import choose_devices, open_runner
 
 
-def borrowed(table: Table, entry: dict, subject: Subject) -> tuple[str, Candidate | None]:
+def borrowed(table: Table, entry: dict, bound: BoundProblem) -> tuple[str, Candidate | None]:
     others = [other for other in table.entries if other["problem"] != entry["problem"]]
     fields = dict(entry["problem"])
     match = Table({"format": FORMAT, "version": VERSION, "device": {}, "entries": others}).lookup(
@@ -32,8 +30,8 @@ def borrowed(table: Table, entry: dict, subject: Subject) -> tuple[str, Candidat
     )
     if match is None:
         return "no neighbour", None
-    candidate = subject.completed(Candidate(match.kernel, match.config))
-    return ("borrowed", candidate) if subject.fits(candidate) else ("illegal", None)
+    candidate = bound.candidate_of(match.kernel, match.config)
+    return ("borrowed", candidate) if bound.fits(candidate) else ("illegal", None)
 
 
 def main() -> None:
@@ -45,16 +43,18 @@ def main() -> None:
     with exclusive(device, None, print), open_runner(device, Settings()) as runner:
         for entry in table.entries:
             problem = Problem.parse(built_in_operations()[entry["problem"]["op"]], entry["problem"])
-            subject = Subject(problem, runner, entry["cache"])
-            (how, loan), default = borrowed(table, entry, subject), first_default(subject.kernels.values())
-            tuned = subject.completed(Candidate(entry["kernel"], entry["config"]))
-            tuned_ns, loan_ns, default_ns = rounds_ns(subject, [tuned, loan or default, default], allowance_s=1.5)
-            rows.append((problem.label, how, tuned_ns / loan_ns, tuned_ns / default_ns))
+            bound = BoundProblem(problem, device)
+            (how, borrowed_config), default = borrowed(table, entry, bound), first_default(bound.kernels.values())
+            tuned = bound.candidate_of(entry["kernel"], entry["config"])
+            tuned_ns, borrowed_ns, default_ns = rounds_ns(
+                bound, runner, entry["cache"], [tuned, borrowed_config or default, default], allowance_s=1.5
+            )
+            rows.append((problem.label, how, tuned_ns / borrowed_ns, tuned_ns / default_ns))
     for name, some in (("all", rows[:]), ("borrowed", [row for row in rows if row[1] == "borrowed"])):
         means = (statistics.geometric_mean(row[column] for row in some) for column in (2, 3))
         rows += [(f"geometric mean of {len(some)}", name, *means)] if some else []
     show(str(device))
-    cells = [(label, how, f"{loan:.0%}", f"{default:.0%}") for label, how, loan, default in rows]
+    cells = [(label, how, f"{borrowed_config:.0%}", f"{default:.0%}") for label, how, borrowed_config, default in rows]
     show_table(("problem", "config", "left out", "default"), cells, right=(2, 3))
 
 

@@ -13,15 +13,15 @@ import time
 from pathlib import Path
 
 from tuner.api import load_campaign
-from tuner.device import Ceilings
-from tuner.kernel import Candidate
-from tuner.problem import Problem
+from tuner.core.device import Ceilings
+from tuner.core.kernel import Candidate
+from tuner.core.problem import Problem
+from tuner.core.space import Grid
+from tuner.core.trial import Outcome, Trial
 from tuner.runtime.devices import list_devices
-from tuner.space import Grid
 from tuner.store.database import Store
 from tuner.store.folder import Folder
-from tuner.trial import Outcome, Trial
-from tuner.tuning.entries import measured_part
+from tuner.tuning.confirmation import measured_part
 
 PROBLEMS, TRIALS = 100, 500
 

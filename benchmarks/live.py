@@ -4,18 +4,20 @@ import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from tuner.campaign import Campaign, Settings
 from tuner.cli.progress import TerminalProgress
-from tuner.kernel import Candidate
-from tuner.problem import Problem
+from tuner.core.campaign import Campaign, Settings
+from tuner.core.kernel import Candidate
+from tuner.core.problem import BoundProblem, Problem
+from tuner.fleet.run import run_campaign
 from tuner.runtime.locks import exclusive
+from tuner.runtime.runner import Runner
 from tuner.runtime.timing import Sampling
 from tuner.search.confirm import run_rounds
 from tuner.store.folder import Folder
 from tuner.store.records import Tuning
-from tuner.tuning.preflight import choose_devices
-from tuner.tuning.run import open_runner, run_campaign
-from tuner.tuning.subject import Subject
+from tuner.tuning.evaluator import Evaluator
+from tuner.tuning.preflight import choose_devices, open_runner
+from tuner.tuning.trial_data import TrialData
 
 _ALLOWANCE_S = 15
 _TURN = Sampling(allowance_s=0.02)
@@ -36,17 +38,19 @@ def side_by_side(problem: Problem, candidates: Sequence[Candidate], wanted: str 
     """In a new worker."""
     device = choose_devices(wanted)[0][0]
     with exclusive(device, None, print), open_runner(device, Settings()) as runner:
-        return rounds_ns(Subject(problem, runner, "warm"), candidates, _ALLOWANCE_S)
+        return rounds_ns(BoundProblem(problem, device), runner, "warm", candidates, _ALLOWANCE_S)
 
 
-def rounds_ns(subject: Subject, candidates: Sequence[Candidate], allowance_s: float) -> list[float]:
-    """Median nanoseconds over shuffled rounds. Every turn is checked."""
+def rounds_ns(
+    bound: BoundProblem, runner: Runner, cache: str, candidates: Sequence[Candidate], allowance_s: float
+) -> list[float]:
+    """Return median nanoseconds over shuffled rounds. Every turn is checked."""
+    evaluator = Evaluator(bound.plan, TrialData(bound, runner), runner, cache)
+    runner.prepare(*map(bound.plan, candidates))
     for candidate in candidates:
-        subject.runner.prepare(subject.plan(candidate))
-    for candidate in candidates:
-        subject.measure(candidate, _TURN)
-    outcomes = run_rounds(candidates, lambda each: subject.measure(each, _TURN), allowance_s, 0)
+        evaluator.measure(candidate, _TURN, 0)
+    outcomes = run_rounds(candidates, lambda each: evaluator.measure(each, _TURN, 0), allowance_s, 0)
     for outcome in outcomes.values():
         if not outcome.ok:
-            raise SystemExit(f"{subject.problem.label}: {outcome.evidence['message']}")
+            raise SystemExit(f"{bound.problem.label}: {outcome.evidence['message']}")
     return [outcomes[candidate].median_ns for candidate in candidates]

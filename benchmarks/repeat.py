@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks.live import side_by_side, tune, winner
 from tuner.api import load_campaign
 from tuner.cli.output import show, show_table
-from tuner.space import describe_config
+from tuner.core.space import describe_config
 
 PROBLEM = {
     "op": "conv2d",

@@ -17,7 +17,7 @@ from pathlib import Path
 from benchmarks.live import side_by_side, tune
 from tuner.api import load_campaign
 from tuner.cli.output import show, show_table
-from tuner.kernel import Candidate
+from tuner.core.kernel import Candidate
 from tuner.store.records import Tuning
 
 _UPSAMPLING = {"op": "conv_transpose2d", "out_channels": 1, "filter": 2, "stride": 2}

@@ -8,6 +8,7 @@ import hypothesis
 import pytest
 import threadpoolctl
 
+from tests.sharing import share
 from tuner.runtime.devices import list_devices
 from tuner.runtime.drivers import simulator_environment
 from tuner.runtime.process import Deadlines
@@ -19,6 +20,9 @@ hypothesis.settings.load_profile("seeded")
 # Tests run side by side, where idle BLAS threads would spin on each other's cores.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 threadpoolctl.threadpool_limits(1)
+
+# Tests start hundreds of interpreters, each of which would otherwise compile the package again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 PLATFORMS = {"intel": "Intel(R) OpenCL", "pocl": "Portable Computing Language"}
 
@@ -55,6 +59,12 @@ def missing(request, what):
 def private_locks(tmp_path_factory):
     """Runs take turns through the temporary folder. Tests time nothing, so parallel ones need not."""
     os.environ["TMPDIR"] = tempfile.tempdir = str(tmp_path_factory.mktemp("locks"))
+
+
+@pytest.fixture(autouse=True)
+def shared_costs(request, monkeypatch):
+    if not request.node.get_closest_marker("unshared"):
+        share(monkeypatch)
 
 
 @pytest.fixture(scope="session")

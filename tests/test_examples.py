@@ -1,18 +1,24 @@
-import subprocess
-import sys
+import runpy
 
 import pytest
 
-from tests.support import ROOT, cli, query
+from tests.helpers import ROOT, cli, in_this_process, query
+from tuner.core.campaign import Settings
 
 EXAMPLES = ROOT / "examples"
 
 
+@pytest.fixture(autouse=True)
+def few_trials(monkeypatch, full):
+    """Only the whole matrix gives the examples their own budgets."""
+    if not full:
+        monkeypatch.setattr(Settings, "trial_limit", 4)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("script", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.name)
 def test_scripts(tmp_path, script):
-    done = subprocess.run(
-        [sys.executable, "-W", "error::UserWarning", script], cwd=tmp_path, capture_output=True, text=True
-    )
+    done = in_this_process(lambda: runpy.run_path(script, run_name="__main__"), [str(script)], tmp_path)
     assert done.returncode == 0, done.stderr
     assert query(tmp_path, "SELECT DISTINCT status FROM trials") == [("ok",)]
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.support import PAPER_GPU, ROOT, problem_of
+from tests.helpers import PAPER_GPU, ROOT, problem_of
 from tuner.kernels import built_in_operations
 from tuner.lookup import Table, TableError, TableWarning, find_table
 

@@ -1,52 +1,38 @@
 """An OpenCL auto-tuner. Names load on first use, so that `import tuner.lookup` stays light."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from tuner.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from tuner.accuracy import Tolerance as Tolerance
-    from tuner.api import tune as tune
-    from tuner.api import tune_kernel as tune_kernel
-    from tuner.device import Device as Device
-    from tuner.errors import DeviceError as DeviceError
-    from tuner.errors import InputError as InputError
-    from tuner.errors import NoWorkingConfig as NoWorkingConfig
-    from tuner.errors import StorageError as StorageError
-    from tuner.errors import TunerError as TunerError
-    from tuner.expression import ceil_div as ceil_div
-    from tuner.expression import round_up as round_up
-    from tuner.kernel import Kernel as Kernel
-    from tuner.kernel import Stage as Stage
-    from tuner.operation import Baseline as Baseline
-    from tuner.operation import Operation as Operation
-    from tuner.plan import Buffer as Buffer
-    from tuner.plan import Launch as Launch
-    from tuner.plan import LocalMemory as LocalMemory
-    from tuner.plan import Plan as Plan
+    from tuner.api import tune as tune, tune_kernel as tune_kernel
+    from tuner.core.device import Device as Device
+    from tuner.core.expression import ceil_div as ceil_div, round_up as round_up
+    from tuner.core.kernel import Kernel as Kernel, Stage as Stage
+    from tuner.core.operation import Baseline as Baseline, Operation as Operation, Tolerance as Tolerance
+    from tuner.core.plan import Buffer as Buffer, Launch as Launch, LocalMemory as LocalMemory, Plan as Plan
+    from tuner.core.space import Space as Space
+    from tuner.errors import (
+        DeviceError as DeviceError,
+        InputError as InputError,
+        NoWorkingConfig as NoWorkingConfig,
+        StorageError as StorageError,
+        TunerError as TunerError,
+    )
     from tuner.report.notebook import Report as Report
-    from tuner.source import load_source as load_source
-    from tuner.space import Space as Space
+    from tuner.support.source import load_source as load_source
     from tuner.tuning.result import Result as Result
-    from tuner.user.arguments import InOut as InOut
-    from tuner.user.arguments import Local as Local
-    from tuner.user.arguments import Out as Out
-    from tuner.user.arguments import Scalar as Scalar
-    from tuner.user.arguments import Scratch as Scratch
+    from tuner.user.arguments import InOut as InOut, Local as Local, Out as Out, Scalar as Scalar, Scratch as Scratch
 
+_CORE_TYPES = "Baseline", "Buffer", "Device", "Kernel", "Launch", "LocalMemory", "Operation", "Plan", "Space", "Stage"
 _NAMES_BY_MODULE = {
-    "accuracy": ("Tolerance",),
     "api": ("tune", "tune_kernel"),
-    "device": ("Device",),
+    "core": (*_CORE_TYPES, "Tolerance", "ceil_div", "round_up"),
     "errors": ("DeviceError", "InputError", "NoWorkingConfig", "StorageError", "TunerError"),
-    "expression": ("ceil_div", "round_up"),
-    "kernel": ("Kernel", "Stage"),
-    "operation": ("Baseline", "Operation"),
-    "plan": ("Buffer", "Launch", "LocalMemory", "Plan"),
     "report.notebook": ("Report",),
-    "source": ("load_source",),
-    "space": ("Space",),
+    "support.source": ("load_source",),
     "tuning.result": ("Result",),
     "user.arguments": ("InOut", "Local", "Out", "Scalar", "Scratch"),
 }
@@ -54,6 +40,11 @@ _HOMES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in
 _MODULES = ("lookup", "ops", "search")
 
 __all__ = sorted(_HOMES)
+
+# Pickles of the first release name their classes in these modules, which this package now stands for.
+_HOMES |= {"Grid": "core.space", "Minimum": "search"}
+for _old in ("accuracy", "device", "expression", "kernel", "operation", "plan", "search.alone", "source", "space"):
+    sys.modules[f"tuner.{_old}"] = sys.modules[__name__]
 
 
 def __getattr__(name: str) -> Any:

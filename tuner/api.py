@@ -6,20 +6,17 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tuner.accuracy import Tolerance
-from tuner.campaign import Campaign, Settings
+from tuner.core import Rule, Space, Tolerance, with_origin
+from tuner.core.campaign import Campaign, Settings
+from tuner.core.fields import read_size
 from tuner.errors import InputError
-from tuner.fields import read_size
-from tuner.fleet.run import run_anywhere
+from tuner.fleet.run import run_campaign
 from tuner.formats.campaign_file import find_campaign, read_campaign, read_problems
 from tuner.formats.onnx_model import read_model
 from tuner.formats.t1 import read_t1
-from tuner.operation import with_origin
-from tuner.space import Rule, Space
 from tuner.store.folder import Folder
 from tuner.tuning.progress import Progress
 from tuner.tuning.result import Result
-from tuner.tuning.run import run_campaign
 from tuner.user.call import Call, problem_of_call
 from tuner.user.catalog import find_operations
 
@@ -56,7 +53,7 @@ def tune(
     search = {"seed": seed, "sampler": sampler, "cache": cache, "sanitize": sanitize}
     loaded = load_campaign(campaign, kernels, dims, layout, dtype, **budget, **search)
     folder = Folder(Path(dir))
-    tuned = run_anywhere(loaded, device, folder, Progress(), None, scheduler, wait)
+    tuned = run_campaign(loaded, device, folder, Progress(), None, scheduler, wait)
     return [Result(tuning, folder, table) for tuning, table in tuned]
 
 
@@ -106,32 +103,18 @@ def tune_kernel(
 
     docs/own-kernels.md has the rest.
     """
-    call = Call(
-        source=source,
-        entry=entry,
-        args=args,
-        space=space,
-        global_size=global_size,
-        local_size=local_size,
-        expected=expected,
-        check=check,
-        tolerance=Tolerance(rtol=rtol, atol=atol),
-        sizes=sizes or {},
-        rules=rules or (),
-        default=default or {},
-        defines=defines,
-        options=options or (),
-        include_dirs=include_dirs or (),
-        name=name,
-        problem=problem or {},
-        flops=flops,
-    )
+    launch = source, entry, args, space, global_size, local_size
+    call = Call(*launch, expected, check, Tolerance(rtol=rtol, atol=atol), defines, flops, name)
+    optional = {"sizes": sizes, "rules": rules, "default": default, "options": options, "problem": problem}
+    given: dict[str, Any] = {**optional, "include_dirs": include_dirs}
+    call = dataclasses.replace(call, **{keyword: value for keyword, value in given.items() if value})
     budget = {"trials": trials, "time": time, "timeout": timeout, "build_timeout": build_timeout}
     settings = Settings().override(**budget, seed=seed, sampler=sampler, cache=cache, sanitize=sanitize)
     made = problem_of_call(call)
     made = dataclasses.replace(made, operation=with_origin(made.operation, "call"))
     folder = Folder(Path(dir))
-    ((tuning, table),) = run_campaign(Campaign(made.operation.name, [made], settings), device, folder, Progress())
+    campaign = Campaign(made.operation.name, [made], settings)
+    ((tuning, table),) = run_campaign(campaign, device, folder, Progress(), only_one=True)
     return Result(tuning, folder, table)
 
 
@@ -143,7 +126,7 @@ def load_campaign(
     dtype: str | None = None,
     **settings: Any,
 ) -> Campaign:
-    """A campaign, with the settings that are not None laid over its own."""
+    """Return a campaign, with the settings that are not None laid over its own."""
     files = [Path(kernels)] if isinstance(kernels, str | os.PathLike) else list(map(Path, kernels))
     path = find_campaign(os.fspath(source)) if isinstance(source, str | os.PathLike) else None
     if path and path.suffix.lower() == ".onnx":

@@ -1,18 +1,19 @@
 """The errors that users see. Each class carries the command line's exit status."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator
 
 from tuner.lookup import did_you_mean
 
 
 class TunerError(Exception):
-    """A failure whose message says all that the user needs."""
+    """This is a failure whose message says all that the user needs."""
 
     exit_status = 2
 
 
 class InputError(TunerError, ValueError):
-    """A file, flag or argument that cannot be used."""
+    """This is a file, flag or argument that cannot be used."""
 
 
 class StorageError(TunerError, OSError):
@@ -32,5 +33,14 @@ class NoWorkingConfig(TunerError, RuntimeError):
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
-    """The error for a name that is not among the known ones."""
+    """Return the error for a name that is not among the known ones."""
     return InputError(f"unknown {kind} {name!r}; {did_you_mean(str(name), known)}")
+
+
+@contextlib.contextmanager
+def located(place: object) -> Iterator[None]:
+    """Put a place, such as a file's name, in front of the message of any InputError."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from error.__cause__

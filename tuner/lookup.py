@@ -46,15 +46,15 @@ _ENTRY_TYPES: dict[str, Any] = {"problem": dict, "kernel": str, "config": dict, 
 
 
 class TableError(ValueError):
-    """A table that cannot be read, or a question that it cannot be asked."""
+    """This is a table that cannot be read, or a question that it cannot be asked."""
 
 
 class TableWarning(UserWarning):
-    """A table that can be used, but was not measured under today's conditions."""
+    """This is a table that can be used, but was not measured under today's conditions."""
 
 
 class Match(NamedTuple):
-    """A table's answer. `entry` is the whole record, and `how` is "exact" or "nearest"."""
+    """This is a table's answer. `entry` is the whole record, and `how` is "exact" or "nearest"."""
 
     kernel: str
     config: dict[str, Any]
@@ -63,7 +63,7 @@ class Match(NamedTuple):
 
 
 class Table:
-    """One device's confirmed winners."""
+    """This is one device's confirmed winners."""
 
     def __init__(self, document: Mapping[str, Any]) -> None:
         _check_document(document)
@@ -93,7 +93,8 @@ class Table:
             raise TableError(f"{path}: {_damaged(f'not valid JSON: {error}')}") from None
 
     def lookup(self, op: str, /, **fields: Any) -> Match | None:
-        """The entry for a problem; or else the one nearest in size whose other fields are the same; or else None.
+        """Return the entry for a problem; or else the one nearest in size whose other fields are the same; or else
+        None.
 
         Fields are spelled as in a campaign, and have the same defaults. `cache="warm"` or `"cold"` insists on a cache
         mode; otherwise a warm entry is preferred. An entry tuned under a `max_error` answers every question whose own
@@ -102,11 +103,11 @@ class Table:
         return self._match(op, fields, ("exact", "nearest"))
 
     def exact(self, op: str, /, **fields: Any) -> Match | None:
-        """As `lookup`, but never another problem's entry."""
+        """Do as `lookup` does, but never return another problem's entry."""
         return self._match(op, fields, ("exact",))
 
     def outdated(self, *, driver: str | None = None, source_hashes: Container[str] | None = None) -> list[str]:
-        """A line for each way in which entries differ from the driver, and from the sources, that are in use."""
+        """Return a line for each way in which entries differ from the driver, and from the sources, that are in use."""
         lines, total = [], len(self.entries)
         drivers = [str(entry.get("driver", self.device.get("driver"))) for entry in self.entries]
         if driver is not None and (others := [each for each in drivers if each != driver.strip()]):
@@ -136,7 +137,7 @@ class Table:
 def find_table(
     folder: str | os.PathLike[str], device: Any, *, source_hashes: Container[str] | None = None
 ) -> Table | None:
-    """The table in a folder for a device, or None. `device` is a pyopencl device, a `tuner.Device`, or a name.
+    """Return the table in a folder for a device, or None. `device` is a pyopencl device, a `tuner.Device`, or a name.
 
     Where the driver, the platform, the name's spelling or a source has changed, that is a TableWarning.
     """
@@ -169,7 +170,7 @@ def find_table(
 
 
 class _Form:
-    """The entries of one operation that have the same field names, indexed by their values."""
+    """It holds the entries of one operation that have the same field names, indexed by their values."""
 
     def __init__(self, names: tuple[str, ...], entry: dict[str, Any]) -> None:
         self.example = {name: entry["problem"][name] for name in names}
@@ -193,7 +194,7 @@ class _Form:
 
     @functools.cached_property
     def _families(self) -> dict[Any, dict[Any, tuple[list[dict[str, Any]], list[tuple[float, ...]]]]]:
-        """By the fields that are no sizes, and then by cache mode and accuracy limit: entries, and their log sizes."""
+        """Group entries and their log sizes by the fields that are no sizes, then by cache mode and limit."""
         families: dict[Any, Any] = {}
         for key, entries in self._index.items():
             values = dict(zip(self.example, key, strict=True))
@@ -220,7 +221,7 @@ class _Form:
         return self._index.get(tuple(map(values.__getitem__, self.example)), [])
 
     def nearest(self, values: dict[str, Any]) -> list[dict[str, Any]]:
-        """The nearest entry of each cache mode and accuracy limit, the nearest of all first."""
+        """Return the nearest entry of each cache mode and accuracy limit, the nearest of all first."""
         place, found = self._place(values), []
         for entries, places in self._families.get(self._family(values), {}).values() if place else ():
             distances = list(map(math.dist, places, itertools.repeat(place)))
@@ -229,7 +230,7 @@ class _Form:
         return [entry for _, entry in sorted(found, key=lambda pair: pair[0])]
 
     def _place(self, values: dict[str, Any]) -> tuple[float, ...]:
-        """Empty where a size is no positive number."""
+        """Return a problem's log sizes, or nothing where a size is no positive number."""
         sizes = [values[name] for name in self._sizes]
         return tuple(map(math.log2, sizes)) if all(type(size) in (int, float) and size > 0 for size in sizes) else ()
 
@@ -247,7 +248,7 @@ class _Form:
         return f"give {', '.join(sorted(self.required - fields.keys()))} too"
 
     def _spell(self, name: str, value: Any) -> Any:
-        """A value in the form that the entries have it."""
+        """Return a value in the form that the entries have it."""
         like = self.example[name]
         if type(value) is type(like) and value == like:
             return self._hashable_example[name]
@@ -264,7 +265,7 @@ class _Form:
 
 
 def spell_word(name: str, value: object) -> str:
-    """The standard spelling of a text field: `NHWC` is nhwc, and `fp32` or numpy's type is float32."""
+    """Return the standard spelling of a text field: `NHWC` is nhwc, and `fp32` or numpy's type is float32."""
     if name not in ("dtype", "layout"):
         return str(value)
     word = str(getattr(value, "__name__", value)).strip().lower()
@@ -272,7 +273,7 @@ def spell_word(name: str, value: object) -> str:
 
 
 def spell_sizes(value: Any, length: int) -> tuple[int, ...]:
-    """`length` whole numbers from one number, a list, or text such as "3x3". A pair of pads stands for four."""
+    """Read `length` whole numbers from one number, a list, or text such as "3x3". A pair of pads stands for four."""
     if type(value) is int:
         return (value,) * length
     if isinstance(value, str):
@@ -284,7 +285,7 @@ def spell_sizes(value: Any, length: int) -> tuple[int, ...]:
 
 
 def spell_integer(value: Any) -> int:
-    """A whole number from 32, 32.0 or "32". Raises ValueError for anything else, true and false included."""
+    """Read a whole number from 32, 32.0 or "32". Raises ValueError for anything else, true and false included."""
     if type(value) is int:
         return value
     try:
@@ -301,7 +302,7 @@ def winograd_tile(filter: tuple[int, ...], tile: tuple[int, ...]) -> tuple[int, 
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
-    """The nearest valid name, or all of them where none is near."""
+    """Return the nearest valid name, or all of them where none is near."""
     by_lower = {choice.lower(): choice for choice in known}
     near = difflib.get_close_matches(name.lower(), by_lower, n=1)
     if near:
@@ -310,7 +311,7 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
 
 
 def _choose(entries: list[dict[str, Any]], cache: str | None, max_error: Any) -> dict[str, Any] | None:
-    """Of those whose accuracy limit meets the question's: a warm one, then the loosest limit, then the first."""
+    """Choose among the entries whose limit meets the question's: a warm one, then the loosest limit, then the first."""
     if not entries:
         return None
     usual = DEFAULT_MAX_ERROR.get(str(entries[0]["problem"].get("dtype")), DEFAULT_MAX_ERROR["float32"])

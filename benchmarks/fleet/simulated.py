@@ -6,9 +6,9 @@ import random
 import time
 from typing import Any
 
-from tuner.device import Ceilings, Device
-from tuner.fleet import remote
-from tuner.trial import Outcome
+from tuner.core.device import Ceilings, Device
+from tuner.core.trial import Outcome
+from tuner.fleet import dask_worker
 
 DEVICE = Device(
     platform="Simulation",
@@ -37,6 +37,9 @@ class SimulatedRunner:
     def ceilings(self) -> Ceilings | None:
         return None
 
+    def prepare(self, *plans: object, if_started: bool = False) -> None:
+        """Build nothing ahead."""
+
     def first_built(self, plans: object) -> int:
         return 0
 
@@ -48,5 +51,5 @@ class SimulatedRunner:
 
 
 def dask_setup(worker: object) -> None:
-    remote.list_devices = lambda: [DEVICE]
-    remote.open_runner = lambda *arguments: contextlib.nullcontext(SimulatedRunner(*arguments))
+    dask_worker.list_devices = lambda: [DEVICE]
+    dask_worker.open_runner = lambda *arguments: contextlib.nullcontext(SimulatedRunner(*arguments))

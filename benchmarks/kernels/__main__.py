@@ -19,39 +19,41 @@ import threadpoolctl
 from benchmarks.kernels.peers import Peer, peers_of
 from benchmarks.kernels.suites import SUITES, suite
 from benchmarks.live import tune
-from tuner.campaign import Campaign
 from tuner.cli.output import show
-from tuner.device import Device
-from tuner.kernel import Candidate, first_default
+from tuner.core.campaign import Campaign
+from tuner.core.device import Device
+from tuner.core.kernel import Candidate
+from tuner.core.plan import PREPARE, Array
+from tuner.core.problem import BoundProblem, Problem
+from tuner.core.trial import Outcome
 from tuner.lookup import Table
-from tuner.plan import PREPARE, Array
 from tuner.runtime.locks import exclusive
+from tuner.runtime.runner import Runner
 from tuner.runtime.timing import Sampling
 from tuner.store.folder import Folder
 from tuner.store.tables import load_table
-from tuner.trial import Outcome
-from tuner.tuning.preflight import choose_devices
-from tuner.tuning.run import open_runner
-from tuner.tuning.subject import Subject
-from tuner.units import format_number
+from tuner.support.units import format_number
+from tuner.tuning.evaluator import Evaluator
+from tuner.tuning.preflight import choose_devices, open_runner
+from tuner.tuning.trial_data import TrialData
 
 ROUNDS = 7
 DATA_SEED = 1 << 41
 SAMPLING = Sampling(allowance_s=0.03, least=5)
 
 
-def entry_for(table: Table, subject: Subject) -> Candidate:
-    fields = subject.problem.as_dict()
-    match = table.exact(fields.pop("op"), **fields, cache=subject.cache)
+def entry_for(table: Table, bound: BoundProblem, cache: str) -> Candidate:
+    fields = bound.problem.as_dict()
+    match = table.exact(fields.pop("op"), **fields, cache=cache)
     if match is None:
-        raise SystemExit(f"the table has no {subject.cache} entry for {subject.problem.label}")
-    return subject.completed(Candidate(match.kernel, match.config))
+        raise SystemExit(f"the table has no {cache} entry for {bound.problem.label}")
+    return bound.candidate_of(match.kernel, match.config)
 
 
-def checked(subject: Subject, candidate: Candidate) -> Outcome:
-    outcome = subject.measure(candidate, SAMPLING, DATA_SEED)
+def checked(evaluator: Evaluator, candidate: Candidate) -> Outcome:
+    outcome = evaluator.measure(candidate, SAMPLING, DATA_SEED)
     if not outcome.ok:
-        raise SystemExit(f"{subject.problem.label}: {outcome.evidence['message']}")
+        raise SystemExit(f"{candidate}: {outcome.evidence['message']}")
     return outcome
 
 
@@ -61,20 +63,21 @@ def require_same_answer(peer: Peer, expected: Array) -> None:
         raise SystemExit(f"{peer.name} computed something else: its error is {error:.2g}")
 
 
-def measure(subject: Subject, winner: Candidate) -> dict[str, Any]:
-    problem, default = subject.problem, first_default(subject.kernels.values())
-    case = subject.case(winner, DATA_SEED)
-    peers = list(peers_of(problem, case.inputs, subject.runner.device, subject.cache == "cold"))
+def measure(problem: Problem, table: Table, runner: Runner, cache: str) -> dict[str, Any]:
+    bound = BoundProblem(problem, runner.device)
+    winner, default, data = entry_for(table, bound, cache), bound.default, TrialData(bound, runner)
+    case, evaluator = data.case(winner, DATA_SEED), Evaluator(bound.plan, data, runner, cache)
+    peers = list(peers_of(problem, case.inputs, runner.device, cache == "cold"))
     for peer in peers:
         require_same_answer(peer, next(iter(case.answer.references.values())).expected)
     ours, untuned, theirs, ceilings = [], [], [], []
     with threadpoolctl.threadpool_limits(1, "blas"):
         for number in range(ROUNDS):
-            ours.append(checked(subject, winner))
+            ours.append(checked(evaluator, winner))
             theirs.append([peer.time_ns() for peer in peers])
-            untuned.append(checked(subject, default).median_ns)
+            untuned.append(checked(evaluator, default).median_ns)
             if number % 3 == 0:
-                ceilings.append(subject.runner.ceilings())
+                ceilings.append(runner.ceilings())
     if None in ceilings:
         raise SystemExit("the device's ceilings could not be measured")
     time_ns = statistics.median(outcome.median_ns for outcome in ours)
@@ -101,8 +104,8 @@ def measure(subject: Subject, winner: Candidate) -> dict[str, Any]:
 
 def compare(campaign: Campaign, table: Table, device: Device) -> pd.DataFrame:
     with exclusive(device, None, print), open_runner(device, campaign.settings) as runner:
-        subjects = (Subject(problem, runner, campaign.settings.cache) for problem in campaign.problems)
-        frame = pd.DataFrame(measure(subject, entry_for(table, subject)) for subject in subjects).set_index("problem")
+        rows = [measure(problem, table, runner, campaign.settings.cache) for problem in campaign.problems]
+    frame = pd.DataFrame(rows).set_index("problem")
     frame.loc["geometric mean"] = np.exp(np.log(frame.filter(regex="(ratio|share)$")).mean())
     return frame
 

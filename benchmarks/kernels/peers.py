@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tuner.device import Device
-from tuner.plan import Array, Arrays
-from tuner.problem import Problem
+from tuner.core.device import Device
+from tuner.core.plan import Array, Arrays
+from tuner.core.problem import Problem
 
 _SAMPLES = 15
 _BALLAST_BYTES = 512 << 20

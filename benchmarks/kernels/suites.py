@@ -3,8 +3,8 @@
 import dataclasses
 
 from tuner.api import load_campaign
-from tuner.campaign import Campaign
-from tuner.device import Device
+from tuner.core.campaign import Campaign
+from tuner.core.device import Device
 
 SUITES = ("conv2d", "transposed", "gemm", "memory-bound", "other")
 # A CPU gets these problems of each campaign, at batch 1.

@@ -17,19 +17,20 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.race.course import COURSES, Course, ours
-from tuner.campaign import Settings
 from tuner.cli.output import show, show_table
-from tuner.device import Device
-from tuner.kernel import Candidate
+from tuner.core.campaign import Settings
+from tuner.core.device import Device
+from tuner.core.kernel import Candidate
+from tuner.core.space import describe_config
 from tuner.report.summary import time_spent
 from tuner.runtime.devices import list_devices, select
 from tuner.runtime.timing import Sampling
 from tuner.search.confirm import run_rounds
-from tuner.space import describe_config
 from tuner.store.database import Store
 from tuner.store.folder import Folder
-from tuner.tuning.recall import Recorded
-from tuner.tuning.run import open_runner
+from tuner.tuning.evaluator import Evaluator
+from tuner.tuning.preflight import open_runner
+from tuner.tuning.stored_problem import RecordedCall
 
 CACHES = ("POCL_CACHE_DIR", "CUDA_CACHE_PATH", "XDG_CACHE_HOME")
 
@@ -57,8 +58,9 @@ def side_by_side(course: Course, index: int, device: Device, configs: list[dict[
             (tuning,) = store.latest_tunings()
         winners = [Candidate("product", config) for config in configs]
         with open_runner(device, Settings()) as runner:
-            recorded = Recorded(tuning, folder, runner, "warm")
-            outcomes = run_rounds(winners, lambda each: recorded.measure(each, Sampling(), 0), 10, 0)
+            recorded = RecordedCall(tuning, folder, device)
+            evaluator = Evaluator(recorded.plan, recorded, runner, "warm")
+            outcomes = run_rounds(winners, lambda each: evaluator.measure(each, Sampling(), 0), 10, 0)
     return [outcomes[winner].median_ns for winner in winners]
 
 

@@ -7,7 +7,7 @@ import sqlite3
 
 import pytest
 
-from tests.support import SMALL_CAMPAIGN, cli, query, table_path
+from tests.helpers import SMALL_CAMPAIGN, cli, query, table_path
 
 FIELDS = ("height=6", "width=10", "channels=24", "groups=2")
 

@@ -10,7 +10,7 @@ import sys
 import psutil
 import pytest
 
-from tests.support import SMALL_CAMPAIGN, cli, query, searched, started, stored_so_far, table_path, wait_until
+from tests.helpers import SMALL_CAMPAIGN, cli, query, searched, started, stored_so_far, table_path, wait_until
 from tuner.lookup import Table
 
 

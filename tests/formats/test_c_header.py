@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 import tuner
-from tests.support import ROOT, cli, table_path
+from tests.helpers import ROOT, cli, table_path
 from tuner.api import load_campaign
 from tuner.errors import InputError
+from tuner.fleet.run import run_campaign
 from tuner.formats.c_header import c_header, require_prefix
 from tuner.store.folder import Folder
+from tuner.tuning.export_plans import gather_entries
 from tuner.tuning.progress import Progress
-from tuner.tuning.run import run_campaign
-from tuner.tuning.shipping import gather_entries
 
 EXAMPLE = ROOT / "examples" / "c"
 STRICT = ["-Wall", "-Wextra", "-pedantic", "-Werror"]

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.onnx_support import model_of, run_model
+from tests.onnx_helpers import model_of, run_model
 from tuner import InputError
 from tuner.api import load_campaign
 

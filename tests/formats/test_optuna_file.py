@@ -3,7 +3,7 @@ import shutil
 import optuna
 from optuna.trial import TrialState
 
-from tests.support import FIXTURES, cli, query
+from tests.helpers import FIXTURES, cli, query
 from tuner.formats.optuna_file import require_replaceable
 
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import tuner
-from tests.support import PAPER_GPU, ROOT, cli, table_path
+from tests.helpers import PAPER_GPU, ROOT, cli, table_path
 from tuner.api import load_campaign
-from tuner.truth import Truth
+from tuner.checking.expected import ExpectedOutputs
 
 SOURCE = """kernel void scale(global float *y, const global float *x, float a) {
   for (int i = get_global_id(0) * RUN; i < min((int)(get_global_id(0) + 1) * RUN, 100); i++)
@@ -124,7 +124,7 @@ def test_kernel_tuners_dialect_sizes_the_grid_and_fills_normally(write):
     (problem,) = campaign.problems
     (launch,) = problem.kernels(PAPER_GPU)["scale"].plan({"RUN": 4, "block_size_x": 4}).launches
     assert (launch.global_size, launch.local_size) == ((28, 3, 1), (4, 1, 1))
-    x = Truth(problem, 0).inputs["Arguments[1]"]
+    x = ExpectedOutputs(problem, 0).inputs["Arguments[1]"]
     assert (x.shape, x.min() < -1, x.std()) == ((500,), True, pytest.approx(1, abs=0.2))
     assert (campaign.settings.trials, campaign.settings.time) == (2, 60)
 
@@ -132,7 +132,7 @@ def test_kernel_tuners_dialect_sizes_the_grid_and_fills_normally(write):
 def test_ktts_random_fill_is_uniform_up_to_the_fill_value(write):
     content = document()
     content["KernelSpecification"]["Arguments"][1] |= {"FillType": "Random", "FillValue": 40, "Type": "float4"}
-    x = Truth(load_campaign(write(content)).problems[0], 0).inputs["Arguments[1]"]
+    x = ExpectedOutputs(load_campaign(write(content)).problems[0], 0).inputs["Arguments[1]"]
     assert (x.shape, 0 <= x.min() < 2, 38 < x.max() < 40) == ((100, 4), True, True)
 
 

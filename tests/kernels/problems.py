@@ -6,7 +6,7 @@ An operation's matrix is a list of cells: the fields that a cell fixes, and a fu
 import itertools
 import random
 
-from tests.support import problem_of
+from tests.helpers import problem_of
 from tuner.errors import InputError
 
 SIDES = (1, 2, 3, 4, 5, 7, 8, 9, 11, 13, 16, 17)

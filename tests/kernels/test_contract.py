@@ -6,15 +6,15 @@ import random
 
 import pytest
 
+from tests.helpers import PAPER_GPU, make_case, problem_of
 from tests.kernels.problems import MATRICES, awkward_problems
-from tests.onnx_support import convolve
-from tests.support import PAPER_GPU, make_case, problem_of
-from tuner.accuracy import Reference
-from tuner.case import Answer, Case
+from tests.onnx_helpers import convolve
+from tuner.checking.accuracy import Reference
+from tuner.checking.case import Case, OutputCheck
+from tuner.core.kernel import first_default
+from tuner.core.space import Grid
 from tuner.errors import InputError
-from tuner.kernel import first_default
 from tuner.kernels import built_in_operations
-from tuner.space import Grid
 
 OPS = list(built_in_operations())
 
@@ -31,7 +31,7 @@ def answers(problem):
     yield case
     if problem.operation.name in ("conv2d", "conv_transpose2d"):
         theirs = Reference("y", convolve(problem.fields, case.inputs), problem.tolerance)
-        yield Case(case.inputs, Answer({"y": theirs}))
+        yield Case(case.inputs, OutputCheck({"y": theirs}))
 
 
 def check(runner, problem, *, defaults, randoms, every_route):

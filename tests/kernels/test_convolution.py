@@ -5,9 +5,9 @@ import itertools
 
 import pytest
 
-from tests.support import PAPER_GPU, make_case, problem_of
-from tuner.case import Case
-from tuner.kernel import first_default
+from tests.helpers import PAPER_GPU, make_case, problem_of
+from tuner.checking.case import Case
+from tuner.core.kernel import first_default
 
 
 def conv2d(**fields):
@@ -90,11 +90,11 @@ def test_the_default_kernel_follows_the_problem(fields, kernel):
 
 
 @pytest.mark.parametrize(
-    "wish", [{"MR": 4}, {"MR": 2}, {"MR": 4, "SPLIT": 2, "KB": 32}, {"MR": 1, "SPLIT": 4, "KB": 32}]
+    "preferred", [{"MR": 4}, {"MR": 2}, {"MR": 4, "SPLIT": 2, "KB": 32}, {"MR": 1, "SPLIT": 4, "KB": 32}]
 )
-def test_the_staged_product_stores_runs_and_split_sums_in_nchw(runner, wish):
+def test_the_staged_product_stores_runs_and_split_sums_in_nchw(runner, preferred):
     problem = conv2d(batch=2, height=6, width=6, channels=15, out_channels=7, filter=3, pad=1, bias=True, layout="nchw")
     kernel = problem.kernels(runner.device)["direct"]
-    config = {"STAGED": 2, "NR": 1, "VEC": 2, "KB": 8, "LOCAL_M": 8, "LOCAL_N": 4, "SPLIT": 1, **wish}
+    config = {"STAGED": 2, "NR": 1, "VEC": 2, "KB": 8, "LOCAL_M": 8, "LOCAL_N": 4, "SPLIT": 1, **preferred}
     assert kernel.objection(config) is None
     assert runner.run(kernel.plan(config), make_case(problem, seed=0), None).ok

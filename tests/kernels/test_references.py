@@ -6,10 +6,10 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
+from tests.helpers import make_case
 from tests.kernels.problems import VARIANTS, awkward_problems
-from tests.support import make_case
 from tuner.kernels import built_in_operations
-from tuner.kernels.cook_toom import transforms
+from tuner.kernels.common.cook_toom import transforms
 
 
 def indices(*sizes):

@@ -2,9 +2,9 @@ import dataclasses
 
 import pytest
 
+from tests.helpers import PAPER_GPU, problem_of
 from tests.kernels.problems import awkward_problems
-from tests.support import PAPER_GPU, problem_of
-from tuner.kernel import first_default
+from tuner.core.kernel import first_default
 from tuner.kernels import built_in_operations
 
 
@@ -22,8 +22,8 @@ def test_the_gathering_space_holds_arms_rule_and_one_output_channel(channels, ou
     problem = problem_of({"op": "conv_transpose2d", "channels": channels, "out_channels": out_channels, **fields})
     kernel = problem.kernels(PAPER_GPU)["gather"]
     for n0 in (arm_width(out_channels, dtype), 1):
-        wish = {"M0": 1, "N0": n0, "K0": arm_width(channels, dtype), "SPLIT": 1}
-        assert wish.items() <= first_default([kernel], wish).config.items()
+        preferred = {"M0": 1, "N0": n0, "K0": arm_width(channels, dtype), "SPLIT": 1}
+        assert preferred.items() <= first_default([kernel], preferred).config.items()
 
 
 @pytest.mark.parametrize("op", built_in_operations())

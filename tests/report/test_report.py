@@ -10,16 +10,16 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import tuner
-from tests.support import PAPER_GPU
-from tuner.campaign import Campaign, Settings
-from tuner.device import Ceilings
-from tuner.kernel import Candidate
+from tests.helpers import PAPER_GPU
+from tuner.core.campaign import Campaign, Settings
+from tuner.core.device import Ceilings
+from tuner.core.kernel import Candidate
+from tuner.core.trial import Outcome, Trial
 from tuner.report import page
-from tuner.report.landscape import local_sizes
+from tuner.report.parameter_analysis import local_sizes
 from tuner.store.database import Store
 from tuner.store.folder import Folder
-from tuner.trial import Outcome, Trial
-from tuner.tuning.entries import measured_part
+from tuner.tuning.confirmation import measured_part
 
 NASTY = "=cmd|../../<script>alert(1)</script> $\\frac{$ \x01"
 KERNEL, PARAMETER = "$x_$<b>", "$\\bad$"

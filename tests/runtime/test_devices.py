@@ -2,10 +2,12 @@ import dataclasses
 
 import pytest
 
-from tests.support import PAPER_GPU
-from tuner.device import file_name
+from tests.helpers import PAPER_GPU
+from tuner.core.device import file_name
 from tuner.errors import DeviceError
 from tuner.runtime.devices import by_preference, list_devices, select
+
+pytestmark = pytest.mark.unshared
 
 GPU = dataclasses.replace(PAPER_GPU, name="RTX 4090")
 INTEL = dataclasses.replace(PAPER_GPU, kind="cpu", platform="Intel(R) OpenCL", name="Xeon, 2 cores")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import SMALL_CAMPAIGN, cli
+from tests.helpers import SMALL_CAMPAIGN, cli
 
 
 def link_or_copy(source, target):

@@ -7,17 +7,20 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tuner.accuracy import Reference, Tolerance
-from tuner.case import Answer, Case
+from tuner.checking.accuracy import Reference
+from tuner.checking.case import Case, OutputCheck
+from tuner.core.expression import round_up
+from tuner.core.operation import Tolerance
+from tuner.core.plan import Buffer, Launch, Plan
 from tuner.errors import DeviceError
-from tuner.expression import round_up
-from tuner.plan import Buffer, Launch, Plan
 from tuner.runtime.builders import Builders
 from tuner.runtime.process import Deadlines, Worker
 from tuner.runtime.protocol import SCREEN_BYTES
 from tuner.runtime.runner import Runner
 from tuner.runtime.timing import Sampling
-from tuner.source import load_source
+from tuner.support.source import load_source
+
+pytestmark = pytest.mark.unshared
 
 FAULTS = load_source(Path(__file__).with_name("faults.cl"))
 SMALL, SCREENED = 1001, SCREEN_BYTES + 1
@@ -25,7 +28,7 @@ SMALL, SCREENED = 1001, SCREEN_BYTES + 1
 
 def case_of(inputs, **expected):
     references = {name: Reference(name, values, Tolerance()) for name, values in expected.items()}
-    return Case(inputs, Answer(references))
+    return Case(inputs, OutputCheck(references))
 
 
 def scale_case(n):

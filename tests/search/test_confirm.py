@@ -1,8 +1,8 @@
 import itertools
 
-from tuner.kernel import Candidate
+from tuner.core.kernel import Candidate
+from tuner.core.trial import Outcome, interval
 from tuner.search.confirm import ENOUGH_ROUNDS, LEAST_ROUNDS, MOST_ROUNDS, choose_winner, run_rounds
-from tuner.trial import Outcome, interval
 
 A, B, C = (Candidate("k", {"V": value}) for value in "abc")
 WRONG = Outcome("wrong", evidence={"message": "wrong"})

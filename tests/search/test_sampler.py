@@ -7,7 +7,7 @@ import optuna
 import pytest
 
 import tuner
-from tests.support import BOWL, bowl
+from tests.helpers import BOWL, bowl
 from tuner.search import Sampler
 
 SPACE = tuner.Space({"A": [1, 2, 3, 4], "B": ["x", "y"], "C": [0.5, 1.0], "ONE": [7]}, ["A * C <= 3"])

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from tests.support import BOWL, bowl
+from tests.helpers import BOWL, bowl
 from tuner import Space
 from tuner.search.study import SAMPLERS, Study
 

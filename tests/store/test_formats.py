@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.support import FIXTURES, cli, table_path
+from tests.helpers import FIXTURES, cli, table_path
 from tuner.api import load_campaign
 from tuner.lookup import Table
 

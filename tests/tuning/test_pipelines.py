@@ -7,12 +7,12 @@ import onnx
 import pytest
 
 import tuner
-from tests.onnx_support import model_of
-from tests.support import cli, query, table_path
+from tests.helpers import cli, query, table_path
+from tests.onnx_helpers import model_of
+from tuner.fleet.scheduler import allowance_s, first_share
 from tuner.lookup import Table
-from tuner.tuning import one_problem
-from tuner.tuning.budget import allowance_s, first_share
-from tuner.units import format_ns
+from tuner.search.allocation import TrialAllocator
+from tuner.support.units import format_ns
 
 CONV = {"op": "conv2d", "height": 12, "width": 12, "channels": 16, "out_channels": 16, "filter": [1, 3], "pad": [0, 1]}
 
@@ -61,12 +61,10 @@ del _conv
     favourite = json.loads(measured[-1][0])
     query(tmp_path, f"UPDATE stage_times SET time_ns = 1 WHERE config = '{json.dumps(favourite)}'")
 
-    loans, borrow = [], one_problem.Schedule.borrow
-    monkeypatch.setattr(
-        one_problem.Schedule, "borrow", lambda self, *loan: loans.append(loan[1]) or borrow(self, *loan)
-    )
+    shared, share = [], TrialAllocator.share
+    monkeypatch.setattr(TrialAllocator, "share", lambda self, *stage: shared.append(stage[1]) or share(self, *stage))
     (result,) = tuner.tune([second], kernels=[project], trials=2, dir=tmp_path)
-    assert loans == ["im2col"] * len(measured)
+    assert shared == ["im2col"] * len(measured)
     assert any(
         all(row[f"im2col.{name}"] == value for name, value in favourite.items()) for _, row in result.trials.iterrows()
     )

@@ -6,19 +6,20 @@ import json
 import pytest
 
 import tuner
-from tests.support import COL2IM, problem_of, query, searched, table_path
-from tuner.campaign import Campaign, Settings
-from tuner.kernel import first_default
+from tests.helpers import COL2IM, problem_of, query, searched, table_path
+from tuner.core.campaign import Campaign, Settings
+from tuner.core.kernel import first_default
+from tuner.fleet.run import run_campaign
 from tuner.lookup import Table
 from tuner.runtime.runner import Runner
 from tuner.store.folder import Folder
 from tuner.tuning import preflight
 from tuner.tuning.progress import Progress
-from tuner.tuning.run import run_campaign
 
 OTHER = {**COL2IM, "batch": 2}
 
 
+@pytest.mark.unshared
 def test_a_campaign_starts_with_the_default_and_publishes_confirmed_times(tmp_path, device):
     (result,) = tuner.tune([COL2IM], device=str(device), dir=tmp_path, trials=3)
     default = first_default(problem_of(COL2IM).kernels(device).values())

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import tuner
+from tests.helpers import COL2IM, PAPER_GPU, SMALL_CAMPAIGN, cli, problem_of, query, table_path
 from tests.kernels.problems import awkward_problems
-from tests.support import COL2IM, PAPER_GPU, SMALL_CAMPAIGN, cli, problem_of, query, table_path
-from tuner.kernel import first_default
+from tuner.core.kernel import first_default
 from tuner.kernels import built_in_operations
 from tuner.lookup import Table
 

@@ -8,7 +8,7 @@ import shutil
 import pytest
 
 import tuner
-from tests.support import ROOT, cli, query, searched, table_path
+from tests.helpers import ROOT, cli, query, searched, table_path
 from tuner.lookup import Table
 
 BLUR = {"op": "box_blur", "height": 20, "width": 33}

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tuner
-from tests.support import ROOT, cli, query, searched
+from tests.helpers import ROOT, cli, query, searched
 
 FAULTS = ROOT / "tests" / "runtime" / "faults.cl"
 N = 1001

@@ -9,8 +9,8 @@ import pytest
 from pyopencl import cltypes
 
 import tuner
-from tests.support import query, searched
-from tuner.plan import ELEMENT_TYPES
+from tests.helpers import query, searched
+from tuner.core.plan import ELEMENT_TYPES
 
 SAXPY = """kernel void saxpy(global float *y, const global float *x, float a) {
   for (int i = 0; i < RUN; i++) y[get_global_id(0) * RUN + i] += a * x[get_global_id(0) * RUN + i];

@@ -2,17 +2,19 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tuner.cli import options
 from tuner.cli.output import say, show, show_json, show_table
-from tuner.comparison import Change, compare_tables, parse_threshold
 from tuner.errors import unknown
-from tuner.labels import entry_label
 from tuner.lookup import Table
-from tuner.units import format_ns
+from tuner.support.labels import entry_label
+from tuner.support.units import format_ns
+
+if TYPE_CHECKING:
+    from tuner.report.comparison import Change
 
 _FAULTS = ("slower", "missing", "undecided")
 
@@ -27,6 +29,8 @@ def compare(
     as_json: options.Json = False,
 ) -> None:
     """Compare two tables by their intervals. Exits with 1 on a regression."""
+    from tuner.report.comparison import compare_tables, parse_threshold
+
     faults = set(fail_on.lower().replace(",", " ").split()) - {"none"}
     for word in sorted(faults.difference(_FAULTS)):
         raise unknown("--fail-on verdict", word, [*_FAULTS, "none"])
@@ -47,7 +51,7 @@ def compare(
         raise typer.Exit(1)
 
 
-def _row(change: Change) -> tuple[str, ...]:
+def _row(change: "Change") -> tuple[str, ...]:
     about = entry_label(change.entry), str(change.entry.get("cache", "warm")), change.verdict
     times = [format_ns(entry["median_ns"] if entry else None) for entry in (change.old, change.new)]
     if not (change.old and change.new and change.ratios):
@@ -57,7 +61,7 @@ def _row(change: Change) -> tuple[str, ...]:
     return *about, *times, middle, f"{least} to {most}", f"another {others[0].removesuffix('_hash')}" if others else ""
 
 
-def _as_json(change: Change) -> dict[str, object]:
+def _as_json(change: "Change") -> dict[str, object]:
     ratio, *interval = change.ratios or (None,)
     return {
         **{"problem": change.entry["problem"], "cache": change.entry.get("cache", "warm"), "verdict": change.verdict},

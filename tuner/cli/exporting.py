@@ -11,7 +11,7 @@ import typer
 from tuner.cli import options
 from tuner.cli.output import say, show
 from tuner.errors import InputError
-from tuner.files import write_atomically
+from tuner.support.files import write_atomically
 
 
 class ExportFormat(enum.StrEnum):
@@ -49,7 +49,7 @@ def export(
 def _export_c(output: Path | None, tables: list[Path], prefix: str, files: list[Path], root: Path) -> None:
     from tuner.formats.c_header import c_header, require_prefix
     from tuner.store.folder import Folder
-    from tuner.tuning.shipping import gather_entries
+    from tuner.tuning.export_plans import gather_entries
 
     prefix, folder = require_prefix(prefix), Folder(root)
     if output is None or output.is_file():

@@ -11,7 +11,7 @@ from tuner.cli.output import show, show_json, show_table
 def devices(as_json: options.Json = False) -> None:
     """List the OpenCL devices. The first is the default."""
     from tuner.runtime.devices import list_devices, usable
-    from tuner.units import format_bytes
+    from tuner.support.units import format_bytes
 
     found = list_devices()
     usable(found)
@@ -31,8 +31,8 @@ def kernels(
     as_json: options.Json = False,
 ) -> None:
     """List the operations and their kernels."""
+    from tuner.core.problem import describe_operation
     from tuner.errors import unknown
-    from tuner.problem import describe_operation
     from tuner.user.catalog import find_operations
 
     operations = find_operations(files or [])

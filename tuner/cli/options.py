@@ -9,14 +9,8 @@ from tuner.errors import InputError
 
 Dir = Annotated[Path, typer.Option("--dir", metavar="DIR", help="The folder that holds results/ and reports/.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Device = Annotated[
-    str | None,
-    typer.Option(
-        "--device",
-        metavar="D",
-        help="An index from `tuner devices`, a part of a name, gpu, cpu, all, or a list such as 0,1.",
-    ),
-]
+_DEVICE_HELP = "An index from `tuner devices`, a part of a name, gpu, cpu, all, or a list such as 0,1."
+Device = Annotated[str | None, typer.Option("--device", metavar="D", help=_DEVICE_HELP)]
 Sanitize = Annotated[bool, typer.Option("--sanitize", help="Look for stray reads and races with Oclgrind.")]
 Kernels = Annotated[
     list[Path] | None, typer.Option("--kernels", metavar="FILE", help="A Python file that defines operations.")

@@ -24,7 +24,7 @@ def tolerate_narrow_encodings() -> None:
 
 
 def plain(text: str) -> str:
-    """Names and logs come from users and drivers, and must not steer the terminal."""
+    """Replace control characters, since names and logs from users and drivers must not steer the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text)
 
 
@@ -41,7 +41,7 @@ def show_json(value: Any) -> None:
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]], right: Container[int] = ()) -> None:
-    """Aligned columns, never wrapped or cut. Those numbered in `right` align to the right."""
+    """Print aligned columns, never wrapped or cut. Those numbered in `right` align to the right."""
     lines = [list(headings), *([str(cell) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:

@@ -10,8 +10,8 @@ import rich.live
 import rich.text
 
 from tuner.cli.output import plain, say
+from tuner.support.units import format_ns, format_seconds
 from tuner.tuning.progress import Position, Progress
-from tuner.units import format_ns, format_seconds
 
 _PLAIN_EVERY_S = 10.0
 
@@ -24,16 +24,23 @@ class TerminalProgress(Progress):
         is_live = sys.stderr.isatty() and not console.is_dumb_terminal
         self._live = rich.live.Live(console=console, auto_refresh=False, transient=True) if is_live else None
         self._lines: dict[str, tuple[object, float]] = {}
+        self._last: Position | None = None
+        self._devices, self._inherited = 0, 0.0
 
     def start(self, device: str) -> None:
         say(f"Tuning on {device}")
+        self._devices += 1
         self._started = self._printed_at = time.monotonic()
-        self._last: Position | None = None
-        self._inherited = 0.0
         if self._live:
             self._live.start()
 
-    def update(self, position: Position) -> None:
+    def update(self, finished: int, total: int, positions: Mapping[str, Position]) -> None:
+        if self._devices > 1:
+            self._show_several(finished, total, positions)
+        elif positions:
+            self._show_one(*positions.values())
+
+    def _show_one(self, position: Position) -> None:
         is_new = self._last is None or self._last.number != position.number
         if is_new:
             self._inherited += position.done  # What a resumed problem already had says nothing of the pace.
@@ -47,11 +54,10 @@ class TerminalProgress(Progress):
             say(title if is_new else f"    {status}{self._estimate(position)}")
             self._printed_at = time.monotonic()
 
-    def update_all(self, finished: int, total: int, positions: Mapping[str, Position]) -> None:
+    def _show_several(self, finished: int, total: int, positions: Mapping[str, Position]) -> None:
         if self._live:
             share = (finished + sum(position.done for position in positions.values())) / max(1, total)
             lines = [f"{device}\n  {_title(at)}: {_status(at)}" for device, at in sorted(positions.items())]
-            self._live.start()
             head = f"{_bar(min(1, share))}  {finished} of {total} problems done"
             self._live.update(rich.text.Text(plain("\n".join([head, *lines]))), refresh=True)
             return

@@ -3,28 +3,18 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
-from tuner.campaign import Campaign
 from tuner.cli.output import say, show, show_table
-from tuner.device import Device
+from tuner.core import Device, Outcome, describe_config
+from tuner.core.campaign import Campaign
 from tuner.errors import DeviceError
-from tuner.report.summary import (
-    HEADINGS,
-    explain_failure,
-    model_totals,
-    stages_note,
-    summary_row,
-    time_spent,
-    weak_check_note,
-)
-from tuner.space import describe_config
+from tuner.fleet.coordinator import Tuned
+from tuner.report import summary
 from tuner.store.folder import Folder
 from tuner.store.records import Tuning
-from tuner.trial import Outcome
+from tuner.support.units import format_bytes, format_ns
 from tuner.tuning.preflight import check_problems, choose_devices
 from tuner.tuning.retry import Retried
-from tuner.tuning.run import Tuned
 from tuner.tuning.verify import Verified
-from tuner.units import format_bytes, format_ns
 
 
 def show_problems(campaign: Campaign, device: str | None, check: bool) -> None:
@@ -49,20 +39,22 @@ def show_results(tuned: Sequence[Tuned], folder: Folder) -> None:
     for table, group in itertools.groupby(tuned, key=lambda pair: pair.table):
         tunings = [pair.tuning for pair in group]
         show(f"{tunings[0].run.device}, {tunings[0].run.cache} cache")
-        show_table(HEADINGS, map(summary_row, tunings), right=range(2, 7))
-        for lines in ([line for each in tunings for line in _notes(each, folder)], model_totals(tunings)):
+        show_table(summary.HEADINGS, map(summary.summary_row, tunings), right=range(2, 7))
+        for lines in ([line for each in tunings for line in _notes(each, folder)], summary.model_totals(tunings)):
             if lines:
                 show("\n".join(["", *lines]))
-        show(f"\n{time_spent(tunings)}" + (f"\ntable:  {table}" if table.exists() else ""))
+        show(f"\n{summary.time_spent(tunings)}" + (f"\ntable:  {table}" if table.exists() else ""))
     show(f"report: {folder.report}")
 
 
 def _notes(tuning: Tuning, folder: Folder) -> Iterator[str]:
     entry = tuning.entry
     if entry is None:
-        yield f"\n{explain_failure(tuning, folder.root)}"
+        yield f"\n{summary.explain_failure(tuning, folder.root)}"
     sanitized = entry and "sanitized" in entry and f"Oclgrind found nothing in {entry['sanitized']}"
-    for note in filter(None, [entry and stages_note(entry), sanitized, weak_check_note(tuning.details["check"])]):
+    for note in filter(
+        None, [entry and summary.stages_note(entry), sanitized, summary.weak_check_note(tuning.details["check"])]
+    ):
         yield f"{tuning.label}: {note}"
 
 
@@ -77,7 +69,7 @@ def show_retried(retried: Retried) -> None:
     show(f"stored   {_in_brief(retried.trial.outcome)}\nnow      {_in_brief(retried.outcome)}")
     if not retried.is_compared:
         show("         its check is a function in a script, so only NaN, guards and inputs were looked at")
-    if note := weak_check_note(retried.tuning.details["check"]):
+    if note := summary.weak_check_note(retried.tuning.details["check"]):
         show(f"         {note}")
     for name, value in retried.outcome.evidence.items():
         if name != "message" and value != "":
@@ -90,7 +82,7 @@ def show_verified(device: Device, results: Sequence[Verified]) -> None:
         (
             *(result.label, result.status, format_ns(result.old["median_ns"])),
             format_ns(result.new["median_ns"] if result.new else None),
-            "; ".join(filter(None, [result.detail, weak_check_note(result.old.get("check"))])),
+            "; ".join(filter(None, [result.detail, summary.weak_check_note(result.old.get("check"))])),
         )
         for result in results
     ]

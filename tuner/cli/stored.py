@@ -7,9 +7,9 @@ import typer
 
 from tuner.cli import options
 from tuner.cli.output import say, show, show_json
-from tuner.labels import entry_label
 from tuner.lookup import Table, did_you_mean
-from tuner.units import format_ns
+from tuner.support.labels import entry_label
+from tuner.support.units import format_ns
 
 
 def lookup(
@@ -40,14 +40,7 @@ def lookup(
 
 def report(dir: options.Dir = Path()) -> None:
     """Make reports/index.html from the stored trials."""
-    from tuner.report.page import write_report
-    from tuner.store.database import Store
-    from tuner.store.folder import Folder
-
-    folder = Folder(dir)
-    with Store(folder.database) as store:
-        write_report(store, folder.report)
-    show(str(folder.report))
+    show(str(_write_report(dir)))
 
 
 def merge(
@@ -55,15 +48,20 @@ def merge(
     dir: options.Dir = Path(),
 ) -> None:
     """Add other folders' trials and tables to this one's. It can be repeated, and its order does not matter."""
+    from tuner.store.folder import Folder
+    from tuner.store.merge_folders import merge_folders
+
+    counts, tables = merge_folders(Folder(dir), list(map(Folder, others)))
+    for other, count in zip(others, counts, strict=True):
+        show(f"{other}: {count:,} new trials")
+    show("\n".join([*(f"table:  {table}" for table in tables), f"report: {_write_report(dir)}"]))
+
+
+def _write_report(root: Path) -> Path:
     from tuner.report.page import write_report
     from tuner.store.database import Store
     from tuner.store.folder import Folder
-    from tuner.store.merging import merge_folders
 
-    folder = Folder(dir)
-    counts, tables = merge_folders(folder, list(map(Folder, others)))
-    for other, count in zip(others, counts, strict=True):
-        show(f"{other}: {count:,} new trials")
-    with Store(folder.database) as store:
-        write_report(store, folder.report)
-    show("\n".join([*(f"table:  {table}" for table in tables), f"report: {folder.report}"]))
+    with Store(Folder(root).database) as store:
+        write_report(store, Folder(root).report)
+    return Folder(root).report

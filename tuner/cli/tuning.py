@@ -47,7 +47,7 @@ def run(
     from tuner.cli.progress import TerminalProgress
     from tuner.cli.results import show_problems, show_results
     from tuner.fleet.coordinator import Unfinished
-    from tuner.fleet.run import run_anywhere
+    from tuner.fleet.run import run_campaign
     from tuner.store.folder import Folder
     from tuner.store.tables import load_table
 
@@ -62,7 +62,7 @@ def run(
         return
     try:
         with contextlib.closing(TerminalProgress()) as progress:
-            tuned = run_anywhere(loaded, device, Folder(dir), progress, table, scheduler, wait)
+            tuned = run_campaign(loaded, device, Folder(dir), progress, table, scheduler, wait)
     except Unfinished as error:
         show_results(error.tuned, Folder(dir))
         raise
@@ -103,8 +103,8 @@ def verify(
     dir: options.Dir = Path(),
 ) -> None:
     """Check and time a table's entries on this device and driver. Exits with 1 where one fails."""
-    from tuner.campaign import Settings
     from tuner.cli.results import show_verified
+    from tuner.core.campaign import Settings
     from tuner.store.folder import folder_of_table
     from tuner.store.tables import load_table, write_table
     from tuner.tuning.verify import verify_table

@@ -1,45 +1,50 @@
-"""Running a campaign on a crew of devices, into one store, a table for each model, and one report."""
+"""Running a campaign on a pool of devices, into one store, a table for each type of device, and one report."""
 
 import math
 import time
-from collections.abc import Iterator, Sequence
-from typing import Protocol
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple, Protocol
 
-from tuner.campaign import Campaign
-from tuner.comparison import Entry
+from tuner.core import Candidate, Entry
+from tuner.core.campaign import Campaign
+from tuner.core.device import BYTE_FLOPS
+from tuner.core.problem import Problem
 from tuner.errors import DeviceError
-from tuner.fleet.job import Declined, Done, Event, Failed, Joined, Lost, Moved, Order, Said
-from tuner.fleet.roster import Roster, Seat, Task
-from tuner.kernel import Candidate
-from tuner.problem import Problem
-from tuner.report.answers import winner_of
-from tuner.report.page import write_report
+from tuner.fleet.assignment import Assignment
+from tuner.fleet.events import Declined, Done, Event, Failed, Handler, Joined, Lost, Notice, Progressed, Surveyed
+from tuner.fleet.scheduler import DeviceSlot, Scheduler, Task
+from tuner.report.metrics import winner_of
 from tuner.store.database import Store
 from tuner.store.folder import Folder
 from tuner.store.records import Tuning
 from tuner.tuning.progress import Position, Progress
-from tuner.tuning.run import REPORT_S, Tuned
-from tuner.tuning.shelf import Shelf
+from tuner.tuning.table_publisher import TablePublisher
 
-# Of a time budget, where there are several models: for timing each one's winners on the others.
-_VISITS_PART = 0.08
-# What moving a byte costs in FLOPs, for sharing a model's time among its layers.
-_BYTE_FLOPS = 12
+# With several types of device, this part of a time budget is kept for timing each one's winners on the others.
+_CROSS_TIMING_PART = 0.08
+# Drawing one problem's part of the report takes this long, which is kept back from a time budget.
+_REPORT_S = 0.3
 _NAMED = 5
 
 
-class Crew(Protocol):
-    """`patience_s` is how long to wait for a device, where there is work but none to do it."""
+class Tuned(NamedTuple):
+    tuning: Tuning
+    table: Path
+
+
+class DevicePool(Protocol):
+    """A pool carries out assignments. `patience_s` is how long to wait for a device that is needed."""
 
     patience_s: float
 
     @property
     def is_expecting(self) -> bool:
-        """Whether a worker is about to say what devices it has."""
+        """Say whether a worker is about to say what devices it has."""
 
-    def start(self, order: Order) -> None: ...
-    def events(self) -> Iterator[Event]:
-        """Waits a moment for the first."""
+    def start(self, assignment: Assignment) -> None: ...
+    def poll(self, handle: Handler) -> None:
+        """Pass on the events that have come, after waiting a moment for the first."""
 
 
 class Unfinished(DeviceError):
@@ -51,133 +56,150 @@ class Unfinished(DeviceError):
 
 
 class Coordinator:
+    """It assigns problems and time to a pool's devices, publishes each winner, and writes the report."""
+
     def __init__(
         self,
         campaign: Campaign,
-        crew: Crew,
+        pool: DevicePool,
         store: Store,
         folder: Folder,
         progress: Progress,
         previous: Sequence[Entry],
     ) -> None:
-        self._campaign, self._crew, self._store, self._folder = campaign, crew, store, folder
+        self._campaign, self._pool, self._store, self._folder = campaign, pool, store, folder
         self._progress, self._previous = progress, previous
-        self._roster = Roster(list(map(_cost, campaign.problems)))
-        self._shelves: dict[str, Shelf] = {}
+        self._scheduler = Scheduler(list(map(_cost, campaign.problems)))
+        self._publishers: dict[str, TablePublisher] = {}
         self._tuned: dict[Task, Tuning] = {}
-        self._visited: set[tuple[Task, Candidate]] = set()
-        self._positions: dict[Seat, Position] = {}
+        self._cross_timed: set[tuple[Task, Candidate]] = set()
+        self._positions: dict[DeviceSlot, Position] = {}
+        self._due: dict[DeviceSlot, float] = {}
         self._losses: list[str] = []
-        self._said: set[str] = set()
+        self._notices: set[str] = set()
 
     def run(self, started: float) -> list[Tuned]:
         self._deadline = started + (self._campaign.settings.time or math.inf)
-        roster, active = self._roster, time.monotonic()
+        scheduler, active = self._scheduler, time.monotonic()
         while True:
-            for event in self._crew.events():
-                self._handle(event)
+            self._pool.poll(self._handle)
             self._assign()
-            if not roster.running:
-                self._plan_visits()
+            if not scheduler.running:
+                self._plan_cross_timings()
                 self._assign()
-            is_done = roster.models and all(task.is_visit for task in roster.waiting)
-            if roster.running or self._crew.is_expecting:
+            is_done = scheduler.device_types and all(task.is_cross_timing for task in scheduler.waiting)
+            if scheduler.running or self._pool.is_expecting:
                 active = time.monotonic()
-            elif is_done or time.monotonic() > active + self._crew.patience_s:
+            elif is_done or time.monotonic() > active + self._pool.patience_s:
                 break
         tuned = self._results()
-        if not roster.models:
+        if not scheduler.device_types:
             raise DeviceError("no worker offered a device; start one with `dask worker ADDRESS`, or raise --wait")
+        from tuner.report.page import write_report  # matplotlib and pandas take a second to import.
+
         write_report(self._store, self._folder.report)
-        if undone := self._undone([*roster.abandoned, *roster.waiting]):
+        if undone := self._undone([*scheduler.abandoned, *scheduler.waiting]):
             raise Unfinished("\n".join([*self._losses, *undone, "The same command resumes."]), tuned)
         return tuned
 
     def _handle(self, event: Event) -> None:
-        roster = self._roster
+        scheduler = self._scheduler
         match event:
-            case Joined(seat):
-                if seat.model not in self._shelves:
-                    self._shelves[seat.model] = Shelf(self._folder, self._store, seat.device, self._progress.notify)
-                roster.join(seat)
-                self._progress.say(f"Tuning on {seat}")
-            case Lost(seat, cause) if seat in roster.seats:
-                self._losses.append(f"{seat} is out: {cause}")
+            case Joined(slot):
+                if slot.device_type not in self._publishers:
+                    self._publishers[slot.device_type] = TablePublisher(
+                        self._folder, self._store, slot.device, self._progress.notify
+                    )
+                scheduler.join(slot)
+                self._progress.start(str(slot))
+            case Surveyed(costs):
+                scheduler.costs = costs
+            case Lost(slot, cause) if slot in scheduler.slots:
+                self._losses.append(f"{slot} is out: {cause}")
                 self._progress.notify(self._losses[-1])
-                self._positions.pop(seat, None)
-                roster.leave(seat)
-            case Moved(seat, position) if seat in roster.running:
-                self._positions[seat] = position
-            case Done(seat, tuning_id) if seat in roster.running:
-                self._positions.pop(seat, None)
-                task = roster.finish(seat)
-                if not task.is_visit:
+                self._positions.pop(slot, None)
+                scheduler.leave(slot)
+            case Progressed(slot, position) if slot in scheduler.running:
+                self._positions[slot] = position
+            case Done(slot, tuning_id) if slot in scheduler.running:
+                self._positions.pop(slot, None)
+                task = scheduler.finish(slot, overrun_s=time.monotonic() - self._due[slot])
+                if not task.is_cross_timing:
                     self._tuned[task] = self._store.tuning(tuning_id)
-                    self._shelves[task.model].publish(self._tuned[task])
-            case Declined(seat, cause) if seat in roster.running:
-                self._losses.append(f"on {seat}: {cause}")
+                    self._publishers[task.device_type].publish(self._tuned[task])
+            case Declined(slot, cause) if slot in scheduler.running:
+                self._losses.append(f"on {slot}: {cause}")
                 self._progress.notify(self._losses[-1])
-                roster.abandoned.append(roster.finish(seat))
-            case Said(message) if message not in self._said:
-                self._said.add(message)
+                scheduler.abandoned.append(scheduler.finish(slot))
+            case Notice(message) if message not in self._notices:
+                self._notices.add(message)
                 self._progress.notify(message)
             case Failed(error):
                 raise error
-        total = len(roster.models) * len(self._campaign.problems)
-        self._progress.update_all(len(self._tuned), total, {str(seat): at for seat, at in self._positions.items()})
+        if not isinstance(event, Notice):
+            total = len(scheduler.device_types) * len(self._campaign.problems)
+            self._progress.update(len(self._tuned), total, {str(slot): at for slot, at in self._positions.items()})
 
     def _assign(self) -> None:
-        roster, problems, settings = self._roster, self._campaign.problems, self._campaign.settings
-        while seat := roster.start_next():
-            task = roster.running[seat]
-            neighbours = roster.neighbours(seat)
-            left_s = self._deadline - time.monotonic() - REPORT_S * len(roster.models) * len(problems)
-            if not task.is_visit:
-                kept_s = _VISITS_PART * (settings.time or 0) * (len(roster.models) > 1)
-                previous = self._shelves[task.model].previous(problems[task.problem], settings.cache, self._previous)
-                allowance_s = roster.allowance_s(task, max(0, left_s - kept_s))
-                self._crew.start(Order(seat, task.problem, allowance_s, neighbours, previous))
+        scheduler, problems, settings = self._scheduler, self._campaign.problems, self._campaign.settings
+        while slot := scheduler.start_next():
+            task = scheduler.running[slot]
+            neighbours = scheduler.neighbours(slot)
+            self._due[slot] = time.monotonic()
+            left_s = self._deadline - time.monotonic() - _REPORT_S * len(scheduler.device_types) * len(problems)
+            if not task.is_cross_timing:
+                kept_s = _CROSS_TIMING_PART * (settings.time or 0) * (len(scheduler.device_types) > 1)
+                previous = self._publishers[task.device_type].previous(
+                    problems[task.problem], settings.cache, self._previous
+                )
+                allowance_s = scheduler.allowance_s(task, max(0, left_s - kept_s))
+                self._due[slot] += allowance_s
+                self._pool.start(Assignment(slot, task.problem, allowance_s, neighbours, previous))
                 continue
-            own = task._replace(is_visit=False)
-            guests = self._guests(own)
-            self._visited |= {(own, guest) for guest in guests}
-            if guests and left_s > 0 and (winner := winner_of(tuning := self._tuned[own])):
-                self._crew.start(Order(seat, task.problem, left_s, neighbours, (), [winner, *guests], tuning.id))
+            own = task._replace(is_cross_timing=False)
+            foreign_winners = self._foreign_winners(own)
+            self._cross_timed |= {(own, each) for each in foreign_winners}
+            if foreign_winners and left_s > 0 and (winner := winner_of(tuning := self._tuned[own])):
+                self._pool.start(
+                    Assignment(slot, task.problem, left_s, neighbours, (), [winner, *foreign_winners], tuning.id)
+                )
             else:
-                roster.finish(seat)
+                scheduler.finish(slot)
 
-    def _plan_visits(self) -> None:
-        roster = self._roster
-        visits = [task._replace(is_visit=True) for task in sorted(self._tuned) if self._guests(task)]
-        roster.waiting += [visit for visit in visits if visit not in (*roster.waiting, *roster.abandoned)]
+    def _plan_cross_timings(self) -> None:
+        scheduler = self._scheduler
+        tasks = [task._replace(is_cross_timing=True) for task in sorted(self._tuned) if self._foreign_winners(task)]
+        scheduler.waiting += [task for task in tasks if task not in (*scheduler.waiting, *scheduler.abandoned)]
 
-    def _guests(self, task: Task) -> list[Candidate]:
-        """The other models' winners that this one's confirmation did not have."""
+    def _foreign_winners(self, task: Task) -> list[Candidate]:
+        """Return the other devices' winners that this one's confirmation did not have."""
         own = self._tuned[task]
-        others = (self._tuned.get(task._replace(model=model)) for model in self._roster.models)
+        others = (
+            self._tuned.get(task._replace(device_type=device_type)) for device_type in self._scheduler.device_types
+        )
         winners = dict.fromkeys(filter(None, (winner_of(other) for other in others if other)))
         met = {
             t.candidate for t in own.trials if not t.outcome.ok or (t.phase == "confirm" and t.id not in own.inherited)
         }
-        return [each for each in winners if own.entry and each not in met and (task, each) not in self._visited]
+        return [each for each in winners if own.entry and each not in met and (task, each) not in self._cross_timed]
 
     def _undone(self, tasks: Sequence[Task]) -> list[str]:
         labels: dict[str, list[str]] = {}
-        for task in sorted(task for task in tasks if not task.is_visit):
-            labels.setdefault(task.model, []).append(self._campaign.problems[task.problem].label)
+        for task in sorted(task for task in tasks if not task.is_cross_timing):
+            labels.setdefault(task.device_type, []).append(self._campaign.problems[task.problem].label)
         lines = []
-        for model, own in labels.items():
+        for device_type, own in labels.items():
             some = "; ".join(own if len(own) <= _NAMED else [*own[:_NAMED], "..."])
-            lines.append(f"{len(own)} problem(s) are unfinished on {self._roster.models[model]}: {some}")
+            lines.append(f"{len(own)} problem(s) are unfinished on {self._scheduler.device_types[device_type]}: {some}")
         return lines
 
     def _results(self) -> list[Tuned]:
-        """By model, in the order they joined, and then by problem."""
-        order = list(self._roster.models)
-        tasks = sorted(self._tuned, key=lambda task: (order.index(task.model), task.problem))
-        return [Tuned(self._tuned[task], self._shelves[task.model].path) for task in tasks]
+        """Return the finished tunings by type of device, in the order those joined, and then by problem."""
+        assignment = list(self._scheduler.device_types)
+        tasks = sorted(self._tuned, key=lambda task: (assignment.index(task.device_type), task.problem))
+        return [Tuned(self._tuned[task], self._publishers[task.device_type].path) for task in tasks]
 
 
 def _cost(problem: Problem) -> float:
-    """A model's layers get time by their size, and other problems evenly."""
-    return len(problem.nodes) * (problem.flops + _BYTE_FLOPS * problem.bytes_moved) or 1
+    """Estimate a problem's cost, so that a model's layers get time by their size, and other problems evenly."""
+    return len(problem.nodes) * (problem.flops + BYTE_FLOPS * problem.bytes_moved) or 1

@@ -1,23 +1,27 @@
-"""Choosing how a campaign runs: on one device, on several of this host's, or on a Dask cluster."""
+"""Running a campaign: choosing its pool of devices, and handing that to the coordinator."""
 
+import contextlib
 import importlib.util
 import time
 
-from tuner.campaign import Campaign
+from tuner.core.campaign import Campaign
 from tuner.errors import InputError
-from tuner.fleet.coordinator import Coordinator
-from tuner.fleet.threads import ThreadCrew
+from tuner.fleet.coordinator import Coordinator, DevicePool, Tuned
+from tuner.fleet.single_device import SingleDevice
+from tuner.fleet.thread_pool import ThreadPool
 from tuner.lookup import Table
+from tuner.runtime.sanitizer import require_simulator
 from tuner.store.database import Store
 from tuner.store.folder import Folder
+from tuner.support.units import parse_seconds
+from tuner.tuning.preflight import check_problems, choose_devices
 from tuner.tuning.progress import Progress
-from tuner.tuning.run import Tuned, checked_devices, run_on_one
-from tuner.units import parse_seconds
+from tuner.tuning.table_publisher import table_entries
 
 DEFAULT_WAIT_S = 15.0
 
 
-def run_anywhere(
+def run_campaign(
     campaign: Campaign,
     device: str | int | None,
     folder: Folder,
@@ -25,19 +29,43 @@ def run_anywhere(
     previous: Table | None = None,
     scheduler: str | None = None,
     wait: float | str | None = None,
+    *,
+    only_one: bool = False,
 ) -> list[Tuned]:
-    started, entries = time.monotonic(), previous.entries if previous else []
-    if scheduler is None:
-        if wait is not None:
-            raise InputError("--wait is for a run with --scheduler")
-        choices = checked_devices(campaign, device, folder)
-        if len(choices) == 1:
-            return run_on_one(campaign, choices[0], folder, progress, entries, started)
-        with (
-            Store(folder.database, create=True) as store,
-            ThreadCrew([c[0] for c in choices], campaign, folder) as crew,
-        ):
-            return Coordinator(campaign, crew, store, folder, progress, entries).run(started)
+    """Tune a campaign on this host's devices, or on a Dask scheduler's. `previous` has more previous winners."""
+    started = time.monotonic()
+    pool: DevicePool
+    with contextlib.ExitStack() as held:
+        if scheduler is None:
+            if wait is not None:
+                raise InputError("--wait is for a run with --scheduler")
+            if campaign.settings.sanitize:
+                require_simulator()
+            choices = choose_devices(device)
+            for wanted, *_ in choices:
+                check_problems(campaign.problems, wanted, campaign.settings.max_scratch)
+                table_entries(folder.table(wanted))
+            if only_one and len(choices) > 1:
+                raise InputError(f"device: {device!r} is {len(choices)} devices; call this once for each")
+            store = held.enter_context(Store(folder.database, create=True))
+            if len(choices) > 1:
+                pool = held.enter_context(ThreadPool([each[0] for each in choices], campaign, folder))
+            else:
+                pool = SingleDevice(campaign, store, folder, progress)
+                started += pool.open(choices[0], held)
+        else:
+            wait_s = _cluster_wait_s(scheduler, wait)
+            from tuner.fleet.dask_pool import DaskPool, connect
+
+            client = held.enter_context(connect(scheduler.strip()))
+            store = held.enter_context(Store(folder.database, create=True))
+            progress.say(f"Waiting for the workers of {scheduler}")
+            pool = DaskPool(client, device, campaign, store, folder, wait_s)
+        return Coordinator(campaign, pool, store, folder, progress, previous.entries if previous else []).run(started)
+
+
+def _cluster_wait_s(scheduler: str, wait: float | str | None) -> float:
+    """Check a cluster's flags, and return how long to wait for a worker."""
     try:
         wait_s = DEFAULT_WAIT_S if wait is None else parse_seconds(wait)
     except ValueError as error:
@@ -46,9 +74,4 @@ def run_anywhere(
         raise InputError("--scheduler: give an address, such as tcp://host:8786")
     if importlib.util.find_spec("distributed") is None:
         raise InputError('--scheduler needs Dask; install it with: pip install "opencl-tuner[fleet]"')
-    from tuner.fleet.cluster import DaskCrew, connect
-
-    with connect(scheduler.strip()) as client, Store(folder.database, create=True) as store:
-        progress.say(f"Waiting for the workers of {scheduler}")
-        cluster = DaskCrew(client, device, campaign, store, folder, wait_s)
-        return Coordinator(campaign, cluster, store, folder, progress, entries).run(started)
+    return wait_s

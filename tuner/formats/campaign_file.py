@@ -9,11 +9,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tuner.campaign import Campaign, Settings
-from tuner.errors import InputError, unknown
-from tuner.files import read_text
-from tuner.operation import Operation
-from tuner.problem import Problem
+from tuner.core import Operation
+from tuner.core.campaign import Campaign, Settings
+from tuner.core.problem import Problem
+from tuner.errors import InputError, located, unknown
+from tuner.support.files import read_text
 from tuner.user.catalog import find_operations
 
 MAX_PROBLEMS = 1000
@@ -25,7 +25,7 @@ _KEYS = ("name", *_SETTINGS, "kernels", "budget", "problem")
 
 
 def find_campaign(name: str) -> Path:
-    """A file, or else the bundled campaign of that name."""
+    """Return a file, or else the bundled campaign of that name."""
     path, bundled = Path(name), sorted(file.stem for file in BUNDLED.glob("*.toml"))
     if name in bundled and not path.is_file():
         return BUNDLED / f"{name}.toml"
@@ -37,7 +37,7 @@ def find_campaign(name: str) -> Path:
 
 def read_campaign(path: Path, more_kernels: Sequence[Path] = ()) -> Campaign:
     document = _parse(path)
-    try:
+    with located(path):
         _require_known(document, _KEYS, misplaced=dict.fromkeys(_BUDGET, "under [budget]"))
         budget = document.get("budget", {})
         if not isinstance(budget, dict):
@@ -47,8 +47,6 @@ def read_campaign(path: Path, more_kernels: Sequence[Path] = ()) -> Campaign:
         if isinstance(name := document.get("name", path.stem), dict | list):
             raise InputError("name: give text in quotes")
         operations = find_operations([*_kernel_files(document.get("kernels", []), path.parent), *more_kernels])
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
     listed = document.get("problem", [])
     return Campaign(
         str(name), read_problems([listed] if isinstance(listed, dict) else listed, operations, str(path)), settings
@@ -56,7 +54,7 @@ def read_campaign(path: Path, more_kernels: Sequence[Path] = ()) -> Campaign:
 
 
 def read_problems(listed: Any, operations: Mapping[str, Operation], origin: str) -> list[Problem]:
-    """The distinct problems of a list of dicts, with their sweeps expanded."""
+    """Return the distinct problems of a list of dicts, with their sweeps expanded."""
     if not isinstance(listed, Sequence) or not listed or not all(isinstance(item, Mapping) for item in listed):
         raise InputError(
             f'{origin}: problem: list at least one, as a [[problem]] section with op = "..." and its fields'
@@ -65,10 +63,8 @@ def read_problems(listed: Any, operations: Mapping[str, Operation], origin: str)
     total = 0
     for number, values in enumerate(listed, 1):
         where = f"{origin}: problem {number}"
-        try:
+        with located(where):
             operation, sweep = _operation(values, operations), _sweep(values)
-        except InputError as error:
-            raise InputError(f"{where}: {error}") from None
         total += math.prod(map(len, sweep.values()))
         if total > MAX_PROBLEMS:
             raise InputError(
@@ -124,12 +120,10 @@ def _sweep(values: Mapping[str, Any]) -> Mapping[str, Sequence[Any]]:
 
 def _require_known(table: Mapping[str, Any], known: Iterable[str], misplaced: Mapping[str, str]) -> None:
     for key in table:
+        if key in misplaced and key not in known:
+            raise InputError(f"{key}: this key belongs {misplaced[key]}")
         if key not in known:
-            raise (
-                InputError(f"{key}: this key belongs {misplaced[key]}")
-                if key in misplaced
-                else unknown("key", key, known)
-            )
+            raise unknown("key", key, known)
 
 
 def _parse(path: Path) -> dict[str, Any]:

@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterable
 
-from tuner.spreadsheet import csv_text
 from tuner.store.records import Tuning
+from tuner.support.spreadsheet import csv_text
 
 COLUMNS = (
     *("id", "device", "driver", "op", "problem", "kernel", "config", "phase", "status", "median_ns"),

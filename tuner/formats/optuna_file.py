@@ -11,10 +11,10 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.trial import FrozenTrial, TrialState
 
+from tuner.core import Trial
 from tuner.errors import InputError
 from tuner.search.study import quiet_optuna
 from tuner.store.records import Tuning
-from tuner.trial import Trial
 from tuner.version import __version__
 
 _MARK = "opencl-tuner"
@@ -22,7 +22,7 @@ _MAX_NAME = 400
 
 
 def trials_optuna(tunings: Iterable[Tuning]) -> bytes:
-    """A study for each problem and kernel, whose values are the search's median nanoseconds."""
+    """Return a study for each problem and kernel, whose values are the search's median nanoseconds."""
     with tempfile.TemporaryDirectory() as folder, quiet_optuna():
         path = Path(folder, "studies.db")
 

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
+from tuner.core import Trial
 from tuner.store.records import Tuning
-from tuner.trial import Trial
 from tuner.version import __version__
 
 _INVALIDITY = {
@@ -20,7 +20,7 @@ _INVALIDITY = {
 
 
 def trials_t4(tunings: Iterable[Tuning]) -> str:
-    """A result for each config. T4 has one flat list, so each also names its device and problem."""
+    """Return a result for each config. T4 has one flat list, so each also names its device and problem."""
     results = [_result(tuning, trial) for tuning in tunings for trial in tuning.verdicts]
     metadata = {"timeunit": "milliseconds", "environment": {"requirements": [f"opencl-tuner=={__version__}"]}}
     return json.dumps({"schema_version": "1.0.0", "metadata": metadata, "results": results}, indent=1) + "\n"

@@ -11,7 +11,7 @@ from typing import Any, Unpack
 from tuner.errors import InputError
 from tuner.lookup import spell_word
 from tuner.ops.dispatch import Choice, Example, as_array, run
-from tuner.runtime.executor import Prepared, shared_queue
+from tuner.runtime.in_process import Prepared, shared_queue
 
 __all__ = [
     "col2im",
@@ -30,7 +30,7 @@ Sizes = int | str | Sequence[int]
 
 
 def get_queue(device: str | int | None = None) -> Any:
-    """The pyopencl queue that these functions use for a device, on which to make device arrays."""
+    """Return the pyopencl queue that these functions use for a device, on which to make device arrays."""
     return shared_queue(device)
 
 
@@ -61,12 +61,9 @@ def conv2d(
     layout: str = "nhwc",
     **choice: Unpack[Choice],
 ) -> Any:
-    """Convolution. The weights are w[O, fh, fw, C / groups] in nhwc, and w[O, C / groups, fh, fw] in nchw."""
-    arrays = {"x": as_array("x", x, 4), "w": as_array("w", w, 4), **_bias(bias)}
-    fields = {**_image(arrays["x"], layout), **_filters(arrays["w"], layout), "bias": bias is not None}
-    return run(
-        "conv2d", {**fields, "stride": stride, "pad": pad, "dilation": dilation, "groups": groups}, arrays, choice
-    )
+    """Convolve an image. The weights are w[O, fh, fw, C / groups] in nhwc, and w[O, C / groups, fh, fw] in nchw."""
+    geometry = {"stride": stride, "pad": pad, "dilation": dilation, "groups": groups}
+    return _convolve("conv2d", x, w, bias, layout, geometry, choice)
 
 
 def conv_transpose2d(
@@ -81,17 +78,13 @@ def conv_transpose2d(
     layout: str = "nhwc",
     **choice: Unpack[Choice],
 ) -> Any:
-    """Transposed convolution with w[O, fh, fw, C / groups] in nhwc, and w[C, O / groups, fh, fw] in nchw."""
-    arrays = {"x": as_array("x", x, 4), "w": as_array("w", w, 4), **_bias(bias)}
-    fields = {**_image(arrays["x"], layout), **_filters(arrays["w"], layout), "bias": bias is not None}
-    if _is_nchw(layout):
-        fields["out_channels"] = arrays["w"].shape[1] * groups
+    """Run a transposed convolution, with w[O, fh, fw, C / groups] in nhwc and w[C, O / groups, fh, fw] in nchw."""
     geometry = {"stride": stride, "pad": pad, "output_pad": output_pad, "dilation": dilation, "groups": groups}
-    return run("conv_transpose2d", {**fields, **geometry}, arrays, choice)
+    return _convolve("conv_transpose2d", x, w, bias, layout, geometry, choice)
 
 
 def gemm(a: Any, b: Any, bias: Any = None, transpose_b: bool = False, **choice: Unpack[Choice]) -> Any:
-    """a[batch, m, k] @ b[batch, k, n]. Without its batch axis, b is shared; without a's, the result has none."""
+    """Multiply a[batch, m, k] by b[batch, k, n]. A b with no batch axis is shared. The result's axes follow a's."""
     a, b = as_array("a", a, 2, 3), as_array("b", b, 2, 3)
     *batch, m, k = a.shape
     shared_b = len(b.shape) == 2 or b.shape[0] == 1
@@ -109,13 +102,13 @@ def winograd_input(
     layout: str = "nhwc",
     **choice: Unpack[Choice],
 ) -> Any:
-    """Winograd's input transform: V[N, points, tiles, C]."""
+    """Return Winograd's input transform, V[N, points, tiles, C]."""
     x = as_array("x", x, 4)
     return run("winograd_input", {**_image(x, layout), "filter": filter, "tile": tile, "pad": pad}, {"x": x}, choice)
 
 
 def winograd_filter(w: Any, tile: Sizes = (4, 4), layout: str = "nhwc", **choice: Unpack[Choice]) -> Any:
-    """Winograd's filter transform of conv2d's weights: U[points, C, O]."""
+    """Return Winograd's filter transform of conv2d's weights, U[points, C, O]."""
     w = as_array("w", w, 4)
     fields = {**_filters(w, layout), "channels": _image(w, layout)["channels"], "tile": tile}
     return run("winograd_filter", {**fields, "layout": layout, "dtype": w.dtype.name}, {"w": w}, choice)
@@ -133,18 +126,11 @@ def winograd_output(
     layout: str = "nhwc",
     **choice: Unpack[Choice],
 ) -> Any:
-    """Winograd's output transform of m[N, points, tiles, O]. `height` and `width` are the convolution's input's."""
+    """Return Winograd's output transform of m[N, points, tiles, O]. `height` and `width` are those of the input."""
     m = as_array("m", m, 4)
     sizes = {"batch": m.shape[0], "height": height, "width": width, "out_channels": m.shape[3]}
-    fields = {
-        "filter": filter,
-        "tile": tile,
-        "pad": pad,
-        "layout": layout,
-        "dtype": m.dtype.name,
-        "bias": bias is not None,
-    }
-    return run("winograd_output", {**sizes, **fields}, {"m": m, **_bias(bias)}, choice)
+    fields = {"filter": filter, "tile": tile, "pad": pad, "layout": layout, "dtype": m.dtype.name}
+    return run("winograd_output", {**sizes, **fields, "bias": bias is not None}, {"m": m, **_bias(bias)}, choice)
 
 
 def im2col(
@@ -157,20 +143,28 @@ def im2col(
     layout: str = "nhwc",
     **choice: Unpack[Choice],
 ) -> Any:
-    """Each output pixel's window as a row: [N, groups, pixels, window], ordered like the layout's weights."""
+    """Return each output pixel's window as a row: [N, groups, pixels, window], ordered like the layout's weights."""
     x = as_array("x", x, 4)
     window = {"filter": filter, "stride": stride, "pad": pad, "dilation": dilation, "groups": groups}
     return run("im2col", {**_image(x, layout), **window}, {"x": x}, choice)
 
 
 def col2im(columns: Any, height: int, width: int, **choice: Unpack[Choice]) -> Any:
-    """columns[N, G, height * width, C / G] as y[N, C, height, width]."""
+    """Return columns[N, G, height * width, C / G] as y[N, C, height, width]."""
     columns = as_array("columns", columns, 4)
     batch, groups, pixels, channels = columns.shape
     if pixels != height * width:
         raise InputError(f"col2im: columns has {pixels} pixels on axis 2, but height × width is {height} × {width}")
     fields = {"batch": batch, "height": height, "width": width, "channels": groups * channels, "groups": groups}
     return run("col2im", {**fields, "dtype": columns.dtype.name}, {"columns": columns}, choice)
+
+
+def _convolve(op: str, x: Any, w: Any, bias: Any, layout: str, geometry: dict[str, Any], choice: Choice) -> Any:
+    arrays = {"x": as_array("x", x, 4), "w": as_array("w", w, 4), **_bias(bias)}
+    fields = {**_image(arrays["x"], layout), **_filters(arrays["w"], layout), "bias": bias is not None, **geometry}
+    if op == "conv_transpose2d" and _is_nchw(layout):
+        fields["out_channels"] = arrays["w"].shape[1] * geometry["groups"]
+    return run(op, fields, arrays, choice)
 
 
 def _is_nchw(layout: str) -> bool:

@@ -12,14 +12,13 @@ from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
-from tuner.device import Device, buffers_misfit
-from tuner.errors import InputError, unknown
-from tuner.kernel import BoundKernel, Candidate, first_default
+from tuner.core import BoundKernel, Candidate, Device, Plan, buffers_misfit, first_default
+from tuner.core.identity import source_hash
+from tuner.core.problem import Problem
+from tuner.errors import InputError, located, unknown
 from tuner.kernels import built_in_operations
 from tuner.lookup import Match, Table, TableError, TableWarning, find_table
-from tuner.plan import Plan, source_hash
-from tuner.problem import Problem
-from tuner.runtime.executor import Prepared, device_of, is_device_array, on_device, require_like, shared_queue
+from tuner.runtime.in_process import Prepared, device_of, is_device_array, on_device, require_like, shared_queue
 from tuner.store.tables import load_table
 
 
@@ -32,7 +31,7 @@ class Choice(TypedDict, total=False):
 
 
 class Example(NamedTuple):
-    """Stands for the input of an operation that is being prepared."""
+    """This stands for the input of an operation that is being prepared."""
 
     shape: tuple[int, ...]
     dtype: Any
@@ -49,7 +48,7 @@ def as_array(name: str, value: Any, *dimensions: int) -> Any:
 def run(
     op: str, fields: Mapping[str, Any], arrays: Mapping[str, Any], choice: Choice, unbatched: Container[str] = ()
 ) -> Any:
-    """The result; or where the first array is an Example, the prepared operation.
+    """Return the result; or where the first array is an Example, the prepared operation.
 
     The caller's arrays for the buffers in `unbatched` lack the first axis, which is 1.
     """
@@ -83,13 +82,11 @@ def _chosen_plan(problem: Problem, device: Device, choice: Choice) -> Plan:
             plan = _plan(op, problem.fields, device, match.kernel, _as_text(match.config), is_stored=True)
         except InputError as error:
             # That a borrowed config does not fit is ordinary.
-            complaints = [f"running the default, since the table's entry does not fit: {error}"] * (
-                match.how == "exact"
-            )
+            if match.how == "exact":
+                _warn(problem, [f"running the default, since the table's entry does not fit: {error}"])
         else:
             _warn(problem, _changes(match, plan, device))
             return plan
-        _warn(problem, complaints)
     return _plan(op, problem.fields, device, None, "{}")
 
 
@@ -121,36 +118,34 @@ def _queue(arrays: Mapping[str, Any], choice: Choice) -> Any:
 
 
 @functools.lru_cache(maxsize=1024)
-def _plan(op: str, fields: Any, device: Device, kernel: str | None, wish: str, is_stored: bool = False) -> Plan:
+def _plan(op: str, fields: Any, device: Device, kernel: str | None, preferred: str, is_stored: bool = False) -> Plan:
     problem = Problem(built_in_operations()[op], fields)
     if objection := buffers_misfit(problem.buffers, device):
         raise InputError(f"{op}: too large for the device: {objection}")
     kernels = problem.kernels(device)
     # A config that comes without a kernel is for the first that the operation lists.
-    if kernel is None and json.loads(wish):
+    if kernel is None and json.loads(preferred):
         kernel = next(each.name for each in problem.operation.kernels if each.name in kernels)
-    try:
-        candidate = _candidate(kernels, kernel, json.loads(wish), is_stored)
-    except InputError as error:
-        raise InputError(f"{op}: {error}") from None
+    with located(op):
+        candidate = _candidate(kernels, kernel, json.loads(preferred), is_stored)
     return kernels[candidate.kernel].plan(candidate.config)
 
 
 def _candidate(
-    kernels: Mapping[str, BoundKernel], kernel: str | None, wish: Mapping[str, Any], is_stored: bool
+    kernels: Mapping[str, BoundKernel], kernel: str | None, preferred: Mapping[str, Any], is_stored: bool
 ) -> Candidate:
     """A config may be partial: the default fills it in."""
     if kernel is not None and kernel not in kernels:
         raise unknown("kernel for this problem", kernel, kernels)
     if is_stored and kernel is not None:
-        stored = kernels[kernel].completed(wish)
+        stored = kernels[kernel].completed(preferred)
         if objection := kernels[kernel].objection(stored):
-            raise InputError(f"the config {wish} cannot run: {objection}")
+            raise InputError(f"the config {preferred} cannot run: {objection}")
         return Candidate(kernel, stored)
-    candidate = first_default(kernels.values() if kernel is None else [kernels[kernel]], wish)
-    if not wish.items() <= candidate.config.items():
-        objection = kernels[candidate.kernel].objection({**candidate.config, **wish})
-        raise InputError(f"the config {wish} cannot run: {objection}")
+    candidate = first_default(kernels.values() if kernel is None else [kernels[kernel]], preferred)
+    if not preferred.items() <= candidate.config.items():
+        objection = kernels[candidate.kernel].objection({**candidate.config, **preferred})
+        raise InputError(f"the config {preferred} cannot run: {objection}")
     return candidate
 
 

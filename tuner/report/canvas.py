@@ -25,7 +25,7 @@ _STYLE = {
 
 
 class Chart(Figure):
-    """A figure that a notebook shows without pyplot."""
+    """This is a figure that a notebook shows without pyplot."""
 
     def _repr_svg_(self) -> str:
         text = io.StringIO()
@@ -50,7 +50,9 @@ def chart(
     top: float = 0.3,
     size: Sequence[float] = SIZE,
 ) -> tuple[Chart, Axes]:
-    """The margins are in inches. They are fixed, since a layout engine would draw each figure twice."""
+    """Make a figure with one set of axes. The margins are in inches. They are fixed, since a layout engine would draw
+    each figure twice.
+    """
     width, height = size
     figure = Chart(figsize=(width, height))
     axes = figure.add_axes((left / width, bottom / height, 1 - (left + right) / width, 1 - (bottom + top) / height))
@@ -61,7 +63,7 @@ def chart(
 def bar_chart(
     title: str, names: Sequence[str], *, left: float, bottom: float = 0.1, size: Sequence[float] = SIZE
 ) -> tuple[Chart, Axes]:
-    """Rows for bars whose values are written beside them, the first at the top."""
+    """Make a figure with rows for bars whose values are written beside them, the first at the top."""
     figure, axes = chart(title, left=left, right=0.05, bottom=bottom, size=size)
     axes.set_axis_off()
     axes.set_ylim(max(len(names), 6) - 0.5, -0.5)
@@ -77,7 +79,7 @@ def beside_bar(axes: Axes, end: float, row: int, text: str) -> None:
 
 
 def log_ticks(axis: Axis) -> None:
-    """Round values, however narrow or wide the range."""
+    """Put an axis's ticks at round values, however narrow or wide its range."""
     low, high = axis.get_view_interval()
     if high < 4 * low:
         axis.set_major_locator(ticker.MaxNLocator(4))
@@ -88,6 +90,6 @@ def log_ticks(axis: Axis) -> None:
 
 
 def short(text: str, most: int) -> str:
-    """For a label: one line, with only what XML can hold."""
+    """Return text as a label: one line, with only what XML can hold."""
     line = re.sub("[\x00-\x1f\x7f\ud800-\udfff\ufffe\uffff]", " ", text)
     return line if len(line) <= most else f"{line[: most - 1]}…"

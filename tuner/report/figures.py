@@ -6,26 +6,13 @@ import math
 import matplotlib
 import numpy as np
 from matplotlib import ticker
-from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 
-from tuner.report.canvas import (
-    BLUE,
-    COLOURS,
-    GREEN,
-    GREY,
-    RED,
-    Chart,
-    bar_chart,
-    beside_bar,
-    chart,
-    log_ticks,
-    short,
-    styled,
-)
-from tuner.report.landscape import LaunchReader, importance, local_sizes, passed_by_route, stage_times
+from tuner.report import canvas
+from tuner.report.canvas import Chart, bar_chart, beside_bar, chart, log_ticks, short, styled
+from tuner.report.parameter_analysis import LaunchReader, importance, local_sizes, passed_by_route, stage_times
 from tuner.store.records import Tuning
-from tuner.units import format_ns
+from tuner.support.units import format_ns
 
 # More points than this are drawn as pixels, which keeps the file small.
 _VECTOR_POINTS = 300
@@ -57,17 +44,17 @@ def _convergence(tuning: Tuning) -> Chart:
     dots = {"markersize": 2.5 if is_many else 4, "markeredgewidth": 0, "alpha": 0.8, "rasterized": is_many}
     lines = [
         axes.plot(numbers[passed & (kernels == name)], times[passed & (kernels == name)], "o", color=colour, **dots)[0]  # type: ignore[arg-type]
-        for name, colour in zip(names, itertools.cycle((GREY, *COLOURS[1:])))
+        for name, colour in zip(names, itertools.cycle((canvas.GREY, *canvas.COLOURS[1:])))
     ]
     labels = [short(name, 10) for name in names[:4]]
     best = np.minimum.accumulate(times)
     steps = passed & (best == times)
-    axes.step([*numbers[steps], len(times)], [*times[steps], best[-1]], where="post", color=BLUE, linewidth=1.6)
+    axes.step([*numbers[steps], len(times)], [*times[steps], best[-1]], where="post", color=canvas.BLUE, linewidth=1.6)
     del lines[4:]
     if not passed.all():
         failed, top = numbers[~passed], axes.get_xaxis_transform()
         lines += axes.plot(
-            failed, [0.97] * len(failed), "x", color=RED, markersize=4, transform=top, rasterized=is_many
+            failed, [0.97] * len(failed), "x", color=canvas.RED, markersize=4, transform=top, rasterized=is_many
         )
         labels.append("failed")
     axes.set(yscale="log", xlabel="trial", xlim=(0, len(times) + 1))
@@ -90,19 +77,15 @@ def _spread(tuning: Tuning) -> Chart | None:
     ends = [times.min() / best, times.max() / best, 1, (default or best) / best]
     edges = np.geomspace(min(ends) / 1.03, max(ends) * 1.03, 25)
     axes.stairs(np.histogram(times / best, edges)[0], edges, fill=True, color="#a9c9e4")
-    _mark(axes, 1, "winner" if tuning.entry else "best", GREEN, "-")
+    axes.axvline(1, color=canvas.GREEN, linewidth=1.4, label="winner" if tuning.entry else "best")
     if default:
-        _mark(axes, default / best, "default", "black", ":")
+        axes.axvline(default / best, color="black", linestyle=":", linewidth=1.4, label="default")
     axes.set(xscale="log", xlabel=f"time over the {'winner' if tuning.entry else 'best'}'s", ylabel="configs")
     log_ticks(axes.xaxis)
     axes.xaxis.set_major_formatter("{x:g}×")
     axes.yaxis.set_major_locator(ticker.MaxNLocator(3, integer=True))
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, **_LEGEND)
     return figure
-
-
-def _mark(axes: Axes, at: float, label: str, colour: str, style: str) -> None:
-    axes.axvline(at, color=colour, linestyle=style, linewidth=1.4, label=label)
 
 
 def _algorithms(tuning: Tuning) -> Chart | None:
@@ -112,7 +95,7 @@ def _algorithms(tuning: Tuning) -> Chart | None:
     if len(names) < 2 and not stages:
         return None
     figure, axes = bar_chart("Each algorithm's best in the search", names, left=1.3, bottom=0.3)
-    colours, bars = dict(zip(stages, itertools.cycle(COLOURS))), {}
+    colours, bars = dict(zip(stages, itertools.cycle(canvas.COLOURS))), {}
     # A hopeless algorithm runs off the edge, so that the others' stages can be told apart.
     limit = min(best[names[-1]].outcome.median_ns, _SLOW * best[names[0]].outcome.median_ns)
     totals = [min(limit, best[name].outcome.median_ns) for name in names]
@@ -135,7 +118,7 @@ def _parameters(tuning: Tuning) -> Chart | None:
     if len(parts) < 2 or not parts.iloc[0]:
         return None
     figure, axes = bar_chart("Parameters' parts of the variation in time", list(parts.index), left=1.3)
-    axes.barh(range(len(parts)), parts, 0.68, color=COLOURS[0])
+    axes.barh(range(len(parts)), parts, 0.68, color=canvas.COLOURS[0])
     for row, part in enumerate(parts):
         beside_bar(axes, part, row, f"{part:.0%}")
     axes.set_xlim(0, 1.2 * parts.iloc[0])

@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from tuner.report.answers import loans, share_of, speed_up_interval
+from tuner.core import Trial
+from tuner.report.metrics import cross_device_times, share_of, speed_up_interval
 from tuner.store.records import Tuning
-from tuner.trial import Trial
 
 _COLUMNS = ("status", "median_ns", "error", "evidence", "check", "kernel", "id")
 _SUMMARY_COLUMNS = (
@@ -19,7 +19,9 @@ _SUMMARY_COLUMNS = (
 
 
 def configs_frame(tuning: Tuning) -> pd.DataFrame:
-    """A row for each config, in the order they were met. A parameter named like another column gets an underscore."""
+    """Return a row for each config, in the order they were met. A parameter named like another column gets an
+    underscore.
+    """
     trials = tuning.verdicts
     configs = pd.DataFrame([dict(trial.candidate.config) for trial in trials])
     results = [(*_result(trial), tuning.details["check"], trial.candidate.kernel, trial.id) for trial in trials]
@@ -33,7 +35,7 @@ def summary_frame(tunings: Sequence[Tuning]) -> pd.DataFrame:
 
 
 def trials_frame(tunings: Sequence[Tuning]) -> pd.DataFrame:
-    """`number` is the problem's in the summary, and `config` is JSON."""
+    """Return a row for each config. `number` is its problem's in the summary, and `config` is JSON."""
     rows = [
         (number, *about, trial.id, trial.candidate.kernel, json.dumps(trial.candidate.config), *_result(trial))
         for number, tuning in enumerate(tunings, 1)
@@ -44,10 +46,10 @@ def trials_frame(tunings: Sequence[Tuning]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=columns).astype({"median_ns": float, "error": float})
 
 
-def loans_frame(tunings: Sequence[Tuning]) -> pd.DataFrame:
+def portability_frame(tunings: Sequence[Tuning]) -> pd.DataFrame:
     rows = [
-        (each.borrower.label, each.borrower.run.cache, each.borrower.run.device, each.lender.run.device, *each[2:])
-        for each in loans(tunings)
+        (each.target.label, each.target.run.cache, each.target.run.device, each.origin.run.device, *each[2:])
+        for each in cross_device_times(tunings)
     ]
     columns = ["problem", "cache", "device", "winner_of", "status", "ratio"]
     return pd.DataFrame(rows, columns=columns).astype({"ratio": float})
@@ -68,11 +70,7 @@ def _summary(tuning: Tuning) -> dict[str, Any]:
     }
     if entry:
         row |= {name: entry[name] for name in ("kernel", "median_ns", "default_ns", "error")}
-        row |= {
-            "config": json.dumps(entry["config"]),
-            "low_ns": entry["interval_ns"][0],
-            "high_ns": entry["interval_ns"][1],
-        }
+        row["config"], (row["low_ns"], row["high_ns"]) = json.dumps(entry["config"]), entry["interval_ns"]
         row["speed_up"] = entry["default_ns"] and entry["default_ns"] / entry["median_ns"]
         row |= zip(("speed_up_low", "speed_up_high"), speed_up_interval(tuning) or (), strict=False)
         row |= zip(("share", "ceiling"), share_of(tuning) or (), strict=False)

@@ -9,17 +9,19 @@ from matplotlib.figure import Figure
 
 from tuner.errors import InputError
 from tuner.report.figures import problem_figures
-from tuner.report.frames import loans_frame, summary_frame, trials_frame
-from tuner.report.landscape import importance
+from tuner.report.frames import portability_frame, summary_frame, trials_frame
 from tuner.report.overviews import costliest_layers, roofline
 from tuner.report.page import models_of, sections_of
+from tuner.report.parameter_analysis import importance
 from tuner.store.database import Store
 from tuner.store.folder import Folder
 from tuner.store.records import Tuning
 
 
 class Report:
-    """What the page shows, of the trials that `dir` holds now. A problem is named by its number in `summary`."""
+    """A report has what the page shows, of the trials that `dir` holds now. A problem is named by its number in
+    `summary`.
+    """
 
     def __init__(self, dir: str | os.PathLike[str] = ".") -> None:
         self._database = Folder(Path(dir).absolute()).database
@@ -28,30 +30,34 @@ class Report:
 
     @property
     def summary(self) -> pd.DataFrame:
-        """A row for each device, problem and cache mode: its winner, speed-up and share of the ceiling."""
+        """Return a row for each device, problem and cache mode: its winner, speed-up and share of the ceiling."""
         return summary_frame(self._tunings)
 
     @property
     def trials(self) -> pd.DataFrame:
-        """A row for each config of each of those."""
+        """Return a row for each config of each problem in the summary."""
         return trials_frame(self._tunings)
 
     @property
     def portability(self) -> pd.DataFrame:
-        """A row for each problem, device and other device: the time with the other's winner, over that with its own."""
-        return loans_frame(self._tunings)
+        """Return a row for each problem, device and other device: the time with the other's winner, over that with its
+        own.
+        """
+        return portability_frame(self._tunings)
 
     def importance(self, number: int) -> "pd.Series[float]":
-        """Each parameter's part of the variation in time, in the winner's algorithm."""
+        """Return each parameter's part of the variation in time, in the winner's algorithm."""
         return importance(self._tuning(number))
 
     def figures(self, number: int) -> dict[str, Figure]:
-        """Those of convergence, spread, algorithms, parameters and local-sizes that there are enough trials for."""
+        """Return the figures that there are enough trials for: convergence, spread, algorithms, parameters,
+        local-sizes.
+        """
         with Store(self._database) as store:
             return dict(problem_figures(self._tuning(number), store.launch_shapes))
 
     def overviews(self) -> dict[str, Figure]:
-        """Each device's roofline and each model's costliest layers, by title."""
+        """Return each device's roofline and each model's costliest layers, by title."""
         figures = {}
         for (device, cache), numbered in sections_of(self._tunings).items():
             figures[f"roofline: {device}, {cache}"] = roofline(numbered)

@@ -6,7 +6,7 @@ import numpy as np
 
 from tuner.report.canvas import BLUE, COLOURS, GREY, Chart, bar_chart, beside_bar, chart, log_ticks, styled
 from tuner.store.records import Tuning
-from tuner.units import format_ns, format_number
+from tuner.support.units import format_ns, format_number
 
 Numbered = Sequence[tuple[int, Tuning]]
 
@@ -15,7 +15,9 @@ _MOST_LAYERS, _MOST_NUMBERED = 10, 30
 
 
 def roofline(numbered: Numbered) -> Chart | None:
-    """Each winner's rate against its FLOPs for a byte, under the device's ceilings. It takes problems with FLOPs."""
+    """Return each winner's rate against its FLOPs for a byte, under the device's ceilings. It takes problems with
+    FLOPs.
+    """
     ceilings = next((tuning.run.ceilings for _, tuning in reversed(numbered) if tuning.run.ceilings), None)
     points = [
         (number, each.details["flops"] / each.details["bytes"], each.details["flops"], each.entry)
@@ -55,7 +57,7 @@ def roofline(numbered: Numbered) -> Chart | None:
 
 
 def costliest_layers(numbered: Numbered) -> Chart | None:
-    """Of one model: each distinct layer's time, summed over the nodes that it stands for."""
+    """Draw each distinct layer's time in one model, summed over the nodes that it stands for."""
     layers = [(n, each, each.entry, len(each.details["nodes"])) for n, each in numbered if each.entry]
     layers.sort(key=lambda layer: -layer[2]["median_ns"] * layer[3])
     if len(layers) < 2:

@@ -7,42 +7,41 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-import pandas as pd
 
-from tuner.files import write_atomically
-from tuner.report.answers import Loan, loans, share_of, speed_up_interval, winner_of
+from tuner.core import Trial, describe_config
+from tuner.report.figure_cache import FigureCache
 from tuner.report.figures import problem_figures
-from tuner.report.frames import loans_frame, summary_frame, trials_frame
-from tuner.report.gallery import Gallery
-from tuner.report.landscape import route_name
+from tuner.report.frames import portability_frame, summary_frame, trials_frame
+from tuner.report.metrics import cross_device_times, share_of, speed_up_interval, winner_of
 from tuner.report.overviews import Numbered, costliest_layers, roofline
+from tuner.report.parameter_analysis import route_name
 from tuner.report.summary import model_totals, rate, retry_command, stages_note, weak_check_note
-from tuner.space import describe_config
-from tuner.spreadsheet import csv_text
 from tuner.store.database import Store
 from tuner.store.records import Tuning
-from tuner.trial import Trial
-from tuner.units import format_ns, format_number
+from tuner.support.files import write_atomically
+from tuner.support.spreadsheet import csv_text
+from tuner.support.units import format_ns, format_number
 
 _EXAMPLES = 3
 
 
 def write_report(store: Store, path: Path) -> None:
-    tunings, gallery = store.latest_tunings(), Gallery(path.parent / "figures")
-    sections = [_section(*key, numbered, store, gallery) for key, numbered in sections_of(tunings).items()]
-    page = _template().render(
-        sections=sections, loans=_loan_rows(tunings), numbers={t.id: n for n, t in enumerate(tunings, 1)}
-    )
+    tunings, figure_cache = store.latest_tunings(), FigureCache(path.parent / "figures")
+    sections = [_section(*key, numbered, store, figure_cache) for key, numbered in sections_of(tunings).items()]
+    crossings = sorted(cross_device_times(tunings), key=lambda each: (each.status == "not measured", each.target.id))
+    numbers = {tuning.id: number for number, tuning in enumerate(tunings, 1)}
+    page = _template().render(sections=sections, cross_device_times=crossings, numbers=numbers)
     # A name can hold half of a surrogate pair, which no encoding can.
     write_atomically(path, page.encode(errors="replace"))
-    gallery.tidy()
-    frames = summary_frame(tunings).reset_index(), trials_frame(tunings), loans_frame(tunings)
+    figure_cache.tidy()
+    frames = summary_frame(tunings).reset_index(), trials_frame(tunings), portability_frame(tunings)
     for name, frame in zip(("summary", "trials", "portability"), frames, strict=True):
-        write_atomically(path.parent / f"{name}.csv", _csv(frame).encode(errors="replace"), durable=False)
+        text = csv_text(list(frame.columns), frame.astype(object).itertuples(index=False, name=None))
+        write_atomically(path.parent / f"{name}.csv", text.encode(errors="replace"), durable=False)
 
 
 def sections_of(tunings: Sequence[Tuning]) -> dict[tuple[str, str], list[tuple[int, Tuning]]]:
-    """By device and cache mode, each with its number."""
+    """Group tunings by device and cache mode, each with its number."""
     sections: dict[tuple[str, str], list[tuple[int, Tuning]]] = {}
     for number, tuning in enumerate(tunings, 1):
         sections.setdefault((tuning.run.device, tuning.run.cache), []).append((number, tuning))
@@ -57,16 +56,16 @@ def models_of(numbered: Numbered) -> dict[str, list[tuple[int, Tuning]]]:
     return models
 
 
-def _section(device: str, cache: str, numbered: Numbered, store: Store, gallery: Gallery) -> dict[str, Any]:
+def _section(device: str, cache: str, numbered: Numbered, store: Store, figure_cache: FigureCache) -> dict[str, Any]:
     tunings = [tuning for _, tuning in numbered]
 
     def overview(title: str, name: str, draw: Any, own: Numbered) -> str | None:
         key = [device, cache, title, [number for number, _ in own]]
-        return gallery.images(title, key, [each for _, each in own], lambda: {name: draw(own)}).get(name)
+        return figure_cache.images(title, key, [each for _, each in own], lambda: {name: draw(own)}).get(name)
 
     def figures(tuning: Tuning) -> dict[str, str]:
         key = [device, cache, tuning.problem]
-        return gallery.images(tuning.label, key, [tuning], lambda: problem_figures(tuning, store.launch_shapes))
+        return figure_cache.images(tuning.label, key, [tuning], lambda: problem_figures(tuning, store.launch_shapes))
 
     gains = [t.entry["default_ns"] / t.entry["median_ns"] for t in tunings if t.entry and t.entry["default_ns"]]
     return {
@@ -81,20 +80,12 @@ def _section(device: str, cache: str, numbered: Numbered, store: Store, gallery:
     }
 
 
-def _loan_rows(tunings: Sequence[Tuning]) -> list[Loan]:
-    return sorted(loans(tunings), key=lambda loan: (loan.status == "not measured", loan.borrower.id))
-
-
 def _examples(trials: Sequence[Trial]) -> list[Trial]:
-    """The first few whose messages differ."""
+    """Return the first few trials whose messages differ."""
     firsts: dict[str, Trial] = {}
     for trial in trials:
         firsts.setdefault(trial.outcome.evidence.get("message", ""), trial)
     return list(firsts.values())[:_EXAMPLES]
-
-
-def _csv(frame: pd.DataFrame) -> str:
-    return csv_text(list(frame.columns), frame.astype(object).itertuples(index=False, name=None))
 
 
 @functools.cache

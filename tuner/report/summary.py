@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from tuner.space import describe_config
+from tuner.core import describe_config
 from tuner.store.records import Tuning
-from tuner.units import format_bytes, format_ns, format_number
+from tuner.support.units import format_bytes, format_ns, format_number
 
 HEADINGS = ("problem", "kernel", "default", "tuned", "speed-up", "rate", "trials", "failures")
 
@@ -28,7 +28,7 @@ def summary_row(tuning: Tuning) -> tuple[str, ...]:
 
 
 def stages_note(entry: Mapping[str, Any]) -> str:
-    """A pipeline's stages, its weight preparation and its scratch; empty for a plain kernel."""
+    """Return a pipeline's stages, its weight preparation and its scratch; empty for a plain kernel."""
     parts = [", ".join(f"{stage} {format_ns(time_ns)}" for stage, time_ns in entry.get("stages_ns", {}).items())]
     if entry["scratch_bytes"]:
         parts.append(f"{format_bytes(entry['scratch_bytes'])} of scratch")
@@ -38,7 +38,7 @@ def stages_note(entry: Mapping[str, Any]) -> str:
 
 
 def model_totals(tunings: Iterable[Tuning]) -> list[str]:
-    """For each model: the summed time of its layers, default against tuned, and what was left out."""
+    """Return lines on each model: the summed time of its layers, default against tuned, and what was left out."""
     models: dict[str, list[Tuning]] = {}
     for tuning in tunings:
         if tuning.details["nodes"]:
@@ -57,7 +57,7 @@ def model_totals(tunings: Iterable[Tuning]) -> list[str]:
 
 
 def time_spent(tunings: Iterable[Tuning]) -> str:
-    """Where the time of these runs' own trials went."""
+    """Say where the time of these runs' own trials went."""
     spent: Counter[str] = Counter()
     for trial in (trial for tuning in tunings for trial in tuning.trials if trial.id not in tuning.inherited):
         spent.update(trial.outcome.spent_s)
@@ -71,7 +71,7 @@ def weak_check_note(check: object) -> str:
 
 
 def explain_failure(tuning: Tuning, root: Path) -> str:
-    """For a problem with no working config: the causes, the first evidence, and how to see it again."""
+    """Explain a problem with no working config: the causes, the first evidence, and how to see it again."""
     lines = [f"{tuning.label}: no config works on {tuning.run.device}: {tuning.failure_counts}"]
     for first in tuning.failures[:1]:
         evidence = first.outcome.evidence

@@ -7,8 +7,8 @@ from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from tuner.device import Device
-from tuner.plan import Launch, Plan, program_text
+from tuner.core import Device
+from tuner.core.plan import Launch, Plan, program_text
 from tuner.runtime.drivers import compiles_at_launch
 from tuner.runtime.process import Deadlines, Worker
 from tuner.runtime.protocol import TrialFailure
@@ -18,12 +18,18 @@ _KEPT_PROGRAMS = 4
 
 
 class Builders:
+    """It owns the processes that build a runner's next plans, and the binaries that they made."""
+
     def __init__(self, device: Device, deadlines: Deadlines, count: int) -> None:
         self._device, self._deadlines = device, deadlines
         self._threads = ThreadPoolExecutor(count)
         self._workers: dict[int, Worker] = {}
         self._builds: OrderedDict[Hashable, Future[bytes | None]] = OrderedDict()
         self._lock, self._closed = threading.Lock(), False
+
+    @property
+    def has_started(self) -> bool:
+        return bool(self._builds)
 
     def start(self, plan: Plan) -> None:
         for launch in plan.launches:
@@ -35,21 +41,21 @@ class Builders:
             self._builds.popitem(last=False)
 
     def binaries(self, plan: Plan) -> list[bytes | None]:
-        """Waits for each launch's binary. It is None where the measuring worker should build the source: none was
+        """Wait for each launch's binary. It is None where the measuring worker should build the source: none was
         started, the driver's cache holds it, or it failed and the evidence is needed.
         """
         builds = [self._builds.get(self._key(launch)) for launch in plan.launches]
         return [build.result() if build else None for build in builds]
 
     def first_built(self, plans: Sequence[Plan]) -> int:
-        """Waits until one of the plans is built, and gives its place."""
+        """Wait until one of the plans is built, and return its place."""
         builds = [[self._builds[key] for key in map(self._key, p.launches) if key in self._builds] for p in plans]
         while all(waiting := [[build for build in each if not build.done()] for each in builds]):
             concurrent.futures.wait([each[0] for each in waiting], return_when=concurrent.futures.FIRST_COMPLETED)
         return waiting.index([])
 
     def wait(self) -> None:
-        """Until no builder is at work."""
+        """Wait until no builder is at work."""
         concurrent.futures.wait([build for build in self._builds.values() if not build.done()])
 
     def close(self) -> None:
@@ -76,7 +82,7 @@ class Builders:
             if is_new:
                 worker.call("open", self._device, _KEPT_PROGRAMS)
             if compiles_at_launch(self._device):
-                worker.call("rehearse", launch, plan.buffers)
+                worker.call("precompile", launch, plan.buffers)
                 return None
             return bytes(worker.call("compile", launch))
         except TrialFailure as failure:

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 
-from tuner.device import Device
+from tuner.core import Device
 from tuner.errors import DeviceError, InputError
 from tuner.runtime.drivers import install_advice
 from tuner.runtime.process import Deadlines, Worker
@@ -13,7 +13,7 @@ _KINDS = ("gpu", "accelerator", "cpu", "simulator")
 
 
 def list_devices(environment: Mapping[str, str] | None = None) -> list[Device]:
-    """The devices, in order of preference. A worker asks the drivers, so that none is loaded into this process."""
+    """Return the devices, in order of preference. A worker asks the drivers, so this process loads none."""
     with contextlib.closing(Worker(Deadlines(), environment)) as worker:
         try:
             return by_preference(worker.call("devices"))
@@ -23,29 +23,23 @@ def list_devices(environment: Mapping[str, str] | None = None) -> list[Device]:
 
 
 def by_preference(devices: Iterable[Device]) -> list[Device]:
-    """GPUs first. Among CPU runtimes Intel's is first, since it builds several times faster than PoCL."""
+    """Sort devices, GPUs first. Among CPU runtimes Intel's is first, since it builds several times faster than PoCL."""
     return sorted(devices, key=lambda d: (_KINDS.index(d.kind), d.kind == "cpu" and "Intel" not in d.platform))
 
 
 def usable(devices: Sequence[Device]) -> list[Device]:
-    """The devices whose times mean something. Raises DeviceError where there is none."""
+    """Return the devices whose times mean something. Raises DeviceError where there is none."""
     real = [device for device in devices if device.kind != "simulator"]
     if not real:
         raise DeviceError(f"no OpenCL device was found. {install_advice()}")
     return real
 
 
-def select(devices: Sequence[Device], wanted: str | int) -> list[Device]:
-    """The devices for `--device`: an index, a part of a name, a kind, `all`, or a list of those."""
-    return _select(devices, wanted, each=False)
+def select(devices: Sequence[Device], wanted: str | int, each: bool = False) -> list[Device]:
+    """Return the devices for `--device`: an index, a part of a name, a kind, `all`, or a list of those.
 
-
-def select_all(devices: Sequence[Device], wanted: str | int) -> list[Device]:
-    """For a fleet's host: a name or a kind is every such device, and need not be here."""
-    return _select(devices, wanted, each=True)
-
-
-def _select(devices: Sequence[Device], wanted: str | int, each: bool) -> list[Device]:
+    With `each`, as on a fleet's host, a name or a kind is every such device, and need not be here.
+    """
     real, text = usable(devices), str(wanted).strip().lower()
     # A name may hold a comma itself.
     parts = [text] if any(text in str(device).lower() for device in real) else text.split(",")

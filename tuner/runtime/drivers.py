@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tuner.device import Device
+from tuner.core import Device
 
 _LIBRARY_LIST = "OCL_ICD_FILENAMES"
 _RUNTIME = ("intel-opencl-rt", "intel-cmplr-lib-rt", "tbb", "tcmlib")
@@ -70,12 +70,12 @@ def compiles_at_launch(device: Device) -> bool:
 
 
 def shares_builds(device: Device) -> bool:
-    """Whether what one process builds can serve another."""
+    """Say whether what one process builds can serve another."""
     return not compiles_at_launch(device) or os.environ.get("POCL_KERNEL_CACHE", "1") != "0"
 
 
 def simulator_environment() -> dict[str, str] | None:
-    """The variables that add Oclgrind to a process's platforms, or None where it is not installed."""
+    """Return the variables that add Oclgrind to a process's platforms, or None where it is not installed."""
     program = shutil.which("oclgrind")
     prefix = Path(program).resolve().parent.parent if program else None
     libraries = [*prefix.glob("lib*/liboclgrind-rt-icd.*"), *prefix.glob("lib*/oclgrind/*rt-icd.*")] if prefix else []

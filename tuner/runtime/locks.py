@@ -7,8 +7,8 @@ from pathlib import Path
 
 import filelock
 
-from tuner.device import Device, hardware_name
-from tuner.files import cannot_write
+from tuner.core.device import Device, hardware_name
+from tuner.support.files import cannot_write
 
 
 @contextlib.contextmanager

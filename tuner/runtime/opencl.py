@@ -9,11 +9,12 @@ from typing import Any
 
 import pyopencl as cl
 
-from tuner.device import Device
-from tuner.plan import Launch, LocalMemory, program_text
+from tuner.core import Device
+from tuner.core.plan import Launch, LocalMemory, program_text
 from tuner.runtime.drivers import register_embedded_driver
 
 register_embedded_driver()
+_KINDS = {"gpu": cl.device_type.GPU, "cpu": cl.device_type.CPU}
 
 
 class BuildError(Exception):
@@ -21,7 +22,7 @@ class BuildError(Exception):
 
 
 def find_devices() -> dict[Device, Any]:
-    """Each device once, with pyopencl's handle. A driver that is registered twice shows its devices twice."""
+    """Return each device once, with pyopencl's handle. A driver that is registered twice shows its devices twice."""
     found: dict[Device, Any] = {}
     with contextlib.suppress(cl.Error):
         for platform in cl.get_platforms():
@@ -33,17 +34,12 @@ def find_devices() -> dict[Device, Any]:
 
 def describe(handle: Any) -> Device:
     platform = handle.platform.name.strip()
-    if platform == "Oclgrind":
-        kind = "simulator"
-    else:
-        kind = (
-            "gpu" if handle.type & cl.device_type.GPU else "cpu" if handle.type & cl.device_type.CPU else "accelerator"
-        )
+    kind = next((name for name, bit in _KINDS.items() if handle.type & bit), "accelerator")
     return Device(
         platform=platform,
         name=handle.name.strip(),
         driver=handle.driver_version.strip(),
-        kind=kind,
+        kind="simulator" if platform == "Oclgrind" else kind,
         slot=_slot(handle),
         compute_units=handle.max_compute_units,
         vector_width=max(4, handle.native_vector_width_float),
@@ -57,7 +53,7 @@ def describe(handle: Any) -> Device:
 
 
 def _slot(handle: Any) -> str:
-    """The bus address where there is one: unlike a position in the list, CUDA_VISIBLE_DEVICES does not move it."""
+    """Return the bus address where there is one: unlike a list position, CUDA_VISIBLE_DEVICES does not move it."""
     siblings = handle.platform.get_devices()
     with contextlib.suppress(cl.Error, AttributeError):
         if "cl_nv_device_attribute_query" in handle.extensions:
@@ -68,7 +64,7 @@ def _slot(handle: Any) -> str:
 
 
 class Programs:
-    """One device's built programs. Launches that differ only in their sizes share a build."""
+    """It owns one device's built programs. Launches that differ only in their sizes share a build."""
 
     def __init__(self, context: Any, handle: Any, kept: int) -> None:
         self._context, self._handle, self._kept = context, handle, kept
@@ -107,7 +103,7 @@ class Programs:
 
 
 def make_kernel(program: Any, launch: Launch, buffers: Mapping[str, Any]) -> Any:
-    """A kernel object of its own for the launch, with its arguments set."""
+    """Return a kernel object of its own for the launch, with its arguments set."""
     kernel = cl.Kernel(program, launch.entry)
     set_arguments(kernel, launch, buffers)
     return kernel
@@ -129,7 +125,7 @@ def enqueue(queue: Any, kernel: Any, launch: Launch, wait_for: Sequence[Any] | N
 
 @contextlib.contextmanager
 def gate(context: Any) -> Iterator[list[Any]]:
-    """An event to wait for that fires when the block ends, so that Python's pauses do not fall between launches."""
+    """Give an event that fires when the block ends, so that Python's pauses do not fall between launches."""
     event = cl.UserEvent(context)
     try:
         yield [event]

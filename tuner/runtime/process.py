@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, cast
 
-from tuner.files import cannot_write
 from tuner.runtime.protocol import HEARTBEAT_S, MAX_LOG_CHARACTERS, Step, TrialFailure, send
+from tuner.support.files import cannot_write
 
 _HOST_DEADLINE_S = 300.0
 
@@ -30,7 +30,7 @@ class Deadlines:
 
 
 class Worker:
-    """A fresh interpreter, so that no OpenCL state is inherited and a user's script needs no `__main__` guard."""
+    """A worker is a fresh interpreter, so it inherits no OpenCL state and a script needs no `__main__` guard."""
 
     def __init__(self, deadlines: Deadlines, environment: Mapping[str, str] | None = None) -> None:
         self._deadlines = deadlines
@@ -40,7 +40,7 @@ class Worker:
             raise cannot_write("a temporary file", error) from None
         # -P keeps the current folder's files from shadowing libraries; ours may not be installed, so it is named.
         home = str(Path(__file__).parents[2])
-        start = f"import sys; sys.path.append({home!r}); from tuner.runtime.worker import main; main()"
+        start = f"import sys; sys.path.append({home!r}); from tuner.runtime.worker.main import main; main()"
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-c", start],
             stdin=subprocess.PIPE,
@@ -53,7 +53,7 @@ class Worker:
         threading.Thread(target=self._listen, daemon=True).start()
 
     def call(self, method: str, *arguments: Any) -> Any:
-        """Run a method of the worker's Bench. Raises TrialFailure where it fails, hangs or dies."""
+        """Run a method of the worker's TrialExecutor. Raises TrialFailure where it fails, hangs or dies."""
         with contextlib.suppress(OSError):  # A dead worker is found below.
             send(cast(IO[bytes], self._process.stdin), (method, arguments))
         step: Step = "host"
@@ -77,7 +77,7 @@ class Worker:
                 raise TrialFailure("crashed", self._death(step))
 
     def take_log(self) -> str:
-        """What the worker has written to standard error since the last call of this."""
+        """Return what the worker has written to standard error since the last call of this."""
         self._log.seek(0)
         text = self._log.read(MAX_LOG_CHARACTERS).decode(errors="replace")
         self._log.truncate(0)

@@ -8,7 +8,7 @@ import pickle
 from collections.abc import Mapping
 from typing import IO, Any, Literal
 
-from tuner.trial import Status
+from tuner.core import Status
 
 Step = Literal["build", "run", "host"]
 

@@ -9,31 +9,29 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 
-from tuner.accuracy import Reference
-from tuner.case import Answer, Case, Outputs
-from tuner.device import Ceilings, Device
+from tuner.checking.accuracy import Reference
+from tuner.checking.case import Case, OutputCheck, Outputs
+from tuner.core import Array, Ceilings, Device, Outcome, Plan
 from tuner.errors import DeviceError
-from tuner.files import cannot_write
-from tuner.host import available_cores
-from tuner.plan import Array, Plan
 from tuner.runtime.builders import Builders
 from tuner.runtime.drivers import shares_builds
 from tuner.runtime.process import Deadlines, Worker
 from tuner.runtime.protocol import SCREEN_BYTES, TrialFailure
 from tuner.runtime.signature import Signature
 from tuner.runtime.timing import Sampling, clock_scale
-from tuner.trial import Outcome
+from tuner.support.files import cannot_write
+from tuner.support.host import available_cores
 
 _MAX_BUILDERS = 14
 _MIN_FREE_BYTES = 1 << 20
 
 
 class Runner:
-    """Use it as a context manager: entering tries the device, and leaving ends its workers."""
+    """It owns a device's worker and builders. Entering it tries the device, and leaving ends them."""
 
     def __init__(
         self,
@@ -78,34 +76,32 @@ class Runner:
         self.stop_building()
 
     def stop_building(self) -> None:
-        """Another thread may call this. Closing from there would be taken for a config's crash."""
+        """Stop the builders, also from another thread. Closing from there would be taken for a config's crash."""
         if self._builders:
             self._builders.close()
 
-    def prepare(self, plan: Plan) -> None:
-        """Start building a plan that will be run soon."""
-        if self._builders:
-            self._builders.start(plan)
+    def prepare(self, *plans: Plan, if_started: bool = False) -> None:
+        """Start building plans that will be run soon. With `if_started`, a CPU's builders are not started for them."""
+        if self._builders and (self._builders.has_started or self.builds_alongside or not if_started):
+            for plan in plans:
+                self._builders.start(plan)
 
     def first_built(self, plans: Sequence[Plan]) -> int:
-        """Which prepared plan to run next, so that one slow build does not leave a GPU idle."""
+        """Return which prepared plan to run next, so that one slow build does not leave a GPU idle."""
         return self._builders.first_built(plans) if self._builders and self.builds_alongside else 0
 
     def ceilings(self) -> Ceilings | None:
         """Measured now; None where the device fails at it."""
-        worker = self._worker or self._start_worker("was lost")
-        try:
-            measured: Ceilings = worker.call("ceilings")
-        except TrialFailure:
-            self._retire_worker()
-            return None
-        return measured
+        return cast(Ceilings | None, self._ask("ceilings"))
 
     def signatures(self, plan: Plan) -> list[Signature] | None:
-        """Each launch's parameters as the compiler sees them, or None where the plan does not build."""
+        """Return each launch's parameters as the compiler sees them, or None where the plan does not build."""
+        return cast(list[Signature] | None, self._ask("signatures", plan.launches))
+
+    def _ask(self, method: str, *arguments: object) -> object:
         worker = self._worker or self._start_worker("was lost")
         try:
-            return [worker.call("signature", launch) for launch in plan.launches]
+            return worker.call(method, *arguments)
         except TrialFailure as failure:
             if failure.status != "build_failed":
                 self._retire_worker()
@@ -115,24 +111,27 @@ class Runner:
         """Build, check and, given a `sampling`, time a plan. Raises DeviceError where the device is lost."""
         self._spent = Counter()
         follows_others = self._worker is not None and self._loaded is not None
-        outcome = self._attempt(plan, case, sampling)
-        if outcome.status == "crashed" and follows_others:
+        while True:
+            with self._timed("starting"):
+                worker = self._worker or self._start_worker("was lost")
+            try:
+                outcome = self._trial(worker, plan, case, sampling)
+            except TrialFailure as failure:
+                outcome = Outcome(failure.status, evidence=failure.evidence)
+                if failure.status not in ("build_failed", "wrong"):
+                    self._retire_worker()
             # An earlier config's stray write may have left the damage, so only a fresh worker's crash counts.
-            with contextlib.suppress(DeviceError):
-                outcome = self._attempt(plan, case, sampling)
+            if outcome.status != "crashed" or not follows_others or not self._restart():
+                break
+            follows_others = False
         if outcome.status in ("build_failed", "crashed"):
             _require_disk_space()
         return dataclasses.replace(outcome, spent_s=dict(self._spent))
 
-    def _attempt(self, plan: Plan, case: Case, sampling: Sampling | None) -> Outcome:
-        with self._timed("starting"):
-            worker = self._worker or self._start_worker("was lost")
-        try:
-            return self._trial(worker, plan, case, sampling)
-        except TrialFailure as failure:
-            if failure.status not in ("build_failed", "wrong"):
-                self._retire_worker()
-            return Outcome(failure.status, evidence=failure.evidence)
+    def _restart(self) -> bool:
+        with contextlib.suppress(DeviceError), self._timed("starting"):
+            self._start_worker("was lost")
+        return self._worker is not None
 
     def _trial(self, worker: Worker, plan: Plan, case: Case, sampling: Sampling | None) -> Outcome:
         with self._timed("building"):
@@ -210,15 +209,15 @@ class Runner:
             self._spent[activity] += time.perf_counter() - start  # type: ignore[assignment]
 
 
-def _judge(answer: Answer, outputs: Outputs, prefix: str) -> float:
+def _judge(answer: OutputCheck, outputs: Outputs, prefix: str) -> float:
     error, complaint = answer.judge(outputs)
     if complaint:
         raise TrialFailure("wrong", {**complaint, "message": prefix + complaint["message"]})
     return error
 
 
-def _for_the_device(answer: Answer) -> tuple[dict[str, Array], dict[str, float]]:
-    """What the worker needs of the references: integers for their poison, and large floats for screening."""
+def _for_the_device(answer: OutputCheck) -> tuple[dict[str, Array], dict[str, float]]:
+    """Return what the worker needs of the references: integers for their poison, and large floats for screening."""
     sent, screened = {}, {}
     for name, reference in answer.references.items():
         may_screen = answer.check is None and not reference.padded

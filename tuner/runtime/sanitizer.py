@@ -4,15 +4,13 @@ import dataclasses
 import math
 from typing import NamedTuple
 
-from tuner.case import Answer, Case
-from tuner.device import Device
+from tuner.checking.case import Case, OutputCheck
+from tuner.core import Arrays, Device, Outcome, Plan
 from tuner.errors import InputError
-from tuner.plan import Arrays, Plan
 from tuner.runtime.devices import list_devices
 from tuner.runtime.drivers import simulator_advice, simulator_environment
 from tuner.runtime.process import Deadlines
 from tuner.runtime.runner import Runner
-from tuner.trial import Outcome
 
 _DEADLINES = Deadlines(run_s=60)
 # The simulator runs some ten million instructions a second, and its race detector takes about 100 bytes a byte.
@@ -36,7 +34,9 @@ def require_simulator() -> dict[str, str]:
 
 
 def sanitize(plan: Plan, inputs: Arrays, device: Device) -> Sanitized:
-    """The simulator is given the device's limits. Values are not judged here; the device's own check does that."""
+    """Run a plan under Oclgrind. The simulator is given the device's limits. Values are not judged here; the device's
+    own check does that.
+    """
     nbytes = sum(buffer.nbytes for buffer in plan.buffers)
     environment = {
         **require_simulator(),
@@ -64,9 +64,9 @@ def _simulate(plan: Plan, inputs: Arrays, environment: dict[str, str]) -> Outcom
     if simulator is None:
         raise InputError("Oclgrind is installed, but OpenCL does not list it; reinstall it")
     with Runner(simulator, _DEADLINES, environment=environment) as runner:
-        outcome = runner.run(plan, Case(inputs, Answer()), None)
+        outcome = runner.run(plan, Case(inputs, OutputCheck()), None)
         if outcome.status in ("launch_failed", "crashed"):
             # Its compiler's optimiser can emit instructions that its interpreter lacks.
             plain = [dataclasses.replace(each, options=[*each.options, "-cl-opt-disable"]) for each in plan.launches]
-            outcome = runner.run(Plan(plan.buffers, plain), Case(inputs, Answer()), None)
+            outcome = runner.run(Plan(plan.buffers, plain), Case(inputs, OutputCheck()), None)
     return outcome

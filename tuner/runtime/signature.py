@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tuner.core.plan import Argument, Buffer, Launch, LocalMemory
 from tuner.errors import unknown
-from tuner.plan import Argument, Buffer, Launch, LocalMemory
 
 
 @dataclass(frozen=True)

@@ -29,11 +29,11 @@ class Sampling:
         return count >= self.most or elapsed_s >= self.allowance_s or (count >= 7 and self._is_steady(samples_ns))
 
     def is_hopeless(self, first_launch_ns: float) -> bool:
-        """Whether the checked launch alone shows a loser, by more than cold caches and page faults explain."""
+        """Say whether the checked launch alone shows a loser, by more than cold caches and page faults explain."""
         return first_launch_ns > 3 * self.best_ns + 2 * _LONG_NS
 
     def counts(self, first_launch_ns: float) -> bool:
-        """Whether the checked launch is warm-up enough, and a sample in deciding when to stop. Only in a search."""
+        """Say whether the checked launch is warm-up enough, and a sample in deciding when to stop. Only in a search."""
         return first_launch_ns >= _LONG_NS and self.best_ns < math.inf and not self.cold
 
     def _is_steady(self, samples_ns: Sequence[float]) -> bool:
@@ -43,7 +43,7 @@ class Sampling:
 
 
 def clock_scale(readings: Sequence[tuple[float, float]]) -> float | None:
-    """What to multiply event times by, from (event, wall) readings; None where events tell nothing.
+    """Return what to multiply event times by, from (event, wall) readings; None where events tell nothing.
 
     Other work can only stretch the wall time, so the largest ratio is the truest. Apple's is off by about 42 times.
     """

@@ -7,8 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
-from tuner.kernel import Candidate
-from tuner.trial import Outcome, interval
+from tuner.core import Candidate, Outcome, interval
 
 FINALISTS = 4
 LEAST_ROUNDS = 3
@@ -26,7 +25,7 @@ def run_rounds(
     seed: int,
     clock: Callable[[], float] = time.monotonic,
 ) -> dict[Candidate, Outcome]:
-    """Each entrant's outcome over shuffled rounds: its first failure, or else one sample for each round."""
+    """Return each entrant's outcome over shuffled rounds: its first failure, or else one sample for each round."""
     rng, start = random.Random(seed), clock()
     turns: dict[Candidate, list[Outcome]] = {entrant: [] for entrant in entrants}
     playing = list(turns)
@@ -48,7 +47,7 @@ def run_rounds(
 
 
 def choose_winner(outcomes: Mapping[Candidate, Outcome], incumbents: Sequence[Candidate]) -> Candidate | None:
-    """The fastest that passed, unless it only ties with a previous winner."""
+    """Return the fastest that passed, unless it only ties with a previous winner."""
     passed = sorted((entrant for entrant in outcomes if outcomes[entrant].ok), key=lambda e: outcomes[e].median_ns)
     holder = next((entrant for entrant in passed if entrant in incumbents), None)
     if holder is not None and not _beats(outcomes[passed[0]], outcomes[holder]):

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import scipy.special
 
-from tuner.points import Point, PointArray
-from tuner.search.guide import Guide, make_guide
+from tuner.core import Point, PointArray
 from tuner.search.strategy import History, Strategy
 from tuner.search.surrogate import Floats, Surrogate, modelled_rows
+from tuner.search.transfer_prior import TransferPrior, make_prior
 
 _RANDOM_STARTS = 5
 _LOCAL_STARTS = 3
@@ -20,23 +20,23 @@ _REFIT_EVERY = 4
 _LEADERS = 3
 _CANDIDATES = 1000
 
-# Under guides, speed = level + slopes · guesses + a Gaussian process. These are the priors' means and deviations.
+# Under priors, speed = level + slopes · guesses + a Gaussian process. These are the priors' means and deviations.
 _LEVEL, _LEVEL_DEVIATION = 0.1, 0.2
 _SLOPE, _SLOPE_DEVIATION = 0.8, 0.4
 _RESIDUAL_DEVIATION = 0.35
 # Guides choose every config up to this count, and then a falling share, so that a misleading one costs little.
 _GUIDED = 16
-_FAVOURITE_STARTS = 3
+_PRIOR_STARTS = 3
 
 
 class GpStrategy(Strategy):
     _fitted_at = 0
 
-    def _wishes(self, history: History) -> Iterable[Point]:
+    def _proposals(self, history: History) -> Iterable[Point]:
         measured = {point: value for point, value in history.items() if value is not None}
         values = np.array(list(measured.values()))
         pending = self._array(point for point, value in history.items() if value is None)
-        if self._guides and (values > 0).all() and self._rng.random() * len(history) < _GUIDED:
+        if self._priors and (values > 0).all() and self._rng.random() * len(history) < _GUIDED:
             return self._guided(measured, pending)
         if len(history) < (_LOCAL_STARTS if self._local else _RANDOM_STARTS) or np.isfinite(values).sum() < 2:
             is_led = self._local and history
@@ -51,30 +51,30 @@ class GpStrategy(Strategy):
         return self._by_improvement(candidates, mean - scores.max(), deviation)
 
     def _guided(self, measured: Mapping[Point, float], pending: PointArray) -> Iterable[Point]:
-        guides, values = self._guides, np.array(list(measured.values()))
+        priors, values = self._priors, np.array(list(measured.values()))
         has_time = np.isfinite(values).any()
-        if not has_time or len(measured) + len(pending) < _FAVOURITE_STARTS:
+        if not has_time or len(measured) + len(pending) < _PRIOR_STARTS:
             # Each guide's best, then each one's second best, and so on.
-            ranks = np.concatenate([np.arange(len(guide.favourites)) for guide in guides])
-            favourites = np.concatenate([guide.favourites for guide in guides])
-            yield from self._legal(favourites[np.argsort(ranks, kind="stable")])
+            ranks = np.concatenate([np.arange(len(prior.best_points)) for prior in priors])
+            best_points = np.concatenate([prior.best_points for prior in priors])
+            yield from self._legal(best_points[np.argsort(ranks, kind="stable")])
         if not has_time:
             return
         kept = modelled_rows(values, self._rng)
         points, speeds = self._array(measured)[kept], values.min() / values[kept]
         speeds[speeds == 0] = min(np.percentile(speeds[speeds > 0], 10), _FAR_SPEED)
-        leaders = np.concatenate([points[: _LEADERS - 1], guides[0].favourites[:1]])
+        leaders = np.concatenate([points[: _LEADERS - 1], priors[0].best_points[:1]])
         candidates = np.concatenate(
-            [self._near(leaders), self._some(self.grid.listing.points), *(guide.favourites for guide in guides)]
+            [self._near(leaders), self._some(self.grid.listing.points), *(prior.best_points for prior in priors)]
         )
         every = np.concatenate([points, pending, candidates])
-        guesses = np.stack([guide.speeds(every) for guide in guides], axis=1)
+        guesses = np.stack([prior.speeds(every) for prior in priors], axis=1)
         expected = _LEVEL + _SLOPE * guesses.mean(axis=1)
         trends = np.column_stack(
-            [np.full(len(every), _LEVEL_DEVIATION), _SLOPE_DEVIATION * guesses / math.sqrt(len(guides))]
+            [np.full(len(every), _LEVEL_DEVIATION), _SLOPE_DEVIATION * guesses / math.sqrt(len(priors))]
         )
         residuals = (speeds - expected[: len(points)]) / _RESIDUAL_DEVIATION
-        mean, deviation = guides[0].surrogate.predict(
+        mean, deviation = priors[0].surrogate.predict(
             points, residuals, pending, candidates, trends / _RESIDUAL_DEVIATION
         )
         gain = mean + (expected[-len(candidates) :] - 1) / _RESIDUAL_DEVIATION
@@ -89,12 +89,12 @@ class GpStrategy(Strategy):
         return filter(self.grid.is_legal, (tuple(point.tolist()) for point in points))
 
     @functools.cached_property
-    def _guides(self) -> list[Guide]:
-        return list(filter(None, (make_guide(self.grid, timings, self._rng) for timings in self._related)))
+    def _priors(self) -> list[TransferPrior]:
+        return list(filter(None, (make_prior(self.grid, timings, self._rng) for timings in self._related)))
 
     @functools.cached_property
     def _surrogate(self) -> Surrogate:
-        return Surrogate(self.grid.space.parameters.values(), like=self._guides[0].surrogate if self._guides else None)
+        return Surrogate(self.grid.space.parameters.values(), like=self._priors[0].surrogate if self._priors else None)
 
     @functools.cached_property
     def _by_axis(self) -> PointArray:
@@ -106,7 +106,7 @@ class GpStrategy(Strategy):
         return np.array(rows, np.int32).reshape(len(rows), len(self.grid.shape))
 
     def _near(self, leaders: PointArray) -> PointArray:
-        """Points within two changes of a leader. Where the space is not listed, some are illegal."""
+        """Return points within two changes of a leader. Where the space is not listed, some are illegal."""
         listed = self.grid.listing.points
         if self.grid.listing.complete:
             changes = np.min(
@@ -125,7 +125,7 @@ class GpStrategy(Strategy):
 
 
 def _scores(values: Floats, local: bool) -> Floats:
-    """Standardised speeds, so that very slow configs do not dominate. A failure counts as a slow config."""
+    """Return standardised speeds, so that very slow configs do not dominate. A failure counts as a slow config."""
     worked = np.isfinite(values)
     if values.min() <= 0:
         speeds, local = -values, False

@@ -12,13 +12,12 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
-from tuner.campaign import Settings
+from tuner.core import Config, Grid, Point, Space
+from tuner.core.campaign import Settings
 from tuner.errors import InputError
-from tuner.points import Point
 from tuner.search.gp import GpStrategy
-from tuner.search.guide import read_history
 from tuner.search.strategy import History, Strategy, Timings
-from tuner.space import Config, Grid, Space
+from tuner.search.transfer_prior import read_history
 
 _CHOSEN = "opencl-tuner:config"
 
@@ -34,14 +33,14 @@ class StrategySampler(optuna.samplers.BaseSampler):
         self._grid, self._make_strategy = Grid(space), make_strategy
         self._others = optuna.samplers.TPESampler(seed=seed)
         self._lock = threading.RLock()
-        self._ledgers: dict[object, _Ledger] = {}
+        self._states: dict[object, _StudyState] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        """What it has learnt is read from the study again."""
-        return {**vars(self), "_lock": None, "_ledgers": {}}
+        """Return what it has learnt is read from the study again."""
+        return {**vars(self), "_lock": None, "_states": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=threading.RLock())
+        vars(self).update(state, _lock=threading.RLock(), _states={})
 
     def reseed_rng(self) -> None:
         """Threads share one strategy, which never gives two of them the same config."""
@@ -50,9 +49,9 @@ class StrategySampler(optuna.samplers.BaseSampler):
     def infer_relative_search_space(self, study: optuna.Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
         """The objective decides whether a parameter is an integer or a choice, so this follows the trials so far."""
         with self._lock:
-            ledger = self._ledger(study)
-            ledger.read(study)
-            return dict(ledger.distributions)
+            state = self._state(study)
+            state.read(study)
+            return dict(state.distributions)
 
     def sample_relative(
         self, study: optuna.Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
@@ -77,26 +76,26 @@ class StrategySampler(optuna.samplers.BaseSampler):
         listing = self._grid.listing
         if listing.complete and trial.number + 1 >= listing.count:
             with self._lock:
-                if sum(map(self._grid.is_legal, self._ledger(study).read(study))) >= listing.count:
+                if sum(map(self._grid.is_legal, self._state(study).read(study))) >= listing.count:
                     _stop(study)
 
     def config_of(self, study: optuna.Study, trial: FrozenTrial) -> dict[str, Any]:
         with self._lock:
-            ledger = self._ledger(study)
-            if trial.number not in ledger.points:
-                fixed, history = trial.system_attrs.get("fixed_params", {}), ledger.read(study)
+            state = self._state(study)
+            if trial.number not in state.points:
+                fixed, history = trial.system_attrs.get("fixed_params", {}), state.read(study)
                 fixed = {name: value for name, value in fixed.items() if name in self._grid.space.parameters}
-                point = self._completion(fixed, history) if fixed else ledger.strategy.choose(history)
+                point = self._completion(fixed, history) if fixed else state.strategy.choose(history)
                 if point is None:
                     _stop(study)
                     raise SpaceExhausted("Every legal config has been proposed.")
-                ledger.points[trial.number] = point
+                state.points[trial.number] = point
                 # An objective may suggest only some of it, and another process or a later one must still know it.
                 study._storage.set_trial_system_attr(trial._trial_id, _CHOSEN, self._grid.config(point))
-            return self._grid.config(ledger.points[trial.number])
+            return self._grid.config(state.points[trial.number])
 
     def _completion(self, fixed: Config, history: History) -> Point:
-        """For a trial that was enqueued with some of its values: a legal config that has them, if possible new."""
+        """Complete a trial that was enqueued with some of its values, to a legal config that is new if possible."""
         repeat = None
         for config in self._grid.nearest(fixed):
             if not fixed.items() <= config.items():
@@ -108,21 +107,21 @@ class StrategySampler(optuna.samplers.BaseSampler):
             raise InputError(f"no legal config of the sampler's space has the enqueued values {dict(fixed)}")
         return repeat
 
-    def _ledger(self, study: optuna.Study) -> "_Ledger":
+    def _state(self, study: optuna.Study) -> "_StudyState":
         if len(study.directions) > 1:
             raise InputError("the sampler takes one objective, and this study has several")
         key = study._storage, study.study_name
-        if key not in self._ledgers:
-            self._ledgers[key] = _Ledger(self._make_strategy())
-        return self._ledgers[key]
+        if key not in self._states:
+            self._states[key] = _StudyState(self._make_strategy())
+        return self._states[key]
 
 
 class Sampler(StrategySampler):
-    """The tuner's default search, for `optuna.create_study(sampler=Sampler(space))`.
+    """This is the tuner's default search, for `optuna.create_study(sampler=Sampler(space))`.
 
     It proposes only the space's legal configs, each once, and stops the study when none is left. Trials that fail,
     are pruned or give infinity count as slow. Parameters outside the space go to Optuna's TPE. `history` has pairs
-    of a config and its time on another problem or device, such as `minimize` gives, and guides the first trials.
+    of a config and its time on another problem or device, such as `minimize` gives, and priors the first trials.
     """
 
     def __init__(self, space: Space, *, seed: int | None = None, history: Timings = ()) -> None:
@@ -132,8 +131,8 @@ class Sampler(StrategySampler):
         super().__init__(space, functools.partial(GpStrategy, space, seed, related=related), seed)
 
 
-class _Ledger:
-    """One study's trials as points."""
+class _StudyState:
+    """It keeps one study's trials as points, beside the strategy that chooses the next."""
 
     def __init__(self, strategy: Strategy) -> None:
         self.strategy = strategy
@@ -159,7 +158,9 @@ class _Ledger:
         parameters = grid.space.parameters
         self.distributions |= {name: each for name, each in trial.distributions.items() if name in parameters}
         known = {**trial.system_attrs.get(_CHOSEN, {}), **trial.params}
-        if known and trial.number not in self.points:
+        # In a space with no parameters, a trial that was enqueued or has ended is the one point.
+        has_begun = known or (not parameters and (trial.state.is_finished() or "fixed_params" in trial.system_attrs))
+        if has_begun and trial.number not in self.points:
             config = {
                 name: known.get(name, values[0] if len(values) == 1 else None) for name, values in parameters.items()
             }

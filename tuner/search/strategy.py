@@ -1,6 +1,5 @@
 """Choosing the next point of a space: legal, and not taken before. A strategy says in which order it wants them."""
 
-import abc
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -9,8 +8,7 @@ import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution, IntDistribution
 
-from tuner.points import Point
-from tuner.space import Config, Grid, Space
+from tuner.core import Config, Grid, Point, Space
 
 History = Mapping[Point, float | None]
 """Each point taken, with its value: infinite for a failure, None while it is being measured."""
@@ -23,9 +21,10 @@ _MAX_REFUSED = 100_000
 _TPE_TRIES = 40
 
 
-class Strategy(abc.ABC):
-    """`admit` can refuse a legal config, such as one past a device's limits, at no cost in trials. `local` says that
-    the first config is an expert's choice, and far better than a random one. `related` has the nearest first.
+class Strategy:
+    """This strategy chooses points at random. `admit` can refuse a legal config, such as one past a device's
+    limits, at no cost in trials. `local` says that the first config is an expert's choice, and far better than a random
+    one. `related` has the nearest first.
     """
 
     def __init__(
@@ -43,13 +42,13 @@ class Strategy(abc.ABC):
         self._refused: set[Point] = set()
         self._shuffled = self._shuffle()
 
-    @abc.abstractmethod
-    def _wishes(self, history: History) -> Iterable[Point]:
-        """Legal points, the most wanted first. Taken ones are skipped, and random ones follow."""
+    def _proposals(self, history: History) -> Iterable[Point]:
+        """Yield legal points, the most wanted first. Taken ones are skipped, and random ones follow."""
+        return ()
 
     def choose(self, history: History) -> Point | None:
-        """None where every legal point is taken."""
-        for point in itertools.chain(self._wishes(history), self._shuffled):
+        """Return the next point, or None where every legal one is taken."""
+        for point in itertools.chain(self._proposals(history), self._shuffled):
             if point in history or point in self._refused:
                 continue
             if self._admit is None or self._admit(self.grid.config(point)):
@@ -71,17 +70,12 @@ class Strategy(abc.ABC):
             listing = self.grid.draw_again(int(self._rng.integers(1 << 31)))
 
 
-class RandomStrategy(Strategy):
-    def _wishes(self, history: History) -> Iterable[Point]:
-        return ()
-
-
 class ExhaustiveStrategy(Strategy):
-    """In the space's own order."""
+    """It walks the space in its own order."""
 
     _walk: Iterator[Point] | None = None
 
-    def _wishes(self, history: History) -> Iterable[Point]:
+    def _proposals(self, history: History) -> Iterable[Point]:
         if self._walk is None:
             listing = self.grid.listing
             listed = (tuple(row.tolist()) for row in listing.points)
@@ -90,9 +84,9 @@ class ExhaustiveStrategy(Strategy):
 
 
 class TpeStrategy(Strategy):
-    """Optuna's TPE on value indices. It knows no rules and repeats itself, so it is asked until a point is new."""
+    """It uses Optuna's TPE on value indices. It knows no rules and repeats itself, so it is asked for more."""
 
-    def _wishes(self, history: History) -> Iterable[Point]:
+    def _proposals(self, history: History) -> Iterable[Point]:
         indices: dict[str, BaseDistribution] = {
             str(axis): IntDistribution(0, size - 1) for axis, size in enumerate(self.grid.shape)
         }

@@ -7,22 +7,21 @@ from typing import Any
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution
 
-from tuner.points import Point
+from tuner.core import Config, Grid, Point, Space
 from tuner.search.gp import GpStrategy
 from tuner.search.sampler import SpaceExhausted, StrategySampler
-from tuner.search.strategy import ExhaustiveStrategy, RandomStrategy, Strategy, Timings, TpeStrategy
-from tuner.space import Config, Grid, Space
+from tuner.search.strategy import ExhaustiveStrategy, Strategy, Timings, TpeStrategy
 
 SAMPLERS: dict[str, type[Strategy]] = {
     "gp": GpStrategy,
     "tpe": TpeStrategy,
-    "random": RandomStrategy,
+    "random": Strategy,
     "exhaustive": ExhaustiveStrategy,
 }
 
 
 class Study:
-    """`admit`, `local` and `related` are those of a Strategy."""
+    """It owns one space's Optuna study. `admit`, `local` and `related` are those of a Strategy."""
 
     def __init__(
         self,
@@ -45,9 +44,7 @@ class Study:
         self._known: set[Point] = set()
 
     def ask(self) -> dict[str, Any] | None:
-        """A legal config that was neither asked for nor told before, or None where there is none."""
-        if self._known and not self._distributions:
-            return None  # Optuna's trials of a space with no parameters look like those that have not begun.
+        """Return a legal config that was neither asked for nor told before, or None where there is none."""
         with quiet_optuna():
             trial = self._study.ask()
             try:
@@ -63,7 +60,7 @@ class Study:
             self._hold(self._study.ask())
 
     def tell(self, config: Config, value: float) -> None:
-        """A config's time, or infinity. Its first value stands."""
+        """Record a config's time, or infinity. Its first value stands."""
         point = self._grid.point(config)
         if point in self._open:
             with quiet_optuna():
@@ -84,7 +81,7 @@ class Study:
 
 @contextlib.contextmanager
 def quiet_optuna() -> Iterator[None]:
-    """Optuna's logging level is global, and the user may have studies of their own."""
+    """Silence Optuna for a block only, since its logging level is global and the user may have studies."""
     level = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:

@@ -8,7 +8,7 @@ import scipy.linalg
 import scipy.optimize
 from numpy.typing import NDArray
 
-from tuner.points import PointArray
+from tuner.core import PointArray
 
 Floats = NDArray[np.float64]
 
@@ -21,12 +21,14 @@ _MODELLED = 240
 
 
 def modelled_rows(times: Floats, rng: np.random.Generator) -> NDArray[np.intp]:
-    """The rows to model, the best first. The cost is cubic, so of many it is the best and as many random ones."""
+    """Return the rows to model, the best first. The cost is cubic, so of many they are the best and random ones."""
     rows, half = np.argsort(times, kind="stable"), _MODELLED // 2
     return rows if len(rows) <= _MODELLED else np.concatenate([rows[:half], rng.choice(rows[half:], half, False)])
 
 
 class Surrogate:
+    """It predicts the scores of a space's points, and owns the weights that it has fitted."""
+
     def __init__(self, value_lists: Iterable[Sequence[Any]], like: "Surrogate | None" = None) -> None:
         """`like` was fitted to the same space elsewhere. The prior then lies halfway to its weights."""
         self._features = [_features(values) for values in value_lists]
@@ -66,7 +68,8 @@ class Surrogate:
     def predict(
         self, points: PointArray, scores: Floats, pending: PointArray, at: PointArray, trends: Floats | None = None
     ) -> tuple[Floats, Floats]:
-        """Mean and standard deviation. Pending points shrink the deviation near them, which spreads a batch out.
+        """Return the mean and standard deviation at some points. Pending points shrink the deviation near them, which
+        spreads a batch out.
 
         `trends` has a row for each of `points`, `pending` and `at`. Each column adds a standard normal multiple of it.
         """
@@ -88,7 +91,7 @@ class Surrogate:
         return (whitened @ projected[:count]).astype(float), np.sqrt(np.maximum(variance, 1e-6))
 
     def _covariance(self, rows: PointArray, columns: PointArray, dtype: type = np.float64) -> Floats:
-        """As one matrix product: which value each row has, times that value's distance from each column's."""
+        """Use one matrix product: which value each row has, times that value's distance from each column's."""
         indicators = []
         distances: list[Floats] = []
         for axis, weights in enumerate(np.exp(self._log_weights).reshape(-1, len(_PRIOR_WEIGHTS))):
@@ -105,7 +108,7 @@ class Surrogate:
 
 
 def _features(values: Sequence[Any]) -> tuple[Floats, NDArray[np.bool_]]:
-    """Each value's place from 0 to 1, and whether it is a power of two. Text has no order."""
+    """Return each value's place from 0 to 1, and whether it is a power of two. Text has no order."""
     if any(isinstance(value, str) for value in values) or len(values) == 1:
         return np.zeros(len(values)), np.zeros(len(values), bool)
     numbers = np.array(values, np.float64)

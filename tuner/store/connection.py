@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tuner.errors import InputError, StorageError
-from tuner.files import cannot_write
+from tuner.support.files import cannot_write
 
 APPLICATION_ID = 0x4F434C54  # "OCLT"
 VERSION = 1

@@ -11,15 +11,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from tuner.campaign import Campaign
-from tuner.device import Ceilings, Device
+from tuner.core import Candidate, Ceilings, Device, Outcome, Plan, Trial
+from tuner.core.campaign import Campaign
+from tuner.core.identity import plan_from_json, plan_to_json, text_digest
 from tuner.errors import InputError
-from tuner.kernel import Candidate
-from tuner.plan import Plan, plan_from_json, plan_to_json, text_digest
 from tuner.store.connection import connect, damaged, explained, transaction
-from tuner.store.joining import add_rows, read_rows
+from tuner.store.merge_rows import add_rows, read_rows
 from tuner.store.records import LaunchShape, Run, Search, StageTime, Tuning
-from tuner.trial import Outcome, Trial
 from tuner.version import __version__
 
 _TRIAL_COLUMNS = "trials.id, key, phase, kernel, config, status, error, samples_ns, stages_ns, evidence, spent_s"
@@ -29,6 +27,8 @@ _TUNINGS = "SELECT tunings.id AS tuning_id, * FROM tunings JOIN runs ON runs.id 
 
 
 class Store:
+    """It owns a connection to the trial database, and has every query but those of a merge."""
+
     def __init__(self, path: Path, *, create: bool = False) -> None:
         self.path = path
         self._connection = connect(path, create)
@@ -40,6 +40,7 @@ class Store:
         self._connection.close()
 
     def begin_run(self, campaign: Campaign, device: Device, ceilings: Ceilings | None = None) -> int:
+        about = {**dataclasses.asdict(device), "ceilings": ceilings and vars(ceilings), "libraries": _libraries()}
         with self._writing():
             return self._insert(
                 "runs",
@@ -50,11 +51,7 @@ class Store:
                 name=device.name,
                 driver=device.driver,
                 cache=campaign.settings.cache,
-                device={
-                    **dataclasses.asdict(device),
-                    "ceilings": ceilings and vars(ceilings),
-                    "libraries": _libraries(),
-                },
+                device=about,
                 settings=dataclasses.asdict(campaign.settings),
                 layers=sum(len(problem.nodes) for problem in campaign.problems),
                 left_out=campaign.left_out,
@@ -71,7 +68,7 @@ class Store:
     def add_trial(
         self, tuning_id: int, trial: Trial, plan: Plan, recording: Mapping[str, Any] | None, stages: Sequence[StageTime]
     ) -> Trial:
-        """The trial, with its id."""
+        """Return the trial, with its id."""
         with self._writing():
             sources = [(text_digest(launch.source), launch.source) for launch in plan.launches]
             self._connection.executemany("INSERT OR IGNORE INTO sources VALUES (?, ?)", sources)
@@ -86,7 +83,7 @@ class Store:
                 median_ns=trial.outcome.median_ns if trial.outcome.ok else None,
                 plan=plan_to_json(plan),
                 recording=recording,
-                **vars(trial.outcome),
+                **dataclasses.asdict(trial.outcome),
             )
             for stage in stages:
                 self._insert("stage_times", trial_id=trial_id, **vars(stage))
@@ -105,13 +102,13 @@ class Store:
             return add_rows(self._connection, rows)
 
     def all_entries(self) -> list[tuple[Mapping[str, Any], Mapping[str, Any], str]]:
-        """Every winner that there has been, with its device and its time of day, the oldest first."""
+        """Return every winner that there has been, with its device and its time of day, the oldest first."""
         with self._reading():
             rows = self._connection.execute(f"{_TUNINGS} WHERE entry IS NOT NULL ORDER BY finished, {_ORDER}")
             return [(json.loads(row["device"]), json.loads(row["entry"]), row["finished"]) for row in rows]
 
     def history(self, device: Device, problem: Mapping[str, Any], cache: str) -> list[Trial]:
-        """Every trial of a problem on this device and driver, oldest first. Its key says whether it still holds."""
+        """Return every trial of a problem on this device and driver, oldest first. Keys say which still hold."""
         with self._reading():
             return self._trials(
                 "JOIN tunings ON tunings.id = tuning_id JOIN runs ON runs.id = run_id "
@@ -120,7 +117,9 @@ class Store:
             )
 
     def searches(self, op: str) -> list[Search]:
-        """An operation's searches: for each problem, device and cache mode, the last tuning that has several trials."""
+        """Return an operation's searches: for each problem, device and cache mode, the last tuning that has several
+        trials.
+        """
         query = (
             "SELECT max(started || printf('%012d', tunings.id)), tunings.id, problem, device, cache "
             "FROM tunings JOIN runs ON runs.id = run_id "
@@ -133,7 +132,7 @@ class Store:
             return [Search(r["id"], json.loads(r["problem"]), json.loads(r["device"]), r["cache"]) for r in rows]
 
     def ceilings(self, device: Device) -> Ceilings | None:
-        """Those last measured on this device and driver."""
+        """Return the ceilings last measured on this device and driver."""
         with self._reading():
             return self._ceilings(device.platform, device.name, device.driver, device.compute_units)
 
@@ -146,7 +145,7 @@ class Store:
             }
 
     def stage_times(self, identity: str, other_than: Mapping[str, Any]) -> list[StageTime]:
-        """What other problems measured of a stage: each config's first time."""
+        """Return what other problems measured of a stage: each config's first time."""
         query = (
             "SELECT signature, stage_times.config, time_ns, min(trial_id) FROM stage_times "
             "JOIN trials ON trials.id = trial_id JOIN tunings ON tunings.id = tuning_id "
@@ -157,7 +156,7 @@ class Store:
             return [StageTime(identity, row["signature"], json.loads(row["config"]), row["time_ns"]) for row in rows]
 
     def entries(self, device: Device) -> list[dict[str, Any]]:
-        """For each problem and cache mode on a device, the winner of the last tuning that finished, if it had one."""
+        """Return a device's winner for each problem and cache mode, from the last tuning that finished."""
         with self._reading():
             query = f"{_TUNINGS} WHERE platform = ? AND name = ? AND finished IS NOT NULL ORDER BY finished, {_ORDER}"
             rows = self._connection.execute(query, (device.platform, device.name))
@@ -169,7 +168,9 @@ class Store:
             return self._tuning(self._connection.execute(f"{_TUNINGS} WHERE tunings.id = ?", (tuning_id,)).fetchone())
 
     def latest_tunings(self) -> list[Tuning]:
-        """The last tuning of each device, problem and cache mode. One that is unfinished shows the winner before."""
+        """Return the last tuning of each device, problem and cache mode. One that is unfinished shows the winner
+        before.
+        """
         with self._reading():
             latest: dict[tuple[str, ...], dict[str, Any]] = {}
             for row in map(dict, self._connection.execute(f"{_TUNINGS} ORDER BY {_ORDER}")):
@@ -187,7 +188,7 @@ class Store:
             return [self._tuning(row) for row in latest.values()]
 
     def all_trials(self) -> list[Tuning]:
-        """Every trial once, under the tuning that measured it."""
+        """Return every trial once, under the tuning that measured it."""
         with self._reading():
             rows = self._connection.execute(f"{_TUNINGS} ORDER BY {_ORDER}").fetchall()
             return [self._tuning({**row, "inherited": "[]"}) for row in rows]
@@ -209,7 +210,7 @@ class Store:
             return plan_from_json(data, dict(map(tuple, sources))), json.loads(row["recording"] or "{}")
 
     def recordings_in_use(self) -> set[str]:
-        """The files of arrays that the trials of the latest tunings, and of the latest winners, name."""
+        """Return the files of arrays that the trials of the latest tunings, and of the latest winners, name."""
         ids = json.dumps(
             [trial.id for each in (*self.latest_tunings(), *self.winning_tunings()) for trial in each.trials]
         )

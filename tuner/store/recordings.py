@@ -8,23 +8,23 @@ from pathlib import Path
 
 import numpy as np
 
+from tuner.core import Array, Arrays
 from tuner.errors import InputError
-from tuner.files import write_atomically
-from tuner.fingerprint import fingerprint
-from tuner.plan import Array, Arrays
+from tuner.support.files import write_atomically
+from tuner.support.fingerprint import fingerprint
 
 MAX_BYTES = 512 << 20
 
 
 class Recordings:
-    """Files are named by their content. One tuning may keep MAX_BYTES of them."""
+    """It owns the folder of arrays. Files are named by their content. One tuning may keep MAX_BYTES of them."""
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._spare_bytes = folder, MAX_BYTES
         self._names: dict[tuple[int, ...], tuple[Arrays, str | None]] = {}
 
     def save(self, arrays: Arrays) -> str | None:
-        """The file's name, or None where there is no room."""
+        """Return the file's name, or None where there is no room."""
         identity = tuple(map(id, arrays.values()))
         if identity not in self._names:
             # The arrays are held, so that their ids stay theirs; the inputs and the last expected ones are enough.

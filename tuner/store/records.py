@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from tuner.device import Ceilings
-from tuner.trial import Trial
+from tuner.core import Ceilings, Trial
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class Run:
 
 @dataclass(frozen=True)
 class Search:
-    """What tells how near a tuning is to another, without its trials."""
+    """This tells how near a tuning is to another, without its trials."""
 
     tuning_id: int
     problem: Mapping[str, Any]
@@ -55,7 +54,7 @@ class StageTime:
 
 @dataclass(frozen=True)
 class Tuning:
-    """One run's work on one problem. `trials` has the `inherited` ones, which still held, then its own."""
+    """This is one run's work on one problem. `trials` has the `inherited` ones, which still held, then its own."""
 
     id: int
     run: Run
@@ -76,7 +75,7 @@ class Tuning:
 
     @functools.cached_property
     def verdicts(self) -> list[Trial]:
-        """One trial for each config, in the order they were met."""
+        """Return one trial for each config, in the order they were met."""
         verdicts: dict[str, Trial] = {}
         for trial in self.trials:
             if trial.overrules(trial.key in verdicts):
@@ -88,13 +87,15 @@ class Tuning:
         return [trial for trial in self.verdicts if not trial.outcome.ok]
 
     def has_failed(self, entry: Mapping[str, Any]) -> bool:
-        """Whether an entry's config is among the failures. An old entry may lack a newer parameter."""
+        """Say whether an entry's config is among the failures. An old entry may lack a newer parameter."""
         failed = (trial.candidate for trial in self.failures)
         return any(each.kernel == entry["kernel"] and entry["config"].items() <= each.config.items() for each in failed)
 
     @property
     def data_seed(self) -> int:
-        """Of its confirmation. It is the id that the tuning had in the store that it was made in."""
+        """Return the seed of its confirmation's data. It is the id that the tuning had in the store that it was made
+        in.
+        """
         return int(self.details.get("data_seed", self.id))
 
     @property

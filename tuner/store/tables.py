@@ -7,11 +7,10 @@ from typing import Any
 
 import filelock
 
-from tuner.comparison import Entry, entry_key
-from tuner.device import Device
+from tuner.core import Device, Entry, entry_key
 from tuner.errors import InputError
-from tuner.files import cannot_write, write_atomically
 from tuner.lookup import FORMAT, VERSION, Table, TableError
+from tuner.support.files import cannot_write, write_atomically
 
 
 def load_table(path: Path) -> Table:
@@ -46,7 +45,7 @@ def tables_lock(folder: Path) -> filelock.FileLock:
 
 
 def write_table(path: Path, device: Device | Mapping[str, Any], entries: Iterable[Entry]) -> None:
-    """In a stable order, and with a line for each part of an entry, so that it diffs well."""
+    """Write a table in a stable order, with a line for each part of an entry, so that it diffs well."""
     known = vars(device) if isinstance(device, Device) else device
     about = {name: known.get(name) for name in ("platform", "name", "driver", "compute_units")}
     blocks = [

@@ -19,19 +19,16 @@ class Position:
 
 
 class Progress:
-    """Silent, except that notices become warnings. The command line shows more."""
+    """This progress is silent, except that notices become warnings. The command line shows more."""
 
     def start(self, device: str) -> None:
         """Work on a device begins."""
 
     def say(self, message: str) -> None:
-        """A step that has no position."""
+        """Tell of a step that has no position."""
 
-    def update(self, position: Position) -> None:
-        """A trial has ended, or the activity has changed."""
-
-    def update_all(self, finished: int, total: int, positions: Mapping[str, Position]) -> None:
-        """In place of `start` and `update` on several devices: their problems in all, and each busy device's place."""
+    def update(self, finished: int, total: int, positions: Mapping[str, Position]) -> None:
+        """A trial has ended, or an activity has changed. The counts are of all devices' problems together."""
 
     def notify(self, message: str) -> None:
         warnings.warn(message, stacklevel=2)

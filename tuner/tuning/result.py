@@ -2,22 +2,22 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-import pandas as pd
+from typing import TYPE_CHECKING, Any
 
 from tuner.errors import NoWorkingConfig
 from tuner.lookup import Table
-from tuner.report.frames import configs_frame
 from tuner.report.summary import explain_failure, summary_row, weak_check_note
 from tuner.store.folder import Folder
 from tuner.store.records import Tuning
 from tuner.store.tables import load_table
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 
 @dataclass(frozen=True, kw_only=True)
 class Winner:
-    """A confirmed config. `default_ns` is None where the default failed.
+    """This is a confirmed config. `default_ns` is None where the default failed.
 
     `check` is "reference", "function", or "baseline", which is the weaker one.
     """
@@ -32,7 +32,7 @@ class Winner:
 
 
 class Result:
-    """One problem on one device."""
+    """A result is what became of one problem on one device."""
 
     def __init__(self, tuning: Tuning, folder: Folder, table_path: Path) -> None:
         self._tuning, self._folder, self._table_path = tuning, folder, table_path.absolute()
@@ -47,7 +47,7 @@ class Result:
 
     @property
     def best(self) -> Winner:
-        """Raises NoWorkingConfig, with the causes, where nothing works."""
+        """Return the winner. Raises NoWorkingConfig, with the causes, where nothing works."""
         entry = self._tuning.entry
         if entry is None:
             raise NoWorkingConfig(explain_failure(self._tuning, self._folder.root))
@@ -55,13 +55,15 @@ class Result:
         return Winner(config=dict(entry["config"]), interval_ns=tuple(entry["interval_ns"]), **plain)
 
     @property
-    def trials(self) -> pd.DataFrame:
-        """A row for each config: its parameters, status, median_ns, error, evidence, check, kernel and trial id."""
+    def trials(self) -> "pd.DataFrame":
+        """Return each config's parameters, status, median_ns, error, evidence, check, kernel and trial id."""
+        from tuner.report.frames import configs_frame
+
         return configs_frame(self._tuning)
 
     @property
     def table(self) -> Table:
-        """The device's table, as it is now on disk."""
+        """Return the device's table, as it is now on disk."""
         if not self._table_path.exists():
             self.best  # noqa: B018 - with no table nothing worked, and this says why
         return load_table(self._table_path)

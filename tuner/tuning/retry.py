@@ -2,22 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
-from tuner.campaign import Settings
-from tuner.device import Device
+from tuner.core import Device, Outcome, Plan, Trial
+from tuner.core.campaign import Settings
+from tuner.core.problem import BoundProblem
 from tuner.errors import DeviceError, InputError
-from tuner.plan import Plan
 from tuner.runtime.devices import list_devices, select
 from tuner.runtime.locks import exclusive
 from tuner.runtime.timing import Sampling
 from tuner.store.database import Store
 from tuner.store.folder import Folder
 from tuner.store.records import Tuning
-from tuner.trial import Outcome, Trial
-from tuner.tuning.recall import Recorded, recall
-from tuner.tuning.run import open_runner
-from tuner.tuning.subject import SEARCH_DATA_SEED, Subject
+from tuner.tuning.evaluator import Evaluator
+from tuner.tuning.preflight import open_runner
+from tuner.tuning.stored_problem import RecordedCall, find_stored_problem, open_stored_problem
+from tuner.tuning.trial_data import SEARCH_DATA_SEED, TrialData
+from tuner.tuning.trial_log import key_of
 
 
 @dataclass(frozen=True)
@@ -45,16 +46,17 @@ def retry_trial(
         raise DeviceError(f"the trial ran on {run.device}, which is not here; choose another with --device")
     device = same[0] if wanted is None else select(devices, wanted)[0]
     with exclusive(device, None, notify), open_runner(device, chosen) as runner:
-        subject = recall(tuning.problem, tuning, folder, runner, run.cache, (), notify)
-        candidate = subject.completed(trial.candidate)
-        if not subject.fits(candidate):
+        problem = find_stored_problem(tuning.problem, tuning, folder, (), notify)
+        plans, data = open_stored_problem(problem, tuning, folder, runner)
+        candidate = plans.candidate_of(trial.candidate.kernel, trial.candidate.config)
+        if not plans.fits(candidate):
             raise InputError(f"trial {trial_id}: its config is no longer legal, or does not fit {device}")
-        if isinstance(subject, Subject) and subject.key(candidate) != trial.key:
+        if isinstance(plans, BoundProblem) and key_of(candidate, plans, cast(TrialData, data), run.cache) != trial.key:
             notify("the device, driver, source or check has changed since this trial was stored")
-        outcome = subject.measure(
-            candidate, Sampling(), SEARCH_DATA_SEED if trial.phase == "search" else tuning.data_seed
-        )
+        evaluator = Evaluator(plans.plan, data, runner, run.cache)
+        data_seed = SEARCH_DATA_SEED if trial.phase == "search" else tuning.data_seed
+        outcome = evaluator.measure(candidate, Sampling(), data_seed)
         if outcome.ok and "sanitizer" in trial.outcome.evidence:
-            outcome = subject.sanitize(candidate).finding or outcome
-        is_compared = not (isinstance(subject, Recorded) and subject.lacks_its_check(candidate))
-        return Retried(trial, tuning, device, subject.plan(candidate), outcome, is_compared)
+            outcome = evaluator.sanitize(candidate).finding or outcome
+        is_compared = not (isinstance(data, RecordedCall) and data.lacks_its_check(candidate))
+        return Retried(trial, tuning, device, plans.plan(candidate), outcome, is_compared)

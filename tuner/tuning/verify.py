@@ -4,23 +4,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tuner.campaign import Settings
-from tuner.comparison import Entry, entry_key
-from tuner.device import Device
+from tuner.core import Device, Entry, entry_key
+from tuner.core.campaign import Settings
+from tuner.core.identity import source_hash
+from tuner.core.problem import BoundProblem
 from tuner.errors import InputError
-from tuner.kernel import Candidate, first_default
-from tuner.labels import entry_label
 from tuner.lookup import Table
-from tuner.plan import source_hash
 from tuner.runtime.devices import list_devices, select, usable
 from tuner.runtime.locks import exclusive
 from tuner.runtime.sanitizer import require_simulator
-from tuner.search.confirm import run_rounds
 from tuner.store.folder import Folder
-from tuner.tuning.entries import CONFIRM_S, CONFIRM_SAMPLING, measured_part
-from tuner.tuning.recall import Recorded, recall, winning_tunings
-from tuner.tuning.run import open_runner
-from tuner.tuning.subject import Runnable, Subject
+from tuner.support.labels import entry_label
+from tuner.tuning.confirmation import CONFIRM_S, measured_part
+from tuner.tuning.evaluator import Evaluator
+from tuner.tuning.preflight import open_runner
+from tuner.tuning.stored_problem import RecordedCall, find_stored_problem, open_stored_problem, winning_tunings
 
 # Far from the search's seed and from those of confirmations, which count up from 1.
 _DATA_SEED = 1 << 40
@@ -55,34 +53,34 @@ def verify_table(
             tuning = tunings.get(entry_key(entry))
             label = entry_label(entry)
             try:
-                subject = recall(entry["problem"], tuning, folder, runner, entry.get("cache", "warm"), files, notify)
+                problem = find_stored_problem(entry["problem"], tuning, folder, files, notify)
+                plans, data = open_stored_problem(problem, tuning, folder, runner)
                 notify(f"[{number}/{len(table.entries)}] {label}")
-                results.append(Verified(entry, *_verify(entry, subject, device, settings.sanitize), label=label))
+                evaluator = Evaluator(plans.plan, data, runner, entry.get("cache", "warm"))
+                results.append(Verified(entry, *_verify(entry, plans, evaluator, device, settings.sanitize), label))
             except InputError as error:
                 results.append(Verified(entry, None, "unchecked", str(error), label))
     return device, results
 
 
-def _verify(entry: Entry, subject: Runnable, device: Device, sanitize: bool) -> tuple[Entry | None, str, str]:
-    candidate = subject.completed(Candidate(entry["kernel"], entry["config"]))
-    if not subject.fits(candidate):
+def _verify(
+    entry: Entry, plans: BoundProblem | RecordedCall, evaluator: Evaluator, device: Device, sanitize: bool
+) -> tuple[Entry | None, str, str]:
+    candidate = plans.candidate_of(entry["kernel"], entry["config"])
+    if not plans.fits(candidate):
         return None, "illegal", "the config is not in the kernel's space, or does not fit the device"
-    plan = subject.plan(candidate)
+    plan = plans.plan(candidate)
     is_changed = source_hash(plan) != entry.get("source_hash")
-    if isinstance(subject, Recorded) and is_changed:
+    if isinstance(plans, RecordedCall) and is_changed:
         raise InputError("the stored source is not the one that this entry was tuned with; run its script again")
-    default = first_default(subject.kernels.values()) if isinstance(subject, Subject) else candidate
-    outcomes = run_rounds(
-        [candidate, default], lambda c: subject.measure(c, CONFIRM_SAMPLING, _DATA_SEED), CONFIRM_S, 0
-    )
+    default = plans.default if isinstance(plans, BoundProblem) else None
+    outcomes = evaluator.compare([candidate, default or candidate], _DATA_SEED, lambda: CONFIRM_S)
     outcome, notes = outcomes[candidate], ["its source has changed"] * is_changed
     new = {
-        name: value
-        for name, value in entry.items()
-        if name not in ("sanitized", "stages_ns", "prepare_ns", "prepared_bytes")
+        name: entry[name] for name in entry if name not in ("sanitized", "stages_ns", "prepare_ns", "prepared_bytes")
     }
     if outcome.ok and sanitize:
-        sanitized = subject.sanitize(candidate)
+        sanitized = evaluator.sanitize(candidate)
         outcome = sanitized.finding or outcome
         if outcome.ok and not sanitized.scope:
             raise InputError(f"it passed on the device, but could not be sanitized: {sanitized.reason}")
@@ -90,10 +88,10 @@ def _verify(entry: Entry, subject: Runnable, device: Device, sanitize: bool) -> 
         notes.append(f"sanitized: {sanitized.scope}")
     if not outcome.ok:
         return None, outcome.status, outcome.evidence["message"]
-    if isinstance(subject, Recorded) and subject.lacks_its_check(candidate):
+    if isinstance(plans, RecordedCall) and plans.lacks_its_check(candidate):
         raise InputError("it ran cleanly, but its check is a function in a script; run that to compare its values")
     new["config"] = dict(candidate.config)
-    new |= measured_part(outcome, outcomes[default] if isinstance(subject, Subject) else None, plan, device)
+    new |= measured_part(outcome, outcomes[default] if default else None, plan, device)
     return new, "ok", "; ".join(notes)
 
 

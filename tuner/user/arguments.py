@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tuner.errors import InputError
-from tuner.expression import parse
-from tuner.plan import Argument, Array, Buffer, LocalMemory, Misfit, Role
+from tuner.core import parse
+from tuner.core.plan import Argument, Array, Buffer, LocalMemory, Misfit, Role
+from tuner.errors import InputError, located
 from tuner.user.elements import Element
 
 Amount = int | str | Callable[[dict[str, Any]], Any]
@@ -23,7 +23,7 @@ class _Allocated:
 
 
 class Out(_Allocated):
-    """An output, every element of which the kernel writes: `Out(like_array)`, or `Out(shape=[...], dtype=...)`."""
+    """The kernel writes all of this output: `Out(like_array)`, or `Out(shape=[...], dtype=...)`."""
 
 
 class Scratch(_Allocated):
@@ -32,14 +32,14 @@ class Scratch(_Allocated):
 
 @dataclass(frozen=True, eq=False)
 class InOut:
-    """An output that starts from these values at every launch: an accumulator, or one that is written in part."""
+    """This output starts from given values at every launch: it is an accumulator, or one that is written in part."""
 
     initial: Any
 
 
 @dataclass(frozen=True, eq=False)
 class Scalar:
-    """A value that follows the config."""
+    """This is a value that follows the config."""
 
     expr: Amount | float
     dtype: Any
@@ -47,7 +47,7 @@ class Scalar:
 
 @dataclass(frozen=True, eq=False)
 class Local:
-    """A `__local` pointer argument, with its size in bytes."""
+    """This is a `__local` pointer argument, with its size in bytes."""
 
     bytes_expr: Amount
 
@@ -128,11 +128,9 @@ def as_amounts(given: Any) -> list[Any]:
 
 def require_names(amounts: Iterable[Any], known: Iterable[str], what: str) -> None:
     for amount in amounts:
-        try:
+        with located(what):
             if isinstance(amount, str):
                 parse(amount).require(known)
-        except InputError as error:
-            raise InputError(f"{what}: {error}") from None
 
 
 def _allocated(given: _Allocated, name: str, known: Iterable[str]) -> ArraySlot:

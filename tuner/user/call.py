@@ -14,22 +14,23 @@ from typing import Any
 
 import numpy as np
 
-from tuner.accuracy import Tolerance
+from tuner.checking.expected import Expected
+from tuner.core import Config, Grid, Kernel, Rule, Space, Tolerance
+from tuner.core.identity import plan_to_json
+from tuner.core.operation import RESERVED_FIELDS, Baseline, Operation
+from tuner.core.plan import Arrays, Launch, Misfit, Plan, program_text
+from tuner.core.problem import Problem
 from tuner.errors import InputError, unknown
-from tuner.kernel import Kernel
-from tuner.operation import RESERVED_FIELDS, Baseline, Operation
-from tuner.plan import Arrays, Launch, Misfit, Plan, plan_to_json, program_text
-from tuner.problem import Problem
-from tuner.source import load_source, without_comments
-from tuner.space import Config, Grid, Rule, Space
-from tuner.truth import Expected
+from tuner.support.source import load_source, without_comments
 from tuner.user import arguments
 from tuner.user.arguments import ArraySlot
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Call:
-    """The arguments of `tune_kernel`. A T1 file also has `constants`, which only expressions see, and `labels`."""
+    """These are the arguments of `tune_kernel`. A T1 file also has `constants`, which only expressions see, and
+    `labels`.
+    """
 
     source: str | os.PathLike[str]
     entry: str
@@ -39,43 +40,45 @@ class Call:
     local_size: Any = None
     expected: Any = None
     check: Callable[..., object] | None = None
+    tolerance: Tolerance = field(default_factory=Tolerance)
+    defines: Mapping[str, Any] | Callable[[dict[str, Any]], Mapping[str, Any]] | None = None
+    flops: arguments.Amount = 0
+    name: str | None = None
     sizes: Mapping[str, Any] = field(default_factory=dict)
     rules: Sequence[Rule] = ()
-    name: str | None = None
     problem: Mapping[str, Any] = field(default_factory=dict)
-    tolerance: Tolerance = field(default_factory=Tolerance)
     options: str | Sequence[str] = ()
     include_dirs: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] = ()
-    defines: Mapping[str, Any] | Callable[[dict[str, Any]], Mapping[str, Any]] | None = None
     default: Config = field(default_factory=dict)
-    flops: arguments.Amount = 0
     constants: Mapping[str, Any] = field(default_factory=dict)
     labels: Sequence[str | None] = ()
 
 
 def problem_of_call(call: Call) -> Problem:
-    """Raises InputError for each mistake that shows without a build."""
+    """Turn a call into a problem. Raises InputError for each mistake that shows without a build."""
     _require_forms(call)
-    recipe = _Recipe(call)
-    kernel = Kernel(name=call.entry, space=lambda _: recipe.space, plan=recipe.plan, default=lambda *_: call.default)
+    planner = _CallPlanner(call)
+    kernel = Kernel(name=call.entry, space=lambda _: planner.space, plan=planner.plan, default=lambda *_: call.default)
     operation = Operation(
         name=call.name or call.entry,
         fields=dict,
         buffers=lambda _: [
-            slot.buffer(recipe.names(recipe.sample)) for slot in recipe.arrays if slot.role != "scratch"
+            slot.buffer(planner.names(planner.sample)) for slot in planner.arrays if slot.role != "scratch"
         ],
         kernels=[kernel],
-        inputs=lambda *_: {slot.name: slot.values for slot in recipe.arrays if slot.values is not None},
-        reference=None if call.expected is None else recipe.reference,
-        check=call.check and functools.partial(_check, call.check, recipe.outputs, dict(call.sizes)),
+        inputs=lambda *_: {slot.name: slot.values for slot in planner.arrays if slot.values is not None},
+        reference=None if call.expected is None else planner.reference,
+        check=call.check and functools.partial(_check, call.check, planner.outputs, dict(call.sizes)),
         tolerance=lambda _: call.tolerance,
         flops=lambda _: arguments.whole(call.flops, call.sizes),
     )
-    recipe.warn_of_unused_parameters()
+    planner.warn_of_unused_parameters()
     return Problem(operation, _fields(call))
 
 
-class _Recipe:
+class _CallPlanner:
+    """It owns a call's source, space and arguments, and makes the plan of each config."""
+
     def __init__(self, call: Call) -> None:
         self._call = call
         self._options, self._include_dirs = _split_options(call)
@@ -131,7 +134,7 @@ class _Recipe:
         return self._by_name(expected)
 
     def warn_of_unused_parameters(self) -> None:
-        """Of those whose value changes nothing but a macro that the source never names."""
+        """Warn of the parameters whose value changes nothing but a macro that the source never names."""
         for name, values in self.space.parameters.items():
             if len(values) > 1 and name not in self._words and not self._changes_the_plan(name, values):
                 message = (

@@ -10,11 +10,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from tuner.core import Operation, origin_of, with_origin
+from tuner.core.identity import digest
 from tuner.errors import InputError
-from tuner.files import read_text
 from tuner.kernels import built_in_operations
-from tuner.operation import Operation, origin_of, with_origin
-from tuner.plan import digest
+from tuner.support.files import read_text
 
 ENTRY_POINT_GROUP = "opencl_tuner.operations"
 
@@ -52,7 +52,7 @@ def load_file(path: Path) -> list[Operation]:
 
 
 def explain_error(error: BaseException, path: Path | None = None) -> str | None:
-    """The file, line and cause of an exception that passed through a loaded file, or None where it did not."""
+    """Return the file, line and cause of an exception that passed through a loaded file, or None where it did not."""
     if isinstance(error, SyntaxError) and path and error.filename == str(path):
         return f"{path}, line {error.lineno}: {error.msg}"
     places = [

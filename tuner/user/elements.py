@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from tuner.core import ELEMENT_TYPES, Array
 from tuner.errors import InputError
-from tuner.plan import ELEMENT_TYPES, Array
 
 
 @dataclass(frozen=True)
 class Element:
-    """An element of `dtype` is `width` values of `base`. A struct that is no vector is its bytes."""
+    """This is an element of `dtype` is `width` values of `base`. A struct that is no vector is its bytes."""
 
     dtype: np.dtype[Any]
     base: str
@@ -47,7 +47,7 @@ class Element:
         return (self.width,) if self.width > 1 else ()
 
     def unpack(self, values: Any) -> Array:
-        """A plain array, with one more axis for a vector's lanes."""
+        """Return a plain array, with one more axis for a vector's lanes."""
         array = np.asarray(values, self.dtype, order="C")
         return array.reshape(-1).view(self.base).reshape((*array.shape, *self.trailing))
 

@@ -8,11 +8,10 @@ from typing import Any
 
 import jinja2
 
-from tuner.comparison import Entry
+from tuner.core import Entry, describe_config
+from tuner.core.plan import PREPARE, Buffer, Launch, LocalMemory, Plan, program_text
 from tuner.errors import InputError
-from tuner.labels import entry_defaults, entry_label
-from tuner.plan import PREPARE, Buffer, Launch, LocalMemory, Plan, program_text
-from tuner.space import describe_config
+from tuner.support.labels import entry_defaults, entry_label
 from tuner.version import __version__
 
 MAX_FIELDS = 64
@@ -41,7 +40,7 @@ def require_prefix(prefix: str) -> str:
 
 
 def c_header(exported: Sequence[Exported], prefix: str) -> str:
-    """Users' text goes only into string literals, never into a comment or a name."""
+    """Return the header's text. Users' text goes only into string literals, never into a comment or a name."""
     environment = jinja2.Environment(trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True)
     environment.filters["text"] = _literal
     sources = list(dict.fromkeys(launch.source for each in exported for launch in each.plan.launches))
@@ -111,7 +110,7 @@ def _launch(launch: Launch, buffers: list[str], sources: list[str]) -> dict[str,
 
 
 def _spellings(name: str, value: Any) -> Iterator[str]:
-    """As `tuner lookup` takes a field, the fullest first."""
+    """Yield the spellings of a field that `tuner lookup` takes, the fullest first."""
     if name == "op":
         yield str(value)
     elif isinstance(value, list):
@@ -123,7 +122,7 @@ def _spellings(name: str, value: Any) -> Iterator[str]:
 
 
 def _layout(entry: Entry, buffer: Buffer) -> str:
-    """Of a built-in operation's images and weights. Any other buffer is just its shape, in C order."""
+    """Return the layout of a built-in operation's images and weights. Any other buffer is its shape, in C order."""
     op, layout = entry["problem"]["op"], entry["problem"].get("layout", "nchw")
     if "defaults" in entry or op not in (*_WINDOW_OPS, "col2im") or buffer.name not in ("x", "w", "y"):
         return ""
@@ -137,7 +136,7 @@ def _fill(buffer: Buffer, zeroed: Container[str]) -> str:
 
 
 def _pieces(text: str) -> list[bytes]:
-    """Lines, with the long ones cut. OpenCL joins a program's strings."""
+    """Return a text's lines, with the long ones cut. OpenCL joins a program's strings."""
     lines = text.encode().splitlines(keepends=True) or [b""]
     return [line[at : at + _MAX_LITERAL_BYTES] for line in lines for at in range(0, len(line) or 1, _MAX_LITERAL_BYTES)]
 

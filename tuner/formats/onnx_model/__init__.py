@@ -4,8 +4,8 @@ import importlib.util
 from collections.abc import Mapping
 from pathlib import Path
 
-from tuner.campaign import Campaign
-from tuner.errors import InputError
+from tuner.core.campaign import Campaign
+from tuner.errors import InputError, located
 
 
 def read_model(path: Path, dims: Mapping[str, int], layout: str | None, dtype: str | None) -> Campaign:
@@ -13,7 +13,5 @@ def read_model(path: Path, dims: Mapping[str, int], layout: str | None, dtype: s
         raise InputError(f'{path}: reading a model needs the onnx extra: pip install "opencl-tuner[onnx]"')
     from tuner.formats.onnx_model.graph import campaign_of_model
 
-    try:
+    with located(path):
         return campaign_of_model(path, dims, layout, dtype)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None

@@ -12,13 +12,13 @@ import google.protobuf.message
 import onnx
 import onnx.inliner
 
-from tuner.campaign import Campaign, Settings
+from tuner.core.campaign import Campaign, Settings
+from tuner.core.problem import Problem
 from tuner.errors import InputError, unknown
 from tuner.formats.campaign_file import MAX_PROBLEMS
 from tuner.formats.onnx_model.layers import READERS, LeftOut
 from tuner.kernels import built_in_operations
 from tuner.lookup import spell_word
-from tuner.problem import Problem
 
 _MAX_MODEL_BYTES = 2 << 30  # Protobuf's own limit.
 _DTYPES = {onnx.TensorProto.FLOAT: "float32", onnx.TensorProto.FLOAT16: "float16"}
@@ -141,7 +141,7 @@ def _fix_sizes(graph: Any, dims: Mapping[str, int]) -> None:
 
 
 def _tensors(graph: Any) -> dict[str, tuple[int, list[int | None] | None]]:
-    """Each tensor's element type and shape."""
+    """Return each tensor's element type and shape."""
     found: dict[str, tuple[int, list[int | None] | None]] = {}
     for value in itertools.chain(graph.input, graph.value_info, graph.output):
         tensor = value.type.tensor_type

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tuner.expression import ceil_div
+from tuner.core import ceil_div
 
 Shapes = Sequence[Sequence[int]]
 Attributes = Mapping[str, Any]
@@ -43,7 +43,7 @@ def _conv_transpose(shapes: Shapes, attributes: Attributes) -> dict[str, Any]:
 
 
 def _window(shapes: Shapes, attributes: Attributes) -> tuple[dict[str, Any], list[int]]:
-    """The fields that both convolutions have, and the dilated filter's size. A 1-D one is an image of one row."""
+    """Return both convolutions' fields, and the dilated filter's size. A 1-D one is an image of one row."""
     x, w = shapes[:2]
     if len(x) not in (3, 4):
         raise LeftOut(f"it is a {len(x) - 2}-D convolution")

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from tuner.core import ELEMENT_TYPES, Array
+from tuner.core.expression import MAX_LIST_STEPS, parse
 from tuner.errors import InputError
-from tuner.expression import MAX_LIST_STEPS, parse
 from tuner.formats.t1.document import Argument, Filled
-from tuner.host import available_host_bytes
-from tuner.plan import ELEMENT_TYPES, Array
-from tuner.units import format_bytes
+from tuner.support.host import available_host_bytes
+from tuner.support.units import format_bytes
 from tuner.user.arguments import InOut, Local, Scalar
 
 _FLOATS = {"half": "float16", "float": "float32", "double": "float64"}
@@ -56,11 +56,7 @@ class DataReader:
         if item.FillType not in ("Constant", "Random"):
             raise InputError(f"FillType {item.FillType} is not supported; use Constant, Random or BinaryRaw")
         value = self._number(item.FillValue) if isinstance(item.FillValue, str) else item.FillValue
-        if (
-            dtype.kind != "f"
-            and value
-            and not (value == int(value) and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max)
-        ):
+        if dtype.kind != "f" and value and (value % 1 or not np.iinfo(dtype).min <= value <= np.iinfo(dtype).max):
             raise InputError(f"FillValue {value} is not a value of {dtype}")
         if item.FillType == "Constant":
             return np.full(shape, value or 0, dtype)
@@ -97,7 +93,7 @@ class DataReader:
 
 
 def find_file(folder: Path, name: str) -> Path:
-    """Beside the T1 file, as KTT has it; else in the current folder or the one above the file, as Kernel Tuner."""
+    """Find a file beside the T1 file, as KTT does; else in the current folder or the one above, as Kernel Tuner."""
     relative = name.replace("\\", "/")
     for path in (folder / relative, Path(relative), folder / ".." / relative):
         if path.is_file():

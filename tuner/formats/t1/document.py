@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 import pydantic
 
+from tuner.core.fields import explain_findings
 from tuner.errors import InputError
-from tuner.fields import explain_findings
-from tuner.files import read_text
+from tuner.support.files import read_text
 
 Number = int | float
 # Keys of the schema that we read past. They are listed so that none is taken for a misspelling.

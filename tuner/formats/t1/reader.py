@@ -1,25 +1,21 @@
 """A T1 file as a campaign of one problem."""
 
-import contextlib
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tuner.accuracy import Tolerance
-from tuner.campaign import Campaign, Settings
-from tuner.errors import InputError, unknown
-from tuner.expression import MAX_LIST_STEPS, parse
+from tuner.checking.expected import Expected
+from tuner.core import Array, Baseline, Grid, Space, Tolerance, with_origin
+from tuner.core.campaign import Campaign, Settings
+from tuner.core.expression import MAX_LIST_STEPS, parse
+from tuner.errors import InputError, located, unknown
 from tuner.formats.t1.data import DataReader, find_file
 from tuner.formats.t1.document import Document, Extent, KernelPart, Parameter, ReferenceArgument, read_document
-from tuner.operation import Baseline, with_origin
-from tuner.plan import Array
-from tuner.space import Grid, Space
-from tuner.truth import Expected
 from tuner.user.arguments import InOut, whole
 from tuner.user.call import Call, problem_of_call
 
@@ -29,15 +25,16 @@ _TRUTH_VALUES = {"true": True, "false": False}
 
 def read_t1(path: Path) -> Campaign:
     document = read_document(path)
-    with _at(str(path)):
+    with located(path):
         kernel, listed = document.KernelSpecification, document.ConfigurationSpace
         if kernel.SharedMemory:
             raise InputError("SharedMemory is CUDA's; give local memory as an argument with MemoryType Local")
-        constants = {**_TRUTH_VALUES, **_problem_size(kernel)}
+        sizes = {} if kernel.ProblemSize is None else {"ProblemSize": _as_list(kernel.ProblemSize)}
+        constants = {**_TRUTH_VALUES, **sizes}
         parameters = {each.Name: _values(each, constants) for each in listed.TuningParameters}
         if len(parameters) < len(listed.TuningParameters):
             raise InputError("TuningParameters: two have the same Name; remove one")
-        with _at("ConfigurationSpace"):
+        with located("ConfigurationSpace"):
             space = Space(parameters, [condition.Expression for condition in listed.Conditions], constants)
         default = {each.Name: each.Default for each in listed.TuningParameters if each.Default is not None}
         for name, value in default.items():
@@ -57,14 +54,14 @@ def _call(path: Path, kernel: KernelPart, space: Space, default: Mapping[str, An
     labels = [name if name and names.count(name) == 1 else f"Arguments[{i}]" for i, name in enumerate(names)]
     args = []
     for position, (argument, label) in enumerate(zip(kernel.Arguments, labels, strict=True)):
-        with _at(f"argument {label}"):
+        with located(f"argument {label}"):
             args.append(reader.argument(argument, position))
     outputs = {label: arg.initial for label, arg in zip(labels, args, strict=True) if isinstance(arg, InOut)}
     if not outputs:
         raise InputError("Arguments: nothing is an output; give a Vector the AccessType WriteOnly or ReadWrite")
     expected, sums = {}, {}
     for reference in kernel.ReferenceArguments:
-        with _at(f"reference {reference.Name}"):
+        with located(f"reference {reference.Name}"):
             if reference.TargetName not in outputs:
                 raise unknown("TargetName", reference.TargetName, outputs)
             like = outputs[reference.TargetName]
@@ -95,7 +92,7 @@ def _call(path: Path, kernel: KernelPart, space: Space, default: Mapping[str, An
 
 
 def _values(parameter: Parameter, constants: Mapping[str, Any]) -> list[Any]:
-    with _at(f"parameter {parameter.Name}"):
+    with located(f"parameter {parameter.Name}"):
         values = parameter.Values
         try:
             values = parse(values)(constants, MAX_LIST_STEPS) if isinstance(values, str) else values
@@ -108,10 +105,6 @@ def _values(parameter: Parameter, constants: Mapping[str, Any]) -> list[Any]:
             if not isinstance(value, int | float) or (parameter.Type != "float" and value % 1 != 0):
                 raise InputError(f"Values holds {value!r}, which is no {parameter.Type}")
         return [{"float": float, "bool": bool}.get(parameter.Type, int)(value) for value in values]
-
-
-def _problem_size(kernel: KernelPart) -> dict[str, Any]:
-    return {} if kernel.ProblemSize is None else {"ProblemSize": _as_list(kernel.ProblemSize)}
 
 
 def _as_list(sizes: list[int | str] | int) -> list[int | str]:
@@ -143,7 +136,7 @@ def _axes(extent: Extent) -> list[str]:
 
 
 def _kernel_tuner_macros(source: bytes, total: list[str], local: list[str], names: Mapping[str, Any]) -> dict[str, int]:
-    """The macros that Kernel Tuner adds by itself."""
+    """Return the macros that Kernel Tuner adds by itself."""
     macros = {"kernel_tuner": 1}
     for axis, work_items, size in zip("xyz", total, local, strict=True):
         macros[f"block_size_{axis}"] = whole(size, names)
@@ -181,13 +174,5 @@ def _settings(document: Document, space: Space) -> Settings:
     counts = [limits.get("ConfigurationCount"), limits.get("ConfigurationFraction", 0) * Grid(space).listing.count]
     trials = min((math.ceil(count) for count in counts if count), default=None)
     sampler = _SAMPLERS.get(document.Search.Name.lower()) if document.Search else None
-    with _at("Budget"):
+    with located("Budget"):
         return Settings().override(trials=trials, time=limits.get("TuningDuration"), sampler=sampler)
-
-
-@contextlib.contextmanager
-def _at(place: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from None

@@ -12,7 +12,7 @@
 //                    neighbours in memory both when they read and when they write
 // LOCAL_C, LOCAL_P   the local size; macros only where STAGED
 
-#include "../storage.cl"
+#include "../common/storage.cl"
 
 typedef uchar uchar1;
 typedef ushort ushort1;

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from tuner.fields import AnyType, Size
-from tuner.kernels.building import check_indexable
-from tuner.plan import Arrays, Buffer
+from tuner.core import Arrays, Buffer
+from tuner.core.fields import AnyType, Size
+from tuner.kernels.common.launches import check_indexable
 
 
 @dataclass(frozen=True, kw_only=True)

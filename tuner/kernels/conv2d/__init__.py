@@ -4,16 +4,15 @@ import itertools
 
 import numpy as np
 
-from tuner.kernels import convolution
-from tuner.kernels.building import in_layout
+from tuner.core import Arrays, Operation
+from tuner.kernels.common import convolution
+from tuner.kernels.common.launches import in_layout
 from tuner.kernels.conv2d import direct, im2col, winograd
 from tuner.kernels.im2col.definition import windows
-from tuner.operation import Operation
-from tuner.plan import Arrays
 
 
 def reference(p: convolution.Convolution, inputs: Arrays) -> Arrays:
-    """A direct convolution, one tap at a time."""
+    """Convolve directly, one tap at a time."""
     under, w = windows(p, inputs["x"].astype(np.float64)), convolution.weights_by_tap(p, inputs["w"])
     y = np.zeros((p.batch, *p.output, p.out_channels))
     for a, b in itertools.product(*map(range, p.filter)):

@@ -9,7 +9,7 @@
 // NCHW       1: channels first
 // BIAS       1: there is a bias argument
 
-#include "../storage.cl"
+#include "../common/storage.cl"
 
 #define TAPS (FILTER_H * FILTER_W)
 #define RUNS CEIL_DIV(OUT_H, RUN)

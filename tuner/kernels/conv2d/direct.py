@@ -2,18 +2,14 @@
 
 import dataclasses
 
-from tuner.device import Device
-from tuner.expression import ceil_div
-from tuner.kernel import Kernel
-from tuner.kernels import convolution
-from tuner.kernels.building import cover, powers_of_two, source
-from tuner.kernels.convolution import IMPLICIT_GEMM, Convolution
-from tuner.plan import Launch, Plan
-from tuner.space import Config, Space
+from tuner.core import Config, Device, Kernel, Launch, Plan, Space, ceil_div
+from tuner.kernels.common import convolution
+from tuner.kernels.common.convolution import IMPLICIT_GEMM, Convolution
+from tuner.kernels.common.launches import cover, powers_of_two, source
 
 
 def _extents(p: Convolution) -> tuple[int, int]:
-    """Of the axis that vectors run along, and of the other one beside the rows."""
+    """Return the extents of the axis that vectors run along, and of the other one beside the rows."""
     return (p.channels, p.output[1]) if p.layout == "nhwc" else (p.output[1], p.channels)
 
 

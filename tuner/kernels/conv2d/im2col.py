@@ -4,17 +4,14 @@ import dataclasses
 import functools
 import math
 
-from tuner.kernel import Kernel, Stage, stage_config
-from tuner.kernels import convolution
-from tuner.kernels.building import MAX_ELEMENTS, c_type, in_stages
-from tuner.kernels.col2im import tuning as col2im
+from tuner.core import PREPARE, Buffer, Config, Kernel, Plan, Stage, stage_config
+from tuner.kernels import col2im, im2col
 from tuner.kernels.col2im.definition import Col2im
-from tuner.kernels.convolution import Convolution
+from tuner.kernels.common import convolution
+from tuner.kernels.common.convolution import Convolution
+from tuner.kernels.common.launches import MAX_ELEMENTS, c_type, in_stages
 from tuner.kernels.gemm import product
-from tuner.kernels.im2col import tuning as im2col
 from tuner.kernels.im2col.definition import columns_shape
-from tuner.plan import PREPARE, Buffer, Plan
-from tuner.space import Config
 
 
 def _product(p: Convolution) -> product.Product:
@@ -51,15 +48,8 @@ def _stages(p: Convolution, shared: Config) -> list[Stage]:
 def _plan(p: Convolution, config: Config) -> Plan:
     shape = columns_shape(p)
     # K already has the weights' own order, so they are packed as those of a 1×1 filter.
-    as_pointwise = Convolution(
-        height=1,
-        width=1,
-        channels=p.groups * shape[3],
-        out_channels=p.out_channels,
-        filter=(1, 1),
-        groups=p.groups,
-        dtype=p.dtype,
-    )
+    channels = {"channels": p.groups * shape[3], "out_channels": p.out_channels, "groups": p.groups}
+    as_pointwise = Convolution(height=1, width=1, filter=(1, 1), dtype=p.dtype, **channels)  # type: ignore[arg-type]
     packed, packing = convolution.pack_weights(as_pointwise)
     scratch = [packed, Buffer("columns", "scratch", shape, p.dtype)]
     launches = {

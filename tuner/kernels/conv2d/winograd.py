@@ -8,29 +8,25 @@ import functools
 import math
 from typing import NamedTuple
 
-from tuner.device import Device
-from tuner.expression import ceil_div
-from tuner.kernel import Kernel, Stage, kernel_as_stage, stage_config
-from tuner.kernels import convolution
-from tuner.kernels.building import MAX_ELEMENTS, in_stages
-from tuner.kernels.convolution import Convolution, phases
-from tuner.kernels.cook_toom import MAX_LONG_SPAN, MAX_SPAN, amplification
+from tuner.core import PREPARE, Buffer, Config, Plan, Space, ceil_div
+from tuner.core.device import BYTE_FLOPS, Device
+from tuner.core.kernel import Kernel, Stage, kernel_as_stage, stage_config
+from tuner.kernels import winograd_filter, winograd_input, winograd_output
+from tuner.kernels.common import convolution
+from tuner.kernels.common.convolution import Convolution, phases
+from tuner.kernels.common.cook_toom import MAX_LONG_SPAN, MAX_SPAN, amplification
+from tuner.kernels.common.launches import MAX_ELEMENTS, in_stages
+from tuner.kernels.common.winograd import Tiling
 from tuner.kernels.gemm import product
-from tuner.kernels.winograd import Tiling
-from tuner.kernels.winograd_filter import tuning as filter_kernel
 from tuner.kernels.winograd_filter.definition import WinogradFilter
-from tuner.kernels.winograd_input import tuning as input_kernel
 from tuner.kernels.winograd_input.definition import WinogradInput
-from tuner.kernels.winograd_output import tuning as output_kernel
 from tuner.kernels.winograd_output.definition import WinogradOutput
 from tuner.lookup import DEFAULT_MAX_ERROR, winograd_tile
-from tuner.plan import PREPARE, Buffer, Plan
-from tuner.space import Config, Space
 
 _USUAL_TILES = (2, 4, 6)
 _CHEAPEST_TILES = 2
-# What moving a byte, and a launch on each compute unit, cost in FLOPs. Both are alike on GPUs and CPUs.
-_BYTE_FLOPS, _LAUNCH_FLOPS = 12, 1.5e6
+# A launch costs this many FLOPs on each compute unit. It is alike on GPUs and CPUs.
+_LAUNCH_FLOPS = 1.5e6
 
 
 class _Uncropped(Tiling):
@@ -57,7 +53,7 @@ class _Filter(WinogradFilter):
 
 
 class _Plain(NamedTuple):
-    """The ordinary convolution that computes a problem. A negative pad skips input."""
+    """This is the ordinary convolution that computes a problem. A negative pad skips input."""
 
     filter: tuple[int, int]
     pad: tuple[int, int, int, int]
@@ -85,7 +81,7 @@ def _plain(p: Convolution) -> _Plain:
 
 
 def _sizes(p: Convolution, tile: int) -> tuple[int, int]:
-    """The count of points, and of rows in each one's product."""
+    """Return the count of points, and of rows in each one's product."""
     plain = _plain(p)
     sides = winograd_tile(plain.filter, (tile, tile))
     points = math.prod(side + taps - 1 for side, taps in zip(sides, plain.filter, strict=True))
@@ -116,9 +112,9 @@ def _parts(p: Convolution, tile: int) -> _Parts:
 
 
 def _work(p: Convolution, tile: int) -> float:
-    """In FLOPs: the products, and the bytes of the weights and of the intermediates, written and read."""
+    """Estimate, in FLOPs, the products and the traffic of the weights and intermediates."""
     (points, rows), n = _sizes(p, tile), _plain(p).out_channels
-    return points * (2 * rows * p.channels * n + 4 * _BYTE_FLOPS * (2 * rows * (p.channels + n) + p.channels * n))
+    return points * (2 * rows * p.channels * n + 4 * BYTE_FLOPS * (2 * rows * (p.channels + n) + p.channels * n))
 
 
 def _span(p: Convolution, tile: int) -> int:
@@ -126,18 +122,15 @@ def _span(p: Convolution, tile: int) -> int:
 
 
 def _likely_error(p: Convolution, tile: int) -> float:
-    """The rounding of a float32 sum over the channels, amplified, in the worst of millions of outputs."""
+    """Return the rounding of a float32 sum over the channels, amplified, in the worst of millions of outputs."""
     filter = _plain(p).filter
-    return (
-        1.6e-7
-        * math.sqrt(p.channels / 2 + 10)
-        * math.prod(map(amplification, winograd_tile(filter, (tile, tile)), filter))
-    )
+    growth = math.prod(map(amplification, winograd_tile(filter, (tile, tile)), filter))
+    return 1.6e-7 * math.sqrt(p.channels / 2 + 10) * growth
 
 
 @functools.lru_cache(maxsize=64)
 def _tiles(p: Convolution) -> list[int]:
-    """The usual tiles and the cheapest ones, of those that are accurate and whose tensors can be indexed."""
+    """Return the usual tiles and the cheapest ones, of those that are accurate and whose tensors can be indexed."""
     usable, width = [], max(p.channels, _plain(p).out_channels) + product.PANEL
     for tile in range(2, MAX_LONG_SPAN + 2 - max(_plain(p).filter)):
         points, rows = _sizes(p, tile)
@@ -172,11 +165,11 @@ def _cost(p: Convolution, device: Device) -> float:
 
 def _stages(p: Convolution, shared: Config) -> list[Stage]:
     parts = _parts(p, shared["TILE"])
-    first = input_kernel.NHWC if p.layout == "nhwc" else input_kernel.NCHW
+    first = winograd_input.NHWC if p.layout == "nhwc" else winograd_input.NCHW
     return [
         kernel_as_stage("input", first, parts.input),
         product.as_stage(parts.product),
-        kernel_as_stage("output", output_kernel.TRANSFORM, parts.output),
+        kernel_as_stage("output", winograd_output.TRANSFORM, parts.output),
     ]
 
 
@@ -188,15 +181,15 @@ def _plan(p: Convolution, config: Config) -> Plan:
         Buffer("v", "scratch", (points, rows, p.channels)),
         Buffer("m", "scratch", (points, rows, width)),
     ]
-    first = input_kernel.nhwc_launch if p.layout == "nhwc" else input_kernel.nchw_launch
+    first = winograd_input.nhwc_launch if p.layout == "nhwc" else winograd_input.nchw_launch
     # Preparation is not tuned, so its launch must fit any device. A work-group writes whole rows of a panel.
     vector = 4 if points <= 64 else 2
     preparation = {"VEC": vector, "LOCAL_O": product.PANEL // vector, "LOCAL_C": 1}
     launches = {
-        PREPARE: filter_kernel.launch(parts.filter, preparation, owner=p),
+        PREPARE: winograd_filter.launch(parts.filter, preparation, owner=p),
         "input": first(parts.input, stage_config(config, "input"), in_pipeline=True),
         "gemm": product.launch(parts.product, stage_config(config, "gemm")),
-        "output": output_kernel.launch(parts.output, stage_config(config, "output"), owner=p),
+        "output": winograd_output.launch(parts.output, stage_config(config, "output"), owner=p),
     }
     return Plan([*convolution.buffers(p), *scratch], in_stages(launches))
 

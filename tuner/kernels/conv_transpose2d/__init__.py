@@ -1,9 +1,9 @@
 """Transposed convolution."""
 
-from tuner.kernels import convolution
+from tuner.core import Operation
+from tuner.kernels.common import convolution
 from tuner.kernels.conv2d.winograd import WINOGRAD
 from tuner.kernels.conv_transpose2d import definition, gather
-from tuner.operation import Operation
 
 OPERATION = Operation(
     name="conv_transpose2d",

@@ -6,11 +6,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from tuner.expression import ceil_div
-from tuner.fields import PairOrZero
-from tuner.kernels.building import channels_last, in_layout
-from tuner.kernels.convolution import Convolution, mix_channels, weights_by_tap
-from tuner.plan import Arrays
+from tuner.core import Arrays, ceil_div
+from tuner.core.fields import PairOrZero
+from tuner.kernels.common.convolution import Convolution, mix_channels, weights_by_tap
+from tuner.kernels.common.launches import channels_last, in_layout
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +29,7 @@ class ConvTranspose2d(Convolution):
 
 
 def reference(p: ConvTranspose2d, inputs: Arrays) -> Arrays:
-    """Scatters each tap's products, as the definition does; the kernels gather."""
+    """Scatter each tap's products, as the definition does; the kernels gather."""
     x, w = np.ascontiguousarray(channels_last(inputs["x"], p.layout), np.float64), weights_by_tap(p, inputs["w"])
     y = np.zeros((p.batch, *p.output, p.out_channels))
     for a, b in itertools.product(*map(range, p.filter)):
@@ -41,7 +40,7 @@ def reference(p: ConvTranspose2d, inputs: Arrays) -> Arrays:
 
 
 def _landing(size: int, stride: int, offset: int, out_size: int) -> tuple[slice, slice]:
-    """The inputs i for which i * stride + offset lies inside the output, and where they land."""
+    """Return the inputs i for which i * stride + offset lies inside the output, and where they land."""
     first, stop = max(0, ceil_div(-offset, stride)), min(size, ceil_div(out_size - offset, stride))
     if stop <= first:
         return slice(0), slice(0)

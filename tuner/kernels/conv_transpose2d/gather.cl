@@ -23,7 +23,7 @@
 // W_GROUP, W_OUT, W_TAP, W_DEPTH   the steps in w from one group, output channel, tap and input channel to the next
 // taps.cl lists the other macros.
 
-#include "../taps.cl"
+#include "../common/taps.cl"
 
 #define DEPTH (CHANNELS / GROUPS)
 #define OUT_DEPTH (OUT_CHANNELS / GROUPS)

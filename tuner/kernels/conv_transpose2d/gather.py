@@ -2,14 +2,10 @@
 
 import math
 
-from tuner.device import Device
-from tuner.expression import ceil_div
-from tuner.kernel import Kernel
-from tuner.kernels.building import cover, covering, powers_of_two, source
+from tuner.core import Config, Device, Kernel, Launch, Plan, Space, ceil_div
+from tuner.kernels.common.convolution import buffers, flops, image_macros, small, tap_steps, weight_steps
+from tuner.kernels.common.launches import cover, covering, powers_of_two, source
 from tuner.kernels.conv_transpose2d.definition import ConvTranspose2d
-from tuner.kernels.convolution import buffers, flops, image_macros, small, tap_steps, weight_steps
-from tuner.plan import Launch, Plan
-from tuner.space import Config, Space
 
 
 def _widths(channels: int) -> list[int]:

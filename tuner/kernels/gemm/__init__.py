@@ -3,14 +3,10 @@
 import dataclasses
 import math
 
-from tuner.accuracy import Tolerance
-from tuner.kernel import Kernel
-from tuner.kernels.building import c_type, shrink
+from tuner.core import Config, Kernel, Operation, Plan, Tolerance
+from tuner.kernels.common.launches import c_type, shrink
 from tuner.kernels.gemm import product
 from tuner.kernels.gemm.definition import Gemm, buffers, reference
-from tuner.operation import Operation
-from tuner.plan import Plan
-from tuner.space import Config
 
 
 def _product(p: Gemm) -> product.Product:

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tuner.fields import FloatType, Size
-from tuner.kernels.building import check_indexable
-from tuner.plan import Arrays, Buffer
+from tuner.core import Arrays, Buffer
+from tuner.core.fields import FloatType, Size
+from tuner.kernels.common.launches import check_indexable
 
 
 @dataclass(frozen=True, kw_only=True)

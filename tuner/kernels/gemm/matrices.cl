@@ -2,10 +2,10 @@
 //
 //   a[BATCH, M, K], and row m of product p at c[p / GROUPS * C_IMAGE + p % GROUPS * C_GROUP + m * C_ROW]
 //
-// image.cl is the other source of rows. Both give a row's and a tap's `place`, whose offsets add up to that of a run
+// implicit.cl is the other source of rows. Both give a row's and a tap's `place`, whose offsets add up to that of a run
 // of DEPTH elements of A, A_STEP apart.
 
-#include "../storage.cl"
+#include "../common/storage.cl"
 
 #define TAPS 1
 #define TAPS_ACROSS 1

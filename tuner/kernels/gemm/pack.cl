@@ -8,7 +8,7 @@
 // W_GROUP, W_OUT, W_TAP, W_DEPTH   the steps in w from one group, output channel, tap and input channel to the next
 // taps.cl lists the other macros.
 
-#include "../taps.cl"
+#include "../common/taps.cl"
 
 #define K (TAPS_H * TAPS_W * DEPTH)
 #define PANELS CEIL_DIV(N, 16)

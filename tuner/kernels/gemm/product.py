@@ -5,12 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tuner.device import Device
-from tuner.expression import ceil_div, round_up
-from tuner.kernel import Stage
-from tuner.kernels.building import cover, covering, powers_of_two, source
-from tuner.plan import Launch
-from tuner.space import Config, Space
+from tuner.core import Config, Device, Launch, Space, Stage, ceil_div, round_up
+from tuner.kernels.common.launches import cover, covering, powers_of_two, source
 
 PANEL = 16
 _SMALL_C = 1 << 20
@@ -18,7 +14,8 @@ _SMALL_C = 1 << 20
 
 @dataclass(frozen=True, kw_only=True)
 class Product:
-    """`count` products of m × k by k × n. `rows` is the source that places A and C, and `macros` are its own.
+    """This describes `count` products of m × k by k × n. `rows` is the source that places A and C, and `macros` are its
+    own.
 
     `args` are A, B, the bias where there is one, and C. `types` are those of A, B and C.
     """
@@ -41,7 +38,7 @@ class Product:
 
 
 def dense_rows(m: int, n: int, groups: int = 1) -> dict[str, int]:
-    """The macros of matrices.cl for a C of [count, m, n]."""
+    """Return the macros of matrices.cl for a C of [count, m, n]."""
     return {"GROUPS": groups, "C_IMAGE": groups * m * n, "C_GROUP": m * n, "C_ROW": n}
 
 
@@ -52,7 +49,7 @@ def space(product: Product) -> Space:
 
 
 def _splits(product: Product) -> int:
-    """The most slices of K. Where C alone fills a large GPU, or K is short, they would only crowd the space."""
+    """Return the most slices of K. Where C alone fills a large GPU, or K is short, they would only crowd the space."""
     is_small = product.count * product.m * product.n <= _SMALL_C
     return min(16, 1 << (product.k // 32).bit_length() - 1) if is_small and product.k >= 64 else 1
 
@@ -95,15 +92,7 @@ def default(product: Product, device: Device) -> Config:
         # Twelve sums leave room for the operands in 16 vector registers; AVX-512 has 32.
         vector = min(device.vector_width, powers_of_two(16, product.k if product.is_transposed else product.n)[-1])
         vectors = min(ceil_div(product.n, vector), 4 if vector == 16 else 2)
-        return {
-            "STAGED": 0,
-            "MR": 6 if vectors > 1 else 8,
-            "NR": vectors,
-            "VEC": vector,
-            "KB": 2,
-            "LOCAL_M": 8,
-            "LOCAL_N": 1,
-        }
+        return dict(zip(_DESIGN_NAMES, (0, 6 if vectors > 1 else 8, vectors, vector, 2, 8, 1), strict=False))
     for least_k, least_groups, values in _GPU_DESIGNS:
         design = dict(zip(_DESIGN_NAMES, values, strict=True))
         tile_m, tile_n = design["MR"] * design["LOCAL_M"], design["NR"] * design["VEC"] * design["LOCAL_N"]
@@ -113,13 +102,8 @@ def default(product: Product, device: Device) -> Config:
         # The largest design needs a large GPU's 255 registers for each work-item.
         has_room = design["MR"] < 16 or device.compute_units >= 64
         is_legal = design["SPLIT"] <= _splits(product)
-        if (
-            is_tight
-            and has_room
-            and is_legal
-            and product.k >= least_k
-            and groups >= least_groups * device.compute_units
-        ):
+        is_filled = groups >= least_groups * device.compute_units
+        if is_tight and has_room and is_legal and is_filled and product.k >= least_k:
             break
     return design
 
@@ -147,7 +131,7 @@ def suits(config: Config, device: Device) -> bool:
 
 
 def idleness(n: int, device: Device) -> float:
-    """How many times its FLOPs a product costs, where its columns do not fill the narrowest good tile."""
+    """Return how many times its FLOPs a product costs, where its columns do not fill the narrowest good tile."""
     return max(1, (32 if device.kind == "gpu" else device.vector_width) / n)
 
 

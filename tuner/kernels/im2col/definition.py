@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tuner.kernels.building import channels_last, check_indexable
-from tuner.kernels.convolution import Window, input_buffer
-from tuner.plan import Array, Arrays, Buffer
+from tuner.core import Array, Arrays, Buffer
+from tuner.kernels.common.convolution import Window, input_buffer
+from tuner.kernels.common.launches import channels_last, check_indexable
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +26,7 @@ def buffers(p: Im2col) -> list[Buffer]:
 
 
 def windows(p: Window, x: Array) -> Array:
-    """A view [N, out_h, out_w, C, fh, fw] of the padded image."""
+    """Return a view [N, out_h, out_w, C, fh, fw] of the padded image."""
     top, left, bottom, right = p.pad
     padded = np.pad(channels_last(x, p.layout), ((0, 0), (top, bottom), (left, right), (0, 0)))
     every = np.lib.stride_tricks.sliding_window_view(np.ascontiguousarray(padded), p.reach, axis=(1, 2))

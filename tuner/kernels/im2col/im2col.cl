@@ -8,7 +8,7 @@
 // VEC, RUN   as above
 // NCHW       1: channels first
 
-#include "../storage.cl"
+#include "../common/storage.cl"
 
 #define DEPTH (CHANNELS / GROUPS)
 #define TAPS (FILTER_H * FILTER_W)

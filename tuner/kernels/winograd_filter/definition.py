@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tuner.accuracy import Tolerance
-from tuner.fields import Size
-from tuner.kernels.building import channels_last, check_indexable, image_shape
-from tuner.kernels.winograd import Variant
-from tuner.plan import Arrays, Buffer
+from tuner.core import Arrays, Buffer, Tolerance
+from tuner.core.fields import Size
+from tuner.kernels.common.launches import channels_last, check_indexable, image_shape
+from tuner.kernels.common.winograd import Variant
 
 
 @dataclass(frozen=True, kw_only=True)

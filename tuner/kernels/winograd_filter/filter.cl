@@ -13,7 +13,7 @@
 // WHOLE_H, WHOLE_W                     the taps that w has
 
 #define RARE_TAILS
-#include "../storage.cl"
+#include "../common/storage.cl"
 
 #define PHASE_CHANNELS (OUT_CHANNELS / (PHASES_H * PHASES_W))
 #if PACKED

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tuner.fields import Size
-from tuner.kernels.building import channels_last, check_indexable, image_shape
-from tuner.kernels.winograd import Tiling
-from tuner.plan import Arrays, Buffer
+from tuner.core import Arrays, Buffer
+from tuner.core.fields import Size
+from tuner.kernels.common.launches import channels_last, check_indexable, image_shape
+from tuner.kernels.common.winograd import Tiling
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,7 @@
 // VEC                              channels in a vector
 
 #define RARE_TAILS
-#include "../storage.cl"
+#include "../common/storage.cl"
 
 #define TILES (TILES_Y * TILES_X)
 typedef VECTOR(VEC) floatv;

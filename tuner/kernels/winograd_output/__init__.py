@@ -1,18 +1,68 @@
 """Winograd's output transform: Y = Aᵀ m A for each tile m, cropped, plus the bias."""
 
+import dataclasses
 import math
 
-from tuner.accuracy import Tolerance
-from tuner.kernels.winograd_output import definition, tuning
-from tuner.operation import Operation
+from tuner.core import Config, Device, Kernel, Launch, Operation, Plan, Space, Tolerance
+from tuner.kernels.common import winograd
+from tuner.kernels.common.convolution import Convolution, phases
+from tuner.kernels.common.launches import shrink
+from tuner.kernels.winograd_output.definition import WinogradOutput, buffers, reference
+
+
+def space(p: WinogradOutput) -> Space:
+    return winograd.tile_space(p.batch * math.prod(p.tiles), p.out_channels)
+
+
+def default(p: WinogradOutput, device: Device) -> Config:
+    if p.layout == "nchw":
+        # Few channels and many tiles for each group, since neighbouring tiles are what y has side by side.
+        vector, across = (min(2, winograd.gpu_vector(p)), 8) if device.kind == "gpu" else (device.vector_width, 2)
+        return {"VEC": vector, "RUN": 1, "LOCAL_C": across, "LOCAL_T": 16}
+    return winograd.tile_default(p, p.out_channels, device)
+
+
+def launch(p: WinogradOutput, config: Config, owner: Convolution | None = None) -> Launch:
+    """In the pipeline of the convolution `owner`, it writes that one's output."""
+    (down, across), output = (phases(owner), owner.output) if owner else ((1, 1), p.output)
+    top, left = owner.pad[:2] if owner else (0, 0)
+    global_size, local_size = winograd.tile_sizes(p, p.out_channels, config)
+    return Launch(
+        winograd.source_with_constants("winograd_output/output.cl", "output", p.tile, p.filter),
+        "winograd_output",
+        [buffer.name for buffer in buffers(p)],
+        (*global_size, down * across),
+        (*local_size, 1),
+        defines={
+            **winograd.tiling_macros(p, down * across * p.out_channels, in_pipeline=owner is not None),
+            **{"CHANNELS": p.out_channels, "OUT_H": output[0], "OUT_W": output[1], "NCHW": p.layout == "nchw"},
+            **{"PHASES_H": down, "PHASES_W": across, "CROP_H": top % down, "CROP_W": left % across},
+            **{"BIAS": p.bias, "VEC": config["VEC"], "RUN": config["RUN"]},
+        },
+    )
+
+
+def small(p: WinogradOutput, config: Config) -> WinogradOutput:
+    return dataclasses.replace(winograd.shrunk(p), out_channels=shrink(p.out_channels, 16))
+
+
+TRANSFORM = Kernel(
+    name="transform",
+    space=space,
+    default=default,
+    small=small,
+    plan=lambda p, config: Plan(buffers(p), [launch(p, config)]),
+    _suits=winograd.suits,
+)
+
 
 OPERATION = Operation(
     name="winograd_output",
-    fields=definition.WinogradOutput,
-    buffers=definition.buffers,
-    reference=definition.reference,
+    fields=WinogradOutput,
+    buffers=buffers,
+    reference=reference,
     # An output is at least as large as one input, uniform in [-1, 1), is expected to be.
     tolerance=lambda p: Tolerance(floor=math.sqrt(1 / 3)),
-    kernels=[tuning.TRANSFORM],
+    kernels=[TRANSFORM],
     examples=[{"height": 56, "width": 56, "out_channels": 256, "filter": 3, "tile": 4, "pad": 1}],
 )

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tuner.fields import Size
-from tuner.kernels.building import check_indexable, image_shape, in_layout
-from tuner.kernels.winograd import Tiling
-from tuner.plan import Arrays, Buffer
+from tuner.core import Arrays, Buffer
+from tuner.core.fields import Size
+from tuner.kernels.common.launches import check_indexable, image_shape, in_layout
+from tuner.kernels.common.winograd import Tiling
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,7 +16,7 @@
 // winograd_input/transform.cl lists the other macros.
 
 #define RARE_TAILS
-#include "../storage.cl"
+#include "../common/storage.cl"
 
 #define TILES (TILES_Y * TILES_X)
 #define PHASES (PHASES_H * PHASES_W)

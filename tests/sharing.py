@@ -1,0 +1,57 @@
+"""Sharing the fixed costs of a run between the tests of one process. Subprocesses and `unshared` tests pay them all."""
+
+import os
+import threading
+
+from tuner.runtime.process import Worker
+from tuner.runtime.runner import Runner
+from tuner.search.confirm import run_rounds
+from tuner.tuning import evaluator
+
+_DEVICE_FACTS = ("devices", "ceilings", "clock_readings")
+_facts, _idle_workers = {}, {}
+
+
+def _conditions(environment):
+    merged = {**os.environ, **(environment or {})}
+    return tuple(sorted(pair for pair in merged.items() if pair[0].startswith(("POCL", "OCL", "PYOPENCL", "RUSTICL"))))
+
+
+def share(monkeypatch):
+    """Measure each device's facts once, hand a sound worker on to the next run, and confirm in the fewest rounds."""
+    start, call, start_worker, close = Worker.__init__, Worker.call, Runner._start_worker, Runner.close
+
+    def remember_conditions(worker, deadlines, environment=None):
+        start(worker, deadlines, environment)
+        worker.conditions = _conditions(environment)
+
+    def call_once(worker, method, *arguments):
+        if method == "open":
+            worker.conditions = *getattr(worker, "conditions", ()), arguments[0]
+        if method not in _DEVICE_FACTS or not hasattr(worker, "conditions"):
+            return call(worker, method, *arguments)
+        if (key := (method, worker.conditions)) not in _facts:
+            _facts[key] = call(worker, method, *arguments)
+        return _facts[key]
+
+    def take_worker(runner, fate):
+        runner._worker = _idle_workers.pop((*_conditions(runner._environment), runner.device), None)
+        if runner._worker is None:
+            return start_worker(runner, fate)
+        runner._worker._deadlines = runner.deadlines
+        return runner._worker
+
+    def keep_worker(runner):
+        # A worker dies with the thread that started it, and Oclgrind reports only a process's first findings.
+        conditions = runner.device.kind != "simulator" and getattr(runner._worker, "conditions", None)
+        if conditions and conditions not in _idle_workers and threading.current_thread() is threading.main_thread():
+            _idle_workers[conditions], runner._worker = runner._worker, None
+        close(runner)
+
+    monkeypatch.setattr(Worker, "__init__", remember_conditions)
+    monkeypatch.setattr(Worker, "call", call_once)
+    monkeypatch.setattr(Runner, "_start_worker", take_worker)
+    monkeypatch.setattr(Runner, "close", keep_worker)
+    monkeypatch.setattr(
+        evaluator, "run_rounds", lambda entrants, measure, _, seed: run_rounds(entrants, measure, 0, seed)
+    )

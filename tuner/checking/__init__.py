@@ -1,0 +1,1 @@
+"""Inputs, expected values and the comparison of outputs with them."""

@@ -1,0 +1,62 @@
+"""A case: the inputs of a trial, and the means to judge its outputs."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import cast
+
+import numpy as np
+
+from tuner.checking.accuracy import Reference, Verdict, WorstElement
+from tuner.core import Array, Arrays
+from tuner.errors import InputError
+
+Outputs = Mapping[str, Array | WorstElement]
+
+# These come from a mistake in the function, whatever the outputs; any other exception rejects the outputs.
+MISTAKES = (NameError, TypeError, AttributeError, KeyError, ImportError, OSError)
+
+
+@dataclass(frozen=True, eq=False)
+class OutputCheck:
+    """This says what a trial's outputs must be. `check` needs them whole, and passes them unless it raises or returns
+    false.
+    """
+
+    references: Mapping[str, Reference] = field(default_factory=dict)
+    check: Callable[[Arrays], object] | None = None
+
+    def judge(self, outputs: Outputs) -> Verdict:
+        verdicts = [reference.judge(outputs[name]) for name, reference in self.references.items()]
+        worst = max(verdicts, key=lambda v: (v.complaint is not None, v.error), default=Verdict(0.0, None))
+        if worst.complaint or self.check is None:
+            return worst
+        message = find_nan(cast(Arrays, outputs)) or run_check(self.check, cast(Arrays, outputs))
+        return Verdict(math.inf, {"message": message}) if message else worst
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    inputs: Arrays
+    answer: OutputCheck
+
+
+def find_nan(outputs: Arrays) -> str | None:
+    for name, values in outputs.items():
+        if values.dtype.kind == "f" and (found := np.isnan(values)).any():
+            index = [int(i) for i in np.unravel_index(found.argmax(), values.shape)]
+            return f"{name}{index} is nan (outputs are poisoned with this value: was the element written?)"
+    return None
+
+
+def run_check(check: Callable[[Arrays], object], outputs: Arrays) -> str | None:
+    """Return why a user's check rejects the outputs, or None."""
+    try:
+        result = check(outputs)
+    except MISTAKES as error:
+        raise InputError(f"check: the function itself failed: {error!r}") from error
+    except Exception as error:
+        return f"check raised {type(error).__name__}: {' '.join(str(error).split())[:500]}"
+    if result is not None and np.asarray(result).dtype != bool:
+        raise InputError(f"check: return True or False, or raise AssertionError; it returned {result!r:.80}")
+    return None if result is None or np.all(np.asarray(result)) else "check returned False"

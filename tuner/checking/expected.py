@@ -1,0 +1,151 @@
+"""One problem's inputs under a seed, and the answer that each config must give."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tuner.checking.accuracy import Reference
+from tuner.checking.case import Case, OutputCheck
+from tuner.core import Baseline, Config, Tolerance
+from tuner.core.identity import data_digest
+from tuner.core.plan import Array, Arrays, Buffer, Plan, has_padding_lane
+from tuner.core.problem import Problem
+from tuner.errors import InputError, unknown
+
+
+class Expected(NamedTuple):
+    """Expected values with a tolerance of their own."""
+
+    values: Array
+    tolerance: Tolerance | None
+
+
+class ExpectedOutputs:
+    """This holds one problem's inputs under a seed, and the outputs that each config must give. What the user's
+    functions give is checked here against the plan, so that a mistake is one clear error.
+    """
+
+    def __init__(self, problem: Problem, seed: int) -> None:
+        self._problem, operation = problem, problem.operation
+        rng = np.random.default_rng(seed)
+        given = {buffer.name: buffer for buffer in problem.buffers if buffer.role in ("input", "inout")}
+        made = operation.inputs(problem.fields, rng) if operation.inputs else {}
+        for name in made.keys() - given.keys():
+            raise InputError(f"inputs: {unknown('input', name, given)}")
+        self.inputs = {
+            name: _as_input(made[name], buffer) if name in made else uniform(buffer, rng)
+            for name, buffer in given.items()
+        }
+        expected = operation.reference(problem.fields, self.inputs) if operation.reference else {}
+        self.baseline = expected if isinstance(expected, Baseline) else None
+        self._expected: Any = None if self.baseline else expected
+        self._last: tuple[object, Case] | None = None
+
+    def adopt(self, outputs: Arrays) -> None:
+        """Take the baseline's outputs as the expected ones."""
+        self._expected = outputs
+
+    def case(self, config: Config, plan: Plan) -> Case:
+        """It is the same object for as long as the answer is, which spares the worker a transfer."""
+        outputs = [buffer for buffer in plan.buffers if buffer.role in ("output", "inout")]
+        self._require_inputs(plan.buffers)
+        follows_config = callable(self._expected)
+        key = outputs, dict(config) if follows_config else None
+        if self._last is None or self._last[0] != key:
+            references = self._references(self._expected(dict(config)) if follows_config else self._expected, outputs)
+            self._last = key, Case(self.inputs, OutputCheck(references))
+        case = self._last[1]
+        if check := self._problem.operation.check:
+            bound = functools.partial(_apply, check, self._problem.fields, self.inputs, dict(config))
+            return Case(self.inputs, OutputCheck(case.answer.references, bound))
+        return case
+
+    def digest(self, config: Config, plan: Plan) -> str:
+        """Hash all the data that a verdict depends on. A baseline's plan is left to the caller."""
+        if self.baseline or not callable(self._expected):
+            return self._fixed_digest
+        references = self.case(config, plan).answer.references
+        return data_digest(self._fixed_digest, {name: each.expected for name, each in references.items()})
+
+    @functools.cached_property
+    def _fixed_digest(self) -> str:
+        fixed = {} if self.baseline or callable(self._expected) else self._expected
+        return data_digest(self.inputs, dict(_as_mapping(fixed)), self._problem.operation.check)
+
+    def _require_inputs(self, buffers: Sequence[Buffer]) -> None:
+        for buffer in buffers:
+            if buffer.role in ("input", "inout"):
+                given = self.inputs.get(buffer.name)
+                if given is None or (given.shape, given.dtype.name) != (buffer.shape, buffer.dtype):
+                    raise InputError(f"the plan's {buffer} is not among the operation's buffers")
+
+    def _references(self, expected: Any, outputs: Sequence[Buffer]) -> dict[str, Reference]:
+        expected, names = _as_mapping(expected), [buffer.name for buffer in outputs]
+        for name in expected.keys() - set(names):
+            raise InputError(f"expected values: {unknown('output', name, names)}")
+        if self._problem.operation.check is None:
+            for buffer in outputs:
+                if buffer.name not in expected and (buffer.role == "output" or not expected):
+                    raise InputError(f"{buffer.name} has no expected values; give some, or make it scratch")
+        if not outputs:
+            raise InputError("there is no output to check; mark at least one buffer as an output or in-out")
+        return {b.name: self._reference(expected[b.name], b) for b in outputs if b.name in expected}
+
+    def _reference(self, values: Any, buffer: Buffer) -> Reference:
+        tolerance = values.tolerance if isinstance(values, Expected) else None
+        expected = _as_expected(values.values if isinstance(values, Expected) else values, buffer)
+        return Reference(buffer.name, expected, tolerance or self._problem.tolerance, padded=has_padding_lane(buffer))
+
+
+def _apply(check: Callable[..., object], fields: Any, inputs: Arrays, config: Config, outputs: Arrays) -> object:
+    return check(fields, inputs, outputs, config)
+
+
+def host_bytes(problem: Problem) -> int:
+    """Return the host memory that checking takes at its peak: float64 copies for the reference, and the worker's
+    copies.
+    """
+    return sum(2 * buffer.nbytes + 16 * buffer.size for buffer in problem.buffers)
+
+
+def uniform(buffer: Buffer, rng: np.random.Generator) -> Array:
+    dtype = np.dtype(buffer.dtype)
+    if dtype.kind != "f":
+        return np.frombuffer(rng.bytes(buffer.nbytes), dtype).reshape(buffer.shape)
+    # Signed values, because all-positive ones hide a dropped tap in a long sum.
+    values: Array = rng.random(tuple(buffer.shape), np.float64 if dtype.itemsize == 8 else np.float32)
+    values *= 2
+    values -= 1
+    return values.astype(dtype, copy=False)
+
+
+def _as_mapping(expected: Any) -> Mapping[str, Any]:
+    if not isinstance(expected, Mapping):
+        raise InputError(f"reference: return a dict of arrays by output name, not {type(expected).__name__}")
+    return expected
+
+
+def _as_input(values: Any, buffer: Buffer) -> Array:
+    if np.shape(values) != buffer.shape:
+        raise InputError(f"inputs: {buffer.name} has shape {np.shape(values)}, and its buffer has {buffer.shape}")
+    return np.asarray(values, buffer.dtype, order="C")
+
+
+def _as_expected(values: Any, buffer: Buffer) -> Array:
+    expected = np.asarray(values)
+    if expected.shape != buffer.shape and not (expected.ndim == 0 and buffer.size == 1):
+        raise InputError(f"the expected values for {buffer.name} have shape {expected.shape}, not {buffer.shape}")
+    if expected.dtype.kind not in "biuf":
+        raise InputError(f"the expected values for {buffer.name} are {expected.dtype}, not real numbers")
+    expected = expected.reshape(buffer.shape)
+    if np.dtype(buffer.dtype).kind == "f":
+        if expected.dtype.kind == "f" and np.isnan(expected.max()):
+            raise InputError(f"the expected values for {buffer.name} hold NaN, which never passes; change the inputs")
+        return expected if expected.dtype.kind == "f" and expected.itemsize <= 8 else expected.astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        exact = expected.astype(buffer.dtype, copy=False)
+    if exact is not expected and not np.array_equal(exact, expected):
+        raise InputError(f"the expected values for {buffer.name} are not all {buffer.dtype} values; convert them")
+    return exact

@@ -1,0 +1,62 @@
+"""A campaign: problems and a budget."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator
+
+from tuner.core.fields import Size, validate
+from tuner.core.problem import Problem
+from tuner.lookup import spell_integer
+from tuner.support.units import parse_bytes, parse_seconds
+
+DEFAULT_TRIALS = 50
+
+
+def _seed(value: Any) -> int:
+    if not 0 <= (seed := spell_integer(value)) < 2**32:
+        raise ValueError(f"{seed} is out of range; give a whole number from 0 to {2**32 - 1}")
+    return seed
+
+
+_Lowered = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+_Seconds = BeforeValidator(parse_seconds)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Settings say how a campaign is run. Durations are in seconds: `timeout` for one launch, `build_timeout` for one
+    build.
+    """
+
+    trials: Size | None = None
+    time: Annotated[float | None, _Seconds] = None
+    timeout: Annotated[float, _Seconds] = 30.0
+    build_timeout: Annotated[float, _Seconds] = 120.0
+    seed: Annotated[int, BeforeValidator(_seed)] = 0
+    sampler: Annotated[Literal["gp", "tpe", "random", "exhaustive"], _Lowered] = "gp"
+    cache: Annotated[Literal["warm", "cold"], _Lowered] = "warm"
+    sanitize: bool = False
+    max_scratch: Annotated[int | None, BeforeValidator(parse_bytes)] = None
+
+    def override(self, **changes: Any) -> "Settings":
+        """Return these settings with the changes that are not None, validated."""
+        merged = [*vars(self).items(), *changes.items()]
+        return validate(Settings, {name: value for name, value in merged if value is not None}, "setting")
+
+    @property
+    def trial_limit(self) -> float:
+        """A time budget, or an exhaustive search, lifts the default limit on trials."""
+        return self.trials or (math.inf if self.time or self.sampler == "exhaustive" else DEFAULT_TRIALS)
+
+
+@dataclass(frozen=True)
+class Campaign:
+    """A campaign is problems and a budget. `left_out` has a line for each part of a model that has no problem."""
+
+    name: str
+    problems: Sequence[Problem]
+    settings: Settings
+    left_out: Sequence[str] = ()

@@ -1,0 +1,97 @@
+"""What is known of a device, and whether a plan fits it."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from tuner.core.plan import Buffer, Launch, LocalMemory, Plan
+from tuner.support.files import safe_name
+from tuner.support.units import format_bytes
+
+GUARD_BYTES = 64 << 10
+# For rough estimates, moving a byte costs this many FLOPs. It is alike on GPUs and CPUs.
+BYTE_FLOPS = 12
+
+
+@dataclass(frozen=True, kw_only=True)
+class Device:
+    """This describes an OpenCL device. `kind` is gpu, cpu, accelerator or simulator. `slot` tells identical devices
+    apart.
+    """
+
+    platform: str
+    name: str
+    driver: str
+    kind: str
+    slot: str
+    compute_units: int
+    vector_width: int
+    max_work_group_size: int
+    max_work_item_sizes: tuple[int, ...]
+    local_memory_bytes: int
+    global_memory_bytes: int
+    max_buffer_bytes: int
+    vendor_id: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.platform})"
+
+
+@dataclass(frozen=True)
+class Ceilings:
+    """These are a device's best rates: a copy's bytes read plus written, and float32 operations, in a nanosecond."""
+
+    bytes_per_ns: float
+    flops_per_ns: float
+
+    def floor_ns(self, flops: float, nbytes: float) -> float:
+        return max(flops / self.flops_per_ns, nbytes / self.bytes_per_ns)
+
+
+def file_name(platform: str, name: str) -> str:
+    """Return a device's name in file names. It leaves the driver out, so that a table outlives an update."""
+    return f"{safe_name(platform)}--{safe_name(name)}"
+
+
+def hardware_name(device: Device) -> str:
+    """Return a name that the devices of one host share where they cannot be timed at once. All CPU runtimes share the
+    CPU.
+    """
+    return "cpu" if device.kind == "cpu" else f"{file_name(device.platform, device.name)}-{device.slot}"
+
+
+def misfit(plan: Plan, device: Device) -> str | None:
+    """Return the limit that a plan breaks on a device, or None."""
+    objections = (_launch_misfit(launch, device) for launch in plan.launches)
+    return next(filter(None, objections), None) or buffers_misfit(plan.buffers, device)
+
+
+def buffers_misfit(buffers: Iterable[Buffer], device: Device) -> str | None:
+    total = 0
+    for buffer in buffers:
+        total += buffer.nbytes + 2 * GUARD_BYTES
+        if min(buffer.shape, default=1) < 1:
+            return f"the buffer {buffer.name} of shape {list(buffer.shape)} is empty"
+        if buffer.nbytes + 2 * GUARD_BYTES > device.max_buffer_bytes:
+            size, limit = format_bytes(buffer.nbytes), format_bytes(device.max_buffer_bytes)
+            return f"the buffer {buffer.name} of shape {list(buffer.shape)} takes {size}, and {device} allows {limit}"
+    if total > device.global_memory_bytes:
+        return f"the buffers take {format_bytes(total)}, and {device} has {format_bytes(device.global_memory_bytes)}"
+    return None
+
+
+def _launch_misfit(launch: Launch, device: Device) -> str | None:
+    local = launch.local_size or (1,) * len(launch.global_size)
+    dynamic = [argument.nbytes for argument in launch.args if isinstance(argument, LocalMemory)]
+    if min(*launch.global_size, *local, *dynamic) < 1:
+        return "a global size, local size or local-memory size is below 1"
+    if math.prod(local) > device.max_work_group_size:
+        return f"the work-group is larger than the device's {device.max_work_group_size} work-items"
+    if any(size > limit for size, limit in zip(local, device.max_work_item_sizes, strict=False)):
+        return f"the local size is past the device's limits of {list(device.max_work_item_sizes)}"
+    # Few drivers have non-uniform work-groups, so a config that needs them would not carry over.
+    if any(total % size for total, size in zip(launch.global_size, local, strict=True)):
+        return "the global size is not a multiple of the local size (see round_up)"
+    if launch.local_bytes + sum(dynamic) > device.local_memory_bytes:
+        return f"it needs more local memory than the device's {format_bytes(device.local_memory_bytes)}"
+    return None

@@ -1,0 +1,83 @@
+"""Field types that accept the usual spellings, and pydantic's findings as messages that name the fix."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Literal, TypeVar
+
+import pydantic
+from pydantic import BeforeValidator
+
+from tuner.errors import InputError, unknown
+from tuner.lookup import spell_integer, spell_sizes, spell_word
+
+MAX_SIZE = 2**31 - 1
+
+T = TypeVar("T")
+
+
+def _in_range(value: int, least: int) -> int:
+    if not least <= value <= MAX_SIZE:
+        raise ValueError(f"{value} is out of range; give a whole number from {least} to {MAX_SIZE:,}")
+    return value
+
+
+def _sizes(length: int, least: int, forms: str) -> BeforeValidator:
+    def read(value: Any) -> tuple[int, ...]:
+        try:
+            sizes = spell_sizes(value, length)
+        except ValueError:
+            raise ValueError(f"cannot read {value!r}; give {forms}") from None
+        return tuple(_in_range(size, least) for size in sizes)
+
+    return BeforeValidator(read)
+
+
+_PAIR_FORMS = 'one number, [height, width] or text such as "3x3"'
+Size = Annotated[int, BeforeValidator(lambda value: _in_range(spell_integer(value), 1))]
+Pair = Annotated[tuple[int, int], _sizes(2, 1, _PAIR_FORMS)]
+PairOrZero = Annotated[tuple[int, int], _sizes(2, 0, _PAIR_FORMS)]
+Pad = Annotated[tuple[int, int, int, int], _sizes(4, 0, "one number, [height, width] or [top, left, bottom, right]")]
+Layout = Annotated[Literal["nhwc", "nchw"], BeforeValidator(functools.partial(spell_word, "layout"))]
+FloatType = Annotated[Literal["float32", "float16"], BeforeValidator(functools.partial(spell_word, "dtype"))]
+AnyType = Annotated[Literal["float32", "float16", "uint8"], BeforeValidator(functools.partial(spell_word, "dtype"))]
+
+
+def read_size(name: str, value: Any) -> int:
+    try:
+        return _in_range(spell_integer(value), 1)
+    except ValueError as error:
+        raise InputError(f"{name}: {error}") from None
+
+
+def validate(kind: type[T], values: Mapping[str, Any], noun: str = "field") -> T:
+    """Return an instance of a dataclass from a user's values. Raises InputError naming the field."""
+    names = [field.name for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
+    for name in values:
+        if name not in names:
+            raise unknown(noun, name, names)
+    try:
+        instance: T = _validator(kind)(dict(values))  # type: ignore[arg-type]
+    except pydantic.ValidationError as error:
+        raise InputError(explain_findings(error, noun)) from None
+    return instance
+
+
+def explain_findings(error: pydantic.ValidationError, noun: str) -> str:
+    return "; ".join(_explain(finding, noun) for finding in error.errors()[:4])
+
+
+@functools.cache
+def _validator(kind: type) -> Callable[[Any], Any]:
+    return pydantic.TypeAdapter(kind).validate_python
+
+
+def _explain(finding: Any, noun: str) -> str:
+    name = ".".join(str(part) for part in finding["loc"])
+    if finding["type"] == "missing":
+        return f"the {noun} {name!r} is missing: add it"
+    if finding["type"] == "value_error":
+        cause = str(finding["ctx"]["error"])
+    else:
+        cause = f"{finding['msg'].replace('Input should', 'must')}, not {finding['input']!r:.80}"
+    return f"{name}: {cause}" if name else cause

@@ -1,0 +1,145 @@
+"""Everything that enters a trial's key or a source hash, by name.
+
+Stored trials are found again by these hashes, so each name and order here is part of the stored format. Something new
+may enter only where it is not at its default, which leaves the keys of earlier releases as they were.
+"""
+
+import functools
+import hashlib
+import json
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tuner.core.device import Device
+from tuner.core.kernel import Candidate
+from tuner.core.operation import Tolerance
+from tuner.core.plan import ELEMENT_TYPES, Argument, Buffer, Launch, LocalMemory, Plan, macro_text
+from tuner.lookup import DEFAULT_MAX_ERROR
+from tuner.support.fingerprint import fingerprint
+
+BUILT_IN_FIELDS = (
+    *("batch", "m", "n", "k", "height", "width", "channels", "out_channels", "filter", "tile", "stride", "pad"),
+    *("output_pad", "dilation", "groups", "transpose_b", "shared_b", "bias", "layout", "dtype"),
+)
+TOLERANCE_FIELDS = ("max_error", "floor", "rtol", "atol")
+_PLAIN_LAUNCH_FIELDS = ("entry", "global_size", "local_size", "options", "local_bytes", "stage")
+_DEFAULT_LIMITS = ("float16", "float32", "float64")
+_BUILD_VARIABLES = ("PYOPENCL_BUILD_OPTIONS", "POCL_EXTRA_BUILD_FLAGS")
+# A user's check can hold these functions and records of ours. Each has its name in keys, and then its fields. Any
+# other record of ours makes the key random, so that the trial is measured again.
+OWN_OBJECTS = {
+    "tuner.checking.expected.Expected": "Expected values tolerance",
+    "tuner.core.kernel.Kernel": "Kernel name plan space default supports stages small _cost _suits",
+    "tuner.core.kernel.Stage": "Stage name space default _suits",
+    "tuner.core.operation.Baseline": "Baseline config source",
+    "tuner.core.operation.Operation": "Operation name fields buffers kernels reference check inputs tolerance flops "
+    "examples _origin",
+    "tuner.core.plan.Buffer": "Buffer name role shape dtype _lanes",
+    "tuner.core.plan.Launch": "Launch source entry args global_size local_size defines options local_bytes stage",
+    "tuner.core.plan.LocalMemory": "LocalMemory nbytes",
+    "tuner.core.plan.Plan": "Plan buffers launches",
+    "tuner.core.space.Space": "Space parameters rules sizes",
+    "tuner.core.operation.Tolerance": f"Tolerance {' '.join(TOLERANCE_FIELDS)}",
+    "tuner.formats.t1.reader._check_sums": "_check_sums",
+    "tuner.user.arguments.ArraySlot": "ArraySlot name role element shape values",
+    "tuner.user.arguments.InOut": "InOut initial",
+    "tuner.user.arguments.Local": "Local bytes_expr",
+    "tuner.user.arguments.Out": "Out array shape dtype",
+    "tuner.user.arguments.Scalar": "Scalar expr dtype",
+    "tuner.user.arguments.Scratch": "Scratch array shape dtype",
+    "tuner.user.call._check": "_check",
+    "tuner.user.elements.Element": "Element dtype base width is_padded is_opaque",
+}
+
+
+def trial_key(
+    conditions: Sequence[str],
+    problem: Mapping[str, Any],
+    tolerance: Tolerance,
+    candidate: Candidate,
+    plan: Plan,
+    data: Sequence[Any],
+) -> str:
+    """Hash all that a verdict and a time depend on. `data` identifies a user's inputs, expected values and check.
+
+    The space's value lists stay out, so that widening a space keeps what was measured.
+    """
+    limits = tolerance_to_json(tolerance), {dtype: DEFAULT_MAX_ERROR[dtype] for dtype in _DEFAULT_LIMITS}
+    return digest([[conditions, problem, *limits], candidate.kernel, dict(candidate.config), plan_to_json(plan), *data])
+
+
+def timing_conditions(device: Device, cache: str) -> list[str]:
+    """Return what a time depends on, beside the plan."""
+    return [device.platform, device.name, device.driver, cache, *(os.environ.get(n, "") for n in _BUILD_VARIABLES)]
+
+
+def stage_key(conditions: Sequence[str], plan: Plan, stage: str) -> str:
+    """Hash one stage's launches and the buffers that they use."""
+    launches = [launch for launch in plan.launches if launch.stage == stage]
+    used = {argument for launch in launches for argument in launch.args if isinstance(argument, str)}
+    return digest([conditions, plan_to_json(Plan([b for b in plan.buffers if b.name in used], launches))])
+
+
+def data_digest(*values: Any) -> str:
+    """Hash users' arrays and functions."""
+    return fingerprint(list(values), OWN_OBJECTS)
+
+
+def source_hash(plan: Plan) -> str:
+    return digest([text_digest(launch.source) for launch in plan.launches])
+
+
+def digest(value: Any) -> str:
+    """Hash JSON data, whatever the order of its keys."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+
+
+text_digest = functools.lru_cache(maxsize=256)(digest)
+
+
+def tolerance_to_json(tolerance: Tolerance) -> dict[str, Any]:
+    return {name: getattr(tolerance, name) for name in TOLERANCE_FIELDS}
+
+
+def plan_to_json(plan: Plan) -> dict[str, Any]:
+    """Return the plan as keys and the store hold it, with each source replaced by its digest."""
+    return {
+        "buffers": [[b.name, b.role, b.shape, b.dtype, *([b._lanes] if b._lanes else [])] for b in plan.buffers],
+        "launches": [
+            {
+                "source": text_digest(launch.source),
+                "args": list(map(_argument_to_json, launch.args)),
+                "defines": {name: macro_text(value) for name, value in launch.defines.items()},
+                **{name: getattr(launch, name) for name in _PLAIN_LAUNCH_FIELDS},
+            }
+            for launch in plan.launches
+        ],
+    }
+
+
+def plan_from_json(data: Mapping[str, Any], sources: Mapping[str, str]) -> Plan:
+    launches = [
+        Launch(**{**each, "source": sources[each["source"]], "args": list(map(_argument_from_json, each["args"]))})
+        for each in data["launches"]
+    ]
+    return Plan([Buffer(*row[:4], _lanes=sum(row[4:])) for row in data["buffers"]], launches)
+
+
+def _argument_to_json(argument: Argument) -> Any:
+    if isinstance(argument, str):
+        return argument
+    if isinstance(argument, LocalMemory):
+        return {"local_bytes": argument.nbytes}
+    dtype = argument.dtype.name if argument.dtype.name in ELEMENT_TYPES else "uint8"
+    return {"dtype": dtype, "hex": argument.tobytes().hex()}
+
+
+def _argument_from_json(data: Any) -> Argument:
+    if isinstance(data, str):
+        return data
+    if "local_bytes" in data:
+        return LocalMemory(data["local_bytes"])
+    return np.frombuffer(bytes.fromhex(data["hex"]), data["dtype"])

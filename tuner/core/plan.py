@@ -1,0 +1,163 @@
+"""A plan: the buffers and launches that compute one problem with one config. Plain data."""
+
+import math
+import operator
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tuner.errors import InputError, unknown
+
+Array = NDArray[Any]
+Arrays = Mapping[str, Array]
+Role = Literal["input", "output", "inout", "scratch"]
+
+# The stage of launches that run once for given weights. They come first, and are timed apart.
+PREPARE = "prepare"
+ROLES = ("input", "output", "inout", "scratch")
+ELEMENT_TYPES = {
+    **{"int8": "char", "int16": "short", "int32": "int", "int64": "long"},
+    **{"uint8": "uchar", "uint16": "ushort", "uint32": "uint", "uint64": "ulong"},
+    **{"float16": "half", "float32": "float", "float64": "double"},
+}
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """This is a dense array on the device. An `inout` starts from given values and is checked like an output."""
+
+    name: str
+    role: Role
+    shape: Sequence[int]
+    dtype: str = "float32"
+    # 3 where the last axis is a vector of three with its padding, which kernels may leave or overwrite.
+    _lanes: int = field(default=0, repr=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shape", _whole_numbers(f"the shape of {self.name}", self.shape))
+        object.__setattr__(self, "dtype", np.dtype(self.dtype).name)
+        if self.role not in ROLES:
+            raise unknown("buffer role", self.role, ROLES)
+        if self.dtype not in ELEMENT_TYPES:
+            raise InputError(f"buffer {self.name}: OpenCL has no {self.dtype}; use {', '.join(ELEMENT_TYPES)}")
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * np.dtype(self.dtype).itemsize
+
+
+@dataclass(frozen=True)
+class LocalMemory:
+    """This is a `__local` pointer argument."""
+
+    nbytes: int
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "nbytes", _whole_numbers("a local-memory size", [self.nbytes])[0])
+
+
+Argument = str | LocalMemory | np.generic | Array
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    """This is one kernel launch. An argument is a buffer's name, or a numpy value that is passed by value.
+
+    `global_size` counts work-items. A `local_size` of None leaves the choice to the driver. `local_bytes` is the
+    local memory that the source declares, so that a config can be ruled out without a build.
+    """
+
+    source: str
+    entry: str
+    args: Sequence[Argument]
+    global_size: Sequence[int]
+    local_size: Sequence[int] | None = None
+    defines: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
+    options: Sequence[str] = field(default=(), kw_only=True)
+    local_bytes: int = field(default=0, kw_only=True)
+    stage: str = field(default="", kw_only=True)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "global_size", _whole_numbers("global_size", self.global_size))
+        object.__setattr__(self, "options", (self.options,) if isinstance(self.options, str) else tuple(self.options))
+        object.__setattr__(self, "local_bytes", int(self.local_bytes))
+        if not isinstance(self.source, str):
+            raise InputError(f"{self.entry}: a launch's source is text; read a file with tuner.load_source")
+        if self.local_size is not None:
+            object.__setattr__(self, "local_size", _whole_numbers("local_size", self.local_size))
+        if not 1 <= len(self.global_size) <= 3 or len(self.local_size or self.global_size) != len(self.global_size):
+            raise InputError("global_size and local_size need the same number of dimensions, from 1 to 3")
+        for argument in self.args:
+            if not isinstance(argument, str | LocalMemory | np.generic | np.ndarray):
+                raise InputError(f"{self.entry}: the argument {argument!r} has no fixed width; use np.int32(...), say")
+
+
+class Misfit(InputError):
+    """This is raised where a config has no plan, and the config is then passed over like an illegal one."""
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """A plan is the buffers and launches that compute one problem with one config."""
+
+    buffers: Sequence[Buffer]
+    launches: Sequence[Launch]
+
+    def __post_init__(self) -> None:
+        names = [buffer.name for buffer in self.buffers]
+        if len(set(names)) < len(names) or not self.launches:
+            raise InputError("a plan needs at least one launch, and buffers with distinct names")
+        is_run = [launch.stage != PREPARE for launch in self.launches]
+        if is_run != sorted(is_run):
+            raise InputError(f'launches with stage="{PREPARE}" must come before all others')
+        for launch in self.launches:
+            for argument in launch.args:
+                if isinstance(argument, str) and argument not in names:
+                    raise InputError(f"{launch.entry}: {unknown('buffer', argument, names)}")
+
+
+def scratch_bytes(plan: Plan) -> tuple[int, int]:
+    """Return the scratch that a run works in, and that which holds what was prepared."""
+    prepared = {
+        arg for launch in plan.launches if launch.stage == PREPARE for arg in launch.args if isinstance(arg, str)
+    }
+    scratch = [buffer for buffer in plan.buffers if buffer.role == "scratch"]
+    kept = sum(buffer.nbytes for buffer in scratch if buffer.name in prepared)
+    return sum(buffer.nbytes for buffer in scratch) - kept, kept
+
+
+def program_text(launch: Launch) -> str:
+    """Return the compiler's input. Macros go into the text, where a value's spaces and quotes need no escaping."""
+    return "".join(_definition(name, value) for name, value in launch.defines.items()) + launch.source
+
+
+def has_padding_lane(buffer: Buffer) -> bool:
+    return buffer._lanes == 3
+
+
+def macro_text(value: Any) -> str:
+    return str(int(value) if isinstance(value, bool | np.bool_) else value)
+
+
+def _definition(name: str, value: Any) -> str:
+    text = macro_text(value)
+    if not re.fullmatch(r"[A-Za-z_]\w*(\([\w, ]*\))?", name, re.ASCII):
+        raise InputError(f"{name!r} cannot be a macro's name; use letters, digits and underscores")
+    if re.search(r"[\r\n\0]|\\\s*$|/\*", text):
+        raise InputError(f"{name}={text!r}: a macro's value is one line, with no comment and no final backslash")
+    return f"#define {name} {text}\n"
+
+
+def _whole_numbers(what: str, values: Any) -> tuple[int, ...]:
+    try:
+        return tuple(map(operator.index, values))
+    except TypeError:
+        raise InputError(f"{what} must be a list of whole numbers, not {values!r}") from None

@@ -1,0 +1,225 @@
+"""A tunable space: parameters with their values, and the rules that make a config legal."""
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tuner.core.expression import MAX_ITEMS, parse
+from tuner.core.points import Constraint, Listing, Point, list_points
+from tuner.errors import InputError, unknown
+
+Value = bool | int | float | str
+Config = Mapping[str, Any]
+Rule = str | Callable[[dict[str, Any]], object]
+
+MAX_PARAMETERS = 64
+MAX_RULES = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    """`Space({"A": [1, 2, 4], "B": [8, 16]}, rules=["A * B <= LIMIT"], sizes={"LIMIT": 32})`
+
+    A rule is an expression, or a function of a dict that holds the config and the fixed `sizes`.
+    A config for which a rule divides by zero is illegal.
+    """
+
+    parameters: Mapping[str, Sequence[Any]]
+    rules: Sequence[Rule] = ()
+    sizes: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.parameters, Mapping):
+            raise InputError('a space is a dict of value lists, such as {"VEC": [1, 2, 4]}')
+        if len(self.parameters) > MAX_PARAMETERS:
+            raise InputError(f"a space of {len(self.parameters)} parameters is past the limit of {MAX_PARAMETERS}")
+        parameters = {name: _values(name, values) for name, values in self.parameters.items()}
+        rules = (self.rules,) if isinstance(self.rules, str) or callable(self.rules) else tuple(self.rules)
+        if len(rules) > MAX_RULES:
+            raise InputError(f"a space of {len(rules)} rules is past the limit of {MAX_RULES}")
+        for name in sorted(parameters.keys() & self.sizes.keys()):
+            raise InputError(f"{name!r} is both a parameter and a fixed size; keep one of them")
+        object.__setattr__(self, "parameters", parameters)
+        object.__setattr__(self, "rules", rules)
+        object.__setattr__(self, "sizes", {name: _plain(value) for name, value in self.sizes.items()})
+        for rule in rules:
+            if isinstance(rule, str):
+                parse(rule).require([*parameters, *self.sizes])
+            elif not callable(rule):
+                raise InputError(f"the rule {rule!r} is neither an expression in quotes nor a function")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle it without its caches, which hold closures."""
+        return Space, (self.parameters, self.rules, self.sizes)
+
+    def __contains__(self, config: Config) -> bool:
+        return self.objection(config) is None
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        """Yield every legal config, the last parameter changing fastest."""
+        return map(Grid(self).config, self._walk(()))
+
+    def objection(self, config: Config) -> str | None:
+        """Return why a config is not legal, or None."""
+        for name in config:
+            if name not in self.parameters:
+                return str(unknown("parameter", name, self.parameters))
+        for name, values in self.parameters.items():
+            if name not in config:
+                return f"it has no value for {name}"
+            if config[name] not in values:
+                return f"{name}={config[name]!r} is not among {list(values)}"
+        broken = self._broken(Grid(self).point(config))
+        return None if broken is None else f"it breaks the rule {broken}"
+
+    def _broken(self, point: Point) -> str | None:
+        for rule in self._constraints:
+            if not rule.holds(tuple(point[axis] for axis in rule.axes)):
+                return rule.label
+        return None
+
+    def _walk(self, start: Point) -> Iterator[Point]:
+        for rule in self._constraints:
+            if max(rule.axes, default=-1) == len(start) - 1 and not rule.holds(tuple(start[a] for a in rule.axes)):
+                return
+        if len(start) == len(self._shape):
+            yield start
+            return
+        for index in range(self._shape[len(start)]):
+            yield from self._walk((*start, index))
+
+    @functools.cached_property
+    def _shape(self) -> tuple[int, ...]:
+        return tuple(map(len, self.parameters.values()))
+
+    @functools.cached_property
+    def _listing(self) -> Listing:
+        return list_points(self._shape, self._constraints)
+
+    @functools.cached_property
+    def _constraints(self) -> list[Constraint]:
+        return [self._constraint(rule) for rule in self.rules]
+
+    def _constraint(self, rule: Rule) -> Constraint:
+        function: Callable[[dict[str, Any]], object]
+        if isinstance(rule, str):
+            names = [name for name in self.parameters if name in parse(rule).names]
+            is_alone = parse(rule).names.isdisjoint(self.sizes)
+            function = (lambda values: _judge(rule, tuple(names), *map(values.get, names))) if is_alone else parse(rule)
+            label = repr(rule)
+        else:
+            function, label = rule, f"{self.rules.index(rule) + 1} ({getattr(rule, '__name__', 'a function')})"
+            names = list(self.parameters)
+
+        @functools.lru_cache(maxsize=1 << 16)
+        def holds(indices: Point) -> bool:
+            values = {name: self.parameters[name][index] for name, index in zip(names, indices, strict=True)}
+            try:
+                return bool(function({**self.sizes, **values}))
+            except ZeroDivisionError:
+                return False
+            except KeyError as error:
+                raise InputError(f"rule {label}: {unknown('name', error.args[0], [*names, *self.sizes])}") from error
+
+        return Constraint(label, tuple(map(list(self.parameters).index, names)), holds)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """This is a space seen as points, for the search. It keeps that view out of Space's public surface."""
+
+    space: Space
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.space._shape
+
+    @property
+    def listing(self) -> Listing:
+        """List the legal points. Raises InputError, naming the rule that emptied the space, where there is none."""
+        listing = self.space._listing
+        if not len(listing.points):
+            among = "" if listing.complete else " among the million drawn at random"
+            raise InputError(f"no config is legal{among}: the rule {listing.emptied_by} leaves none; relax it")
+        return listing
+
+    def draw_again(self, seed: int) -> Listing:
+        return list_points(self.shape, self.space._constraints, seed)
+
+    def point(self, config: Config) -> Point:
+        return tuple(values.index(config[name]) for name, values in self.space.parameters.items())
+
+    def config(self, point: Iterable[int]) -> dict[str, Any]:
+        return {name: values[at] for (name, values), at in zip(self.space.parameters.items(), point, strict=True)}
+
+    def is_legal(self, point: Point) -> bool:
+        return self.space._broken(point) is None
+
+    def snap(self, config: Config) -> Point | None:
+        """Return the point, legal or not, that is nearest to another space's config; None where that lacks one."""
+        point = []
+        for name, values in self.space.parameters.items():
+            if name not in config and len(values) > 1:
+                return None
+            wanted = config.get(name, values[0])
+            point.append(values.index(wanted if wanted in values else min(values, key=lambda v: _gap(v, wanted))))
+        return tuple(point)
+
+    def nearest(self, preferred: Config) -> Iterator[dict[str, Any]]:
+        """Yield legal configs, those most like `preferred` first. That may be partial or lie outside the space."""
+        gaps = [
+            np.array(
+                [
+                    _gap(value, preferred[name]) if name in preferred else index * 1e-3
+                    for index, value in enumerate(values)
+                ]
+            )
+            for name, values in self.space.parameters.items()
+        ]
+        closest = tuple(int(gap.argmin()) for gap in gaps)
+        if self.is_legal(closest):
+            yield self.config(closest)
+        points = self.listing.points
+        distance = sum((gap[points[:, axis]] for axis, gap in enumerate(gaps)), np.zeros(len(points)))
+        for row in np.argsort(distance, kind="stable"):
+            yield self.config(points[row].tolist())
+
+
+@functools.lru_cache(maxsize=1 << 16, typed=True)
+def _judge(rule: str, names: tuple[str, ...], *values: Value) -> object:
+    """The spaces of one kernel's problems mostly have the same rules and values."""
+    return parse(rule)(dict(zip(names, values, strict=True)))
+
+
+def describe_config(config: Config) -> str:
+    return " ".join(f"{name}={value}" for name, value in config.items())
+
+
+def _gap(value: Value, wanted: Value) -> float:
+    if value == wanted:
+        return 0.0
+    if isinstance(value, str) or isinstance(wanted, str) or min(value, wanted) <= 0:
+        return 4.0
+    return abs(math.log2(value / wanted))
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _values(name: object, values: Any) -> tuple[Value, ...]:
+    if not isinstance(name, str):
+        raise InputError(f"the parameter name {name!r} is not text")
+    if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
+        raise InputError(f"parameter {name}: give a list of values, such as [{values!r}]")
+    plain = [_plain(value) for value, _ in zip(values, range(MAX_ITEMS + 1), strict=False)]
+    if not 0 < len(plain) <= MAX_ITEMS:
+        raise InputError(f"parameter {name}: give from 1 to {MAX_ITEMS:,} values")
+    for value in plain:
+        if not isinstance(value, Value) or (isinstance(value, float) and not math.isfinite(value)):
+            raise InputError(f"parameter {name}: {value!r} is not a finite number, a boolean or text")
+    return tuple(dict.fromkeys(sorted(plain, key=str) if isinstance(values, set) else plain))

@@ -1,0 +1,71 @@
+"""What became of one config on one device, and the table entry that a winner becomes."""
+
+import functools
+import json
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from tuner.core.kernel import Candidate
+
+Status = Literal["ok", "build_failed", "launch_failed", "wrong", "out_of_bounds", "timeout", "crashed"]
+Phase = Literal["search", "confirm"]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """An outcome is what became of one config. A failure's `evidence` has a `message`, and details by its kind.
+    `spent_s` is wall time by activity.
+    """
+
+    status: Status
+    samples_ns: tuple[float, ...] = ()
+    error: float | None = None
+    evidence: Mapping[str, Any] = field(default_factory=dict)
+    stages_ns: Mapping[str, float] = field(default_factory=dict)
+    spent_s: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "ok"
+
+    @functools.cached_property
+    def median_ns(self) -> float:
+        """The median is infinite for a failure."""
+        return statistics.median(self.samples_ns) if self.ok else float("inf")
+
+
+@dataclass(frozen=True)
+class Trial:
+    """This is a stored outcome. Trials with equal keys measured the same thing under the same check."""
+
+    id: int
+    key: str
+    phase: Phase
+    candidate: Candidate
+    outcome: Outcome
+
+    def overrules(self, has_verdict: bool) -> bool:
+        """Say whether this is now its config's verdict. A passed confirmation leaves the search's time in place, since
+        only times from the search can rank configs that were never confirmed.
+        """
+        return self.phase == "search" or not self.outcome.ok or not has_verdict
+
+
+def interval(samples: Sequence[float]) -> tuple[float, float]:
+    """Return a 95% interval for the median that assumes no distribution. Under six samples it is their whole range."""
+    ordered, count = sorted(samples), len(samples)
+    dropped = 0
+    while sum(math.comb(count, below) for below in range(dropped + 2)) / 2**count <= 0.025:
+        dropped += 1
+    return ordered[dropped], ordered[-1 - dropped]
+
+
+Entry = Mapping[str, Any]
+
+
+def entry_key(entry: Entry) -> tuple[str, str, str]:
+    """Return what an entry is sorted and replaced by: a table has one for each problem and cache mode."""
+    return entry["problem"]["op"], json.dumps(entry["problem"], sort_keys=True), entry.get("cache", "warm")

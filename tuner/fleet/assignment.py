@@ -1,0 +1,55 @@
+"""What the coordinator asks of a device, and how its host carries that out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tuner.core import Candidate, Entry
+from tuner.core.campaign import Campaign
+from tuner.errors import InputError
+from tuner.fleet.events import Declined, Done, Handler, Notice, Progressed
+from tuner.fleet.scheduler import DeviceSlot
+from tuner.runtime.runner import Runner
+from tuner.store.database import Store
+from tuner.store.folder import Folder
+from tuner.tuning.device_tuner import DeviceTuner
+from tuner.tuning.preflight import check_problems
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """It asks for a problem to be tuned. With `foreign_winners`, it instead asks for those to be timed for the finished
+    tuning `tuning_id`, whose winner is the first of them. `neighbours` counts the GPUs that share the host's cores.
+    """
+
+    slot: DeviceSlot
+    problem: int
+    allowance_s: float
+    neighbours: int
+    previous: Sequence[Entry] = ()
+    foreign_winners: Sequence[Candidate] = ()
+    tuning_id: int = 0
+
+
+def device_tuner(
+    slot: DeviceSlot, campaign: Campaign, runner: Runner, store: Store, folder: Folder, tell: Handler
+) -> DeviceTuner:
+    """Make a tuner whose progress and notices become events."""
+    return DeviceTuner(
+        campaign, runner, store, folder, lambda at: tell(Progressed(slot, at)), lambda text: tell(Notice(text))
+    )
+
+
+def decline(assignment: Assignment, campaign: Campaign) -> Declined | None:
+    try:
+        check_problems([campaign.problems[assignment.problem]], assignment.slot.device, campaign.settings.max_scratch)
+    except InputError as error:
+        return Declined(assignment.slot, str(error))
+    return None
+
+
+def carry_out(assignment: Assignment, tuner: DeviceTuner, started: float) -> Done:
+    slot, index = assignment.slot, assignment.problem
+    if assignment.foreign_winners:
+        tuner.time_foreign_winners(index, assignment.tuning_id, assignment.foreign_winners)
+        return Done(slot, assignment.tuning_id)
+    return Done(slot, tuner.tune(index, started, started + assignment.allowance_s, assignment.previous))

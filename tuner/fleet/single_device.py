@@ -1,0 +1,68 @@
+"""One device as a pool. Its work runs in the caller's own thread, where errors and Ctrl-C then arrive."""
+
+import contextlib
+import time
+from collections.abc import Sequence
+
+from tuner.core import Device
+from tuner.core.campaign import Campaign
+from tuner.errors import DeviceError
+from tuner.fleet.assignment import Assignment, carry_out, device_tuner
+from tuner.fleet.events import Handler, Joined, Surveyed
+from tuner.fleet.scheduler import DeviceSlot
+from tuner.runtime.drivers import install_advice
+from tuner.runtime.locks import exclusive
+from tuner.runtime.runner import Runner
+from tuner.store.database import Store
+from tuner.store.folder import Folder
+from tuner.tuning.device_tuner import DeviceTuner
+from tuner.tuning.preflight import check_problems, open_runner
+from tuner.tuning.progress import Progress
+
+
+class SingleDevice:
+    """It holds the device until it is closed, so that no other run's times meet the drawing of this one's report."""
+
+    patience_s, is_expecting = 0.0, False
+
+    def __init__(self, campaign: Campaign, store: Store, folder: Folder, progress: Progress) -> None:
+        self._campaign, self._store, self._folder, self._progress = campaign, store, folder, progress
+        self._assignment: Assignment | None = None
+        self._runner: Runner
+        self._tuner: DeviceTuner
+
+    def open(self, devices: Sequence[Device], held: contextlib.ExitStack) -> float:
+        """Open the first device that works, and return the seconds spent waiting for other runs."""
+        failures: list[str] = []
+        waited_s = 0.0
+        for device in devices:
+            if failures:
+                self._progress.notify(f"{failures[-1]}; trying {device}")
+                check_problems(self._campaign.problems, device, self._campaign.settings.max_scratch)
+            with contextlib.ExitStack() as attempt:
+                asked = time.monotonic()
+                attempt.enter_context(exclusive(device, self._folder.results, self._progress.notify))
+                waited_s += time.monotonic() - asked
+                try:
+                    self._runner = attempt.enter_context(open_runner(device, self._campaign.settings))
+                except DeviceError as error:  # A driver can list a device on which it builds nothing.
+                    failures.append(str(error))
+                    continue
+                held.enter_context(attempt.pop_all())
+                return waited_s
+        raise DeviceError("\n".join([*failures, install_advice()]))
+
+    def start(self, assignment: Assignment) -> None:
+        self._assignment = assignment
+
+    def poll(self, handle: Handler) -> None:
+        """Join at the first call, and carry out the latest assignment at each later one."""
+        if self._assignment:
+            handle(carry_out(self._assignment, self._tuner, time.monotonic()))
+            return
+        slot, problems = DeviceSlot("", "", self._runner.device), self._campaign.problems
+        handle(Joined(slot))
+        self._tuner = device_tuner(slot, self._campaign, self._runner, self._store, self._folder, handle)
+        if self._campaign.settings.time and all(problem.nodes for problem in problems):
+            self._progress.say(f"Timing the defaults of {len(problems)} layers, to share the budget by their cost")
+            handle(Surveyed([self._tuner.survey(i) * len(each.nodes) or 1 for i, each in enumerate(problems)]))

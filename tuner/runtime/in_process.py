@@ -1,0 +1,122 @@
+"""Running plans in the caller's own process, on numpy or pyopencl arrays, with no checks and no worker."""
+
+import contextlib
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array
+
+from tuner.core import PREPARE, Buffer, Device, Launch, Plan
+from tuner.errors import DeviceError, InputError
+from tuner.runtime import opencl
+from tuner.runtime.devices import by_preference, select, usable
+
+
+def is_device_array(value: object) -> bool:
+    return isinstance(value, cl.array.Array)
+
+
+@functools.cache
+def shared_queue(wanted: str | int | None) -> Any:
+    """Return the queue of the device that `--device` would choose."""
+    handles = opencl.find_devices()
+    devices = by_preference(handles)
+    return _open(handles[usable(devices)[0] if wanted is None else select(devices, wanted)[0]])[1]
+
+
+@functools.cache
+def _open(handle: Any) -> tuple[Any, Any]:
+    """The context is kept too, since a queue of Intel's runtime does not keep it alive."""
+    context = cl.Context([handle])
+    return context, cl.CommandQueue(context)
+
+
+@functools.lru_cache(maxsize=16)
+def _programs(context: Any, handle: Any) -> opencl.Programs:
+    return opencl.Programs(context, handle, kept=512)
+
+
+_describe = functools.cache(opencl.describe)
+
+
+def device_of(queue: Any) -> Device:
+    return _describe(queue.device)
+
+
+class Prepared:
+    """This is an operation that is ready for repeated calls: `layer(x)` or `layer(x, out=y)`.
+
+    Its programs are built, and its transformed weights and its scratch stay on the device. Calls share that scratch,
+    so make one for each thread.
+    """
+
+    def __init__(self, queue: Any, plan: Plan, weights: Mapping[str, Any]) -> None:
+        self._queue, self._entry = queue, plan.launches[-1].entry
+        self._input = plan.buffers[0]
+        self._output = next(buffer for buffer in plan.buffers if buffer.role == "output")
+        held = [buffer for buffer in plan.buffers if buffer not in (self._input, self._output)]
+        with self._explained():
+            self._arrays = {buffer.name: on_device(queue, buffer, weights.get(buffer.name)) for buffer in held}
+            programs = _programs(queue.context, queue.device)
+            built = [(cl.Kernel(programs.get(launch), launch.entry), launch) for launch in plan.launches]
+            self._kernels = [pair for pair in built if pair[1].stage != PREPARE]
+            self._events = [event for array in self._arrays.values() for event in array.events]
+            self._launch([pair for pair in built if pair[1].stage == PREPARE], self._arrays)
+        needed = {name for _, launch in self._kernels for name in launch.args if isinstance(name, str)}
+        self._arrays = {name: array for name, array in self._arrays.items() if name in needed}
+
+    def __call__(self, x: Any, out: Any = None) -> Any:
+        """A numpy array gives a numpy array. A device array gives one, which may still be being computed."""
+        require_like(self._input, x if is_device_array(x) else np.asarray(x))
+        if out is not None:
+            if not is_device_array(out) or out.offset or (is_device_array(x) and out.base_data == x.base_data):
+                raise InputError("out must be a whole device array, and not the input's")
+            require_like(self._output, out)
+        with self._explained():
+            ends = {self._input.name: on_device(self._queue, self._input, x)}
+            ends[self._output.name] = y = on_device(self._queue, self._output, out)
+            self._events += [event for array in ends.values() for event in array.events]
+            self._launch(self._kernels, self._arrays | ends)
+            y.add_event(self._events[0])
+            return y if is_device_array(x) or out is not None else y.get()
+
+    def _launch(self, kernels: Sequence[tuple[Any, Launch]], arrays: Mapping[str, Any]) -> None:
+        """Each launch waits for the one before, since the caller's queue may be out of order."""
+        for kernel, launch in kernels:
+            opencl.set_arguments(kernel, launch, {name: array.base_data for name, array in arrays.items()})
+            self._events = [opencl.enqueue(self._queue, kernel, launch, self._events)]
+        self._queue.flush()
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (cl.Error, opencl.BuildError) as error:
+            raise DeviceError(f"{device_of(self._queue)} could not run {self._entry}: {error}") from error
+
+
+def require_like(buffer: Buffer, array: Any) -> None:
+    if (array.shape, array.dtype.name) != (buffer.shape, buffer.dtype):
+        wanted, given = f"{buffer.dtype} of shape {buffer.shape}", f"{array.dtype} of shape {array.shape}"
+        raise InputError(f"{buffer.name} must be {wanted}, not {given}")
+
+
+def on_device(queue: Any, buffer: Buffer, given: Any) -> Any:
+    if given is None:
+        return cl.array.empty(queue, buffer.shape, buffer.dtype)
+    if not is_device_array(given):
+        return cl.array.to_device(queue, np.ascontiguousarray(given, buffer.dtype))
+    if given.context != queue.context:
+        raise InputError(f"{buffer.name} lives in another OpenCL context than the queue; put all arrays in one")
+    if not given.flags.c_contiguous:
+        raise InputError(f"{buffer.name} is a strided device array; give a C-contiguous one")
+    if not given.offset:
+        return given
+    # The kernels count on a buffer's alignment, which a slice may lack, so it is copied within the device.
+    moved = cl.array.empty(queue, buffer.shape, buffer.dtype)
+    place = {"src_offset": given.offset, "byte_count": given.nbytes, "wait_for": given.events}
+    moved.add_event(cl.enqueue_copy(queue, moved.base_data, given.base_data, **place))
+    return moved

@@ -1,0 +1,1 @@
+"""What runs in a worker process: building, launching, inspecting and timing."""

@@ -1,0 +1,48 @@
+"""Making PoCL compile a launch's machine code into its disk cache, which it does only when the launch begins."""
+
+import mmap
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from tuner.core import Buffer, Launch, round_up
+from tuner.runtime import opencl
+from tuner.runtime.protocol import TrialFailure
+
+# PoCL has other code for a grid that is this wide on some axis.
+_WIDE_GRID = 65536
+_MARGIN_BYTES = 1 << 20
+_PATIENCE_S = 1.0
+
+
+def wait_until_running(event: Any) -> None:
+    while event.command_execution_status > cl.command_execution_status.RUNNING:
+        time.sleep(0.001)
+
+
+def precompile(queue: Any, program: Any, launch: Launch, specs: Sequence[Buffer], on_built: Callable[[], None]) -> None:
+    """Launch as few work-groups as give the same code. Raises TrialFailure where they do not end soon."""
+    if launch.local_size is None:
+        return  # The driver's choice follows the global size.
+    sizes = zip(launch.global_size, launch.local_size, strict=True)
+    few = [min(total, round_up(_WIDE_GRID, size)) if total >= _WIDE_GRID - 1 else size for total, size in sizes]
+    buffers = {spec.name: _zeros(queue.context, spec.nbytes) for spec in specs}
+    event = cl.enqueue_nd_range_kernel(queue, opencl.make_kernel(program, launch, buffers), few, launch.local_size)
+    queue.flush()
+    wait_until_running(event)
+    on_built()
+    until = time.monotonic() + _PATIENCE_S
+    while event.command_execution_status > cl.command_execution_status.COMPLETE:
+        if time.monotonic() > until:
+            raise TrialFailure("launch_failed", {"message": "the rehearsal did not end"})
+        time.sleep(0.001)
+
+
+def _zeros(context: Any, nbytes: int) -> Any:
+    """Make a buffer on pages of its own: untouched ones cost nothing, and an overrun misses the compiler's heap."""
+    pages = np.frombuffer(mmap.mmap(-1, nbytes + 2 * _MARGIN_BYTES), np.uint8)
+    flags = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
+    return cl.Buffer(context, flags, hostbuf=pages[_MARGIN_BYTES:-_MARGIN_BYTES])

@@ -1,0 +1,1 @@
+"""Helpers that know nothing of tuning: files, units, sources and hashes."""

@@ -1,0 +1,45 @@
+"""A problem in one line, without the fields that are at their defaults."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tuner.lookup import BUILT_IN_DEFAULTS
+
+_IMAGE = ("batch", "height", "width", "channels")
+
+
+def problem_label(values: Mapping[str, Any], defaults: Mapping[str, Any], is_built_in: bool) -> str:
+    shown = {name: value for name, value in values.items() if defaults.get(name, ...) != value}
+    words = [shown.pop("op")]
+    if is_built_in and values.keys() >= set(_IMAGE):
+        sizes = [shown.pop(name, defaults.get(name)) for name in _IMAGE]
+        words.append(_short(sizes) + (f"→{shown.pop('out_channels')}" if "out_channels" in shown else ""))
+    for name, value in shown.items():
+        words.append(str(value) if name in ("layout", "dtype") else name if value is True else _named(name, value))
+    return " ".join(words)
+
+
+def entry_label(entry: Mapping[str, Any]) -> str:
+    return problem_label(entry["problem"], entry_defaults(entry), "defaults" not in entry)
+
+
+def entry_defaults(entry: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Return an entry's defaults, in the form that its problem has its fields."""
+    if "defaults" in entry:
+        return dict(entry["defaults"])
+    values = entry["problem"]
+    return {
+        name: [default] * len(values[name]) if isinstance(values[name], list) else default
+        for name, default in BUILT_IN_DEFAULTS.items()
+        if name in values
+    }
+
+
+def _short(value: Any) -> str:
+    return "×".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
+def _named(name: str, value: Any) -> str:
+    if name in ("pad", "stride", "dilation") and isinstance(value, list):
+        return f"{name}={value[0] if len(set(map(str, value))) == 1 else ','.join(map(str, value))}"
+    return f"{name}={_short(value)}"

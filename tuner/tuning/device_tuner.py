@@ -1,0 +1,134 @@
+"""Tuning a campaign's problems on one open device: resume, search, confirm."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+from tuner.checking.check_validation import validate_check
+from tuner.core import Candidate, Entry
+from tuner.core.campaign import Campaign
+from tuner.core.problem import BoundProblem
+from tuner.errors import located
+from tuner.runtime.runner import Runner
+from tuner.runtime.sanitizer import Sanitized
+from tuner.search.allocation import TrialAllocator
+from tuner.store.database import Store
+from tuner.store.folder import Folder
+from tuner.support.units import format_number
+from tuner.tuning.confirmation import Confirmation, measured_part, problem_part
+from tuner.tuning.evaluator import Evaluator
+from tuner.tuning.preflight import validate_arguments
+from tuner.tuning.problem_search import ProblemSearch
+from tuner.tuning.progress import Position
+from tuner.tuning.trial_data import SEARCH_DATA_SEED, TrialData
+from tuner.tuning.trial_log import TrialLog
+from tuner.tuning.warm_start import find_related_searches
+
+
+class DeviceTuner:
+    """It owns one run in the store, and puts the parts together for each problem that a pool gives it, by index."""
+
+    def __init__(
+        self,
+        campaign: Campaign,
+        runner: Runner,
+        store: Store,
+        folder: Folder,
+        report: Callable[[Position], None],
+        notify: Callable[[str], None],
+    ) -> None:
+        self._campaign, self._settings, self._runner, self._store = campaign, campaign.settings, runner, store
+        self._folder, self._on_position, self._notify = folder, report, notify
+        self._surveyed: dict[int, tuple[BoundProblem, TrialData, TrialLog]] = {}
+        if runner.clock_scale != 1:
+            scale = format_number(runner.clock_scale)
+            notify(f"event times on {runner.device} disagree with the wall clock; multiplying them by {scale}")
+
+    def survey(self, index: int) -> float:
+        """Return a problem's best known time, after measuring its default where that is not stored; or else 0."""
+        with self._located(index):
+            bound, data, log = self._surveyed[index] = self._resume(index)
+            if bound.default not in log.verdicts and len(log.searched) < self._settings.trial_limit:
+                ProblemSearch(bound, data, log, self._runner, self._settings).trial(bound.default)
+                data.release()
+        return log.best_ns if log.best_ns < math.inf else 0.0
+
+    def tune(self, index: int, started: float, deadline: float, previous: Sequence[Entry]) -> int:
+        """Search and confirm one problem, and return its tuning's id. The times are those of `time.monotonic`."""
+        problem, settings = self._campaign.problems[index], self._settings
+        with self._located(index):
+            bound, data, log = self._surveyed.pop(index) if index in self._surveyed else self._resume(index)
+            report = functools.partial(self._report, index, log)
+            search = ProblemSearch(bound, data, log, self._runner, settings)
+            allocator = self._allocator(bound, log)
+            for shared in search.stages.stored(self._store):
+                allocator.share(*shared)
+            search.run(allocator, started, deadline, functools.partial(report, "searching"))
+            report("confirming")
+            evaluator = Evaluator(bound.plan, data, self._runner, settings.cache)
+
+            def sanitize(winner: Candidate) -> Sanitized:
+                report("sanitizing")
+                result = evaluator.sanitize(winner)
+                if result.reason:
+                    self._notify(f"{problem.label}: the winner could not be sanitized: {result.reason}")
+                return result
+
+            winners = list(filter(bound.fits, (bound.candidate_of(e["kernel"], e["config"]) for e in previous)))
+            confirmation, entry = Confirmation(evaluator, log, allocator.assembled(), settings), None
+            if confirmed := confirmation.run(bound.default, winners, deadline, sanitize):
+                winner, outcomes, scope = confirmed
+                entry = problem_part(problem, winner)
+                entry |= measured_part(outcomes[winner], outcomes.get(bound.default), bound.plan(winner), bound.device)
+                entry |= {**({"sanitized": scope} if scope else {}), "check": data.check_kind, "cache": settings.cache}
+            log.finish(entry)
+        return log.tuning_id
+
+    def time_foreign_winners(self, index: int, tuning_id: int, winners: Sequence[Candidate]) -> None:
+        """Time other devices' winners beside this one's, as turns of a finished confirmation. They change no entry."""
+        with self._located(index):
+            bound, data, log = self._bind(index, tuning_id)
+            self._report(index, log, "timing other devices' winners")
+            if len(fitting := list(filter(bound.fits, winners))) > 1:
+                evaluator = Evaluator(bound.plan, data, self._runner, self._settings.cache)
+                for winner, outcome in evaluator.compare(fitting, tuning_id, lambda: 0).items():
+                    log.record("confirm", winner, outcome)
+
+    @functools.cached_property
+    def _run_id(self) -> int:
+        device = self._runner.device
+        return self._store.begin_run(self._campaign, device, self._store.ceilings(device) or self._runner.ceilings())
+
+    def _located(self, index: int) -> contextlib.AbstractContextManager[None]:
+        return located(self._campaign.problems[index].where or self._campaign.problems[index].operation.name)
+
+    def _bind(self, index: int, tuning_id: int = 0) -> tuple[BoundProblem, TrialData, TrialLog]:
+        bound = BoundProblem(self._campaign.problems[index], self._runner.device, self._settings.max_scratch)
+        data = TrialData(bound, self._runner)
+        return bound, data, TrialLog(bound, data, self._store, self._settings.cache, tuning_id)
+
+    def _resume(self, index: int) -> tuple[BoundProblem, TrialData, TrialLog]:
+        bound, data, log = self._bind(index)
+        log.inherit(self._runner.deadlines)
+        if not bound.problem.is_built_in and log.best_ns == math.inf:
+            validate_arguments(bound, self._runner, failed=log.verdicts)
+            validate_check(data.case(bound.default, SEARCH_DATA_SEED), bound.plan(bound.default))
+        log.begin(self._run_id, self._folder)
+        return bound, data, log
+
+    def _allocator(self, bound: BoundProblem, log: TrialLog) -> TrialAllocator:
+        settings, inherited, related = self._settings, {trial.id for trial in log.inherited}, []
+        if settings.sampler == "gp":
+            related = find_related_searches(
+                self._store, bound.problem.as_dict(), bound.device, settings.cache, inherited
+            )
+        allocator = TrialAllocator(bound.kernels.values(), settings.sampler, settings.seed, related)
+        for candidate, outcome in log.verdicts.items():
+            allocator.record(candidate, outcome)
+        return allocator
+
+    def _report(self, index: int, log: TrialLog, activity: str, done: float = 1.0) -> None:
+        problems, best_ns = self._campaign.problems, min(log.fastest_ns(1), default=None)
+        place = index + 1, len(problems), problems[index].label
+        self._on_position(Position(*place, activity, len(log.searched), done, best_ns))

@@ -1,0 +1,45 @@
+"""Measuring one problem's candidates on one device."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from tuner.checking.case import Case
+from tuner.core import Arrays, Candidate, Outcome, Plan
+from tuner.runtime.runner import Runner
+from tuner.runtime.sanitizer import Sanitized, sanitize
+from tuner.runtime.timing import Sampling
+from tuner.search.confirm import run_rounds
+
+# With the checked launch and a warm-up, each turn reaches its fourth launch.
+_TURN = Sampling(allowance_s=0.01, least=2)
+
+
+class Data(Protocol):
+    def case(self, candidate: Candidate, data_seed: int) -> Case: ...
+    def for_simulator(self, candidate: Candidate) -> tuple[Plan, Arrays, bool]: ...
+
+
+class Evaluator:
+    """It hands a candidate's plan and data to the runner, for searches, confirmations, `retry` and `verify`."""
+
+    def __init__(self, plan: Callable[[Candidate], Plan], data: Data, runner: Runner, cache: str) -> None:
+        self._plan, self._data, self._runner, self._is_cold = plan, data, runner, cache == "cold"
+
+    def measure(self, candidate: Candidate, sampling: Sampling, data_seed: int) -> Outcome:
+        sampling = dataclasses.replace(sampling, cold=self._is_cold)
+        return self._runner.run(self._plan(candidate), self._data.case(candidate, data_seed), sampling)
+
+    def compare(
+        self, entrants: Sequence[Candidate], data_seed: int, allowance_s: Callable[[], float], seed: int = 0
+    ) -> dict[Candidate, Outcome]:
+        """Time candidates side by side, in shuffled rounds. The allowance is asked for once their data is made."""
+        if len(entrants) > 1:
+            self._runner.prepare(*map(self._plan, entrants), if_started=True)
+        self._data.case(entrants[0], data_seed)
+        return run_rounds(entrants, lambda each: self.measure(each, _TURN, data_seed), allowance_s(), seed)
+
+    def sanitize(self, candidate: Candidate) -> Sanitized:
+        plan, inputs, is_small = self._data.for_simulator(candidate)
+        result = sanitize(plan, inputs, self._runner.device)
+        return result._replace(scope=f"a small problem, {result.scope}") if is_small and result.scope else result

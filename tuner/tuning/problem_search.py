@@ -1,0 +1,88 @@
+"""The search loop of one problem on one device."""
+
+import dataclasses
+import math
+import time
+from collections.abc import Callable
+
+import threadpoolctl
+
+from tuner.core import Candidate, Outcome
+from tuner.core.campaign import Settings
+from tuner.core.problem import BoundProblem
+from tuner.runtime.runner import Runner
+from tuner.runtime.timing import Sampling
+from tuner.search.allocation import TrialAllocator
+from tuner.tuning.confirmation import estimate_s
+from tuner.tuning.evaluator import Evaluator
+from tuner.tuning.stage_cache import StageCache
+from tuner.tuning.trial_data import SEARCH_DATA_SEED, TrialData
+from tuner.tuning.trial_log import TrialLog
+
+# When time is up and nothing has worked yet, this many more trials may go into finding an entry.
+_GRACE_TRIALS = 10
+_FIRST_AHEAD = 6
+# With fewer trials to go, a CPU's builders would not earn their start.
+_TRIALS_FOR_BATCHES = 16
+
+
+class ProblemSearch:
+    """It measures and logs the allocator's proposals, and owns the queue of those that are being built."""
+
+    def __init__(self, bound: BoundProblem, data: TrialData, log: TrialLog, runner: Runner, settings: Settings) -> None:
+        self._bound, self._data, self._log, self._runner, self._settings = bound, data, log, runner, settings
+        self._evaluator = Evaluator(bound.plan, data, runner, settings.cache)
+        self._queued: list[Candidate] = []
+        self.stages = StageCache(bound, settings.cache)
+        self.data_s = 0.0
+
+    def run(self, allocator: TrialAllocator, started: float, deadline: float, report: Callable[[float], None]) -> None:
+        """Search until the trials are spent, or only the confirmation's time is left. `report` gets the part spent."""
+        log, limit, grace = self._log, self._settings.trial_limit, _GRACE_TRIALS
+        enough = len(log.searched) + _TRIALS_FOR_BATCHES
+        builds_ahead = self._runner.builds_alongside or (limit >= enough and allocator.has_at_least(enough))
+        # BLAS threads go on spinning after the sampler's algebra, on the cores that are being timed.
+        with threadpoolctl.threadpool_limits(None):
+            while True:
+                began = time.monotonic()
+                kept_s = self.data_s + estimate_s(log, self._bound.default)
+                spent = (began - started + kept_s) / max(1e-3, deadline - started)
+                report(min(1, max(len(log.searched) / limit, spent)))
+                if spent >= 1 and (log.best_ns < math.inf or (grace := grace - 1) < 0):
+                    return
+                self._top_up(allocator, builds_ahead and self._runner.builders > 0)
+                if not self._queued:
+                    return
+                sampling_s = time.monotonic() - began
+                if not self.data_s:
+                    self._data.case(self._queued[0], SEARCH_DATA_SEED)
+                    self.data_s = time.monotonic() - began
+                    threadpoolctl.threadpool_limits(1)
+                began = time.monotonic()
+                # The default is first in any case.
+                first = self._runner.first_built(list(map(self._bound.plan, self._queued))) if log.searched else 0
+                candidate = self._queued.pop(first)
+                allocator.record(
+                    candidate, self.trial(candidate, sampling=sampling_s, building=time.monotonic() - began)
+                )
+
+    def trial(self, candidate: Candidate, **spent_s: float) -> Outcome:
+        """Measure and log one config. `spent_s` is the time that choosing it and waiting for it took."""
+        outcome = self._evaluator.measure(candidate, Sampling(best_ns=self._log.best_ns), SEARCH_DATA_SEED)
+        total_s = {name: seconds + outcome.spent_s.get(name, 0) for name, seconds in spent_s.items()}
+        outcome = dataclasses.replace(outcome, spent_s={**outcome.spent_s, **total_s})
+        self._log.record("search", candidate, outcome, self.stages.times(candidate, outcome))
+        return outcome
+
+    def _top_up(self, allocator: TrialAllocator, builds_ahead: bool) -> None:
+        """Propose configs and start their builds: a few at each trial beside a GPU, and in batches on a CPU."""
+        runner, queued, measured = self._runner, self._queued, len(self._log.searched)
+        if queued and not runner.builds_alongside:
+            return
+        # Twice the builders keeps them all busy. A sampler that learns starts with fewer, since it chooses them blind.
+        learns = self._settings.sampler in ("gp", "tpe")
+        ahead = min(2 * runner.builders, _FIRST_AHEAD + measured // 2 if learns else math.inf) if builds_ahead else 1
+        while len(queued) < min(ahead, self._settings.trial_limit - measured) and (candidate := allocator.propose()):
+            if builds_ahead:
+                runner.prepare(self._bound.plan(candidate))
+            queued.append(candidate)

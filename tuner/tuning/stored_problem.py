@@ -1,0 +1,128 @@
+"""Finding a stored problem's operation again, for `retry`, `verify` and exports."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tuner.checking.accuracy import Reference
+from tuner.checking.case import Case, OutputCheck
+from tuner.core import Candidate, Config, Device, Tolerance, entry_key, misfit
+from tuner.core.identity import tolerance_to_json
+from tuner.core.plan import Arrays, Plan, has_padding_lane
+from tuner.core.problem import BoundProblem, Problem
+from tuner.errors import InputError, unknown
+from tuner.formats.t1 import read_t1
+from tuner.lookup import Table
+from tuner.runtime.runner import Runner
+from tuner.store.database import Store
+from tuner.store.folder import Folder
+from tuner.store.recordings import Recordings
+from tuner.store.records import Tuning
+from tuner.tuning.preflight import check_problems
+from tuner.tuning.trial_data import TrialData
+from tuner.user.catalog import find_operations
+
+
+def open_stored_problem(
+    problem: Problem | None, tuning: Tuning | None, folder: Folder, runner: Runner
+) -> "tuple[BoundProblem, TrialData] | tuple[RecordedCall, RecordedCall]":
+    """Return the source of plans and the source of data for what `find_stored_problem` found."""
+    if problem is None:
+        assert tuning
+        recorded = RecordedCall(tuning, folder, runner.device)
+        return recorded, recorded
+    check_problems([problem], runner.device)
+    bound = BoundProblem(problem, runner.device)
+    return bound, TrialData(bound, runner)
+
+
+def find_stored_problem(
+    values: Mapping[str, Any],
+    tuning: Tuning | None,
+    folder: Folder,
+    files: Sequence[Path],
+    notify: Callable[[str], None],
+) -> Problem | None:
+    """Load a stored problem's operation. Return None for a kernel that was tuned in one call.
+
+    Only the store and the caller name files to run. A table never does, since tables are passed around.
+    """
+    origin = tuning.details["origin"] if tuning else {"kind": "unknown"}
+    named = find_operations(files) if files else {}
+    if values["op"] in named and origin["kind"] in ("file", "unknown"):
+        return Problem.parse(named[values["op"]], values)
+    if origin["kind"] == "call":
+        return None
+    if origin["kind"] == "t1":
+        return read_t1(folder.root / origin["path"]).problems[0]
+    paths = [folder.root / origin["path"]] if origin["kind"] == "file" else []
+    for path in paths:
+        notify(f"loading {path}")
+    operations = find_operations(paths)
+    if values["op"] not in operations:
+        advice = "For your own, give its file as --kernels, or the folder that it was tuned in as --dir"
+        raise InputError(f"{unknown('operation', values['op'], operations)}. {advice}")
+    return Problem.parse(operations[values["op"]], values)
+
+
+def winning_tunings(folder: Folder, table: Table) -> dict[tuple[str, str, str], Tuning]:
+    """Return the tunings that found winners by their entries' keys, preferring those of the table's own device."""
+    if not folder.database.exists():
+        return {}
+    with Store(folder.database) as store:
+        tunings = store.winning_tunings()
+    own = table.device.get("platform"), table.device.get("name")
+    ranked = sorted(tunings, key=lambda tuning: ((tuning.run.platform, tuning.run.name) == own, tuning.id))
+    return {entry_key(tuning.entry): tuning for tuning in ranked if tuning.entry}
+
+
+def recording(case: Case, tolerance: Tolerance, recordings: Recordings) -> dict[str, Any]:
+    """Save a trial's arrays, and return what `RecordedCall` needs of it beside its plan."""
+    expected = {name: reference.expected for name, reference in case.answer.references.items()}
+    return {
+        "inputs": recordings.save(case.inputs),
+        "expected": recordings.save(expected),
+        "tolerance": tolerance_to_json(tolerance),
+        "has_check": case.answer.check is not None,
+    }
+
+
+class RecordedCall:
+    """It stands for a `tune_kernel` call without its script, by reading the stored plans and arrays."""
+
+    def __init__(self, tuning: Tuning, folder: Folder, device: Device) -> None:
+        self._folder, self._device = folder, device
+        self._trial_ids = {trial.candidate: trial.id for trial in tuning.trials}
+        self._recordings = Recordings(folder.recordings)
+        self._cases: dict[Candidate, Case] = {}
+
+    def candidate_of(self, kernel: str, config: Config) -> Candidate:
+        return Candidate(kernel, config)
+
+    def fits(self, candidate: Candidate) -> bool:
+        return candidate in self._trial_ids and misfit(self.plan(candidate), self._device) is None
+
+    def plan(self, candidate: Candidate) -> Plan:
+        return self._stored(candidate)[0]
+
+    def lacks_its_check(self, candidate: Candidate) -> bool:
+        """Say whether the values were compared by a Python function, which is not stored."""
+        return bool(self._stored(candidate)[1]["has_check"])
+
+    def for_simulator(self, candidate: Candidate) -> tuple[Plan, Arrays, bool]:
+        return self.plan(candidate), self.case(candidate, 0).inputs, False
+
+    def _stored(self, candidate: Candidate) -> tuple[Plan, Mapping[str, Any]]:
+        with Store(self._folder.database) as store:
+            return store.plan_and_recording(self._trial_ids[candidate])
+
+    def case(self, candidate: Candidate, data_seed: int) -> Case:
+        if candidate not in self._cases:
+            plan, stored = self._stored(candidate)
+            tolerance, padded = Tolerance(**stored["tolerance"]), {b.name: has_padding_lane(b) for b in plan.buffers}
+            expected = self._recordings.load(stored["expected"])
+            references = {name: Reference(name, values, tolerance, padded[name]) for name, values in expected.items()}
+            # A check that passes everything still leaves the search for NaN.
+            answer = OutputCheck(references, (lambda outputs: True) if stored["has_check"] else None)
+            self._cases[candidate] = Case(self._recordings.load(stored["inputs"]), answer)
+        return self._cases[candidate]

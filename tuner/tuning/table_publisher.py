@@ -1,0 +1,43 @@
+"""One device model's table during a run: the previous winners that it holds, and the new ones that it takes."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from tuner.core import Device, Entry, entry_key
+from tuner.core.problem import Problem
+from tuner.store.database import Store
+from tuner.store.folder import Folder
+from tuner.store.records import Tuning
+from tuner.store.tables import load_table, update_table
+
+
+class TablePublisher:
+    """It writes one type of device's new winners to its table, and knows the previous ones."""
+
+    def __init__(self, folder: Folder, store: Store, device: Device, notify: Callable[[str], None]) -> None:
+        self.path, self._device, self._notify = folder.table(device), device, notify
+        self._stored: Sequence[Entry] = store.entries(device)
+        self._own = {entry_key(entry): entry for entry in (*self._stored, *table_entries(self.path))}
+        if drivers := sorted({str(entry.get("driver")) for entry in self._own.values()} - {device.driver}):
+            notify(
+                f"the table has entries from driver {', '.join(drivers)}, and this is {device.driver}. They stay "
+                "usable; the problems of this campaign are measured again"
+            )
+
+    def previous(self, problem: Problem, cache: str, others: Sequence[Entry]) -> list[Entry]:
+        """Return the table's own winner, and those among `others` in either cache mode."""
+        key = entry_key({"problem": problem.as_dict(), "cache": cache})
+        return [entry for entry in (self._own.get(key), *others) if entry and entry_key(entry)[:2] == key[:2]]
+
+    def publish(self, tuning: Tuning) -> None:
+        key = entry_key({"problem": tuning.problem, "cache": tuning.run.cache})
+        if tuning.entry:
+            update_table(self.path, self._device, put=[tuning.entry], restore=self._stored)
+        elif key in self._own and tuning.has_failed(self._own[key]):
+            self._notify(f"{tuning.label}: the previous winner now fails, so it leaves the table")
+            self._stored = [entry for entry in self._stored if entry_key(entry) != key]
+            update_table(self.path, self._device, drop=[self._own[key]])
+
+
+def table_entries(path: Path) -> Sequence[Entry]:
+    return load_table(path).entries if path.exists() else []
