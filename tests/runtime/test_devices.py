@@ -48,4 +48,4 @@ def test_a_driver_registered_twice_is_listed_once_and_twins_twice(pocl):
 
 
 def test_file_names_are_safe_and_have_no_driver():
-    assert file_name(dataclasses.replace(INTEL, name="../../A b")) == "intel-opencl--a-b"
+    assert file_name(INTEL.platform, "../../A b") == "intel-opencl--a-b"

@@ -91,7 +91,7 @@ class Runner:
         return self._builders.first_built(plans) if self._builders and self.builds_alongside else 0
 
     def ceilings(self) -> Ceilings | None:
-        """Measured now; None where the device fails at it."""
+        """Measure the ceilings now. Return None where the device fails at it."""
         return cast(Ceilings | None, self._ask("ceilings"))
 
     def signatures(self, plan: Plan) -> list[Signature] | None:

@@ -20,11 +20,11 @@ _REFIT_EVERY = 4
 _LEADERS = 3
 _CANDIDATES = 1000
 
-# Under priors, speed = level + slopes · guesses + a Gaussian process. These are the priors' means and deviations.
+# Under transfer, speed = level + slopes · guesses + a Gaussian process. These are the priors' means and deviations.
 _LEVEL, _LEVEL_DEVIATION = 0.1, 0.2
 _SLOPE, _SLOPE_DEVIATION = 0.8, 0.4
 _RESIDUAL_DEVIATION = 0.35
-# Guides choose every config up to this count, and then a falling share, so that a misleading one costs little.
+# Transfer priors choose every config up to this count, and then a falling share, so that a misleading one costs little.
 _GUIDED = 16
 _PRIOR_STARTS = 3
 
@@ -54,7 +54,7 @@ class GpStrategy(Strategy):
         priors, values = self._priors, np.array(list(measured.values()))
         has_time = np.isfinite(values).any()
         if not has_time or len(measured) + len(pending) < _PRIOR_STARTS:
-            # Each guide's best, then each one's second best, and so on.
+            # Each prior's best, then each one's second best, and so on.
             ranks = np.concatenate([np.arange(len(prior.best_points)) for prior in priors])
             best_points = np.concatenate([prior.best_points for prior in priors])
             yield from self._legal(best_points[np.argsort(ranks, kind="stable")])

@@ -20,7 +20,7 @@ _ADVICE = "reduce the problem's sizes, such as batch"
 
 
 def choose_devices(wanted: str | int | None) -> list[list[Device]]:
-    """Return, for each device to tune on, the one wanted and then its fallbacks. Only the default has stand-ins."""
+    """Return, for each device to tune on, the one wanted and then its fallbacks. Only the default has any."""
     devices = list_devices()
     return [usable(devices)] if wanted is None else [[device] for device in select(devices, wanted)]
 

@@ -37,7 +37,7 @@ def precompile(queue: Any, program: Any, launch: Launch, specs: Sequence[Buffer]
     until = time.monotonic() + _PATIENCE_S
     while event.command_execution_status > cl.command_execution_status.COMPLETE:
         if time.monotonic() > until:
-            raise TrialFailure("launch_failed", {"message": "the rehearsal did not end"})
+            raise TrialFailure("launch_failed", {"message": "the launch that compiles it did not end"})
         time.sleep(0.001)
 
 
