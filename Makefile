@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test test-full lint
+.PHONY: install demo test test-full test-lowest lint
 
 install: $(INSTALLED)
 
@@ -20,6 +20,10 @@ test: $(INSTALLED)
 
 test-full: $(INSTALLED)
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 --full
+
+# A short campaign and the main commands, with each dependency at the lowest version that pyproject.toml allows.
+test-lowest:
+	$(PYTHON) .ci/lowest.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -49,7 +49,9 @@ def fill(store: Store, run_id: int, problem: Problem, device: object, rng: rando
             trial = Trial(0, str(len(outcomes)), "search", candidate, outcomes[candidate])
             store.add_trial(tuning_id, trial, kernel.plan(candidate.config), None, [])
     best, *_, default = sorted((each for each in outcomes if outcomes[each].ok), key=lambda c: outcomes[c].median_ns)
-    measured = measured_part(outcomes[best], outcomes[default], kernels[best.kernel].plan(best.config), device)
+    measured = measured_part(
+        outcomes[best], outcomes[default], kernels[best.kernel].plan(best.config), device, "events"
+    )
     store.finish_tuning(tuning_id, {"problem": problem.as_dict(), **vars(best), **measured})
 
 

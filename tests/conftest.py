@@ -89,6 +89,14 @@ def pocl(request):
     return runtimes()["pocl"] or missing(request, "PoCL")
 
 
+@pytest.fixture
+def rusticl(request, monkeypatch):
+    """Show Mesa's driver on the CPU, to this test's workers alone."""
+    monkeypatch.setenv("RUSTICL_ENABLE", "llvmpipe")
+    monkeypatch.setenv("LP_CL", "1")
+    return next((each for each in list_devices() if each.platform == "rusticl"), None) or missing(request, "rusticl")
+
+
 @pytest.fixture(scope="session")
 def runner(device):
     with Runner(device, Deadlines()) as runner:

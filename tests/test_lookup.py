@@ -162,3 +162,8 @@ def test_a_folder_gives_the_devices_table_and_says_what_has_changed(tmp_path):
         assert find_table(tmp_path, "GPU")
     with pytest.raises(TableError, match="no such folder"):
         find_table(tmp_path / "gone", "GPU")
+
+
+def test_among_the_entries_that_are_allowed_distance_decides():
+    near, far = conv("near", batch=3, max_error=1e-4), conv("far", batch=1024)
+    assert [nearest(near, far), nearest(far, near)] == ["near", "near"]

@@ -34,7 +34,7 @@ BUILT_IN_DEFAULTS = {
     "layout": "nhwc",
     "dtype": "float32",
 }
-_DTYPE_SPELLINGS = {
+DTYPE_SPELLINGS = {
     **dict.fromkeys(("fp32", "f32", "float", "single"), "float32"),
     **dict.fromkeys(("fp16", "f16", "half"), "float16"),
     **dict.fromkeys(("u8", "uchar"), "uint8"),
@@ -119,6 +119,17 @@ class Table:
             lines.append(f"{stale} of {total} entries were tuned with another source")
         return lines
 
+    def other_device(self, device: Any) -> list[str]:
+        """Return a line for each way in which a pyopencl device, a `tuner.Device` or a name is not this table's."""
+        about, (name, platform) = self.device, _names(device)
+        units = getattr(device, "max_compute_units", getattr(device, "compute_units", None))
+        lines = []
+        if about.get("name", name) != name or (platform and about.get("platform", platform) != platform):
+            lines.append(f"is for {about.get('name')} ({about.get('platform')})")
+        if units and about.get("compute_units") not in (None, units):
+            lines.append(f"was tuned on {about['compute_units']} compute units, and this device has {units}")
+        return lines
+
     def _match(self, op: str, fields: dict[str, Any], ways: tuple[str, ...]) -> Match | None:
         cache, max_error = fields.pop("cache", None), fields.pop("max_error", None)
         forms = self._forms.get(op, {}).values()
@@ -128,7 +139,8 @@ class Table:
         for how in ways:
             for form in fitting:
                 values = form.values(fields)
-                entry = _choose(form.exact(values) if how == "exact" else form.nearest(values), cache, max_error)
+                near = [(0.0, entry) for entry in form.exact(values)] if how == "exact" else form.nearest(values)
+                entry = _choose(near, cache, max_error)
                 if entry is not None:
                     return Match(entry["kernel"], dict(entry["config"]), entry, how)
         return None
@@ -139,11 +151,9 @@ def find_table(
 ) -> Table | None:
     """Return the table in a folder for a device, or None. `device` is a pyopencl device, a `tuner.Device`, or a name.
 
-    Where the driver, the platform, the name's spelling or a source has changed, that is a TableWarning.
+    A change of driver, platform, compute units, source or the name's spelling is a TableWarning.
     """
-    name = device if isinstance(device, str) else device.name
-    platform = getattr(device, "platform", None)
-    platform = str(getattr(platform, "name", platform) or "").strip()
+    name, platform = _names(device)
     if not Path(folder).is_dir():
         raise TableError(f"{folder}: there is no such folder; give one like results/tables")
     found = []
@@ -155,16 +165,14 @@ def find_table(
             continue
         about = table.device
         if _bare_name(str(about.get("name"))) == _bare_name(name):
-            changed = bool(platform) and about.get("platform") != platform, about.get("name") != name.strip()
+            changed = bool(platform) and about.get("platform") != platform, about.get("name") != name
             found.append((changed, str(path), table))
     if not found:
         return None
-    changed, file, table = min(found, key=lambda each: each[:2])
+    _, file, table = min(found, key=lambda each: each[:2])
     driver = getattr(device, "driver_version", getattr(device, "driver", None))
-    lines = table.outdated(driver=driver, source_hashes=source_hashes)
-    if any(changed):
-        lines.insert(0, f"it is for {table.device.get('name')} ({table.device.get('platform')})")
-    for line in lines:
+    lines = [f"it {line}" for line in table.other_device(device)]
+    for line in [*lines, *table.outdated(driver=driver, source_hashes=source_hashes)]:
         warnings.warn(f"{file}: {line}; `tuner verify` checks and times it again", TableWarning, stacklevel=2)
     return table
 
@@ -220,14 +228,14 @@ class _Form:
     def exact(self, values: dict[str, Any]) -> list[dict[str, Any]]:
         return self._index.get(tuple(map(values.__getitem__, self.example)), [])
 
-    def nearest(self, values: dict[str, Any]) -> list[dict[str, Any]]:
-        """Return the nearest entry of each cache mode and accuracy limit, the nearest of all first."""
+    def nearest(self, values: dict[str, Any]) -> list[tuple[float, dict[str, Any]]]:
+        """Return the nearest entry of each cache mode and accuracy limit, with its distance."""
         place, found = self._place(values), []
         for entries, places in self._families.get(self._family(values), {}).values() if place else ():
             distances = list(map(math.dist, places, itertools.repeat(place)))
             least = min(distances)
             found.append((least, entries[distances.index(least)]))
-        return [entry for _, entry in sorted(found, key=lambda pair: pair[0])]
+        return found
 
     def _place(self, values: dict[str, Any]) -> tuple[float, ...]:
         """Return a problem's log sizes, or nothing where a size is no positive number."""
@@ -269,7 +277,7 @@ def spell_word(name: str, value: object) -> str:
     if name not in ("dtype", "layout"):
         return str(value)
     word = str(getattr(value, "__name__", value)).strip().lower()
-    return _DTYPE_SPELLINGS.get(word, word)
+    return DTYPE_SPELLINGS.get(word, word)
 
 
 def spell_sizes(value: Any, length: int) -> tuple[int, ...]:
@@ -310,20 +318,25 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     return f"choose from {', '.join(by_lower.values())}" if by_lower else "there are none here"
 
 
-def _choose(entries: list[dict[str, Any]], cache: str | None, max_error: Any) -> dict[str, Any] | None:
-    """Choose among the entries whose limit meets the question's: a warm one, then the loosest limit, then the first."""
+def _names(device: Any) -> tuple[str, str]:
+    platform = getattr(device, "platform", None)
+    return str(getattr(device, "name", device)).strip(), str(getattr(platform, "name", platform) or "").strip()
+
+
+def _choose(entries: list[tuple[float, dict[str, Any]]], cache: str | None, max_error: Any) -> dict[str, Any] | None:
+    """Choose among the entries whose limit meets the question's: a warm one, the nearest, then the loosest limit."""
     if not entries:
         return None
-    usual = DEFAULT_MAX_ERROR.get(str(entries[0]["problem"].get("dtype")), DEFAULT_MAX_ERROR["float32"])
+    usual = DEFAULT_MAX_ERROR.get(str(entries[0][1]["problem"].get("dtype")), DEFAULT_MAX_ERROR["float32"])
     try:
         allowed = usual if max_error is None else float(max_error)
     except (TypeError, ValueError):
         raise TableError(f"max_error: cannot read {max_error!r}; give a number such as 1e-4") from None
     best = None
-    for entry in entries:
+    for distance, entry in entries:
         limit = entry["problem"].get("max_error", usual)
         if limit <= allowed and cache in (None, entry.get("cache")):
-            rank = entry.get("cache") == "cold", -limit
+            rank = entry.get("cache") == "cold", distance, -limit
             if best is None or rank < best[0]:
                 best = rank, entry
     return best and best[1]

@@ -9,6 +9,7 @@ from typing import Any
 from tuner.core.device import Ceilings, Device
 from tuner.core.trial import Outcome
 from tuner.fleet import dask_worker
+from tuner.runtime.timing import Clock
 
 DEVICE = Device(
     platform="Simulation",
@@ -29,7 +30,7 @@ TRIAL_S, TURN_S = 0.5, 0.02
 
 
 class SimulatedRunner:
-    builders, builds_alongside, clock_scale = 0, False, 1.0
+    builders, builds_alongside, clock = 0, False, Clock()
 
     def __init__(self, device: Device, *_: object) -> None:
         self.device, self._built = device, set()

@@ -1,13 +1,16 @@
+import codecs
 import csv
 import json
 import os
 import re
 import shutil
 import sqlite3
+import subprocess
+from pathlib import Path
 
 import pytest
 
-from tests.helpers import SMALL_CAMPAIGN, cli, query, table_path
+from tests.helpers import SMALL_CAMPAIGN, TUNER, cli, query, table_path
 
 FIELDS = ("height=6", "width=10", "channels=24", "groups=2")
 
@@ -153,3 +156,29 @@ def test_a_damaged_or_newer_file_is_named_and_left_alone(folder, name, harm, mes
     assert path.name in stderr
     assert message in stderr
     assert path.read_bytes() == before
+
+
+def test_an_export_never_overwrites_results(folder):
+    table, copy = table_path(folder), shutil.copy(table_path(folder), folder / "shipped.json")
+    before = table.read_bytes()
+    for form, target in (("t4", table), ("csv", copy), ("optuna", table.with_name("new.json"))):
+        assert "this is a table" in cli("export", form, "-o", target, cwd=folder, status=2).stderr
+    assert "database itself" in cli("verify", table, "-o", "results/trials.db", cwd=folder, status=2).stderr
+    assert table.read_bytes() == copy.read_bytes() == before
+
+
+def test_a_full_disk_under_standard_output_is_one_line(folder):
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run([*TUNER, "export", "csv"], cwd=folder, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert "free some disk space" in done.stderr
+
+
+def test_spreadsheets_read_our_symbols_and_run_no_text(folder):
+    assert (folder / "reports" / "summary.csv").read_bytes().startswith(codecs.BOM_UTF8)
+    evidence = json.dumps({"message": 'a;=1+1\t+2;"@3 ± 4'})
+    query(folder, f"UPDATE trials SET status = 'wrong', evidence = '{evidence}' WHERE id = 2")
+    cli("export", "csv", "-o", "trials.csv", cwd=folder)
+    raw = (folder / "trials.csv").read_bytes()
+    assert raw.startswith(codecs.BOM_UTF8)
+    assert not [cell for cell in re.split("[;\t]", raw.decode()) if cell.lstrip('"')[:1] in "=+@"]

@@ -57,7 +57,7 @@ def test_a_built_in_problems_key_is_the_releases():
 @pytest.mark.parametrize("path", identity.OWN_OBJECTS)
 def test_each_field_of_a_record_is_listed(path):
     """A new field must be placed in identity.py, where it may enter a key only when it is not at its default."""
-    found, (_, *listed) = pydoc.locate(path), identity.OWN_OBJECTS[path].split()
+    found, (_, *listed) = pydoc.locate(path), identity.OWN_OBJECTS[path].replace("|", "").split()
     assert f"{found.__module__}.{found.__qualname__}" == path
     is_dataclass = dataclasses.is_dataclass(found)
     assert listed == (

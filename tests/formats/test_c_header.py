@@ -1,4 +1,5 @@
 import dataclasses
+import itertools
 import json
 import subprocess
 
@@ -6,12 +7,14 @@ import numpy as np
 import pytest
 
 import tuner
-from tests.helpers import ROOT, cli, table_path
+from tests.helpers import PAPER_GPU, ROOT, cli, problem_of, table_path
 from tuner.api import load_campaign
+from tuner.core import first_default
 from tuner.errors import InputError
 from tuner.fleet.run import run_campaign
 from tuner.formats.c_header import c_header, require_prefix
 from tuner.store.folder import Folder
+from tuner.store.tables import write_table
 from tuner.tuning.export_plans import gather_entries
 from tuner.tuning.progress import Progress
 
@@ -104,3 +107,30 @@ def test_a_users_kernel_is_found_by_device_problem_and_node_and_its_text_stays_t
 def test_a_prefix_is_a_name(prefix):
     with pytest.raises(InputError, match="--prefix"):
         require_prefix(prefix)
+
+
+def test_the_c_reader_finds_what_the_python_one_does(tmp_path, compilers):
+    base, entries = {"op": "gemm", "m": 8, "n": 8, "k": 8}, []
+    variants = [{"max_error": 1e-4}, {"max_error": 1e-5}, {"m": 9, "max_error": 0.1}, {"dtype": "half"}, {"bias": True}]
+    for number, (values, cache) in enumerate(itertools.product(variants, ["cold", "warm"]), 1):
+        problem = problem_of({**base, **values})
+        default = first_default(problem.kernels(PAPER_GPU).values())
+        about = {"kernel": default.kernel, "config": default.config, "median_ns": number, "cache": cache}
+        entries += [{"problem": problem.as_dict(), **about}] * (number != 10)
+    write_table(path := tmp_path / "table.json", PAPER_GPU, entries)
+    limits = ["", "max_error=1e-4", "max_error=0.00001", "max_error=1E-6", "max_error=.5", "max_error=5e-5"]
+    others = ["m=8", "m=9", "m=8 dtype=FP16", "m=8 bias=True", "m=8 shared_b=true"]
+    questions = [" ".join(each) for each in itertools.product(others, limits, ["", "cache=cold", "cache=warm"])]
+    table = tuner.lookup.Table.load(path)
+    matches = [table.exact("gemm", n=8, k=8, **dict(word.split("=") for word in each.split())) for each in questions]
+    expected = [match.entry["median_ns"] if match else 0 for match in matches]
+    assert len(set(expected)) == 10
+    (tmp_path / "t_tables.h").write_text(c_header(gather_entries([path], tmp_path, [], lambda note: None), "t"))
+    calls = "".join(f'show("gemm n=8 k=8 {each}");' for each in questions)
+    (tmp_path / "main.c").write_text(f"""#include <stdio.h>
+        #include "t_tables.h"
+        static void show(const char *p) {{ const t_entry *e = t_find(0, 0, p); printf("%g ", e ? e->median_ns : 0); }}
+        int main(void) {{ {calls} return 0; }}
+    """)
+    for compiler in compilers:
+        assert list(map(int, output_of(compiler, tmp_path / "main.c", tmp_path).split())) == expected

@@ -1,3 +1,6 @@
+import dataclasses
+import subprocess
+import sys
 import warnings
 
 import numpy as np
@@ -124,7 +127,7 @@ def test_a_table_lends_its_nearest_config_only_where_that_is_legal_and_says_what
     config = {"STAGED": 0, "MR": 7, "NR": 1, "VEC": 2, "KB": 1, "LOCAL_M": 1, "LOCAL_N": 1}
     entry = {"problem": problem_of(sizes).as_dict(), "kernel": "blocked", "config": config, "median_ns": 1}
     write_table(tmp_path / "table.json", device, [{**entry, "driver": device.driver, "source_hash": "old"}])
-    monkeypatch.setattr(dispatch, "Prepared", lambda queue, plan, arrays: planned.append(plan) or (lambda x: x))
+    monkeypatch.setattr(dispatch, "Prepared", lambda queue, plan, arrays, **_: planned.append(plan) or (lambda x: x))
 
     def rows_for(m):
         ops.gemm(np.ones((m, 8), np.float32), np.ones((8, 64), np.float32), table=tmp_path)
@@ -137,3 +140,48 @@ def test_a_table_lends_its_nearest_config_only_where_that_is_legal_and_says_what
     write_table(tmp_path / "table.json", device, [{**entry, "driver": "0.1"}])
     with pytest.warns(TableWarning, match="timed on driver 0.1"):
         assert rows_for(64) == 7
+    for other, message in (({"name": "Other"}, "is for Other"), ({"compute_units": 64}, "tuned on 64 compute units")):
+        write_table(tmp_path / "other.json", dataclasses.replace(device, **other), [{**entry, "driver": device.driver}])
+        with pytest.warns(TableWarning, match=message):
+            ops.gemm(np.ones((64, 8), np.float32), np.ones((8, 64), np.float32), table=tmp_path / "other.json")
+
+
+def test_threads_that_start_together_share_one_context():
+    script = """
+import concurrent.futures, threading, numpy as np
+from tuner import ops
+start = threading.Barrier(4)
+def work(n):
+    start.wait()
+    a = np.ones((n + 8, n + 8), np.float32)
+    return ops.get_queue().context.int_ptr, (ops.gemm(a, a) == n + 8).all()
+assert len(set(concurrent.futures.ThreadPoolExecutor(4).map(work, range(4))) | {work_alone}) == 1
+""".replace("work_alone", "(ops.get_queue().context.int_ptr, True)")
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_an_output_that_shares_memory_is_right_or_refused(device):
+    queue = ops.get_queue(str(device))
+    a, b = np.random.default_rng(0).uniform(-1, 1, (2, 64, 64)).astype(np.float32)
+    both = pyopencl.array.to_device(queue, np.stack([a, b]))
+    x, weights = (pyopencl.array.to_device(queue, each) for each in (a, b))
+    layer = ops.prepare(ops.gemm, x, weights)
+    np.testing.assert_allclose(layer(x, out=weights).get(), a @ b, atol=1e-4)
+
+    def part(start):
+        return pyopencl.array.Array(queue, a.shape, a.dtype, data=both.data.get_sub_region(start, a.nbytes))
+
+    np.testing.assert_allclose(layer(part(0), out=part(a.nbytes)).get(), a @ b, atol=1e-4)
+    for given, out in ((x, x), (both[0], part(0)), (part(0), part(a.nbytes // 2))):
+        with pytest.raises(InputError, match="shares no memory"):
+            layer(given, out=out)
+
+
+@pytest.mark.parametrize("kernel", ["gather", "direct"])
+def test_a_prepared_layer_keeps_its_own_weights(kernel):
+    inputs, reference = case_of(op="conv_transpose2d", **TRANSPOSED)
+    x, *weights = (pyopencl.array.to_device(ops.get_queue(), each) for each in inputs.values())
+    layer = ops.prepare(ops.conv_transpose2d, x, *weights, stride=2, kernel=kernel)
+    for each in weights:
+        each.set(np.zeros(each.shape, each.dtype))
+    assert reference.judge(layer(x).get()).complaint is None

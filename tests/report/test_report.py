@@ -45,7 +45,9 @@ def add_problem(store, run_id, label, time_of, nodes=(), finish=True):
         record("search", config)
     entry = None
     if time_of and time_of(best := min(CONFIGS, key=time_of)) < math.inf:
-        measured = measured_part(record("confirm", best), record("confirm", CONFIGS[0]), plan_of(best), PAPER_GPU)
+        measured = measured_part(
+            record("confirm", best), record("confirm", CONFIGS[0]), plan_of(best), PAPER_GPU, "events"
+        )
         entry = {"problem": problem, "kernel": KERNEL, "config": best, **measured}
     if finish:
         store.finish_tuning(tuning_id, entry)

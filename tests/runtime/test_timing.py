@@ -1,6 +1,6 @@
 import pytest
 
-from tuner.runtime.timing import Sampling, clock_scale
+from tuner.runtime.timing import Clock, Sampling, agreed_clock, judge_clock
 
 
 @pytest.mark.parametrize(
@@ -23,10 +23,10 @@ def test_when_sampling_stops(samples, elapsed_s, enough):
     assert Sampling(best_ns=100).is_enough(samples, elapsed_s) is enough
 
 
-def test_only_a_long_first_launch_is_hopeless():
-    assert not Sampling(best_ns=1e3).is_hopeless(1e6)
-    assert Sampling(best_ns=1e6).is_hopeless(1e8)
-    assert not Sampling().is_hopeless(1e12)
+def test_only_a_long_first_launch_needs_no_more():
+    assert not Sampling(best_ns=1e3).needs_no_more(1e6)
+    assert Sampling(best_ns=1e6).needs_no_more(1e8)
+    assert not Sampling().needs_no_more(1e12)
 
 
 def test_only_a_long_warm_launch_in_a_search_counts_as_a_sample():
@@ -36,7 +36,24 @@ def test_only_a_long_warm_launch_in_a_search_counts_as_a_sample():
     assert not Sampling().counts(2e7)
 
 
-def test_the_clock_is_scaled_only_when_it_is_far_off():
-    assert clock_scale([(98, 100), (10, 100)]) == 1
-    assert clock_scale([(1, 42), (1, 50)]) == pytest.approx(42)
-    assert clock_scale([(0, 100)]) is None
+@pytest.mark.parametrize("wait_ms", [0.01, 12, 500])
+def test_a_clock_is_judged_by_slopes_whatever_the_wait_in_the_queue(wait_ms):
+    def judged(event_of):
+        return judge_clock([(event_of(work_ms * 1e6), (work_ms + wait_ms) * 1e6) for work_ms in (0.005, 20, 40)])
+
+    assert judged(lambda ns: 0.98 * ns) == Clock()
+    assert judged(lambda ns: ns / 42) == Clock("scaled events", pytest.approx(42))
+    assert judged(lambda ns: 1) == judged(lambda ns: 0) == judged(lambda ns: min(ns, 1e6)) == Clock("host")
+
+
+def test_events_are_scaled_only_where_two_judgements_agree():
+    slow, slower = Clock("scaled events", 40), Clock("scaled events", 42)
+    assert [agreed_clock(slow, second) for second in (slower, Clock(), Clock("scaled events", 2))] == [
+        *(slower, Clock(), Clock("host"))
+    ]
+
+
+def test_a_very_long_launch_is_repeated_once_in_a_search_and_not_in_a_turn():
+    assert Sampling().counts(2e9)
+    assert [Sampling().is_enough([2e9] * count, 2) for count in (1, 2)] == [False, True]
+    assert [Sampling(is_turn=True).needs_no_more(time_ns) for time_ns in (2e9, 2e7)] == [True, False]

@@ -71,7 +71,7 @@ def test_a_borrowed_stage_is_tried_here_before_it_leads_and_is_not_searched_agai
     for _ in range(12):
         configs.append((candidate := allocator.propose()).config)
         allocator.record(candidate, measure(candidate.config))
-    assert [config["heavy.P"] for config in configs if config["TILE"] == 4] == [1] + [20] * 9
+    assert [config["heavy.P"] for config in configs if config["TILE"] == 4] == [1] + [20] * 8
 
 
 def test_a_broken_default_stage_does_not_doom_its_route():
@@ -90,3 +90,12 @@ def test_only_the_default_sampler_passes_over_another_devices_designs():
     kernels = problem_of({"op": "gemm", "m": 64, "n": 64, "k": 64}).kernels(dataclasses.replace(PAPER_GPU, kind="cpu"))
     allocators = [TrialAllocator(kernels.values(), sampler, 0) for sampler in ("gp", "random")]
     assert [{allocator.propose().config["STAGED"] for _ in range(30)} for allocator in allocators] == [{0}, {0, 1, 2}]
+
+
+def test_one_failed_default_does_not_end_a_route():
+    def fails_at_first(config):
+        is_default = (config["light.P"], config["heavy.P"]) == (1, 1)
+        return Outcome("launch_failed") if config["TILE"] == 4 and is_default else measure(config)
+
+    _, configs = play(20, fails_at_first)
+    assert Counter(config["TILE"] for config in configs)[4] >= 12

@@ -18,3 +18,14 @@ def test_a_missing_include_is_left_for_the_compiler_to_judge():
 def test_a_comment_in_a_legacy_encoding_does_no_harm(tmp_path):
     (tmp_path / "k.cl").write_bytes("// © Müller\r\ncode".encode("cp1252"))
     assert load_source(tmp_path / "k.cl").endswith("\ncode")
+
+
+def test_guarded_headers_that_all_include_each_other_stay_small(tmp_path):
+    includes = "".join(f'#include "{number}.h"\n' for number in range(12))
+    for number in range(12):
+        guard = f"#ifndef H{number}\n#define H{number}\n" if number % 2 else "#pragma once\n"
+        text = f"// {'x' * 3000}\n{guard}{includes}int body_{number}_;\n" + "#endif // guard\n" * (number % 2)
+        (tmp_path / f"{number}.h").write_text(text)
+    text = load_source(f'#if A\n#include "3.h"\n#endif\n{includes}', [tmp_path])
+    # What was included in a branch that may be skipped is included again after it.
+    assert [text.count(f"body_{number}_") for number in range(12)] == [2] * 12

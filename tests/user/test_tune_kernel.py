@@ -230,11 +230,12 @@ def test_signatures_are_read_on_every_runtime_and_through_typedefs(saxpy, device
 
 def test_a_huge_expected_value_cannot_quietly_swamp_the_limit(saxpy):
     y = np.where(np.arange(64) == 0, np.finfo(np.float32).max, Y)
-    with pytest.raises(tuner.InputError, match=r"a kernel that does nothing would pass.*give rtol and atol"):
-        saxpy(args=[tuner.InOut(y), X, A], expected=[y + 2 * X])
-    assert statuses(saxpy(OFF_AT_TWO, args=[tuner.InOut(y), X, A], expected=[y + 2 * X], atol=1e-4)) == ["ok", "wrong"]
-    with pytest.warns(UserWarning, match="set an error limit above its small ones"):
-        saxpy(args=[tuner.InOut(Y), y, A / 2], expected=[Y + y], trials=1)
+    for options in ({}, {"atol": 1e-4}):
+        result = saxpy(OFF_AT_TWO, args=[tuner.InOut(y), X, A], expected=[y + 2 * X], **options)
+        assert statuses(result) == ["ok", "wrong"]
+    wide = np.where(np.arange(64) == 0, 1e9, Y).astype(np.float32)
+    with pytest.warns(UserWarning, match="would pass a kernel that .*give rtol and atol"):
+        saxpy(args=[tuner.InOut(Y), wide, A / 2], expected=[Y + wide], trials=1)
 
 
 def test_a_baseline_that_leaves_elements_unwritten_is_refused(tmp_path):

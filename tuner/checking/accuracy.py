@@ -1,16 +1,14 @@
 """Comparing an output with its reference."""
 
 import math
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tuner.core import Array, Tolerance
+from tuner.checking.default_limit import DefaultLimit, pieces, root_mean_square, slices
+from tuner.core import Array, Arrays, Buffer, Tolerance
+from tuner.core.plan import has_padding_lane
 from tuner.lookup import DEFAULT_MAX_ERROR
-
-# Large tensors are compared in pieces that stay in the cache.
-_CHUNK = 1 << 16
 
 
 class WorstElement(NamedTuple):
@@ -35,15 +33,26 @@ class Reference:
             expected = without_padding(expected)
         self.name, self.expected, self.tolerance, self.padded = name, expected, tolerance, padded
         self._flat = expected.reshape(-1)
-        self._scale = _root_mean_square(self._flat)
+        self._scale = root_mean_square(pieces(self._flat))
         if self._scale:
             self._scale = max(self._scale, tolerance.floor)
+        self.limit: DefaultLimit | None = None
 
-    def allowance(self, dtype: str) -> float:
-        """Return the largest difference that passes, where there is no rtol or atol."""
-        return self._scale * (
-            DEFAULT_MAX_ERROR[dtype] if self.tolerance.max_error is None else self.tolerance.max_error
-        )
+    @classmethod
+    def of_users(cls, buffer: Buffer, expected: Array, tolerance: Tolerance, inputs: Arrays) -> "Reference":
+        """Make the reference of a user's output, whose data may be of any scale and spread."""
+        self = cls(buffer.name, expected, tolerance, has_padding_lane(buffer))
+        if tolerance == Tolerance() and np.dtype(buffer.dtype).kind == "f":
+            alike = {name: values for name, values in inputs.items() if values.size == buffer.size}
+            alike = {n: without_padding(v.reshape(buffer.shape)) if self.padded else v for n, v in alike.items()}
+            initial = alike.pop(buffer.name, None)
+            self.limit = DefaultLimit(self.expected, buffer.dtype, alike.values(), initial)
+        return self
+
+    @property
+    def is_usual(self) -> bool:
+        """Say whether the worst element alone decides, by the tolerance's own rule."""
+        return self.limit is None or self.limit.is_usual
 
     def judge(self, got: Array | WorstElement) -> Verdict:
         """Judge a whole output, or the element that the device found to be its worst."""
@@ -56,12 +65,23 @@ class Reference:
             allowed = 0.0
         elif tolerance.rtol is not None or tolerance.atol is not None:
             allowed = (tolerance.atol or 0.0) + (tolerance.rtol or 0.0) * abs(want)
+        elif self.limit:
+            allowed = float(self.limit.allowance(want))
         else:
-            allowed = self.allowance(value.dtype.name)
+            usual = DEFAULT_MAX_ERROR[value.dtype.name]
+            allowed = self._scale * (usual if tolerance.max_error is None else tolerance.max_error)
+        note = ""
         if gap <= allowed:
-            return Verdict(error, None)
+            untouched = (
+                self.limit.find_untouched(np.reshape(got, -1)) if self.limit and isinstance(got, np.ndarray) else None
+            )
+            if untouched is None:
+                return Verdict(error, None)
+            position, value, allowed = untouched, np.reshape(got, -1)[untouched], 0.0
+            want = self._flat[position].item()
+            note = " (it was left out, and like elements were not; give atol if so little does not matter)"
         index = [int(i) for i in np.unravel_index(position, self.expected.shape)]
-        message = f"{self.name}{index} is {value}, expected {want:.9g}" + (f" ± {allowed:.3g}" if allowed else "")
+        message = f"{self.name}{index} is {value}, expected {want:.9g}" + (f" ± {allowed:.3g}" if allowed else note)
         if value.dtype.kind != "f":
             message = f"{self.name}{index} is {value}, expected {want}"
         if math.isnan(gap) or (value.dtype.kind != "f" and value == ~value.dtype.type(want)):
@@ -71,7 +91,7 @@ class Reference:
 
     def _worst(self, got: Array) -> WorstElement:
         worst, worst_excess = 0, -math.inf
-        for part in _chunks(len(got)):
+        for part in slices(len(got)):
             excess = self._excess(got[part], self._flat[part])
             at = int(excess.argmax())  # argmax takes NaN as the largest
             if math.isnan(excess[at]):
@@ -87,6 +107,8 @@ class Reference:
             excess: Array = np.abs(np.subtract(got, want, dtype=np.float64))
             if self.tolerance.rtol:
                 excess -= self.tolerance.rtol * np.abs(want, dtype=np.float64)
+            elif self.limit and not self.limit.is_usual:
+                excess /= self.limit.allowance(want) + 1e-300
         if np.isnan(excess).any():
             excess[np.isinf(want) & (got == want)] = -math.inf
         return excess
@@ -96,24 +118,3 @@ def without_padding(vectors: Array) -> Array:
     cleared = vectors.copy()
     cleared[..., 3] = 0
     return cleared
-
-
-def _chunks(length: int) -> Iterator[slice]:
-    return (slice(start, start + _CHUNK) for start in range(0, length, _CHUNK))
-
-
-def _root_mean_square(values: Array) -> float:
-    """Return the root mean square of the finite, non-zero elements. Each piece is scaled first, so that squares neither
-    overflow nor vanish.
-    """
-    norm, count = 0.0, 0
-    for part in _chunks(len(values)):
-        piece = np.abs(values[part], dtype=np.float64)
-        if not np.isfinite(peak := piece.max()):
-            piece = np.nan_to_num(piece, posinf=0.0)
-            peak = piece.max()
-        if peak:
-            count += int(np.count_nonzero(piece != 0))
-            piece /= peak
-            norm = math.hypot(norm, peak * math.sqrt(np.einsum("i,i", piece, piece)))
-    return norm / math.sqrt(count) if count else 0.0

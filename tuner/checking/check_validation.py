@@ -1,46 +1,81 @@
-"""Checking a user's check: one that cannot fail, or cannot run, is found before the first trial."""
+"""Proving a user's check before the first trial: it must run, and fail outputs that a faulty kernel would leave."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
 from tuner.checking.accuracy import Reference
-from tuner.checking.case import MISTAKES, Case
+from tuner.checking.case import MISTAKES, Case, run_check
 from tuner.checking.expected import uniform
-from tuner.core import Arrays, Plan
+from tuner.core import Array, Arrays, Outcome, Plan, Tolerance
+from tuner.core.problem import Problem
 from tuner.errors import InputError
-
-_SAMPLE = 100_000
-_ADVICE = "give rtol and atol, which hold for each element"
+from tuner.lookup import DEFAULT_MAX_ERROR
 
 
 def validate_check(case: Case, plan: Plan) -> None:
-    outputs = [buffer for buffer in plan.buffers if buffer.role in ("output", "inout")]
+    """Raise InputError for a check that cannot run, and warn of one that a kind of wrong kernel would pass."""
+    outputs, references = [b for b in plan.buffers if b.role in ("output", "inout")], case.answer.references
+    # A check has a buffer that has no expected values as it starts.
+    right = {b.name: case.inputs.get(b.name, np.zeros(tuple(b.shape), b.dtype)) for b in outputs}
     if check := case.answer.check:
         rng = np.random.default_rng(0)
-        _try_on_zeros(check, {b.name: np.zeros(tuple(b.shape), b.dtype) for b in outputs})
+        _try_on_zeros(check, {name: np.zeros_like(values) for name, values in right.items()})
         noise = {b.name: uniform(b, rng) * np.array(97, b.dtype) for b in outputs}
-        _try_on_noise(check, noise, is_alone=not case.answer.references)
-        return
-    dtypes = {buffer.name: buffer.dtype for buffer in outputs}
-    dominated = [each for name, each in case.answer.references.items() if _is_dominated(each, dtypes[name])]
-    if not dominated:
-        return
-    cause = f"the largest expected values of {dominated[0].name} set an error limit above its small ones"
-    if all(buffer.role == "inout" for buffer in outputs) and case.answer.judge(case.inputs).complaint is None:
-        raise InputError(f"a kernel that does nothing would pass, since {cause}; {_ADVICE}")
-    warnings.warn(f"{cause}, which are then not checked; {_ADVICE}", stacklevel=2)
+        _try_on_noise(check, noise, is_alone=not references)
+        is_idle = not references and all(buffer.role == "inout" for buffer in outputs)
+        if is_idle and run_check(check, {name: values.copy() for name, values in right.items()}) is None:
+            warnings.warn(
+                "check passes the arrays as they start, so a kernel that does nothing would pass", stacklevel=2
+            )
+    with np.errstate(all="ignore"):
+        right |= {name: reference.expected.astype(right[name].dtype) for name, reference in references.items()}
+        for name, reference in references.items():
+            for fault, spoilt in _spoilt(reference, right[name], case.inputs.get(name)):
+                if reference.judge(spoilt).complaint is None and (
+                    check is None or run_check(check, {**right, name: spoilt}) is None
+                ):
+                    advice = "give rtol and atol that see it, or data in which that work shows"
+                    warnings.warn(f"the check of {name} would pass a kernel that {fault}; {advice}", stacklevel=2)
+                    break
 
 
-def _is_dominated(reference: Reference, dtype: str) -> bool:
-    """Say whether a few huge values, such as FLT_MAX, set a limit that leaves the small ones unchecked."""
-    if reference.tolerance.rtol is not None or reference.tolerance.atol is not None or np.dtype(dtype).kind != "f":
-        return False
-    flat = reference.expected.reshape(-1)
-    sizes = np.abs(flat if flat.size <= _SAMPLE else np.random.default_rng(0).choice(flat, _SAMPLE), dtype=np.float64)
-    sizes = sizes[(sizes > 0) & np.isfinite(sizes)]
-    return bool(sizes.size and np.mean(sizes < reference.allowance(dtype)) > 0.1)
+def accuracy_note(problem: Problem, winner: Outcome, others: Iterable[Outcome]) -> str | None:
+    """Say where a user's winner is far less accurate than another config, and only the default limit let it pass."""
+    dtypes = [b.dtype for b in problem.buffers if b.role in ("output", "inout") and b.dtype in DEFAULT_MAX_ERROR]
+    if problem.is_built_in or problem.tolerance != Tolerance() or not dtypes or not winner.error:
+        return None
+    least = min((other.error or 0 for other in others if other.ok), default=winner.error)
+    if winner.error <= 100 * max(least, 2 * min(float(np.finfo(dtype).eps) for dtype in dtypes)):
+        return None
+    return (
+        f"the winner's error is {winner.error:.2g}, and another config's is only {least:.2g}. The default limit lets "
+        "both pass; give rtol and atol if the winner is too inaccurate"
+    )
+
+
+def _spoilt(reference: Reference, right: Array, initial: Array | None) -> Iterator[tuple[str, Array]]:
+    """Yield what faulty kernels would leave, where that differs from the right output by more than rounding."""
+    if initial is not None:
+        yield "does nothing", initial
+    if right.dtype.kind != "f":
+        return
+    flat = right.reshape(-1)
+    start, last = np.zeros_like(flat) if initial is None else initial.reshape(-1), flat.size - flat.size // 16
+    faults: dict[str, Callable[[], Array]] = {
+        "leaves out the last sixteenth": lambda: np.concatenate([flat[:last], start[last:]]),
+        "leaves out every second element": lambda: np.where(np.arange(flat.size) % 2, start, flat),
+        "does half of each element's work": lambda: flat / 2 + start / 2,
+        "is off by one element": lambda: np.roll(flat, 1),
+    }
+    if reference.limit and (sizes := np.abs(flat[flat != 0])).size >= 10:
+        small = np.abs(flat) <= np.partition(sizes, sizes.size // 10)[sizes.size // 10]
+        faults["doubles the smallest tenth of the values"] = lambda: np.where(small, 2 * flat, flat)
+    for fault, make in faults.items():
+        spoilt = make().reshape(right.shape)
+        if not reference.padded and not np.allclose(spoilt, right, rtol=64 * np.finfo(right.dtype).eps, atol=0):
+            yield fault, spoilt
 
 
 def _try_on_zeros(check: Callable[[Arrays], object], zeros: Arrays) -> None:

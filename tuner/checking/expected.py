@@ -10,8 +10,9 @@ from tuner.checking.accuracy import Reference
 from tuner.checking.case import Case, OutputCheck
 from tuner.core import Baseline, Config, Tolerance
 from tuner.core.identity import data_digest
-from tuner.core.plan import Array, Arrays, Buffer, Plan, has_padding_lane
+from tuner.core.plan import Array, Arrays, Buffer, Plan
 from tuner.core.problem import Problem
+from tuner.core.space import config_key
 from tuner.errors import InputError, unknown
 
 
@@ -43,6 +44,10 @@ class ExpectedOutputs:
         self._expected: Any = None if self.baseline else expected
         self._last: tuple[object, Case] | None = None
 
+    @property
+    def awaits_baseline(self) -> bool:
+        return self._expected is None and self.baseline is not None
+
     def adopt(self, outputs: Arrays) -> None:
         """Take the baseline's outputs as the expected ones."""
         self._expected = outputs
@@ -52,7 +57,7 @@ class ExpectedOutputs:
         outputs = [buffer for buffer in plan.buffers if buffer.role in ("output", "inout")]
         self._require_inputs(plan.buffers)
         follows_config = callable(self._expected)
-        key = outputs, dict(config) if follows_config else None
+        key = outputs, config_key(config) if follows_config else None
         if self._last is None or self._last[0] != key:
             references = self._references(self._expected(dict(config)) if follows_config else self._expected, outputs)
             self._last = key, Case(self.inputs, OutputCheck(references))
@@ -96,7 +101,9 @@ class ExpectedOutputs:
     def _reference(self, values: Any, buffer: Buffer) -> Reference:
         tolerance = values.tolerance if isinstance(values, Expected) else None
         expected = _as_expected(values.values if isinstance(values, Expected) else values, buffer)
-        return Reference(buffer.name, expected, tolerance or self._problem.tolerance, padded=has_padding_lane(buffer))
+        if self._problem.is_built_in:  # Its inputs are drawn so that the usual limit sees every part of the work.
+            return Reference(buffer.name, expected, self._problem.tolerance)
+        return Reference.of_users(buffer, expected, tolerance or self._problem.tolerance, self.inputs)
 
 
 def _apply(check: Callable[..., object], fields: Any, inputs: Arrays, config: Config, outputs: Arrays) -> object:

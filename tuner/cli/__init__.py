@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from tuner.cli import comparing, exporting, listing, stored, tuning
-from tuner.cli.output import say, tolerate_narrow_encodings
+from tuner.cli.output import explained_output, say, tolerate_narrow_encodings
 from tuner.errors import TunerError
 from tuner.lookup import TableError
 from tuner.version import __version__
@@ -45,7 +45,8 @@ def main() -> None:
     tolerate_narrow_encodings()
     warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
     try:
-        app(prog_name="tuner")
+        with explained_output():
+            app(prog_name="tuner")
     except (TunerError, TableError) as error:
         say(f"error: {error}")
         sys.exit(getattr(error, "exit_status", 2))

@@ -58,6 +58,7 @@ def _row(change: "Change") -> tuple[str, ...]:
         return *about, *times, "", "", f"only in the {'old' if change.old else 'new'} table"
     middle, least, most = (f"{ratio - 1:+.1%}" for ratio in change.ratios)
     others = [name for name in ("kernel", "config", "source_hash") if change.old.get(name) != change.new.get(name)]
+    others = ["timer"] * (change.old.get("timer", "events") != change.new.get("timer", "events")) + others
     return *about, *times, middle, f"{least} to {most}", f"another {others[0].removesuffix('_hash')}" if others else ""
 
 

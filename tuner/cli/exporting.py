@@ -64,11 +64,12 @@ def _export_c(output: Path | None, tables: list[Path], prefix: str, files: list[
 
 def _export_trials(format: ExportFormat, path: Path | None, root: Path) -> None:
     from tuner.store.database import Store
-    from tuner.store.folder import Folder
+    from tuner.store.folder import Folder, require_not_results
+    from tuner.support.spreadsheet import csv_bytes
 
     folder = Folder(root)
-    if path and path.resolve() == folder.database.resolve():
-        raise InputError(f"{path}: this is the trial database itself; give another path")
+    if path:
+        require_not_results(path)
     with Store(folder.database) as store:
         tunings = store.all_trials() if format == ExportFormat.csv else store.latest_tunings()
     if format == ExportFormat.optuna:
@@ -85,6 +86,6 @@ def _export_trials(format: ExportFormat, path: Path | None, root: Path) -> None:
 
     text = trials_csv(tunings) if format == ExportFormat.csv else trials_t4(tunings)
     if path:
-        write_atomically(path, text)
+        write_atomically(path, csv_bytes(text) if format == ExportFormat.csv else text)
     else:
         sys.stdout.write(text)

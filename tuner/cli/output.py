@@ -1,12 +1,17 @@
 """Printing. Results go to standard output, and all else to standard error."""
 
 import codecs
+import contextlib
+import errno
 import io
 import json
+import os
 import re
 import sys
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any
+
+from tuner.errors import StorageError
 
 _IN_ASCII = {"µ": "u", "×": "x", "→": "->", "±": "+-", "━": "#", "·": "."}
 
@@ -21,6 +26,23 @@ def tolerate_narrow_encodings() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="nearest-ascii")
+
+
+@contextlib.contextmanager
+def explained_output() -> Iterator[None]:
+    """Flush standard output at the end, and make a full disk under it a StorageError. Files explain their own."""
+    try:
+        try:
+            yield
+        finally:
+            sys.stdout.flush()
+    except OSError as error:
+        if isinstance(error, StorageError) or error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EPIPE):
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python would flush again as it exits.
+        if error.errno == errno.EPIPE:
+            sys.exit(1)
+        raise StorageError(f"the output cannot be written ({error.strerror}); free some disk space") from None
 
 
 def plain(text: str) -> str:

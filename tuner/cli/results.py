@@ -38,7 +38,7 @@ def show_problems(campaign: Campaign, device: str | None, check: bool) -> None:
 def show_results(tuned: Sequence[Tuned], folder: Folder) -> None:
     for table, group in itertools.groupby(tuned, key=lambda pair: pair.table):
         tunings = [pair.tuning for pair in group]
-        show(f"{tunings[0].run.device}, {tunings[0].run.cache} cache")
+        show(f"{tunings[0].run.device}, {tunings[0].run.cache} cache{summary.timer_note(tunings[0].run.timer)}")
         show_table(summary.HEADINGS, map(summary.summary_row, tunings), right=range(2, 7))
         for lines in ([line for each in tunings for line in _notes(each, folder)], summary.model_totals(tunings)):
             if lines:

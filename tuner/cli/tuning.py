@@ -105,11 +105,13 @@ def verify(
     """Check and time a table's entries on this device and driver. Exits with 1 where one fails."""
     from tuner.cli.results import show_verified
     from tuner.core.campaign import Settings
-    from tuner.store.folder import folder_of_table
+    from tuner.store.folder import folder_of_table, require_not_results
     from tuner.store.tables import load_table, write_table
     from tuner.tuning.verify import verify_table
 
     loaded, settings = load_table(table), Settings().override(timeout=timeout, sanitize=sanitize)
+    if output:
+        require_not_results(output, may_be_table=True)
     used, results = verify_table(loaded, device, folder_of_table(table, dir), settings, kernels or [], say)
     show_verified(used, results)
     if output:

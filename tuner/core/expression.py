@@ -4,6 +4,7 @@ import ast
 import functools
 import math
 import operator
+import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -17,6 +18,7 @@ MAX_ITEMS = 100_000
 # A rule or a size is evaluated for many configs, and a list of values once.
 MAX_STEPS = 5000
 MAX_LIST_STEPS = 1_000_000
+_EVALUATING = threading.RLock()
 
 
 def ceil_div(numerator: int, denominator: int) -> int:
@@ -140,9 +142,10 @@ class Expression:
 
     def __call__(self, values: Mapping[str, Any], max_steps: int = MAX_STEPS) -> Any:
         """Evaluate it. ZeroDivisionError is raised as it is, since that may concern one config alone."""
-        self._evaluator.names, self._evaluator.steps_left = values, max_steps
         try:
-            return self._evaluator.eval(self.text, previously_parsed=self._tree)
+            with _EVALUATING:  # Parsed expressions are shared, and an evaluator holds one call's values.
+                self._evaluator.names, self._evaluator.steps_left = values, max_steps
+                return self._evaluator.eval(self.text, previously_parsed=self._tree)
         except ZeroDivisionError:
             raise
         except (simpleeval.InvalidExpression, ArithmeticError, LookupError, RecursionError, TypeError, ValueError) as e:

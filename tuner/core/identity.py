@@ -26,10 +26,12 @@ BUILT_IN_FIELDS = (
 )
 TOLERANCE_FIELDS = ("max_error", "floor", "rtol", "atol")
 _PLAIN_LAUNCH_FIELDS = ("entry", "global_size", "local_size", "options", "local_bytes", "stage")
+# This joins the key of a user's trial where the default limit is fitted to the data, and so is not the usual one.
+FITTED_LIMIT = "fitted limit 1"
 _DEFAULT_LIMITS = ("float16", "float32", "float64")
 _BUILD_VARIABLES = ("PYOPENCL_BUILD_OPTIONS", "POCL_EXTRA_BUILD_FLAGS")
-# A user's check can hold these functions and records of ours. Each has its name in keys, and then its fields. Any
-# other record of ours makes the key random, so that the trial is measured again.
+# A user's check can hold these functions and records of ours. Each has its name in keys, and then its fields; those
+# after a bar stay out. Any other record of ours makes the key random, so that the trial is measured again.
 OWN_OBJECTS = {
     "tuner.checking.expected.Expected": "Expected values tolerance",
     "tuner.core.kernel.Kernel": "Kernel name plan space default supports stages small _cost _suits",
@@ -37,7 +39,7 @@ OWN_OBJECTS = {
     "tuner.core.operation.Baseline": "Baseline config source",
     "tuner.core.operation.Operation": "Operation name fields buffers kernels reference check inputs tolerance flops "
     "examples _origin",
-    "tuner.core.plan.Buffer": "Buffer name role shape dtype _lanes",
+    "tuner.core.plan.Buffer": "Buffer name role shape dtype _lanes | _struct_bytes",
     "tuner.core.plan.Launch": "Launch source entry args global_size local_size defines options local_bytes stage",
     "tuner.core.plan.LocalMemory": "LocalMemory nbytes",
     "tuner.core.plan.Plan": "Plan buffers launches",
@@ -71,9 +73,10 @@ def trial_key(
     return digest([[conditions, problem, *limits], candidate.kernel, dict(candidate.config), plan_to_json(plan), *data])
 
 
-def timing_conditions(device: Device, cache: str) -> list[str]:
+def timing_conditions(device: Device, cache: str, timer: str = "events") -> list[str]:
     """Return what a time depends on, beside the plan."""
-    return [device.platform, device.name, device.driver, cache, *(os.environ.get(n, "") for n in _BUILD_VARIABLES)]
+    flags = [os.environ.get(name, "") for name in _BUILD_VARIABLES]
+    return [device.platform, device.name, device.driver, cache, *flags, *([] if timer == "events" else [timer])]
 
 
 def stage_key(conditions: Sequence[str], plan: Plan, stage: str) -> str:

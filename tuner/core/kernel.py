@@ -1,6 +1,7 @@
 """A kernel: one way to compute an operation, in one or more stages, with a tunable space."""
 
 import contextlib
+import dataclasses
 import functools
 import itertools
 import math
@@ -11,7 +12,7 @@ from typing import Any
 
 from tuner.core.device import Device, misfit
 from tuner.core.plan import Misfit, Plan, scratch_bytes
-from tuner.core.space import Config, Grid, Space
+from tuner.core.space import Config, Grid, Space, config_key, describe_config
 from tuner.errors import InputError
 from tuner.support.units import format_bytes
 
@@ -56,13 +57,14 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Candidate:
-    """This is a config of a named kernel."""
+    """This is a config of a named kernel. Two are equal where they give the same source."""
 
     kernel: str
-    config: Mapping[str, Any] = field(hash=False)
+    config: Mapping[str, Any] = field(compare=False)
+    _key: frozenset[tuple[str, Any]] = field(init=False, repr=False)
 
-    def __hash__(self) -> int:
-        return hash((self.kernel, frozenset(self.config.items())))
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_key", config_key(self.config))
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +114,7 @@ class KernelRoutes:
         return self._kernel.small and self._kernel.small(self._fields, dict(config))
 
     def route_of(self, config: Config) -> Route | None:
-        return next((route for route in self.routes if route.shared.items() <= config.items()), None)
+        return next((route for route in self.routes if config_key(route.shared) <= config_key(config)), None)
 
     def completed(self, config: Config) -> dict[str, Any]:
         """Give a stored config the first value of each parameter that was added since, which changes nothing."""
@@ -128,7 +130,13 @@ class KernelRoutes:
         parts = {name: stage_config(config, name) for name in route.stages}
         for name in sorted(config.keys() - route.join(parts).keys()):
             return f"no stage has the parameter {name!r}"
-        return next(filter(None, (stage.space.objection(parts[name]) for name, stage in route.stages.items())), None)
+        for name, stage in route.stages.items():
+            if objection := stage.space.objection(parts[name]):
+                return objection
+            listed = Grid(stage.space).config(Grid(stage.space).point(parts[name]))
+            if config_key(listed) != config_key(parts[name]):
+                return f"the space spells it {describe_config(listed)}"
+        return None
 
 
 class BoundKernel(KernelRoutes):
@@ -163,6 +171,18 @@ class BoundKernel(KernelRoutes):
                 with contextlib.suppress(Misfit):
                     self._defaults[route] = self.route_default(route, {})
         return self._defaults
+
+    def shrink_default(self, config: Config, work_items: int) -> dict[str, Any] | None:
+        """Replace a route's default by one with smaller work-groups. Return None for a config that is no default."""
+        route = self.route_of(config)
+        if route is None or self.route_defaults().get(route) != config:
+            return None
+        device = dataclasses.replace(self._device, max_work_group_size=work_items)
+        smaller = BoundKernel(self._kernel, self._fields, device, self._max_scratch)
+        with contextlib.suppress(Misfit):
+            self.route_defaults()[route] = shrunk = smaller.route_default(route, config)
+            return shrunk if shrunk != config else None
+        return None
 
     def route_default(self, route: Route, preferred: Config) -> dict[str, Any]:
         """Return the config that fits and is nearest to the stages' defaults, with `preferred` laid over those."""

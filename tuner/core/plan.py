@@ -3,7 +3,7 @@
 import math
 import operator
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -36,6 +36,8 @@ class Buffer:
     dtype: str = "float32"
     # 3 where the last axis is a vector of three with its padding, which kernels may leave or overwrite.
     _lanes: int = field(default=0, repr=False, kw_only=True)
+    # This is the size of a struct whose bytes are the last axis, to compare with the compiler's.
+    _struct_bytes: int = field(default=0, repr=False, compare=False, kw_only=True)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", _whole_numbers(f"the shape of {self.name}", self.shape))
@@ -87,7 +89,12 @@ class Launch:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "global_size", _whole_numbers("global_size", self.global_size))
-        object.__setattr__(self, "options", (self.options,) if isinstance(self.options, str) else tuple(self.options))
+        if not isinstance(self.options, Iterable):
+            raise InputError(f"{self.entry}: options is text or a list of it, not {self.options!r:.60}")
+        # Only plain values can reach a worker process, which has none of the caller's classes.
+        options = (self.options,) if isinstance(self.options, str) else self.options
+        object.__setattr__(self, "options", tuple(_plain_text("options", option) for option in options))
+        object.__setattr__(self, "defines", {f"{n}": _plain_macro(n, value) for n, value in self.defines.items()})
         object.__setattr__(self, "local_bytes", int(self.local_bytes))
         if not isinstance(self.source, str):
             raise InputError(f"{self.entry}: a launch's source is text; read a file with tuner.load_source")
@@ -96,7 +103,8 @@ class Launch:
         if not 1 <= len(self.global_size) <= 3 or len(self.local_size or self.global_size) != len(self.global_size):
             raise InputError("global_size and local_size need the same number of dimensions, from 1 to 3")
         for argument in self.args:
-            if not isinstance(argument, str | LocalMemory | np.generic | np.ndarray):
+            is_value = isinstance(argument, np.generic | np.ndarray) and not argument.dtype.hasobject
+            if not (is_value or isinstance(argument, str | LocalMemory)):
                 raise InputError(f"{self.entry}: the argument {argument!r} has no fixed width; use np.int32(...), say")
 
 
@@ -145,6 +153,19 @@ def has_padding_lane(buffer: Buffer) -> bool:
 
 def macro_text(value: Any) -> str:
     return str(int(value) if isinstance(value, bool | np.bool_) else value)
+
+
+def _plain_macro(name: str, value: Any) -> Any:
+    if type(value) in (bool, int, float, str) or isinstance(value, np.generic):
+        return value
+    return _plain_text(f"the macro {name}", value)
+
+
+def _plain_text(what: str, value: Any) -> str:
+    kind: Any = type(value)
+    if callable(value) or (kind.__str__ is object.__str__ and kind.__repr__ is object.__repr__):
+        raise InputError(f"{what}: cannot use {value!r:.60}; give a number or text")
+    return "".join(str(value))
 
 
 def _definition(name: str, value: Any) -> str:

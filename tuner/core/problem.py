@@ -115,6 +115,14 @@ class BoundProblem:
     def default(self) -> Candidate:
         return first_default(self.kernels.values())
 
+    def shrink_default(self, candidate: Candidate, work_items: int) -> Candidate | None:
+        """Replace a route's default whose built kernel allows only so many work-items, and return the new one."""
+        config = self.kernels[candidate.kernel].shrink_default(candidate.config, work_items)
+        smaller = None if config is None else Candidate(candidate.kernel, config)
+        if smaller and candidate == self.default:
+            self.default = smaller
+        return smaller
+
     def candidate_of(self, kernel: str, config: Config) -> Candidate:
         """Return a stored config as this release spells it, with the parameters that were added since."""
         is_known = self.problem.is_built_in and kernel in self.kernels

@@ -122,6 +122,10 @@ class Space:
                 return bool(function({**self.sizes, **values}))
             except ZeroDivisionError:
                 return False
+            except (TypeError, AttributeError) as error:
+                raise InputError(
+                    f'rule {label} failed: {error}. It gets one dict, as in lambda c: c["A"] > 1'
+                ) from error
             except KeyError as error:
                 raise InputError(f"rule {label}: {unknown('name', error.args[0], [*names, *self.sizes])}") from error
 
@@ -151,7 +155,7 @@ class Grid:
         return list_points(self.shape, self.space._constraints, seed)
 
     def point(self, config: Config) -> Point:
-        return tuple(values.index(config[name]) for name, values in self.space.parameters.items())
+        return tuple(_index(values, config[name]) for name, values in self.space.parameters.items())
 
     def config(self, point: Iterable[int]) -> dict[str, Any]:
         return {name: values[at] for (name, values), at in zip(self.space.parameters.items(), point, strict=True)}
@@ -166,7 +170,7 @@ class Grid:
             if name not in config and len(values) > 1:
                 return None
             wanted = config.get(name, values[0])
-            point.append(values.index(wanted if wanted in values else min(values, key=lambda v: _gap(v, wanted))))
+            point.append(min(range(len(values)), key=lambda at: _gap(values[at], wanted)))
         return tuple(point)
 
     def nearest(self, preferred: Config) -> Iterator[dict[str, Any]]:
@@ -199,9 +203,26 @@ def describe_config(config: Config) -> str:
     return " ".join(f"{name}={value}" for name, value in config.items())
 
 
+def value_key(value: Any) -> Any:
+    """Return what tells values apart. Python has 1 == 1.0 and 0.0 == -0.0, but they are different source."""
+    return (repr(value),) if isinstance(value, float) else value
+
+
+def config_key(config: Config) -> frozenset[tuple[str, Any]]:
+    return frozenset((name, value_key(value)) for name, value in config.items())
+
+
+def _index(values: Sequence[Value], value: Value) -> int:
+    """Find a value, or else one that only equals it."""
+    first = values.index(value)
+    if value_key(values[first]) == value_key(value):
+        return first
+    return next((at for at, each in enumerate(values) if value_key(each) == value_key(value)), first)
+
+
 def _gap(value: Value, wanted: Value) -> float:
     if value == wanted:
-        return 0.0
+        return 0.0 if value_key(value) == value_key(wanted) else 1e-6
     if isinstance(value, str) or isinstance(wanted, str) or min(value, wanted) <= 0:
         return 4.0
     return abs(math.log2(value / wanted))
@@ -222,4 +243,7 @@ def _values(name: object, values: Any) -> tuple[Value, ...]:
     for value in plain:
         if not isinstance(value, Value) or (isinstance(value, float) and not math.isfinite(value)):
             raise InputError(f"parameter {name}: {value!r} is not a finite number, a boolean or text")
-    return tuple(dict.fromkeys(sorted(plain, key=str) if isinstance(values, set) else plain))
+    distinct: dict[Any, Value] = {}
+    for value in sorted(plain, key=str) if isinstance(values, set) else plain:
+        distinct.setdefault(value_key(value), value)
+    return tuple(distinct.values())

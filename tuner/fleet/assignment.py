@@ -52,4 +52,4 @@ def carry_out(assignment: Assignment, tuner: DeviceTuner, started: float) -> Don
     if assignment.foreign_winners:
         tuner.time_foreign_winners(index, assignment.tuning_id, assignment.foreign_winners)
         return Done(slot, assignment.tuning_id)
-    return Done(slot, tuner.tune(index, started, started + assignment.allowance_s, assignment.previous))
+    return Done(slot, *tuner.tune(index, started, started + assignment.allowance_s, assignment.previous))

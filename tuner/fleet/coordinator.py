@@ -75,6 +75,7 @@ class Coordinator:
         self._cross_timed: set[tuple[Task, Candidate]] = set()
         self._positions: dict[DeviceSlot, Position] = {}
         self._due: dict[DeviceSlot, float] = {}
+        self._cut_short: list[Tuning] = []
         self._losses: list[str] = []
         self._notices: set[str] = set()
 
@@ -93,6 +94,12 @@ class Coordinator:
             elif is_done or time.monotonic() > active + self._pool.patience_s:
                 break
         tuned = self._results()
+        if self._cut_short:
+            some = [f"{each.label} got {each.search_count} trial(s)" for each in self._cut_short[:_NAMED]]
+            self._progress.notify(
+                f"the time ran out when the search of {len(self._cut_short)} problem(s) had barely begun, so better "
+                f"configs are likely: {'; '.join(some)}. Give more time; the same command goes on from here"
+            )
         if not scheduler.device_types:
             raise DeviceError("no worker offered a device; start one with `dask worker ADDRESS`, or raise --wait")
         from tuner.report.page import write_report  # matplotlib and pandas take a second to import.
@@ -121,12 +128,13 @@ class Coordinator:
                 scheduler.leave(slot)
             case Progressed(slot, position) if slot in scheduler.running:
                 self._positions[slot] = position
-            case Done(slot, tuning_id) if slot in scheduler.running:
+            case Done(slot, tuning_id, is_cut_short) if slot in scheduler.running:
                 self._positions.pop(slot, None)
                 task = scheduler.finish(slot, overrun_s=time.monotonic() - self._due[slot])
                 if not task.is_cross_timing:
                     self._tuned[task] = self._store.tuning(tuning_id)
                     self._publishers[task.device_type].publish(self._tuned[task])
+                    self._cut_short += [self._tuned[task]] * is_cut_short
             case Declined(slot, cause) if slot in scheduler.running:
                 self._losses.append(f"on {slot}: {cause}")
                 self._progress.notify(self._losses[-1])

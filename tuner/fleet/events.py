@@ -32,6 +32,7 @@ class Notice(NamedTuple):
 class Done(NamedTuple):
     slot: DeviceSlot
     tuning_id: int
+    is_cut_short: bool = False
 
 
 class Surveyed(NamedTuple):

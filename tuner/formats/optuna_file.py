@@ -3,6 +3,7 @@
 import contextlib
 import sqlite3
 import tempfile
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -61,15 +62,23 @@ def _fill(study: optuna.Study, tuning: Tuning, kernel: str) -> None:
     for name, value in about.items():
         study.set_user_attr(name, value)
     trials = [trial for trial in tuning.verdicts if trial.candidate.kernel == kernel]
-    distributions = _distributions(trials)
-    study.add_trials(_frozen(trial, distributions) for trial in trials)
+    configs = _distinct_configs(trials)
+    distributions = _distributions(configs)
+    study.add_trials(_frozen(*pair, distributions) for pair in zip(trials, configs, strict=True))
 
 
-def _distributions(trials: Sequence[Trial]) -> dict[str, BaseDistribution]:
+def _distinct_configs(trials: Sequence[Trial]) -> list[dict[str, Any]]:
+    """Return the trials' configs, with text for a parameter whose values Optuna would confuse, as 1 and 1.0."""
+    pairs = {(name, value, str(value)) for trial in trials for name, value in trial.candidate.config.items()}
+    confused = {name for (name, _), count in Counter(pair[:2] for pair in pairs).items() if count > 1}
+    return [{n: str(v) if n in confused else v for n, v in trial.candidate.config.items()} for trial in trials]
+
+
+def _distributions(configs: Sequence[dict[str, Any]]) -> dict[str, BaseDistribution]:
     """The store keeps no value lists, so each parameter's choices are those that were tried."""
     values: dict[str, set[Any]] = {}
-    for trial in trials:
-        for name, value in trial.candidate.config.items():
+    for config in configs:
+        for name, value in config.items():
             values.setdefault(name, set()).add(value)
     return {
         name: CategoricalDistribution(sorted(tried, key=lambda value: (isinstance(value, str), value)))
@@ -77,8 +86,8 @@ def _distributions(trials: Sequence[Trial]) -> dict[str, BaseDistribution]:
     }
 
 
-def _frozen(trial: Trial, distributions: dict[str, BaseDistribution]) -> FrozenTrial:
-    outcome, config = trial.outcome, dict(trial.candidate.config)
+def _frozen(trial: Trial, config: dict[str, Any], distributions: dict[str, BaseDistribution]) -> FrozenTrial:
+    outcome = trial.outcome
     evidence = {} if outcome.ok else {"evidence": outcome.evidence["message"]}
     return optuna.trial.create_trial(
         state=TrialState.COMPLETE if outcome.ok else TrialState.FAIL,

@@ -8,7 +8,7 @@ import os
 import warnings
 from collections.abc import Container, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple, TypedDict, cast
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from tuner.errors import InputError, located, unknown
 from tuner.kernels import built_in_operations
 from tuner.lookup import Match, Table, TableError, TableWarning, find_table
 from tuner.runtime.in_process import Prepared, device_of, is_device_array, on_device, require_like, shared_queue
+from tuner.runtime.opencl import WorkGroupTooLarge
 from tuner.store.tables import load_table
 
 
@@ -55,12 +56,18 @@ def run(
     for name in choice.keys() - Choice.__annotations__.keys():
         raise TypeError(f"{op}: {unknown('argument', name, [*Choice.__annotations__, *fields])}")
     problem, queue = Problem.parse(built_in_operations()[op], fields), _queue(arrays, choice)
-    plan = _chosen_plan(problem, device_of(queue), choice)
-    buffers = [dataclasses.replace(b, shape=b.shape[1:]) if b.name in unbatched else b for b in plan.buffers]
-    for buffer in buffers:
-        if buffer.name in arrays:
-            require_like(buffer, arrays[buffer.name])
-    prepared, x = Prepared(queue, Plan(buffers, plan.launches), arrays), arrays[buffers[0].name]
+    device, x = device_of(queue), arrays[problem.buffers[0].name]
+    while True:
+        plan = _chosen_plan(problem, device, choice)
+        buffers = [dataclasses.replace(b, shape=b.shape[1:]) if b.name in unbatched else b for b in plan.buffers]
+        for buffer in buffers:
+            if buffer.name in arrays:
+                require_like(buffer, arrays[buffer.name])
+        try:
+            prepared = Prepared(queue, Plan(buffers, plan.launches), arrays, keeps_copies=isinstance(x, Example))
+            break
+        except WorkGroupTooLarge as error:  # A kernel's own limit shows only once it is built.
+            device = dataclasses.replace(device, max_work_group_size=error.limit)
     if isinstance(x, Example):
         return prepared
     return prepared(on_device(queue, buffers[0], x) if any(map(is_device_array, arrays.values())) else x)
@@ -85,14 +92,16 @@ def _chosen_plan(problem: Problem, device: Device, choice: Choice) -> Plan:
             if match.how == "exact":
                 _warn(problem, [f"running the default, since the table's entry does not fit: {error}"])
         else:
-            _warn(problem, _changes(match, plan, device))
+            _warn(problem, _changes(match, plan, device, cast(Table, loaded)))
             return plan
     return _plan(op, problem.fields, device, None, "{}")
 
 
-def _changes(match: Match, plan: Plan, device: Device) -> Iterator[str]:
+def _changes(match: Match, plan: Plan, device: Device, table: Table) -> Iterator[str]:
     advice = "it still runs, and `tuner verify` checks and times it again"
-    if (driver := match.entry.get("driver", device.driver)) != device.driver:
+    if others := table.other_device(device):
+        yield f"the table {others[0]}; {advice}"
+    elif (driver := match.entry.get("driver", device.driver)) != device.driver:
         yield f"the table's entry was timed on driver {driver}, and this is {device.driver}; {advice}"
     # Another size can have another source.
     if match.how == "exact" and match.entry.get("source_hash") not in (None, source_hash(plan)):

@@ -23,7 +23,11 @@ def configs_frame(tuning: Tuning) -> pd.DataFrame:
     underscore.
     """
     trials = tuning.verdicts
-    configs = pd.DataFrame([dict(trial.candidate.config) for trial in trials])
+    rows = [dict(trial.candidate.config) for trial in trials]
+    configs = pd.DataFrame(rows)
+    for name in map(str, configs.select_dtypes(float)):
+        if {int, float} <= {type(row.get(name)) for row in rows}:  # A float column would show 1 as 1.0.
+            configs[name] = pd.Series([row.get(name) for row in rows], dtype=object)
     results = [(*_result(trial), tuning.details["check"], trial.candidate.kernel, trial.id) for trial in trials]
     frame = pd.DataFrame(results, columns=list(_COLUMNS)).astype({"median_ns": float, "error": float})
     return pd.concat([configs.rename(columns={name: f"{name}_" for name in _COLUMNS}), frame], axis=1)

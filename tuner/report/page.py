@@ -19,7 +19,7 @@ from tuner.report.summary import model_totals, rate, retry_command, stages_note,
 from tuner.store.database import Store
 from tuner.store.records import Tuning
 from tuner.support.files import write_atomically
-from tuner.support.spreadsheet import csv_text
+from tuner.support.spreadsheet import csv_bytes, csv_text
 from tuner.support.units import format_ns, format_number
 
 _EXAMPLES = 3
@@ -37,7 +37,7 @@ def write_report(store: Store, path: Path) -> None:
     frames = summary_frame(tunings).reset_index(), trials_frame(tunings), portability_frame(tunings)
     for name, frame in zip(("summary", "trials", "portability"), frames, strict=True):
         text = csv_text(list(frame.columns), frame.astype(object).itertuples(index=False, name=None))
-        write_atomically(path.parent / f"{name}.csv", text.encode(errors="replace"), durable=False)
+        write_atomically(path.parent / f"{name}.csv", csv_bytes(text), durable=False)
 
 
 def sections_of(tunings: Sequence[Tuning]) -> dict[tuple[str, str], list[tuple[int, Tuning]]]:

@@ -65,6 +65,10 @@ def time_spent(tunings: Iterable[Tuning]) -> str:
     return f"Trials took {', '.join(parts)}"
 
 
+def timer_note(timer: str) -> str:
+    return {"host": ", timed by the host's clock", "scaled events": ", timed by scaled events"}.get(timer, "")
+
+
 def weak_check_note(check: object) -> str:
     is_weak = check == "baseline"
     return "weaker check: outputs were compared with a baseline config's, not with a reference" if is_weak else ""

@@ -9,6 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from tuner.core import Device
 from tuner.core.plan import Launch, Plan, program_text
+from tuner.errors import InputError
 from tuner.runtime.drivers import compiles_at_launch
 from tuner.runtime.process import Deadlines, Worker
 from tuner.runtime.protocol import TrialFailure
@@ -85,6 +86,10 @@ class Builders:
                 worker.call("precompile", launch, plan.buffers)
                 return None
             return bytes(worker.call("compile", launch))
+        except InputError:
+            with self._lock, contextlib.closing(worker):
+                del self._workers[thread]
+            raise
         except TrialFailure as failure:
             if failure.status != "build_failed":
                 with self._lock, contextlib.closing(worker):

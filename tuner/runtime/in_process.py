@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -14,14 +15,22 @@ from tuner.errors import DeviceError, InputError
 from tuner.runtime import opencl
 from tuner.runtime.devices import by_preference, select, usable
 
+# Queues, contexts and built programs are shared by all threads.
+_SHARED = threading.RLock()
+
 
 def is_device_array(value: object) -> bool:
     return isinstance(value, cl.array.Array)
 
 
-@functools.cache
 def shared_queue(wanted: str | int | None) -> Any:
-    """Return the queue of the device that `--device` would choose."""
+    """Return the queue of the device that `--device` would choose. Every thread gets the same."""
+    with _SHARED:
+        return _find_queue(wanted)
+
+
+@functools.cache
+def _find_queue(wanted: str | int | None) -> Any:
     handles = opencl.find_devices()
     devices = by_preference(handles)
     return _open(handles[usable(devices)[0] if wanted is None else select(devices, wanted)[0]])[1]
@@ -53,15 +62,18 @@ class Prepared:
     so make one for each thread.
     """
 
-    def __init__(self, queue: Any, plan: Plan, weights: Mapping[str, Any]) -> None:
+    def __init__(self, queue: Any, plan: Plan, weights: Mapping[str, Any], keeps_copies: bool = True) -> None:
         self._queue, self._entry = queue, plan.launches[-1].entry
         self._input = plan.buffers[0]
         self._output = next(buffer for buffer in plan.buffers if buffer.role == "output")
         held = [buffer for buffer in plan.buffers if buffer not in (self._input, self._output)]
         with self._explained():
-            self._arrays = {buffer.name: on_device(queue, buffer, weights.get(buffer.name)) for buffer in held}
-            programs = _programs(queue.context, queue.device)
-            built = [(cl.Kernel(programs.get(launch), launch.entry), launch) for launch in plan.launches]
+            with _SHARED:
+                programs = _programs(queue.context, queue.device)
+                built = [(cl.Kernel(programs.get(launch), launch.entry), launch) for launch in plan.launches]
+            for kernel, launch in built:
+                opencl.require_work_group(kernel, launch, queue.device)
+            self._arrays = {each.name: on_device(queue, each, weights.get(each.name), keeps_copies) for each in held}
             self._kernels = [pair for pair in built if pair[1].stage != PREPARE]
             self._events = [event for array in self._arrays.values() for event in array.events]
             self._launch([pair for pair in built if pair[1].stage == PREPARE], self._arrays)
@@ -72,8 +84,8 @@ class Prepared:
         """A numpy array gives a numpy array. A device array gives one, which may still be being computed."""
         require_like(self._input, x if is_device_array(x) else np.asarray(x))
         if out is not None:
-            if not is_device_array(out) or out.offset or (is_device_array(x) and out.base_data == x.base_data):
-                raise InputError("out must be a whole device array, and not the input's")
+            if not is_device_array(out) or out.offset or (is_device_array(x) and _overlap(out, x)):
+                raise InputError("out must be a whole device array that shares no memory with the input")
             require_like(self._output, out)
         with self._explained():
             ends = {self._input.name: on_device(self._queue, self._input, x)}
@@ -104,7 +116,24 @@ def require_like(buffer: Buffer, array: Any) -> None:
         raise InputError(f"{buffer.name} must be {wanted}, not {given}")
 
 
-def on_device(queue: Any, buffer: Buffer, given: Any) -> Any:
+def _overlap(first: Any, second: Any) -> bool:
+    (memory, start), (other_memory, other_start) = _place(first), _place(second)
+    return memory == other_memory and start < other_start + second.nbytes and other_start < start + first.nbytes
+
+
+def _place(array: Any) -> tuple[int | None, int]:
+    """Return an array's allocation and its offset there, through sub-buffers. None stands for the host's memory."""
+    data = array.base_data
+    if not isinstance(data, cl.MemoryObjectHolder):
+        return None, data.svm_ptr + array.offset
+    if data.get_info(cl.mem_info.FLAGS) & cl.mem_flags.USE_HOST_PTR:
+        return None, data.get_host_array((1,), np.uint8).ctypes.data + array.offset
+    whole = data.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT) or data
+    return whole.int_ptr, data.get_info(cl.mem_info.OFFSET) + array.offset
+
+
+def on_device(queue: Any, buffer: Buffer, given: Any, as_copy: bool = False) -> Any:
+    """Return an array as a whole one on the device. With `as_copy`, later writes to the given one do not reach it."""
     if given is None:
         return cl.array.empty(queue, buffer.shape, buffer.dtype)
     if not is_device_array(given):
@@ -113,10 +142,12 @@ def on_device(queue: Any, buffer: Buffer, given: Any) -> Any:
         raise InputError(f"{buffer.name} lives in another OpenCL context than the queue; put all arrays in one")
     if not given.flags.c_contiguous:
         raise InputError(f"{buffer.name} is a strided device array; give a C-contiguous one")
-    if not given.offset:
+    if not given.offset and not as_copy:
         return given
     # The kernels count on a buffer's alignment, which a slice may lack, so it is copied within the device.
     moved = cl.array.empty(queue, buffer.shape, buffer.dtype)
     place = {"src_offset": given.offset, "byte_count": given.nbytes, "wait_for": given.events}
     moved.add_event(cl.enqueue_copy(queue, moved.base_data, given.base_data, **place))
+    if as_copy:
+        moved.finish()
     return moved

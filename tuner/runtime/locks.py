@@ -8,7 +8,7 @@ from pathlib import Path
 import filelock
 
 from tuner.core.device import Device, hardware_name
-from tuner.support.files import cannot_write
+from tuner.support.files import NO_LOCKS, cannot_write
 
 
 @contextlib.contextmanager
@@ -26,7 +26,9 @@ def exclusive(device: Device, results: Path | None, notify: Callable[[str], None
             try:
                 held.enter_context(_turn(results / ".locks" / name, device, notify))
             except OSError as error:
-                raise cannot_write(results, error.strerror) from None
+                if error.errno not in NO_LOCKS:
+                    raise cannot_write(results, error.strerror) from None
+                notify(f"the file system of {results} has no locks, so keep other runs out of that folder")
         yield
 
 

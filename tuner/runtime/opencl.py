@@ -1,6 +1,7 @@
 """Devices, programs and launches through pyopencl: what the worker and `tuner.ops` share."""
 
 import contextlib
+import math
 import os
 import warnings
 from collections import OrderedDict
@@ -19,6 +20,27 @@ _KINDS = {"gpu": cl.device_type.GPU, "cpu": cl.device_type.CPU}
 
 class BuildError(Exception):
     """Its text is the compiler's log."""
+
+
+class WorkGroupTooLarge(Exception):
+    """A built kernel allows fewer work-items than its device, as where it uses many registers."""
+
+    def __init__(self, launch: Launch, limit: int) -> None:
+        size = math.prod(launch.local_size or ())
+        super().__init__(f"the work-group has {size} work-items, and as it was built {launch.entry} allows {limit}")
+        self.limit = limit
+
+
+def work_group_limit(kernel: Any, handle: Any) -> int:
+    """Return a built kernel's limit. NVIDIA's says 256 of kernels that launch at 1,024, so there it is not asked."""
+    if handle.platform.name.startswith("NVIDIA"):
+        return int(handle.max_work_group_size)
+    return int(kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, handle))
+
+
+def require_work_group(kernel: Any, launch: Launch, handle: Any) -> None:
+    if math.prod(launch.local_size or ()) > (limit := work_group_limit(kernel, handle)):
+        raise WorkGroupTooLarge(launch, limit)
 
 
 def find_devices() -> dict[Device, Any]:
@@ -76,7 +98,12 @@ class Programs:
     def build(self, text: str, options: Sequence[str] = (), binary: bytes | None = None) -> Any:
         key = text, tuple(options)
         if key not in self._built:
-            self._built[key] = self._compile(text, options, binary)
+            program = None
+            with contextlib.suppress(cl.Error, BuildError):  # A driver may refuse a binary that it made.
+                program = binary and self._compile(text, options, binary)
+                if program and not program.all_kernels():
+                    program = None
+            self._built[key] = program or self._compile(text, options, None)
             if len(self._built) > self._kept:
                 self._built.popitem(last=False)
         self._built.move_to_end(key)

@@ -14,10 +14,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, cast
 
-from tuner.runtime.protocol import HEARTBEAT_S, MAX_LOG_CHARACTERS, Step, TrialFailure, send
+from tuner.errors import InputError
+from tuner.runtime.protocol import HEARTBEAT_S, MAX_LOG_CHARACTERS, Step, TrialFailure, WorkerError, send
 from tuner.support.files import cannot_write
 
 _HOST_DEADLINE_S = 300.0
+_UNSENDABLE = "a plan holds plain data only, and this one cannot reach the worker process"
 
 
 @dataclass(frozen=True)
@@ -54,8 +56,11 @@ class Worker:
 
     def call(self, method: str, *arguments: Any) -> Any:
         """Run a method of the worker's TrialExecutor. Raises TrialFailure where it fails, hangs or dies."""
-        with contextlib.suppress(OSError):  # A dead worker is found below.
-            send(cast(IO[bytes], self._process.stdin), (method, arguments))
+        try:
+            with contextlib.suppress(OSError):  # A dead worker is found below.
+                send(cast(IO[bytes], self._process.stdin), (method, arguments))
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            raise InputError(f"{_UNSENDABLE}: {error}") from None
         step: Step = "host"
         while True:
             limit = self._deadlines.of(step)
@@ -70,9 +75,10 @@ class Worker:
                 return value
             elif kind == "failed":
                 raise TrialFailure(*value)
+            elif kind == "unreadable":
+                raise InputError(f"{_UNSENDABLE}: {value}")
             elif kind == "error":
-                # A wild write can damage the interpreter itself, so this too may be the kernel's doing.
-                raise TrialFailure("crashed", {"message": value.strip().splitlines()[-1], "log": value})
+                raise WorkerError("crashed", {"message": value.strip().splitlines()[-1], "log": value})
             else:
                 raise TrialFailure("crashed", self._death(step))
 

@@ -2,6 +2,7 @@
 
 The parent sends (method, arguments). The worker answers with any number of ("step", name), each of which starts the
 deadline of that name, and then with ("done", value), ("failed", (status, evidence)) or ("error", traceback).
+It answers ("unreadable", cause) to a request that it cannot load, and ends.
 """
 
 import pickle
@@ -22,6 +23,10 @@ class TrialFailure(Exception):
     def __init__(self, status: Status, evidence: Mapping[str, Any]) -> None:
         super().__init__(evidence["message"])
         self.status, self.evidence = status, evidence
+
+
+class WorkerError(TrialFailure):
+    """A worker's own code raised. Where a fresh worker does so too, no config is to blame."""
 
 
 def send(stream: IO[bytes], message: object) -> None:

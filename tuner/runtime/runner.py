@@ -15,14 +15,14 @@ import numpy as np
 
 from tuner.checking.accuracy import Reference
 from tuner.checking.case import Case, OutputCheck, Outputs
-from tuner.core import Array, Ceilings, Device, Outcome, Plan
-from tuner.errors import DeviceError
+from tuner.core import Array, Ceilings, Device, Launch, Outcome, Plan
+from tuner.errors import DeviceError, TunerError
 from tuner.runtime.builders import Builders
 from tuner.runtime.drivers import shares_builds
 from tuner.runtime.process import Deadlines, Worker
-from tuner.runtime.protocol import SCREEN_BYTES, TrialFailure
+from tuner.runtime.protocol import SCREEN_BYTES, TrialFailure, WorkerError
 from tuner.runtime.signature import Signature
-from tuner.runtime.timing import Sampling, clock_scale
+from tuner.runtime.timing import Clock, Sampling, agreed_clock, judge_clock
 from tuner.support.files import cannot_write
 from tuner.support.host import available_cores
 
@@ -43,7 +43,7 @@ class Runner:
     ) -> None:
         """`neighbours` is the count of GPUs whose builders share the host's cores, this one included."""
         self.device, self.deadlines = device, deadlines
-        self.clock_scale = 1.0
+        self.clock = Clock()
         self._environment = environment
         # A GPU is timed while the builders work. A CPU device waits for them, since they would disturb its times.
         self.builds_alongside = device.kind == "gpu"
@@ -98,6 +98,10 @@ class Runner:
         """Return each launch's parameters as the compiler sees them, or None where the plan does not build."""
         return cast(list[Signature] | None, self._ask("signatures", plan.launches))
 
+    def build_log(self, launch: Launch) -> str:
+        """Return the compiler's log where a launch does not build, and else nothing."""
+        return str(self._ask("build_log", launch) or "")
+
     def _ask(self, method: str, *arguments: object) -> object:
         worker = self._worker or self._start_worker("was lost")
         try:
@@ -106,24 +110,32 @@ class Runner:
             if failure.status != "build_failed":
                 self._retire_worker()
             return None
+        except BaseException:
+            self._retire_worker()
+            raise
 
     def run(self, plan: Plan, case: Case, sampling: Sampling | None) -> Outcome:
         """Build, check and, given a `sampling`, time a plan. Raises DeviceError where the device is lost."""
         self._spent = Counter()
-        follows_others = self._worker is not None and self._loaded is not None
+        is_fresh, has_raised = self._worker is None or self._loaded is None, False
         while True:
             with self._timed("starting"):
                 worker = self._worker or self._start_worker("was lost")
             try:
-                outcome = self._trial(worker, plan, case, sampling)
+                outcome, raised = self._trial(worker, plan, case, sampling), False
             except TrialFailure as failure:
-                outcome = Outcome(failure.status, evidence=failure.evidence)
-                if failure.status not in ("build_failed", "wrong"):
+                outcome, raised = Outcome(failure.status, evidence=failure.evidence), isinstance(failure, WorkerError)
+                if failure.status not in ("build_failed", "wrong") and "work_group_limit" not in failure.evidence:
                     self._retire_worker()
+            except BaseException:
+                self._retire_worker()
+                raise
+            if raised and has_raised:
+                raise TunerError(f"this is a fault in opencl-tuner, and no config's:\n{outcome.evidence['log']}")
             # An earlier config's stray write may have left the damage, so only a fresh worker's crash counts.
-            if outcome.status != "crashed" or not follows_others or not self._restart():
+            if outcome.status != "crashed" or (is_fresh and not raised) or not self._restart():
                 break
-            follows_others = False
+            is_fresh, has_raised = True, raised
         if outcome.status in ("build_failed", "crashed"):
             _require_disk_space()
         return dataclasses.replace(outcome, spent_s=dict(self._spent))
@@ -145,9 +157,11 @@ class Runner:
                 raise _simulator_finding(log)
             error = _judge(case.answer, outputs, "")
         samples, stages = [first.pop("")], first
-        if sampling is not None and not sampling.is_hopeless(samples[0]):
+        # By the host's clock, a first launch includes whatever the driver compiles then.
+        first_ns = 0 if self.clock.timer == "host" else samples[0]
+        if sampling is not None and not sampling.needs_no_more(first_ns):
             with self._timed("timing"):
-                samples, stages, outputs = worker.call("sample", sampling, samples[0])
+                samples, stages, outputs = worker.call("sample", sampling, first_ns)
             with self._timed("checking"):
                 error = max(error, _judge(case.answer, outputs, "right at first, but after more launches "))
         positive = tuple(sample for sample in samples if sample > 0)
@@ -178,7 +192,7 @@ class Runner:
             worker.call("open", self.device)
             if self.device.kind != "simulator":
                 worker.call("try_device")
-            worker.call("set_clock_scale", self.clock_scale)
+            worker.call("set_clock", self.clock)
         except TrialFailure as failure:
             self._retire_worker()
             _require_disk_space()
@@ -187,13 +201,12 @@ class Runner:
 
     def _calibrate(self, worker: Worker) -> None:
         try:
-            scale = clock_scale(worker.call("clock_readings"))
-            worker.call("set_clock_scale", scale)
+            self.clock = judge_clock(worker.call("clock_readings"))
+            if self.clock != Clock():  # A busy host can make a sound clock look wrong, but not twice alike.
+                self.clock = agreed_clock(self.clock, judge_clock(worker.call("clock_readings")))
+            worker.call("set_clock", self.clock)
         except TrialFailure as failure:
             raise DeviceError(f"{self.device} does not work: a known good kernel failed ({failure})") from None
-        if scale is None:
-            raise DeviceError(f"{self.device} does not work: its profiling events report no time")
-        self.clock_scale = scale
 
     def _retire_worker(self) -> None:
         if self._worker:
@@ -220,7 +233,7 @@ def _for_the_device(answer: OutputCheck) -> tuple[dict[str, Array], dict[str, fl
     """Return what the worker needs of the references: integers for their poison, and large floats for screening."""
     sent, screened = {}, {}
     for name, reference in answer.references.items():
-        may_screen = answer.check is None and not reference.padded
+        may_screen = answer.check is None and not reference.padded and reference.is_usual
         if reference.expected.dtype.kind != "f":
             sent[name] = np.asarray(reference.expected, order="C")
         elif may_screen and (narrow := _narrowed(reference)) is not None:

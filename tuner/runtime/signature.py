@@ -70,6 +70,9 @@ def _pointer_mismatch(buffer: Buffer, parameter: Parameter, wanted: np.dtype[np.
     if buffer.role == "output" and (parameter.is_const or parameter.space == "constant"):
         return "which is const, so it cannot be an output"
     given = np.dtype(buffer.dtype)
+    if wanted is None and buffer._struct_bytes and parameter.lanes not in (None, buffer._struct_bytes):
+        sizes = f"of {parameter.lanes} bytes, and the array's struct has {buffer._struct_bytes}"
+        return f"{sizes}: give numpy's dtype align=True, or make both packed"
     # Bytes may be read as anything, and floats are often moved as unsigned integers of their width.
     if wanted is None or 1 in (given.itemsize, wanted.itemsize):
         return None

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 # Cold caches add little to a launch that is this long.
 _LONG_NS = 5e6
+# A launch this long is its own warm-up, and steady by itself.
+VERY_LONG_NS = 250e6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,22 +21,25 @@ class Sampling:
     least: int = 3
     most: int = 100
     precision: float = 0.005
+    is_turn: bool = False
 
     def is_enough(self, samples_ns: Sequence[float], elapsed_s: float) -> bool:
         count = len(samples_ns)
         if count and min(samples_ns) > self.best_ns * (3 if count == 1 else 1.5):
             return True
-        if count < self.least:
+        if count < (2 if count and min(samples_ns) >= VERY_LONG_NS else self.least):
             return False
         return count >= self.most or elapsed_s >= self.allowance_s or (count >= 7 and self._is_steady(samples_ns))
 
-    def is_hopeless(self, first_launch_ns: float) -> bool:
-        """Say whether the checked launch alone shows a loser, by more than cold caches and page faults explain."""
-        return first_launch_ns > 3 * self.best_ns + 2 * _LONG_NS
+    def needs_no_more(self, first_launch_ns: float) -> bool:
+        """Say whether the checked launch is time enough: a very long one in a confirmation's turn, or one that loses
+        by more than cold caches and page faults explain.
+        """
+        return first_launch_ns > 3 * self.best_ns + 2 * _LONG_NS or (self.is_turn and first_launch_ns >= VERY_LONG_NS)
 
     def counts(self, first_launch_ns: float) -> bool:
         """Say whether the checked launch is warm-up enough, and a sample in deciding when to stop. Only in a search."""
-        return first_launch_ns >= _LONG_NS and self.best_ns < math.inf and not self.cold
+        return first_launch_ns >= (_LONG_NS if self.best_ns < math.inf and not self.cold else VERY_LONG_NS)
 
     def _is_steady(self, samples_ns: Sequence[float]) -> bool:
         low, middle, high = statistics.quantiles(samples_ns)
@@ -42,12 +47,32 @@ class Sampling:
         return 0.93 * (high - low) / math.sqrt(len(samples_ns)) <= self.precision * middle
 
 
-def clock_scale(readings: Sequence[tuple[float, float]]) -> float | None:
-    """Return what to multiply event times by, from (event, wall) readings; None where events tell nothing.
+@dataclass(frozen=True)
+class Clock:
+    """This says how a device is timed: by its `events`, by `scaled events`, or by the `host`'s clock."""
 
-    Other work can only stretch the wall time, so the largest ratio is the truest. Apple's is off by about 42 times.
+    timer: str = "events"
+    scale: float = 1.0
+
+
+def judge_clock(readings: Sequence[tuple[float, float]]) -> Clock:
+    """Choose a timer from the event and wall times of three launches: a near-empty one, a long one and a longer.
+
+    Only the slopes count, since a wait in the queue adds the same to every wall time. Apple's events run about 42
+    times slow, and those of Mesa's rusticl are constants.
     """
-    ratio = max(event / wall for event, wall in readings)
-    if ratio <= 0:
-        return None
-    return 1.0 if 0.25 <= ratio <= 1.25 else 1 / ratio
+    (idle_event, idle_wall), *others = readings
+    slopes = [(event - idle_event) / max(1, wall - idle_wall) for event, wall in others]
+    if 0.6 <= slopes[-1] <= 1.5:
+        return Clock()
+    return Clock("scaled events", 1 / slopes[-1]) if _are_alike(*slopes) else Clock("host")
+
+
+def agreed_clock(first: Clock, second: Clock) -> Clock:
+    """Settle a second judgement of a clock that the first distrusted. Events are scaled only where both agree."""
+    is_disputed = second.timer == "scaled events" and not _are_alike(first.scale, second.scale)
+    return Clock("host") if is_disputed else second
+
+
+def _are_alike(one: float, other: float) -> bool:
+    return 0 < 0.75 * one <= other <= one / 0.75

@@ -7,13 +7,17 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from tuner.core import BoundKernel, Candidate, Config, Grid, Outcome, Route, stage_config
+from tuner.core.space import config_key
+from tuner.search.repeated_error import RepeatedError
 from tuner.search.strategy import Timings
 from tuner.search.study import Study
 from tuner.search.transfer_prior import LEAST_TIMINGS
 
 # A route's share of the trials, against 1 for the leader, while it has no time of its own.
 _SHARE_UNTIMED = 0.3
-_SHARE_FAILING = 0.02
+
+# After this many configs were too large for their built kernels, and none so large ran, the rest are passed over.
+_OVERSIZED = 4
 _PRIORS = 3
 
 RelatedSearch = Mapping[Candidate, Outcome]
@@ -33,8 +37,8 @@ class TrialAllocator:
         self._searches: dict[Route, _RouteSearch] = {}
         self._kernels = {kernel.name: kernel for kernel in kernels}
         for kernel in self._kernels.values():
-            for route, config in kernel.route_defaults().items():
-                self._searches[route] = _RouteSearch(kernel, route, config, sampler, seed, related)
+            for route in kernel.route_defaults():
+                self._searches[route] = _RouteSearch(kernel, route, sampler, seed, related)
         self._taken: set[Candidate] = set()
 
     def has_at_least(self, count: int) -> bool:
@@ -68,6 +72,10 @@ class TrialAllocator:
                     return candidate
         return None
 
+    def repeated_errors(self) -> list[str]:
+        """Return the build errors for which routes were given up."""
+        return [search.error.message for search in self._searches.values() if search.error.is_settled]
+
     def assembled(self) -> dict[Candidate, float]:
         """Return each pipeline with its best stages, which may never have run together, and its expected time."""
         pipelines = [search for route, search in self._searches.items() if "" not in route.stages]
@@ -78,16 +86,13 @@ class _RouteSearch:
     """It searches one route, one stage at a time, and keeps each stage's best config."""
 
     def __init__(
-        self,
-        kernel: BoundKernel,
-        route: Route,
-        default: Config,
-        sampler: str,
-        seed: int,
-        related: Sequence[RelatedSearch],
+        self, kernel: BoundKernel, route: Route, sampler: str, seed: int, related: Sequence[RelatedSearch]
     ) -> None:
         self._kernel, self._route, self._skips_unsuited = kernel, route, sampler == "gp"
-        self.default = Candidate(kernel.name, default)
+        self.error = RepeatedError(route, kernel.fits)
+        self._limits: list[int] = []
+        self._passed: list[Config] = []
+        self._is_wrong = False
         self._parts: dict[str, Config] = {name: stage_config(self.default.config, name) for name in route.stages}
         self._times_ns = dict.fromkeys(route.stages, math.inf)
         self._studies = {
@@ -109,6 +114,10 @@ class _RouteSearch:
         self._has_shared_to_try = False
 
     @property
+    def default(self) -> Candidate:
+        return Candidate(self._kernel.name, self._kernel.route_defaults()[self._route])
+
+    @property
     def best_ns(self) -> float:
         """Return the best stages' times, and the least that has passed between them."""
         return sum(self._times_ns.values()) + self._gaps_ns
@@ -121,7 +130,9 @@ class _RouteSearch:
         if self.best_ns < math.inf:
             share = (overall_best_ns / self.best_ns) ** 3
         else:
-            share = _SHARE_FAILING if self._results[False] else _SHARE_UNTIMED
+            # One failure may be the default's own. A wrong result is more often the route's, as with a long tile.
+            failures = self._results[False]
+            share = (1 if failures and not self._is_wrong else _SHARE_UNTIMED) / max(1, failures) ** 2
         return share / (2 + max(self._proposals, self._results.total()))
 
     def share(self, name: str, part: Config, time_ns: float) -> None:
@@ -137,6 +148,12 @@ class _RouteSearch:
 
     def record(self, config: Config, outcome: Outcome) -> None:
         self._results[outcome.ok] += 1
+        self._is_wrong = outcome.status == "wrong"
+        self.error.record(config, outcome)
+        if limit := outcome.evidence.get("work_group_limit"):
+            self._limits.append(limit)
+        if outcome.ok:
+            self._passed.append(config)
         if outcome.ok:
             in_stages_ns = sum(outcome.stages_ns.get(name, outcome.median_ns) for name in self._studies)
             self._gaps_ns = min(self._gaps_ns, max(0.0, outcome.median_ns - in_stages_ns))
@@ -150,6 +167,9 @@ class _RouteSearch:
 
     def propose(self) -> Candidate | None:
         self._proposals += 1
+        if self.error.is_suspected:
+            config = self.error.next_probe()
+            return None if config is None else Candidate(self._kernel.name, config)
         if self._has_shared_to_try:
             # Shared stages become the leader's only through a trial here, since none was checked in this pipeline.
             self._has_shared_to_try = False
@@ -173,14 +193,16 @@ class _RouteSearch:
         """Return the stage's times in the nearest related searches that have enough of them."""
         found: list[Timings] = []
         for relative in related:
-            times_ns: dict[frozenset[tuple[str, object]], float] = {}
+            times_ns: dict[Candidate, float] = {}
             for candidate, outcome in relative.items():
-                if candidate.kernel == self._kernel.name and self._route.shared.items() <= candidate.config.items():
-                    part = frozenset(stage_config(candidate.config, stage).items())
+                if candidate.kernel == self._kernel.name and config_key(self._route.shared) <= config_key(
+                    candidate.config
+                ):
+                    part = Candidate(stage, stage_config(candidate.config, stage))
                     time_ns = outcome.stages_ns.get(stage, outcome.median_ns)
                     times_ns[part] = min(time_ns, times_ns.get(part, math.inf))
             if sum(map(math.isfinite, times_ns.values())) >= LEAST_TIMINGS:
-                found.append([(dict(part), time_ns) for part, time_ns in times_ns.items()])
+                found.append([(part.config, time_ns) for part, time_ns in times_ns.items()])
             if len(found) == _PRIORS:
                 break
         return found
@@ -190,9 +212,21 @@ class _RouteSearch:
         return -self._times_ns[name] / max(1, tried), tried, name
 
     def _note(self, name: str, part: Config) -> None:
-        self._tried[name].add(frozenset(part.items()))
+        self._tried[name].add(config_key(part))
 
     def _admits(self, name: str, part: Config) -> bool:
         if self._skips_unsuited and not self._kernel.suits(self._route.stages[name], part):
             return False
-        return self._kernel.fits(self._route.join({**self._parts, name: part}))
+        config = self._route.join({**self._parts, name: part})
+        return self._kernel.fits(config) and not self._is_oversized(config)
+
+    def _is_oversized(self, config: Config) -> bool:
+        if not self._skips_unsuited or len(self._limits) < _OVERSIZED:
+            return False
+
+        def work_items(each: Config) -> int:
+            return max(math.prod(launch.local_size or ()) for launch in self._kernel.plan(each).launches)
+
+        return work_items(config) > max(self._limits) and work_items(config) > max(
+            map(work_items, self._passed), default=0
+        )

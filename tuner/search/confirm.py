@@ -35,12 +35,15 @@ def run_rounds(
             turns[entrant].append(measure(entrant))
         standings = {entrant: _merge(turns[entrant]) for entrant in playing if turns[entrant][-1].ok}
         playing = list(standings)
+        best_ns = min((outcome.median_ns for outcome in standings.values()), default=0)
+        rivals = [e for e in playing if min(standings[e].samples_ns) < max(1.5 * best_ns, _COSTLY_NS)]
         if number < LEAST_ROUNDS:
+            # A costly loser has no more turns where the least rounds would not fit in the allowance.
+            playing = rivals if (clock() - start) * LEAST_ROUNDS / number > allowance_s else playing
             continue
         if not playing or clock() - start >= allowance_s:
             break
-        best_ns = min(outcome.median_ns for outcome in standings.values())
-        playing = [e for e in playing if min(standings[e].samples_ns) < max(1.5 * best_ns, _COSTLY_NS)]
+        playing = rivals
         if number >= ENOUGH_ROUNDS and all(_is_tight(standings[entrant]) for entrant in playing):
             break
     return {entrant: _merge(outcomes) for entrant, outcomes in turns.items()}

@@ -157,7 +157,14 @@ class _StudyState:
         grid = self.strategy.grid
         parameters = grid.space.parameters
         self.distributions |= {name: each for name, each in trial.distributions.items() if name in parameters}
-        known = {**trial.system_attrs.get(_CHOSEN, {}), **trial.params}
+        known = dict(trial.params)
+        # Optuna stores a choice by its first equal, so 1.0 can come back as 1.
+        for name, value in {
+            **trial.system_attrs.get(_CHOSEN, {}),
+            **trial.system_attrs.get("fixed_params", {}),
+        }.items():
+            if known.get(name, value) == value and (name in known or _CHOSEN in trial.system_attrs):
+                known[name] = value
         # In a space with no parameters, a trial that was enqueued or has ended is the one point.
         has_begun = known or (not parameters and (trial.state.is_finished() or "fixed_params" in trial.system_attrs))
         if has_begun and trial.number not in self.points:

@@ -39,7 +39,9 @@ class Store:
     def __exit__(self, *_: object) -> None:
         self._connection.close()
 
-    def begin_run(self, campaign: Campaign, device: Device, ceilings: Ceilings | None = None) -> int:
+    def begin_run(
+        self, campaign: Campaign, device: Device, ceilings: Ceilings | None = None, timer: str = "events"
+    ) -> int:
         about = {**dataclasses.asdict(device), "ceilings": ceilings and vars(ceilings), "libraries": _libraries()}
         with self._writing():
             return self._insert(
@@ -51,7 +53,7 @@ class Store:
                 name=device.name,
                 driver=device.driver,
                 cache=campaign.settings.cache,
-                device=about,
+                device={**about, "timer": timer},
                 settings=dataclasses.asdict(campaign.settings),
                 layers=sum(len(problem.nodes) for problem in campaign.problems),
                 left_out=campaign.left_out,
@@ -131,10 +133,10 @@ class Store:
             rows = self._connection.execute(query, (op,))
             return [Search(r["id"], json.loads(r["problem"]), json.loads(r["device"]), r["cache"]) for r in rows]
 
-    def ceilings(self, device: Device) -> Ceilings | None:
+    def ceilings(self, device: Device, timer: str) -> Ceilings | None:
         """Return the ceilings last measured on this device and driver."""
         with self._reading():
-            return self._ceilings(device.platform, device.name, device.driver, device.compute_units)
+            return self._ceilings(device.platform, device.name, device.driver, device.compute_units, timer)
 
     def launch_shapes(self, trial_ids: Sequence[int]) -> dict[int, list[LaunchShape]]:
         query = "SELECT id, plan FROM trials WHERE id IN (SELECT value FROM json_each(?))"
@@ -234,19 +236,21 @@ class Store:
 
     def _run(self, row: Mapping[str, Any]) -> Run:
         names = "platform", "name", "driver", "cache", "campaign", "started", "layers", "tuner_version"
-        device = json.loads(row["device"])
+        device = {"timer": "events", **json.loads(row["device"])}
+        identity = row["platform"], row["name"], row["driver"], device.get("compute_units"), device["timer"]
         return Run(
             **{name: row[name] for name in names},
             **{name: json.loads(row[name]) for name in ("settings", "left_out")},
             libraries=device.get("libraries", ""),
-            ceilings=self._ceilings(row["platform"], row["name"], row["driver"], device.get("compute_units")),
+            ceilings=self._ceilings(*identity),
+            timer=device["timer"],
         )
 
     def _ceilings(self, *device: object) -> Ceilings | None:
         query = (
             "SELECT json_extract(device, '$.ceilings') AS ceilings FROM runs WHERE platform = ? AND name = ? "
             "AND driver = ? AND json_extract(device, '$.compute_units') = ? AND ceilings IS NOT NULL "
-            "ORDER BY started DESC"
+            "AND coalesce(json_extract(device, '$.timer'), 'events') = ? ORDER BY started DESC"
         )
         row = self._connection.execute(query, device).fetchone()
         return Ceilings(**json.loads(row[0])) if row else None

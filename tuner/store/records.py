@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tuner.core import Ceilings, Trial
+from tuner.core.space import config_key
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Run:
     tuner_version: str
     libraries: str = ""
     ceilings: Ceilings | None = None
+    timer: str = "events"
 
     @property
     def device(self) -> str:
@@ -89,7 +91,8 @@ class Tuning:
     def has_failed(self, entry: Mapping[str, Any]) -> bool:
         """Say whether an entry's config is among the failures. An old entry may lack a newer parameter."""
         failed = (trial.candidate for trial in self.failures)
-        return any(each.kernel == entry["kernel"] and entry["config"].items() <= each.config.items() for each in failed)
+        own = config_key(entry["config"])
+        return any(each.kernel == entry["kernel"] and own <= config_key(each.config) for each in failed)
 
     @property
     def data_seed(self) -> int:

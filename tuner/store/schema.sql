@@ -10,7 +10,7 @@ CREATE TABLE runs (
     name TEXT NOT NULL,
     driver TEXT NOT NULL,
     cache TEXT NOT NULL,
-    device TEXT NOT NULL,           -- JSON: the device's limits; where known, its ceilings and the libraries' versions
+    device TEXT NOT NULL,           -- JSON: the device's limits; where known, its ceilings, timer and libraries
     settings TEXT NOT NULL,         -- JSON: budget, deadlines, seed and sampler
     layers INTEGER NOT NULL,        -- the nodes of a model that its problems stand for; else 0
     left_out TEXT NOT NULL,         -- JSON: the parts of a model that no problem stands for

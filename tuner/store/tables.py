@@ -1,7 +1,8 @@
 """Writing tables. `tuner.lookup` reads them."""
 
+import contextlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import filelock
 from tuner.core import Device, Entry, entry_key
 from tuner.errors import InputError
 from tuner.lookup import FORMAT, VERSION, Table, TableError
-from tuner.support.files import cannot_write, write_atomically
+from tuner.support.files import NO_LOCKS, cannot_write, write_atomically
 
 
 def load_table(path: Path) -> Table:
@@ -39,9 +40,16 @@ def update_table(
         raise cannot_write(path, error.strerror) if error.strerror else error from None
 
 
-def tables_lock(folder: Path) -> filelock.FileLock:
-    """Runs on two identical devices share a table."""
-    return filelock.FileLock(folder.parent / ".locks" / "tables.lock", mode=0o666)
+@contextlib.contextmanager
+def tables_lock(folder: Path) -> Iterator[None]:
+    """Hold a folder's tables, which runs on two identical devices share. Some network file systems have no locks."""
+    with contextlib.ExitStack() as held:
+        try:
+            held.enter_context(filelock.FileLock(folder.parent / ".locks" / "tables.lock", mode=0o666))
+        except OSError as error:
+            if error.errno not in NO_LOCKS:
+                raise
+        yield
 
 
 def write_table(path: Path, device: Device | Mapping[str, Any], entries: Iterable[Entry]) -> None:

@@ -1,6 +1,7 @@
 """Reading the files that people write, and writing ours so that a failure leaves the old ones whole."""
 
 import contextlib
+import errno
 import hashlib
 import math
 import os
@@ -15,6 +16,7 @@ from tuner.errors import InputError, StorageError
 
 MAX_TEXT_BYTES = 4 << 20
 
+NO_LOCKS = errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP
 _UNICODE = ["utf_8", "utf_16", "utf_32"]
 
 

@@ -31,7 +31,7 @@ def fingerprint(value: Any, own: Mapping[str, str] = types.MappingProxyType({}))
     waiting = [value]
     while waiting:
         item = waiting.pop()
-        label, *fields = own.get(_path(type(item)), type(item).__qualname__).split()
+        label, *fields = own.get(_path(type(item)), type(item).__qualname__).partition("|")[0].split()
         hashed.update(f"<{label}>".encode())
         if item is None or isinstance(item, str | bytes | int | float | complex | np.generic | np.dtype | PurePath):
             hashed.update(repr(item).encode())

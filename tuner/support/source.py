@@ -1,5 +1,6 @@
 """OpenCL sources with their includes inlined, so that one text decides a build and its hash."""
 
+import itertools
 import os
 import re
 from collections.abc import Sequence
@@ -13,6 +14,8 @@ _COMMENT_OR_STRING = re.compile(r'"(?:\\.|[^"\\\n])*"|\'(?:\\.|[^\'\\\n])*\'|//[
 _LEGACY = ["latin_1"]
 _INCLUDE = re.compile(r'\s*#\s*include\b\s*(?:["<]([^">]+)[">])?')
 _ONCE = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+once\b.*$", re.MULTILINE)
+_BRANCH = re.compile(r"^[ \t]*#[ \t]*(if|el|endif)", re.MULTILINE)
+_GUARD = re.compile(r"\s*#\s*(?:ifndef|if\s*!\s*defined)[ \t(]+(\w+)[ \t)]*\n\s*#\s*define\s+\1\b")
 
 
 def load_source(source: str | os.PathLike[str], include_dirs: Sequence[str | os.PathLike[str]] = ()) -> str:
@@ -20,11 +23,16 @@ def load_source(source: str | os.PathLike[str], include_dirs: Sequence[str | os.
 
     Includes are sought beside the including file, then in `include_dirs`, then in the current folder.
     """
-    folders = [*map(Path, include_dirs), Path()]
+    folders, name, open_files = [*map(Path, include_dirs), Path()], "source", []
     if isinstance(source, str):
-        return _inline(source.removeprefix("\ufeff").replace("\r\n", "\n"), "source", folders, (), {})
-    path = Path(source)
-    return _inline(read_text(path, _LEGACY), path.name, [path.parent, *folders], (path.resolve(),), {})
+        text = source.removeprefix("\ufeff").replace("\r\n", "\n")
+    else:
+        path = Path(source)
+        text, name, folders, open_files = read_text(path, _LEGACY), path.name, [path.parent, *folders], [path.resolve()]
+    try:
+        return _Inliner(skips_repeats=False).inline(text, name, folders, open_files)
+    except _TooLong:  # Leaving repeats out changes the text, and with it the keys of stored trials, so it comes last.
+        return _Inliner(skips_repeats=True).inline(text, name, folders, open_files)
 
 
 def without_comments(text: str) -> str:
@@ -32,40 +40,74 @@ def without_comments(text: str) -> str:
     return _COMMENT_OR_STRING.sub(lambda m: m[0] if m[0][0] != "/" else " " + "\n" * m[0].count("\n"), text)
 
 
-def _inline(text: str, name: str, folders: list[Path], open_files: tuple[Path, ...], seen: dict[Path, int]) -> str:
-    # The #line marks keep a build log's file names and line numbers those of the user's files.
-    label = re.sub(r"[^\w.+ -]", "_", name)
-    lines = [f'#line 1 "{label}"']
-    size = 0
-    for number, (line, code) in enumerate(zip(text.split("\n"), without_comments(text).split("\n"), strict=True), 1):
-        include = _INCLUDE.match(code)
-        if include is None:
-            lines.append(line)
-            continue
-        if include[1] is None:
-            raise InputError(f"{name}:{number}: an #include through a macro cannot be followed; name the file")
-        included = _included(include[1].replace("\\", "/"), folders, open_files, seen)
-        # A comment that opens on this line and goes on must still be open after it.
-        lines += [included, f'#line {number} "{label}"', line[line.rfind("/*") :] if _opens_comment(line) else ""]
-        size += len(included)
-        if size > MAX_TEXT_BYTES:
-            raise InputError(f"{name}: with its includes it is past the limit of {MAX_TEXT_BYTES >> 20} MiB")
-    return "\n".join(lines)
+class _TooLong(InputError):
+    pass
 
 
-def _included(name: str, folders: list[Path], open_files: tuple[Path, ...], seen: dict[Path, int]) -> str:
-    path = next((found.resolve() for folder in folders if (found := folder / name).is_file()), None)
-    if path is None:
-        # It may stand in a branch that the preprocessor skips, so only the compiler can tell whether it matters.
-        return f'#error "cannot find the include {name}: add its folder to include_dirs"'
-    if path in open_files:
-        return ""
-    text = read_text(path, _LEGACY)
-    body = _inline(_ONCE.sub("", text), path.name, [path.parent, *folders], (*open_files, path), seen)
-    if not _ONCE.search(text):
-        return body
-    guard = f"INCLUDED_ONCE_{seen.setdefault(path, len(seen))}"
-    return f"#ifndef {guard}\n#define {guard}\n{body}\n#endif"
+class _Inliner:
+    """It inlines one source, and knows which guarded headers the compiler is certain to have seen by each line."""
+
+    def __init__(self, skips_repeats: bool) -> None:
+        self._skips_repeats, self._size = skips_repeats, 0
+        self._once_numbers: dict[Path, int] = {}
+        # Each open branch of an #if has the headers that were included in it.
+        self._branches: list[set[Path]] = [set()]
+
+    def inline(self, text: str, name: str, folders: list[Path], open_files: list[Path]) -> str:
+        self._size += len(text)
+        if self._size > MAX_TEXT_BYTES:
+            raise _TooLong(f"{name}: with its includes it is past the limit of {MAX_TEXT_BYTES >> 20} MiB")
+        # The #line marks keep a build log's file names and line numbers those of the user's files.
+        label = re.sub(r"[^\w.+ -]", "_", name)
+        lines, bare = [f'#line 1 "{label}"'], without_comments(text)
+        has_guard, depth = _has_guard(bare), 0
+        for number, (line, code) in enumerate(zip(text.split("\n"), bare.split("\n"), strict=True), 1):
+            if branch := _BRANCH.match(code):
+                depth += branch[1] == "if"
+                if depth > has_guard:
+                    self._follow(branch[1])
+                depth -= branch[1] == "endif"
+            include = _INCLUDE.match(code)
+            if include is None:
+                lines.append(line)
+                continue
+            if include[1] is None:
+                raise InputError(f"{name}:{number}: an #include through a macro cannot be followed; name the file")
+            included = self._included(include[1].replace("\\", "/"), folders, open_files)
+            # A comment that opens on this line and goes on must still be open after it.
+            lines += [included, f'#line {number} "{label}"', line[line.rfind("/*") :] if _opens_comment(line) else ""]
+        return "\n".join(lines)
+
+    def _follow(self, directive: str) -> None:
+        if directive != "if":
+            self._branches.pop()
+        if directive != "endif":
+            self._branches.append(set())
+
+    def _included(self, name: str, folders: list[Path], open_files: list[Path]) -> str:
+        path = next((found.resolve() for folder in folders if (found := folder / name).is_file()), None)
+        if path is None:
+            # It may stand in a branch that the preprocessor skips, so only the compiler can tell whether it matters.
+            return f'#error "cannot find the include {name}: add its folder to include_dirs"'
+        if path in open_files or (self._skips_repeats and any(path in branch for branch in self._branches)):
+            return ""
+        text = read_text(path, _LEGACY)
+        if _ONCE.search(text) or _has_guard(without_comments(text)):
+            self._branches[-1].add(path)
+        body = self.inline(_ONCE.sub("", text), path.name, [path.parent, *folders], [*open_files, path])
+        if not _ONCE.search(text):
+            return body
+        guard = f"INCLUDED_ONCE_{self._once_numbers.setdefault(path, len(self._once_numbers))}"
+        return f"#ifndef {guard}\n#define {guard}\n{body}\n#endif"
+
+
+def _has_guard(code: str) -> bool:
+    """Say whether all of a text without comments is inside one #ifndef, whose macro it defines first."""
+    if not _GUARD.match(code) or not code.rstrip().endswith("endif"):
+        return False
+    directives = _BRANCH.findall(code)
+    depths = list(itertools.accumulate((word == "if") - (word == "endif") for word in directives))
+    return 0 not in depths[:-1] and ("el", 1) not in zip(directives, depths, strict=True)
 
 
 def _opens_comment(line: str) -> bool:

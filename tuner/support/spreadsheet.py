@@ -2,8 +2,11 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
+
+_AFTER_A_SPLIT = re.compile(r'(?<=[;\t\r\n])(?=[ "]{0,64}[=+\-@])')
 
 
 def csv_text(columns: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
@@ -14,8 +17,14 @@ def csv_text(columns: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
     return text.getvalue()
 
 
+def csv_bytes(text: str) -> bytes:
+    """Encode a file. Spreadsheets need a byte-order mark for anything but ASCII, and programs are best without one."""
+    return text.encode("utf-8" if text.isascii() else "utf-8-sig", errors="replace")
+
+
 def _as_text(cell: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula. NaN is an empty cell."""
+    """Mark text that a spreadsheet would run, also where one splits it at a semicolon or tab. NaN is an empty cell."""
     if isinstance(cell, str):
+        cell = _AFTER_A_SPLIT.sub("'", cell)
         return f"'{cell}" if cell.lstrip()[:1] in ("=", "+", "-", "@") or cell[:1] in ("\t", "\r") else cell
     return cell if cell == cell else None

@@ -1,5 +1,6 @@
 """Timing a search's finalists afresh until one is the winner, and making its entry."""
 
+import itertools
 import json
 import math
 import time
@@ -12,12 +13,17 @@ from tuner.core.identity import source_hash
 from tuner.core.plan import PREPARE, Plan, scratch_bytes
 from tuner.core.problem import Problem, field_defaults
 from tuner.runtime.sanitizer import Sanitized
-from tuner.search.confirm import ENOUGH_ROUNDS, FINALISTS, choose_winner
+from tuner.runtime.timing import VERY_LONG_NS
+from tuner.search.confirm import ENOUGH_ROUNDS, FINALISTS, LEAST_ROUNDS, choose_winner
 from tuner.tuning.evaluator import Evaluator
 from tuner.tuning.trial_log import TrialLog
 from tuner.version import __version__
 
 CONFIRM_S = 3.0
+# A search leaves at most this part of a problem's time to its confirmation.
+CONFIRM_SHARE = 0.35
+# A confirmation may take this long for its finalists even where the time is up.
+_SPARE_S = 0.2
 
 
 class Confirmed(NamedTuple):
@@ -27,10 +33,16 @@ class Confirmed(NamedTuple):
 
 
 def estimate_s(log: TrialLog, default: Candidate) -> float:
-    """Estimate a confirmation's time: enough rounds of turns, each with four launches and two inspections."""
-    verdict = log.verdicts.get(default)
-    times_ns = [*log.fastest_ns(FINALISTS), *([verdict.median_ns] if verdict and verdict.ok else [])]
-    return ENOUGH_ROUNDS * sum(4e-9 * time_ns + 0.025 for time_ns in times_ns)
+    """Estimate the time that a confirmation would like: enough rounds of the finalists and the default."""
+    verdict, fastest_ns = log.verdicts.get(default), log.fastest_ns(FINALISTS)
+    is_apart = verdict and verdict.ok and verdict.median_ns not in fastest_ns
+    times_ns = [*fastest_ns, *([verdict.median_ns] if verdict and is_apart else [])]
+    return ENOUGH_ROUNDS * sum(map(_turn_s, times_ns))
+
+
+def _turn_s(time_ns: float) -> float:
+    """Estimate a turn, which has two inspections and, unless they are very long, four launches."""
+    return 1e-9 * time_ns * (4 if time_ns < VERY_LONG_NS else 1) + 0.025
 
 
 class Confirmation:
@@ -53,7 +65,8 @@ class Confirmation:
         def allowance_s() -> float:
             return min(max(CONFIRM_S, estimate_s(self._log, default)), deadline - time.monotonic())
 
-        while entrants := list(filter(self._may_win, dict.fromkeys([*self._finalists(), default, *previous]))):
+        left_s = deadline - time.monotonic()
+        while entrants := list(filter(self._may_win, dict.fromkeys([*self._finalists(left_s), default, *previous]))):
             outcomes = self._evaluator.compare(entrants, self._log.tuning_id, allowance_s, self._settings.seed)
             for candidate, outcome in outcomes.items():
                 self._log.record("confirm", candidate, outcome)
@@ -64,15 +77,18 @@ class Confirmation:
                     break
                 self._log.record("confirm", winner, finding)
                 outcomes[winner] = finding
-            waiting = [finalist for finalist in self._finalists() if finalist not in outcomes]
+            waiting = [finalist for finalist in self._finalists(left_s) if finalist not in outcomes]
             if winner and all(self._expected_ns(other) >= self._expected_ns(winner) for other in waiting):
                 return Confirmed(winner, outcomes, scope)
         return None
 
-    def _finalists(self) -> list[Candidate]:
+    def _finalists(self, left_s: float) -> list[Candidate]:
+        """Return the best candidates: as many as the least rounds leave time for, and at least one."""
         hopefuls = filter(self._may_win, dict.fromkeys([*self._assembled, *self._log.verdicts]))
         best = sorted(hopefuls, key=self._expected_ns)[:FINALISTS]
-        return [candidate for candidate in best if self._expected_ns(candidate) <= 2 * self._expected_ns(best[0])]
+        best = [candidate for candidate in best if self._expected_ns(candidate) <= 2 * self._expected_ns(best[0])]
+        totals_s = itertools.accumulate(LEAST_ROUNDS * _turn_s(self._expected_ns(candidate)) for candidate in best)
+        return best[: max(1, sum(total_s <= max(left_s, _SPARE_S) for total_s in totals_s))]
 
     def _expected_ns(self, candidate: Candidate) -> float:
         verdict = self._log.verdicts.get(candidate)
@@ -94,7 +110,7 @@ def problem_part(problem: Problem, winner: Candidate) -> dict[str, Any]:
     }
 
 
-def measured_part(outcome: Outcome, default: Outcome | None, plan: Plan, device: Device) -> dict[str, Any]:
+def measured_part(outcome: Outcome, default: Outcome | None, plan: Plan, device: Device, timer: str) -> dict[str, Any]:
     low, high = interval(outcome.samples_ns)
     stages = {stage: round(time_ns) for stage, time_ns in outcome.stages_ns.items()}
     prepare_ns, (scratch, prepared) = stages.pop(PREPARE, None), scratch_bytes(plan)
@@ -108,5 +124,6 @@ def measured_part(outcome: Outcome, default: Outcome | None, plan: Plan, device:
         "error": float(f"{min(outcome.error or 0, 1e300):.3g}"),
         "source_hash": source_hash(plan),
         "driver": device.driver,
+        "timer": timer,
         "tuner_version": __version__,
     }

@@ -5,24 +5,26 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 
-from tuner.checking.check_validation import validate_check
+from tuner.checking.check_validation import accuracy_note, validate_check
 from tuner.core import Candidate, Entry
 from tuner.core.campaign import Campaign
+from tuner.core.identity import timing_conditions
 from tuner.core.problem import BoundProblem
 from tuner.errors import located
 from tuner.runtime.runner import Runner
 from tuner.runtime.sanitizer import Sanitized
+from tuner.runtime.timing import Sampling
 from tuner.search.allocation import TrialAllocator
 from tuner.store.database import Store
 from tuner.store.folder import Folder
 from tuner.support.units import format_number
 from tuner.tuning.confirmation import Confirmation, measured_part, problem_part
 from tuner.tuning.evaluator import Evaluator
-from tuner.tuning.preflight import validate_arguments
 from tuner.tuning.problem_search import ProblemSearch
 from tuner.tuning.progress import Position
 from tuner.tuning.trial_data import SEARCH_DATA_SEED, TrialData
 from tuner.tuning.trial_log import TrialLog
+from tuner.tuning.validation import validate_arguments, validate_parameters
 from tuner.tuning.warm_start import find_related_searches
 
 
@@ -41,8 +43,11 @@ class DeviceTuner:
         self._campaign, self._settings, self._runner, self._store = campaign, campaign.settings, runner, store
         self._folder, self._on_position, self._notify = folder, report, notify
         self._surveyed: dict[int, tuple[BoundProblem, TrialData, TrialLog]] = {}
-        if runner.clock_scale != 1:
-            scale = format_number(runner.clock_scale)
+        self._conditions = timing_conditions(runner.device, self._settings.cache, runner.clock.timer)
+        if runner.clock.timer == "host":
+            notify(f"event times on {runner.device} do not follow the work, so the host's clock times its launches")
+        elif runner.clock.scale != 1:
+            scale = format_number(runner.clock.scale)
             notify(f"event times on {runner.device} disagree with the wall clock; multiplying them by {scale}")
 
     def survey(self, index: int) -> float:
@@ -54,8 +59,11 @@ class DeviceTuner:
                 data.release()
         return log.best_ns if log.best_ns < math.inf else 0.0
 
-    def tune(self, index: int, started: float, deadline: float, previous: Sequence[Entry]) -> int:
-        """Search and confirm one problem, and return its tuning's id. The times are those of `time.monotonic`."""
+    def tune(self, index: int, started: float, deadline: float, previous: Sequence[Entry]) -> tuple[int, bool]:
+        """Search and confirm one problem, between two times of `time.monotonic`.
+
+        Return its tuning's id, and whether the time ran out when the search had barely begun.
+        """
         problem, settings = self._campaign.problems[index], self._settings
         with self._located(index):
             bound, data, log = self._surveyed.pop(index) if index in self._surveyed else self._resume(index)
@@ -64,9 +72,13 @@ class DeviceTuner:
             allocator = self._allocator(bound, log)
             for shared in search.stages.stored(self._store):
                 allocator.share(*shared)
-            search.run(allocator, started, deadline, functools.partial(report, "searching"))
+            is_cut_short = search.run(allocator, started, deadline, functools.partial(report, "searching"))
+            for message in allocator.repeated_errors():
+                self._notify(f"{problem.label}: the search stopped early, since every config fails alike: {message}")
             report("confirming")
             evaluator = Evaluator(bound.plan, data, self._runner, settings.cache)
+            if bound.default not in log.verdicts:  # On a resume, the stored default may be a smaller one.
+                evaluator.measure_shrinking(bound, bound.default, Sampling(best_ns=0), log.tuning_id)
 
             def sanitize(winner: Candidate) -> Sanitized:
                 report("sanitizing")
@@ -80,15 +92,19 @@ class DeviceTuner:
             if confirmed := confirmation.run(bound.default, winners, deadline, sanitize):
                 winner, outcomes, scope = confirmed
                 entry = problem_part(problem, winner)
-                entry |= measured_part(outcomes[winner], outcomes.get(bound.default), bound.plan(winner), bound.device)
+                plan, timer = bound.plan(winner), self._runner.clock.timer
+                entry |= measured_part(outcomes[winner], outcomes.get(bound.default), plan, bound.device, timer)
                 entry |= {**({"sanitized": scope} if scope else {}), "check": data.check_kind, "cache": settings.cache}
+                if note := accuracy_note(problem, outcomes[winner], log.verdicts.values()):
+                    self._notify(f"{problem.label}: {note}")
             log.finish(entry)
-        return log.tuning_id
+        return log.tuning_id, is_cut_short
 
     def time_foreign_winners(self, index: int, tuning_id: int, winners: Sequence[Candidate]) -> None:
         """Time other devices' winners beside this one's, as turns of a finished confirmation. They change no entry."""
         with self._located(index):
-            bound, data, log = self._bind(index, tuning_id)
+            bound, data, log = self._bind(index)
+            log.tuning_id = tuning_id
             self._report(index, log, "timing other devices' winners")
             if len(fitting := list(filter(bound.fits, winners))) > 1:
                 evaluator = Evaluator(bound.plan, data, self._runner, self._settings.cache)
@@ -97,20 +113,23 @@ class DeviceTuner:
 
     @functools.cached_property
     def _run_id(self) -> int:
-        device = self._runner.device
-        return self._store.begin_run(self._campaign, device, self._store.ceilings(device) or self._runner.ceilings())
+        device, timer = self._runner.device, self._runner.clock.timer
+        ceilings = self._store.ceilings(device, timer) or self._runner.ceilings()
+        return self._store.begin_run(self._campaign, device, ceilings, timer)
 
     def _located(self, index: int) -> contextlib.AbstractContextManager[None]:
         return located(self._campaign.problems[index].where or self._campaign.problems[index].operation.name)
 
-    def _bind(self, index: int, tuning_id: int = 0) -> tuple[BoundProblem, TrialData, TrialLog]:
+    def _bind(self, index: int) -> tuple[BoundProblem, TrialData, TrialLog]:
         bound = BoundProblem(self._campaign.problems[index], self._runner.device, self._settings.max_scratch)
         data = TrialData(bound, self._runner)
-        return bound, data, TrialLog(bound, data, self._store, self._settings.cache, tuning_id)
+        return bound, data, TrialLog(bound, data, self._store, self._conditions)
 
     def _resume(self, index: int) -> tuple[BoundProblem, TrialData, TrialLog]:
         bound, data, log = self._bind(index)
-        log.inherit(self._runner.deadlines)
+        if not bound.problem.is_built_in:
+            validate_parameters(bound, self._runner)
+        log.inherit(self._settings.cache, self._runner.deadlines)
         if not bound.problem.is_built_in and log.best_ns == math.inf:
             validate_arguments(bound, self._runner, failed=log.verdicts)
             validate_check(data.case(bound.default, SEARCH_DATA_SEED), bound.plan(bound.default))

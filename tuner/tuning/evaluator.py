@@ -6,13 +6,14 @@ from typing import Protocol
 
 from tuner.checking.case import Case
 from tuner.core import Arrays, Candidate, Outcome, Plan
+from tuner.core.problem import BoundProblem
 from tuner.runtime.runner import Runner
 from tuner.runtime.sanitizer import Sanitized, sanitize
 from tuner.runtime.timing import Sampling
 from tuner.search.confirm import run_rounds
 
 # With the checked launch and a warm-up, each turn reaches its fourth launch.
-_TURN = Sampling(allowance_s=0.01, least=2)
+_TURN = Sampling(allowance_s=0.01, least=2, is_turn=True)
 
 
 class Data(Protocol):
@@ -29,6 +30,15 @@ class Evaluator:
     def measure(self, candidate: Candidate, sampling: Sampling, data_seed: int) -> Outcome:
         sampling = dataclasses.replace(sampling, cold=self._is_cold)
         return self._runner.run(self._plan(candidate), self._data.case(candidate, data_seed), sampling)
+
+    def measure_shrinking(
+        self, bound: BoundProblem, candidate: Candidate, sampling: Sampling, data_seed: int
+    ) -> tuple[Candidate, Outcome]:
+        """Measure a candidate. A default that is past its built kernel's work-group limit gives way to a smaller."""
+        outcome = self.measure(candidate, sampling, data_seed)
+        limit = outcome.evidence.get("work_group_limit")
+        smaller = limit and bound.shrink_default(candidate, limit)
+        return self.measure_shrinking(bound, smaller, sampling, data_seed) if smaller else (candidate, outcome)
 
     def compare(
         self, entrants: Sequence[Candidate], data_seed: int, allowance_s: Callable[[], float], seed: int = 0

@@ -1,18 +1,15 @@
-"""What comes before the first trial: choosing and opening devices, and refusing what could never run."""
+"""Choosing and opening devices, and refusing what cannot fit before anything is allocated or launched."""
 
-import itertools
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Sequence
 
 from tuner.checking.expected import host_bytes
-from tuner.core import BoundKernel, Candidate, Device, buffers_misfit, first_default
+from tuner.core import Device, buffers_misfit, first_default
 from tuner.core.campaign import Settings
-from tuner.core.problem import BoundProblem, Problem
+from tuner.core.problem import Problem
 from tuner.errors import InputError, located
 from tuner.runtime.devices import list_devices, select, usable
 from tuner.runtime.process import Deadlines
 from tuner.runtime.runner import Runner
-from tuner.runtime.signature import mismatches
-from tuner.search.study import Study
 from tuner.support.host import available_host_bytes
 from tuner.support.units import format_bytes
 
@@ -48,32 +45,3 @@ def _check(problem: Problem, device: Device, available: int) -> None:
     if needed > available:
         sizes = f"checking it takes {format_bytes(needed)} of memory, and {format_bytes(available)} is free"
         raise InputError(f"too large for the host: {sizes}; {_ADVICE}")
-
-
-_TRIES = 6
-
-
-def validate_arguments(bound: BoundProblem, runner: Runner, failed: Container[Candidate]) -> None:
-    """Raise InputError where arguments do not match the signature. That may follow the config, so a few are tried."""
-    for kernel in bound.kernels.values():
-        complaints = []
-        for candidate in itertools.islice((each for each in _some_configs(kernel) if each not in failed), _TRIES):
-            plan = bound.plan(candidate)
-            if signatures := runner.signatures(plan):
-                pairs = zip(plan.launches, signatures, strict=True)
-                found = [text for launch, each in pairs for text in mismatches(launch, plan.buffers, each)]
-                if not found:
-                    break
-                complaints.append("; ".join(found))
-        else:
-            if complaints:
-                raise InputError(complaints[0])
-
-
-def _some_configs(kernel: BoundKernel) -> Iterator[Candidate]:
-    default = first_default([kernel])
-    yield default
-    if (route := kernel.route_of(default.config)) and "" in route.stages:
-        study = Study(route.stages[""].space, "random", 0, kernel.fits)
-        study.reserve(default.config)
-        yield from (Candidate(kernel.name, config) for config in iter(study.ask, None))

@@ -9,11 +9,12 @@ import threadpoolctl
 
 from tuner.core import Candidate, Outcome
 from tuner.core.campaign import Settings
+from tuner.core.identity import timing_conditions
 from tuner.core.problem import BoundProblem
 from tuner.runtime.runner import Runner
 from tuner.runtime.timing import Sampling
 from tuner.search.allocation import TrialAllocator
-from tuner.tuning.confirmation import estimate_s
+from tuner.tuning.confirmation import CONFIRM_SHARE, estimate_s
 from tuner.tuning.evaluator import Evaluator
 from tuner.tuning.stage_cache import StageCache
 from tuner.tuning.trial_data import SEARCH_DATA_SEED, TrialData
@@ -21,6 +22,7 @@ from tuner.tuning.trial_log import TrialLog
 
 # When time is up and nothing has worked yet, this many more trials may go into finding an entry.
 _GRACE_TRIALS = 10
+_FEW_TRIALS = 10
 _FIRST_AHEAD = 6
 # With fewer trials to go, a CPU's builders would not earn their start.
 _TRIALS_FOR_BATCHES = 16
@@ -33,11 +35,15 @@ class ProblemSearch:
         self._bound, self._data, self._log, self._runner, self._settings = bound, data, log, runner, settings
         self._evaluator = Evaluator(bound.plan, data, runner, settings.cache)
         self._queued: list[Candidate] = []
-        self.stages = StageCache(bound, settings.cache)
+        self.stages = StageCache(bound, timing_conditions(bound.device, settings.cache, runner.clock.timer))
         self.data_s = 0.0
 
-    def run(self, allocator: TrialAllocator, started: float, deadline: float, report: Callable[[float], None]) -> None:
-        """Search until the trials are spent, or only the confirmation's time is left. `report` gets the part spent."""
+    def run(self, allocator: TrialAllocator, started: float, deadline: float, report: Callable[[float], None]) -> bool:
+        """Search until the trials are spent, or only the confirmation's time is left. `report` gets the part spent.
+
+        Return whether the time ran out when the search had barely begun.
+        """
+        allowance_s = max(1e-3, deadline - started)
         log, limit, grace = self._log, self._settings.trial_limit, _GRACE_TRIALS
         enough = len(log.searched) + _TRIALS_FOR_BATCHES
         builds_ahead = self._runner.builds_alongside or (limit >= enough and allocator.has_at_least(enough))
@@ -45,14 +51,14 @@ class ProblemSearch:
         with threadpoolctl.threadpool_limits(None):
             while True:
                 began = time.monotonic()
-                kept_s = self.data_s + estimate_s(log, self._bound.default)
-                spent = (began - started + kept_s) / max(1e-3, deadline - started)
+                kept_s = self.data_s + min(estimate_s(log, self._bound.default), CONFIRM_SHARE * allowance_s)
+                spent = (began - started + kept_s) / allowance_s
                 report(min(1, max(len(log.searched) / limit, spent)))
                 if spent >= 1 and (log.best_ns < math.inf or (grace := grace - 1) < 0):
-                    return
+                    return len(log.searched) < min(limit, _FEW_TRIALS) and allocator.has_at_least(len(log.searched) + 1)
                 self._top_up(allocator, builds_ahead and self._runner.builders > 0)
                 if not self._queued:
-                    return
+                    return False
                 sampling_s = time.monotonic() - began
                 if not self.data_s:
                     self._data.case(self._queued[0], SEARCH_DATA_SEED)
@@ -61,18 +67,23 @@ class ProblemSearch:
                 began = time.monotonic()
                 # The default is first in any case.
                 first = self._runner.first_built(list(map(self._bound.plan, self._queued))) if log.searched else 0
-                candidate = self._queued.pop(first)
-                allocator.record(
-                    candidate, self.trial(candidate, sampling=sampling_s, building=time.monotonic() - began)
+                proposed, spent_s = (
+                    self._queued.pop(first),
+                    {"sampling": sampling_s, "building": time.monotonic() - began},
                 )
+                candidate, outcome = self.trial(proposed, **spent_s)
+                allocator.record(candidate, outcome)
 
-    def trial(self, candidate: Candidate, **spent_s: float) -> Outcome:
+    def trial(self, candidate: Candidate, **spent_s: float) -> tuple[Candidate, Outcome]:
         """Measure and log one config. `spent_s` is the time that choosing it and waiting for it took."""
-        outcome = self._evaluator.measure(candidate, Sampling(best_ns=self._log.best_ns), SEARCH_DATA_SEED)
+        sampling = Sampling(best_ns=self._log.best_ns)
+        candidate, outcome = self._evaluator.measure_shrinking(self._bound, candidate, sampling, SEARCH_DATA_SEED)
+        if candidate in self._log.searched:  # A default can shrink to a config that is stored already.
+            return candidate, self._log.verdicts[candidate]
         total_s = {name: seconds + outcome.spent_s.get(name, 0) for name, seconds in spent_s.items()}
         outcome = dataclasses.replace(outcome, spent_s={**outcome.spent_s, **total_s})
         self._log.record("search", candidate, outcome, self.stages.times(candidate, outcome))
-        return outcome
+        return candidate, outcome
 
     def _top_up(self, allocator: TrialAllocator, builds_ahead: bool) -> None:
         """Propose configs and start their builds: a few at each trial beside a GPU, and in batches on a CPU."""

@@ -6,6 +6,7 @@ from typing import Any, cast
 
 from tuner.core import Device, Outcome, Plan, Trial
 from tuner.core.campaign import Settings
+from tuner.core.identity import timing_conditions
 from tuner.core.problem import BoundProblem
 from tuner.errors import DeviceError, InputError
 from tuner.runtime.devices import list_devices, select
@@ -51,7 +52,8 @@ def retry_trial(
         candidate = plans.candidate_of(trial.candidate.kernel, trial.candidate.config)
         if not plans.fits(candidate):
             raise InputError(f"trial {trial_id}: its config is no longer legal, or does not fit {device}")
-        if isinstance(plans, BoundProblem) and key_of(candidate, plans, cast(TrialData, data), run.cache) != trial.key:
+        conditions = timing_conditions(device, run.cache, runner.clock.timer)
+        if isinstance(plans, BoundProblem) and key_of(candidate, plans, cast(TrialData, data), conditions) != trial.key:
             notify("the device, driver, source or check has changed since this trial was stored")
         evaluator = Evaluator(plans.plan, data, runner, run.cache)
         data_seed = SEARCH_DATA_SEED if trial.phase == "search" else tuning.data_seed

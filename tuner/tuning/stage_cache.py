@@ -1,9 +1,10 @@
 """Sharing the times of a pipeline's stages between problems that have the same stage."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tuner.core import Candidate, Config, Outcome, Route, stage_config
-from tuner.core.identity import stage_key, timing_conditions
+from tuner.core.identity import stage_key
 from tuner.core.problem import BoundProblem
 from tuner.store.database import Store
 from tuner.store.records import StageTime
@@ -22,8 +23,8 @@ class StageCache:
     Two stages are the same where their default configs make the same launches on the same sizes of buffer.
     """
 
-    def __init__(self, bound: BoundProblem, cache: str) -> None:
-        self._bound, self._conditions = bound, timing_conditions(bound.device, cache)
+    def __init__(self, bound: BoundProblem, conditions: Sequence[str]) -> None:
+        self._bound, self._conditions = bound, conditions
         self._defaults = {
             route: Candidate(kernel.name, config)
             for kernel in bound.kernels.values()

@@ -8,7 +8,7 @@ from tuner.checking.accuracy import Reference
 from tuner.checking.case import Case, OutputCheck
 from tuner.core import Candidate, Config, Device, Tolerance, entry_key, misfit
 from tuner.core.identity import tolerance_to_json
-from tuner.core.plan import Arrays, Plan, has_padding_lane
+from tuner.core.plan import Arrays, Plan
 from tuner.core.problem import BoundProblem, Problem
 from tuner.errors import InputError, unknown
 from tuner.formats.t1 import read_t1
@@ -119,10 +119,12 @@ class RecordedCall:
     def case(self, candidate: Candidate, data_seed: int) -> Case:
         if candidate not in self._cases:
             plan, stored = self._stored(candidate)
-            tolerance, padded = Tolerance(**stored["tolerance"]), {b.name: has_padding_lane(b) for b in plan.buffers}
-            expected = self._recordings.load(stored["expected"])
-            references = {name: Reference(name, values, tolerance, padded[name]) for name, values in expected.items()}
+            tolerance, buffers = Tolerance(**stored["tolerance"]), {buffer.name: buffer for buffer in plan.buffers}
+            inputs, expected = (self._recordings.load(stored[part]) for part in ("inputs", "expected"))
+            references = {
+                n: Reference.of_users(buffers[n], values, tolerance, inputs) for n, values in expected.items()
+            }
             # A check that passes everything still leaves the search for NaN.
             answer = OutputCheck(references, (lambda outputs: True) if stored["has_check"] else None)
-            self._cases[candidate] = Case(self._recordings.load(stored["inputs"]), answer)
+            self._cases[candidate] = Case(inputs, answer)
         return self._cases[candidate]

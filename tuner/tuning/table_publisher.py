@@ -3,12 +3,16 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from tuner.core import Device, Entry, entry_key
+from tuner.core import Device, Entry, describe_config, entry_key
 from tuner.core.problem import Problem
+from tuner.core.space import config_key
 from tuner.store.database import Store
 from tuner.store.folder import Folder
 from tuner.store.records import Tuning
 from tuner.store.tables import load_table, update_table
+from tuner.support.units import format_ns
+
+_MUCH_SLOWER = 1.2
 
 
 class TablePublisher:
@@ -32,11 +36,22 @@ class TablePublisher:
     def publish(self, tuning: Tuning) -> None:
         key = entry_key({"problem": tuning.problem, "cache": tuning.run.cache})
         if tuning.entry:
+            if (old := self._own.get(key)) and tuning.entry["median_ns"] > _MUCH_SLOWER * old["median_ns"]:
+                self._explain_loss(tuning, old, tuning.entry)
             update_table(self.path, self._device, put=[tuning.entry], restore=self._stored)
         elif key in self._own and tuning.has_failed(self._own[key]):
             self._notify(f"{tuning.label}: the previous winner now fails, so it leaves the table")
             self._stored = [entry for entry in self._stored if entry_key(entry) != key]
             update_table(self.path, self._device, drop=[self._own[key]])
+
+    def _explain_loss(self, tuning: Tuning, old: Entry, new: Entry) -> None:
+        """Say why a faster entry is replaced, unless its config was timed again and is no longer faster."""
+        own = (t for t in tuning.trials if t.id not in tuning.inherited and t.candidate.kernel == old["kernel"])
+        has_failed = tuning.has_failed(old)
+        if has_failed or not any(config_key(old["config"]) <= config_key(t.candidate.config) for t in own):
+            times = f"{format_ns(old['median_ns'])} is replaced by one of {format_ns(new['median_ns'])}"
+            cause = "now fails" if has_failed else "is no longer in the space, or does not fit"
+            self._notify(f"{tuning.label}: the entry of {times}, since {describe_config(old['config'])} {cause}")
 
 
 def table_entries(path: Path) -> Sequence[Entry]:

@@ -9,7 +9,7 @@ import numpy as np
 from tuner.checking.case import Case, OutputCheck
 from tuner.checking.expected import ExpectedOutputs
 from tuner.core import Arrays, Baseline, Candidate, Plan, describe_config, first_default
-from tuner.core.identity import plan_to_json
+from tuner.core.identity import FITTED_LIMIT, plan_to_json
 from tuner.core.problem import BoundProblem
 from tuner.errors import InputError
 from tuner.runtime.runner import Runner
@@ -38,9 +38,7 @@ class TrialData:
             self.release()  # Only one seed's data is held, since it can take gigabytes.
             is_kept = data_seed == SEARCH_DATA_SEED and not self._problem.is_built_in
             expected = self._searched if is_kept else ExpectedOutputs(self._problem, data_seed)
-            if expected.baseline:
-                self._run_baseline(expected)
-            self._held[data_seed] = expected
+            self._held[data_seed] = self._completed(expected)
         return self._held[data_seed].case(candidate.config, self._bound.plan(candidate))
 
     def release(self) -> None:
@@ -51,7 +49,10 @@ class TrialData:
         if self._problem.is_built_in:
             return []
         baseline = self._searched.baseline and plan_to_json(self._baseline[1])
-        return [self._searched.digest(candidate.config, self._bound.plan(candidate)), baseline]
+        plan = self._bound.plan(candidate)
+        references = self._completed(self._searched).case(candidate.config, plan).answer.references
+        is_usual = all(reference.is_usual for reference in references.values())
+        return [self._searched.digest(candidate.config, plan), baseline, *([] if is_usual else [FITTED_LIMIT])]
 
     def for_simulator(self, candidate: Candidate) -> tuple[Plan, Arrays, bool]:
         """Return a plan and inputs to sanitize, and whether they are those of a smaller problem."""
@@ -81,6 +82,11 @@ class TrialData:
             dataclasses.replace(each, source=text, defines={**macros, **each.defines}) for each in plan.launches
         ]
         return candidate, Plan(plan.buffers, launches)
+
+    def _completed(self, expected: ExpectedOutputs) -> ExpectedOutputs:
+        if expected.awaits_baseline:
+            self._run_baseline(expected)
+        return expected
 
     def _run_baseline(self, expected: ExpectedOutputs) -> None:
         """Run the baseline twice. The second run is checked, with other poison, so it shows unwritten elements too."""

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tuner.core import Candidate, Entry, Outcome, Phase, Trial, origin_of
-from tuner.core.identity import timing_conditions, trial_key
+from tuner.core.identity import trial_key
 from tuner.core.problem import BoundProblem, Problem
 from tuner.runtime.process import Deadlines
 from tuner.store.database import Store
@@ -32,19 +32,19 @@ class TrialLog:
     `tuning_id` also seeds the confirmation's data: it is new for each tuning, and never the search's seed.
     """
 
-    def __init__(self, bound: BoundProblem, data: TrialData, store: Store, cache: str, tuning_id: int = 0) -> None:
-        self._bound, self._data, self._store, self._cache, self.tuning_id = bound, data, store, cache, tuning_id
+    def __init__(self, bound: BoundProblem, data: TrialData, store: Store, conditions: Sequence[str]) -> None:
+        self._bound, self._data, self._store, self._conditions, self.tuning_id = bound, data, store, conditions, 0
         self.verdicts: dict[Candidate, Outcome] = {}
         self.searched: set[Candidate] = set()
         self.inherited: list[Trial] = []
         self._recordings: Recordings | None = None
         self._opened = time.time()
 
-    def inherit(self, deadlines: Deadlines) -> None:
+    def inherit(self, cache: str, deadlines: Deadlines) -> None:
         """Take the stored trials that still hold: in the space, with the same key, and not cut short by a deadline."""
-        stored = self._store.history(self._bound.device, self._bound.problem.as_dict(), self._cache)
+        stored = self._store.history(self._bound.device, self._bound.problem.as_dict(), cache)
         candidates = filter(self._bound.fits, {trial.candidate for trial in stored})
-        keys = {each: key_of(each, self._bound, self._data, self._cache) for each in candidates}
+        keys = {each: key_of(each, self._bound, self._data, self._conditions) for each in candidates}
         for trial in stored:
             evidence = trial.outcome.evidence
             is_cut_short = trial.outcome.status == "timeout" and deadlines.of(evidence["step"]) > evidence["deadline_s"]
@@ -64,7 +64,7 @@ class TrialLog:
         if self._recordings:
             case = self._data.case(candidate, SEARCH_DATA_SEED if phase == "search" else self.tuning_id)
             arrays = recording(case, self._bound.problem.tolerance, self._recordings)
-        trial = Trial(0, key_of(candidate, self._bound, self._data, self._cache), phase, candidate, outcome)
+        trial = Trial(0, key_of(candidate, self._bound, self._data, self._conditions), phase, candidate, outcome)
         self._store.add_trial(self.tuning_id, trial, self._bound.plan(candidate), arrays, stages)
         self._note(trial)
 
@@ -87,7 +87,6 @@ class TrialLog:
             self.verdicts[trial.candidate] = trial.outcome
 
 
-def key_of(candidate: Candidate, bound: BoundProblem, data: TrialData, cache: str) -> str:
-    problem, conditions = bound.problem, timing_conditions(bound.device, cache)
-    plan, identity = bound.plan(candidate), data.identity(candidate)
+def key_of(candidate: Candidate, bound: BoundProblem, data: TrialData, conditions: Sequence[str]) -> str:
+    problem, plan, identity = bound.problem, bound.plan(candidate), data.identity(candidate)
     return trial_key(conditions, problem.as_dict(), problem.tolerance, candidate, plan, identity)

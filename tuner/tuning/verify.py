@@ -12,7 +12,9 @@ from tuner.errors import InputError
 from tuner.lookup import Table
 from tuner.runtime.devices import list_devices, select, usable
 from tuner.runtime.locks import exclusive
+from tuner.runtime.runner import Runner
 from tuner.runtime.sanitizer import require_simulator
+from tuner.runtime.timing import Sampling
 from tuner.store.folder import Folder
 from tuner.support.labels import entry_label
 from tuner.tuning.confirmation import CONFIRM_S, measured_part
@@ -57,14 +59,14 @@ def verify_table(
                 plans, data = open_stored_problem(problem, tuning, folder, runner)
                 notify(f"[{number}/{len(table.entries)}] {label}")
                 evaluator = Evaluator(plans.plan, data, runner, entry.get("cache", "warm"))
-                results.append(Verified(entry, *_verify(entry, plans, evaluator, device, settings.sanitize), label))
+                results.append(Verified(entry, *_verify(entry, plans, evaluator, runner, settings.sanitize), label))
             except InputError as error:
                 results.append(Verified(entry, None, "unchecked", str(error), label))
     return device, results
 
 
 def _verify(
-    entry: Entry, plans: BoundProblem | RecordedCall, evaluator: Evaluator, device: Device, sanitize: bool
+    entry: Entry, plans: BoundProblem | RecordedCall, evaluator: Evaluator, runner: Runner, sanitize: bool
 ) -> tuple[Entry | None, str, str]:
     candidate = plans.candidate_of(entry["kernel"], entry["config"])
     if not plans.fits(candidate):
@@ -73,7 +75,9 @@ def _verify(
     is_changed = source_hash(plan) != entry.get("source_hash")
     if isinstance(plans, RecordedCall) and is_changed:
         raise InputError("the stored source is not the one that this entry was tuned with; run its script again")
-    default = plans.default if isinstance(plans, BoundProblem) else None
+    default = None
+    if isinstance(plans, BoundProblem):
+        default, _ = evaluator.measure_shrinking(plans, plans.default, Sampling(best_ns=0), _DATA_SEED)
     outcomes = evaluator.compare([candidate, default or candidate], _DATA_SEED, lambda: CONFIRM_S)
     outcome, notes = outcomes[candidate], ["its source has changed"] * is_changed
     new = {
@@ -91,7 +95,7 @@ def _verify(
     if isinstance(plans, RecordedCall) and plans.lacks_its_check(candidate):
         raise InputError("it ran cleanly, but its check is a function in a script; run that to compare its values")
     new["config"] = dict(candidate.config)
-    new |= measured_part(outcome, outcomes[default] if default else None, plan, device)
+    new |= measured_part(outcome, outcomes[default] if default else None, plan, runner.device, runner.clock.timer)
     return new, "ok", "; ".join(notes)
 
 

@@ -62,7 +62,9 @@ class ArraySlot:
 
     def buffer(self, names: Mapping[str, Any]) -> Buffer:
         shape = [*(whole(size, names) for size in self.shape), *self.element.trailing]
-        return Buffer(self.name, self.role, shape, self.element.base, _lanes=3 if self.element.is_padded else 0)
+        element = self.element
+        hidden = {"_lanes": 3 * element.is_padded, "_struct_bytes": element.width * element.is_opaque}
+        return Buffer(self.name, self.role, shape, element.base, **hidden)
 
 
 Slot = ArraySlot | Scalar | Local | np.generic | Array
@@ -112,7 +114,15 @@ def launch_argument(slot: Slot, names: Mapping[str, Any]) -> Argument:
 def evaluate(amount: Any, names: Mapping[str, Any]) -> Any:
     if isinstance(amount, str):
         return parse(amount)(names)
-    return amount(dict(names)) if callable(amount) else amount
+    if not callable(amount):
+        return amount
+    try:
+        return amount(dict(names))
+    except (TypeError, AttributeError, KeyError, NameError) as error:
+        code = getattr(amount, "__code__", None)
+        which = f"{code.co_name} at {code.co_filename}, line {code.co_firstlineno}," if code else f"{amount!r:.60}"
+        advice = 'It gets one dict of the config and the sizes, as in lambda c: c["A"]'
+        raise InputError(f"the function {which} failed: {error!r}. {advice}") from error
 
 
 def whole(amount: Any, names: Mapping[str, Any]) -> int:

@@ -2,12 +2,13 @@
 
 import dataclasses
 import functools
+import inspect
 import json
 import os
 import re
 import shlex
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -85,14 +86,22 @@ class _CallPlanner:
         self._source = self._load(call.source)
         self.space = _space(call)
         known = [*self.space.parameters, *self.space.sizes]
+        for name, value in call.defines.items() if isinstance(call.defines, Mapping) else ():
+            if name in self.space.parameters and not callable(value):
+                raise InputError(f"defines: {name} is a tuned parameter, so every config would compile as {value!r}")
         if not isinstance(call.args, list | tuple):
             raise InputError("args: give a list, with an item for each parameter of the kernel")
         labels = [*call.labels, *[None] * len(call.args)]
-        self._slots = [
-            arguments.read_argument(arg, labels[i] or f"args[{i}]", known) for i, arg in enumerate(call.args)
-        ]
-        self.arrays = [slot for slot in self._slots if isinstance(slot, ArraySlot)]
-        self.outputs = [slot for slot in self.arrays if slot.role in ("output", "inout")]
+        # One InOut is one buffer, wherever it stands. An Out or a Scratch only describes a new one.
+        firsts = {id(arg): i for i, arg in reversed(list(enumerate(call.args))) if isinstance(arg, arguments.InOut)}
+        self._slots: list[arguments.Slot] = []
+        for i, arg in enumerate(call.args):
+            is_repeat = firsts.get(id(arg), i) < i
+            name = labels[i] or f"args[{i}]"
+            self._slots.append(self._slots[firsts[id(arg)]] if is_repeat else arguments.read_argument(arg, name, known))
+        arrays = [slot for slot in self._slots if isinstance(slot, ArraySlot)]
+        self.arrays = list(dict.fromkeys(arrays))
+        self.outputs = [slot for slot in arrays if slot.role in ("output", "inout")]
         for what in ("global_size", "local_size"):
             arguments.require_names(arguments.as_amounts(getattr(call, what)), known, what)
         if not self.outputs:
@@ -110,6 +119,9 @@ class _CallPlanner:
     def plan(self, _: object, config: Config) -> Plan:
         call, names = self._call, self.names(config)
         derived = arguments.evaluate(call.defines, names) or {}
+        if not isinstance(derived, Mapping):
+            raise InputError(f"defines: the function must return a dict by name, not {derived!r:.60}")
+        derived = {n: arguments.evaluate(v, names) if inspect.isfunction(v) else v for n, v in derived.items()}
         # A macro that the source never names is left out, so configs that differ only in launch sizes share a build.
         texts = [*self._options, *(value for value in (*names.values(), *derived.values()) if isinstance(value, str))]
         macros = {name: value for name, value in config.items() if self._may_use(name, " ".join(texts))}
@@ -130,7 +142,7 @@ class _CallPlanner:
         if isinstance(expected, Baseline):
             return dataclasses.replace(expected, source=expected.source and self._load(expected.source))
         if callable(expected):
-            return lambda config: self._by_name(expected(self.names(config)))
+            return lambda config: self._by_name(arguments.evaluate(expected, self.names(config)))
         return self._by_name(expected)
 
     def warn_of_unused_parameters(self) -> None:
@@ -180,14 +192,20 @@ class _CallPlanner:
                 for slot, item in zip(self._slots, listed, strict=True)
             ]
             listed = [item for is_output, item in pairs if is_output or item is not None]
-        if len(listed) != len(self.outputs):
-            counts = f"{len(self.outputs)} Out and InOut argument(s), and {len(listed)} expected array(s)"
+        slots = list(dict.fromkeys(self.outputs)) if len(listed) < len(self.outputs) else self.outputs
+        if len(listed) != len(slots):
+            counts = f"{len(slots)} Out and InOut argument(s), and {len(listed)} expected array(s)"
             raise InputError(f"expected: give one array for each output, in order; there are {counts}")
-        return {
-            slot.name: item if isinstance(item, Expected) else slot.element.unpack_expected(item, slot.name)
-            for slot, item in zip(self.outputs, listed, strict=True)
-            if item is not None
-        }
+        found: dict[str, Any] = {}
+        for slot, item in zip(slots, listed, strict=True):
+            if item is not None:
+                values: Any = item if isinstance(item, Expected) else slot.element.unpack_expected(item, slot.name)
+                if found.setdefault(slot.name, values) is not values and not np.array_equal(found[slot.name], values):
+                    raise InputError(
+                        f"expected: {slot.name} is one InOut that is passed twice, so it is one buffer and cannot have "
+                        "two answers; for two buffers, make two InOut objects"
+                    )
+        return found
 
     def _require_legal(self, config: Config, what: str) -> None:
         for name in config.keys() - self.space.parameters.keys():
@@ -223,6 +241,11 @@ def _require_forms(call: Call) -> None:
     for what, value in given.items():
         if not isinstance(value, Mapping):
             raise InputError(f'{what}: give a dict by name, such as {{"N": 64}}, not {value!r:.60}')
+    texts = {"options": call.options, "include_dirs": call.include_dirs}
+    for what, text in texts.items():
+        items = text if isinstance(text, list | tuple) else [text]
+        if any(map(callable, items)) or not isinstance(text, Iterable | os.PathLike):
+            raise InputError(f"{what}: give text or a list of it, not {text!r:.60}; macros that vary go in defines")
     if call.check is not None and not callable(call.check):
         raise InputError("check: give a function of (outputs, config)")
     arguments.require_names([call.flops], call.sizes, "flops")
@@ -236,7 +259,8 @@ def _space(call: Call) -> Space:
 
 def _launch_size(given: Any, names: Mapping[str, Any]) -> list[int]:
     return [
-        arguments.whole(size, names) for size in arguments.as_amounts(given(dict(names)) if callable(given) else given)
+        arguments.whole(size, names)
+        for size in arguments.as_amounts(arguments.evaluate(given, names) if callable(given) else given)
     ]
 
 

@@ -11,6 +11,7 @@ import jinja2
 from tuner.core import Entry, describe_config
 from tuner.core.plan import PREPARE, Buffer, Launch, LocalMemory, Plan, program_text
 from tuner.errors import InputError
+from tuner.lookup import DEFAULT_MAX_ERROR, DTYPE_SPELLINGS, winograd_tile
 from tuner.support.labels import entry_defaults, entry_label
 from tuner.version import __version__
 
@@ -45,7 +46,7 @@ def c_header(exported: Sequence[Exported], prefix: str) -> str:
     environment.filters["text"] = _literal
     sources = list(dict.fromkeys(launch.source for each in exported for launch in each.plan.launches))
     # The header finds the first that matches.
-    ordered = sorted(exported, key=lambda each: each.entry.get("cache") == "cold")
+    ordered = sorted(exported, key=lambda each: (each.entry.get("cache") == "cold", -_limits(each.entry)[0]))
     return environment.from_string(Path(__file__).with_name("header.h.jinja").read_text()).render(
         p=prefix,
         P=prefix.upper(),
@@ -60,6 +61,8 @@ def _entry(exported: Exported, sources: list[str]) -> dict[str, Any]:
     problem, defaults = entry["problem"], entry_defaults(entry)
     if len(problem) > MAX_FIELDS:
         raise InputError(f"{entry_label(entry)}: the header takes problems of up to {MAX_FIELDS - 1} fields")
+    fields = {"op": problem["op"], **{name: value for name, value in problem.items() if name != "max_error"}}
+    words = [(word, bit) for bit, name in enumerate(fields) for word in _words(name, fields, "defaults" not in entry)]
     prepared = {arg for each in plan.launches if each.stage == PREPARE for arg in each.args if isinstance(arg, str)}
     return {
         **{name: str(exported.device.get(name, "")) for name in ("platform", "name")},
@@ -70,10 +73,9 @@ def _entry(exported: Exported, sources: list[str]) -> dict[str, Any]:
         "config": describe_config(entry["config"]),
         "median_ns": repr(float(entry["median_ns"])),
         "nodes": list(map(str, entry.get("nodes", []))),
-        "words": [(word, bit) for bit, field in enumerate(problem.items()) for word in _spellings(*field)],
-        "required": sum(
-            1 << bit for bit, (name, value) in enumerate(problem.items()) if defaults.get(name, ...) != value
-        ),
+        "words": [*words, (f"cache={entry.get('cache', 'warm')}", 0)],
+        "required": sum(1 << bit for bit, name in enumerate(fields) if defaults.get(name, ...) != fields[name]),
+        "limits": list(map(repr, _limits(entry))),
         "buffers": [
             {
                 **vars(buffer),
@@ -109,6 +111,25 @@ def _launch(launch: Launch, buffers: list[str], sources: list[str]) -> dict[str,
     }
 
 
+def _limits(entry: Entry) -> tuple[float, float]:
+    """Return the accuracy limit that an entry was tuned under, and that of a question which gives none."""
+    usual = DEFAULT_MAX_ERROR.get(str(entry["problem"].get("dtype")), DEFAULT_MAX_ERROR["float32"])
+    return float(entry["problem"].get("max_error", usual)), usual
+
+
+def _words(name: str, problem: Mapping[str, Any], is_built_in: bool) -> Iterator[str]:
+    """Yield the ways to ask for a field's value, with the other values that mean the same problem."""
+    values = [value := problem[name]]
+    if name in ("dtype", "layout") and isinstance(value, str):
+        values += [other for other, meant in DTYPE_SPELLINGS.items() if meant == value]
+        values += [each.upper() for each in values]
+    elif is_built_in and name == "shared_b" and problem["batch"] == 1:
+        values.append(True)
+    elif is_built_in and name == "tile" and winograd_tile(problem["filter"], (max(value),) * 2) == tuple(value):
+        values.append([max(value)] * 2)
+    yield from dict.fromkeys(word for each in values for word in _spellings(name, each))
+
+
 def _spellings(name: str, value: Any) -> Iterator[str]:
     """Yield the spellings of a field that `tuner lookup` takes, the fullest first."""
     if name == "op":
@@ -116,9 +137,11 @@ def _spellings(name: str, value: Any) -> Iterator[str]:
     elif isinstance(value, list):
         for length in dict.fromkeys([len(value), 2, 1]):
             if length and value[:length] * (len(value) // length) == value:
-                yield from dict.fromkeys(f"{name}={mark.join(map(str, value[:length]))}" for mark in "x,")
+                yield from dict.fromkeys(f"{name}={mark.join(map(str, value[:length]))}" for mark in "x,×")
     else:
         yield f"{name}={str(value).lower() if isinstance(value, bool) else value}"
+        if isinstance(value, bool):
+            yield from (f"{name}={value}", f"{name}={int(value)}")
 
 
 def _layout(entry: Entry, buffer: Buffer) -> str:

@@ -1,5 +1,6 @@
 """The harness's own device work: trying the device, flushing its caches and screening large buffers."""
 
+import contextlib
 import functools
 import time
 from pathlib import Path
@@ -13,7 +14,15 @@ from tuner.runtime.opencl import Programs
 
 # Drivers understate their caches: NVIDIA's says 4 MB of a 60 MB L2, and Intel's gives one core's L2.
 _MIN_EVICTION_BYTES = 256 << 20
-_CLOCK_TRIAL_NS = 10e6
+_CLOCK_TRIAL_NS = 5e6
+# Mesa's llvmpipe ends any loop after 65,535 steps, so more work takes more work-items.
+_MOST_STEPS, _MOST_WORK = 1 << 15, 1 << 23
+
+
+def _event_ns(event: Any) -> int:
+    with contextlib.suppress(cl.Error):
+        return int(event.profile.end - event.profile.start)
+    return 0
 
 
 class Harness:
@@ -33,19 +42,23 @@ class Harness:
         return np.array_equal(self._download(buffer, np.uint32), (states ^ (states >> 15)) * 1664525 + 1013904223)
 
     def clock_readings(self) -> list[tuple[float, float]]:
-        """Return the event and wall nanoseconds of launches that are long enough for their overhead not to matter."""
-        buffer, steps = self.upload(np.arange(self._work_items, dtype=np.uint32)), 1 << 12
-        readings: list[tuple[float, float]] = []
-        while len(readings) < 5:
+        """Return the event and wall nanoseconds of a near-empty launch, one far longer than that, and twice that."""
+        idle, work = self._spin(1), 1 << 10
+        while self._spin(work, 1)[1] - idle[1] < max(_CLOCK_TRIAL_NS, idle[1]) and work < _MOST_WORK:
+            work *= 2
+        return [idle, self._spin(work), self._spin(2 * work)]
+
+    def _spin(self, work: int, repeats: int = 3) -> tuple[float, float]:
+        """Time `work` steps for each usual work-item. Other work can only stretch a time, so the least is taken."""
+        steps = min(work, _MOST_STEPS)
+        states = self._allocate(4 * self._work_items * (work // steps))
+        cl.enqueue_fill_buffer(self._queue, states, np.uint32(1), 0, states.size).wait()
+        readings = []
+        for _ in range(repeats):
             start = time.perf_counter_ns()
-            event = self._run("spin", buffer, np.uint32(steps))
-            wall = time.perf_counter_ns() - start
-            if wall < _CLOCK_TRIAL_NS and steps < 1 << 30:
-                steps *= 2
-                readings.clear()
-            else:
-                readings.append((event.profile.end - event.profile.start, wall))
-        return readings
+            event = self._run("spin", states, np.uint32(steps), work_items=states.size // 4)
+            readings.append((time.perf_counter_ns() - start, _event_ns(event)))
+        return min(readings)[::-1]
 
     def flush_caches(self) -> None:
         self._run("evict", self._eviction_buffer, np.uint64(self._eviction_buffer.size // 16), self._eviction_buffer)
@@ -82,13 +95,14 @@ class Harness:
         cl.enqueue_copy(self._queue, values, buffer)
         return values
 
-    def _run(self, entry: str, *arguments: Any) -> Any:
+    def _run(self, entry: str, *arguments: Any, work_items: int = 0) -> Any:
         if entry not in self._kernels:
             text = f"#define BLOCKED {int(self._blocked)}\n" + Path(__file__).with_suffix(".cl").read_text()
             self._kernels[entry] = cl.Kernel(self._programs.build(text), entry)
         kernel = self._kernels[entry]
         for index, argument in enumerate(arguments):
             kernel.set_arg(index, argument)
-        event = cl.enqueue_nd_range_kernel(self._queue, kernel, (self._work_items,), (1,) if self._blocked else None)
+        sizes = (work_items or self._work_items,), (1,) if self._blocked else None
+        event = cl.enqueue_nd_range_kernel(self._queue, kernel, *sizes)
         event.wait()
         return event

@@ -22,7 +22,7 @@ def main() -> None:
     # A kernel's printf goes to standard output, which must not reach the channel.
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     inbox: queue.SimpleQueue[tuple[str, tuple[Any, ...]]] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(requests, inbox), daemon=True).start()
+    threading.Thread(target=_listen, args=(requests, replies, inbox), daemon=True).start()
 
     from tuner.runtime.worker.trial_executor import TrialExecutor, as_failure  # A driver may print as it loads.
 
@@ -37,11 +37,13 @@ def main() -> None:
             send(replies, reply)
 
 
-def _listen(requests: IO[bytes], inbox: queue.SimpleQueue[Any]) -> None:
+def _listen(requests: IO[bytes], replies: IO[bytes], inbox: queue.SimpleQueue[Any]) -> None:
     """End the process when the parent's end of the pipe closes, even in mid-kernel, with no driver teardown."""
     try:
         while True:
             inbox.put(pickle.load(requests))
+    except (AttributeError, ImportError) as error:
+        send(replies, ("unreadable", str(error)))
     finally:
         os._exit(0)
 

@@ -3,7 +3,6 @@
 import re
 import statistics
 import time
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -15,16 +14,15 @@ from tuner.runtime import opencl
 from tuner.runtime.drivers import compiles_at_launch
 from tuner.runtime.protocol import HEARTBEAT_S, MAX_LOG_CHARACTERS, Step, TrialFailure
 from tuner.runtime.signature import Signature
-from tuner.runtime.timing import Sampling
+from tuner.runtime.timing import Clock, Sampling
 from tuner.runtime.worker.ceilings import measure_ceilings
 from tuner.runtime.worker.harness import Harness
 from tuner.runtime.worker.pocl_precompile import precompile, wait_until_running
 from tuner.runtime.worker.signature_query import read_signature
+from tuner.runtime.worker.timers import Durations, Kernels, Timer
 from tuner.runtime.worker.trial_buffers import TrialBuffers
 from tuner.support.units import format_bytes
 
-Durations = dict[str, float]
-Kernels = Sequence[tuple[Any, Launch]]
 _WARM_UP_S = 0.002
 # Enough for a confirmation of pipelines. A CPU runtime holds some megabytes for each.
 _KEPT_PROGRAMS = 64
@@ -35,7 +33,6 @@ class TrialExecutor:
 
     def __init__(self, announce: Callable[[Step], None]) -> None:
         self._announce = announce
-        self._scale = 1.0
 
     def devices(self) -> list[Device]:
         return list(opencl.find_devices())
@@ -60,11 +57,11 @@ class TrialExecutor:
     def clock_readings(self) -> list[tuple[float, float]]:
         return self._harness.clock_readings()
 
-    def set_clock_scale(self, scale: float) -> None:
-        self._scale = scale
+    def set_clock(self, clock: Clock) -> None:
+        self._timer = Timer(self._queue, clock)
 
     def ceilings(self) -> Ceilings:
-        return measure_ceilings(self._queue, self._programs, self._device, self._scale)
+        return measure_ceilings(self._queue, self._programs, self._device, self._timer)
 
     def load(self, inputs: Arrays) -> None:
         self._memory = TrialBuffers(self._queue, self._harness, self._device, inputs)
@@ -88,6 +85,14 @@ class TrialExecutor:
             found.append(read_signature(self._programs, self._queue.device, launch))
         return found
 
+    def build_log(self, launch: Launch) -> str:
+        self._announce("build")
+        try:
+            self._programs.get(launch)
+        except opencl.BuildError as error:
+            return str(error)
+        return ""
+
     def build(self, plan: Plan, binaries: Sequence[bytes | None]) -> None:
         self._plan, self._built = plan, []
         for launch, binary in zip(plan.launches, binaries, strict=True):
@@ -100,16 +105,18 @@ class TrialExecutor:
         buffers = self._memory.bind(self._plan.buffers)
         pairs = zip(self._built, self._plan.launches, strict=True)
         self._kernels = [(opencl.make_kernel(program, launch, buffers), launch) for program, launch in pairs]
-        for kernel, _ in self._kernels:
+        for kernel, launch in self._kernels:
             self._require_local_memory(kernel)
+            opencl.require_work_group(kernel, launch, self._queue.device)
         self._memory.restore_inouts()
         self._queue.finish()
-        events = [self._launch_first(kernel, launch) for kernel, launch in self._kernels]
+        stages: Durations = {}
+        for kernel, launch in self._kernels:
+            stages[launch.stage] = stages.get(launch.stage, 0) + self._launch_first(kernel, launch)
         self._announce("host")
-        stages = self._durations(events, self._kernels)
         self._preparation = [pair for pair in self._kernels if pair[1].stage == PREPARE]
         self._kernels = self._kernels[len(self._preparation) :]
-        stages[""] = sum(map(self._span, events[len(self._preparation) :]))
+        stages[""] = sum(time_ns for stage, time_ns in stages.items() if stage != PREPARE)
         return stages, self._memory.inspect(), self._compiling_s
 
     def sample(
@@ -146,7 +153,7 @@ class TrialExecutor:
                 "launch_failed", {"message": f"it needs {wanted} of local memory; the device has {held}"}
             )
 
-    def _launch_first(self, kernel: Any, launch: Launch) -> Any:
+    def _launch_first(self, kernel: Any, launch: Launch) -> float:
         compiles_now, start = compiles_at_launch(self._device), time.perf_counter()
         self._announce("build" if compiles_now else "run")
         event = opencl.enqueue(self._queue, kernel, launch)
@@ -155,8 +162,7 @@ class TrialExecutor:
             wait_until_running(event)
             self._compiling_s += time.perf_counter() - start
             self._announce("run")
-        event.wait()
-        return event
+        return self._timer.elapsed_ns(event, start)
 
     def _launch_timed(self, kernels: Kernels, cold: bool) -> Durations:
         if time.perf_counter() >= self._beat_at:
@@ -165,24 +171,7 @@ class TrialExecutor:
         self._memory.restore_inouts()
         if cold:
             self._harness.flush_caches()
-        if len(kernels) == 1:
-            events = [opencl.enqueue(self._queue, *kernels[0])]
-        else:
-            with opencl.gate(self._context) as opened:
-                events = [opencl.enqueue(self._queue, *kernels[0], opened)]
-                events += [opencl.enqueue(self._queue, *pair) for pair in kernels[1:]]
-        cl.wait_for_events(events)
-        return self._durations(events, kernels)
-
-    def _durations(self, events: Sequence[Any], kernels: Kernels) -> Durations:
-        """Return nanoseconds by stage, and under "" those from the first start to the last end."""
-        stages: Counter[str] = Counter()
-        for event, (_, launch) in zip(events, kernels, strict=True):
-            stages[launch.stage] += self._span(event)
-        return {**stages, "": (events[-1].profile.end - events[0].profile.start) * self._scale}
-
-    def _span(self, event: Any) -> Any:
-        return (event.profile.end - event.profile.start) * self._scale
+        return self._timer.time(kernels, may_repeat=not cold and all(b.role != "inout" for b in self._plan.buffers))
 
 
 def as_failure(error: Exception) -> TrialFailure | None:
@@ -193,6 +182,8 @@ def as_failure(error: Exception) -> TrialFailure | None:
         log = str(error)[:MAX_LOG_CHARACTERS]
         first = re.search(r"^.*\berror\b.*$", log, re.MULTILINE | re.IGNORECASE)
         return TrialFailure("build_failed", {"message": (first[0] if first else log)[:300].strip(), "log": log})
+    if isinstance(error, opencl.WorkGroupTooLarge):
+        return TrialFailure("launch_failed", {"message": str(error), "work_group_limit": error.limit})
     if isinstance(error, cl.Error | MemoryError):
         return TrialFailure("launch_failed", {"message": str(error).strip() or "out of host memory"})
     return None
