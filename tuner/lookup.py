@@ -7,6 +7,7 @@ if match:
 
 from __future__ import annotations
 
+import ast
 import difflib
 import functools
 import itertools
@@ -14,8 +15,9 @@ import json
 import math
 import os
 import re
+import struct
 import warnings
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,6 +36,22 @@ BUILT_IN_DEFAULTS = {
     "layout": "nhwc",
     "dtype": "float32",
 }
+# These operations gained these fields after the first release. An entry leaves out those that are at their defaults.
+FUSING_OPS = ("conv2d", "conv_transpose2d", "gemm")
+ADDED_DEFAULTS = {"residual": False, "activation": "none"}
+BUILT_IN_DEFAULTS |= ADDED_DEFAULTS
+ACTIVATIONS = {
+    "relu": "max(x, 0)",
+    "relu6": "clip(x, 0, 6)",
+    "sigmoid": "1 / (1 + exp(-x))",
+    "silu": "x * sigmoid(x)",
+    "hard_swish": "x * clip(x / 6 + 0.5, 0, 1)",
+    "gelu": "0.5 * x * (1 + erf(x * 0.70710678))",
+    "gelu_tanh": "0.5 * x * (1 + tanh(0.79788456 * (x + 0.044715 * x * x * x)))",
+}
+MAX_ACTIVATION_CHARACTERS = 400
+_ARITIES = {**dict.fromkeys((*ACTIVATIONS, "none", "abs", "exp", "erf", "tanh"), 1), "max": 2, "min": 2, "clip": 3}
+_OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/"}
 DTYPE_SPELLINGS = {
     **dict.fromkeys(("fp32", "f32", "float", "single"), "float32"),
     **dict.fromkeys(("fp16", "f16", "half"), "float16"),
@@ -72,7 +90,8 @@ class Table:
         self._forms: dict[str, dict[tuple[str, ...], _Form]] = {}
         for entry in self.entries:
             problem = entry["problem"]
-            names = tuple(sorted(problem.keys() - {"op", "max_error"}))
+            added = ADDED_DEFAULTS.keys() if problem["op"] in FUSING_OPS and "defaults" not in entry else ()
+            names = tuple(sorted(problem.keys() - {"op", "max_error"} | set(added)))
             forms = self._forms.setdefault(problem["op"], {})
             if names not in forms:
                 forms[names] = _Form(names, entry)
@@ -99,12 +118,23 @@ class Table:
         Fields are spelled as in a campaign, and have the same defaults. `cache="warm"` or `"cold"` insists on a cache
         mode; otherwise a warm entry is preferred. An entry tuned under a `max_error` answers every question whose own
         limit is no tighter. A nearest entry's config was never checked on this problem, and may be illegal for it.
+        For a layer with a bias, a residual or an activation, the bare layer's entry counts as a nearest one.
         """
         return self._match(op, fields, ("exact", "nearest"))
 
     def exact(self, op: str, /, **fields: Any) -> Match | None:
         """Do as `lookup` does, but never return another problem's entry."""
         return self._match(op, fields, ("exact",))
+
+    def node(self, name: str) -> Match | None:
+        """Return the entry of a model's node, preferring a warm one. It is None where no entry has the name, and where
+        the name stands for several problems, as at two batch sizes.
+        """
+        found = [entry for entry in self.entries if name in entry.get("nodes", ())]
+        if not found or any(entry["problem"] != found[0]["problem"] for entry in found):
+            return None
+        entry = min(found, key=lambda entry: entry.get("cache") == "cold")
+        return Match(entry["kernel"], dict(entry["config"]), entry, "exact")
 
     def outdated(self, *, driver: str | None = None, source_hashes: Container[str] | None = None) -> list[str]:
         """Return a line for each way in which entries differ from the driver, and from the sources, that are in use."""
@@ -139,10 +169,10 @@ class Table:
         for how in ways:
             for form in fitting:
                 values = form.values(fields)
-                near = [(0.0, entry) for entry in form.exact(values)] if how == "exact" else form.nearest(values)
-                entry = _choose(near, cache, max_error)
-                if entry is not None:
-                    return Match(entry["kernel"], dict(entry["config"]), entry, how)
+                found = [[(0.0, entry) for entry in form.exact(values)]] if how == "exact" else form.others(values)
+                for near in found:
+                    if entry := _choose(near, cache, max_error):
+                        return Match(entry["kernel"], dict(entry["config"]), entry, how)
         return None
 
 
@@ -181,7 +211,8 @@ class _Form:
     """It holds the entries of one operation that have the same field names, indexed by their values."""
 
     def __init__(self, names: tuple[str, ...], entry: dict[str, Any]) -> None:
-        self.example = {name: entry["problem"][name] for name in names}
+        self.example = {name: {**ADDED_DEFAULTS, **entry["problem"]}[name] for name in names}
+        self._is_fusing = entry["problem"]["op"] in FUSING_OPS and "defaults" not in entry
         self._hashable_example = {name: _hashable(value) for name, value in self.example.items()}
         defaults = entry.get("defaults", BUILT_IN_DEFAULTS)
         self.defaults = {name: self._spell(name, defaults[name]) for name in names if name in defaults}
@@ -197,7 +228,7 @@ class _Form:
             if name in self.defaults and self._spell(name, value) != self.defaults[name]:
                 del self.defaults[name]
                 self.required.add(name)
-        values = map(entry["problem"].__getitem__, self.example)
+        values = map({**ADDED_DEFAULTS, **entry["problem"]}.__getitem__, self.example)
         self._index.setdefault(tuple([v if type(v) in _PLAIN else _hashable(v) for v in values]), []).append(entry)
 
     @functools.cached_property
@@ -227,6 +258,13 @@ class _Form:
 
     def exact(self, values: dict[str, Any]) -> list[dict[str, Any]]:
         return self._index.get(tuple(map(values.__getitem__, self.example)), [])
+
+    def others(self, values: dict[str, Any]) -> Iterator[list[tuple[float, dict[str, Any]]]]:
+        """Yield the groups of entries that can stand in for a problem, the best first."""
+        bare = [{**values, **ADDED_DEFAULTS}, {**values, **ADDED_DEFAULTS, "bias": False}] * self._is_fusing
+        if bare and bare[0] != values:  # An epilogue changes the best config less than a size does.
+            yield from ([(0.0, entry) for entry in self.exact(each)] for each in bare)
+        yield from map(self.nearest, [values, *(each for each in bare if each != values)])
 
     def nearest(self, values: dict[str, Any]) -> list[tuple[float, dict[str, Any]]]:
         """Return the nearest entry of each cache mode and accuracy limit, with its distance."""
@@ -260,6 +298,8 @@ class _Form:
         like = self.example[name]
         if type(value) is type(like) and value == like:
             return self._hashable_example[name]
+        if name == "activation" and self._is_fusing:
+            return spell_activation(value)
         try:
             if isinstance(like, str):
                 return spell_word(name, value) if like == spell_word(name, like) else str(value)
@@ -302,6 +342,123 @@ def spell_integer(value: Any) -> int:
     except (TypeError, ValueError, OverflowError):
         pass
     raise ValueError(f"{value!r} is not a whole number")
+
+
+def spell_activation(value: Any) -> str:
+    """Return the one spelling of an activation's tree: its name, where it has one. Raises TableError."""
+    tree = parse_activation("none" if value is None else value)
+    is_named = isinstance(tree, tuple) and tree[1:] == ("x",) and tree[0] in (*ACTIVATIONS, "tanh")
+    text = "none" if tree == "x" else tree[0] if is_named else _write(tree)
+    if len(text) > MAX_ACTIVATION_CHARACTERS:
+        raise TableError(f"activation: written out, it is past the limit of {MAX_ACTIVATION_CHARACTERS} characters")
+    return text
+
+
+def parse_activation(text: Any, finds_names: bool = True) -> Any:
+    """Return an activation as a tree of "x", float32 numbers, and tuples of an operator and its operands."""
+    if not isinstance(text, str) or len(text) > MAX_ACTIVATION_CHARACTERS:
+        raise TableError(
+            f"activation: give a name or an expression in x of up to {MAX_ACTIVATION_CHARACTERS} characters"
+        )
+    plain = text.lower().replace("−", "-").replace("×", "*").replace("·", "*")
+    return _parse_activation(" ".join(plain.split()), finds_names)
+
+
+@functools.lru_cache(maxsize=1024)
+def _parse_activation(text: str, finds_names: bool) -> Any:
+    try:
+        if "#" in text:
+            raise ValueError("it cannot have a comment")
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            tree = _read(ast.parse(f"{text}(x)" if _ARITIES.get(text) == 1 else text, mode="eval").body, finds_names)
+        if isinstance(tree, float):
+            raise ValueError("it does not use x")
+    except (SyntaxError, ValueError, ArithmeticError, RecursionError, MemoryError) as error:
+        cause = error.args[0] if type(error) is ValueError else "it is no expression, or a number in it is out of range"
+        raise TableError(f"activation: cannot use {text!r}: {cause}") from None
+    return tree
+
+
+def _read(node: ast.expr, finds_names: bool) -> Any:
+    if isinstance(node, ast.Constant) and type(node.value) in (int, float):
+        return _float32(node.value)
+    if isinstance(node, ast.Name) and node.id == "x":
+        return "x"
+    if isinstance(node, ast.UnaryOp) and isinstance(node.op, (ast.USub, ast.UAdd)):
+        name, given = "-" if isinstance(node.op, ast.USub) else "none", [node.operand]
+    elif isinstance(node, ast.BinOp) and type(node.op) in _OPERATORS:
+        name, given = _OPERATORS[type(node.op)], [node.left, node.right]
+    elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.Pow) and getattr(node.right, "value", 0) in (2, 3, 4):
+        name, given = "**", [node.left, node.right]
+    elif isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id in _ARITIES:
+        name, given = node.func.id, node.args
+        if len(given) != _ARITIES[name] or node.keywords:
+            raise ValueError(f"{name} takes {_ARITIES[name]} value(s)")
+    elif isinstance(unknown := getattr(node, "func", node), ast.Name):
+        raise ValueError(f"unknown name {unknown.id!r}; {did_you_mean(unknown.id, ['x', *_ARITIES])}")
+    else:
+        raise ValueError("it may have numbers, x, + - * /, ** 2 to 4, and functions such as max and exp")
+    tree = _node(name, [_read(each, finds_names) for each in given])
+    return _named(tree) if finds_names else tree
+
+
+def _node(name: str, operands: list[Any]) -> Any:
+    """Make a node, with constant arithmetic done, and with operands in one order where their order is free."""
+    if name == "none":
+        return operands[0]
+    if name == "/" and operands[1] == 0:
+        raise ValueError("it divides by zero")
+    if name in _OPERATORS.values() and all(isinstance(each, float) for each in operands):
+        left, right = [0.0, *operands][-2:]
+        return _float32({"+": left + right, "-": left - right, "*": left * right, "/": left / (right or 1)}[name])
+    if name in ("+", "*", "max", "min"):
+        operands.sort(key=lambda each: (isinstance(each, float) != (name == "*"), each != "x", repr(each)))
+    return name, *operands
+
+
+def _named(tree: Any) -> Any:
+    """Return a tree as a call of a named activation, where it is that one's definition."""
+    for argument in _parts(tree, 4):
+        for name, text in ACTIVATIONS.items():
+            definition = _parse_activation(text, False)
+            if definition[0] == tree[0] and _substitute(definition, argument) == tree:
+                return name, argument
+    return tree
+
+
+def _parts(tree: Any, depth: int) -> Iterator[Any]:
+    for operand in tree[1:] if isinstance(tree, tuple) and depth else ():
+        if not isinstance(operand, float):
+            yield operand
+            yield from _parts(operand, depth - 1)
+
+
+def _substitute(tree: Any, argument: Any) -> Any:
+    if isinstance(tree, tuple):
+        return _node(tree[0], [_substitute(each, argument) for each in tree[1:]])
+    return argument if tree == "x" else tree
+
+
+def _float32(number: Any) -> float:
+    """Return the shortest decimal that is the same float32."""
+    if not math.isfinite(struct.unpack("f", bits := struct.pack("f", number + 0.0))[0]):
+        raise OverflowError
+    texts = (f"{struct.unpack('f', bits)[0]:.{digits}g}" for digits in range(1, 10))
+    return next(each for each in map(float, texts) if abs(each) < 3.40282356e38 and struct.pack("f", each) == bits)
+
+
+def _write(tree: Any, tightness: int = 0) -> str:
+    if not isinstance(tree, tuple):
+        text = str(tree).removesuffix(".0")
+        return f"({text})" if tightness > 4 and text[0] == "-" else text
+    name, *operands = tree
+    if name in _ARITIES:
+        return f"{name}({', '.join(map(_write, operands))})"
+    own = 3 if len(operands) == 1 else {"+": 1, "-": 1, "*": 2, "/": 2, "**": 4}[name]
+    left = f"{_write(operands[0], own + (name == '**'))} {name} " if len(operands) > 1 else name
+    text = left + _write(operands[-1], own + 1)
+    return f"({text})" if own < tightness else text
 
 
 def winograd_tile(filter: tuple[int, ...], tile: tuple[int, ...]) -> tuple[int, ...]:

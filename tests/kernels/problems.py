@@ -70,6 +70,19 @@ def product(rng, fixed):
     return {"batch": rng.choice((1, 2, 3)), **sizes, "k": rng.choice((sizes["k"], 130, 257))}
 
 
+# With these, each of a cell's kernels also runs fused. The last two bend far from 1.
+ACTIVATIONS = (
+    *("relu", "relu6", "sigmoid", "silu", "tanh", "hard_swish", "gelu", "gelu_tanh", "none", "max(x, 0.1 * x)"),
+    *("0.9 * hard_swish(1.2 * x + 0.3)", "tanh(40 * x)", "clip(-abs(x), -100, -10) / 3"),
+)
+
+
+def fused(problem, number):
+    """Give a problem the activation of this number, and a residual in two of three."""
+    epilogue = {"activation": ACTIVATIONS[number % len(ACTIVATIONS)], "residual": number % 3 != 1}
+    return problem_of({**problem.as_dict(), **epilogue})
+
+
 FORMS = {"layout": LAYOUTS, "dtype": FLOATS}
 FILTERS = [[3, 3], [1, 3], [3, 1], [5, 5], [1, 5], [5, 1], [7, 7], [1, 7], [7, 1], [3, 5], [2, 4]]
 MATRICES = {

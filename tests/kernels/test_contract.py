@@ -7,7 +7,7 @@ import random
 import pytest
 
 from tests.helpers import PAPER_GPU, make_case, problem_of
-from tests.kernels.problems import MATRICES, awkward_problems
+from tests.kernels.problems import MATRICES, awkward_problems, fused
 from tests.onnx_helpers import convolve
 from tuner.checking.accuracy import Reference
 from tuner.checking.case import Case, OutputCheck
@@ -15,6 +15,7 @@ from tuner.core.kernel import first_default
 from tuner.core.space import Grid
 from tuner.errors import InputError
 from tuner.kernels import built_in_operations
+from tuner.lookup import FUSING_OPS
 
 OPS = list(built_in_operations())
 
@@ -30,7 +31,9 @@ def answers(problem):
     case = make_case(problem, seed=1)
     yield case
     if problem.operation.name in ("conv2d", "conv_transpose2d"):
-        theirs = Reference("y", convolve(problem.fields, case.inputs), problem.tolerance)
+        bare = {name: values for name, values in case.inputs.items() if name != "residual"}
+        theirs = problem.fields.finish(convolve(problem.fields, bare).astype(float), case.inputs)
+        theirs = Reference("y", theirs, problem.tolerance)
         yield Case(case.inputs, OutputCheck({"y": theirs}))
 
 
@@ -70,7 +73,17 @@ def test_defaults_and_random_configs_are_right(runner, op, full):
 def test_oclgrind_finds_no_bad_access_or_race(simulator, op, full):
     ran = set()
     for number, problem in enumerate(awkward_problems(op, full=full, seed=1)):
+        problem = fused(problem, 3 * number) if op in FUSING_OPS and number % 3 else problem
         ran |= check(simulator, problem, defaults=[PAPER_GPU] * (full and number % 2 == 0), randoms=1, every_route=full)
+    assert ran == kernel_names(op)
+
+
+@pytest.mark.parametrize("op", FUSING_OPS)
+def test_every_kernel_applies_the_epilogue(quick_runner, op, full):
+    ran = set()
+    for number, problem in enumerate(awkward_problems(op, full=full, seed=2), len(op)):
+        defaults = [quick_runner.device] * (full and number % 2 == 0)
+        ran |= check(quick_runner, fused(problem, number), defaults=defaults, randoms=1, every_route=False)
     assert ran == kernel_names(op)
 
 

@@ -134,7 +134,9 @@ def test_a_table_lends_its_nearest_config_only_where_that_is_legal_and_says_what
         return planned[-1].launches[0].defines["MR"]
 
     with warnings.catch_warnings(action="error"):
-        assert (rows_for(60), rows_for(2) <= 2) == (7, True)
+        assert rows_for(60) == 7
+    with pytest.warns(TableWarning, match="running the default, since the table's nearest entry does not fit"):
+        assert rows_for(2) <= 2
     with pytest.warns(TableWarning, match="another source"):
         assert rows_for(64) == 7
     write_table(tmp_path / "table.json", device, [{**entry, "driver": "0.1"}])

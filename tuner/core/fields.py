@@ -9,7 +9,7 @@ import pydantic
 from pydantic import BeforeValidator
 
 from tuner.errors import InputError, unknown
-from tuner.lookup import spell_integer, spell_sizes, spell_word
+from tuner.lookup import spell_activation, spell_integer, spell_sizes, spell_word
 
 MAX_SIZE = 2**31 - 1
 
@@ -41,6 +41,16 @@ Pad = Annotated[tuple[int, int, int, int], _sizes(4, 0, "one number, [height, wi
 Layout = Annotated[Literal["nhwc", "nchw"], BeforeValidator(functools.partial(spell_word, "layout"))]
 FloatType = Annotated[Literal["float32", "float16"], BeforeValidator(functools.partial(spell_word, "dtype"))]
 AnyType = Annotated[Literal["float32", "float16", "uint8"], BeforeValidator(functools.partial(spell_word, "dtype"))]
+
+
+def _activation(value: Any) -> str:
+    try:
+        return spell_activation(value)
+    except ValueError as error:
+        raise ValueError(str(error).removeprefix("activation: ")) from None
+
+
+Activation = Annotated[str, BeforeValidator(_activation)]
 
 
 def read_size(name: str, value: Any) -> int:

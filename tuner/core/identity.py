@@ -17,12 +17,13 @@ from tuner.core.device import Device
 from tuner.core.kernel import Candidate
 from tuner.core.operation import Tolerance
 from tuner.core.plan import ELEMENT_TYPES, Argument, Buffer, Launch, LocalMemory, Plan, macro_text
-from tuner.lookup import DEFAULT_MAX_ERROR
+from tuner.lookup import ADDED_DEFAULTS, DEFAULT_MAX_ERROR
 from tuner.support.fingerprint import fingerprint
 
 BUILT_IN_FIELDS = (
     *("batch", "m", "n", "k", "height", "width", "channels", "out_channels", "filter", "tile", "stride", "pad"),
-    *("output_pad", "dilation", "groups", "transpose_b", "shared_b", "bias", "layout", "dtype"),
+    *("output_pad", "dilation", "groups", "transpose_b", "shared_b", "bias", "residual", "activation"),
+    *("layout", "dtype"),
 )
 TOLERANCE_FIELDS = ("max_error", "floor", "rtol", "atol")
 _PLAIN_LAUNCH_FIELDS = ("entry", "global_size", "local_size", "options", "local_bytes", "stage")
@@ -71,6 +72,11 @@ def trial_key(
     """
     limits = tolerance_to_json(tolerance), {dtype: DEFAULT_MAX_ERROR[dtype] for dtype in _DEFAULT_LIMITS}
     return digest([[conditions, problem, *limits], candidate.kernel, dict(candidate.config), plan_to_json(plan), *data])
+
+
+def stored_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a built-in problem's fields without those that came after the first release and are at their defaults."""
+    return {name: value for name, value in fields.items() if ADDED_DEFAULTS.get(name, ...) != value}
 
 
 def timing_conditions(device: Device, cache: str, timer: str = "events") -> list[str]:

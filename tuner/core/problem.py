@@ -8,12 +8,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tuner.core.device import Device
+from tuner.core.device import BYTE_FLOPS, Device
 from tuner.core.fields import validate
-from tuner.core.identity import BUILT_IN_FIELDS
+from tuner.core.identity import BUILT_IN_FIELDS, stored_fields
 from tuner.core.kernel import BoundKernel, Candidate, Kernel, first_default, routes
 from tuner.core.operation import Operation, Tolerance, origin_of
-from tuner.core.plan import Buffer, Plan
+from tuner.core.plan import Arrays, Buffer, Plan
 from tuner.core.space import Config, Grid
 from tuner.errors import InputError, located
 from tuner.support.labels import problem_label
@@ -23,8 +23,10 @@ _KEPT_PLANS = 64
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """A problem is an operation with every field filled in. `where` says where the user wrote it, for messages. `nodes`
-    names the layers of a model that it stands for.
+    """A problem is an operation with every field filled in. `where` says where the user wrote it, for messages.
+
+    `nodes` names the layers of a model that it stands for, and `fused` the nodes that each has taken in. `samples` are
+    real inputs of those layers, on which a winner must be right too.
     """
 
     operation: Operation
@@ -32,6 +34,8 @@ class Problem:
     max_error: float | None = None
     where: str = ""
     nodes: Sequence[str] = ()
+    fused: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
+    samples: Sequence[Arrays] = ()
 
     @classmethod
     def parse(cls, operation: Operation, values: Mapping[str, Any], where: str = "") -> "Problem":
@@ -39,13 +43,16 @@ class Problem:
         with located(where or operation.name):
             return cls(operation, validate(operation.fields, fields), _max_error(values.get("max_error")), where)
 
-    def as_dict(self) -> dict[str, Any]:
-        """Return the problem in the form that stores and tables hold."""
+    def as_dict(self, every_field: bool = False) -> dict[str, Any]:
+        """Return the problem in the form that stores and tables hold, or with the fields that those leave out."""
         limit = {} if self.max_error is None else {"max_error": self.max_error}
         if self.is_built_in:
             fields = {name: getattr(self.fields, name) for name in field_names(self.operation)}
+            fields = fields if every_field else stored_fields(fields)
         else:
             fields = self.fields if isinstance(self.fields, dict) else dataclasses.asdict(self.fields)
+            if type(self.fields).__module__.startswith("tuner."):  # A user's operation may extend a built-in one.
+                fields = stored_fields(fields)
         try:
             return dict(json.loads(json.dumps({"op": self.operation.name, **fields, **limit}, allow_nan=False)))
         except (TypeError, ValueError) as error:
@@ -73,6 +80,11 @@ class Problem:
     def bytes_moved(self) -> int:
         """Count each input as read once and each output as written once."""
         return sum(buffer.nbytes * (2 if buffer.role == "inout" else 1) for buffer in self.buffers)
+
+    @property
+    def cost(self) -> int:
+        """Estimate, in FLOPs, what it adds to its model's time."""
+        return len(self.nodes) * (self.flops + BYTE_FLOPS * self.bytes_moved)
 
     @property
     def tolerance(self) -> Tolerance:

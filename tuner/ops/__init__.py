@@ -2,7 +2,10 @@
 
 Every function takes `device=` (as `--device`) or `queue=`, and `table=` (a Table, its path, or a folder of them) or
 `kernel=` with an optional `config=`. A table without the problem lends its nearest entry, where that is legal here.
-Otherwise the default config runs.
+Otherwise the default config runs, with one warning for each problem.
+
+`conv2d`, `conv_transpose2d` and `gemm` give activation(sum + bias + residual), in the same launches. `activation` is a
+name such as "relu", or an expression in x.
 """
 
 from collections.abc import Callable, Sequence
@@ -38,6 +41,7 @@ def prepare(operation: Callable[..., Any], x: Any, *args: Any, **kwargs: Any) ->
     """`prepare(conv2d, x, w, pad=1)` gives a function of x alone, which keeps its weights and scratch on the device.
 
     `x` is an example of the input, and is not read. Where there are weights to give the dtype, its shape is enough.
+    So is a `residual`, which each call then gives anew: `layer(x, residual=skip)`.
     """
     if isinstance(x, tuple):
         weights = next((each for each in (*args, *kwargs.values()) if hasattr(each, "dtype")), None)
@@ -46,6 +50,9 @@ def prepare(operation: Callable[..., Any], x: Any, *args: Any, **kwargs: Any) ->
         example = Example(x, weights.dtype, None)
     else:
         example = Example(x.shape, x.dtype, getattr(x, "queue", None))
+    if (residual := kwargs.get("residual")) is not None:
+        is_shape = isinstance(residual, tuple)
+        kwargs["residual"] = Example(residual, example.dtype, None) if is_shape else residual
     prepared: Prepared = operation(example, *args, **kwargs)
     return prepared
 
@@ -59,11 +66,14 @@ def conv2d(
     dilation: Sizes = 1,
     groups: int = 1,
     layout: str = "nhwc",
+    *,
+    activation: str | None = "none",
+    residual: Any = None,
     **choice: Unpack[Choice],
 ) -> Any:
     """Convolve an image. The weights are w[O, fh, fw, C / groups] in nhwc, and w[O, C / groups, fh, fw] in nchw."""
     geometry = {"stride": stride, "pad": pad, "dilation": dilation, "groups": groups}
-    return _convolve("conv2d", x, w, bias, layout, geometry, choice)
+    return _convolve("conv2d", x, w, _added(bias, residual, 4), layout, {**geometry, "activation": activation}, choice)
 
 
 def conv_transpose2d(
@@ -76,22 +86,37 @@ def conv_transpose2d(
     dilation: Sizes = 1,
     groups: int = 1,
     layout: str = "nhwc",
+    *,
+    activation: str | None = "none",
+    residual: Any = None,
     **choice: Unpack[Choice],
 ) -> Any:
     """Run a transposed convolution, with w[O, fh, fw, C / groups] in nhwc and w[C, O / groups, fh, fw] in nchw."""
     geometry = {"stride": stride, "pad": pad, "output_pad": output_pad, "dilation": dilation, "groups": groups}
-    return _convolve("conv_transpose2d", x, w, bias, layout, geometry, choice)
+    return _convolve(
+        "conv_transpose2d", x, w, _added(bias, residual, 4), layout, {**geometry, "activation": activation}, choice
+    )
 
 
-def gemm(a: Any, b: Any, bias: Any = None, transpose_b: bool = False, **choice: Unpack[Choice]) -> Any:
+def gemm(
+    a: Any,
+    b: Any,
+    bias: Any = None,
+    transpose_b: bool = False,
+    *,
+    activation: str | None = "none",
+    residual: Any = None,
+    **choice: Unpack[Choice],
+) -> Any:
     """Multiply a[batch, m, k] by b[batch, k, n]. A b with no batch axis is shared. The result's axes follow a's."""
     a, b = as_array("a", a, 2, 3), as_array("b", b, 2, 3)
     *batch, m, k = a.shape
     shared_b = len(b.shape) == 2 or b.shape[0] == 1
     fields = {"batch": batch[0] if batch else 1, "m": m, "n": b.shape[-2 if transpose_b else -1], "k": k}
     flags = {"transpose_b": transpose_b, "shared_b": shared_b, "bias": bias is not None, "dtype": a.dtype.name}
-    unbatched = [*["a", "c"] * (not batch), *["b"] * (len(b.shape) == 2)]
-    return run("gemm", {**fields, **flags}, {"a": a, "b": b, **_bias(bias)}, choice, unbatched)
+    unbatched = [*["a", "residual", "c"] * (not batch), *["b"] * (len(b.shape) == 2)]
+    fields |= {**flags, "residual": residual is not None, "activation": activation}
+    return run("gemm", fields, {"a": a, "b": b, **_added(bias, residual, 2, 3)}, choice, unbatched)
 
 
 def winograd_input(
@@ -130,7 +155,7 @@ def winograd_output(
     m = as_array("m", m, 4)
     sizes = {"batch": m.shape[0], "height": height, "width": width, "out_channels": m.shape[3]}
     fields = {"filter": filter, "tile": tile, "pad": pad, "layout": layout, "dtype": m.dtype.name}
-    return run("winograd_output", {**sizes, **fields, "bias": bias is not None}, {"m": m, **_bias(bias)}, choice)
+    return run("winograd_output", {**sizes, **fields, "bias": bias is not None}, {"m": m, **_added(bias, None)}, choice)
 
 
 def im2col(
@@ -159,9 +184,11 @@ def col2im(columns: Any, height: int, width: int, **choice: Unpack[Choice]) -> A
     return run("col2im", {**fields, "dtype": columns.dtype.name}, {"columns": columns}, choice)
 
 
-def _convolve(op: str, x: Any, w: Any, bias: Any, layout: str, geometry: dict[str, Any], choice: Choice) -> Any:
-    arrays = {"x": as_array("x", x, 4), "w": as_array("w", w, 4), **_bias(bias)}
-    fields = {**_image(arrays["x"], layout), **_filters(arrays["w"], layout), "bias": bias is not None, **geometry}
+def _convolve(
+    op: str, x: Any, w: Any, added: dict[str, Any], layout: str, geometry: dict[str, Any], choice: Choice
+) -> Any:
+    arrays = {"x": as_array("x", x, 4), "w": as_array("w", w, 4), **added}
+    fields = {**_image(arrays["x"], layout), **_filters(arrays["w"], layout), **dict.fromkeys(added, True), **geometry}
     if op == "conv_transpose2d" and _is_nchw(layout):
         fields["out_channels"] = arrays["w"].shape[1] * geometry["groups"]
     return run(op, fields, arrays, choice)
@@ -180,5 +207,6 @@ def _filters(w: Any, layout: str) -> dict[str, Any]:
     return {"out_channels": w.shape[0], "filter": w.shape[2:] if _is_nchw(layout) else w.shape[1:3]}
 
 
-def _bias(bias: Any) -> dict[str, Any]:
-    return {} if bias is None else {"bias": as_array("bias", bias, 1)}
+def _added(bias: Any, residual: Any, *dimensions: int) -> dict[str, Any]:
+    arrays = {} if bias is None else {"bias": as_array("bias", bias, 1)}
+    return arrays if residual is None else {**arrays, "residual": as_array("residual", residual, *dimensions)}

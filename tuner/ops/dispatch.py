@@ -6,6 +6,7 @@ import functools
 import json
 import os
 import warnings
+import weakref
 from collections.abc import Container, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict, cast
@@ -21,6 +22,9 @@ from tuner.lookup import Match, Table, TableError, TableWarning, find_table
 from tuner.runtime.in_process import Prepared, device_of, is_device_array, on_device, require_like, shared_queue
 from tuner.runtime.opencl import WorkGroupTooLarge
 from tuner.store.tables import load_table
+
+# Each table has the problems for which the caller was told that the default runs.
+_WARNED: "weakref.WeakKeyDictionary[Table, set[tuple[str, Any]]]" = weakref.WeakKeyDictionary()
 
 
 class Choice(TypedDict, total=False):
@@ -70,7 +74,8 @@ def run(
             device = dataclasses.replace(device, max_work_group_size=error.limit)
     if isinstance(x, Example):
         return prepared
-    return prepared(on_device(queue, buffers[0], x) if any(map(is_device_array, arrays.values())) else x)
+    x = on_device(queue, buffers[0], x) if any(map(is_device_array, arrays.values())) else x
+    return prepared(x, residual=arrays.get("residual"))
 
 
 def _chosen_plan(problem: Problem, device: Device, choice: Choice) -> Plan:
@@ -84,16 +89,18 @@ def _chosen_plan(problem: Problem, device: Device, choice: Choice) -> Plan:
     loaded = table if isinstance(table, Table) else _table(Path(table), device)
     with contextlib.suppress(TableError):  # A user's own operation of this name has other fields.
         match = loaded and loaded.lookup(values.pop("op"), **values)
+    cause = "the table has no entry for it"
     if match:
         try:
             plan = _plan(op, problem.fields, device, match.kernel, _as_text(match.config), is_stored=True)
         except InputError as error:
-            # That a borrowed config does not fit is ordinary.
-            if match.how == "exact":
-                _warn(problem, [f"running the default, since the table's entry does not fit: {error}"])
+            cause = f"the table's {'entry' if match.how == 'exact' else 'nearest entry'} does not fit: {error}"
         else:
             _warn(problem, _changes(match, plan, device, cast(Table, loaded)))
             return plan
+    if loaded and (op, problem.fields) not in (warned := _WARNED.setdefault(loaded, set())):
+        warned.add((op, problem.fields))
+        _warn(problem, [f"running the default, since {cause}"])
     return _plan(op, problem.fields, device, None, "{}")
 
 

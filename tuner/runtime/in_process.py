@@ -56,7 +56,7 @@ def device_of(queue: Any) -> Device:
 
 
 class Prepared:
-    """This is an operation that is ready for repeated calls: `layer(x)` or `layer(x, out=y)`.
+    """This is an operation that is ready for repeated calls: `layer(x)`, or `layer(x, residual=skip, out=y)`.
 
     Its programs are built, and its transformed weights and its scratch stay on the device. Calls share that scratch,
     so make one for each thread.
@@ -66,7 +66,8 @@ class Prepared:
         self._queue, self._entry = queue, plan.launches[-1].entry
         self._input = plan.buffers[0]
         self._output = next(buffer for buffer in plan.buffers if buffer.role == "output")
-        held = [buffer for buffer in plan.buffers if buffer not in (self._input, self._output)]
+        self._residual = next((buffer for buffer in plan.buffers if buffer.name == "residual"), None)
+        held = [buffer for buffer in plan.buffers if buffer not in (self._input, self._residual, self._output)]
         with self._explained():
             with _SHARED:
                 programs = _programs(queue.context, queue.device)
@@ -80,20 +81,25 @@ class Prepared:
         needed = {name for _, launch in self._kernels for name in launch.args if isinstance(name, str)}
         self._arrays = {name: array for name, array in self._arrays.items() if name in needed}
 
-    def __call__(self, x: Any, out: Any = None) -> Any:
+    def __call__(self, x: Any, out: Any = None, *, residual: Any = None) -> Any:
         """A numpy array gives a numpy array. A device array gives one, which may still be being computed."""
-        require_like(self._input, x if is_device_array(x) else np.asarray(x))
+        if (residual is None) != (self._residual is None):
+            raise InputError(f"the layer was prepared {'with' if self._residual else 'without'} a residual; call it so")
+        given = {self._input: x, **({self._residual: residual} if self._residual else {})}
+        for buffer, array in given.items():
+            require_like(buffer, array if is_device_array(array) else np.asarray(array))
+        on_devices = list(filter(is_device_array, given.values()))
         if out is not None:
-            if not is_device_array(out) or out.offset or (is_device_array(x) and _overlap(out, x)):
-                raise InputError("out must be a whole device array that shares no memory with the input")
+            if not is_device_array(out) or out.offset or any(_overlap(out, each) for each in on_devices):
+                raise InputError("out must be a whole device array that shares no memory with the input or a residual")
             require_like(self._output, out)
         with self._explained():
-            ends = {self._input.name: on_device(self._queue, self._input, x)}
+            ends = {buffer.name: on_device(self._queue, buffer, array) for buffer, array in given.items()}
             ends[self._output.name] = y = on_device(self._queue, self._output, out)
             self._events += [event for array in ends.values() for event in array.events]
             self._launch(self._kernels, self._arrays | ends)
             y.add_event(self._events[0])
-            return y if is_device_array(x) or out is not None else y.get()
+            return y if on_devices or out is not None else y.get()
 
     def _launch(self, kernels: Sequence[tuple[Any, Launch]], arrays: Mapping[str, Any]) -> None:
         """Each launch waits for the one before, since the caller's queue may be out of order."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tuner.lookup import BUILT_IN_DEFAULTS
+from tuner.lookup import ACTIVATIONS, BUILT_IN_DEFAULTS
 
 _IMAGE = ("batch", "height", "width", "channels")
 
@@ -40,6 +40,8 @@ def _short(value: Any) -> str:
 
 
 def _named(name: str, value: Any) -> str:
+    if name == "activation" and value in (*ACTIVATIONS, "tanh"):
+        return str(value)
     if name in ("pad", "stride", "dilation") and isinstance(value, list):
         return f"{name}={value[0] if len(set(map(str, value))) == 1 else ','.join(map(str, value))}"
     return f"{name}={_short(value)}"

@@ -11,7 +11,7 @@ import jinja2
 from tuner.core import Entry, describe_config
 from tuner.core.plan import PREPARE, Buffer, Launch, LocalMemory, Plan, program_text
 from tuner.errors import InputError
-from tuner.lookup import DEFAULT_MAX_ERROR, DTYPE_SPELLINGS, winograd_tile
+from tuner.lookup import ACTIVATIONS, ADDED_DEFAULTS, DEFAULT_MAX_ERROR, DTYPE_SPELLINGS, FUSING_OPS, winograd_tile
 from tuner.support.labels import entry_defaults, entry_label
 from tuner.version import __version__
 
@@ -62,6 +62,8 @@ def _entry(exported: Exported, sources: list[str]) -> dict[str, Any]:
     if len(problem) > MAX_FIELDS:
         raise InputError(f"{entry_label(entry)}: the header takes problems of up to {MAX_FIELDS - 1} fields")
     fields = {"op": problem["op"], **{name: value for name, value in problem.items() if name != "max_error"}}
+    if problem["op"] in FUSING_OPS and "defaults" not in entry:
+        fields, defaults = {**fields, **ADDED_DEFAULTS, **fields}, {**defaults, **ADDED_DEFAULTS}
     words = [(word, bit) for bit, name in enumerate(fields) for word in _words(name, fields, "defaults" not in entry)]
     prepared = {arg for each in plan.launches if each.stage == PREPARE for arg in each.args if isinstance(arg, str)}
     return {
@@ -123,6 +125,9 @@ def _words(name: str, problem: Mapping[str, Any], is_built_in: bool) -> Iterator
     if name in ("dtype", "layout") and isinstance(value, str):
         values += [other for other, meant in DTYPE_SPELLINGS.items() if meant == value]
         values += [each.upper() for each in values]
+    elif is_built_in and name == "activation":
+        values += [ACTIVATIONS.get(value, "x" if value == "none" else value)]
+        values += [values[-1].replace(" ", "")]
     elif is_built_in and name == "shared_b" and problem["batch"] == 1:
         values.append(True)
     elif is_built_in and name == "tile" and winograd_tile(problem["filter"], (max(value),) * 2) == tuple(value):
@@ -147,7 +152,7 @@ def _spellings(name: str, value: Any) -> Iterator[str]:
 def _layout(entry: Entry, buffer: Buffer) -> str:
     """Return the layout of a built-in operation's images and weights. Any other buffer is its shape, in C order."""
     op, layout = entry["problem"]["op"], entry["problem"].get("layout", "nchw")
-    if "defaults" in entry or op not in (*_WINDOW_OPS, "col2im") or buffer.name not in ("x", "w", "y"):
+    if "defaults" in entry or op not in (*_WINDOW_OPS, "col2im") or buffer.name not in ("x", "w", "residual", "y"):
         return ""
     if buffer.name != "w":
         return str(layout)

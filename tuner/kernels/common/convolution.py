@@ -7,8 +7,9 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from tuner.core import PREPARE, Array, Buffer, Config, Device, Kernel, Launch, Plan, Tolerance, ceil_div
+from tuner.core import PREPARE, Array, Arrays, Buffer, Config, Device, Kernel, Launch, Plan, Tolerance, ceil_div
 from tuner.core.fields import FloatType, Layout, Pad, Pair, Size
+from tuner.kernels.common.epilogue import Epilogue
 from tuner.kernels.common.launches import c_type, check_indexable, cover, image_shape, shrink, source
 from tuner.kernels.gemm import product
 
@@ -67,9 +68,8 @@ class Window:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Convolution(Window):
+class Convolution(Epilogue, Window):
     out_channels: Size
-    bias: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -99,17 +99,24 @@ def input_buffer(p: Window) -> Buffer:
 
 
 def buffers(p: Convolution) -> list[Buffer]:
-    return [
-        input_buffer(p),
-        Buffer("w", "input", p.weight_shape, p.dtype),
-        *([Buffer("bias", "input", (p.out_channels,), p.dtype)] if p.bias else []),
-        Buffer("y", "output", image_shape(p.layout, p.batch, *p.output, p.out_channels), p.dtype),
-    ]
+    y = Buffer("y", "output", image_shape(p.layout, p.batch, *p.output, p.out_channels), p.dtype)
+    return [input_buffer(p), Buffer("w", "input", p.weight_shape, p.dtype), *p.with_epilogue_buffers(p.out_channels, y)]
+
+
+def inputs(p: Convolution, rng: np.random.Generator) -> Arrays:
+    return p.scaled_inputs(buffers(p), _terms(p), rng)
 
 
 def tolerance(p: Convolution) -> Tolerance:
-    """Any output that a tap reaches sums at least one group's channels of products, each about 1/3 in size."""
-    return Tolerance(floor=math.sqrt(p.depth) / 3)
+    """Any output that a tap reaches sums at least one group's channels of products."""
+    return p.sum_tolerance(_terms(p), p.depth)
+
+
+def _terms(p: Convolution) -> float:
+    """Estimate how many products an output sums."""
+    return p.depth * math.prod(
+        min(ceil_div(*each), side) for *each, side in zip(p.filter, tap_steps(p), p.sides, strict=True)
+    )
 
 
 def flops(p: Convolution) -> int:
@@ -196,7 +203,8 @@ def implicit_product(p: Convolution) -> product.Product:
         m=p.batch * math.prod(map(ceil_div, p.output, phases(p))),
         n=p.out_depth,
         k=phase_taps(p) * p.depth,
-        args=["x", "packed", *["bias"] * p.bias, "y"],
+        args=["x", "packed", "y"],
+        epilogue=p,
         types=(c_type(p.dtype), "float", c_type(p.dtype)),
         is_half=p.dtype == "float16",
         b_sets=count,

@@ -17,7 +17,7 @@ def reference(p: convolution.Convolution, inputs: Arrays) -> Arrays:
     y = np.zeros((p.batch, *p.output, p.out_channels))
     for a, b in itertools.product(*map(range, p.filter)):
         y += convolution.mix_channels(under[..., a, b], w[a, b])
-    return {"y": in_layout(y + inputs["bias"] if p.bias else y, p.layout)}
+    return {"y": p.finish(in_layout(y + inputs["bias"] if p.bias else y, p.layout), inputs)}
 
 
 OPERATION = Operation(
@@ -25,6 +25,7 @@ OPERATION = Operation(
     fields=convolution.Convolution,
     buffers=convolution.buffers,
     reference=reference,
+    inputs=convolution.inputs,
     tolerance=convolution.tolerance,
     flops=convolution.flops,
     kernels=[direct.DIRECT, winograd.WINOGRAD, im2col.IM2COL],

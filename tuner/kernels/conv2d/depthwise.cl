@@ -1,15 +1,14 @@
 // Depthwise convolution: each channel has a filter of its own, so there is no product to share.
 //
-//   x, packed[ceil(CHANNELS / 16), FILTER_H * FILTER_W, 16], bias[CHANNELS] -> y
+//   x, packed[ceil(CHANNELS / 16), FILTER_H * FILTER_W, 16], and epilogue.cl's arguments -> y
 //
 // Vectors run along the axis that is contiguous: channels in nhwc, and the width in nchw. A work-item computes one
 // vector in each of RUN consecutive rows. Dimension 0 runs over vectors, and 1 over the rest.
 //
 // VEC, RUN   as above
 // NCHW       1: channels first
-// BIAS       1: there is a bias argument
 
-#include "../common/storage.cl"
+#include "../common/epilogue.cl"
 
 #define TAPS (FILTER_H * FILTER_W)
 #define RUNS CEIL_DIV(OUT_H, RUN)
@@ -39,23 +38,16 @@ INLINE floatv read_pixels(const global storage *restrict x, int image, int row, 
 #endif
 
 kernel VECTORISED(floatv) void depthwise(const global storage *restrict x, const global float *restrict packed,
-#if BIAS
-                                         const global storage *restrict bias,
-#endif
-                                         global storage *restrict y) {
+                                         EPILOGUE_PARAMETERS global storage *restrict y) {
   const int start = get_global_id(0) * VEC, rest = get_global_id(1), image = rest / (RUNS * OTHERS);
   if (start >= EXTENT || image >= BATCH) return;
   const int channel = NCHW ? rest / RUNS % CHANNELS : start, column = NCHW ? start : rest % OUT_W;
   const int top = (NCHW ? rest : rest / OUT_W) % RUNS * RUN, count = LANES(VEC, start, EXTENT);
 
   floatv sums[RUN];
-  UNROLL for (int r = 0; r < RUN; r++) {
-#if BIAS
-    sums[r] = NCHW ? (floatv)(READ(bias + channel)) : LOAD(VEC, bias + channel, count, CHANNELS % VEC == 0);
-#else
-    sums[r] = 0.0f;
-#endif
-  }
+  const floatv zero = 0.0f;
+  UNROLL for (int r = 0; r < RUN; r++)
+    sums[r] = NCHW ? BIASED_ALIKE(zero, channel) : BIASED(VEC, zero, channel, count, CHANNELS % VEC == 0);
   packed += channel / 16 * (TAPS * 16) + channel % 16;
   ROLLED for (int b = 0; b < FILTER_W; b++) {
     for (int a = 0; a < FILTER_H; a++) {
@@ -72,6 +64,7 @@ kernel VECTORISED(floatv) void depthwise(const global storage *restrict x, const
   UNROLL for (int r = 0; r < RUN; r++) {
     const int at = NCHW ? ((image * CHANNELS + channel) * OUT_H + top + r) * OUT_W + column
                         : ((image * OUT_H + top + r) * OUT_W + column) * CHANNELS + channel;
-    if (r < LANES(RUN, top, OUT_H)) STORE(VEC, sums[r], y + at, count, EXTENT % VEC == 0);
+    if (r < LANES(RUN, top, OUT_H))
+      STORE(VEC, FINISHED(VEC, sums[r], at, 1, count, EXTENT % VEC == 0), y + at, count, EXTENT % VEC == 0);
   }
 }

@@ -41,9 +41,9 @@ def _plan(p: Convolution, config: Config) -> Plan:
     launch = Launch(
         source("conv2d/depthwise.cl"),
         "depthwise",
-        ["x", "packed", *["bias"] * p.bias, "y"],
+        ["x", "packed", *p.epilogue_args, "y"],
         *cover(work_items, (config["LOCAL_V"], config["LOCAL_R"])),
-        defines={**convolution.image_macros(p), "BIAS": p.bias, "VEC": config["VEC"], "RUN": config["RUN"]},
+        defines={**convolution.image_macros(p), **p.epilogue_macros, "VEC": config["VEC"], "RUN": config["RUN"]},
     )
     return Plan([*convolution.buffers(p), packed], [packing, launch])
 

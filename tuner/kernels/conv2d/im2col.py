@@ -19,17 +19,19 @@ def _product(p: Convolution) -> product.Product:
     # Without groups, the images are just more rows.
     count, m = (1, p.batch * pixels) if p.groups == 1 else (p.batch * p.groups, pixels)
     rows = product.dense_rows(m, p.out_depth, p.groups)
+    # In nhwc the groups' results go straight to their channels.
+    straight = {"C_GROUP": p.out_depth, "C_ROW": p.out_channels}
     return product.Product(
         count=count,
         m=m,
         n=p.out_depth,
         k=k,
-        args=["columns", "packed", *["bias"] * p.bias, "y" if p.layout == "nhwc" else "products"],
+        args=["columns", "packed", "y" if p.layout == "nhwc" else "products"],
+        epilogue=p,
         types=(c_type(p.dtype), "float", c_type(p.dtype)),
         is_half=p.dtype == "float16",
         b_sets=p.groups,
-        # In nhwc the groups' results go straight to their channels.
-        macros={**rows, "C_GROUP": p.out_depth, "C_ROW": p.out_channels} if p.layout == "nhwc" else rows,
+        macros={**rows, **(straight if p.layout == "nhwc" else {"RESIDUAL_PIXELS": pixels * p.residual})},
     )
 
 

@@ -13,6 +13,7 @@ from tuner.core.device import BYTE_FLOPS, Device
 from tuner.core.kernel import Kernel, Stage, kernel_as_stage, stage_config
 from tuner.kernels import winograd_filter, winograd_input, winograd_output
 from tuner.kernels.common import convolution
+from tuner.kernels.common.activation import error_gain
 from tuner.kernels.common.convolution import Convolution, phases
 from tuner.kernels.common.cook_toom import MAX_LONG_SPAN, MAX_SPAN, amplification
 from tuner.kernels.common.launches import MAX_ELEMENTS, in_stages
@@ -154,7 +155,7 @@ def _default(p: Convolution, device: Device) -> Config:
 
 
 def _is_safe(p: Convolution, tile: int) -> bool:
-    return _likely_error(p, tile) <= DEFAULT_MAX_ERROR["float32"] / 8
+    return _likely_error(p, tile) * error_gain(p.activation) <= DEFAULT_MAX_ERROR["float32"] / 8
 
 
 def _cost(p: Convolution, device: Device) -> float:

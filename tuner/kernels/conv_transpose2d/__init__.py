@@ -10,6 +10,7 @@ OPERATION = Operation(
     fields=definition.ConvTranspose2d,
     buffers=convolution.buffers,
     reference=definition.reference,
+    inputs=convolution.inputs,
     tolerance=convolution.tolerance,
     flops=convolution.flops,
     kernels=[gather.GATHER, convolution.IMPLICIT_GEMM, WINOGRAD],

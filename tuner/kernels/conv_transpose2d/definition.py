@@ -36,7 +36,7 @@ def reference(p: ConvTranspose2d, inputs: Arrays) -> Arrays:
         rows, out_rows = _landing(p.height, p.stride[0], a * p.dilation[0] - p.pad[0], p.output[0])
         columns, out_columns = _landing(p.width, p.stride[1], b * p.dilation[1] - p.pad[1], p.output[1])
         y[:, out_rows, out_columns] += mix_channels(x, w[a, b])[:, rows, columns]
-    return {"y": in_layout(y + inputs["bias"] if p.bias else y, p.layout)}
+    return {"y": p.finish(in_layout(y + inputs["bias"] if p.bias else y, p.layout), inputs)}
 
 
 def _landing(size: int, stride: int, offset: int, out_size: int) -> tuple[slice, slice]:

@@ -1,6 +1,6 @@
 // Transposed convolution by gathering: no zero-stuffed input, no atomics.
 //
-//   x, w, bias[OUT_CHANNELS] -> y, in the problem's layout
+//   x, w, and epilogue.cl's arguments -> y, in the problem's layout
 //
 // Outputs whose coordinates agree modulo the stride form a phase, and all use the same taps. With stride 2 and
 // four taps:
@@ -19,10 +19,10 @@
 // SPLIT              neighbouring work-items that share a block and divide the input channels; their reads
 //                    coalesce, and they give a GPU enough work where there are few output channels
 // LOCAL_N, LOCAL_M   the local size is (SPLIT * LOCAL_N, LOCAL_M); macros only where SPLIT > 1
-// BIAS               1: there is a bias argument
 // W_GROUP, W_OUT, W_TAP, W_DEPTH   the steps in w from one group, output channel, tap and input channel to the next
 // taps.cl lists the other macros.
 
+#include "../common/epilogue.cl"
 #include "../common/taps.cl"
 
 #define DEPTH (CHANNELS / GROUPS)
@@ -94,10 +94,7 @@ kernel VECTORISED(floatk)
 __attribute__((reqd_work_group_size(SPLIT * LOCAL_N, LOCAL_M, 1)))
 #endif
 void conv_transpose2d(const global storage *restrict x, const global storage *restrict w,
-#if BIAS
-                      const global storage *restrict bias,
-#endif
-                      global storage *restrict y) {
+                      EPILOGUE_PARAMETERS global storage *restrict y) {
   const int part = get_local_id(0) % SPLIT;
   const int phase = get_group_id(0) % (STRIDE_H * STRIDE_W);
   const int channel = (get_group_id(0) / (STRIDE_H * STRIDE_W) * get_local_size(0) + get_local_id(0)) / SPLIT * N0;
@@ -148,16 +145,16 @@ void conv_transpose2d(const global storage *restrict x, const global storage *re
 #endif
     }
     const int first = group * OUT_DEPTH + channel, pixel = out_row * OUT_W + out_column + m * STRIDE_W;
-    VECTOR(N0) result = PACK(N0, totals);
-#if BIAS
-    result += LOAD(N0, bias + first, out_lanes, OUT_DEPTH % N0 == 0);
-#endif
+    const int plane = NCHW ? OUT_H * OUT_W : 1;
+    const int at = NCHW ? (image * OUT_CHANNELS + first) * plane + pixel
+                        : (image * OUT_H * OUT_W + pixel) * OUT_CHANNELS + first;
+    VECTOR(N0) result = BIASED(N0, PACK(N0, totals), first, out_lanes, OUT_DEPTH % N0 == 0);
+    result = FINISHED(N0, result, at, plane, out_lanes, OUT_DEPTH % N0 == 0);
 #if NCHW
     UNPACK(N0, result, totals);
-    UNROLL for (int n = 0; n < N0; n++)
-      if (n < out_lanes) WRITE(totals[n], y + (image * OUT_CHANNELS + first + n) * (OUT_H * OUT_W) + pixel);
+    UNROLL for (int n = 0; n < N0; n++) if (n < out_lanes) WRITE(totals[n], y + at + n * plane);
 #else
-    STORE(N0, result, y + (image * OUT_H * OUT_W + pixel) * OUT_CHANNELS + first, out_lanes, OUT_DEPTH % N0 == 0);
+    STORE(N0, result, y + at, out_lanes, OUT_DEPTH % N0 == 0);
 #endif
   }
 }

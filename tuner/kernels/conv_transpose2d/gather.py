@@ -61,7 +61,7 @@ def launch(p: ConvTranspose2d, config: Config) -> Launch:
         (across * math.prod(p.stride), blocks, p.groups),
         (*local_size, 1),
         defines={
-            **{**image_macros(p), **weight_steps(p), "BIAS": p.bias, "OUT_CHANNELS": p.out_channels},
+            **{**image_macros(p), **weight_steps(p), **p.epilogue_macros, "OUT_CHANNELS": p.out_channels},
             **{name: value for name, value in config.items() if split > 1 or not name.startswith("LOCAL")},
         },
         local_bytes=4 * config["M0"] * config["N0"] * (math.prod(local_size) + 1) if split > 1 else 0,

@@ -1,9 +1,8 @@
 """A batched matrix product."""
 
 import dataclasses
-import math
 
-from tuner.core import Config, Kernel, Operation, Plan, Tolerance
+from tuner.core import Config, Kernel, Operation, Plan
 from tuner.kernels.common.launches import c_type, shrink
 from tuner.kernels.gemm import product
 from tuner.kernels.gemm.definition import Gemm, buffers, reference
@@ -17,7 +16,8 @@ def _product(p: Gemm) -> product.Product:
         m=m,
         n=p.n,
         k=p.k,
-        args=[buffer.name for buffer in buffers(p)],
+        args=["a", "b", "c"],
+        epilogue=p,
         types=(c_type(p.dtype),) * 3,
         is_half=p.dtype == "float16",
         b_sets=count,
@@ -36,7 +36,8 @@ OPERATION = Operation(
     fields=Gemm,
     buffers=buffers,
     reference=reference,
-    tolerance=lambda p: Tolerance(floor=math.sqrt(p.k) / 3),
+    inputs=lambda p, rng: p.scaled_inputs(buffers(p), p.k, rng),
+    tolerance=lambda p: p.sum_tolerance(p.k, p.k),
     flops=lambda p: 2 * p.batch * p.m * p.n * p.k,
     kernels=[
         Kernel(

@@ -6,18 +6,18 @@ import numpy as np
 
 from tuner.core import Arrays, Buffer
 from tuner.core.fields import FloatType, Size
+from tuner.kernels.common.epilogue import Epilogue
 from tuner.kernels.common.launches import check_indexable
 
 
 @dataclass(frozen=True, kw_only=True)
-class Gemm:
+class Gemm(Epilogue):
     batch: Size = 1
     m: Size
     n: Size
     k: Size
     transpose_b: bool = False
     shared_b: bool = False
-    bias: bool = False
     dtype: FloatType = "float32"
 
     def __post_init__(self) -> None:
@@ -31,12 +31,11 @@ def buffers(p: Gemm) -> list[Buffer]:
     return [
         Buffer("a", "input", (p.batch, p.m, p.k), p.dtype),
         Buffer("b", "input", (1 if p.shared_b else p.batch, *b_shape), p.dtype),
-        *([Buffer("bias", "input", (p.n,), p.dtype)] if p.bias else []),
-        Buffer("c", "output", (p.batch, p.m, p.n), p.dtype),
+        *p.with_epilogue_buffers(p.n, Buffer("c", "output", (p.batch, p.m, p.n), p.dtype)),
     ]
 
 
 def reference(p: Gemm, inputs: Arrays) -> Arrays:
     b = inputs["b"].astype(np.float64)
     c = inputs["a"].astype(np.float64) @ (b.transpose(0, 2, 1) if p.transpose_b else b)
-    return {"c": c + inputs["bias"] if p.bias else c}
+    return {"c": p.finish(c + inputs["bias"] if p.bias else c, inputs)}

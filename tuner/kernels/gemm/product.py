@@ -3,10 +3,13 @@
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from tuner.core import Config, Device, Launch, Space, Stage, ceil_div, round_up
-from tuner.kernels.common.launches import cover, covering, powers_of_two, source
+from tuner.kernels.common.epilogue import Epilogue
+from tuner.kernels.common.launches import cover, covering, powers_of_two
+from tuner.support.source import load_source
 
 PANEL = 16
 _SMALL_C = 1 << 20
@@ -17,7 +20,7 @@ class Product:
     """This describes `count` products of m × k by k × n. `rows` is the source that places A and C, and `macros` are its
     own.
 
-    `args` are A, B, the bias where there is one, and C. `types` are those of A, B and C.
+    `args` are the buffers A, B and C, and `types` are theirs.
     """
 
     count: int
@@ -28,6 +31,7 @@ class Product:
     types: tuple[str, str, str]
     is_half: bool
     b_sets: int
+    epilogue: Epilogue = field(default_factory=Epilogue)
     b_layout: str = "PACKED"
     rows: str = "matrices"
     macros: Mapping[str, Any] = field(default_factory=dict)
@@ -145,10 +149,11 @@ def launch(product: Product, config: Config) -> Launch:
     return Launch(
         _source(product.rows, "tiled" if staged else "registers"),
         "product",
-        product.args,
+        [*product.args[:2], *product.epilogue.epilogue_args, product.args[2]],
         *cover(work_items, (config["LOCAL_N"], config["LOCAL_M"] * split, 1)),
         defines={
-            **{"HALF": product.is_half, "M": product.m, "N": product.n, "K": product.k, "BIAS": len(product.args) == 4},
+            **{"HALF": product.is_half, "M": product.m, "N": product.n, "K": product.k},
+            **{**product.epilogue.epilogue_macros, "RESIDUAL_PIXELS": 0},
             **dict(zip(("A_TYPE", "B_TYPE", "C_TYPE"), product.types, strict=True)),
             **{name: product.b_layout == name for name in ("PACKED", "TRANSPOSE_B")},
             **{"B_SETS": product.b_sets, **product.macros},
@@ -166,4 +171,4 @@ def as_stage(product: Product) -> Stage:
 
 @functools.cache
 def _source(rows: str, design: str) -> str:
-    return source(f"gemm/{rows}.cl") + "\n" + source(f"gemm/{design}.cl")
+    return load_source(f'#include "{rows}.cl"\n#include "{design}.cl"', [Path(__file__).parent])

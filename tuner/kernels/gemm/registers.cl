@@ -40,10 +40,8 @@ kernel VECTORISED(floatv) void product(PARAMETERS) {
     float lanes[VEC], sum = 0.0f;
     UNPACK(VEC, sums[i][j], lanes);
     UNROLL for (int lane = 0; lane < VEC; lane++) sum += lanes[lane];
-#if BIAS
-    sum += READ(bias + n + j);
-#endif
-    WRITE_AS(C_TYPE, sum, c + c_row(p, m + i) + n + j);
+    const int at = c_row(p, m + i) + n + j;
+    WRITE_AS(C_TYPE, FINISHED(1, BIASED_ALIKE(sum, n + j), at, 1, 1, true), c + at);
   }
 }
 
@@ -113,7 +111,7 @@ kernel VECTORISED(floatv) void product(PARAMETERS) {
 
   UNROLL for (int i = 0; i < MR; i++) {
     const int row = M % MR && m + i >= M ? -1 : c_row(p, m + i);
-    UNROLL for (int j = 0; j < NR; j++) store_sums(sums[i][j], BIAS_ARGUMENT c, p, row, n + j * VEC);
+    UNROLL for (int j = 0; j < NR; j++) store_sums(sums[i][j], EPILOGUE_ARGUMENTS c, p, row, n + j * VEC);
   }
 }
 

@@ -110,18 +110,16 @@ INLINE void multiply(floatv sums[MR][NR], const local float *left, const local f
 // In nchw a column's rows are side by side, so a run of them is one vector.
 #define STORES_RUNS (C_STEP > 1 && C_STEP % ROW_RUN == 0 && ROWS_ARE_PIXELS)
 
-INLINE void store_run(const floatv *run, BIAS_PARAMETER global C_TYPE *restrict c, int product, int row, int n) {
+INLINE void store_run(const floatv *run, EPILOGUE_PARAMETERS global C_TYPE *restrict c, int product, int row, int n) {
   float lanes[ROW_RUN][VEC];
   UNROLL for (int i = 0; i < ROW_RUN; i++) UNPACK(VEC, run[i], lanes[i]);
   UNROLL for (int j = 0; j < VEC; j++) {
     if (row < 0 || (N % TILE_N && n + j >= N)) continue;
     float column[ROW_RUN];
     UNROLL for (int i = 0; i < ROW_RUN; i++) column[i] = lanes[i][j];
-    VECTOR(ROW_RUN) sums = PACK(ROW_RUN, column);
-#if BIAS
-    sums += READ(bias + group_of(product) * N + n + j);
-#endif
-    STORE_AS(C_TYPE, ROW_RUN, sums, c + row + (n + j) * C_STEP, ROW_RUN, true);
+    const VECTOR(ROW_RUN) sums = BIASED_ALIKE(PACK(ROW_RUN, column), group_of(product) * N + n + j);
+    const int at = row + (n + j) * C_STEP;
+    STORE_AS(C_TYPE, ROW_RUN, FINISHED(ROW_RUN, sums, at, 1, ROW_RUN, true), c + at, ROW_RUN, true);
   }
 }
 
@@ -175,18 +173,18 @@ kernel VECTORISED(floatv) __attribute__((reqd_work_group_size(LOCAL_N, LOCAL_M *
   for (int i = slice; i < MR * NR; i += SPLIT) {
     floatv total = 0.0f;
     UNROLL for (int other = 0; other < SPLIT; other++) total += partial[(other * MR * NR + i) * SLICE];
-    store_sums(total, BIAS_ARGUMENT c, p, row_in_c(p, first_m, down, i / NR), n + i % NR * LOCAL_N * VEC);
+    store_sums(total, EPILOGUE_ARGUMENTS c, p, row_in_c(p, first_m, down, i / NR), n + i % NR * LOCAL_N * VEC);
   }
 #elif STORES_RUNS
   UNROLL for (int i = 0; i < MR; i += ROW_RUN) UNROLL for (int j = 0; j < NR; j++) {
     floatv run[ROW_RUN];
     UNROLL for (int r = 0; r < ROW_RUN; r++) run[r] = sums[i + r][j];
-    store_run(run, BIAS_ARGUMENT c, p, row_in_c(p, first_m, down, i), n + j * LOCAL_N * VEC);
+    store_run(run, EPILOGUE_ARGUMENTS c, p, row_in_c(p, first_m, down, i), n + j * LOCAL_N * VEC);
   }
 #else
   UNROLL for (int i = 0; i < MR; i++) {
     const int row = row_in_c(p, first_m, down, i);
-    UNROLL for (int j = 0; j < NR; j++) store_sums(sums[i][j], BIAS_ARGUMENT c, p, row, n + j * LOCAL_N * VEC);
+    UNROLL for (int j = 0; j < NR; j++) store_sums(sums[i][j], EPILOGUE_ARGUMENTS c, p, row, n + j * LOCAL_N * VEC);
   }
 #endif
 }

@@ -6,6 +6,7 @@ import math
 from tuner.core import Config, Device, Kernel, Launch, Operation, Plan, Space, Tolerance
 from tuner.kernels.common import winograd
 from tuner.kernels.common.convolution import Convolution, phases
+from tuner.kernels.common.epilogue import Epilogue
 from tuner.kernels.common.launches import shrink
 from tuner.kernels.winograd_output.definition import WinogradOutput, buffers, reference
 
@@ -26,18 +27,19 @@ def launch(p: WinogradOutput, config: Config, owner: Convolution | None = None) 
     """In the pipeline of the convolution `owner`, it writes that one's output."""
     (down, across), output = (phases(owner), owner.output) if owner else ((1, 1), p.output)
     top, left = owner.pad[:2] if owner else (0, 0)
+    epilogue = owner or Epilogue(bias=p.bias)
     global_size, local_size = winograd.tile_sizes(p, p.out_channels, config)
     return Launch(
         winograd.source_with_constants("winograd_output/output.cl", "output", p.tile, p.filter),
         "winograd_output",
-        [buffer.name for buffer in buffers(p)],
+        ["m", *epilogue.epilogue_args, "y"],
         (*global_size, down * across),
         (*local_size, 1),
         defines={
             **winograd.tiling_macros(p, down * across * p.out_channels, in_pipeline=owner is not None),
             **{"CHANNELS": p.out_channels, "OUT_H": output[0], "OUT_W": output[1], "NCHW": p.layout == "nchw"},
             **{"PHASES_H": down, "PHASES_W": across, "CROP_H": top % down, "CROP_W": left % across},
-            **{"BIAS": p.bias, "VEC": config["VEC"], "RUN": config["RUN"]},
+            **{**epilogue.epilogue_macros, "VEC": config["VEC"], "RUN": config["RUN"]},
         },
     )
 

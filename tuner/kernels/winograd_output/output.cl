@@ -1,6 +1,6 @@
-// Winograd's output transform: Y = At m A, cropped to the image, plus the bias.
+// Winograd's output transform: Y = At m A, cropped to the image, and then the epilogue.
 //
-//   m[image * IMAGE_STEP + point * POINT_STEP + tile * CHANNELS + channel], bias[CHANNELS] -> y
+//   m[image * IMAGE_STEP + point * POINT_STEP + tile * CHANNELS + channel], and epilogue.cl's arguments -> y
 //
 // A work-item transforms VEC channels of RUN consecutive tiles. Dimension 0 runs over channel vectors, and 1 over
 // the tiles of all images.
@@ -11,12 +11,11 @@
 // OUT_H, OUT_W, CHANNELS       the output
 // TRANSFORM_H, TRANSFORM_W     generated: the products with At along each axis
 // NCHW                         1: channels first
-// BIAS                         1: there is a bias argument
 // PHASES_*, CROP_*             1 and 0 for a convolution; * is H or W
 // winograd_input/transform.cl lists the other macros.
 
 #define RARE_TAILS
-#include "../common/storage.cl"
+#include "../common/epilogue.cl"
 
 #define TILES (TILES_Y * TILES_X)
 #define PHASES (PHASES_H * PHASES_W)
@@ -34,40 +33,42 @@ typedef VECTOR(VEC) floatv;
 // A constant where whole tiles make up the extent.
 #define IS_INSIDE(at, extent, tile, phases) (((phases) == 1 && (extent) % (tile) == 0) || (uint)(at) < (extent))
 
-INLINE void store_row(const floatv *pixels, global storage *restrict y, int image, int row, int left, int channel) {
+INLINE void store_row(const floatv *pixels, RESIDUAL_PARAMETER global storage *restrict y, int image, int row, int left,
+                      int channel) {
   const int count = LANES(VEC, channel, CHANNELS);
 #if NCHW
   float lanes[TILE_W][VEC];
-  UNROLL for (int j = 0; j < TILE_W; j++) UNPACK(VEC, pixels[j], lanes[j]);
+  // A residual is read along the rows, as y is written. Without one, the activation has the wider vectors.
+  UNROLL for (int j = 0; j < TILE_W; j++) UNPACK(VEC, RESIDUAL ? pixels[j] : ACTIVATED(VEC, pixels[j]), lanes[j]);
   for (int c = 0; c < min(count, VEC); c++) {
-    global storage *to = y + ((image * CHANNELS + channel + c) * OUT_H + row) * OUT_W;
+    const int start = ((image * CHANNELS + channel + c) * OUT_H + row) * OUT_W;
     UNROLL for (int j = 0; j < TILE_W; j += PIECE) {
       float piece[PIECE];
       UNROLL for (int i = 0; i < PIECE; i++) piece[i] = lanes[j + i][c];
       const int column = left + j * PHASES_W;
-      if (IS_INSIDE(column, OUT_W, TILE_W, PHASES_W)) STORE(PIECE, PACK(PIECE, piece), to + column, PIECE, true);
+      if (!IS_INSIDE(column, OUT_W, TILE_W, PHASES_W)) continue;
+      VECTOR(PIECE) result = PACK(PIECE, piece);
+      if (RESIDUAL) result = FINISHED(PIECE, result, start + column, 1, PIECE, true);
+      STORE(PIECE, result, y + start + column, PIECE, true);
     }
   }
 #else
-  const int at = ((image * OUT_H + row) * OUT_W + left) * CHANNELS + channel;
-  UNROLL for (int j = 0; j < TILE_W; j++)
+  const int start = ((image * OUT_H + row) * OUT_W + left) * CHANNELS + channel;
+  UNROLL for (int j = 0; j < TILE_W; j++) {
+    const int at = start + j * PHASES_W * CHANNELS;
     if (IS_INSIDE(left + j * PHASES_W, OUT_W, TILE_W, PHASES_W))
-      STORE(VEC, pixels[j], y + (at + j * PHASES_W * CHANNELS), count, CHANNELS % VEC == 0);
+      STORE(VEC, FINISHED(VEC, pixels[j], at, 1, count, CHANNELS % VEC == 0), y + at, count, CHANNELS % VEC == 0);
+  }
 #endif
 }
 
 kernel VECTORISED(floatv) void winograd_output(const global POINT_TYPE *restrict m,
-#if BIAS
-                                               const global storage *restrict bias,
-#endif
-                                               global storage *restrict y) {
+                                               EPILOGUE_PARAMETERS global storage *restrict y) {
   const int channel = get_global_id(0) * VEC, first = get_global_id(1) * RUN;
   const int phase = PHASES == 1 ? 0 : get_global_id(2);
   if (channel >= CHANNELS) return;
   const int count = LANES(VEC, channel, CHANNELS);
-#if BIAS
-  const floatv offset = LOAD(VEC, bias + channel, count, CHANNELS % VEC == 0);
-#endif
+  const floatv offset = BIASED(VEC, (floatv)(0.0f), channel, count, CHANNELS % VEC == 0);
 
   ROLLED for (int index = first; index < min(first + RUN, BATCH * TILES); index++) {
     const int image = index / TILES, tile = index % TILES;
@@ -84,11 +85,9 @@ kernel VECTORISED(floatv) void winograd_output(const global POINT_TYPE *restrict
     UNROLL for (int i = 0; i < TILE_H; i++) {
       floatv pixels[TILE_W];
       TRANSFORM_W(pixels, 1, rows + i * SPAN_W, 1);
-#if BIAS
-      UNROLL for (int j = 0; j < TILE_W; j++) pixels[j] += offset;
-#endif
+      UNROLL for (int j = 0; j < TILE_W; j++) if (BIAS) pixels[j] += offset;
       const int row = top + i * PHASES_H;
-      if (IS_INSIDE(row, OUT_H, TILE_H, PHASES_H)) store_row(pixels, y, image, row, left, channel);
+      if (IS_INSIDE(row, OUT_H, TILE_H, PHASES_H)) store_row(pixels, RESIDUAL_ARGUMENT y, image, row, left, channel);
     }
   }
 }

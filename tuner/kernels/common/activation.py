@@ -1,0 +1,96 @@
+"""An activation's tree as numpy and as OpenCL C. `tuner.lookup` parses it, and its text reaches no source."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tuner.core import Array
+from tuner.lookup import ACTIVATIONS, parse_activation
+
+# This many sums, of unit size, stand for a layer's.
+_SUMS = np.sort(np.random.default_rng(0).standard_normal(1024))
+_USUAL_SUM = 3.0
+
+
+def _erf(values: Array) -> Any:
+    import scipy.special  # It takes a fifth of a second to import.
+
+    return scipy.special.erf(values)
+
+
+_NUMPY: dict[str, Callable[..., Any]] = {
+    **{"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "max": np.maximum, "min": np.minimum},
+    **{"negate": np.negative, "abs": np.abs, "exp": np.exp, "erf": _erf, "tanh": np.tanh},
+}
+# These comparisons keep a NaN in their first operand, as numpy does; fmax and fmin would drop it.
+_C = {
+    **{name: f"{{0}} {name} {{1}}" for name in "+-*/"},
+    **{"max": "{0} < {1} ? {1} : {0}", "min": "{0} > {1} ? {1} : {0}", "negate": "-{0}", "abs": "fabs({0})"},
+    **{name: f"{name}({{0}})" for name in ("exp", "erf", "tanh")},
+}
+
+
+def _evaluate(tree: Any, x: Any, apply: Callable[..., Any]) -> Any:
+    """Walk a tree, calling `apply` with the name and operands of each elementary operation."""
+    if not isinstance(tree, tuple):
+        return x if tree == "x" else tree
+    name, operands = tree[0], [_evaluate(each, x, apply) for each in tree[1:]]
+    if name in ACTIVATIONS:
+        return _evaluate(parse_activation(ACTIVATIONS[name], finds_names=False), operands[0], apply)
+    if name == "clip":
+        return apply("min", apply("max", *operands[:2]), operands[2])
+    if name == "**":
+        return functools.reduce(functools.partial(apply, "*"), [operands[0]] * int(operands[1]))
+    if name == "/" and isinstance(tree[2], float) and 1e-30 < abs(tree[2]) < 1e30:
+        return apply("*", operands[0], 1 / tree[2])
+    return apply("negate" if (name, len(operands)) == ("-", 1) else name, *operands)
+
+
+def activate(activation: str, sums: Array) -> Array:
+    with np.errstate(all="ignore"):
+        return np.asarray(_evaluate(parse_activation(activation), sums, lambda name, *values: _NUMPY[name](*values)))
+
+
+@functools.lru_cache(maxsize=256)
+def activation_code(activation: str) -> str:
+    """Return the body of a function of `x`, whose type is T, with a statement for each operation."""
+    statements: list[str] = []
+
+    def emit(name: str, *operands: str | float) -> str:
+        texts = [each if isinstance(each, str) else f"(T)({each!r}f)" for each in operands]
+        statements.append(f"const T t{len(statements)} = {_C[name].format(*texts)};")
+        return f"t{len(statements) - 1}"
+
+    result = _evaluate(parse_activation(activation), "x", emit)
+    return " ".join([*statements, f"return {result};"])
+
+
+@functools.lru_cache(maxsize=256)
+def bending_range(activation: str) -> tuple[float, float]:
+    """Return a size of sums at which an activation bends but is not flat, and the size of its results there.
+
+    On larger sums, sigmoid or relu6 would hide a fault nearly everywhere.
+    """
+    for power in sorted(range(-12, 13), key=abs):
+        sums = _SUMS * _USUAL_SUM * 2.0**power
+        results = activate(activation, sums)
+        if np.abs(results).max() < 1e4 and (spread := results.std()) > 0:
+            is_live = np.mean(np.abs(np.diff(results) / np.diff(sums)) > spread / sums.std() / 4) > 0.35
+            if is_live and abs(np.corrcoef(sums, results)[0, 1]) < 0.9999:
+                return _USUAL_SUM * 2.0**power, float(np.sqrt(np.mean(results**2)))
+    results = np.nan_to_num(activate(activation, _SUMS * _USUAL_SUM), posinf=0, neginf=0)
+    return _USUAL_SUM, float(np.median(np.abs(results)))
+
+
+@functools.lru_cache(maxsize=256)
+def error_gain(activation: str) -> float:
+    """Return how many times an activation can magnify a sum's error, relative to the size of its non-zero results."""
+    sums = _SUMS * bending_range(activation)[0]
+    results = activate(activation, sums)
+    with np.errstate(all="ignore"):
+        gain = (
+            np.abs(np.diff(results) / np.diff(sums)).max() * sums.std() / np.sqrt(np.mean(results[results != 0] ** 2))
+        )
+    return 1.0 if gain < 1.2 else float(gain)

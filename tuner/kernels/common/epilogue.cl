@@ -1,0 +1,56 @@
+// What a layer does to a sum before its one rounding and store: y = activation(sum + bias + residual).
+//
+// BIAS, RESIDUAL   1: the kernel has that argument, just before its output. The residual has the output's layout
+// ACTIVATION       generated: the body of a function of x, whose type is T. Without it, there is no activation
+//
+// BIASED(n, sums, channel, count, aligned) adds the bias of n channels, and BIASED_ALIKE(sums, channel) that of one
+// channel to every lane. FINISHED(n, sums, at, step, count, aligned) then does the rest, for lanes whose outputs are
+// `step` apart from `at` on. `count` and `aligned` are those of storage.cl's LOAD.
+
+#pragma once
+#include "storage.cl"
+
+#if BIAS
+#define BIAS_PARAMETER const global storage *restrict bias,
+#define BIAS_ARGUMENT bias,
+#define BIASED(n, sums, channel, count, aligned) ((sums) + LOAD(n, bias + (channel), count, aligned))
+#define BIASED_ALIKE(sums, channel) ((sums) + READ(bias + (channel)))
+#else
+#define BIAS_PARAMETER
+#define BIAS_ARGUMENT
+#define BIASED(n, sums, channel, count, aligned) (sums)
+#define BIASED_ALIKE(sums, channel) (sums)
+#endif
+
+#define FOR_WIDTHS(DEFINE) DEFINE(1) DEFINE(2) DEFINE(3) DEFINE(4) DEFINE(8) DEFINE(16)
+
+#if RESIDUAL
+#define RESIDUAL_PARAMETER const global storage *restrict residual,
+#define RESIDUAL_ARGUMENT residual,
+#define DEFINE_RESIDUAL(n)                                                                           \
+  INLINE float##n residual##n(const global storage *restrict p, int step, int count, bool aligned) { \
+    if (step == 1) return LOAD(n, p, count, aligned);                                                \
+    float lanes[n];                                                                                  \
+    UNROLL for (int i = 0; i < n; i++) lanes[i] = i < count ? READ(p + i * step) : 0.0f;             \
+    return PACK(n, lanes);                                                                           \
+  }
+FOR_WIDTHS(DEFINE_RESIDUAL)
+#define WITH_RESIDUAL(n, sums, at, step, count, aligned) \
+  ((sums) + PASTE(residual, n)(residual + (at), step, count, aligned))
+#else
+#define RESIDUAL_PARAMETER
+#define RESIDUAL_ARGUMENT
+#define WITH_RESIDUAL(n, sums, at, step, count, aligned) (sums)
+#endif
+
+#ifdef ACTIVATION
+#define DEFINE_ACTIVATION(n) INLINE float##n activate##n(float##n x) { typedef float##n T; ACTIVATION }
+FOR_WIDTHS(DEFINE_ACTIVATION)
+#define ACTIVATED(n, sums) PASTE(activate, n)(sums)
+#else
+#define ACTIVATED(n, sums) (sums)
+#endif
+
+#define EPILOGUE_PARAMETERS BIAS_PARAMETER RESIDUAL_PARAMETER
+#define EPILOGUE_ARGUMENTS BIAS_ARGUMENT RESIDUAL_ARGUMENT
+#define FINISHED(n, sums, at, step, count, aligned) ACTIVATED(n, WITH_RESIDUAL(n, sums, at, step, count, aligned))

@@ -1,0 +1,58 @@
+"""What a layer does to a sum before storing it: y = activation(sum + bias + residual). epilogue.cl is its kernel."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tuner.checking.expected import uniform
+from tuner.core import Array, Arrays, Buffer, Tolerance
+from tuner.core.fields import Activation
+from tuner.kernels.common.activation import activate, activation_code, bending_range
+
+
+@dataclass(frozen=True, kw_only=True)
+class Epilogue:
+    """The fields of conv2d, conv_transpose2d and gemm inherit these."""
+
+    bias: bool = False
+    residual: bool = False
+    activation: Activation = "none"
+
+    @property
+    def is_fused(self) -> bool:
+        return self.residual or self.activation != "none"
+
+    @property
+    def epilogue_args(self) -> list[str]:
+        """These buffers come just before the output, in every kernel that stores a sum."""
+        return [*["bias"] * self.bias, *["residual"] * self.residual]
+
+    @property
+    def epilogue_macros(self) -> dict[str, Any]:
+        activation = {} if self.activation == "none" else {"ACTIVATION": activation_code(self.activation)}
+        return {"BIAS": self.bias, "RESIDUAL": self.residual, **activation}
+
+    def with_epilogue_buffers(self, channels: int, output: Buffer) -> list[Buffer]:
+        shapes = {"bias": (channels,), "residual": output.shape}
+        return [*(Buffer(name, "input", shapes[name], output.dtype) for name in self.epilogue_args), output]
+
+    def finish(self, biased: Array, inputs: Arrays) -> Array:
+        """Return the reference's output from its sums, which have their bias and the output's layout."""
+        return activate(self.activation, biased + inputs["residual"] if self.residual else biased)
+
+    def scaled_inputs(self, buffers: list[Buffer], terms: float, rng: np.random.Generator) -> Arrays:
+        """Draw a fused layer's inputs so that sums of so many products fall where its activation bends."""
+        if not self.is_fused:
+            return {}
+        size, (_, weights, *others, _) = bending_range(self.activation)[0], buffers
+        factors = {weights: 3 * size / math.sqrt(terms), **dict.fromkeys(others, size / 3)}
+        return {b.name: factor * uniform(dataclasses.replace(b, dtype="float32"), rng) for b, factor in factors.items()}
+
+    def sum_tolerance(self, terms: float, least_terms: int) -> Tolerance:
+        """Set the floor at the size of an output that sums the least products, each about 1/3 before any scaling."""
+        if not self.is_fused:
+            return Tolerance(floor=math.sqrt(least_terms) / 3)
+        return Tolerance(floor=bending_range(self.activation)[1] * math.sqrt(least_terms / terms))
