@@ -2,17 +2,17 @@
 
 import dataclasses
 import os
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from tuner.core import Rule, Space, Tolerance, with_origin
 from tuner.core.campaign import Campaign, Settings
-from tuner.core.fields import read_size
 from tuner.errors import InputError
 from tuner.fleet.run import run_campaign
 from tuner.formats.campaign_file import find_campaign, read_campaign, read_problems
-from tuner.formats.onnx_model import read_model
+from tuner.formats.onnx_model import ModelOptions, read_model
 from tuner.formats.t1 import read_t1
 from tuner.store.folder import Folder
 from tuner.tuning.progress import Progress
@@ -41,6 +41,11 @@ def tune(
     dims: Mapping[str, int] | None = None,
     layout: str | None = None,
     dtype: str | None = None,
+    fuse: bool = False,
+    shape: Mapping[str, str | Sequence[int]] | None = None,
+    input: Mapping[str, Any] | None = None,
+    top: int | None = None,
+    only: str | Sequence[str] = (),
     scheduler: str | None = None,
     wait: float | str | None = None,
 ) -> list[Result]:
@@ -51,7 +56,10 @@ def tune(
     """
     budget = {"trials": trials, "time": time, "timeout": timeout, "max_scratch": max_scratch}
     search = {"seed": seed, "sampler": sampler, "cache": cache, "sanitize": sanitize}
-    loaded = load_campaign(campaign, kernels, dims, layout, dtype, **budget, **search)
+    model = ModelOptions(dims or {}, layout, dtype, shape or {}, {} if input is None else input, fuse, top, only or ())
+    loaded = load_campaign(campaign, kernels, model, **budget, **search)
+    if loaded.omitted and not (top or only):
+        warnings.warn(f"{loaded.name}: {loaded.coverage[0]}; left out: {loaded.left_out[0]}", stacklevel=2)
     folder = Folder(Path(dir))
     tuned = run_campaign(loaded, device, folder, Progress(), None, scheduler, wait)
     return [Result(tuning, folder, table) for tuning, table in tuned]
@@ -121,20 +129,16 @@ def tune_kernel(
 def load_campaign(
     source: CampaignSource,
     kernels: Sequence[PathLike] = (),
-    dims: Mapping[str, Any] | None = None,
-    layout: str | None = None,
-    dtype: str | None = None,
+    model: ModelOptions | None = None,
     **settings: Any,
 ) -> Campaign:
     """Return a campaign, with the settings that are not None laid over its own."""
     files = [Path(kernels)] if isinstance(kernels, str | os.PathLike) else list(map(Path, kernels))
     path = find_campaign(os.fspath(source)) if isinstance(source, str | os.PathLike) else None
     if path and path.suffix.lower() == ".onnx":
-        campaign = read_model(
-            path, {name: read_size(f"--dim {name}", size) for name, size in (dims or {}).items()}, layout, dtype
-        )
-    elif dims or layout or dtype:
-        raise InputError("--dim, --layout and --dtype are for an .onnx model; in a campaign, each problem has its own")
+        campaign = read_model(path, model or ModelOptions())
+    elif model and model != ModelOptions():
+        raise InputError("--dim, --shape, --input, --fuse, --top, --only, --layout and --dtype are for an .onnx model")
     elif path:
         campaign = read_t1(path) if path.suffix.lower() == ".json" else read_campaign(path, files)
     else:

@@ -7,6 +7,7 @@ import pytest
 from tests.onnx_helpers import model_of, run_model
 from tuner import InputError
 from tuner.api import load_campaign
+from tuner.formats.onnx_model import ModelOptions
 
 node = onnx.helper.make_node
 LIGHT = Path(onnx.__file__).parent / "backend" / "test" / "data" / "light"
@@ -16,7 +17,7 @@ LIGHT = Path(onnx.__file__).parent / "backend" / "test" / "data" / "light"
 def read(tmp_path):
     def read(model, *flags, **options):
         onnx.save(model, tmp_path / "m.onnx", **options)
-        return load_campaign(tmp_path / "m.onnx", (), *flags)
+        return load_campaign(tmp_path / "m.onnx", (), ModelOptions(*flags))
 
     return read
 

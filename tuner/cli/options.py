@@ -19,10 +19,12 @@ Timeout = Annotated[str | None, typer.Option("--timeout", metavar="30s", help="T
 
 
 def assignments(words: list[str], example: str) -> dict[str, str]:
-    values = {}
+    values: dict[str, str] = {}
     for word in words:
         name, equals, value = word.partition("=")
         if not equals:
             raise InputError(f"{word!r}: write it as name=value with no spaces, such as {example}")
+        if name in values:
+            raise InputError(f"{name} is given twice, as {values[name]} and as {value}; give it once")
         values[name] = value
     return values

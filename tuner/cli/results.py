@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
-from tuner.cli.output import say, show, show_table
+from tuner.cli.output import say, show, show_json, show_table
 from tuner.core import Device, Outcome, describe_config
 from tuner.core.campaign import Campaign
 from tuner.errors import DeviceError
@@ -17,7 +17,7 @@ from tuner.tuning.retry import Retried
 from tuner.tuning.verify import Verified
 
 
-def show_problems(campaign: Campaign, device: str | None, check: bool) -> None:
+def show_problems(campaign: Campaign, device: str | None, check: bool, as_json: bool) -> None:
     try:
         for wanted, *_ in choose_devices(device) if check else ():
             check_problems(campaign.problems, wanted, campaign.settings.max_scratch)
@@ -25,6 +25,13 @@ def show_problems(campaign: Campaign, device: str | None, check: bool) -> None:
         if device is not None:
             raise
         say(f"note: sizes were not checked against a device, since {error}")
+    if as_json:
+        problems = [
+            {"problem": each.as_dict(every_field=True), "nodes": each.nodes, "fused": each.fused}
+            for each in campaign.problems
+        ]
+        show_json({"problems": problems, "left_out": [layer._asdict() for layer in campaign.omitted]})
+        return
     rows = [
         (problem.label, kernel, f"{'' if is_exact else 'about '}{count:,}", format_bytes(problem.bytes_moved))
         for problem in campaign.problems

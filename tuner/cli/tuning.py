@@ -8,6 +8,7 @@ import typer
 
 from tuner.cli import options
 from tuner.cli.output import say
+from tuner.errors import InputError
 
 
 def run(
@@ -28,9 +29,21 @@ def run(
     ] = None,
     sanitize: options.Sanitize = False,
     dim: Annotated[list[str] | None, typer.Option(metavar="batch=1", help="A model's symbolic size. Repeats.")] = None,
+    shape: Annotated[
+        list[str] | None, typer.Option(metavar="x=1x3x48x192", help="A model input's whole shape. Repeats.")
+    ] = None,
+    input: Annotated[
+        list[str] | None, typer.Option(metavar="x=FILE.npy", help="A sample, for shapes and for checking winners.")
+    ] = None,
+    fuse: Annotated[bool, typer.Option("--fuse", help="Tune a model's layers as an engine fuses them.")] = False,
+    top: Annotated[int | None, typer.Option(metavar="N", help="Only a model's N costliest distinct layers.")] = None,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="GLOB", help="Only these nodes of a model. Repeats.")
+    ] = None,
     layout: Annotated[str | None, typer.Option(metavar="L", help="Tune a model in this layout. Default: nchw.")] = None,
     dtype: Annotated[str | None, typer.Option(metavar="T", help="Tune a model in this dtype, not its own.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Validate and list the problems; launch nothing.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="With --dry-run: print JSON.")] = False,
     previous: Annotated[
         Path | None, typer.Option("--from", metavar="TABLE", help="Take its entries as the previous winners.")
     ] = None,
@@ -48,18 +61,28 @@ def run(
     from tuner.cli.results import show_problems, show_results
     from tuner.fleet.coordinator import Unfinished
     from tuner.fleet.run import run_campaign
+    from tuner.formats.onnx_model import ModelOptions
     from tuner.store.folder import Folder
     from tuner.store.tables import load_table
 
     budget = {"trials": trials, "time": time, "timeout": timeout, "max_scratch": max_scratch}
     dims = options.assignments(dim or [], "--dim batch=1")
-    loaded = load_campaign(
-        campaign, (), dims, layout, dtype, **budget, seed=seed, sampler=sampler, cache=cache, sanitize=sanitize
+    shapes, inputs = (
+        options.assignments(shape or [], "--shape x=1x3x48x192"),
+        options.assignments(input or [], "--input x=photo.npy"),
     )
+    if as_json and not dry_run:
+        raise InputError("--json is for --dry-run; a run's results are in its table, and in `tuner export`")
+    model = ModelOptions(dims, layout, dtype, shapes, inputs, fuse, top, only or ())
+    loaded = load_campaign(campaign, (), model, **budget, seed=seed, sampler=sampler, cache=cache, sanitize=sanitize)
+    for line in loaded.coverage:
+        say(f"{loaded.name}: {line}")
     table = load_table(previous) if previous else None
     if dry_run:
-        show_problems(loaded, None if scheduler else device, check=scheduler is None)
+        show_problems(loaded, None if scheduler else device, check=scheduler is None, as_json=as_json)
         return
+    for layer_note in loaded.left_out if loaded.omitted else ():
+        say(f"Left out: {layer_note}")
     try:
         with contextlib.closing(TerminalProgress()) as progress:
             tuned = run_campaign(loaded, device, Folder(dir), progress, table, scheduler, wait)

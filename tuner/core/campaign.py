@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BeforeValidator
 
@@ -52,11 +52,21 @@ class Settings:
         return self.trials or (math.inf if self.time or self.sampler == "exhaustive" else DEFAULT_TRIALS)
 
 
+class OmittedLayer(NamedTuple):
+    node: str
+    op_type: str
+    reason: str
+
+
 @dataclass(frozen=True)
 class Campaign:
-    """A campaign is problems and a budget. `left_out` has a line for each part of a model that has no problem."""
+    """A campaign is problems and a budget. For a model, `coverage` has lines on what they stand for, `left_out` has
+    lines on the rest, and `omitted` has the convolutions and products among that.
+    """
 
     name: str
     problems: Sequence[Problem]
     settings: Settings
     left_out: Sequence[str] = ()
+    coverage: Sequence[str] = ()
+    omitted: Sequence[OmittedLayer] = ()

@@ -35,7 +35,7 @@ class CampaignBundle:
     """`campaign` has no problems, since an operation's functions cannot be sent. `files` is by absolute path."""
 
     campaign: Campaign
-    problems: Sequence[tuple[Mapping[str, Any], Mapping[str, str], str, Sequence[str]]]
+    problems: Sequence[tuple[Mapping[str, Any], Mapping[str, str], str, Mapping[str, Any]]]
     files: Mapping[str, bytes]
     folder: str
 
@@ -44,7 +44,10 @@ def pack(campaign: Campaign, device: Device) -> CampaignBundle:
     """Bundle a campaign with the files that are read in loading users' operations, planning their defaults and making
     each one's smallest case; and with the OpenCL sources beside those, which another config may need.
     """
-    problems = [(each.as_dict(), origin_of(each.operation), each.where, each.nodes) for each in campaign.problems]
+    problems = [
+        (each.as_dict(), origin_of(each.operation), each.where, {"nodes": each.nodes, "fused": each.fused})
+        for each in campaign.problems
+    ]
     bundle = CampaignBundle(dataclasses.replace(campaign, problems=()), problems, {}, str(Path.cwd()))
     homes = {Path(origin["path"]).resolve().parent for _, origin, _, _ in problems if "path" in origin}
     if not homes:
@@ -88,14 +91,14 @@ def unpack(bundle: CampaignBundle, parent: Path) -> Campaign:
 def _problems(bundle: CampaignBundle, place: Callable[[str], Path]) -> list[Problem]:
     files = dict.fromkeys(origin["path"] for _, origin, _, _ in bundle.problems if origin["kind"] == "file")
     operations, problems = find_operations(map(place, files)), []
-    for values, origin, where, nodes in bundle.problems:
+    for values, origin, where, layers in bundle.problems:
         if origin["kind"] == "t1":
             problem = read_t1(place(origin["path"])).problems[0]
         elif values["op"] in operations:
             problem = Problem.parse(operations[values["op"]], values)
         else:
             raise InputError(f"{where}: the operation {values['op']!r} is not installed here")
-        problems.append(dataclasses.replace(problem, where=where, nodes=nodes))
+        problems.append(dataclasses.replace(problem, where=where, **layers))
     return problems
 
 

@@ -8,8 +8,6 @@ from typing import NamedTuple, Protocol
 
 from tuner.core import Candidate, Entry
 from tuner.core.campaign import Campaign
-from tuner.core.device import BYTE_FLOPS
-from tuner.core.problem import Problem
 from tuner.errors import DeviceError
 from tuner.fleet.assignment import Assignment
 from tuner.fleet.events import Declined, Done, Event, Failed, Handler, Joined, Lost, Notice, Progressed, Surveyed
@@ -69,7 +67,7 @@ class Coordinator:
     ) -> None:
         self._campaign, self._pool, self._store, self._folder = campaign, pool, store, folder
         self._progress, self._previous = progress, previous
-        self._scheduler = Scheduler(list(map(_cost, campaign.problems)))
+        self._scheduler = Scheduler([problem.cost or 1 for problem in campaign.problems])
         self._publishers: dict[str, TablePublisher] = {}
         self._tuned: dict[Task, Tuning] = {}
         self._cross_timed: set[tuple[Task, Candidate]] = set()
@@ -206,8 +204,3 @@ class Coordinator:
         assignment = list(self._scheduler.device_types)
         tasks = sorted(self._tuned, key=lambda task: (assignment.index(task.device_type), task.problem))
         return [Tuned(self._tuned[task], self._publishers[task.device_type].path) for task in tasks]
-
-
-def _cost(problem: Problem) -> float:
-    """Estimate a problem's cost, so that a model's layers get time by their size, and other problems evenly."""
-    return len(problem.nodes) * (problem.flops + BYTE_FLOPS * problem.bytes_moved) or 1

@@ -85,12 +85,12 @@ class DaskPool:
 
     def start(self, assignment: Assignment) -> None:
         self._bundle = self._bundle or pack(self._campaign, assignment.slot.device)
-        key = f"tune-{uuid.uuid4().hex}"
+        key, samples = f"tune-{uuid.uuid4().hex}", self._campaign.problems[assignment.problem].samples
         address = next(address for address, slots in self._slots.items() if assignment.slot in slots)
         with self._explained():
             replies = distributed.Queue(key, client=self._client)
             future = self._submit(
-                address, key, dask_worker.work, self._topic, key, pickle.dumps((assignment, self._bundle))
+                address, key, dask_worker.work, self._topic, key, pickle.dumps((assignment, self._bundle, samples))
             )
         self._jobs[key] = _Job(assignment, future, replies)
 

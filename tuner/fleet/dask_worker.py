@@ -1,6 +1,7 @@
 """What runs in a Dask worker. Its store is the coordinator's, which it reaches through Dask's events and queues."""
 
 import contextlib
+import dataclasses
 import functools
 import pickle
 import socket
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple, cast
 import dask
 import distributed
 
-from tuner.core import Device
+from tuner.core import Arrays, Device
 from tuner.core.campaign import Campaign
 from tuner.errors import DeviceError, InputError, TunerError
 from tuner.fleet.assignment import Assignment, carry_out, decline, device_tuner
@@ -56,11 +57,13 @@ def discover(wanted: str | int | None, sanitize: bool) -> tuple[str, list[Device
 
 def work(topic: str, key: str, packed: bytes) -> Event | None:
     """Carry out an assignment. Return None where the coordinator has gone, or has given the task to another."""
-    assignment, bundle = cast(tuple[Assignment, CampaignBundle], pickle.loads(packed))
+    assignment, bundle, samples = cast(tuple[Assignment, CampaignBundle, list[Arrays]], pickle.loads(packed))
     worker, store = distributed.get_worker(), _RemoteStore(topic, key)
     distributed.secede()  # So that all of a worker's devices are busy, however few threads it has.
     try:
         campaign = unpack(bundle, Path(worker.local_directory))
+        problems = [dataclasses.replace(each, samples=samples) for each in campaign.problems]  # Only one is tuned.
+        campaign = dataclasses.replace(campaign, problems=problems)
         with exclusive(assignment.slot.device, None, lambda message: store.tell(Notice(message))):
             started = time.monotonic()
             with open_runner(assignment.slot.device, campaign.settings, assignment.neighbours) as runner:

@@ -15,7 +15,7 @@ from tuner.report.frames import portability_frame, summary_frame, trials_frame
 from tuner.report.metrics import cross_device_times, share_of, speed_up_interval, winner_of
 from tuner.report.overviews import Numbered, costliest_layers, roofline
 from tuner.report.parameter_analysis import route_name
-from tuner.report.summary import model_totals, rate, retry_command, stages_note, weak_check_note
+from tuner.report.summary import current_layers, model_totals, rate, retry_command, stages_note, weak_check_note
 from tuner.store.database import Store
 from tuner.store.records import Tuning
 from tuner.support.files import write_atomically
@@ -53,7 +53,8 @@ def models_of(numbered: Numbered) -> dict[str, list[tuple[int, Tuning]]]:
     for number, tuning in numbered:
         if tuning.details["nodes"]:
             models.setdefault(tuning.run.campaign, []).append((number, tuning))
-    return models
+    kept = {each.id for layers in models.values() for each in current_layers([tuning for _, tuning in layers])}
+    return {name: [pair for pair in layers if pair[1].id in kept] for name, layers in models.items()}
 
 
 def _section(device: str, cache: str, numbered: Numbered, store: Store, figure_cache: FigureCache) -> dict[str, Any]:

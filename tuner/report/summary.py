@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +37,14 @@ def stages_note(entry: Mapping[str, Any]) -> str:
     return "; ".join(filter(None, parts))
 
 
+def current_layers(layers: Sequence[Tuning]) -> list[Tuning]:
+    """Leave out a model's problems whose nodes were all tuned again, as under --fuse, so that none counts twice."""
+    latest = {node: each for each in sorted(layers, key=lambda t: t.run.started) for node in each.details["nodes"]}
+    return [
+        each for each in layers if any(latest[node].run.started == each.run.started for node in each.details["nodes"])
+    ]
+
+
 def model_totals(tunings: Iterable[Tuning]) -> list[str]:
     """Return lines on each model: the summed time of its layers, default against tuned, and what was left out."""
     models: dict[str, list[Tuning]] = {}
@@ -45,14 +53,17 @@ def model_totals(tunings: Iterable[Tuning]) -> list[str]:
             models.setdefault(tuning.run.campaign, []).append(tuning)
     lines = []
     for name, layers in models.items():
+        layers = current_layers(layers)
         timed = [(len(each.details["nodes"]), each.entry) for each in layers if each.entry and each.entry["default_ns"]]
         count, total = sum(count for count, _ in timed), max(each.run.layers for each in layers)
         default_ns, tuned_ns = (sum(n * entry[key] for n, entry in timed) for key in ("default_ns", "median_ns"))
+        run = max((each.run for each in layers), key=lambda run: run.started)
+        lines += [f"{name}: {line}" for line in run.coverage]
         if timed:
             which = f"{count} layers" if count == total else f"{count} of {total} layers"
             times = f"{format_ns(default_ns)} by default and {format_ns(tuned_ns)} tuned ({default_ns / tuned_ns:.2f}×)"
             lines.append(f"{name}: {which} take {times}")
-        lines += [f"Left out of {name}: {note}" for note in layers[-1].run.left_out]
+        lines += [f"Left out of {name}: {note}" for note in run.left_out]
     return lines
 
 

@@ -56,7 +56,7 @@ class Store:
                 device={**about, "timer": timer},
                 settings=dataclasses.asdict(campaign.settings),
                 layers=sum(len(problem.nodes) for problem in campaign.problems),
-                left_out=campaign.left_out,
+                left_out=[*({"coverage": line} for line in campaign.coverage), *campaign.left_out],
                 tuner_version=__version__,
             )
 
@@ -238,9 +238,12 @@ class Store:
         names = "platform", "name", "driver", "cache", "campaign", "started", "layers", "tuner_version"
         device = {"timer": "events", **json.loads(row["device"])}
         identity = row["platform"], row["name"], row["driver"], device.get("compute_units"), device["timer"]
+        notes = json.loads(row["left_out"])
         return Run(
             **{name: row[name] for name in names},
-            **{name: json.loads(row[name]) for name in ("settings", "left_out")},
+            settings=json.loads(row["settings"]),
+            left_out=[note for note in notes if isinstance(note, str)],
+            coverage=[note["coverage"] for note in notes if isinstance(note, dict)],
             libraries=device.get("libraries", ""),
             ceilings=self._ceilings(*identity),
             timer=device["timer"],

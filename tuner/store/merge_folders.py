@@ -103,7 +103,7 @@ def _key(device: Mapping[str, Any], entry: Entry) -> Key:
 
 def _identity(entry: Entry) -> str:
     """A table adds the nodes of other models to an entry."""
-    return json.dumps({name: value for name, value in entry.items() if name != "nodes"}, sort_keys=True)
+    return json.dumps({name: value for name, value in entry.items() if name not in ("nodes", "fused")}, sort_keys=True)
 
 
 def _with_nodes(entry: Entry, lists: Sequence[Sequence[str]]) -> Entry:

@@ -25,6 +25,7 @@ class Run:
     libraries: str = ""
     ceilings: Ceilings | None = None
     timer: str = "events"
+    coverage: Sequence[str] = ()
 
     @property
     def device(self) -> str:

@@ -13,7 +13,7 @@ CREATE TABLE runs (
     device TEXT NOT NULL,           -- JSON: the device's limits; where known, its ceilings, timer and libraries
     settings TEXT NOT NULL,         -- JSON: budget, deadlines, seed and sampler
     layers INTEGER NOT NULL,        -- the nodes of a model that its problems stand for; else 0
-    left_out TEXT NOT NULL,         -- JSON: the parts of a model that no problem stands for
+    left_out TEXT NOT NULL,         -- JSON: lines on what a model's problems leave out, after {"coverage": line} items
     tuner_version TEXT NOT NULL
 );
 

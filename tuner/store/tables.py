@@ -10,7 +10,7 @@ import filelock
 
 from tuner.core import Device, Entry, entry_key
 from tuner.errors import InputError
-from tuner.lookup import FORMAT, VERSION, Table, TableError
+from tuner.lookup import ADDED_DEFAULTS, FORMAT, VERSION, Table, TableError
 from tuner.support.files import NO_LOCKS, cannot_write, write_atomically
 
 
@@ -31,13 +31,31 @@ def update_table(
             entries = {entry_key(entry): entry for entry in (*restore, *old)}
             for entry in put:
                 # A layer may be in several models, and in a campaign that names no node.
-                nodes = [*entries.get(entry_key(entry), {}).get("nodes", []), *entry.get("nodes", [])]
-                entries[entry_key(entry)] = {**entry, "nodes": list(dict.fromkeys(nodes))} if nodes else entry
+                before = entries.get(entry_key(entry), {})
+                nodes = list(dict.fromkeys([*before.get("nodes", []), *entry.get("nodes", [])]))
+                fused = {n: v for n, v in before.get("fused", {}).items() if n not in entry.get("nodes", [])}
+                named = {"nodes": nodes, "fused": {**fused, **entry.get("fused", {})}}
+                if entry.get("nodes"):
+                    entries = {key: _without_nodes_of(other, entry) for key, other in entries.items()}
+                entries[entry_key(entry)] = {**entry, **{name: value for name, value in named.items() if value}}
             for entry in drop:
                 entries.pop(entry_key(entry), None)
             write_table(path, device, entries.values())
     except OSError as error:
         raise cannot_write(path, error.strerror) if error.strerror else error from None
+
+
+def _without_nodes_of(entry: Entry, newer: Entry) -> Entry:
+    """Take a layer's nodes from its entry under another epilogue, so that a node finds the form last tuned."""
+    moved = set(entry.get("nodes", [])).intersection(newer["nodes"])
+    ours, theirs = ({**each["problem"], **ADDED_DEFAULTS, "bias": False} for each in (entry, newer))
+    if not moved or ours != theirs or entry["problem"] == newer["problem"]:
+        return entry
+    kept = {
+        "nodes": [node for node in entry["nodes"] if node not in moved],
+        "fused": {node: names for node, names in entry.get("fused", {}).items() if node not in moved},
+    }
+    return {name: kept.get(name, value) for name, value in entry.items() if kept.get(name, True)}
 
 
 @contextlib.contextmanager

@@ -12,7 +12,6 @@ from tuner.core.campaign import Settings
 from tuner.core.identity import source_hash
 from tuner.core.plan import PREPARE, Plan, scratch_bytes
 from tuner.core.problem import Problem, field_defaults
-from tuner.runtime.sanitizer import Sanitized
 from tuner.runtime.timing import VERY_LONG_NS
 from tuner.search.confirm import ENOUGH_ROUNDS, FINALISTS, LEAST_ROUNDS, choose_winner
 from tuner.tuning.evaluator import Evaluator
@@ -29,7 +28,7 @@ _SPARE_S = 0.2
 class Confirmed(NamedTuple):
     winner: Candidate
     outcomes: Mapping[Candidate, Outcome]
-    sanitized: str | None
+    examined: Mapping[str, Any]
 
 
 def estimate_s(log: TrialLog, default: Candidate) -> float:
@@ -58,9 +57,12 @@ class Confirmation:
         default: Candidate,
         previous: Sequence[Candidate],
         deadline: float,
-        sanitize: Callable[[Candidate], Sanitized],
+        examine: Callable[[Candidate], Outcome | Mapping[str, Any]],
     ) -> Confirmed | None:
-        """Let the next best replace finalists that fail, until none that waits looks faster than the winner."""
+        """Let the next best replace finalists that fail, until none that waits looks faster than the winner.
+
+        `examine` puts a winner to further checks. It gives a failure, or what the entry is to say of them.
+        """
 
         def allowance_s() -> float:
             return min(max(CONFIRM_S, estimate_s(self._log, default)), deadline - time.monotonic())
@@ -70,16 +72,13 @@ class Confirmation:
             outcomes = self._evaluator.compare(entrants, self._log.tuning_id, allowance_s, self._settings.seed)
             for candidate, outcome in outcomes.items():
                 self._log.record("confirm", candidate, outcome)
-            scope = None
-            while (winner := choose_winner(outcomes, previous)) and self._settings.sanitize:
-                finding, scope, _ = sanitize(winner)
-                if finding is None:
-                    break
+            finding: Outcome | Mapping[str, Any] = {}
+            while (winner := choose_winner(outcomes, previous)) and isinstance(finding := examine(winner), Outcome):
                 self._log.record("confirm", winner, finding)
                 outcomes[winner] = finding
             waiting = [finalist for finalist in self._finalists(left_s) if finalist not in outcomes]
             if winner and all(self._expected_ns(other) >= self._expected_ns(winner) for other in waiting):
-                return Confirmed(winner, outcomes, scope)
+                return Confirmed(winner, outcomes, {} if isinstance(finding, Outcome) else finding)
         return None
 
     def _finalists(self, left_s: float) -> list[Candidate]:
@@ -105,6 +104,7 @@ def problem_part(problem: Problem, winner: Candidate) -> dict[str, Any]:
         "problem": problem.as_dict(),
         **({} if problem.is_built_in else {"defaults": json.loads(json.dumps(defaults))}),
         **({"nodes": list(problem.nodes)} if problem.nodes else {}),
+        **({"fused": dict(problem.fused)} if problem.fused else {}),
         "kernel": winner.kernel,
         "config": dict(winner.config),
     }

@@ -1,18 +1,19 @@
 """Tuning a campaign's problems on one open device: resume, search, confirm."""
 
 import contextlib
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from tuner.checking.check_validation import accuracy_note, validate_check
-from tuner.core import Candidate, Entry
+from tuner.core import Candidate, Entry, Outcome
 from tuner.core.campaign import Campaign
 from tuner.core.identity import timing_conditions
 from tuner.core.problem import BoundProblem
 from tuner.errors import located
 from tuner.runtime.runner import Runner
-from tuner.runtime.sanitizer import Sanitized
 from tuner.runtime.timing import Sampling
 from tuner.search.allocation import TrialAllocator
 from tuner.store.database import Store
@@ -80,21 +81,15 @@ class DeviceTuner:
             if bound.default not in log.verdicts:  # On a resume, the stored default may be a smaller one.
                 evaluator.measure_shrinking(bound, bound.default, Sampling(best_ns=0), log.tuning_id)
 
-            def sanitize(winner: Candidate) -> Sanitized:
-                report("sanitizing")
-                result = evaluator.sanitize(winner)
-                if result.reason:
-                    self._notify(f"{problem.label}: the winner could not be sanitized: {result.reason}")
-                return result
-
+            examine = functools.partial(self._examine, bound, data, evaluator, report)
             winners = list(filter(bound.fits, (bound.candidate_of(e["kernel"], e["config"]) for e in previous)))
             confirmation, entry = Confirmation(evaluator, log, allocator.assembled(), settings), None
-            if confirmed := confirmation.run(bound.default, winners, deadline, sanitize):
-                winner, outcomes, scope = confirmed
+            if confirmed := confirmation.run(bound.default, winners, deadline, examine):
+                winner, outcomes, examined = confirmed
                 entry = problem_part(problem, winner)
                 plan, timer = bound.plan(winner), self._runner.clock.timer
                 entry |= measured_part(outcomes[winner], outcomes.get(bound.default), plan, bound.device, timer)
-                entry |= {**({"sanitized": scope} if scope else {}), "check": data.check_kind, "cache": settings.cache}
+                entry |= {**examined, "check": data.check_kind, "cache": settings.cache}
                 if note := accuracy_note(problem, outcomes[winner], log.verdicts.values()):
                     self._notify(f"{problem.label}: {note}")
             log.finish(entry)
@@ -110,6 +105,29 @@ class DeviceTuner:
                 evaluator = Evaluator(bound.plan, data, self._runner, self._settings.cache)
                 for winner, outcome in evaluator.compare(fitting, tuning_id, lambda: 0).items():
                     log.record("confirm", winner, outcome)
+
+    def _examine(
+        self,
+        bound: BoundProblem,
+        data: TrialData,
+        evaluator: Evaluator,
+        report: Callable[[str], None],
+        winner: Candidate,
+    ) -> Outcome | dict[str, Any]:
+        """Check a winner on a model's real values, and under Oclgrind. Return a failure, or what the entry says."""
+        examined: dict[str, Any] = {}
+        for count, case in enumerate(data.real_cases(), 1):
+            outcome, examined = self._runner.run(bound.plan(winner), case, None), {"samples": count}
+            if not outcome.ok:
+                message = f"on the sample's real values, {outcome.evidence['message']}"
+                return dataclasses.replace(outcome, evidence={**outcome.evidence, "message": message})
+        if not self._settings.sanitize:
+            return examined
+        report("sanitizing")
+        finding, scope, reason = evaluator.sanitize(winner)
+        if reason:
+            self._notify(f"{bound.problem.label}: the winner could not be sanitized: {reason}")
+        return finding or {**examined, **({"sanitized": scope} if scope else {})}
 
     @functools.cached_property
     def _run_id(self) -> int:

@@ -2,13 +2,15 @@
 
 import dataclasses
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from tuner.checking.accuracy import Reference
 from tuner.checking.case import Case, OutputCheck
 from tuner.checking.expected import ExpectedOutputs
-from tuner.core import Arrays, Baseline, Candidate, Plan, describe_config, first_default
+from tuner.core import Arrays, Baseline, Candidate, Plan, Tolerance, describe_config, first_default
 from tuner.core.identity import FITTED_LIMIT, plan_to_json
 from tuner.core.problem import BoundProblem
 from tuner.errors import InputError
@@ -40,6 +42,15 @@ class TrialData:
             expected = self._searched if is_kept else ExpectedOutputs(self._problem, data_seed)
             self._held[data_seed] = self._completed(expected)
         return self._held[data_seed].case(candidate.config, self._bound.plan(candidate))
+
+    def real_cases(self) -> Iterator[Case]:
+        """Yield a case for each of a layer's samples. One whose output overflows its dtype can judge nothing."""
+        output = self._problem.buffers[-1]
+        for inputs in self._problem.samples:
+            assert self._problem.operation.reference
+            values = self._problem.operation.reference(self._problem.fields, inputs)[output.name]
+            if np.abs(values).max() <= np.finfo(output.dtype).max:
+                yield Case(inputs, OutputCheck({output.name: Reference.of_users(output, values, Tolerance(), {})}))
 
     def release(self) -> None:
         self._held.clear()

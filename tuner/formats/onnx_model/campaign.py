@@ -1,158 +1,172 @@
-"""Loading a model, fixing its symbolic sizes, and walking its nodes."""
+"""From a model's layers to problems, with an account of what they cover."""
 
+import copy
 import dataclasses
-import itertools
+import fnmatch
 import json
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import google.protobuf.message
 import onnx
-import onnx.inliner
 
-from tuner.core.campaign import Campaign, Settings
+from tuner.core.campaign import Campaign, OmittedLayer, Settings
+from tuner.core.fields import read_size
 from tuner.core.problem import Problem
 from tuner.errors import InputError, unknown
 from tuner.formats.campaign_file import MAX_PROBLEMS
-from tuner.formats.onnx_model.layers import READERS, LeftOut
+from tuner.formats.onnx_model import ModelOptions
+from tuner.formats.onnx_model.activations import expression_of
+from tuner.formats.onnx_model.fusion import Layer, fuse, name_of
+from tuner.formats.onnx_model.graph import Graph
+from tuner.formats.onnx_model.inputs import fix_inputs
+from tuner.formats.onnx_model.layers import READERS, UNREAD, LeftOut, attributes_of, read_fields
+from tuner.formats.onnx_model.loading import domain_of, load_model
+from tuner.formats.onnx_model.samples import SampleRun, layer_inputs, needed_tensors
 from tuner.kernels import built_in_operations
 from tuner.lookup import spell_word
 
-_MAX_MODEL_BYTES = 2 << 30  # Protobuf's own limit.
-_DTYPES = {onnx.TensorProto.FLOAT: "float32", onnx.TensorProto.FLOAT16: "float16"}
-# A weight this large is no shape or index, so shape inference does not need its values.
-_MAX_KEPT_BYTES = 4096
+_DTYPES: dict[int, str] = {onnx.TensorProto.FLOAT: "float32", onnx.TensorProto.FLOAT16: "float16"}
+# A winner is checked on the real values of up to this many of the nodes that it stands for.
+_SAMPLES = 4
+_NO_SHAPE = "shape inference did not find the shape of an input; where it depends on data, give a sample as --input"
 
 
-def campaign_of_model(path: Path, dims: Mapping[str, int], layout: str | None, dtype: str | None) -> Campaign:
-    for name, value, allowed in (("layout", layout, ("nchw", "nhwc")), ("dtype", dtype, tuple(_DTYPES.values()))):
-        if value is not None and spell_word(name, value) not in allowed:
-            raise InputError(f"--{name}: {unknown(name, value, allowed)}")
-    graph = _inferred_graph(path, dims)
-    tensors = _tensors(graph)
-    problems: dict[str, Problem] = {}
-    left_out: dict[str, list[str]] = {}
-    others: Counter[str] = Counter()
-    for node, is_nested in _nodes(graph):
-        name = node.name or next(iter(node.output), node.op_type)
-        if node.op_type not in READERS or node.domain not in ("", "ai.onnx"):
-            others[node.op_type] += 1
-            continue
+class Model:
+    """It owns a model's graph and sample run, its layers with their problems, and the layers that have none."""
+
+    def __init__(self, path: Path, options: ModelOptions) -> None:
+        for name, value, allowed in (
+            ("layout", options.layout, ("nchw", "nhwc")),
+            ("dtype", options.dtype, _DTYPES.values()),
+        ):
+            if value is not None and spell_word(name, value) not in allowed:
+                raise InputError(f"--{name}: {unknown(name, value, allowed)}")
+        self._path, self._options, model = path, options, load_model(path)
+        samples = fix_inputs(model.graph, options)
+        self.graph = Graph(model, path.parent, {})
+        self.run = SampleRun(model, path.parent, samples, self.graph) if samples else None
+        if self.run and (measured := self.run.shapes(self.graph)):
+            self.graph = Graph(model, path.parent, measured)
+        self.layers: list[tuple[Layer, Problem]] = []
+        self.omitted: list[OmittedLayer] = []
+        self.fusable, taken = 0, set[int]()
+        # Of two layers whose outputs are added, the later one takes the other's as its residual.
+        for node in filter(_is_layer, reversed(self.graph.nodes)):
+            try:
+                layer = self._layer(node)
+                fused = dataclasses.replace(layer, fields=copy.copy(layer.fields), folded=[], fused=[])
+                problem = self._problem(layer)
+                fuse(fused, self.graph, taken)
+                self.fusable += bool(fused.fused)
+                self.layers.insert(0, (fused, self._problem(fused)) if options.fuse else (layer, problem))
+            except LeftOut as reason:
+                self.omitted.insert(0, OmittedLayer(name_of(node), node.op_type, str(reason)))
+        nested = "it is inside an If, Loop or Scan; export that part as a model of its own"
+        self.omitted += [OmittedLayer(name_of(n), n.op_type, nested) for n in self.graph.nested if _is_layer(n)]
+
+    def _layer(self, node: Any) -> Layer:
+        graph, attributes = self.graph, attributes_of(node)
+        if node.op_type in UNREAD or domain_of(node) not in ("", "com.microsoft"):
+            raise LeftOut(UNREAD.get(node.op_type, "tune the model as it was before it was optimised"))
+        shapes = [graph.shape(name) for name in node.input[:3] if name]
+        if None in shapes:
+            raise LeftOut(_NO_SHAPE)
+        if len(shapes) < 2 or any(0 in (shape or ()) for shape in shapes):
+            raise LeftOut("an input is missing or empty")
+        can_fold = self._options.fuse and (node.input[1] in graph.constants or attributes.get("alpha", 1) == 1)
+        layer = Layer(node, read_fields(node, [shape or () for shape in shapes], can_fold), node.output[0])
+        layer.residual = node.input[2] if layer.fields.get("residual") else next(filter(None, node.input[3:4]), None)
+        layer.fields["residual"] = layer.residual is not None
+        if name := attributes.get("activation", b"").decode(errors="replace"):
+            listed = attributes.get("activation_params", [])
+            numbers = dict(zip(("min", "max") if name == "Clip" else ("alpha", "beta"), listed, strict=False))
+            numbers |= {key.removeprefix("activation_"): v for key, v in attributes.items() if "activation_" in key}
+            layer.fields["activation"] = expression_of(name, ["x"], numbers)
+            if layer.fields["activation"] is None:
+                raise LeftOut(f"there is no expression for its activation, {name}")
+        return layer
+
+    def _problem(self, layer: Layer) -> Problem:
+        element, options = self.graph.element(layer.node.input[0]), self._options
+        if options.dtype is None and element not in _DTYPES:
+            raise LeftOut(f"it is {onnx.TensorProto.DataType.Name(element).lower()}; --dtype tunes it as another type")
+        values = {**layer.fields, "dtype": options.dtype or _DTYPES[element]}
+        values |= {} if values["op"] == "gemm" else {"layout": options.layout or "nchw"}
         try:
-            if is_nested:
-                raise LeftOut("it is inside an If, Loop or Scan")
-            problem = _problem(node, tensors, layout or "nchw", dtype, f"{path}: node {name}")
-        except LeftOut as reason:
-            left_out.setdefault(str(reason), []).append(name)
-            continue
-        key = json.dumps(problem.as_dict())
-        first = problems.get(key, problem)
-        problems[key] = dataclasses.replace(first, nodes=(*first.nodes, name))
-    notes = [f"{', '.join(names)}: {reason}" for reason, names in left_out.items()]
-    if others:
-        counts = ", ".join(f"{count} {op_type}" for op_type, count in others.most_common())
-        notes.append(f"{counts}: there is no operation for these")
-    if not problems:
+            problem = Problem.parse(built_in_operations()[values["op"]], values)
+        except InputError as error:
+            raise LeftOut(str(error)) from None
+        return dataclasses.replace(problem, where=f"{self._path}: node {name_of(layer.node)}")
+
+
+def campaign_of_model(path: Path, options: ModelOptions) -> Campaign:
+    model = Model(path, options)
+    total, omitted = len(model.layers) + len(model.omitted), list(model.omitted)
+    groups = _chosen(model, options, omitted)
+    notes = _left_out_notes(model, omitted)
+    if not groups:
         raise InputError("\n  ".join(["it has no Conv, ConvTranspose, Gemm or MatMul that can be tuned", *notes]))
-    if len(problems) > MAX_PROBLEMS:
-        raise InputError(f"it has {len(problems):,} distinct layers, past the limit of {MAX_PROBLEMS:,}; split it")
-    return Campaign(path.stem, list(problems.values()), Settings(), left_out=notes)
-
-
-def _problem(node: Any, tensors: Mapping[str, Any], layout: str, dtype: str | None, where: str) -> Problem:
-    shapes = []
-    for name in filter(None, node.input):
-        shape = tensors.get(name, (None, None))[1]
-        if shape is None or None in shape:
-            raise LeftOut("shape inference did not find the shape of an input")
-        shapes.append(shape)
-    if len(shapes) < 2 or any(0 in shape for shape in shapes):
-        raise LeftOut("an input is missing or empty")
-    element = tensors[node.input[0]][0]
-    if dtype is None and element not in _DTYPES:
-        raise LeftOut(f"it is {onnx.TensorProto.DataType.Name(element).lower()}; --dtype tunes it as another type")
-    attributes = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
-    try:
-        values = READERS[node.op_type](shapes, attributes)
-    except (ValueError, IndexError, TypeError, ZeroDivisionError):
-        raise LeftOut("its shapes and attributes do not fit together") from None
-    values |= {"dtype": dtype or _DTYPES[element], **({} if values["op"] == "gemm" else {"layout": layout})}
-    try:
-        return dataclasses.replace(Problem.parse(built_in_operations()[values["op"]], values), where=where)
-    except InputError as error:
-        raise LeftOut(str(error)) from None
-
-
-def _inferred_graph(path: Path, dims: Mapping[str, int]) -> Any:
-    try:
-        if path.stat().st_size > _MAX_MODEL_BYTES:
-            raise InputError("it is past ONNX's limit of 2 GiB; save it with external data")
-        model = onnx.load(path, format="protobuf", load_external_data=False)
-    except OSError as error:
-        raise InputError(f"cannot be read ({error.strerror}); check the path") from None
-    except google.protobuf.message.DecodeError:
-        raise InputError("not an ONNX model, or a damaged one; a Git LFS pointer needs `git lfs pull`") from None
-    for tensor in model.graph.initializer:
-        if len(tensor.raw_data) > _MAX_KEPT_BYTES:
-            tensor.ClearField("raw_data")
-    _fix_sizes(model.graph, dims)
-    try:
-        inlined = onnx.inliner.inline_local_functions(model) if model.functions else model
-        return onnx.shape_inference.infer_shapes(inlined, data_prop=True).graph
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError) as error:
-        raise InputError(f"shape inference failed: {error}") from None
-
-
-def _fix_sizes(graph: Any, dims: Mapping[str, int]) -> None:
-    """An input's unnamed size is called "<input>.<axis>", and "batch" also stands for any open first axis."""
-    weights = {tensor.name for tensor in graph.initializer}
-    open_sizes = [
-        (dim, dim.dim_param or f"{value.name}.{axis}", axis)
-        for value in graph.input
-        if value.name not in weights
-        for axis, dim in enumerate(value.type.tensor_type.shape.dim)
-        if dim.dim_value <= 0
+    if len(groups) > MAX_PROBLEMS:
+        raise InputError(f"it has {len(groups):,} distinct layers, past the limit of {MAX_PROBLEMS:,}; give --top")
+    sampled = [layer for _, layers in groups for layer in layers[:_SAMPLES]]
+    values = model.run.values({n for each in sampled for n in needed_tensors(each)}, model.graph) if model.run else {}
+    problems = []
+    for problem, layers in groups:
+        samples = [
+            layer_inputs(each, problem, values) for each in layers[:_SAMPLES] if needed_tensors(each) <= values.keys()
+        ]
+        problems.append(dataclasses.replace(problem, samples=samples))
+    coverage = [
+        f"{total - len(omitted)} of its {total} convolutions and products are tuned, as {len(groups)} problem(s)"
     ]
-    sizes = {name: dims["batch"] for _, name, axis in open_sizes if axis == 0 and "batch" in dims} | dict(dims)
-    names = list(dict.fromkeys(name for _, name, _ in open_sizes))
-    fixed_batches = {
-        dim.dim_value for v in graph.input if v.name not in weights for dim in v.type.tensor_type.shape.dim[:1]
-    }
-    for name in dims.keys() - set(names):
-        if name == "batch" and fixed_batches & {dims[name], 0, -1}:
-            continue
-        if name == "batch":
-            raise InputError(
-                f"--dim batch={dims[name]}: the model's batch is fixed; export it with that or a dynamic one"
-            )
-        raise InputError(f"--dim: {unknown('symbolic size', name, names)}")
-    if missing := [name for name in names if name not in sizes]:
-        raise InputError(f"its inputs have symbolic sizes; give {' '.join(f'--dim {name}=N' for name in missing)}")
-    for dim, name, _ in open_sizes:
-        dim.dim_value = sizes[name]
-    for value in (*graph.value_info, *graph.output):
-        for dim in value.type.tensor_type.shape.dim:
-            if dim.dim_param in sizes:
-                dim.dim_value = sizes[dim.dim_param]
-            elif dim.dim_value < 0:
-                dim.ClearField("dim_value")
+    if model.fusable and not options.fuse:
+        coverage.append(f"they are tuned bare, and an engine would fuse other nodes into {model.fusable}; give --fuse")
+    dequantized = {node.output[0] for node in model.graph.nodes if node.op_type == "DequantizeLinear"}
+    if count := sum(not dequantized.isdisjoint(layer.node.input[:2]) for _, layers in groups for layer in layers):
+        coverage.append(
+            f"it is quantized (QDQ), and {count} such layer(s) are tuned as {problems[0].fields.dtype}, not in 8 bits"
+        )
+    return Campaign(path.stem, problems, Settings(), notes, coverage, omitted)
 
 
-def _tensors(graph: Any) -> dict[str, tuple[int, list[int | None] | None]]:
-    """Return each tensor's element type and shape."""
-    found: dict[str, tuple[int, list[int | None] | None]] = {}
-    for value in itertools.chain(graph.input, graph.value_info, graph.output):
-        tensor = value.type.tensor_type
-        sizes = [dim.dim_value if dim.HasField("dim_value") else None for dim in tensor.shape.dim]
-        found[value.name] = tensor.elem_type, sizes if tensor.HasField("shape") else None
-    return found | {tensor.name: (tensor.data_type, list(tensor.dims)) for tensor in graph.initializer}
+def _is_layer(node: Any) -> bool:
+    return node.op_type in READERS or node.op_type in UNREAD
 
 
-def _nodes(graph: Any, is_nested: bool = False) -> Iterator[tuple[Any, bool]]:
-    for node in graph.node:
-        yield node, is_nested
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from _nodes(attribute.g, is_nested=True)
+def _chosen(model: Model, options: ModelOptions, omitted: list[OmittedLayer]) -> list[tuple[Problem, list[Layer]]]:
+    """Merge equal layers, and keep those that --only and --top ask for. The others are added to `omitted`."""
+    patterns = [options.only] if isinstance(options.only, str) else list(options.only)
+    names = [name_of(layer.node) for layer, _ in model.layers]
+    matches = {each: {n for n in names if n == each or fnmatch.fnmatchcase(n, str(each))} for each in patterns}
+    for pattern in (pattern for pattern, found in matches.items() if names and not found):
+        raise InputError(f"--only {pattern!r} matches no layer that can be tuned; they have names like {names[0]!r}")
+    merged: dict[str, tuple[Problem, list[Layer]]] = {}
+    for (layer, problem), name in zip(model.layers, names, strict=True):
+        if patterns and not any(name in found for found in matches.values()):
+            omitted.append(OmittedLayer(name, layer.node.op_type, "it does not match --only"))
+        else:
+            merged.setdefault(json.dumps(problem.as_dict()), (problem, []))[1].append(layer)
+    groups = [(_with_nodes(problem, layers), layers) for problem, layers in merged.values()]
+    top = len(groups) if options.top is None else read_size("--top", options.top)
+    cheapest = sorted(groups, key=lambda group: -group[0].cost)[top:]
+    reason = f"it is not among the {top} costliest (--top)"
+    omitted += [OmittedLayer(name_of(e.node), e.node.op_type, reason) for _, layers in cheapest for e in layers]
+    return [group for group in groups if not any(group is other for other in cheapest)]
+
+
+def _with_nodes(problem: Problem, layers: Sequence[Layer]) -> Problem:
+    fused = {name_of(layer.node): list(map(name_of, layer.fused)) for layer in layers if layer.fused}
+    return dataclasses.replace(problem, nodes=tuple(name_of(layer.node) for layer in layers), fused=fused)
+
+
+def _left_out_notes(model: Model, omitted: Sequence[OmittedLayer]) -> list[str]:
+    by_reason: dict[str, list[str]] = {}
+    for layer in omitted:
+        by_reason.setdefault(layer.reason, []).append(layer.node)
+    fused = {node.output[0] for layer, _ in model.layers for node in layer.fused} | model.graph.constants
+    others = Counter(n.op_type for n in model.graph.nodes if not _is_layer(n) and fused.isdisjoint(n.output))
+    counts = ", ".join(f"{count} {op_type}" for op_type, count in others.most_common())
+    notes = [f"{', '.join(names)}: {reason}" for reason, names in by_reason.items()]
+    return notes + [f"{counts}: there is no operation for these"] * bool(others)

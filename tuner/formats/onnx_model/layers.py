@@ -1,8 +1,10 @@
-"""ONNX nodes as problems, from their inputs' shapes and their attributes."""
+"""ONNX nodes as problems' fields, from their inputs' shapes and their attributes."""
 
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+import onnx
 
 from tuner.core import ceil_div
 
@@ -12,6 +14,28 @@ Attributes = Mapping[str, Any]
 
 class LeftOut(Exception):
     """Says why a node has no problem."""
+
+
+def attributes_of(node: Any) -> dict[str, Any]:
+    return {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
+
+
+def read_fields(node: Any, shapes: Shapes, can_fold: bool = False) -> dict[str, Any]:
+    """Return a node's fields. With `can_fold`, factors can go into its weights, and a matrix can be its residual."""
+    try:
+        return READERS[node.op_type](shapes, {**attributes_of(node), "can_fold": can_fold})
+    except (ValueError, IndexError, TypeError, ZeroDivisionError):
+        raise LeftOut("its shapes and attributes do not fit together") from None
+
+
+def transposed_output(node: Any, shapes: Shapes) -> list[int]:
+    values = read_fields(node, shapes)
+    axes = zip((values["height"], values["width"]), values["stride"], values["filter"], values["dilation"], strict=True)
+    sides = [
+        (size - 1) * stride + (taps - 1) * step + 1 + values["output_pad"][i] - sum(values["pad"][i::2])
+        for i, (size, stride, taps, step) in enumerate(axes)
+    ]
+    return [values["batch"], values["out_channels"], *sides[4 - len(shapes[0]) :]]
 
 
 def _conv(shapes: Shapes, attributes: Attributes) -> dict[str, Any]:
@@ -46,7 +70,7 @@ def _window(shapes: Shapes, attributes: Attributes) -> tuple[dict[str, Any], lis
     """Return both convolutions' fields, and the dilated filter's size. A 1-D one is an image of one row."""
     x, w = shapes[:2]
     if len(x) not in (3, 4):
-        raise LeftOut(f"it is a {len(x) - 2}-D convolution")
+        raise LeftOut(f"it is a {len(x) - 2}-D convolution, for which there is no operation")
     (height, width), taps, dilation = _pair(x[2:], 1), _pair(w[2:], 1), _pair(attributes.get("dilations"), 1)
     pads = [] if _auto_pad(attributes) == "VALID" else list(attributes.get("pads", []))
     values = {
@@ -77,15 +101,29 @@ def _split(totals: Sequence[int], attributes: Attributes) -> list[int]:
 
 def _gemm(shapes: Shapes, attributes: Attributes) -> dict[str, Any]:
     transpose_b = bool(attributes.get("transB"))
-    m, k = reversed(shapes[0]) if attributes.get("transA") else shapes[0]
-    n, bias = shapes[1][0 if transpose_b else 1], len(shapes) > 2 and attributes.get("beta", 1) != 0
-    if attributes.get("transA") and 1 not in (m, k):
-        raise LeftOut("its first matrix is transposed")
-    if attributes.get("alpha", 1) != 1 or (bias and attributes.get("beta", 1) != 1):
-        raise LeftOut("it scales by alpha or beta")
-    if bias and not (math.prod(shapes[2]) == n == (shapes[2] or [1])[-1]):
-        raise LeftOut("what it adds is not one value for each column")
-    return {"op": "gemm", "m": m, "n": n, "k": k, "transpose_b": transpose_b, "bias": bias}
+    *rows, k = shapes[0]
+    if attributes.get("transA") and rows:
+        if 1 not in (rows[-1], k):
+            raise LeftOut("its first matrix is transposed; export it with a Transpose before it")
+        rows[-1], k = k, rows[-1]
+    n, is_added = shapes[1][0 if transpose_b else 1], len(shapes) > 2 and attributes.get("beta", 1) != 0
+    values = {"op": "gemm", "m": math.prod(rows), "n": n, "k": k, "transpose_b": transpose_b, "bias": is_added}
+    is_scaled, can_fold = is_added and attributes.get("beta", 1) != 1, attributes["can_fold"]
+    if (attributes.get("alpha", 1) != 1 or is_scaled) and not can_fold:
+        raise LeftOut("it scales by alpha or beta; --fuse folds those into constant weights")
+    if not is_added or math.prod(shapes[2]) == (shapes[2] or [1])[-1] in (n, *[1] * can_fold):
+        return values
+    if can_fold and not is_scaled and list(shapes[2]) == [*rows, n]:
+        return {**values, "bias": False, "residual": True}
+    raise LeftOut("what it adds is not one value for each column; --fuse takes one value, or a whole matrix")
+
+
+def _fused_matmul(shapes: Shapes, attributes: Attributes) -> dict[str, Any]:
+    if attributes.get("alpha", 1) != 1 or any(map(attributes.get, ("transA", "transBatchA", "transBatchB"))):
+        raise LeftOut("it scales, or transposes its first matrix; tune the model as it was before it was optimised")
+    if not attributes.get("transB") or len(shapes[1]) < 2:
+        return _matmul(shapes, attributes)
+    return {**_matmul([shapes[0], [*shapes[1][:-2], *shapes[1][:-3:-1]]], attributes), "transpose_b": True}
 
 
 def _matmul(shapes: Shapes, attributes: Attributes) -> dict[str, Any]:
@@ -94,8 +132,18 @@ def _matmul(shapes: Shapes, attributes: Attributes) -> dict[str, Any]:
     batch, shared_b = math.prod(a_batch), math.prod(b_batch) == 1
     rank = max(len(a_batch), len(b_batch))
     if not shared_b and [*[1] * rank, *a_batch][-rank:] != [*[1] * rank, *b_batch][-rank:]:
-        raise LeftOut("it broadcasts over a part of its batch")
+        raise LeftOut("it broadcasts over a part of its batch; expand that operand in the model")
     return {"op": "gemm", "batch": batch, "m": m, "n": n, "k": k, "shared_b": shared_b}
 
 
-READERS = {"Conv": _conv, "ConvTranspose": _conv_transpose, "Gemm": _gemm, "MatMul": _matmul}
+READERS = {
+    **{"Conv": _conv, "ConvTranspose": _conv_transpose, "Gemm": _gemm, "MatMul": _matmul},
+    **{"FusedConv": _conv, "FusedGemm": _gemm, "FusedMatMul": _fused_matmul},
+}
+_QUANTIZED = ("QLinearConv", "ConvInteger", "QLinearMatMul", "MatMulInteger", "QGemm", "DynamicQuantizeMatMul")
+UNREAD = {
+    **dict.fromkeys((*_QUANTIZED, "MatMulIntegerToFloat", "MatMulNBits"), "it is quantized; tune the float model"),
+    **dict.fromkeys(("Einsum", "DeformConv", "LSTM", "GRU", "RNN"), "there is no operation for it"),
+    **dict.fromkeys(("Attention", "MultiHeadAttention", "GroupQueryAttention"), "export its products as MatMul nodes"),
+    **dict.fromkeys(("NhwcConv", "NhwcFusedConv"), "tune the model as it was before it was optimised"),
+}

@@ -1,0 +1,88 @@
+"""Loading a model, with its local functions inlined and with no stored shape but those of its inputs."""
+
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import google.protobuf.message
+import onnx
+import onnx.inliner
+
+from tuner.errors import InputError
+
+_MAX_MODEL_BYTES = 2 << 30  # This is protobuf's own limit.
+MAX_NODES = 200_000
+
+
+def load_model(path: Path) -> Any:
+    try:
+        if path.stat().st_size > _MAX_MODEL_BYTES:
+            raise InputError("it is past ONNX's limit of 2 GiB; save it with external data")
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+    except OSError as error:
+        raise InputError(f"cannot be read ({error.strerror}); check the path") from None
+    except google.protobuf.message.DecodeError:
+        model = onnx.ModelProto()
+    # A file that is cut between two fields still parses, and its opsets come last.
+    if not model.graph.node or not model.opset_import:
+        raise InputError("not an ONNX model, or a truncated or damaged one; a Git LFS pointer needs `git lfs pull`")
+    for entry in model.opset_import:
+        entry.domain = domain_of(entry)
+    if _node_count(model) > MAX_NODES:
+        raise InputError(f"with its functions inlined it is past the limit of {MAX_NODES:,} nodes")
+    model = _inlined(model) if model.functions else model
+    # Stored shapes go stale, as where an input was made dynamic after the export.
+    for graph in (model.graph, *(each for node in all_nodes(model.graph) for each in subgraphs(node))):
+        graph.ClearField("value_info")
+        for value in graph.output:
+            if value.type.HasField("tensor_type"):
+                value.type.tensor_type.ClearField("shape")
+    return model
+
+
+def domain_of(node: Any) -> str:
+    return "" if node.domain == "ai.onnx" else str(node.domain)
+
+
+def subgraphs(node: Any) -> list[Any]:
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+
+
+def all_nodes(graph: Any) -> Iterator[Any]:
+    for node in graph.node:
+        yield node
+        for inner in subgraphs(node):
+            yield from all_nodes(inner)
+
+
+def _node_count(model: Any) -> int:
+    functions = {(function.domain, function.name): function for function in model.functions}
+
+    @functools.cache
+    def size(key: tuple[str, str]) -> int:
+        return sum(size((node.domain, node.op_type)) for node in all_nodes(functions[key])) if key in functions else 1
+
+    try:
+        return sum(size((node.domain, node.op_type)) for node in all_nodes(model.graph))
+    except RecursionError:
+        raise InputError("its local functions call themselves") from None
+
+
+def _inlined(model: Any) -> Any:
+    """Inline the functions. The inliner passes over those of other opsets, and drops attributes' defaults."""
+    versions = {entry.domain: entry.version for entry in model.opset_import}
+    functions = {(function.domain, function.name): function for function in model.functions}
+    for entry in (entry for function in model.functions for entry in function.opset_import):
+        if entry.domain not in versions:
+            versions[entry.domain] = entry.version
+            model.opset_import.append(entry)
+        entry.version = versions[entry.domain]
+    for node in (node for holder in (model.graph, *model.functions) for node in all_nodes(holder)):
+        if function := functions.get((node.domain, node.op_type)):
+            given = {attribute.name for attribute in node.attribute}
+            node.attribute.extend(each for each in function.attribute_proto if each.name not in given)
+    try:
+        return onnx.inliner.inline_local_functions(model)
+    except (onnx.checker.ValidationError, RuntimeError) as error:
+        raise InputError(f"its local functions cannot be inlined: {error}") from None
