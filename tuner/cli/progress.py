@@ -81,6 +81,7 @@ class TerminalProgress(Progress):
         done = position.number - 1 + position.done
         worked, elapsed = done - self._inherited, time.monotonic() - self._started
         left_s = elapsed / worked * (position.problems - done) if worked > 0 and elapsed > 2 else math.inf
+        left_s = min(left_s, self.deadline - time.monotonic()) if left_s < math.inf else left_s
         return f", about {format_seconds(left_s)} left" if 1 <= left_s < math.inf else ""
 
 

@@ -22,7 +22,7 @@ from tuner.tuning.table_publisher import TablePublisher
 # With several types of device, this part of a time budget is kept for timing each one's winners on the others.
 _CROSS_TIMING_PART = 0.08
 # Drawing one problem's part of the report takes this long, which is kept back from a time budget.
-_REPORT_S = 0.3
+_REPORT_S = 0.2
 _NAMED = 5
 
 
@@ -78,7 +78,7 @@ class Coordinator:
         self._notices: set[str] = set()
 
     def run(self, started: float) -> list[Tuned]:
-        self._deadline = started + (self._campaign.settings.time or math.inf)
+        self._deadline = self._progress.deadline = started + (self._campaign.settings.time or math.inf)
         scheduler, active = self._scheduler, time.monotonic()
         while True:
             self._pool.poll(self._handle)

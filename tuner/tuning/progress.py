@@ -1,5 +1,6 @@
 """How a run says where it is."""
 
+import math
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -20,6 +21,8 @@ class Position:
 
 class Progress:
     """This progress is silent, except that notices become warnings. The command line shows more."""
+
+    deadline = math.inf  # This is when the time budget ends, by `time.monotonic`.
 
     def start(self, device: str) -> None:
         """Work on a device begins."""

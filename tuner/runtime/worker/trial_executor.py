@@ -25,7 +25,8 @@ from tuner.support.units import format_bytes
 
 _WARM_UP_S = 0.002
 # Enough for a confirmation of pipelines. A CPU runtime holds some megabytes for each.
-_KEPT_PROGRAMS = 64
+# These are enough for a model's defaults, which are all timed first, to be there still for their confirmations.
+_KEPT_PROGRAMS = 192
 
 
 class TrialExecutor:
