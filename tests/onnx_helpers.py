@@ -4,10 +4,13 @@ import numpy as np
 import onnx
 import onnxruntime
 
+from tuner.api import load_campaign
+from tuner.formats.onnx_model import ModelOptions
+
 onnxruntime.set_default_logger_severity(4)
 
 
-def model_of(nodes, inputs, weights=None, element=onnx.TensorProto.FLOAT):
+def model_of(nodes, inputs, weights=None, element=onnx.TensorProto.FLOAT, opset=17):
     """`inputs` has shapes by name, and `weights` arrays by name."""
     graph = onnx.helper.make_graph(
         nodes,
@@ -16,7 +19,26 @@ def model_of(nodes, inputs, weights=None, element=onnx.TensorProto.FLOAT):
         [onnx.helper.make_tensor_value_info(nodes[-1].output[0], element, None)],
         [onnx.numpy_helper.from_array(array, name) for name, array in (weights or {}).items()],
     )
-    return onnx.helper.make_model(graph, ir_version=8, opset_imports=[onnx.helper.make_opsetid("", 17)])
+    domains = {"": opset, **{node.domain: 1 for node in nodes if node.domain}}
+    return onnx.helper.make_model(graph, ir_version=9, opset_imports=[*map(_opset, domains.items())])
+
+
+def _opset(pair):
+    return onnx.helper.make_opsetid(*pair)
+
+
+def node(op_type, inputs, output, **attributes):
+    """`inputs` is names with spaces between. The node is named after its output."""
+    return onnx.helper.make_node(op_type, inputs.split(" "), [output], name=output, **attributes)
+
+
+def values(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).uniform(-1, 1, shape).astype(np.float32)
+
+
+def campaign_of(model, folder, **options):
+    onnx.save(model, folder / "m.onnx")
+    return load_campaign(folder / "m.onnx", (), ModelOptions(**options))
 
 
 def run_model(model, inputs):
