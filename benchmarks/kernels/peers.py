@@ -13,6 +13,7 @@ import numpy as np
 from tuner.core.device import Device
 from tuner.core.plan import Array, Arrays
 from tuner.core.problem import Problem
+from tuner.kernels.common.launches import channels_last
 
 _SAMPLES = 15
 _BALLAST_BYTES = 512 << 20
@@ -36,14 +37,14 @@ def peers_of(problem: Problem, inputs: Arrays, device: Device, cold: bool) -> It
     is_gemm = problem.operation.name == "gemm"
     if device.kind == "gpu" and "NVIDIA" in device.platform and importlib.util.find_spec("torch"):
         yield from _torch(problem.fields, inputs, is_gemm, cold)
-    if device.kind == "cpu" and not is_gemm and importlib.util.find_spec("onnxruntime"):
+    if device.kind == "cpu" and not (is_gemm or problem.fields.is_fused) and importlib.util.find_spec("onnxruntime"):
         yield _onnx_runtime(problem.fields, inputs)
     if is_gemm:
         yield from _clblast(problem.fields, inputs, device)
 
 
 def _channels_first(p: Any, inputs: Arrays) -> tuple[Array, Array]:
-    """Of a convolution without groups or bias."""
+    """Return a convolution's input and weights. A transposed one has no groups."""
     if p.layout == "nchw":
         return inputs["x"], inputs["w"]
     w = inputs["w"].transpose((3, 0, 1, 2) if p.is_transposed else (0, 3, 1, 2))
@@ -78,18 +79,27 @@ def _torch(p: Any, inputs: Arrays, is_gemm: bool, cold: bool) -> Iterator[Peer]:
 
         output = call().cpu().numpy()
         name = ("cuBLAS" if is_gemm else "cuDNN") + " TF32" * tf32
-        return Peer(name, output if is_gemm else _in_our_layout(p, output), time_ns, not tf32)
+        return Peer(name, output if is_gemm else _in_our_layout(p, output), time_ns, not (tf32 or is_half))
 
-    def convolve(x: Any, w: Any) -> Any:
-        function = torch.nn.functional.conv_transpose2d if p.is_transposed else torch.nn.functional.conv2d
-        return function(x, w, stride=p.stride, padding=p.pad[:2], dilation=p.dilation)
+    def multiply(a: Any, b: Any) -> Any:
+        return torch.matmul(a, b.mT if p.transpose_b else b)
 
-    tensors = [
-        torch.tensor(array, device="cuda") for array in (inputs.values() if is_gemm else _channels_first(p, inputs))
-    ]
-    for tf32 in (False, True):
+    def convolve(x: Any, w: Any, *residual: Any) -> Any:
+        """Each part of the epilogue is a launch of its own, in place."""
+        functions = torch.nn.functional
+        function = functions.conv_transpose2d if p.is_transposed else functions.conv2d
+        y = function(x, w, bias, stride=p.stride, padding=p.pad[:2], dilation=p.dilation, groups=p.groups)
+        y = y.add_(*residual) if residual else y
+        return y if p.activation == "none" else getattr(functions, p.activation)(y, inplace=True)
+
+    arrays = list(inputs.values() if is_gemm else _channels_first(p, inputs))
+    if p.residual:
+        arrays.append(channels_last(inputs["residual"], p.layout).transpose(0, 3, 1, 2))
+    tensors, is_half = [torch.tensor(array, device="cuda") for array in arrays], p.dtype == "float16"
+    bias = torch.tensor(inputs["bias"], device="cuda") if p.bias else None
+    for tf32 in [False] if is_half else [False, True]:
         if is_gemm:
-            yield peer(torch.matmul, tensors, tf32)
+            yield peer(multiply, tensors, tf32)
         for form in () if is_gemm else (torch.contiguous_format, torch.channels_last):
             yield peer(convolve, [tensor.contiguous(memory_format=form) for tensor in tensors], tf32)
 
@@ -100,7 +110,7 @@ def _onnx_runtime(p: Any, inputs: Arrays) -> Peer:
     from onnx import TensorProto, helper, numpy_helper
 
     x, w = _channels_first(p, inputs)
-    geometry = {"strides": p.stride, "pads": p.pad, "dilations": p.dilation}
+    geometry = {"strides": p.stride, "pads": p.pad, "dilations": p.dilation, "group": p.groups}
     graph = helper.make_graph(
         [helper.make_node("ConvTranspose" if p.is_transposed else "Conv", ["x", "w"], ["y"], **geometry)],
         "layer",
