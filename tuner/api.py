@@ -9,11 +9,14 @@ from typing import Any
 
 from tuner.core import Rule, Space, Tolerance, with_origin
 from tuner.core.campaign import Campaign, Settings
-from tuner.errors import InputError
+from tuner.core.problem import Problem
+from tuner.errors import InputError, unknown
 from tuner.fleet.run import run_campaign
 from tuner.formats.campaign_file import find_campaign, read_campaign, read_problems
 from tuner.formats.onnx_model import ModelOptions, read_model
 from tuner.formats.t1 import read_t1
+from tuner.kernels.common.arithmetic import Arithmetic
+from tuner.lookup import MATHS, spell_word
 from tuner.store.folder import Folder
 from tuner.tuning.progress import Progress
 from tuner.tuning.result import Result
@@ -41,6 +44,7 @@ def tune(
     dims: Mapping[str, int] | None = None,
     layout: str | None = None,
     dtype: str | None = None,
+    math: str | None = None,
     fuse: bool = False,
     shape: Mapping[str, str | Sequence[int]] | None = None,
     input: Mapping[str, Any] | None = None,
@@ -57,7 +61,7 @@ def tune(
     budget = {"trials": trials, "time": time, "timeout": timeout, "max_scratch": max_scratch}
     search = {"seed": seed, "sampler": sampler, "cache": cache, "sanitize": sanitize}
     model = ModelOptions(dims or {}, layout, dtype, shape or {}, {} if input is None else input, fuse, top, only or ())
-    loaded = load_campaign(campaign, kernels, model, **budget, **search)
+    loaded = load_campaign(campaign, kernels, model, math, **budget, **search)
     if loaded.omitted and not (top or only):
         warnings.warn(f"{loaded.name}: {loaded.coverage[0]}; left out: {loaded.left_out[0]}", stacklevel=2)
     folder = Folder(Path(dir))
@@ -130,6 +134,7 @@ def load_campaign(
     source: CampaignSource,
     kernels: Sequence[PathLike] = (),
     model: ModelOptions | None = None,
+    math: str | None = None,
     **settings: Any,
 ) -> Campaign:
     """Return a campaign, with the settings that are not None laid over its own."""
@@ -144,4 +149,16 @@ def load_campaign(
     else:
         listed = [source] if isinstance(source, Mapping) else source
         campaign = Campaign("python", read_problems(listed, find_operations(files), "tuner.tune"), Settings())
-    return dataclasses.replace(campaign, settings=campaign.settings.override(**settings))
+    problems = campaign.problems if math is None else _with_math(campaign.problems, math)
+    return dataclasses.replace(campaign, problems=problems, settings=campaign.settings.override(**settings))
+
+
+def _with_math(problems: Sequence[Problem], math: str) -> list[Problem]:
+    """Give the math to each float32 layer that does not name its own."""
+    if (word := spell_word("math", math)) not in MATHS:
+        raise InputError(f"--math: {unknown('math', math, MATHS)}")
+    takers = [each for each in problems if isinstance(each.fields, Arithmetic) and each.fields.dtype == "float32"]
+    if not takers:
+        raise InputError("--math is for conv2d, conv_transpose2d and gemm in float32, and the campaign has none")
+    changed = {each: dataclasses.replace(each.fields, math=word) for each in takers if each.fields.math == "float32"}
+    return [dataclasses.replace(each, fields=changed.get(each, each.fields)) for each in problems]

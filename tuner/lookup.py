@@ -38,7 +38,10 @@ BUILT_IN_DEFAULTS = {
 }
 # These operations gained these fields after the first release. An entry leaves out those that are at their defaults.
 FUSING_OPS = ("conv2d", "conv_transpose2d", "gemm")
-ADDED_DEFAULTS = {"residual": False, "activation": "none"}
+NO_EPILOGUE = {"residual": False, "activation": "none"}
+ADDED_DEFAULTS = {**NO_EPILOGUE, "math": "float32"}
+# Each math permits all that those before it do. One of them has an accuracy limit of its own.
+MATHS, MATH_MAX_ERROR = ("float32", "split", "tf32"), {"tf32": 1e-2}
 BUILT_IN_DEFAULTS |= ADDED_DEFAULTS
 ACTIVATIONS = {
     "relu": "max(x, 0)",
@@ -171,7 +174,9 @@ class Table:
                 values = form.values(fields)
                 found = [[(0.0, entry) for entry in form.exact(values)]] if how == "exact" else form.others(values)
                 for near in found:
-                    if entry := _choose(near, cache, max_error):
+                    if entry := _choose(
+                        near, cache, usual_limit({"op": op, **values}) if max_error is None else max_error
+                    ):
                         return Match(entry["kernel"], dict(entry["config"]), entry, how)
         return None
 
@@ -261,10 +266,15 @@ class _Form:
 
     def others(self, values: dict[str, Any]) -> Iterator[list[tuple[float, dict[str, Any]]]]:
         """Yield the groups of entries that can stand in for a problem, the best first."""
-        bare = [{**values, **ADDED_DEFAULTS}, {**values, **ADDED_DEFAULTS, "bias": False}] * self._is_fusing
-        if bare and bare[0] != values:  # An epilogue changes the best config less than a size does.
-            yield from ([(0.0, entry) for entry in self.exact(each)] for each in bare)
-        yield from map(self.nearest, [values, *(each for each in bare if each != values)])
+        forms = [values]
+        if self._is_fusing and values["math"] in MATHS:
+            maths = MATHS[MATHS.index(values["math"]) :: -1]
+            epilogues: list[dict[str, Any]] = [{}, NO_EPILOGUE, {**NO_EPILOGUE, "bias": False}]
+            forms = [{**values, "math": each, **epilogue} for each in maths for epilogue in epilogues]
+        for same_math in (list(group) for _, group in itertools.groupby(forms, lambda each: each.get("math"))):
+            if len(same_math) > 1 and (same_math[1] != values):  # An epilogue changes the best config less than a size.
+                yield from ([(0.0, entry) for entry in self.exact(each)] for each in same_math)
+            yield from (self.nearest(each) for i, each in enumerate(same_math) if each not in same_math[:i])
 
     def nearest(self, values: dict[str, Any]) -> list[tuple[float, dict[str, Any]]]:
         """Return the nearest entry of each cache mode and accuracy limit, with its distance."""
@@ -314,7 +324,7 @@ class _Form:
 
 def spell_word(name: str, value: object) -> str:
     """Return the standard spelling of a text field: `NHWC` is nhwc, and `fp32` or numpy's type is float32."""
-    if name not in ("dtype", "layout"):
+    if name not in ("dtype", "layout", "math"):
         return str(value)
     word = str(getattr(value, "__name__", value)).strip().lower()
     return DTYPE_SPELLINGS.get(word, word)
@@ -480,18 +490,21 @@ def _names(device: Any) -> tuple[str, str]:
     return str(getattr(device, "name", device)).strip(), str(getattr(platform, "name", platform) or "").strip()
 
 
+def usual_limit(problem: dict[str, Any]) -> float:
+    """Return the accuracy limit of a problem that has no max_error."""
+    by_dtype = DEFAULT_MAX_ERROR.get(str(problem.get("dtype")), DEFAULT_MAX_ERROR["float32"])
+    return MATH_MAX_ERROR.get(str(problem.get("math")), by_dtype) if problem["op"] in FUSING_OPS else by_dtype
+
+
 def _choose(entries: list[tuple[float, dict[str, Any]]], cache: str | None, max_error: Any) -> dict[str, Any] | None:
     """Choose among the entries whose limit meets the question's: a warm one, the nearest, then the loosest limit."""
-    if not entries:
-        return None
-    usual = DEFAULT_MAX_ERROR.get(str(entries[0][1]["problem"].get("dtype")), DEFAULT_MAX_ERROR["float32"])
     try:
-        allowed = usual if max_error is None else float(max_error)
+        allowed = float(max_error)
     except (TypeError, ValueError):
         raise TableError(f"max_error: cannot read {max_error!r}; give a number such as 1e-4") from None
     best = None
     for distance, entry in entries:
-        limit = entry["problem"].get("max_error", usual)
+        limit = entry["problem"].get("max_error", usual_limit(entry["problem"]))
         if limit <= allowed and cache in (None, entry.get("cache")):
             rank = entry.get("cache") == "cold", distance, -limit
             if best is None or rank < best[0]:

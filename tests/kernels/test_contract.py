@@ -1,5 +1,6 @@
 """The contract of every kernel found: its default, and any legal config, is right on any size."""
 
+import dataclasses
 import itertools
 import json
 import random
@@ -42,18 +43,20 @@ def check(runner, problem, *, defaults, randoms, every_route):
     cases, rng = list(answers(problem)), random.Random(problem.label)
     kernels = problem.kernels(runner.device)
     for name, kernel in kernels.items():
-        configs = [first_default([problem.kernels(device)[name]]).config for device in defaults]
+        devices = [dataclasses.replace(device, features=runner.device.features) for device in defaults]
+        configs = [first_default([problem.kernels(device)[name]]).config for device in devices]
         routes = kernel.routes if every_route else [rng.choice(kernel.routes)]
         configs = [*filter(kernel.fits, configs), *(random_config(kernel, route, rng) for route in routes * randoms)]
         assert configs
         for config, case in itertools.product(configs, cases):
             outcome = runner.run(kernel.plan(config), case, None)
             assert outcome.ok, f"{problem.label}, {name} {config}: {outcome.status} {outcome.evidence}"
-    return set(kernels)
+    return {name for name, kernel in kernels.items() if not kernel.requires}
 
 
 def kernel_names(op):
-    return {kernel.name for kernel in built_in_operations()[op].kernels}
+    """Those that need no feature. test_matrix.py runs the others on every device."""
+    return {kernel.name for kernel in built_in_operations()[op].kernels if not kernel.requires}
 
 
 def test_every_operation_has_problems_to_try():

@@ -127,7 +127,9 @@ def test_a_table_lends_its_nearest_config_only_where_that_is_legal_and_says_what
     config = {"STAGED": 0, "MR": 7, "NR": 1, "VEC": 2, "KB": 1, "LOCAL_M": 1, "LOCAL_N": 1}
     entry = {"problem": problem_of(sizes).as_dict(), "kernel": "blocked", "config": config, "median_ns": 1}
     write_table(tmp_path / "table.json", device, [{**entry, "driver": device.driver, "source_hash": "old"}])
-    monkeypatch.setattr(dispatch, "Prepared", lambda queue, plan, arrays, **_: planned.append(plan) or (lambda x: x))
+    monkeypatch.setattr(
+        dispatch, "Prepared", lambda queue, plan, arrays, **_: planned.append(plan) or (lambda x, **_: x)
+    )
 
     def rows_for(m):
         ops.gemm(np.ones((m, 8), np.float32), np.ones((8, 64), np.float32), table=tmp_path)

@@ -19,10 +19,19 @@ def devices(as_json: options.Json = False) -> None:
         show_json([{"index": index, **vars(device)} for index, device in enumerate(found)])
         return
     rows = [
-        (index, d.kind, d.name, d.platform, d.driver, d.compute_units, format_bytes(d.global_memory_bytes))
+        (
+            index,
+            d.kind,
+            d.name,
+            d.platform,
+            d.driver,
+            d.compute_units,
+            format_bytes(d.global_memory_bytes),
+            " ".join(d.features),
+        )
         for index, d in enumerate(found)
     ]
-    show_table(("index", "kind", "name", "platform", "driver", "units", "memory"), rows, right=(5, 6))
+    show_table(("index", "kind", "name", "platform", "driver", "units", "memory", "features"), rows, right=(5, 6))
 
 
 def kernels(

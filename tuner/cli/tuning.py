@@ -42,6 +42,9 @@ def run(
     ] = None,
     layout: Annotated[str | None, typer.Option(metavar="L", help="Tune a model in this layout. Default: nchw.")] = None,
     dtype: Annotated[str | None, typer.Option(metavar="T", help="Tune a model in this dtype, not its own.")] = None,
+    math: Annotated[
+        str | None, typer.Option(metavar="split|tf32", help="Let float32 layers use matrix units in this way.")
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Validate and list the problems; launch nothing.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="With --dry-run: print JSON.")] = False,
     previous: Annotated[
@@ -74,7 +77,9 @@ def run(
     if as_json and not dry_run:
         raise InputError("--json is for --dry-run; a run's results are in its table, and in `tuner export`")
     model = ModelOptions(dims, layout, dtype, shapes, inputs, fuse, top, only or ())
-    loaded = load_campaign(campaign, (), model, **budget, seed=seed, sampler=sampler, cache=cache, sanitize=sanitize)
+    loaded = load_campaign(
+        campaign, (), model, math, **budget, seed=seed, sampler=sampler, cache=cache, sanitize=sanitize
+    )
     for line in loaded.coverage:
         say(f"{loaded.name}: {line}")
     table = load_table(previous) if previous else None

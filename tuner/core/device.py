@@ -11,12 +11,13 @@ from tuner.support.units import format_bytes
 GUARD_BYTES = 64 << 10
 # For rough estimates, moving a byte costs this many FLOPs. It is alike on GPUs and CPUs.
 BYTE_FLOPS = 12
+FEATURES = ("half", "images", "sub_groups", "mma", "wgmma")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Device:
     """This describes an OpenCL device. `kind` is gpu, cpu, accelerator or simulator. `slot` tells identical devices
-    apart.
+    apart. `features` has those of FEATURES that it was found to have.
     """
 
     platform: str
@@ -32,6 +33,7 @@ class Device:
     global_memory_bytes: int
     max_buffer_bytes: int
     vendor_id: int = 0
+    features: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return f"{self.name} ({self.platform})"

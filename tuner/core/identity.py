@@ -23,7 +23,7 @@ from tuner.support.fingerprint import fingerprint
 BUILT_IN_FIELDS = (
     *("batch", "m", "n", "k", "height", "width", "channels", "out_channels", "filter", "tile", "stride", "pad"),
     *("output_pad", "dilation", "groups", "transpose_b", "shared_b", "bias", "residual", "activation"),
-    *("layout", "dtype"),
+    *("layout", "dtype", "math"),
 )
 TOLERANCE_FIELDS = ("max_error", "floor", "rtol", "atol")
 _PLAIN_LAUNCH_FIELDS = ("entry", "global_size", "local_size", "options", "local_bytes", "stage")
@@ -35,7 +35,7 @@ _BUILD_VARIABLES = ("PYOPENCL_BUILD_OPTIONS", "POCL_EXTRA_BUILD_FLAGS")
 # after a bar stay out. Any other record of ours makes the key random, so that the trial is measured again.
 OWN_OBJECTS = {
     "tuner.checking.expected.Expected": "Expected values tolerance",
-    "tuner.core.kernel.Kernel": "Kernel name plan space default supports stages small _cost _suits",
+    "tuner.core.kernel.Kernel": "Kernel name plan space default supports stages small _cost _suits | requires",
     "tuner.core.kernel.Stage": "Stage name space default _suits",
     "tuner.core.operation.Baseline": "Baseline config source",
     "tuner.core.operation.Operation": "Operation name fields buffers kernels reference check inputs tolerance flops "

@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tuner.core.device import Device, misfit
+from tuner.core.device import FEATURES, Device, misfit
 from tuner.core.plan import Misfit, Plan, scratch_bytes
 from tuner.core.space import Config, Grid, Space, config_key, describe_config
-from tuner.errors import InputError
+from tuner.errors import InputError, unknown
 from tuner.support.units import format_bytes
 
 MAX_ROUTES = 64
@@ -41,6 +41,7 @@ class Kernel:
     In a pipeline, `space` holds only the choices that the stages share, `stages` gives the stages under one such
     choice, and each launch of the plan names its stage.
     `small` gives the fields of a small problem of the same kind on which the config must be right, for Oclgrind.
+    `requires` names the `Device.features` that it needs. On a device that lacks one, the other kernels compete.
     """
 
     name: str
@@ -50,9 +51,15 @@ class Kernel:
     supports: Callable[[Any], bool] = lambda fields: True
     stages: Callable[[Any, Config], Sequence[Stage]] | None = None
     small: Callable[[Any, Config], Any] | None = None
+    requires: Sequence[str] = ()
     # A rough cost on a device, where a built-in operation's first kernel is not always the best to run untuned.
     _cost: Callable[[Any, Device], float] = field(default=lambda fields, device: math.inf, repr=False)
     _suits: Callable[[Any, Config, Device], bool] = field(default=lambda fields, config, device: True, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "requires", (self.requires,) if isinstance(self.requires, str) else (*self.requires,))
+        for feature in set(self.requires) - set(FEATURES):
+            raise InputError(f"{self.name}: requires: {unknown('feature', feature, FEATURES)}")
 
 
 @dataclass(frozen=True)
@@ -106,6 +113,7 @@ class KernelRoutes:
 
     def __init__(self, kernel: Kernel, fields: Any) -> None:
         self.name, self.routes, self._kernel, self._fields = kernel.name, routes(kernel, fields), kernel, fields
+        self.requires = kernel.requires
 
     def plan(self, config: Config) -> Plan:
         return self._kernel.plan(self._fields, dict(config))

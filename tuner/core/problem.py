@@ -93,10 +93,18 @@ class Problem:
 
     def kernels(self, device: Device, max_scratch: int | None = None) -> dict[str, BoundKernel]:
         """Return the kernels that can compute this problem, by name. The first one's default is the problem's."""
-        kernels = self._supported()
+        kernels = [kernel for kernel in self._supported() if set(kernel.requires) <= set(device.features)]
+        if not kernels:
+            raise InputError(self.lacking(self._supported()[0].name, device))
         if self.max_error is None:  # The cheapest may be too inaccurate for a limit of the user's own.
             kernels.sort(key=lambda kernel: kernel._cost(self.fields, device))
         return {kernel.name: BoundKernel(kernel, self.fields, device, max_scratch) for kernel in kernels}
+
+    def lacking(self, name: str, device: Device) -> str | None:
+        """Return what keeps a kernel from a device, where that is a feature."""
+        wanted = [feature for kernel in self.operation.kernels if kernel.name == name for feature in kernel.requires]
+        missing = " and ".join(feature for feature in wanted if feature not in device.features)
+        return f"the kernel {name} requires the feature {missing}, which {device} lacks" if missing else None
 
     def space_sizes(self) -> dict[str, tuple[int, bool]]:
         """Return each kernel's legal configs, summed over its stages, and whether that count is exact."""

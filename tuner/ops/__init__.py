@@ -69,11 +69,14 @@ def conv2d(
     *,
     activation: str | None = "none",
     residual: Any = None,
+    math: str = "float32",
     **choice: Unpack[Choice],
 ) -> Any:
     """Convolve an image. The weights are w[O, fh, fw, C / groups] in nhwc, and w[O, C / groups, fh, fw] in nchw."""
     geometry = {"stride": stride, "pad": pad, "dilation": dilation, "groups": groups}
-    return _convolve("conv2d", x, w, _added(bias, residual, 4), layout, {**geometry, "activation": activation}, choice)
+    return _convolve(
+        "conv2d", x, w, _added(bias, residual, 4), layout, {**geometry, "activation": activation, "math": math}, choice
+    )
 
 
 def conv_transpose2d(
@@ -89,12 +92,19 @@ def conv_transpose2d(
     *,
     activation: str | None = "none",
     residual: Any = None,
+    math: str = "float32",
     **choice: Unpack[Choice],
 ) -> Any:
     """Run a transposed convolution, with w[O, fh, fw, C / groups] in nhwc and w[C, O / groups, fh, fw] in nchw."""
     geometry = {"stride": stride, "pad": pad, "output_pad": output_pad, "dilation": dilation, "groups": groups}
     return _convolve(
-        "conv_transpose2d", x, w, _added(bias, residual, 4), layout, {**geometry, "activation": activation}, choice
+        "conv_transpose2d",
+        x,
+        w,
+        _added(bias, residual, 4),
+        layout,
+        {**geometry, "activation": activation, "math": math},
+        choice,
     )
 
 
@@ -106,6 +116,7 @@ def gemm(
     *,
     activation: str | None = "none",
     residual: Any = None,
+    math: str = "float32",
     **choice: Unpack[Choice],
 ) -> Any:
     """Multiply a[batch, m, k] by b[batch, k, n]. A b with no batch axis is shared. The result's axes follow a's."""
@@ -115,7 +126,7 @@ def gemm(
     fields = {"batch": batch[0] if batch else 1, "m": m, "n": b.shape[-2 if transpose_b else -1], "k": k}
     flags = {"transpose_b": transpose_b, "shared_b": shared_b, "bias": bias is not None, "dtype": a.dtype.name}
     unbatched = [*["a", "residual", "c"] * (not batch), *["b"] * (len(b.shape) == 2)]
-    fields |= {**flags, "residual": residual is not None, "activation": activation}
+    fields |= {**flags, "residual": residual is not None, "activation": activation, "math": math}
     return run("gemm", fields, {"a": a, "b": b, **_added(bias, residual, 2, 3)}, choice, unbatched)
 
 

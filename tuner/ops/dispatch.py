@@ -138,6 +138,8 @@ def _plan(op: str, fields: Any, device: Device, kernel: str | None, preferred: s
     problem = Problem(built_in_operations()[op], fields)
     if objection := buffers_misfit(problem.buffers, device):
         raise InputError(f"{op}: too large for the device: {objection}")
+    if kernel and (objection := problem.lacking(kernel, device)):
+        raise InputError(f"{op}: {objection}")
     kernels = problem.kernels(device)
     # A config that comes without a kernel is for the first that the operation lists.
     if kernel is None and json.loads(preferred):

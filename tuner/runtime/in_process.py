@@ -31,7 +31,7 @@ def shared_queue(wanted: str | int | None) -> Any:
 
 @functools.cache
 def _find_queue(wanted: str | int | None) -> Any:
-    handles = opencl.find_devices()
+    handles = opencl.find_devices(with_features=False)
     devices = by_preference(handles)
     return _open(handles[usable(devices)[0] if wanted is None else select(devices, wanted)[0]])[1]
 

@@ -13,6 +13,7 @@ import pyopencl as cl
 from tuner.core import Device
 from tuner.core.plan import Launch, LocalMemory, program_text
 from tuner.runtime.drivers import register_embedded_driver
+from tuner.runtime.features import find_features
 
 register_embedded_driver()
 _KINDS = {"gpu": cl.device_type.GPU, "cpu": cl.device_type.CPU}
@@ -43,18 +44,18 @@ def require_work_group(kernel: Any, launch: Launch, handle: Any) -> None:
         raise WorkGroupTooLarge(launch, limit)
 
 
-def find_devices() -> dict[Device, Any]:
+def find_devices(with_features: bool = True) -> dict[Device, Any]:
     """Return each device once, with pyopencl's handle. A driver that is registered twice shows its devices twice."""
     found: dict[Device, Any] = {}
     with contextlib.suppress(cl.Error):
         for platform in cl.get_platforms():
             with contextlib.suppress(cl.Error):
                 for handle in platform.get_devices():
-                    found.setdefault(describe(handle), handle)
+                    found.setdefault(describe(handle, with_features), handle)
     return found
 
 
-def describe(handle: Any) -> Device:
+def describe(handle: Any, with_features: bool = True) -> Device:
     platform = handle.platform.name.strip()
     kind = next((name for name, bit in _KINDS.items() if handle.type & bit), "accelerator")
     return Device(
@@ -71,6 +72,7 @@ def describe(handle: Any) -> Device:
         global_memory_bytes=handle.global_mem_size,
         max_buffer_bytes=handle.max_mem_alloc_size,
         vendor_id=handle.vendor_id,
+        features=find_features(handle) if with_features else (),
     )
 
 

@@ -10,7 +10,7 @@ import filelock
 
 from tuner.core import Device, Entry, entry_key
 from tuner.errors import InputError
-from tuner.lookup import ADDED_DEFAULTS, FORMAT, VERSION, Table, TableError
+from tuner.lookup import FORMAT, NO_EPILOGUE, VERSION, Table, TableError
 from tuner.support.files import NO_LOCKS, cannot_write, write_atomically
 
 
@@ -48,7 +48,7 @@ def update_table(
 def _without_nodes_of(entry: Entry, newer: Entry) -> Entry:
     """Take a layer's nodes from its entry under another epilogue, so that a node finds the form last tuned."""
     moved = set(entry.get("nodes", [])).intersection(newer["nodes"])
-    ours, theirs = ({**each["problem"], **ADDED_DEFAULTS, "bias": False} for each in (entry, newer))
+    ours, theirs = ({**each["problem"], **NO_EPILOGUE, "bias": False} for each in (entry, newer))
     if not moved or ours != theirs or entry["problem"] == newer["problem"]:
         return entry
     kept = {

@@ -100,6 +100,7 @@ class Confirmation:
 def problem_part(problem: Problem, winner: Candidate) -> dict[str, Any]:
     # A T1 file's name need not be given in a lookup, unless two files have the same kernel.
     defaults = problem.fields if origin_of(problem.operation)["kind"] == "t1" else field_defaults(problem.operation)
+    requires = next(list(kernel.requires) for kernel in problem.operation.kernels if kernel.name == winner.kernel)
     return {
         "problem": problem.as_dict(),
         **({} if problem.is_built_in else {"defaults": json.loads(json.dumps(defaults))}),
@@ -107,6 +108,7 @@ def problem_part(problem: Problem, winner: Candidate) -> dict[str, Any]:
         **({"fused": dict(problem.fused)} if problem.fused else {}),
         "kernel": winner.kernel,
         "config": dict(winner.config),
+        **({"requires": requires} if requires else {}),
     }
 
 

@@ -11,7 +11,7 @@ import jinja2
 from tuner.core import Entry, describe_config
 from tuner.core.plan import PREPARE, Buffer, Launch, LocalMemory, Plan, program_text
 from tuner.errors import InputError
-from tuner.lookup import ACTIVATIONS, ADDED_DEFAULTS, DEFAULT_MAX_ERROR, DTYPE_SPELLINGS, FUSING_OPS, winograd_tile
+from tuner.lookup import ACTIVATIONS, ADDED_DEFAULTS, DTYPE_SPELLINGS, FUSING_OPS, usual_limit, winograd_tile
 from tuner.support.labels import entry_defaults, entry_label
 from tuner.version import __version__
 
@@ -115,14 +115,14 @@ def _launch(launch: Launch, buffers: list[str], sources: list[str]) -> dict[str,
 
 def _limits(entry: Entry) -> tuple[float, float]:
     """Return the accuracy limit that an entry was tuned under, and that of a question which gives none."""
-    usual = DEFAULT_MAX_ERROR.get(str(entry["problem"].get("dtype")), DEFAULT_MAX_ERROR["float32"])
+    usual = usual_limit(entry["problem"])
     return float(entry["problem"].get("max_error", usual)), usual
 
 
 def _words(name: str, problem: Mapping[str, Any], is_built_in: bool) -> Iterator[str]:
     """Yield the ways to ask for a field's value, with the other values that mean the same problem."""
     values = [value := problem[name]]
-    if name in ("dtype", "layout") and isinstance(value, str):
+    if name in ("dtype", "layout", "math") and isinstance(value, str):
         values += [other for other, meant in DTYPE_SPELLINGS.items() if meant == value]
         values += [each.upper() for each in values]
     elif is_built_in and name == "activation":

@@ -9,6 +9,7 @@ import numpy as np
 
 from tuner.core import PREPARE, Array, Arrays, Buffer, Config, Device, Kernel, Launch, Plan, Tolerance, ceil_div
 from tuner.core.fields import FloatType, Layout, Pad, Pair, Size
+from tuner.kernels.common.arithmetic import Arithmetic
 from tuner.kernels.common.epilogue import Epilogue
 from tuner.kernels.common.launches import c_type, check_indexable, cover, image_shape, shrink, source
 from tuner.kernels.gemm import product
@@ -68,11 +69,12 @@ class Window:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Convolution(Epilogue, Window):
+class Convolution(Arithmetic, Epilogue, Window):
     out_channels: Size
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self.check_math()
         if self.out_channels % self.groups:
             raise ValueError(
                 f"out_channels: {self.out_channels} is not a multiple of groups ({self.groups}); change either"
@@ -109,7 +111,7 @@ def inputs(p: Convolution, rng: np.random.Generator) -> Arrays:
 
 def tolerance(p: Convolution) -> Tolerance:
     """Any output that a tap reaches sums at least one group's channels of products."""
-    return p.sum_tolerance(_terms(p), p.depth)
+    return p.under_math(p.sum_tolerance(_terms(p), p.depth))
 
 
 def _terms(p: Convolution) -> float:

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from tuner.core import Arrays, Operation
-from tuner.kernels.common import convolution
+from tuner.kernels.common import convolution, matrix_convolution
 from tuner.kernels.common.launches import in_layout
 from tuner.kernels.conv2d import direct, im2col, winograd
 from tuner.kernels.im2col.definition import windows
@@ -20,6 +20,7 @@ def reference(p: convolution.Convolution, inputs: Arrays) -> Arrays:
     return {"y": p.finish(in_layout(y + inputs["bias"] if p.bias else y, p.layout), inputs)}
 
 
+_EXAMPLE = {"height": 56, "width": 56, "channels": 64, "out_channels": 64, "filter": 3, "pad": 1}
 OPERATION = Operation(
     name="conv2d",
     fields=convolution.Convolution,
@@ -28,6 +29,6 @@ OPERATION = Operation(
     inputs=convolution.inputs,
     tolerance=convolution.tolerance,
     flops=convolution.flops,
-    kernels=[direct.DIRECT, winograd.WINOGRAD, im2col.IM2COL],
-    examples=[{"height": 56, "width": 56, "channels": 64, "out_channels": 64, "filter": 3, "pad": 1}],
+    kernels=[direct.DIRECT, winograd.WINOGRAD, im2col.IM2COL, *matrix_convolution.KERNELS],
+    examples=[_EXAMPLE, {**_EXAMPLE, "dtype": "float16"}],
 )

@@ -1,10 +1,11 @@
 """Transposed convolution."""
 
 from tuner.core import Operation
-from tuner.kernels.common import convolution
+from tuner.kernels.common import convolution, matrix_convolution
 from tuner.kernels.conv2d.winograd import WINOGRAD
 from tuner.kernels.conv_transpose2d import definition, gather
 
+_EXAMPLE = {"height": 32, "width": 32, "channels": 128, "out_channels": 64, "filter": 4, "stride": 2, "pad": 1}
 OPERATION = Operation(
     name="conv_transpose2d",
     fields=definition.ConvTranspose2d,
@@ -13,6 +14,6 @@ OPERATION = Operation(
     inputs=convolution.inputs,
     tolerance=convolution.tolerance,
     flops=convolution.flops,
-    kernels=[gather.GATHER, convolution.IMPLICIT_GEMM, WINOGRAD],
-    examples=[{"height": 32, "width": 32, "channels": 128, "out_channels": 64, "filter": 4, "stride": 2, "pad": 1}],
+    kernels=[gather.GATHER, convolution.IMPLICIT_GEMM, WINOGRAD, *matrix_convolution.KERNELS],
+    examples=[_EXAMPLE, {**_EXAMPLE, "dtype": "float16"}],
 )

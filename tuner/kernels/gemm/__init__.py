@@ -3,9 +3,10 @@
 import dataclasses
 
 from tuner.core import Config, Kernel, Operation, Plan
-from tuner.kernels.common.launches import c_type, shrink
-from tuner.kernels.gemm import product
+from tuner.kernels.common.launches import MAX_ELEMENTS, c_type, shrink
+from tuner.kernels.gemm import matrix, product
 from tuner.kernels.gemm.definition import Gemm, buffers, reference
+from tuner.kernels.gemm.operand import operand_of, row_macros, write_operand
 
 
 def _product(p: Gemm) -> product.Product:
@@ -26,6 +27,29 @@ def _product(p: Gemm) -> product.Product:
     )
 
 
+def _matrix_product(p: Gemm) -> matrix.MatrixProduct:
+    operand, plain, writes = operand_of(p), _product(p), {}
+    assert operand
+    depth, along_k = operand.depth(p.k), row_macros((1, 0), outer_step=p.k)
+    if depth != p.k:
+        writes["a"] = write_operand(operand, "a", p.batch * p.m, p.k, 1, {**along_k, "IS_B": False})
+    if depth != p.k or not p.transpose_b:
+        step, rows = (1, along_k) if p.transpose_b else (p.n, row_macros((p.n, 1), outer_step=p.k * p.n))
+        writes["b"] = write_operand(operand, "b", plain.b_sets * p.n, p.k, step, {**rows, "IS_B": True})
+    args = [writes[name][0].name if name in writes else name for name in plain.args]
+    changed = dataclasses.replace(plain, k=depth, args=args, b_layout="TRANSPOSE_B")
+    return matrix.MatrixProduct(changed, operand, buffers(p), list(writes.values()))
+
+
+def _has_operands(p: Gemm) -> bool:
+    operand, rows = operand_of(p), max(p.batch * p.m, _product(p).b_sets * p.n)
+    return operand is not None and rows * operand.depth(p.k) <= MAX_ELEMENTS
+
+
+def _flops(p: Gemm) -> int:
+    return 2 * p.batch * p.m * p.n * p.k
+
+
 def _small(p: Gemm, config: Config) -> Gemm:
     depth = shrink(p.k, max(16, config["KB"]), 2 * config["KB"] + 1)
     return dataclasses.replace(p, batch=min(p.batch, 2), m=shrink(p.m, 16), n=shrink(p.n, 16), k=depth)
@@ -37,8 +61,8 @@ OPERATION = Operation(
     buffers=buffers,
     reference=reference,
     inputs=lambda p, rng: p.scaled_inputs(buffers(p), p.k, rng),
-    tolerance=lambda p: p.sum_tolerance(p.k, p.k),
-    flops=lambda p: 2 * p.batch * p.m * p.n * p.k,
+    tolerance=lambda p: p.under_math(p.sum_tolerance(p.k, p.k)),
+    flops=_flops,
     kernels=[
         Kernel(
             name="blocked",
@@ -46,8 +70,10 @@ OPERATION = Operation(
             default=lambda p, device: product.default(_product(p), device),
             plan=lambda p, config: Plan(buffers(p), [product.launch(_product(p), config)]),
             small=_small,
+            _cost=lambda p, device: _flops(p),
             _suits=lambda p, config, device: product.suits(config, device),
-        )
+        ),
+        *matrix.kernels(_matrix_product, _has_operands, _small),
     ],
-    examples=[{"m": 1024, "n": 1024, "k": 1024}],
+    examples=[{"m": 1024, "n": 1024, "k": 1024, "dtype": dtype} for dtype in ("float32", "float16")],
 )

@@ -5,24 +5,25 @@ from dataclasses import dataclass
 import numpy as np
 
 from tuner.core import Arrays, Buffer
-from tuner.core.fields import FloatType, Size
+from tuner.core.fields import Size
+from tuner.kernels.common.arithmetic import Arithmetic
 from tuner.kernels.common.epilogue import Epilogue
 from tuner.kernels.common.launches import check_indexable
 
 
 @dataclass(frozen=True, kw_only=True)
-class Gemm(Epilogue):
+class Gemm(Arithmetic, Epilogue):
     batch: Size = 1
     m: Size
     n: Size
     k: Size
     transpose_b: bool = False
     shared_b: bool = False
-    dtype: FloatType = "float32"
 
     def __post_init__(self) -> None:
         # A batch of one is the same problem either way, and should have one entry.
         object.__setattr__(self, "shared_b", self.shared_b and self.batch > 1)
+        self.check_math()
         check_indexable(buffers(self))
 
 

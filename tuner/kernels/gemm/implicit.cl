@@ -3,15 +3,19 @@
 //
 // BATCH, HEIGHT, WIDTH, CHANNELS, OUT_H, OUT_W, GROUPS   the problem
 // NCHW                                                   1: channels first
+// NCHW_INPUT                                             that of the input alone, where it differs
 
 #include "../common/taps.cl"
 
+#ifndef NCHW_INPUT
+#define NCHW_INPUT NCHW
+#endif
 #define TAPS (TAPS_H * TAPS_W)
 #define TAPS_ACROSS TAPS_W
 #define TAP_PITCH (INPUT_STEP_W * A_PIXEL)
 #define DEPTH (CHANNELS / GROUPS)
-#define A_STEP (NCHW ? HEIGHT * WIDTH : 1)
-#define A_PIXEL (NCHW ? 1 : CHANNELS)
+#define A_STEP (NCHW_INPUT ? HEIGHT * WIDTH : 1)
+#define A_PIXEL (NCHW_INPUT ? 1 : CHANNELS)
 #define C_STEP (NCHW ? OUT_H * OUT_W : 1)
 #define C_PIXEL (NCHW ? 1 : GROUPS * N)
 // Whether consecutive rows are consecutive pixels of the output.

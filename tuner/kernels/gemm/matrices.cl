@@ -7,6 +7,7 @@
 
 #include "../common/storage.cl"
 
+#define PHASES 1
 #define TAPS 1
 #define TAPS_ACROSS 1
 #define TAP_PITCH 0

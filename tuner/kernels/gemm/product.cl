@@ -1,4 +1,4 @@
-// What both designs of C = A B share, with epilogue.cl's bias, residual and activation.
+// What all designs of C = A B share, with epilogue.cl's bias, residual and activation.
 // It follows matrices.cl or implicit.cl, which place A and C.
 //
 //   b[B_SETS, K, N]; or where TRANSPOSE_B, b[B_SETS, N, K]; or where PACKED, b[B_SETS, ceil(N / 16), K, 16]

@@ -40,6 +40,17 @@ class Product:
     def is_transposed(self) -> bool:
         return self.b_layout == "TRANSPOSE_B"
 
+    @property
+    def defines(self) -> dict[str, Any]:
+        """Return the macros of product.cl and of the rows' source, which every design needs."""
+        return {
+            **{"HALF": self.is_half, "M": self.m, "N": self.n, "K": self.k},
+            **{**self.epilogue.epilogue_macros, "RESIDUAL_PIXELS": 0},
+            **dict(zip(("A_TYPE", "B_TYPE", "C_TYPE"), self.types, strict=True)),
+            **{name: self.b_layout == name for name in ("PACKED", "TRANSPOSE_B")},
+            **{"B_SETS": self.b_sets, **self.macros},
+        }
+
 
 def dense_rows(m: int, n: int, groups: int = 1) -> dict[str, int]:
     """Return the macros of matrices.cl for a C of [count, m, n]."""
@@ -147,16 +158,12 @@ def launch(product: Product, config: Config) -> Launch:
     pitch_b = round_up(columns * config["LOCAL_N"], 4) + 4 * product.is_transposed
     partial_sums = split * config["MR"] * config["LOCAL_M"] * columns * config["LOCAL_N"] if split > 1 else 0
     return Launch(
-        _source(product.rows, "tiled" if staged else "registers"),
+        design_source(product.rows, "tiled" if staged else "registers"),
         "product",
         [*product.args[:2], *product.epilogue.epilogue_args, product.args[2]],
         *cover(work_items, (config["LOCAL_N"], config["LOCAL_M"] * split, 1)),
         defines={
-            **{"HALF": product.is_half, "M": product.m, "N": product.n, "K": product.k},
-            **{**product.epilogue.epilogue_macros, "RESIDUAL_PIXELS": 0},
-            **dict(zip(("A_TYPE", "B_TYPE", "C_TYPE"), product.types, strict=True)),
-            **{name: product.b_layout == name for name in ("PACKED", "TRANSPOSE_B")},
-            **{"B_SETS": product.b_sets, **product.macros},
+            **product.defines,
             **{name: value for name, value in config.items() if staged or not name.startswith("LOCAL")},
             # PoCL can take minutes to build this loop unrolled, with its many conversions from half.
             **({"KB": 1} if product.is_half and product.is_transposed and not staged else {}),
@@ -170,5 +177,5 @@ def as_stage(product: Product) -> Stage:
 
 
 @functools.cache
-def _source(rows: str, design: str) -> str:
+def design_source(rows: str, design: str) -> str:
     return load_source(f'#include "{rows}.cl"\n#include "{design}.cl"', [Path(__file__).parent])

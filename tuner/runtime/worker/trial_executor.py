@@ -41,7 +41,7 @@ class TrialExecutor:
     def open(self, device: Device, kept_programs: int = _KEPT_PROGRAMS) -> None:
         # Some drivers report the memory that is free, so devices are matched by what names them.
         names = ("platform", "name", "driver", "slot")
-        for found, handle in opencl.find_devices().items():
+        for found, handle in opencl.find_devices(with_features=False).items():
             if all(getattr(found, name) == getattr(device, name) for name in names):
                 self._device = device
                 self._context = cl.Context([handle])

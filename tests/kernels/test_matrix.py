@@ -1,0 +1,151 @@
+"""The kernels for matrix units. A device without those runs their instructions' portable twins."""
+
+import dataclasses
+import random
+
+import numpy as np
+import pytest
+
+import tuner
+from tests.helpers import PAPER_GPU, make_case, problem_of
+from tests.kernels.problems import first_valid, fused
+from tuner import InputError, ops
+from tuner.api import load_campaign
+from tuner.checking.accuracy import Reference
+from tuner.checking.case import Case, OutputCheck
+from tuner.core import Grid, first_default
+from tuner.lookup import FUSING_OPS, Table
+
+UNITS = ("wgmma", "mma")
+FORMS = ({"dtype": "float16"}, {"math": "tf32"}, {"math": "split"})
+GEMM = {"op": "gemm", "m": 512, "n": 512, "k": 512}
+
+
+def draw(op, rng, number):
+    """Draw sizes with and without whole chunks and tiles. Every other convolution can use a patch."""
+    if op == "gemm":
+        sizes = {name: rng.choice((3, 17, 40, 64, 136)) for name in "mn"} | {"k": rng.choice((5, 24, 72, 523, 576))}
+        return sizes | {
+            "batch": rng.randint(1, 2),
+            **{flag: rng.random() < 0.5 for flag in ("transpose_b", "shared_b")},
+        }
+    groups, stride = rng.choice((1, 1, 2)), [rng.randint(1, 3) for _ in "hw"]
+    values = {"batch": rng.randint(1, 2), "height": rng.randint(1, 7), "width": rng.randint(1, 9), "groups": groups}
+    values |= {"channels": groups * rng.choice((3, 8, 24, 40, 136)), "out_channels": groups * rng.choice((3, 16, 41))}
+    values |= {"filter": [rng.randint(1, 3) for _ in "hw"], "pad": [rng.randint(0, 3) for _ in range(4)]}
+    values |= {"stride": stride, "dilation": [rng.randint(1, 2) for _ in "hw"], "layout": rng.choice(("nhwc", "nchw"))}
+    if op == "conv2d":
+        return values | ({"stride": 1} if number % 2 == 0 else {})
+    whole_phases = {"filter": [step * rng.randint(1, 2) for step in stride], "dilation": 1}
+    return values | {
+        "output_pad": [rng.randrange(step) for step in stride],
+        **(whole_phases if number % 2 == 0 else {}),
+    }
+
+
+def trials(op, device, count, seed):
+    """Yield problems, each with a plan. The rarer choices of a space are taken as often as not."""
+    rng, device = random.Random(f"{op} {seed}"), dataclasses.replace(device, features=UNITS)
+    for number in range(count):
+        form = {"op": op, "bias": rng.random() < 0.5, **FORMS[number % 3]}
+        problem = first_valid(lambda form=form, number=number: {**form, **draw(op, rng, number)})
+        problem = fused(problem, rng.choice((0, 1, 3, 8))) if rng.random() < 0.5 else problem
+        kernel = problem.kernels(device)[UNITS[number // 2 % 2]]
+        grid = Grid(kernel.routes[0].stages[""].space)
+        configs = [grid.config(point) for point in rng.sample(list(grid.listing.points), min(200, grid.listing.count))]
+        configs.sort(key=lambda config: -(config["PATCH"] or config["SPLIT"] > 1) * (number % 5 < 4))
+        plans = map(kernel.plan, filter(kernel.fits, configs))
+        yield problem, next(plan for plan in plans if has_room(plan, device))
+
+
+def has_room(plan, device):
+    most = max(launch.defines.get("LOCAL_BYTES", 0) for launch in plan.launches)
+    return device.kind == "gpu" or most <= device.local_memory_bytes
+
+
+def require_right(runner, problem, plan):
+    outcome = runner.run(plan, make_case(problem, seed=1), None)
+    assert outcome.ok, f"{problem.label}, {plan.launches[-1].defines}: {outcome.status} {outcome.evidence}"
+
+
+@pytest.mark.parametrize("op", FUSING_OPS)
+def test_random_configs_are_right(quick_runner, op, full):
+    for problem, plan in trials(op, quick_runner.device, 60 if full else 6, seed=0):
+        require_right(quick_runner, problem, plan)
+
+
+@pytest.mark.parametrize("op", FUSING_OPS)
+def test_oclgrind_finds_no_bad_access_or_race(simulator, op, full):
+    small = (each for each in trials(op, simulator.device, 200, seed=1) if work(each[1]) < 300_000)
+    for _ in range(6 if full else 1):
+        require_right(simulator, *next(small))
+
+
+def work(plan):
+    launch = next(launch for launch in plan.launches if launch.entry == "product")
+    return np.prod(launch.global_size) * 4 * launch.defines["MR"] * launch.defines["NR"] * max(64, launch.defines["K"])
+
+
+def test_a_split_keeps_float32s_range(quick_runner):
+    problem = problem_of({"op": "gemm", "m": 8, "n": 8, "k": 8, "math": "split"})
+    inputs = dict(make_case(problem, seed=0).inputs)
+    inputs = {"a": inputs["a"] * np.float32(3e38), "b": inputs["b"] * np.float32(1e-30)}
+    inputs["a"][0, 0, 0] = np.finfo(np.float32).max
+    expected = problem.operation.reference(problem.fields, inputs)["c"]
+    case = Case(inputs, OutputCheck({"c": Reference("c", expected, tuner.Tolerance(max_error=1e-4))}))
+    kernel = problem.kernels(dataclasses.replace(quick_runner.device, features=UNITS))["mma"]
+    assert quick_runner.run(kernel.plan(first_default([kernel]).config), case, None).ok
+
+
+@pytest.mark.parametrize(
+    ("fields", "features", "first"),
+    [
+        ({}, UNITS, "blocked"),
+        ({"math": "tf32"}, (), "blocked"),
+        ({"math": "tf32"}, ("mma",), "mma"),
+        ({"dtype": "float16"}, UNITS, "wgmma"),
+    ],
+)
+def test_matrix_units_serve_only_where_the_device_and_the_math_allow(fields, features, first):
+    kernels = problem_of(GEMM | fields).kernels(dataclasses.replace(PAPER_GPU, features=features))
+    assert next(iter(kernels)) == first
+    assert set(kernels) == {"blocked", *(features if fields else ())}
+
+
+def test_math_is_part_of_the_problem_and_permits_without_demanding(tmp_path):
+    small = {"op": "gemm", "m": 8, "n": 8, "k": 8}
+    assert [problem_of(small | {"math": each}).tolerance.max_error for each in ("split", "TF32")] == [None, 1e-2]
+    assert "math" not in problem_of(small).as_dict()
+    with pytest.raises(InputError, match="math: tf32 is for float32"):
+        problem_of(small | {"math": "tf32", "dtype": "float16"})
+    listed = [small, small | {"dtype": "float16"}, small | {"math": "split"}]
+    assert [each.fields.math for each in load_campaign(listed, math="tf32").problems] == ["tf32", "float32", "split"]
+    (result,) = tuner.tune([small], math="split", trials=1, dir=tmp_path)
+    ones = np.ones((8, 8), np.float32)
+    assert (ops.gemm(ones, ones, math="split", table=result.table) == 8).all()
+
+
+def test_a_lookup_never_answers_with_more_than_its_math_permits(tmp_path):
+    def answer(tuned, **asked):
+        entries = [
+            {"problem": problem_of(GEMM | {"math": m}).as_dict(), "kernel": m, "config": {}, "median_ns": 1}
+            for m in tuned
+        ]
+        match = Table({"format": "tuner-table", "version": 1, "device": {}, "entries": entries}).lookup(
+            "gemm", **{"m": 512, "n": 512, "k": 512, **asked}
+        )
+        return match and (match.kernel, match.how)
+
+    assert answer(["split", "tf32"]) is None
+    assert answer(["tf32"], math="split", m=64, activation="relu") is None
+    assert answer(["split", "tf32"], math="tf32") == ("tf32", "exact")
+    assert answer(["float32", "split"], math="tf32") == ("split", "nearest")
+    assert answer(["float32", "tf32"], math="tf32", max_error=1e-3) == ("float32", "nearest")
+
+
+def test_a_missing_feature_is_refused_by_name():
+    halves = np.ones((8, 8), np.float16)
+    with pytest.raises(InputError, match=r"the kernel wgmma requires the feature wgmma, which .* lacks"):
+        ops.gemm(halves, halves, kernel="wgmma", device="cpu")
+    with pytest.raises(InputError, match="did you mean 'images'"):
+        tuner.Kernel(name="own", plan=print, requires="image")

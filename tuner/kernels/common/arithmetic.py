@@ -1,0 +1,23 @@
+"""The arithmetic that a layer's user permits."""
+
+import dataclasses
+from dataclasses import dataclass
+
+from tuner.core import Tolerance
+from tuner.core.fields import FloatType, Math
+from tuner.lookup import MATH_MAX_ERROR
+
+
+@dataclass(frozen=True, kw_only=True)
+class Arithmetic:
+    """The fields of conv2d, conv_transpose2d and gemm inherit these. `math` permits, and never demands."""
+
+    dtype: FloatType = "float32"
+    math: Math = "float32"
+
+    def check_math(self) -> None:
+        if self.math != "float32" and self.dtype != "float32":
+            raise ValueError(f"math: {self.math} is for float32; leave it out, since {self.dtype} can use matrix units")
+
+    def under_math(self, tolerance: Tolerance) -> Tolerance:
+        return dataclasses.replace(tolerance, max_error=MATH_MAX_ERROR.get(self.math))

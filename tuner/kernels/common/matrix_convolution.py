@@ -1,0 +1,62 @@
+"""Convolution and transposed convolution as an implicit GEMM on matrix units."""
+
+import dataclasses
+import math
+
+from tuner.core import PREPARE, ceil_div
+from tuner.kernels.common import convolution
+from tuner.kernels.common.convolution import Convolution
+from tuner.kernels.common.launches import MAX_ELEMENTS
+from tuner.kernels.gemm import matrix
+from tuner.kernels.gemm.operand import operand_of, row_macros, write_operand
+
+
+def _describe(p: Convolution) -> matrix.MatrixProduct:
+    operand, product, taps = operand_of(p), convolution.implicit_product(p), convolution.phase_taps(p)
+    assert operand
+    depth, pixels, steps = operand.depth(p.depth), p.height * p.width, convolution.weight_steps(p)
+    macros = {**convolution.tap_macros(p), **steps, "N": p.out_depth, "IS_B": True}
+    writes = [write_operand(operand, "w", product.count * product.n * taps, p.depth, steps["W_DEPTH"], macros, PREPARE)]
+    if p.layout == "nchw" or depth != p.depth:
+        planes = row_macros((p.groups, p.depth * pixels), (pixels, 1), p.channels * pixels)
+        step, rows = (pixels, planes) if p.layout == "nchw" else (1, row_macros((1, 0), outer_step=p.depth))
+        writes.append(write_operand(operand, "x", p.batch * pixels * p.groups, p.depth, step, {**rows, "IS_B": False}))
+    product = dataclasses.replace(
+        product,
+        k=taps * depth,
+        args=["x_operand" if len(writes) > 1 else "x", "w_operand", "y"],
+        b_layout="TRANSPOSE_B",
+        macros={**product.macros, "CHANNELS": p.groups * depth, "NCHW_INPUT": False},
+    )
+    phases = math.prod(convolution.phases(p))
+    return matrix.MatrixProduct(product, operand, convolution.buffers(p), writes, taps, phases, _patch(p))
+
+
+def _patch(p: Convolution) -> matrix.Patch | None:
+    """Return the padded grid, where every output has several taps and the next output's are one pixel further."""
+    has_all_taps = p.dilation == (1, 1) and not any(taps % each for taps, each in zip(p.filter, p.stride, strict=True))
+    if convolution.phase_taps(p) == 1 or not (has_all_taps if p.is_transposed else p.stride == (1, 1)):
+        return None
+    pitches, spans = [], []
+    for axis, phases in enumerate(convolution.phases(p)):
+        span, pad, outputs = (p.reach[axis] - 1) // phases, p.pad[axis], ceil_div(p.output[axis], phases)
+        # These are the first output's least and greatest input coordinates, over its taps and the phases.
+        least, most = (pad // phases - span, ceil_div(pad, phases)) if p.is_transposed else (-pad, span - pad)
+        # One gap serves as the padding after one row and before the next.
+        pitches.append(max(p.sides[axis] + max(0, -least), outputs + max(0, most)))
+        spans.append(span)
+    patch = matrix.Patch(p.batch, (pitches[0], pitches[1]), spans[0] * pitches[1] + spans[1])
+    return patch if patch.rows + patch.halo < MAX_ELEMENTS else None
+
+
+def _supports(p: Convolution) -> bool:
+    operand = operand_of(p)
+    if operand is None or p.depth == 1:
+        return False
+    # The kernel works out the offsets of padded pixels too, and the weights have a copy for each phase.
+    sides = [size + p.pad[axis] + p.pad[axis + 2] + p.reach[axis] for axis, size in enumerate(p.sides)]
+    weights = p.out_depth * convolution.phase_taps(p) * math.prod(convolution.phases(p))
+    return max(p.batch * math.prod(sides), weights) * p.groups * operand.depth(p.depth) <= MAX_ELEMENTS
+
+
+KERNELS = matrix.kernels(_describe, _supports, convolution.small)

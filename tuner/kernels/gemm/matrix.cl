@@ -1,0 +1,190 @@
+// C = A B on matrix units. A and B both run along K in memory, in whole chunks of 16 bytes, and slabs of them are copied
+// into a ring in local memory ahead of their use. product.cl and units.cl list the other macros.
+//
+// WARPS_M, WARPS_N   the work-group, in warps
+// STAGES             the slabs in the ring
+// OVERLAP            1: a slab's sums go on while the next slab's begin, which holds one more slab of the ring
+// SPLIT              work-groups that divide K. They write `partial`, and add_partial_sums finishes
+// PATCH              for a convolution of stride 1: the rows of the input that a tile reads through all its taps, which
+//                    are copied once; or 0, where each tap's rows are copied for it
+//
+// With a PATCH, rows run over a grid of PITCH_H x PITCH_W for each image. It has room for the padding, so a tap is one
+// offset for every row. Rows outside the output are computed and dropped.
+
+#include "product.cl"
+#include "units.cl"
+
+#define THREADS (32 * WARPS_M * WARPS_N)
+#define TILE_M (WARPS_M * MR * 16)
+#define TILE_N (WARPS_N * WARP_N)
+#define TILES_M CEIL_DIV(GRID_ROWS, TILE_M)
+#define TILES_N CEIL_DIV(N, TILE_N)
+#define SLAB_K (KB / OPERAND_BYTES)
+#define BLOCKS CEIL_DIV(DEPTH, SLAB_K)
+#define SLABS (PATCH ? BLOCKS * TAPS : CEIL_DIV(K, SLAB_K * SPLIT))
+#define AHEAD (STAGES - 1 - OVERLAP)
+
+// Each work-item copies the same chunk of rows that are COPY_ROWS apart.
+#define COPY_ROWS (THREADS * 16 / KB)
+#define COPIES(rows) CEIL_DIV(rows, COPY_ROWS)
+#define IS_COPIED(i, rows) ((i + 1) * COPY_ROWS <= (rows) || copy_row + i * COPY_ROWS < (rows))
+
+#define REGION(rows) (CEIL_DIV((rows) * KB, 1024) * 1024)
+#define B_AT(slab) ((slab) % STAGES * REGION(TILE_N))
+#define A_AT(slab) \
+  (min(STAGES, SLABS) * REGION(TILE_N) + (PATCH ? (slab) / TAPS % 2 * REGION(PATCH) : (slab) % STAGES * REGION(TILE_M)))
+
+// Sums go out through local memory, PASS_N columns at a time, so that neighbouring work-items store neighbouring values.
+#define PASS_PITCH (PASS_N + 8)
+#define PASS_VECTORS (PASS_N / VEC)
+#define PASS_STORES CEIL_DIV(16 * PASS_VECTORS, 32)
+
+// Work-groups go in bands of this many rows of tiles, so that those which run together share rows and columns in cache.
+#define BAND 8
+
+#if PATCH
+
+INLINE int tap_rows(int tap) {
+  const int y = tap / TAPS_W * INPUT_STEP_H - min(0, (TAPS_H - 1) * INPUT_STEP_H);
+  return y * PITCH_W + tap % TAPS_W * INPUT_STEP_W - min(0, (TAPS_W - 1) * INPUT_STEP_W);
+}
+
+// Returns where a row of the grid is in A, once the phase's first tap is added; negative where it is padding.
+INLINE int patch_row(int product, int row) {
+  row += (ORIGIN_H(product % PHASES / PHASES_W) + min(0, (TAPS_H - 1) * INPUT_STEP_H)) * PITCH_W;
+  const uint at = row + ORIGIN_W(product % PHASES_W) + min(0, (TAPS_W - 1) * INPUT_STEP_W);
+  const uint x = at % PITCH_W, y = at / PITCH_W % PITCH_H, image = at / (PITCH_W * PITCH_H);
+  const bool is_pixel = at < GRID_ROWS && y < HEIGHT && x < WIDTH;
+  return is_pixel ? ((image * HEIGHT + y) * WIDTH + x) * CHANNELS + group_of(product) * DEPTH : -1;
+}
+
+INLINE int output_row(int product, uint row) {
+  const uint x = row % PITCH_W, y = row / PITCH_W % PITCH_H, image = row / (PITCH_W * PITCH_H);
+  return image < BATCH && y < ROWS && x < COLUMNS ? c_row(product, (image * ROWS + y) * COLUMNS + x) : -1;
+}
+
+#else
+
+INLINE int tap_rows(int tap) { return 0; }
+INLINE int output_row(int product, int row) { return row < M ? c_row(product, row) : -1; }
+
+#endif
+
+// `rows` are the places of this work-item's rows of A. Whatever lies outside A or B becomes zero.
+INLINE void copy_slab(const global A_TYPE *restrict a, const global B_TYPE *restrict b, local uchar *memory,
+                      const place *rows, int product, int m0, int n0, int first, uint slab) {
+  const int copy_row = get_local_id(0) / (KB / 16), in_slab = get_local_id(0) % (KB / 16) * (16 / OPERAND_BYTES);
+  local uchar *to = memory + SWIZZLED((int)get_local_id(0) * 16);
+#if PATCH
+  const int depth = slab / TAPS * SLAB_K + in_slab, k = slab % TAPS * DEPTH + depth;
+  const bool has_k = DEPTH % SLAB_K == 0 || depth < DEPTH;
+  if (slab % TAPS == 0) {
+    _Pragma("unroll 4") for (int i = 0; i < COPIES(PATCH); i++) {
+      const int from = patch_row(product, m0 + copy_row + i * COPY_ROWS);
+      const bool is_present = has_k && from >= 0;
+      if (IS_COPIED(i, PATCH)) copy_chunk(to + A_AT(slab) + i * THREADS * 16, a + (is_present ? from + depth : 0), is_present);
+    }
+  }
+#else
+  const uint k = (first + slab) * SLAB_K + in_slab;
+  const bool has_k = K % (SLAB_K * SPLIT) == 0 || k < K;
+  const place tap = tap_place(product, TAPS > 1 ? k / DEPTH : 0);
+  const int along = tap.offset + (TAPS > 1 ? k % DEPTH : k);
+  UNROLL for (int i = 0; i < COPIES(TILE_M); i++) {
+    const bool is_present = has_k && is_inside(rows[i], tap);
+    if (IS_COPIED(i, TILE_M))
+      copy_chunk(to + A_AT(slab) + i * THREADS * 16, a + (is_present ? rows[i].offset + along : 0), is_present);
+  }
+#endif
+  UNROLL for (int i = 0; i < COPIES(TILE_N); i++) {
+    const int n = n0 + copy_row + i * COPY_ROWS;
+    const bool is_present = has_k && (N % TILE_N == 0 || n < N);
+    if (IS_COPIED(i, TILE_N))
+      copy_chunk(to + B_AT(slab) + i * THREADS * 16, b + (is_present ? b_column(product, n) + (int)k : 0), is_present);
+  }
+}
+
+#define PARTIAL_ROW(slice, product, m) ((((slice) * COUNT + (product)) * M + (m)) * N)
+
+kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void product(
+#if SPLIT > 1
+    const global A_TYPE *restrict a, const global B_TYPE *restrict b, global float *restrict partial
+#else
+    PARAMETERS
+#endif
+) {
+  local uint4 chunks[LOCAL_BYTES / 16] __attribute__((aligned(1024)));
+  local uchar *memory = (local uchar *)chunks;
+  OPEN_UNITS();
+  const uint group = get_group_id(0) / PHASES, product = get_group_id(2) * PHASES + get_group_id(0) % PHASES;
+  const uint band = group / (BAND * TILES_N) * BAND, in_band = group % (BAND * TILES_N);
+  const uint band_rows = TILES_M % BAND == 0 || band + BAND <= TILES_M ? BAND : TILES_M % BAND;
+  const int m0 = (band + in_band % band_rows) * TILE_M, n0 = in_band / band_rows * TILE_N;
+  const int slice = SPLIT > 1 ? get_group_id(1) : 0, lane = get_local_id(0) % 32, warp = get_local_id(0) / 32;
+  const int team_m = warp % WARPS_M / TEAM * (TEAM * MR * 16), team_n = warp / WARPS_M * WARP_N;
+
+  place rows[COPIES(TILE_M)];
+  UNROLL for (int i = 0; i < COPIES(TILE_M); i++)
+    rows[i] = row_place(product, min(m0 + (int)get_local_id(0) / (KB / 16) + i * COPY_ROWS, M - 1));
+  float sums[MR][4 * NR];
+  UNROLL for (int i = 0; i < MR; i++) UNROLL for (int e = 0; e < 4 * NR; e++) sums[i][e] = 0.0f;
+
+  UNROLL for (int slab = 0; slab < AHEAD; slab++) {
+    if (slab < SLABS) copy_slab(a, b, memory, rows, product, m0, n0, slice * SLABS, slab);
+    COMMIT_COPIES();
+  }
+  ROLLED for (uint slab = 0; slab < SLABS; slab++) {
+    AWAIT_COPIES(AHEAD - 1);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    // wgmma runs by itself while the copies are issued; mma.sync would hold them up.
+    if (WGMMA) multiply(sums, memory, A_AT(slab) + (team_m + tap_rows(slab % TAPS)) * KB, B_AT(slab) + team_n * KB);
+    if (slab + AHEAD < SLABS) copy_slab(a, b, memory, rows, product, m0, n0, slice * SLABS, slab + AHEAD);
+    COMMIT_COPIES();
+    if (!WGMMA) multiply(sums, memory, A_AT(slab) + (team_m + tap_rows(slab % TAPS)) * KB, B_AT(slab) + team_n * KB);
+    AWAIT_SUMS(OVERLAP);
+  }
+  AWAIT_SUMS(0);
+  UNROLL for (int i = 0; i < MR; i++) UNROLL for (int e = 0; e < 4 * NR; e++) SETTLE(sums[i][e]);
+  barrier(CLK_LOCAL_MEM_FENCE);
+
+  // Where the output has its channels first, neighbours take neighbouring rows.
+#define ROW_OF(store) (C_STEP == 1 || SPLIT > 1 ? (store * 32 + lane) / PASS_VECTORS : lane % 16)
+#define COLUMN_OF(store) ((C_STEP == 1 || SPLIT > 1 ? (store * 32 + lane) % PASS_VECTORS : store * 2 + lane / 16) * VEC)
+  local float *own = (local float *)memory + warp * (16 * PASS_PITCH);
+  UNROLL for (int i = 0; i < MR; i++) {
+    int outputs[PASS_STORES];
+    UNROLL for (int store = 0; store < PASS_STORES; store++) {
+      const int m = m0 + team_m + (i * TEAM + warp % TEAM) * 16 + ROW_OF(store);
+      outputs[store] = SPLIT == 1 ? output_row(product, m) : m < M ? PARTIAL_ROW(slice, product, m) : -1;
+    }
+    UNROLL for (int pass = 0; pass < WARP_N; pass += PASS_N) {
+      UNROLL for (int e = 0; e < PASS_N / 2; e += 2)
+        *(local float2 *)(own + (lane / 4 + e % 4 * 4) * PASS_PITCH + e / 4 * 8 + lane % 4 * 2) =
+            (float2)(sums[i][pass / 2 + e], sums[i][pass / 2 + e + 1]);
+      WARP_BARRIER();
+      UNROLL for (int store = 0; store < PASS_STORES; store++) {
+        const floatv values = *(const local floatv *)(own + ROW_OF(store) * PASS_PITCH + COLUMN_OF(store));
+        const int n = n0 + team_n + pass + COLUMN_OF(store);
+#if SPLIT > 1
+        if (outputs[store] >= 0 && n < N)
+          STORE_AS(float, VEC, values, partial + outputs[store] + n, LANES(VEC, n, N), N % VEC == 0);
+#else
+        store_sums(values, EPILOGUE_ARGUMENTS c, product, outputs[store], n);
+#endif
+      }
+      WARP_BARRIER();
+    }
+  }
+}
+
+#if SPLIT > 1
+kernel void add_partial_sums(const global float *restrict partial, EPILOGUE_PARAMETERS global C_TYPE *restrict c) {
+  const int at = get_global_id(0), n = at % CEIL_DIV(N, VEC) * VEC;
+  const int m = at / CEIL_DIV(N, VEC) % M, product = at / (CEIL_DIV(N, VEC) * M);
+  if (product >= COUNT) return;
+  floatv sums = 0.0f;
+  UNROLL for (int slice = 0; slice < SPLIT; slice++)
+    sums += LOAD_AS(float, VEC, partial + PARTIAL_ROW(slice, product, m) + n, LANES(VEC, n, N), N % VEC == 0);
+  store_sums(sums, EPILOGUE_ARGUMENTS c, product, c_row(product, m), n);
+}
+#endif

@@ -1,0 +1,130 @@
+// The matrix units' instructions, each as PTX for NVIDIA's compiler and as a portable twin for any other. The twins
+// give each work-item the same sums from the same local memory, so the code above them can be tested on a CPU.
+//
+// WGMMA          1: four warps multiply together, straight from local memory. 0: each warp does, by ldmatrix and mma.sync
+// OPERAND        f16, bf16 or tf32. OPERAND_BYTES is its size
+// KB             the bytes of K in a row of local memory: 64 or 128. STEPS of 32 bytes each are multiplied
+// MR, NR         a warp sums MR tiles of 16 rows by NR tiles of 8 columns
+// WGMMA_OPERANDS, WGMMA_SUMS(s)   generated: the instruction's registers, and their constraints
+//
+// sums[i][4 * j + e] is row lane / 4 + e / 2 * 8 of tile i, and column 8 * j + lane % 4 * 2 + e % 2.
+
+#define TEAM (WGMMA ? 4 : 1)
+#define TILE_STEP (TEAM * 16 * KB)
+// A 16-byte chunk's place in its row is XORed with bits of its address, so that eight rows fall on different banks.
+#define SWIZZLED(at) ((at) ^ ((at) >> 3 & (KB - 16)))
+
+#ifdef __NV_CL_C_VERSION
+
+#define TEXT_(word) #word
+#define TEXT(word) TEXT_(word)
+#define ADDRESS(p) ((uint)(size_t)(p))
+#if OPERAND_BYTES == 2
+#define STEP_AND_TYPES "k16"
+#define WGMMA_FLAGS "1, 1, 1, 0, 0;"
+#else
+#define STEP_AND_TYPES "k8"
+#define WGMMA_FLAGS "1, 1, 1;"
+#endif
+#define TYPES ".f32." TEXT(OPERAND) "." TEXT(OPERAND)
+
+// No build option admits wgmma, but PTX lets a later .target directive widen the first.
+#if WGMMA
+#define OPEN_UNITS() asm volatile(".target sm_90a")
+#else
+#define OPEN_UNITS()
+#endif
+
+// It writes zeros, and reads nothing, where the chunk is not present.
+INLINE void copy_chunk(local uchar *to, const global void *from, bool is_present) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(ADDRESS(to)), "l"(from), "r"(is_present ? 16 : 0) : "memory");
+}
+#define COMMIT_COPIES() asm volatile("cp.async.commit_group;" ::: "memory")
+#define WARP_BARRIER() asm volatile("bar.warp.sync 0xffffffff;" ::: "memory")
+
+#if WGMMA
+
+#define AWAIT_COPIES(pending) asm volatile("cp.async.wait_group %0; fence.proxy.async.shared::cta;" ::"n"(pending) : "memory")
+#define AWAIT_SUMS(pending) asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(pending) : "memory")
+// The compiler does not know that the wait writes the sums, and could read one before it.
+#define SETTLE(sum) asm volatile("" : "+f"(sum)::"memory")
+
+// The fields are the address, the bytes of eight rows, and the swizzle.
+INLINE ulong descriptor(const local uchar *p) {
+  return upsample((KB == 128 ? 1u : 2u) << 30 | 8 * KB / 16, 1 << 16 | (ADDRESS(p) & 0x3FFFF) >> 4);
+}
+
+// `a` and `b` are where the team's first rows would be without the swizzle.
+INLINE void multiply(float sums[MR][4 * NR], const local uchar *memory, int a, int b) {
+  const ulong rows = descriptor(memory + a), columns = descriptor(memory + b);
+  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+  UNROLL for (int step = 0; step < STEPS; step++) UNROLL for (int i = 0; i < MR; i++)
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" TEXT(WARP_N) STEP_AND_TYPES TYPES " " WGMMA_OPERANDS ", " WGMMA_FLAGS
+                 : WGMMA_SUMS(sums[i]) : "l"(rows + (i * TILE_STEP + step * 32) / 16), "l"(columns + step * 2) : "memory");
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+#else
+
+#define AWAIT_COPIES(pending) asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory")
+#define AWAIT_SUMS(pending)
+#define SETTLE(sum)
+
+INLINE uint4 load_fragments(const local uchar *p) {
+  uint a, b, c, d;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "r"(ADDRESS(p)) : "memory");
+  return (uint4)(a, b, c, d);
+}
+
+INLINE void multiply_fragments(float *s, uint4 a, uint2 b) {
+  asm("mma.sync.aligned.m16n8" STEP_AND_TYPES ".row.col" TYPES ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(s[0]), "+f"(s[1]), "+f"(s[2]), "+f"(s[3]) : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+}
+
+INLINE void multiply(float sums[MR][4 * NR], const local uchar *memory, int a, int b) {
+  const int lane = get_local_id(0) % 32;
+  a = SWIZZLED(a + lane % 16 * KB + lane / 16 * 16);
+  b = SWIZZLED(b + (lane % 8 + lane / 16 * 8) * KB + lane / 8 % 2 * 16);
+  UNROLL for (int step = 0; step < STEPS; step++) {
+    uint4 rows[MR];
+    UNROLL for (int i = 0; i < MR; i++) rows[i] = load_fragments(memory + (a ^ step * 32) + i * TILE_STEP);
+    UNROLL for (int j = 0; j < NR; j += 2) {
+      const uint4 columns = load_fragments(memory + (b ^ step * 32) + j * 8 * KB);
+      UNROLL for (int i = 0; i < MR; i++) {
+        multiply_fragments(sums[i] + 4 * j, rows[i], columns.lo);
+        multiply_fragments(sums[i] + 4 * j + 4, rows[i], columns.hi);
+      }
+    }
+  }
+}
+
+#endif
+#else
+
+#define OPEN_UNITS()
+#define COMMIT_COPIES()
+#define AWAIT_COPIES(pending)
+#define AWAIT_SUMS(pending)
+#define SETTLE(sum)
+#define WARP_BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
+
+INLINE void copy_chunk(local uchar *to, const global void *from, bool is_present) {
+  *(local uint4 *)to = is_present ? *(const global uint4 *)from : (uint4)0;
+}
+
+#define OPERAND_f16(p) vload_half(0, (const local half *)(p))
+#define OPERAND_bf16(p) as_float((uint)*(const local ushort *)(p) << 16)
+#define OPERAND_tf32(p) as_float(*(const local uint *)(p) & 0xFFFFE000)
+#define OPERAND_AT(at) PASTE(OPERAND_, OPERAND)(memory + SWIZZLED(at))
+
+static void multiply(float sums[MR][4 * NR], const local uchar *memory, int a, int b) {
+  const int lane = get_local_id(0) % 32, warp = get_local_id(0) / 32;
+  ROLLED for (int i = 0; i < MR; i++) ROLLED for (int e = 0; e < 4 * NR; e++) {
+    const int row = a + i * TILE_STEP + (warp % TEAM * 16 + lane / 4 + e % 4 / 2 * 8) * KB;
+    const int column = b + (e / 4 * 8 + lane % 4 * 2 + e % 2) * KB;
+    ROLLED for (int k = 0; k < 32 * STEPS; k += OPERAND_BYTES) sums[i][e] += OPERAND_AT(row + k) * OPERAND_AT(column + k);
+  }
+}
+
+#endif
