@@ -118,18 +118,22 @@ def main() -> None:
     parser.add_argument("--device")
     parser.add_argument("--trials", type=int)
     parser.add_argument("--row", type=int, action="append", help="only this problem of each suite, from 0")
+    parser.add_argument("--dtype", help="run the suites in float16")
+    parser.add_argument("--math", help="run the suites with split or tf32")
     arguments = parser.parse_args()
+    fields = {name: value for name in ("dtype", "math") if (value := getattr(arguments, name))}
     device, folder = choose_devices(arguments.device)[0][0], Folder(arguments.dir)
     for name in arguments.suite or SUITES:
-        campaign = suite(name, device, arguments.trials)
+        campaign = suite(name, device, arguments.trials, **fields)
         if arguments.row:
             campaign = dataclasses.replace(campaign, problems=[campaign.problems[row] for row in arguments.row])
         if arguments.table is None:
             tune(campaign, arguments.device, arguments.dir)
         frame = compare(campaign, load_table(arguments.table or folder.table(device)), device)
         folder.report.parent.mkdir(parents=True, exist_ok=True)
-        frame.to_csv(folder.report.with_name(f"{name}--{folder.table(device).stem}.csv"), float_format="%.4g")
-        show(f"{name} on {device}, driver {device.driver}, {campaign.settings.cache} cache")
+        title = "-".join([name, *fields.values()])
+        frame.to_csv(folder.report.with_name(f"{title}--{folder.table(device).stem}.csv"), float_format="%.4g")
+        show(f"{title} on {device}, driver {device.driver}, {campaign.settings.cache} cache")
         show(frame.to_string(float_format=format_number, na_rep="") + "\n")
 
 

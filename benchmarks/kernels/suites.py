@@ -5,8 +5,9 @@ import dataclasses
 from tuner.api import load_campaign
 from tuner.core.campaign import Campaign
 from tuner.core.device import Device
+from tuner.core.problem import Problem
 
-SUITES = ("conv2d", "transposed", "gemm", "memory-bound", "other")
+SUITES = ("conv2d", "transposed", "gemm", "memory-bound", "mobile", "other", "nchw")
 # A CPU gets these problems of each campaign, at batch 1.
 _CPU_ROWS = {"conv2d": (0, 1, 2, 4, 5), "transposed": (1, 2)}
 _CPU_GEMM = {"op": "gemm", "m": 1024, "n": 1024, "k": 1024}
@@ -27,12 +28,27 @@ _OTHER = [
     _layer(1, 14, 1024, 256, 1),
 ]
 
+# The layers of a mobile network as an ONNX model has them: pointwise, depthwise, and transposed 2×2.
+_NCHW = [
+    *(_layer(1, *sizes, 1, layout="nchw") for sizes in ((56, 64, 256), (56, 144, 24), (14, 96, 576))),
+    *(
+        _layer(1, side, depth, depth, taps, stride=stride, groups=depth, layout="nchw")
+        for side, depth, taps, stride in ((56, 144, 3, 1), (112, 96, 3, 2), (14, 576, 3, 1), (28, 240, 5, 1))
+    ),
+    *(
+        _layer(1, *sizes, 2, op="conv_transpose2d", stride=2, pad=0, layout="nchw")
+        for sizes in ((64, 256, 128), (80, 24, 24))
+    ),
+]
 
-def suite(name: str, device: Device, trials: int | None) -> Campaign:
+
+def suite(name: str, device: Device, trials: int | None, **fields: str) -> Campaign:
     """On a GPU, all but the memory-bound kernels run with cold caches, as their peers do."""
     cache = "cold" if device.kind == "gpu" and name != "memory-bound" else "warm"
-    listed = _OTHER if name == "other" else [_CPU_GEMM] if name == "gemm" and device.kind != "gpu" else name
-    campaign = load_campaign(listed, trials=trials, cache=cache)
+    unbundled = {"other": _OTHER, "nchw": _NCHW, **({} if device.kind == "gpu" else {"gemm": [_CPU_GEMM]})}
+    campaign = load_campaign(unbundled.get(name, name), trials=trials, cache=cache)
+    changed = [Problem.parse(each.operation, each.as_dict() | fields) for each in campaign.problems]
+    campaign = dataclasses.replace(campaign, problems=changed)
     if device.kind == "gpu" or name == "gemm":
         return campaign
     problems = [campaign.problems[row] for row in _CPU_ROWS.get(name, range(len(campaign.problems)))]

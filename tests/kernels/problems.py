@@ -65,6 +65,11 @@ def undilated(rng, fixed):
     return {**transposed(rng, fixed), "filter": [fixed["stride"][0] + rng.randint(1, 4), rng.randint(1, 6)]}
 
 
+def tiling(rng, fixed):
+    """With a filter that is the stride, so that no two taps meet."""
+    return {**convolution(rng, fixed), "filter": fixed["stride"], "pad": 0, "dilation": 1}
+
+
 def product(rng, fixed):
     sizes = {name: rng.choice((*CHANNELS, 48, 63, 64, 65, 67)) for name in "mnk"}
     return {"batch": rng.choice((1, 2, 3)), **sizes, "k": rng.choice((sizes["k"], 130, 257))}
@@ -100,9 +105,11 @@ MATRICES = {
     ]
     * 3,
     "im2col": [*cells(window, groups=(1, 3), **FORMS)] * 2,
-    "gemm": [*cells(product, transpose_b=FLAGS, shared_b=FLAGS, bias=FLAGS, dtype=FLOATS)] * 2,
+    "gemm": [*cells(product, transpose_b=FLAGS, shared_b=FLAGS, bias=FLAGS, dtype=FLOATS)] * 2
+    + [*cells(product, m=(1, 5), transpose_b=FLAGS, dtype=FLOATS)],
     "conv2d": [
         *[*cells(convolution, groups=(1, 3, 17), **FORMS)] * 2,
+        *cells(convolution, groups=(2,), stride=(1, 2), out_channels=(14,), layout=("nchw",), dtype=FLOATS),
         *cells(winograd_convolution, filter=FILTERS[:1], **FORMS),
         *cells(
             lambda rng, c: winograd_convolution(rng, c) | {"dtype": rng.choice(FLOATS)},
@@ -113,6 +120,7 @@ MATRICES = {
     "conv_transpose2d": [
         *cells(transposed, stride=([1, 1], [2, 2], [1, 3], [2, 7]), groups=(1, 3), **FORMS),
         *cells(undilated, stride=([1, 1], [2, 2], [3, 2], [2, 7]), groups=(1,), dilation=(1,), **FORMS),
+        *cells(tiling, stride=([2, 2], [1, 3], [3, 1]), groups=(1, 2), output_pad=(0,), layout=("nchw",), dtype=FLOATS),
     ],
 }
 # A sample shows each value of a cell's fields, but of these only two; the whole matrix shows every combination.

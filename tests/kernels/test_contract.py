@@ -18,7 +18,7 @@ from tuner.errors import InputError
 from tuner.kernels import built_in_operations
 from tuner.lookup import FUSING_OPS
 
-OPS = list(built_in_operations())
+OPS, UNITS = list(built_in_operations()), {"mma", "wgmma"}
 
 
 def random_config(kernel, route, rng):
@@ -51,12 +51,13 @@ def check(runner, problem, *, defaults, randoms, every_route):
         for config, case in itertools.product(configs, cases):
             outcome = runner.run(kernel.plan(config), case, None)
             assert outcome.ok, f"{problem.label}, {name} {config}: {outcome.status} {outcome.evidence}"
-    return {name for name, kernel in kernels.items() if not kernel.requires}
+    return kernels.keys() - UNITS
 
 
-def kernel_names(op):
-    """Those that need no feature. test_matrix.py runs the others on every device."""
-    return {kernel.name for kernel in built_in_operations()[op].kernels if not kernel.requires}
+def kernel_names(op, runner):
+    """Those that the device can run, but for the matrix units', which test_matrix.py runs on every device."""
+    features = set(runner.device.features) - UNITS
+    return {kernel.name for kernel in built_in_operations()[op].kernels if features.issuperset(kernel.requires)}
 
 
 def test_every_operation_has_problems_to_try():
@@ -69,7 +70,7 @@ def test_defaults_and_random_configs_are_right(runner, op, full):
     for number, problem in enumerate(awkward_problems(op, full=full)):
         defaults = [runner.device, *[PAPER_GPU] * (number % 4 == 0)] if full else [runner.device] * (number == 0)
         ran |= check(runner, problem, defaults=defaults, randoms=1, every_route=full)
-    assert ran == kernel_names(op)
+    assert ran == kernel_names(op, runner)
 
 
 @pytest.mark.parametrize("op", OPS)
@@ -78,7 +79,7 @@ def test_oclgrind_finds_no_bad_access_or_race(simulator, op, full):
     for number, problem in enumerate(awkward_problems(op, full=full, seed=1)):
         problem = fused(problem, 3 * number) if op in FUSING_OPS and number % 3 else problem
         ran |= check(simulator, problem, defaults=[PAPER_GPU] * (full and number % 2 == 0), randoms=1, every_route=full)
-    assert ran == kernel_names(op)
+    assert ran == kernel_names(op, simulator)
 
 
 @pytest.mark.parametrize("op", FUSING_OPS)
@@ -87,7 +88,7 @@ def test_every_kernel_applies_the_epilogue(quick_runner, op, full):
     for number, problem in enumerate(awkward_problems(op, full=full, seed=2), len(op)):
         defaults = [quick_runner.device] * (full and number % 2 == 0)
         ran |= check(quick_runner, fused(problem, number), defaults=defaults, randoms=1, every_route=False)
-    assert ran == kernel_names(op)
+    assert ran == kernel_names(op, quick_runner)
 
 
 @pytest.mark.parametrize("width", [8, 16])

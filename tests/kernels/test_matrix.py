@@ -74,6 +74,17 @@ def test_random_configs_are_right(quick_runner, op, full):
         require_right(quick_runner, problem, plan)
 
 
+@pytest.mark.parametrize("design", UNITS)
+@pytest.mark.parametrize("row_bytes", [64, 128])
+def test_halves_that_run_along_n_need_no_other_launch(quick_runner, design, row_bytes):
+    problem = problem_of({"op": "gemm", "batch": 2, "m": 33, "n": 136, "k": 88, "dtype": "float16"})
+    kernel = problem.kernels(dataclasses.replace(quick_runner.device, features=UNITS))[design]
+    config = {"KB": row_bytes, "NR": 16 if design == "wgmma" else 8, "MR": 1, "STAGES": 2, "SPLIT": 1}
+    plan = kernel.plan(first_default([kernel], config).config)
+    assert [launch.defines["KB"] for launch in plan.launches] == [row_bytes]
+    require_right(quick_runner, problem, plan)
+
+
 @pytest.mark.parametrize("op", FUSING_OPS)
 def test_oclgrind_finds_no_bad_access_or_race(simulator, op, full):
     small = (each for each in trials(op, simulator.device, 200, seed=1) if work(each[1]) < 300_000)

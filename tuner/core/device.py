@@ -11,7 +11,7 @@ from tuner.support.units import format_bytes
 GUARD_BYTES = 64 << 10
 # For rough estimates, moving a byte costs this many FLOPs. It is alike on GPUs and CPUs.
 BYTE_FLOPS = 12
-FEATURES = ("half", "images", "sub_groups", "mma", "wgmma")
+FEATURES = ("cpu", "half", "images", "sub_groups", "mma", "wgmma")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -113,7 +113,6 @@ class KernelRoutes:
 
     def __init__(self, kernel: Kernel, fields: Any) -> None:
         self.name, self.routes, self._kernel, self._fields = kernel.name, routes(kernel, fields), kernel, fields
-        self.requires = kernel.requires
 
     def plan(self, config: Config) -> Plan:
         return self._kernel.plan(self._fields, dict(config))

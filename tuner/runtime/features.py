@@ -16,6 +16,7 @@ _WORK_ITEMS = 128
 def find_features(handle: Any) -> tuple[str, ...]:
     extensions = handle.extensions.split()
     found = {
+        "cpu": bool(handle.type & cl.device_type.CPU),
         "half": "cl_khr_fp16" in extensions,
         "images": bool(handle.image_support),
         "sub_groups": not {"cl_khr_subgroups", "cl_intel_subgroups"}.isdisjoint(extensions),

@@ -9,6 +9,10 @@
 
 #pragma once
 
+// Conditions on the problem's sizes are constants on purpose, and NVIDIA's compiler prints a count of its warnings.
+#pragma clang diagnostic ignored "-Wconstant-logical-operand"
+#pragma clang diagnostic ignored "-Wdivision-by-zero"
+
 #define PASTE_(a, b) a##b
 #define PASTE(a, b) PASTE_(a, b)
 #define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
@@ -46,9 +50,44 @@ typedef float float1;
 #define vloada_half1 vload_half
 #define vstorea_half1 vstore_half
 #define READ_half(n, p) READ_##n(p)
-#define READ_ALIGNED_half(n, p) vloada_half##n(0, p)
 #define WRITE_half(n, value, p) WRITE_##n(value, p)
+
+#ifdef __NV_CL_C_VERSION
+// NVIDIA's compiler splits even vloada_half and vstorea_half into single halves, so these move whole words.
+INLINE float2 from_words2(uint word) {
+  float low, high;
+  asm("{.reg .f16 l, h; mov.b32 {l, h}, %2; cvt.f32.f16 %0, l; cvt.f32.f16 %1, h;}" : "=f"(low), "=f"(high) : "r"(word));
+  return (float2)(low, high);
+}
+INLINE uint to_words2(float2 pair) {
+  uint word;
+  asm("{.reg .f16 l, h; cvt.rn.f16.f32 l, %1; cvt.rn.f16.f32 h, %2; mov.b32 %0, {l, h};}" : "=r"(word) : "f"(pair.x), "f"(pair.y));
+  return word;
+}
+#define DEFINE_WORDS(n, less, uints)                                                                                \
+  INLINE float##n from_words##n(uints all) { return (float##n)(from_words##less(all.lo), from_words##less(all.hi)); } \
+  INLINE uints to_words##n(float##n all) { return (uints)(to_words##less(all.lo), to_words##less(all.hi)); }        \
+  typedef uints words##n;
+typedef uint words2;
+DEFINE_WORDS(4, 2, uint2) DEFINE_WORDS(8, 4, uint4) DEFINE_WORDS(16, 8, uint8)
+#define READ_WORDS_1(n, p) READ_1(p)
+#define READ_WORDS_3(n, p) READ_3(p)
+#define WRITE_WORDS_1(n, value, p) WRITE_1(value, p)
+#define WRITE_WORDS_3(n, value, p) WRITE_3(value, p)
+#define READ_WORDS_2(n, p) from_words##n(*(const global words##n *)(p))
+#define WRITE_WORDS_2(n, value, p) (*(global words##n *)(p) = to_words##n(value))
+#define READ_WORDS_4 READ_WORDS_2
+#define READ_WORDS_8 READ_WORDS_2
+#define READ_WORDS_16 READ_WORDS_2
+#define WRITE_WORDS_4 WRITE_WORDS_2
+#define WRITE_WORDS_8 WRITE_WORDS_2
+#define WRITE_WORDS_16 WRITE_WORDS_2
+#define READ_ALIGNED_half(n, p) READ_WORDS_##n(n, p)
+#define WRITE_ALIGNED_half(n, value, p) WRITE_WORDS_##n(n, value, p)
+#else
+#define READ_ALIGNED_half(n, p) vloada_half##n(0, p)
 #define WRITE_ALIGNED_half(n, value, p) vstorea_half##n(value, 0, p)
+#endif
 
 // A kernel with dozens of unrolled accesses sets RARE_TAILS. Its partial forms then stay out of line: inlined, they
 // take PoCL half a minute to compile.

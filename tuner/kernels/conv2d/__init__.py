@@ -7,7 +7,7 @@ import numpy as np
 from tuner.core import Arrays, Operation
 from tuner.kernels.common import convolution, matrix_convolution
 from tuner.kernels.common.launches import in_layout
-from tuner.kernels.conv2d import direct, im2col, winograd
+from tuner.kernels.conv2d import direct, im2col, planar, winograd
 from tuner.kernels.im2col.definition import windows
 
 
@@ -29,6 +29,6 @@ OPERATION = Operation(
     inputs=convolution.inputs,
     tolerance=convolution.tolerance,
     flops=convolution.flops,
-    kernels=[direct.DIRECT, winograd.WINOGRAD, im2col.IM2COL, *matrix_convolution.KERNELS],
-    examples=[_EXAMPLE, {**_EXAMPLE, "dtype": "float16"}],
+    kernels=[direct.DIRECT, winograd.WINOGRAD, im2col.IM2COL, planar.PLANAR, *matrix_convolution.KERNELS],
+    examples=[_EXAMPLE, {**_EXAMPLE, "dtype": "float16", "layout": "nchw"}],
 )

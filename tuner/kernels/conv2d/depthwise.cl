@@ -3,7 +3,7 @@
 //   x, packed[ceil(CHANNELS / 16), FILTER_H * FILTER_W, 16], and epilogue.cl's arguments -> y
 //
 // Vectors run along the axis that is contiguous: channels in nhwc, and the width in nchw. A work-item computes one
-// vector in each of RUN consecutive rows. Dimension 0 runs over vectors, and 1 over the rest.
+// vector in each of RUN consecutive rows. Dimension 0 runs over the vectors of a row, and 1 over the rest.
 //
 // VEC, RUN   as above
 // NCHW       1: channels first
@@ -12,54 +12,62 @@
 
 #define TAPS (FILTER_H * FILTER_W)
 #define RUNS CEIL_DIV(OUT_H, RUN)
-typedef VECTOR(VEC) floatv;
+#define EXTENT (NCHW ? OUT_W : CHANNELS)
+#define VECTORS CEIL_DIV(EXTENT, VEC)
+#define PIXEL_STEP STRIDE_W
+#define X_SIZE (BATCH * CHANNELS * HEIGHT * WIDTH)
+#define X_ROW (NCHW ? WIDTH : WIDTH * CHANNELS)
+#include "../common/planes.cl"
 
-#if NCHW
-#define EXTENT OUT_W
-#define OTHERS CHANNELS
-
-INLINE floatv read_pixels(const global storage *restrict x, int image, int row, int column, int channel) {
-  x += ((image * CHANNELS + channel) * HEIGHT + row) * WIDTH;
-  if (STRIDE_W == 1 && column >= 0 && column + VEC <= WIDTH) return LOAD(VEC, x + column, VEC, false);
-  float lanes[VEC];
-  UNROLL for (int i = 0; i < VEC; i++)
-    lanes[i] = (uint)(column + i * STRIDE_W) < WIDTH ? READ(x + (column + i * STRIDE_W)) : 0.0f;
-  return PACK(VEC, lanes);
-}
+// Unrolled, the taps' reads are all in flight at once, and rows that several outputs need are read once.
+#if TAPS <= 25
+#define OVER_TAPS UNROLL
 #else
-#define EXTENT CHANNELS
-#define OTHERS OUT_W
-
-INLINE floatv read_pixels(const global storage *restrict x, int image, int row, int column, int channel) {
-  if ((uint)column >= WIDTH) return 0.0f;
-  const int at = ((image * HEIGHT + row) * WIDTH + column) * CHANNELS + channel;
-  return LOAD(VEC, x + at, LANES(VEC, channel, CHANNELS), CHANNELS % VEC == 0);
-}
+#define OVER_TAPS ROLLED
 #endif
+
+// `at` is where the first output's first tap is, at `row` and `column`, which may be padding.
+INLINE void add_taps(floatv sums[RUN], const global storage *restrict x, const global float *restrict packed, int at,
+                     int row, int column, int count, bool is_whole) {
+  OVER_TAPS for (int b = 0; b < FILTER_W; b++) OVER_TAPS for (int a = 0; a < FILTER_H; a++) {
+    const global float *tap = packed + (a * FILTER_W + b) * 16;
+    const floatv weights = NCHW ? (floatv)(*tap) : LOAD_AS(float, VEC, tap, VEC, true);
+    UNROLL for (int r = 0; r < RUN; r++) {
+      const int down = r * STRIDE_H + a * DILATION_H, across = b * DILATION_W;
+      const bool has_row = (uint)(row + down) < HEIGHT;
+#if NCHW
+      const intv columns = column + across + LANE_NUMBERS * STRIDE_W;
+      const intv is_inside = columns >= 0 & columns < WIDTH & (intv)(-(int)has_row);
+      const int from = at + down * X_ROW + across;
+      sums[r] += weights * (is_whole ? read_whole(x + from, is_inside) : read_lanes(x, from, is_inside));
+#else
+      const bool is_inside = has_row & ((uint)(column + across) < WIDTH);
+      const floatv pixel = LOAD(VEC, x + (is_inside ? at + down * X_ROW + across * CHANNELS : 0), count, CHANNELS % VEC == 0);
+      sums[r] += weights * (is_inside ? pixel : (floatv)0.0f);
+#endif
+    }
+  }
+}
 
 kernel VECTORISED(floatv) void depthwise(const global storage *restrict x, const global float *restrict packed,
                                          EPILOGUE_PARAMETERS global storage *restrict y) {
-  const int start = get_global_id(0) * VEC, rest = get_global_id(1), image = rest / (RUNS * OTHERS);
-  if (start >= EXTENT || image >= BATCH) return;
-  const int channel = NCHW ? rest / RUNS % CHANNELS : start, column = NCHW ? start : rest % OUT_W;
-  const int top = (NCHW ? rest : rest / OUT_W) % RUNS * RUN, count = LANES(VEC, start, EXTENT);
+  const uint along = get_global_id(0), rest = get_global_id(1);
+  const int start = (NCHW ? along : along % VECTORS) * VEC, image = rest / (NCHW ? RUNS * CHANNELS : RUNS);
+  const int channel = NCHW ? rest / RUNS % CHANNELS : start, column = NCHW ? start : along / VECTORS;
+  if (column >= OUT_W || image >= BATCH) return;
+  const int top = rest % RUNS * RUN, count = LANES(VEC, start, EXTENT);
 
   floatv sums[RUN];
   const floatv zero = 0.0f;
   UNROLL for (int r = 0; r < RUN; r++)
     sums[r] = NCHW ? BIASED_ALIKE(zero, channel) : BIASED(VEC, zero, channel, count, CHANNELS % VEC == 0);
   packed += channel / 16 * (TAPS * 16) + channel % 16;
-  ROLLED for (int b = 0; b < FILTER_W; b++) {
-    for (int a = 0; a < FILTER_H; a++) {
-      const global float *tap = packed + (a * FILTER_W + b) * 16;
-      const floatv weights = NCHW ? (floatv)(*tap) : LOAD_AS(float, VEC, tap, VEC, true);
-      UNROLL for (int r = 0; r < RUN; r++) {
-        const int row = (top + r) * STRIDE_H + a * DILATION_H - PAD_TOP;
-        if ((uint)row < HEIGHT)
-          sums[r] += weights * read_pixels(x, image, row, column * STRIDE_W + b * DILATION_W - PAD_LEFT, channel);
-      }
-    }
-  }
+  const int row = top * STRIDE_H - PAD_TOP, left = column * STRIDE_W - PAD_LEFT;
+  const int first = NCHW ? ((image * CHANNELS + channel) * HEIGHT + row) * WIDTH + left
+                         : ((image * HEIGHT + row) * WIDTH + left) * CHANNELS + channel;
+  const long reach = ((RUN - 1L) * STRIDE_H + (FILTER_H - 1) * DILATION_H) * X_ROW + (FILTER_W - 1) * DILATION_W;
+  if (NCHW && CAN_READ_WHOLE(first, first + reach)) add_taps(sums, x, packed, first, row, left, count, true);
+  else add_taps(sums, x, packed, first, row, left, count, false);
 
   UNROLL for (int r = 0; r < RUN; r++) {
     const int at = NCHW ? ((image * CHANNELS + channel) * OUT_H + top + r) * OUT_W + column

@@ -9,21 +9,22 @@ from tuner.kernels.common.launches import cover, powers_of_two, source
 
 
 def _extents(p: Convolution) -> tuple[int, int]:
-    """Return the extents of the axis that vectors run along, and of the other one beside the rows."""
+    """Return the extents of the axis that vectors run along, and of the other one beside the rows and images."""
     return (p.channels, p.output[1]) if p.layout == "nhwc" else (p.output[1], p.channels)
 
 
 def _space(p: Convolution) -> Space:
     along, others = _extents(p)
+    row = along * others if p.layout == "nhwc" else along
     return Space(
         {
             "VEC": powers_of_two(16, along),
             "RUN": powers_of_two(8, p.output[0]),
-            "LOCAL_V": powers_of_two(128, along),
+            "LOCAL_V": powers_of_two(128, row),
             "LOCAL_R": powers_of_two(128, p.batch * others * p.output[0]),
         },
-        rules=["LOCAL_V == 1 or LOCAL_V * VEC < 2 * EXTENT", "LOCAL_V * LOCAL_R <= 256"],
-        sizes={"EXTENT": along},
+        rules=["LOCAL_V == 1 or LOCAL_V * VEC < 2 * ROW", "LOCAL_V * LOCAL_R <= 256"],
+        sizes={"ROW": row},
     )
 
 
@@ -37,7 +38,8 @@ def _plan(p: Convolution, config: Config) -> Plan:
     # Its weights have the layout of one input channel's, for all output channels.
     packed, packing = convolution.pack_weights(dataclasses.replace(p, channels=1, groups=1))
     along, others = _extents(p)
-    work_items = ceil_div(along, config["VEC"]), p.batch * others * ceil_div(p.output[0], config["RUN"])
+    vectors, runs = ceil_div(along, config["VEC"]), p.batch * ceil_div(p.output[0], config["RUN"])
+    work_items = (vectors * others, runs) if p.layout == "nhwc" else (vectors, runs * others)
     launch = Launch(
         source("conv2d/depthwise.cl"),
         "depthwise",

@@ -2,6 +2,7 @@
 
 from tuner.core import Operation
 from tuner.kernels.common import convolution, matrix_convolution
+from tuner.kernels.conv2d.planar import PLANAR
 from tuner.kernels.conv2d.winograd import WINOGRAD
 from tuner.kernels.conv_transpose2d import definition, gather
 
@@ -14,6 +15,6 @@ OPERATION = Operation(
     inputs=convolution.inputs,
     tolerance=convolution.tolerance,
     flops=convolution.flops,
-    kernels=[gather.GATHER, convolution.IMPLICIT_GEMM, WINOGRAD, *matrix_convolution.KERNELS],
-    examples=[_EXAMPLE, {**_EXAMPLE, "dtype": "float16"}],
+    kernels=[gather.GATHER, convolution.IMPLICIT_GEMM, WINOGRAD, PLANAR, *matrix_convolution.KERNELS],
+    examples=[_EXAMPLE, {**_EXAMPLE, "filter": 2, "pad": 0, "dtype": "float16", "layout": "nchw"}],
 )

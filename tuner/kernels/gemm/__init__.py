@@ -4,7 +4,7 @@ import dataclasses
 
 from tuner.core import Config, Kernel, Operation, Plan
 from tuner.kernels.common.launches import MAX_ELEMENTS, c_type, shrink
-from tuner.kernels.gemm import matrix, product
+from tuner.kernels.gemm import matrix, product, thin
 from tuner.kernels.gemm.definition import Gemm, buffers, reference
 from tuner.kernels.gemm.operand import operand_of, row_macros, write_operand
 
@@ -33,11 +33,13 @@ def _matrix_product(p: Gemm) -> matrix.MatrixProduct:
     depth, along_k = operand.depth(p.k), row_macros((1, 0), outer_step=p.k)
     if depth != p.k:
         writes["a"] = write_operand(operand, "a", p.batch * p.m, p.k, 1, {**along_k, "IS_B": False})
-    if depth != p.k or not p.transpose_b:
+    # The matrix units can transpose halves as they read them.
+    runs_along_n = not p.transpose_b and p.dtype == "float16" and depth == p.k and p.n % 8 == 0 and p.n >= 32
+    if depth != p.k or not (p.transpose_b or runs_along_n):
         step, rows = (1, along_k) if p.transpose_b else (p.n, row_macros((p.n, 1), outer_step=p.k * p.n))
         writes["b"] = write_operand(operand, "b", plain.b_sets * p.n, p.k, step, {**rows, "IS_B": True})
     args = [writes[name][0].name if name in writes else name for name in plain.args]
-    changed = dataclasses.replace(plain, k=depth, args=args, b_layout="TRANSPOSE_B")
+    changed = dataclasses.replace(plain, k=depth, args=args, b_layout="ROWS" if runs_along_n else "TRANSPOSE_B")
     return matrix.MatrixProduct(changed, operand, buffers(p), list(writes.values()))
 
 
@@ -73,7 +75,17 @@ OPERATION = Operation(
             _cost=lambda p, device: _flops(p),
             _suits=lambda p, config, device: product.suits(config, device),
         ),
+        Kernel(
+            name="thin",
+            supports=lambda p: _product(p).m <= thin.MOST_ROWS,
+            space=lambda p: thin.space(_product(p)),
+            default=lambda p, device: thin.default(_product(p), device),
+            plan=lambda p, config: Plan(buffers(p), [thin.launch(_product(p), config)]),
+            small=lambda p, config: dataclasses.replace(p, n=shrink(p.n, 16), k=shrink(p.k, 256)),
+            _cost=lambda p, device: _flops(p) * (0.5 if device.kind == "gpu" else 2),
+            _suits=lambda p, config, device: thin.suits(_product(p), config, device),
+        ),
         *matrix.kernels(_matrix_product, _has_operands, _small),
     ],
-    examples=[{"m": 1024, "n": 1024, "k": 1024, "dtype": dtype} for dtype in ("float32", "float16")],
+    examples=[{"m": 1024, "n": 1024, "k": 1024}, {"m": 8, "n": 1024, "k": 1024, "dtype": "float16"}],
 )

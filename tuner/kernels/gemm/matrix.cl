@@ -1,5 +1,5 @@
-// C = A B on matrix units. A and B both run along K in memory, in whole chunks of 16 bytes, and slabs of them are copied
-// into a ring in local memory ahead of their use. product.cl and units.cl list the other macros.
+// C = A B on matrix units. The rows of A and B are whole chunks of 16 bytes, and slabs of them are copied into a ring in
+// local memory ahead of their use. product.cl and units.cl list the other macros.
 //
 // WARPS_M, WARPS_N   the work-group, in warps
 // STAGES             the slabs in the ring
@@ -19,7 +19,6 @@
 #define TILE_N (WARPS_N * WARP_N)
 #define TILES_M CEIL_DIV(GRID_ROWS, TILE_M)
 #define TILES_N CEIL_DIV(N, TILE_N)
-#define SLAB_K (KB / OPERAND_BYTES)
 #define BLOCKS CEIL_DIV(DEPTH, SLAB_K)
 #define SLABS (PATCH ? BLOCKS * TAPS : CEIL_DIV(K, SLAB_K * SPLIT))
 #define AHEAD (STAGES - 1 - OVERLAP)
@@ -97,10 +96,11 @@ INLINE void copy_slab(const global A_TYPE *restrict a, const global B_TYPE *rest
   }
 #endif
   UNROLL for (int i = 0; i < COPIES(TILE_N); i++) {
-    const int n = n0 + copy_row + i * COPY_ROWS;
-    const bool is_present = has_k && (N % TILE_N == 0 || n < N);
+    const uint row = copy_row + i * COPY_ROWS;
+    const int n = n0 + (TRANSPOSE_B ? row : row / SLAB_K * SLAB_K + in_slab), own_k = TRANSPOSE_B ? k : k - in_slab + row % SLAB_K;
+    const bool is_present = (TRANSPOSE_B ? has_k : K % (SLAB_K * SPLIT) == 0 || own_k < K) && (N % TILE_N == 0 || n < N);
     if (IS_COPIED(i, TILE_N))
-      copy_chunk(to + B_AT(slab) + i * THREADS * 16, b + (is_present ? b_column(product, n) + (int)k : 0), is_present);
+      copy_chunk(to + B_AT(slab) + i * THREADS * 16, b + (is_present ? b_column(product, n) + own_k * B_STEP : 0), is_present);
   }
 }
 

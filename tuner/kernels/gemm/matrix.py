@@ -93,10 +93,17 @@ def _space(matrix: MatrixProduct, design: str) -> Space:
             "SPLIT == 1 or not PATCH",
             # A patch has two buffers, and the ring may not run so far ahead that it needs a third.
             "not PATCH or STAGES <= TAPS + 1 or DEPTH_BYTES <= 2 * KB",
+            "TRANSPOSED or 16 * NR % KB == 0",  # a warp takes whole squares of a B that runs along N
             "WARPS_N == 1 or 8 * NR * WARPS_N < 2 * N",
             "MR == 1 or 16 * MR * WARPS_M < 2 * M",
         ],
-        sizes={"M": product.m, "N": product.n, "TAPS": matrix.taps, "DEPTH_BYTES": matrix.depth_bytes},
+        sizes={
+            "M": product.m,
+            "N": product.n,
+            "TAPS": matrix.taps,
+            "DEPTH_BYTES": matrix.depth_bytes,
+            "TRANSPOSED": product.is_transposed,
+        },
     )
 
 

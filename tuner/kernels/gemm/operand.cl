@@ -34,7 +34,7 @@ INLINE int row_start(int row) {
 
 // Rounds away the low bits, except from the largest numbers, which would become infinite, and from a NaN.
 INLINE uint rounded(float value, int bits) {
-  const uint whole = isnan(value) ? 0x7FC00000 : as_uint(value), up = whole + (1 << bits - 1);
+  const uint whole = isnan(value) ? 0x7FC00000 : as_uint(value), up = whole + (1 << (bits - 1));
   return (isfinite(as_float(up)) ? up : whole) >> bits << bits;
 }
 

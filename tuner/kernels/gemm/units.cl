@@ -7,9 +7,14 @@
 // MR, NR         a warp sums MR tiles of 16 rows by NR tiles of 8 columns
 // WGMMA_OPERANDS, WGMMA_SUMS(s)   generated: the instruction's registers, and their constraints
 //
+// A row of B in local memory is a column's slab of K. Without TRANSPOSE_B, B has halves that run along N: each square
+// of SLAB_K columns by SLAB_K of K is then stored the other way round, and the instructions transpose it.
+//
 // sums[i][4 * j + e] is row lane / 4 + e / 2 * 8 of tile i, and column 8 * j + lane % 4 * 2 + e % 2.
 
 #define TEAM (WGMMA ? 4 : 1)
+#define SLAB_K (KB / OPERAND_BYTES)
+#define B_PLACE(n, k) (TRANSPOSE_B ? (n) * KB + (k) * OPERAND_BYTES : ((n) / SLAB_K * SLAB_K + (k)) * KB + (n) % SLAB_K * 2)
 #define TILE_STEP (TEAM * 16 * KB)
 // A 16-byte chunk's place in its row is XORed with bits of its address, so that eight rows fall on different banks.
 #define SWIZZLED(at) ((at) ^ ((at) >> 3 & (KB - 16)))
@@ -21,7 +26,7 @@
 #define ADDRESS(p) ((uint)(size_t)(p))
 #if OPERAND_BYTES == 2
 #define STEP_AND_TYPES "k16"
-#define WGMMA_FLAGS "1, 1, 1, 0, 0;"
+#define WGMMA_FLAGS "1, 1, 1, 0, 1 - " TEXT(TRANSPOSE_B) ";"
 #else
 #define STEP_AND_TYPES "k8"
 #define WGMMA_FLAGS "1, 1, 1;"
@@ -49,9 +54,9 @@ INLINE void copy_chunk(local uchar *to, const global void *from, bool is_present
 // The compiler does not know that the wait writes the sums, and could read one before it.
 #define SETTLE(sum) asm volatile("" : "+f"(sum)::"memory")
 
-// The fields are the address, the bytes of eight rows, and the swizzle.
+// The fields are the address, the bytes of a square, those of eight rows, and the swizzle.
 INLINE ulong descriptor(const local uchar *p) {
-  return upsample((KB == 128 ? 1u : 2u) << 30 | 8 * KB / 16, 1 << 16 | (ADDRESS(p) & 0x3FFFF) >> 4);
+  return upsample((KB == 128 ? 1u : 2u) << 30 | 8 * KB / 16, SLAB_K * KB / 16 << 16 | (ADDRESS(p) & 0x3FFFF) >> 4);
 }
 
 // `a` and `b` are where the team's first rows would be without the swizzle.
@@ -60,7 +65,7 @@ INLINE void multiply(float sums[MR][4 * NR], const local uchar *memory, int a, i
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
   UNROLL for (int step = 0; step < STEPS; step++) UNROLL for (int i = 0; i < MR; i++)
     asm volatile("wgmma.mma_async.sync.aligned.m64n" TEXT(WARP_N) STEP_AND_TYPES TYPES " " WGMMA_OPERANDS ", " WGMMA_FLAGS
-                 : WGMMA_SUMS(sums[i]) : "l"(rows + (i * TILE_STEP + step * 32) / 16), "l"(columns + step * 2) : "memory");
+                 : WGMMA_SUMS(sums[i]) : "l"(rows + (i * TILE_STEP + step * 32) / 16), "l"(columns + B_PLACE(0, step * 32 / OPERAND_BYTES) / 16) : "memory");
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
@@ -70,10 +75,14 @@ INLINE void multiply(float sums[MR][4 * NR], const local uchar *memory, int a, i
 #define AWAIT_SUMS(pending)
 #define SETTLE(sum)
 
-INLINE uint4 load_fragments(const local uchar *p) {
+#define LOAD_MATRICES(form)                                                          \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" form ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+               : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "r"(ADDRESS(p)) : "memory")
+
+INLINE uint4 load_fragments(const local uchar *p, bool transposes) {
   uint a, b, c, d;
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "r"(ADDRESS(p)) : "memory");
+  if (transposes) LOAD_MATRICES(".trans");
+  else LOAD_MATRICES("");
   return (uint4)(a, b, c, d);
 }
 
@@ -85,12 +94,13 @@ INLINE void multiply_fragments(float *s, uint4 a, uint2 b) {
 INLINE void multiply(float sums[MR][4 * NR], const local uchar *memory, int a, int b) {
   const int lane = get_local_id(0) % 32;
   a = SWIZZLED(a + lane % 16 * KB + lane / 16 * 16);
-  b = SWIZZLED(b + (lane % 8 + lane / 16 * 8) * KB + lane / 8 % 2 * 16);
+  b = SWIZZLED(b + (TRANSPOSE_B ? (lane % 8 + lane / 16 * 8) * KB + lane / 8 % 2 * 16 : lane % 16 * KB + lane / 16 * 16));
   UNROLL for (int step = 0; step < STEPS; step++) {
     uint4 rows[MR];
-    UNROLL for (int i = 0; i < MR; i++) rows[i] = load_fragments(memory + (a ^ step * 32) + i * TILE_STEP);
+    UNROLL for (int i = 0; i < MR; i++) rows[i] = load_fragments(memory + (a ^ step * 32) + i * TILE_STEP, false);
     UNROLL for (int j = 0; j < NR; j += 2) {
-      const uint4 columns = load_fragments(memory + (b ^ step * 32) + j * 8 * KB);
+      const int at = B_PLACE(j * 8, step * 32 / OPERAND_BYTES);
+      const uint4 columns = load_fragments(memory + (b ^ at % KB) + at / KB * KB, !TRANSPOSE_B);
       UNROLL for (int i = 0; i < MR; i++) {
         multiply_fragments(sums[i] + 4 * j, rows[i], columns.lo);
         multiply_fragments(sums[i] + 4 * j + 4, rows[i], columns.hi);
@@ -122,8 +132,9 @@ static void multiply(float sums[MR][4 * NR], const local uchar *memory, int a, i
   const int lane = get_local_id(0) % 32, warp = get_local_id(0) / 32;
   ROLLED for (int i = 0; i < MR; i++) ROLLED for (int e = 0; e < 4 * NR; e++) {
     const int row = a + i * TILE_STEP + (warp % TEAM * 16 + lane / 4 + e % 4 / 2 * 8) * KB;
-    const int column = b + (e / 4 * 8 + lane % 4 * 2 + e % 2) * KB;
-    ROLLED for (int k = 0; k < 32 * STEPS; k += OPERAND_BYTES) sums[i][e] += OPERAND_AT(row + k) * OPERAND_AT(column + k);
+    const int column = e / 4 * 8 + lane % 4 * 2 + e % 2;
+    ROLLED for (int k = 0; k < 32 * STEPS / OPERAND_BYTES; k++)
+      sums[i][e] += OPERAND_AT(row + k * OPERAND_BYTES) * OPERAND_AT(b + B_PLACE(column, k));
   }
 }
 

@@ -1,0 +1,40 @@
+// Reading a vector of pixels from a row of a plane, in nchw. They are PIXEL_STEP apart, and VEC wide.
+//
+// WIDTH, X_SIZE   the row's length, and the elements of the whole tensor
+
+#pragma once
+#include "storage.cl"
+
+typedef VECTOR(VEC) floatv;
+#if VEC == 1
+typedef int intv;
+#define LANE_NUMBERS 0
+#else
+typedef PASTE(int, VEC) intv;
+constant int lane_numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+#define LANE_NUMBERS PACK(VEC, lane_numbers)
+#endif
+
+// Whether read_whole may be used for every vector that starts from `first` to `last`.
+#define CAN_READ_WHOLE(first, last) (VEC > 1 && PIXEL_STEP <= 2 && (first) >= 0 && (last) <= X_SIZE - VEC * PIXEL_STEP)
+
+// It reads the lanes that are not wanted too, which is far quicker on a CPU than choosing each.
+INLINE floatv read_whole(const global storage *restrict x, intv is_wanted) {
+  floatv values = LOAD(VEC, x, VEC, false);
+#if PIXEL_STEP == 2 && VEC > 1
+  values = (floatv)(values.even, LOAD(VEC, x + VEC, VEC, false).even);
+#endif
+  return select((floatv)0.0f, values, is_wanted);
+}
+
+#if VEC == 1
+INLINE floatv read_lanes(const global storage *restrict x, int at, intv is_wanted) { return is_wanted ? READ(x + at) : 0.0f; }
+#else
+static __attribute__((noinline)) floatv read_lanes(const global storage *restrict x, int at, intv is_wanted) {
+  int wanted[VEC];
+  float lanes[VEC];
+  UNPACK(VEC, is_wanted, wanted);
+  UNROLL for (int i = 0; i < VEC; i++) lanes[i] = wanted[i] ? READ(x + (at + i * PIXEL_STEP)) : 0.0f;
+  return PACK(VEC, lanes);
+}
+#endif
