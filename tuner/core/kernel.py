@@ -153,7 +153,7 @@ class BoundKernel(KernelRoutes):
         super().__init__(kernel, fields)
         self._device, self._max_scratch = device, max_scratch
         self._defaults: dict[Route, dict[str, Any]] | None = None
-        preferred = kernel.default(fields, device)
+        preferred = kernel.default(fields, device) if len(self.routes) > 1 else {}
         self.routes.sort(key=lambda route: _differences(route.shared, preferred))  # The default's route comes first.
 
     def objection(self, config: Config) -> str | None:

@@ -8,10 +8,11 @@ from tuner.kernels.common import convolution
 from tuner.kernels.common.convolution import Convolution
 from tuner.kernels.common.launches import MAX_ELEMENTS
 from tuner.kernels.gemm import matrix
+from tuner.kernels.gemm.matrix_tiling import MatrixProduct, Patch
 from tuner.kernels.gemm.operand import operand_of, row_macros, write_operand
 
 
-def _describe(p: Convolution) -> matrix.MatrixProduct:
+def _describe(p: Convolution) -> MatrixProduct:
     operand, product, taps = operand_of(p), convolution.implicit_product(p), convolution.phase_taps(p)
     assert operand
     depth, pixels, steps = operand.depth(p.depth), p.height * p.width, convolution.weight_steps(p)
@@ -29,10 +30,10 @@ def _describe(p: Convolution) -> matrix.MatrixProduct:
         macros={**product.macros, "CHANNELS": p.groups * depth, "NCHW_INPUT": False},
     )
     phases = math.prod(convolution.phases(p))
-    return matrix.MatrixProduct(product, operand, convolution.buffers(p), writes, taps, phases, _patch(p))
+    return MatrixProduct(product, operand, convolution.buffers(p), writes, taps, phases, _patch(p))
 
 
-def _patch(p: Convolution) -> matrix.Patch | None:
+def _patch(p: Convolution) -> Patch | None:
     """Return the padded grid, where every output has several taps and the next output's are one pixel further."""
     has_all_taps = p.dilation == (1, 1) and not any(taps % each for taps, each in zip(p.filter, p.stride, strict=True))
     if convolution.phase_taps(p) == 1 or not (has_all_taps if p.is_transposed else p.stride == (1, 1)):
@@ -45,7 +46,7 @@ def _patch(p: Convolution) -> matrix.Patch | None:
         # One gap serves as the padding after one row and before the next.
         pitches.append(max(p.sides[axis] + max(0, -least), outputs + max(0, most)))
         spans.append(span)
-    patch = matrix.Patch(p.batch, (pitches[0], pitches[1]), spans[0] * pitches[1] + spans[1])
+    patch = Patch(p.batch, (pitches[0], pitches[1]), spans[0] * pitches[1] + spans[1])
     return patch if patch.rows + patch.halo < MAX_ELEMENTS else None
 
 

@@ -1,6 +1,7 @@
 """Convolution in one launch: an implicit GEMM, or a kernel of its own where it is depthwise."""
 
 import dataclasses
+import math
 
 from tuner.core import Config, Device, Kernel, Launch, Plan, Space, ceil_div
 from tuner.kernels.common import convolution
@@ -29,9 +30,14 @@ def _space(p: Convolution) -> Space:
 
 
 def _default(p: Convolution, device: Device) -> Config:
-    vector = device.vector_width if device.kind != "gpu" else 4 if p.layout == "nhwc" else 1
-    across = powers_of_two(32, ceil_div(_extents(p)[0], vector))[-1]
-    return {"VEC": vector, "RUN": 4, "LOCAL_V": across, "LOCAL_R": 128 // across}
+    along, others = _extents(p)
+    if device.kind == "gpu" and p.layout == "nhwc":
+        # Every tap's read is in flight at once, so a long filter or a stride leaves registers for less.
+        vector, run = 2 if math.prod(p.filter) > 9 else 4, 4 if p.stride[0] == 1 else 1
+    else:
+        vector, run = (1, 4) if device.kind == "gpu" else (device.vector_width, 8 if p.output[0] <= 16 else 4)
+    across = powers_of_two(32, ceil_div(along, vector) * (others if p.layout == "nhwc" else 1))[-1]
+    return {"VEC": vector, "RUN": run, "LOCAL_V": across, "LOCAL_R": 128 // across}
 
 
 def _plan(p: Convolution, config: Config) -> Plan:

@@ -6,6 +6,7 @@ from tuner.core import Config, Kernel, Operation, Plan
 from tuner.kernels.common.launches import MAX_ELEMENTS, c_type, shrink
 from tuner.kernels.gemm import matrix, product, thin
 from tuner.kernels.gemm.definition import Gemm, buffers, reference
+from tuner.kernels.gemm.matrix_tiling import MatrixProduct
 from tuner.kernels.gemm.operand import operand_of, row_macros, write_operand
 
 
@@ -27,7 +28,7 @@ def _product(p: Gemm) -> product.Product:
     )
 
 
-def _matrix_product(p: Gemm) -> matrix.MatrixProduct:
+def _matrix_product(p: Gemm) -> MatrixProduct:
     operand, plain, writes = operand_of(p), _product(p), {}
     assert operand
     depth, along_k = operand.depth(p.k), row_macros((1, 0), outer_step=p.k)
@@ -40,7 +41,7 @@ def _matrix_product(p: Gemm) -> matrix.MatrixProduct:
         writes["b"] = write_operand(operand, "b", plain.b_sets * p.n, p.k, step, {**rows, "IS_B": True})
     args = [writes[name][0].name if name in writes else name for name in plain.args]
     changed = dataclasses.replace(plain, k=depth, args=args, b_layout="ROWS" if runs_along_n else "TRANSPOSE_B")
-    return matrix.MatrixProduct(changed, operand, buffers(p), list(writes.values()))
+    return MatrixProduct(changed, operand, buffers(p), list(writes.values()))
 
 
 def _has_operands(p: Gemm) -> bool:

@@ -1,7 +1,8 @@
 // C = A B on matrix units. The rows of A and B are whole chunks of 16 bytes, and slabs of them are copied into a ring in
 // local memory ahead of their use. product.cl and units.cl list the other macros.
 //
-// WARPS_M, WARPS_N   the work-group, in warps
+// WARPS_M, WARPS_N   the warps that multiply
+// COPIERS            further warps that do all the copying; or 0, where the others do it
 // STAGES             the slabs in the ring
 // OVERLAP            1: a slab's sums go on while the next slab's begin, which holds one more slab of the ring
 // SPLIT              work-groups that divide K. They write `partial`, and add_partial_sums finishes
@@ -14,7 +15,9 @@
 #include "product.cl"
 #include "units.cl"
 
-#define THREADS (32 * WARPS_M * WARPS_N)
+#define WARPS (WARPS_M * WARPS_N)
+#define THREADS (32 * (COPIERS ? COPIERS : WARPS))
+#define COPIER_ID (get_local_id(0) % THREADS)
 #define TILE_M (WARPS_M * MR * 16)
 #define TILE_N (WARPS_N * WARP_N)
 #define TILES_M CEIL_DIV(GRID_ROWS, TILE_M)
@@ -23,9 +26,11 @@
 #define SLABS (PATCH ? BLOCKS * TAPS : CEIL_DIV(K, SLAB_K * SPLIT))
 #define AHEAD (STAGES - 1 - OVERLAP)
 
-// Each work-item copies the same chunk of rows that are COPY_ROWS apart.
+// Each of THREADS work-items copies the same chunk of rows that are COPY_ROWS apart.
 #define COPY_ROWS (THREADS * 16 / KB)
 #define COPIES(rows) CEIL_DIV(rows, COPY_ROWS)
+// A work-item keeps the places of its rows of A, unless a patch has too many for its registers.
+#define KEPT_ROWS (!PATCH ? COPIES(TILE_M) : COPIES(PATCH) <= (COPIERS ? 40 : 16) ? COPIES(PATCH) : 1)
 #define IS_COPIED(i, rows) ((i + 1) * COPY_ROWS <= (rows) || copy_row + i * COPY_ROWS < (rows))
 
 #define REGION(rows) (CEIL_DIV((rows) * KB, 1024) * 1024)
@@ -72,14 +77,19 @@ INLINE int output_row(int product, int row) { return row < M ? c_row(product, ro
 // `rows` are the places of this work-item's rows of A. Whatever lies outside A or B becomes zero.
 INLINE void copy_slab(const global A_TYPE *restrict a, const global B_TYPE *restrict b, local uchar *memory,
                       const place *rows, int product, int m0, int n0, int first, uint slab) {
-  const int copy_row = get_local_id(0) / (KB / 16), in_slab = get_local_id(0) % (KB / 16) * (16 / OPERAND_BYTES);
-  local uchar *to = memory + SWIZZLED((int)get_local_id(0) * 16);
+  const int copy_row = COPIER_ID / (KB / 16), in_slab = COPIER_ID % (KB / 16) * (16 / OPERAND_BYTES);
+  local uchar *to = memory + SWIZZLED((int)COPIER_ID * 16);
 #if PATCH
   const int depth = slab / TAPS * SLAB_K + in_slab, k = slab % TAPS * DEPTH + depth;
   const bool has_k = DEPTH % SLAB_K == 0 || depth < DEPTH;
   if (slab % TAPS == 0) {
+#if KEPT_ROWS == COPIES(PATCH)
+    UNROLL for (int i = 0; i < COPIES(PATCH); i++) {
+      const int from = rows[i].offset;
+#else
     _Pragma("unroll 4") for (int i = 0; i < COPIES(PATCH); i++) {
       const int from = patch_row(product, m0 + copy_row + i * COPY_ROWS);
+#endif
       const bool is_present = has_k && from >= 0;
       if (IS_COPIED(i, PATCH)) copy_chunk(to + A_AT(slab) + i * THREADS * 16, a + (is_present ? from + depth : 0), is_present);
     }
@@ -104,9 +114,40 @@ INLINE void copy_slab(const global A_TYPE *restrict a, const global B_TYPE *rest
   }
 }
 
+// Every warp of a work-group runs this, to copy, to multiply, or both. The warp's team starts at `team` in the tile.
+INLINE void add_slabs(float sums[MR][4 * NR], const global A_TYPE *restrict a, const global B_TYPE *restrict b,
+                      local uchar *memory, int product, int m0, int n0, int first, int2 team, bool copies, bool multiplies) {
+  place rows[KEPT_ROWS];
+  UNROLL for (int i = 0; i < KEPT_ROWS; i++) {
+    const int row = m0 + (int)COPIER_ID / (KB / 16) + i * COPY_ROWS;
+#if PATCH
+    rows[i].offset = patch_row(product, row);
+#else
+    rows[i] = row_place(product, min(row, M - 1));
+#endif
+  }
+  UNROLL for (int slab = 0; slab < AHEAD; slab++) {
+    if (copies && slab < SLABS) copy_slab(a, b, memory, rows, product, m0, n0, first, slab);
+    if (copies) COMMIT_COPIES();
+  }
+  ROLLED for (uint slab = 0; slab < SLABS; slab++) {
+    const int a_at = A_AT(slab) + (team.x + tap_rows(slab % TAPS)) * KB, b_at = B_AT(slab) + team.y * KB;
+    if (copies) AWAIT_COPIES(AHEAD - 1);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    // wgmma runs by itself while the copies are issued; mma.sync would hold them up.
+    if (multiplies && WGMMA) multiply(sums, memory, a_at, b_at);
+    if (copies && slab + AHEAD < SLABS) copy_slab(a, b, memory, rows, product, m0, n0, first, slab + AHEAD);
+    if (copies) COMMIT_COPIES();
+    if (multiplies && !WGMMA) multiply(sums, memory, a_at, b_at);
+    if (multiplies) AWAIT_SUMS(OVERLAP);
+  }
+  if (multiplies) AWAIT_SUMS(0);
+  barrier(CLK_LOCAL_MEM_FENCE);
+}
+
 #define PARTIAL_ROW(slice, product, m) ((((slice) * COUNT + (product)) * M + (m)) * N)
 
-kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void product(
+kernel __attribute__((reqd_work_group_size(32 * (WARPS + COPIERS), 1, 1))) void product(
 #if SPLIT > 1
     const global A_TYPE *restrict a, const global B_TYPE *restrict b, global float *restrict partial
 #else
@@ -123,29 +164,23 @@ kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void product(
   const int slice = SPLIT > 1 ? get_group_id(1) : 0, lane = get_local_id(0) % 32, warp = get_local_id(0) / 32;
   const int team_m = warp % WARPS_M / TEAM * (TEAM * MR * 16), team_n = warp / WARPS_M * WARP_N;
 
-  place rows[COPIES(TILE_M)];
-  UNROLL for (int i = 0; i < COPIES(TILE_M); i++)
-    rows[i] = row_place(product, min(m0 + (int)get_local_id(0) / (KB / 16) + i * COPY_ROWS, M - 1));
   float sums[MR][4 * NR];
   UNROLL for (int i = 0; i < MR; i++) UNROLL for (int e = 0; e < 4 * NR; e++) sums[i][e] = 0.0f;
 
-  UNROLL for (int slab = 0; slab < AHEAD; slab++) {
-    if (slab < SLABS) copy_slab(a, b, memory, rows, product, m0, n0, slice * SLABS, slab);
-    COMMIT_COPIES();
+  const bool multiplies = !COPIERS || warp < WARPS;
+#define ADD_SLABS(copies, multiplies) \
+  add_slabs(sums, a, b, memory, product, m0, n0, slice * SLABS, (int2)(team_m, team_n), copies, multiplies)
+#if WARPS_MAY_PART
+  // Apart, each kind of warp has all the registers to itself.
+  if (!multiplies) {
+    ADD_SLABS(true, false);
+    return;
   }
-  ROLLED for (uint slab = 0; slab < SLABS; slab++) {
-    AWAIT_COPIES(AHEAD - 1);
-    barrier(CLK_LOCAL_MEM_FENCE);
-    // wgmma runs by itself while the copies are issued; mma.sync would hold them up.
-    if (WGMMA) multiply(sums, memory, A_AT(slab) + (team_m + tap_rows(slab % TAPS)) * KB, B_AT(slab) + team_n * KB);
-    if (slab + AHEAD < SLABS) copy_slab(a, b, memory, rows, product, m0, n0, slice * SLABS, slab + AHEAD);
-    COMMIT_COPIES();
-    if (!WGMMA) multiply(sums, memory, A_AT(slab) + (team_m + tap_rows(slab % TAPS)) * KB, B_AT(slab) + team_n * KB);
-    AWAIT_SUMS(OVERLAP);
-  }
-  AWAIT_SUMS(0);
+  ADD_SLABS(!COPIERS, true);
+#else
+  ADD_SLABS(!COPIERS || !multiplies, multiplies);
+#endif
   UNROLL for (int i = 0; i < MR; i++) UNROLL for (int e = 0; e < 4 * NR; e++) SETTLE(sums[i][e]);
-  barrier(CLK_LOCAL_MEM_FENCE);
 
   // Where the output has its channels first, neighbours take neighbouring rows.
 #define ROW_OF(store) (C_STEP == 1 || SPLIT > 1 ? (store * 32 + lane) / PASS_VECTORS : lane % 16)
@@ -155,7 +190,7 @@ kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void product(
     int outputs[PASS_STORES];
     UNROLL for (int store = 0; store < PASS_STORES; store++) {
       const int m = m0 + team_m + (i * TEAM + warp % TEAM) * 16 + ROW_OF(store);
-      outputs[store] = SPLIT == 1 ? output_row(product, m) : m < M ? PARTIAL_ROW(slice, product, m) : -1;
+      outputs[store] = !multiplies ? -1 : SPLIT == 1 ? output_row(product, m) : m < M ? PARTIAL_ROW(slice, product, m) : -1;
     }
     UNROLL for (int pass = 0; pass < WARP_N; pass += PASS_N) {
       UNROLL for (int e = 0; e < PASS_N / 2; e += 2)

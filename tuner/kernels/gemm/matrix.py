@@ -2,50 +2,21 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 
 from tuner.core import PREPARE, Buffer, Config, Device, Kernel, Launch, Plan, Space, ceil_div, round_up
 from tuner.core.device import BYTE_FLOPS
 from tuner.core.plan import ELEMENT_TYPES, Misfit
 from tuner.kernels.common.launches import cover, covering, powers_of_two
-from tuner.kernels.gemm.operand import Operand
-from tuner.kernels.gemm.product import Product, design_source
+from tuner.kernels.gemm.matrix_tiling import MatrixProduct, estimate_cycles, tiling_of
+from tuner.kernels.gemm.product import design_source
 
 # The wgmma feature is proved with this much local memory, although the driver reports 48 KiB.
 _WGMMA_LOCAL_BYTES = 224 << 10
 _SMALL_C = 1 << 20
-
-
-@dataclass(frozen=True)
-class Patch:
-    """A convolution of stride 1 can run over a padded grid of `pitches`, where its taps reach `halo` rows further."""
-
-    images: int
-    pitches: tuple[int, int]
-    halo: int
-
-    @property
-    def rows(self) -> int:
-        return self.images * math.prod(self.pitches)
-
-
-@dataclass(frozen=True)
-class MatrixProduct:
-    """This is a product whose A and B are operands. `writes` makes those that the problem's own buffers are not."""
-
-    product: Product
-    operand: Operand
-    buffers: Sequence[Buffer]
-    writes: Sequence[tuple[Buffer, Launch]]
-    taps: int = 1
-    phases: int = 1
-    patch: Patch | None = None
-
-    @property
-    def depth_bytes(self) -> int:
-        return self.product.k // self.taps * self.operand.nbytes
+# The default sampler passes over configs whose estimate is more than this many times the best one.
+_PROMISING = 1.25
 
 
 def kernels(
@@ -60,7 +31,7 @@ def kernels(
             requires=(design,),
             supports=supports,
             space=lambda p: _space(describe(p), design),
-            default=lambda p, device: _default(describe(p), design, device),
+            default=lambda p, device: _best_estimate(describe(p), design, device)[1],
             plan=lambda p, config: _plan(describe(p), design, config),
             small=small,
             _cost=lambda p, device: _cost(describe(p), design),
@@ -70,6 +41,7 @@ def kernels(
     return [kernel("wgmma"), kernel("mma")]
 
 
+@functools.lru_cache(maxsize=16)
 def _space(matrix: MatrixProduct, design: str) -> Space:
     product, is_wgmma = matrix.product, design == "wgmma"
     k_bytes, is_small = product.k * matrix.operand.nbytes, product.count * product.m * product.n <= _SMALL_C
@@ -83,12 +55,13 @@ def _space(matrix: MatrixProduct, design: str) -> Space:
             "KB": covering([64, 128], k_bytes),
             "STAGES": covering([2, 3, 4, 5, 6, 8], max(3, ceil_div(k_bytes, 64) + 1)),
             "OVERLAP": [0, 1][: 1 + is_wgmma],
+            "COPIERS": [0, 4][: 1 + is_wgmma],
             "PATCH": [0, 1][: 1 + bool(matrix.patch)],
             "SPLIT": powers_of_two(min(16, max(1, k_bytes // 512)) if is_small else 1),
         },
         rules=[
             "2 <= WARPS_M * WARPS_N <= 16",
-            "MR * NR <= 32 and (4 * MR * NR + 40) * WARPS_M * WARPS_N <= 2048",  # the sums must fit in registers
+            "MR * NR <= 32 and (4 * MR * NR + 40) * (WARPS_M * WARPS_N + COPIERS) <= 2048",  # registers
             "STAGES > 2 or not OVERLAP",
             "SPLIT == 1 or not PATCH",
             # A patch has two buffers, and the ring may not run so far ahead that it needs a third.
@@ -107,39 +80,11 @@ def _space(matrix: MatrixProduct, design: str) -> Space:
     )
 
 
-@dataclass(frozen=True)
-class _Tiling:
-    """These are the sizes that follow from a config, as matrix.cl works them out."""
-
-    tile_m: int
-    tile_n: int
-    rows: int
-    patch_rows: int
-    slabs: int
-    tiles: int
-    pass_n: int
-    local_bytes: int
-
-
-def _tiling(matrix: MatrixProduct, config: Config) -> _Tiling:
-    product, patch, kb = matrix.product, matrix.patch if config["PATCH"] else None, config["KB"]
-    tile_m, tile_n = 16 * config["MR"] * config["WARPS_M"], 8 * config["NR"] * config["WARPS_N"]
-    rows, patch_rows = (patch.rows, tile_m + patch.halo) if patch else (product.m, 0)
-    blocks = ceil_div(matrix.depth_bytes, kb)
-    slabs = blocks * matrix.taps if patch else ceil_div(matrix.depth_bytes * matrix.taps, kb * config["SPLIT"])
-    stages, pass_n = min(config["STAGES"], slabs), math.gcd(8 * config["NR"], 64 if product.is_half else 32)
-    a_bytes = min(2, blocks) * round_up(patch_rows * kb, 1024) if patch else stages * round_up(tile_m * kb, 1024)
-    sums_bytes = config["WARPS_M"] * config["WARPS_N"] * 16 * (pass_n + 8) * 4
-    local_bytes = max(a_bytes + stages * round_up(tile_n * kb, 1024), sums_bytes)
-    tiles = ceil_div(rows, tile_m) * ceil_div(product.n, tile_n)
-    return _Tiling(tile_m, tile_n, rows, patch_rows, slabs, tiles, pass_n, local_bytes)
-
-
 def _plan(matrix: MatrixProduct, design: str, config: Config) -> Plan:
-    product, tiling, split = matrix.product, _tiling(matrix, config), config["SPLIT"]
+    product, tiling, split = matrix.product, tiling_of(matrix, config), config["SPLIT"]
     if design == "wgmma" and tiling.local_bytes > _WGMMA_LOCAL_BYTES:
         raise Misfit("it needs more local memory than the matrix units have")
-    vector, threads = min(8 if product.is_half else 4, tiling.pass_n // 2), 32 * config["WARPS_M"] * config["WARPS_N"]
+    vector, threads = min(8 if product.is_half else 4, tiling.pass_n // 2), 32 * tiling.warps
     element = ELEMENT_TYPES[matrix.operand.dtype]
     pitches = matrix.patch.pitches if matrix.patch and config["PATCH"] else ()
     defines = {
@@ -189,30 +134,13 @@ def _cost(matrix: MatrixProduct, design: str) -> float:
     return flops / rate + 3 * BYTE_FLOPS * written
 
 
-def _cycles(matrix: MatrixProduct, design: str, config: Config, device: Device) -> float:
-    """Estimate a config's time from its waves of work-groups, and from what bounds each slab."""
-    tiling, kb, warps = _tiling(matrix, config), config["KB"], config["WARPS_M"] * config["WARPS_N"]
-    groups = ceil_div(tiling.tiles * matrix.product.count * config["SPLIT"], device.compute_units)
-    registers = 32 * warps * (4 * config["MR"] * config["NR"] + 48)
-    resident = max(1, min(groups, (228 << 10) // (tiling.local_bytes + 2048), 65536 // registers))
-    copied = kb * (tiling.tile_n + (tiling.patch_rows / matrix.taps or tiling.tile_m))
-    read = (
-        kb
-        * warps
-        * (config["MR"] * (16 + 2 * config["NR"]) if design == "wgmma" else 16 * config["MR"] + 8 * config["NR"])
-    )
-    multiplying = tiling.tile_m * tiling.tile_n * kb / 8192 * (1 if design == "wgmma" else 1.6) * max(1, 4 / warps)
-    slab = max(multiplying, (read + copied) / 128, copied / 26)
-    stored = tiling.tile_m * tiling.tile_n * (2 if matrix.product.is_half and config["SPLIT"] == 1 else 4) / 24
-    waiting = max(slab + (30 if config["OVERLAP"] else 120), 700 / (config["STAGES"] - 1 - config["OVERLAP"]))
-    alone = 2000 + tiling.slabs * waiting + stored
-    busy = groups * (tiling.slabs * slab + stored / 2)
-    return math.hypot(busy, ceil_div(groups, resident) * alone) + (5000 if config["SPLIT"] > 1 else 0)
-
-
-def _default(matrix: MatrixProduct, design: str, device: Device) -> Config:
-    return {"WARPS_M": 4, "WARPS_N": 1, "MR": 1, "NR": 8, "KB": 128, "STAGES": 3, "OVERLAP": 0, "PATCH": 0, "SPLIT": 1}
+@functools.lru_cache(maxsize=16)
+def _best_estimate(matrix: MatrixProduct, design: str, device: Device) -> tuple[float, Config]:
+    most = _WGMMA_LOCAL_BYTES if design == "wgmma" else device.local_memory_bytes
+    fitting = (config for config in _space(matrix, design) if tiling_of(matrix, config).local_bytes <= most)
+    estimates = ((estimate_cycles(matrix, design, config, device), config) for config in fitting)
+    return min(estimates, key=lambda pair: pair[0], default=(math.inf, {}))
 
 
 def _suits(matrix: MatrixProduct, design: str, config: Config, device: Device) -> bool:
-    return True
+    return estimate_cycles(matrix, design, config, device) <= _PROMISING * _best_estimate(matrix, design, device)[0]

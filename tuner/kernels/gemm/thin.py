@@ -24,9 +24,10 @@ def space(product: Product) -> Space:
 
 def default(product: Product, device: Device) -> Config:
     widest = 8 if product.is_half else 4
+    slices = min(128 if product.m < 4 else 64, powers_of_two(128, product.k // widest)[-1])
     if product.is_transposed:
-        return {"VEC": widest, "NR": 2 if product.m < 4 else 4, "LOCAL_N": 2, "LOCAL_K": 64, "KB": 4}
-    return {"VEC": 4, "NR": widest, "LOCAL_N": 4, "LOCAL_K": 64, "KB": 2}
+        return {"VEC": widest, "NR": 2 if product.m < 4 else 4, "LOCAL_N": 2, "LOCAL_K": slices, "KB": 8}
+    return {"VEC": 4, "NR": widest, "LOCAL_N": 4, "LOCAL_K": slices, "KB": 8}
 
 
 def suits(product: Product, config: Config, device: Device) -> bool:

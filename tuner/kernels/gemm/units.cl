@@ -21,6 +21,8 @@
 
 #ifdef __NV_CL_C_VERSION
 
+// Warps may meet at a barrier from different places in the code, and go on after others have returned.
+#define WARPS_MAY_PART 1
 #define TEXT_(word) #word
 #define TEXT(word) TEXT_(word)
 #define ADDRESS(p) ((uint)(size_t)(p))
@@ -72,7 +74,7 @@ INLINE void multiply(float sums[MR][4 * NR], const local uchar *memory, int a, i
 #else
 
 #define AWAIT_COPIES(pending) asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory")
-#define AWAIT_SUMS(pending)
+#define AWAIT_SUMS(pending) (void)0
 #define SETTLE(sum)
 
 #define LOAD_MATRICES(form)                                                          \
@@ -113,9 +115,9 @@ INLINE void multiply(float sums[MR][4 * NR], const local uchar *memory, int a, i
 #else
 
 #define OPEN_UNITS()
-#define COMMIT_COPIES()
-#define AWAIT_COPIES(pending)
-#define AWAIT_SUMS(pending)
+#define COMMIT_COPIES() (void)0
+#define AWAIT_COPIES(pending) (void)0
+#define AWAIT_SUMS(pending) (void)0
 #define SETTLE(sum)
 #define WARP_BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
 

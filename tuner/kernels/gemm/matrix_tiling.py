@@ -1,0 +1,94 @@
+"""How a config divides a product on matrix units, and a rough estimate of the time that it takes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tuner.core import Buffer, Config, Device, Launch, ceil_div, round_up
+from tuner.kernels.gemm.operand import Operand
+from tuner.kernels.gemm.product import Product
+
+# These are the latencies of a slab's copy, of a work-group's start, and of a second launch.
+_COPY_CYCLES, _START_CYCLES, _LAUNCH_CYCLES = 1300, 3800, 8000
+
+
+@dataclass(frozen=True)
+class Patch:
+    """A convolution of stride 1 can run over a padded grid of `pitches`, where its taps reach `halo` rows further."""
+
+    images: int
+    pitches: tuple[int, int]
+    halo: int
+
+    @property
+    def rows(self) -> int:
+        return self.images * math.prod(self.pitches)
+
+
+@dataclass(frozen=True, eq=False)
+class MatrixProduct:
+    """This is a product whose A and B are operands. `writes` makes those that the problem's own buffers are not."""
+
+    product: Product
+    operand: Operand
+    buffers: Sequence[Buffer]
+    writes: Sequence[tuple[Buffer, Launch]]
+    taps: int = 1
+    phases: int = 1
+    patch: Patch | None = None
+
+    @property
+    def depth_bytes(self) -> int:
+        return self.product.k // self.taps * self.operand.nbytes
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """These are the sizes that follow from a config, as matrix.cl works them out."""
+
+    tile_m: int
+    tile_n: int
+    rows: int
+    patch_rows: int
+    slabs: int
+    tiles: int
+    warps: int
+    pass_n: int
+    local_bytes: int
+
+
+def tiling_of(matrix: MatrixProduct, config: Config) -> Tiling:
+    product, patch, kb = matrix.product, matrix.patch if config["PATCH"] else None, config["KB"]
+    tile_m, tile_n = 16 * config["MR"] * config["WARPS_M"], 8 * config["NR"] * config["WARPS_N"]
+    rows, patch_rows = (patch.rows, tile_m + patch.halo) if patch else (product.m, 0)
+    blocks = ceil_div(matrix.depth_bytes, kb)
+    slabs = blocks * matrix.taps if patch else ceil_div(matrix.depth_bytes * matrix.taps, kb * config["SPLIT"])
+    stages, pass_n = min(config["STAGES"], slabs), math.gcd(8 * config["NR"], 64 if product.is_half else 32)
+    a_bytes = min(2, blocks) * round_up(patch_rows * kb, 1024) if patch else stages * round_up(tile_m * kb, 1024)
+    warps = config["WARPS_M"] * config["WARPS_N"] + config["COPIERS"]
+    sums_bytes = warps * 16 * (pass_n + 8) * 4
+    local_bytes = max(a_bytes + stages * round_up(tile_n * kb, 1024), sums_bytes)
+    tiles = ceil_div(rows, tile_m) * ceil_div(product.n, tile_n)
+    return Tiling(tile_m, tile_n, rows, patch_rows, slabs, tiles, warps, pass_n, local_bytes)
+
+
+def estimate_cycles(matrix: MatrixProduct, design: str, config: Config, device: Device) -> float:
+    """Estimate a compute unit's cycles, from its work-groups' throughput and from the waits of those that run together.
+
+    The constants are fitted to an H200's times. They only order configs, for a default and for the search.
+    """
+    tiling, kb, rows, columns = tiling_of(matrix, config), config["KB"], config["MR"], config["NR"]
+    warps, is_wgmma = tiling.warps - config["COPIERS"], design == "wgmma"
+    groups = ceil_div(tiling.tiles * matrix.product.count * config["SPLIT"], device.compute_units)
+    registers = 32 * tiling.warps * (4 * rows * columns + 48)
+    resident = max(1, min(groups, (228 << 10) // (tiling.local_bytes + 2048), 65536 // registers))
+    copied = kb * (tiling.tile_n + (tiling.patch_rows / matrix.taps or tiling.tile_m))
+    read = kb * warps * (rows * (16 + 2 * columns) if is_wgmma else 16 * rows + 8 * columns)
+    multiplying = tiling.tile_m * tiling.tile_n * kb / 8192 * (1 if is_wgmma else 1.6) * max(1, 4 / warps)
+    slab = max(multiplying, (read + copied) / 128, copied / 64)
+    stored = tiling.tile_m * tiling.tile_n * (2 if matrix.product.is_half and config["SPLIT"] == 1 else 4) / 16
+    pauses = 200 * (not config["COPIERS"]) + 32 * (not config["OVERLAP"])
+    waiting = max(slab + pauses, _COPY_CYCLES / (config["STAGES"] - 1 - config["OVERLAP"]))
+    alone = _START_CYCLES + tiling.slabs * waiting + stored
+    busy = groups * (tiling.slabs * slab + stored / 2)
+    return math.hypot(busy, ceil_div(groups, resident) * alone) + (_LAUNCH_CYCLES if config["SPLIT"] > 1 else 0)
