@@ -39,7 +39,7 @@ def peers_of(problem: Problem, inputs: Arrays, device: Device, cold: bool) -> It
         yield from _torch(problem.fields, inputs, is_gemm, cold)
     if device.kind == "cpu" and not (is_gemm or problem.fields.is_fused) and importlib.util.find_spec("onnxruntime"):
         yield _onnx_runtime(problem.fields, inputs)
-    if is_gemm:
+    if is_gemm and problem.fields.dtype == "float32" and not problem.fields.transpose_b:
         yield from _clblast(problem.fields, inputs, device)
 
 
