@@ -127,8 +127,8 @@ def _wgmma_macros(count: int) -> dict[str, str]:
 
 
 def _cost(matrix: MatrixProduct, design: str) -> float:
-    """Estimate its time as FLOPs without matrix units, which are about a tenth as fast on two-byte operands."""
-    product, rate = matrix.product, (20 if design == "wgmma" else 12) / matrix.operand.nbytes
+    """Estimate its time as FLOPs without matrix units, at rates that rank it rightly beside Winograd."""
+    product, rate = matrix.product, (36 if design == "wgmma" else 18) / matrix.operand.nbytes
     flops = 2 * product.count * round_up(product.m, 64) * round_up(product.n, 32) * round_up(product.k, 32)
     written = sum(buffer.nbytes for buffer, launch in matrix.writes if launch.stage != PREPARE)
     return flops / rate + 3 * BYTE_FLOPS * written
