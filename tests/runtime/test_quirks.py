@@ -28,7 +28,7 @@ from tuner.runtime import opencl
 from tuner.tuning import preflight
 device, is_full = sys.argv[1], sys.argv[2] == "True"
 describe, listed = opencl.describe, preflight.list_devices
-opencl.describe = lambda handle: dataclasses.replace(describe(handle), kind="gpu" if "Intel" in device else "cpu")
+opencl.describe = lambda *args: dataclasses.replace(describe(*args), kind="gpu" if "Intel" in device else "cpu")
 if "Intel" in device:
     preflight.list_devices = lambda: [dataclasses.replace(each, kind="gpu") for each in listed()]
 problems = load_campaign("demo").problems

@@ -51,10 +51,10 @@ class Kernel:
     supports: Callable[[Any], bool] = lambda fields: True
     stages: Callable[[Any, Config], Sequence[Stage]] | None = None
     small: Callable[[Any, Config], Any] | None = None
-    requires: Sequence[str] = ()
     # A rough cost on a device, where a built-in operation's first kernel is not always the best to run untuned.
     _cost: Callable[[Any, Device], float] = field(default=lambda fields, device: math.inf, repr=False)
     _suits: Callable[[Any, Config, Device], bool] = field(default=lambda fields, config, device: True, repr=False)
+    requires: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "requires", (self.requires,) if isinstance(self.requires, str) else (*self.requires,))

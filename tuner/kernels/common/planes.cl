@@ -15,6 +15,9 @@ constant int lane_numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 1
 #define LANE_NUMBERS PACK(VEC, lane_numbers)
 #endif
 
+// All bits are set in the lanes from 0 to size - 1. Oclgrind miscomputes the optimised form of two comparisons.
+INLINE intv lanes_inside(intv places, int size) { return ~(places | (size - 1 - places)) >> 31; }
+
 // Whether read_whole may be used for every vector that starts from `first` to `last`.
 #define CAN_READ_WHOLE(first, last) (VEC > 1 && PIXEL_STEP <= 2 && (first) >= 0 && (last) <= X_SIZE - VEC * PIXEL_STEP)
 

@@ -36,8 +36,7 @@ INLINE void add_taps(floatv sums[RUN], const global storage *restrict x, const g
       const int down = r * STRIDE_H + a * DILATION_H, across = b * DILATION_W;
       const bool has_row = (uint)(row + down) < HEIGHT;
 #if NCHW
-      const intv columns = column + across + LANE_NUMBERS * STRIDE_W;
-      const intv is_inside = columns >= 0 & columns < WIDTH & (intv)(-(int)has_row);
+      const intv is_inside = lanes_inside(column + across + LANE_NUMBERS * STRIDE_W, WIDTH) & -(int)has_row;
       const int from = at + down * X_ROW + across;
       sums[r] += weights * (is_whole ? read_whole(x + from, is_inside) : read_lanes(x, from, is_inside));
 #else

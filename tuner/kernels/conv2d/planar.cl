@@ -43,7 +43,7 @@ INLINE void gather(local floatv *restrict windows, const global storage *restric
   const intv columns = (FLAT ? pixels % COLUMNS : pixels) * PIXEL_STEP - PAD_LEFT;
   ROLLED for (int tap = 0; tap < TAPS; tap++) {
     const int down = tap / FILTER_W * DILATION_H, across = tap % FILTER_W * DILATION_W;
-    const intv is_inside = rows >= -down & rows < HEIGHT - down & columns >= -across & columns < WIDTH - across;
+    const intv is_inside = lanes_inside(rows + down, HEIGHT) & lanes_inside(columns + across, WIDTH);
     const int at = start + (line * ROW_STEP - PAD_TOP + down) * WIDTH + first * PIXEL_STEP - PAD_LEFT + across;
     ROLLED for (int d = 0; d < DEPTH; d++) {
       const int from = at + d * (HEIGHT * WIDTH);
