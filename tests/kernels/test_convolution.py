@@ -98,3 +98,10 @@ def test_the_staged_product_stores_runs_and_split_sums_in_nchw(runner, preferred
     config = {"STAGED": 2, "NR": 1, "VEC": 2, "KB": 8, "LOCAL_M": 8, "LOCAL_N": 4, "SPLIT": 1, **preferred}
     assert kernel.objection(config) is None
     assert runner.run(kernel.plan(config), make_case(problem, seed=0), None).ok
+
+
+@pytest.mark.parametrize(("channels", "first"), [(128, "planar"), (512, "direct")])
+def test_planar_is_the_default_only_where_its_windows_fit(channels, first):
+    cpu = dataclasses.replace(PAPER_GPU, kind="cpu", features=("cpu",), vector_width=8, local_memory_bytes=256 << 10)
+    sizes = {"height": 16, "width": 16, "channels": channels, "out_channels": 64, "filter": 3, "stride": 2, "pad": 1}
+    assert next(iter(problem_of({"op": "conv2d", "layout": "nchw", **sizes}).kernels(cpu))) == first

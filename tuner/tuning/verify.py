@@ -70,7 +70,8 @@ def _verify(
 ) -> tuple[Entry | None, str, str]:
     candidate = plans.candidate_of(entry["kernel"], entry["config"])
     if not plans.fits(candidate):
-        return None, "illegal", "the config is not in the kernel's space, or does not fit the device"
+        lacking = isinstance(plans, BoundProblem) and plans.problem.lacking(candidate.kernel, runner.device)
+        return None, "illegal", lacking or "the config is not in the kernel's space, or does not fit the device"
     plan = plans.plan(candidate)
     is_changed = source_hash(plan) != entry.get("source_hash")
     if isinstance(plans, RecordedCall) and is_changed:

@@ -106,9 +106,10 @@ def _plan(p: Convolution, config: Config) -> Plan:
 
 
 def _cost(p: Convolution, device: Device) -> float:
-    """Its stores are vectors, so it counts as a little cheaper than the implicit GEMM, unless its lanes are idle."""
+    """It counts as cheaper than the implicit GEMM, unless lanes are idle or two vectors' windows do not fit."""
     sizes = _sizes(p)
-    return 0.8 * convolution.flops(p) * round_up(sizes.line, device.vector_width) / sizes.line * (1 + 4 / sizes.n)
+    factor = 0.8 if 8 * sizes.k * device.vector_width <= device.local_memory_bytes else 1.6
+    return factor * convolution.flops(p) * round_up(sizes.line, device.vector_width) / sizes.line * (1 + 4 / sizes.n)
 
 
 PLANAR = Kernel(
