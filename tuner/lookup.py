@@ -173,10 +173,9 @@ class Table:
             for form in fitting:
                 values = form.values(fields)
                 found = [[(0.0, entry) for entry in form.exact(values)]] if how == "exact" else form.others(values)
+                allowed = usual_limit({"op": op, **values}) if max_error is None else max_error
                 for near in found:
-                    if entry := _choose(
-                        near, cache, usual_limit({"op": op, **values}) if max_error is None else max_error
-                    ):
+                    if entry := _choose(near, cache, allowed):
                         return Match(entry["kernel"], dict(entry["config"]), entry, how)
         return None
 
@@ -266,15 +265,16 @@ class _Form:
 
     def others(self, values: dict[str, Any]) -> Iterator[list[tuple[float, dict[str, Any]]]]:
         """Yield the groups of entries that can stand in for a problem, the best first."""
-        forms = [values]
-        if self._is_fusing and values["math"] in MATHS:
-            maths = MATHS[MATHS.index(values["math"]) :: -1]
-            epilogues: list[dict[str, Any]] = [{}, NO_EPILOGUE, {**NO_EPILOGUE, "bias": False}]
-            forms = [{**values, "math": each, **epilogue} for each in maths for epilogue in epilogues]
-        for same_math in (list(group) for _, group in itertools.groupby(forms, lambda each: each.get("math"))):
-            if len(same_math) > 1 and (same_math[1] != values):  # An epilogue changes the best config less than a size.
-                yield from ([(0.0, entry) for entry in self.exact(each)] for each in same_math)
-            yield from (self.nearest(each) for i, each in enumerate(same_math) if each not in same_math[:i])
+        if not self._is_fusing or values["math"] not in MATHS:
+            yield self.nearest(values)
+            return
+        for permitted in MATHS[MATHS.index(values["math"]) :: -1]:
+            fused = {**values, "math": permitted}
+            plain = {**fused, **NO_EPILOGUE}
+            forms = [fused, plain, {**plain, "bias": False}]
+            if plain != values:  # An epilogue or a math changes the best config less than a size does.
+                yield from ([(0.0, entry) for entry in self.exact(each)] for each in forms)
+            yield from (self.nearest(each) for i, each in enumerate(forms) if each not in forms[:i])
 
     def nearest(self, values: dict[str, Any]) -> list[tuple[float, dict[str, Any]]]:
         """Return the nearest entry of each cache mode and accuracy limit, with its distance."""

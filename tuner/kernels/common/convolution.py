@@ -44,8 +44,11 @@ class Window:
                 "use a smaller filter, or more pad, height or width"
             )
         # The kernels work out the offsets of padded pixels too, before they find them to be outside.
-        sides = [size + self.pad[axis] + self.pad[axis + 2] + self.reach[axis] for axis, size in enumerate(self.sides)]
-        check_indexable([Buffer("x, with its padding,", "input", (self.batch, *sides, self.channels))])
+        check_indexable([Buffer("x, with its padding,", "input", (self.batch, *self.addressed_sides, self.channels))])
+
+    @property
+    def addressed_sides(self) -> list[int]:
+        return [size + self.pad[axis] + self.pad[axis + 2] + self.reach[axis] for axis, size in enumerate(self.sides)]
 
     @property
     def sides(self) -> tuple[int, int]:

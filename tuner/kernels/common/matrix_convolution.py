@@ -55,9 +55,8 @@ def _supports(p: Convolution) -> bool:
     if operand is None or p.depth == 1:
         return False
     # The kernel works out the offsets of padded pixels too, and the weights have a copy for each phase.
-    sides = [size + p.pad[axis] + p.pad[axis + 2] + p.reach[axis] for axis, size in enumerate(p.sides)]
     weights = p.out_depth * convolution.phase_taps(p) * math.prod(convolution.phases(p))
-    return max(p.batch * math.prod(sides), weights) * p.groups * operand.depth(p.depth) <= MAX_ELEMENTS
+    return max(p.batch * math.prod(p.addressed_sides), weights) * p.groups * operand.depth(p.depth) <= MAX_ELEMENTS
 
 
 KERNELS = matrix.kernels(_describe, _supports, convolution.small)

@@ -1,6 +1,5 @@
 """Convolution in nchw on a CPU, with vectors along the pixels. It serves a transposed one whose taps never meet."""
 
-import dataclasses
 import math
 from typing import NamedTuple
 
@@ -38,12 +37,10 @@ def _sizes(p: Convolution) -> _Sizes:
 def _supports(p: Convolution) -> bool:
     if p.layout != "nchw" or _sizes(p).k > _MOST_K:
         return False
+    if not p.is_transposed:
+        return p.out_depth > 1
     is_tiling = p.filter == p.stride and p.output == (p.height * p.stride[0], p.width * p.stride[1])
-    return (
-        is_tiling and not any(p.pad) and p.dilation == (1, 1) and p.stride[1] <= 4
-        if p.is_transposed
-        else p.out_depth > 1
-    )
+    return is_tiling and not any(p.pad) and p.dilation == (1, 1) and p.stride[1] <= 4
 
 
 def _space(p: Convolution) -> Space:
@@ -100,9 +97,9 @@ def _plan(p: Convolution, config: Config) -> Plan:
         defines=defines,
         local_bytes=4 * vectors * config["VEC"] * sizes.k,
     )
-    packing = {"entry": "pack_weights", "args": ["w", "packed"], "global_size": cover([packed.size], [256])[0]}
-    first = dataclasses.replace(launch, **packing, local_size=None, local_bytes=0, stage=PREPARE)  # type: ignore[arg-type]
-    return Plan([*convolution.buffers(p), packed], [first, launch])
+    global_size, _ = cover([packed.size], [256])
+    packing = Launch(launch.source, "pack_weights", ["w", "packed"], global_size, defines=defines, stage=PREPARE)
+    return Plan([*convolution.buffers(p), packed], [packing, launch])
 
 
 def _cost(p: Convolution, device: Device) -> float:

@@ -14,7 +14,6 @@ from tuner.kernels.gemm.product import design_source
 
 # The wgmma feature is proved with this much local memory, although the driver reports 48 KiB.
 _WGMMA_LOCAL_BYTES = 224 << 10
-_SMALL_C = 1 << 20
 # The default sampler passes over configs whose estimate is more than this many times the best one.
 _PROMISING = 1.25
 
@@ -44,7 +43,7 @@ def kernels(
 @functools.lru_cache(maxsize=16)
 def _space(matrix: MatrixProduct, design: str) -> Space:
     product, is_wgmma = matrix.product, design == "wgmma"
-    k_bytes, is_small = product.k * matrix.operand.nbytes, product.count * product.m * product.n <= _SMALL_C
+    k_bytes = product.k * matrix.operand.nbytes
     columns = [1, 2, 4, 6, 8, 12, 16, 24, 32] if is_wgmma else [2, 4, 6, 8]
     return Space(
         {
@@ -57,7 +56,7 @@ def _space(matrix: MatrixProduct, design: str) -> Space:
             "OVERLAP": [0, 1][: 1 + is_wgmma],
             "COPIERS": [0, 4][: 1 + is_wgmma],
             "PATCH": [0, 1][: 1 + bool(matrix.patch)],
-            "SPLIT": powers_of_two(min(16, max(1, k_bytes // 512)) if is_small else 1),
+            "SPLIT": powers_of_two(min(16, max(1, k_bytes // 512)) if product.is_small else 1),
         },
         rules=[
             "2 <= WARPS_M * WARPS_N <= 16",
@@ -100,11 +99,11 @@ def _plan(matrix: MatrixProduct, design: str, config: Config) -> Plan:
         **(_wgmma_macros(4 * config["NR"]) if design == "wgmma" else {}),
     }
     launch = functools.partial(Launch, design_source(product.rows, "matrix"), defines=defines)
-    outputs = [*product.epilogue.epilogue_args, product.args[2]]
+    a, b, *outputs = product.launch_args
     launches = [
         launch(
             "product",
-            [*product.args[:2], *(["partial"] if split > 1 else outputs)],
+            [a, b, *(["partial"] if split > 1 else outputs)],
             (threads * tiling.tiles * matrix.phases, split, product.count // matrix.phases),
             (threads, 1, 1),
             local_bytes=tiling.local_bytes * (design != "wgmma"),

@@ -41,6 +41,16 @@ class Product:
         return self.b_layout == "TRANSPOSE_B"
 
     @property
+    def is_small(self) -> bool:
+        """Say whether C alone is too small to fill a large GPU."""
+        return self.count * self.m * self.n <= _SMALL_C
+
+    @property
+    def launch_args(self) -> list[str]:
+        """Return A, B, the epilogue's buffers and C, as product.cl takes them."""
+        return [*self.args[:2], *self.epilogue.epilogue_args, self.args[2]]
+
+    @property
     def defines(self) -> dict[str, Any]:
         """Return the macros of product.cl and of the rows' source, which every design needs."""
         return {
@@ -65,8 +75,7 @@ def space(product: Product) -> Space:
 
 def _splits(product: Product) -> int:
     """Return the most slices of K. Where C alone fills a large GPU, or K is short, they would only crowd the space."""
-    is_small = product.count * product.m * product.n <= _SMALL_C
-    return min(16, 1 << (product.k // 32).bit_length() - 1) if is_small and product.k >= 64 else 1
+    return min(16, 1 << (product.k // 32).bit_length() - 1) if product.is_small and product.k >= 64 else 1
 
 
 @functools.lru_cache(maxsize=32)
@@ -160,7 +169,7 @@ def launch(product: Product, config: Config) -> Launch:
     return Launch(
         design_source(product.rows, "tiled" if staged else "registers"),
         "product",
-        [*product.args[:2], *product.epilogue.epilogue_args, product.args[2]],
+        product.launch_args,
         *cover(work_items, (config["LOCAL_N"], config["LOCAL_M"] * split, 1)),
         defines={
             **product.defines,

@@ -43,7 +43,7 @@ def launch(product: Product, config: Config) -> Launch:
     return Launch(
         design_source(product.rows, "thin"),
         "product",
-        [*product.args[:2], *product.epilogue.epilogue_args, product.args[2]],
+        product.launch_args,
         (threads * ceil_div(product.n, columns), product.count),
         (threads, 1),
         defines={**product.defines, **config},
