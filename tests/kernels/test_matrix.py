@@ -85,6 +85,15 @@ def test_halves_that_run_along_n_need_no_other_launch(quick_runner, design, row_
     require_right(quick_runner, problem, plan)
 
 
+@pytest.mark.parametrize("patch", [0, 1])
+def test_a_work_group_repeats_over_tiles_and_phases(quick_runner, patch):
+    sizes = {"height": 9, "width": 11, "channels": 72, "out_channels": 24, "filter": 4, "stride": 2, "pad": 1}
+    problem = problem_of({"op": "conv_transpose2d", **sizes, "dtype": "float16", "bias": True})
+    kernel = problem.kernels(dataclasses.replace(quick_runner.device, features=UNITS))["wgmma"]
+    config = first_default([kernel], {"WARPS_M": 4, "MR": 1, "NR": 2, "KB": 64, "STAGES": 4, "SPLIT": 1}).config
+    require_right(quick_runner, problem, kernel.plan({**config, "COPIERS": 4, "PATCH": patch, "REPEATS": 3}))
+
+
 @pytest.mark.parametrize("op", FUSING_OPS)
 def test_oclgrind_finds_no_bad_access_or_race(simulator, op, full):
     small = (each for each in trials(op, simulator.device, 200, seed=1) if work(each[1]) < 300_000)

@@ -17,6 +17,8 @@
 #define PASTE(a, b) PASTE_(a, b)
 #define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
 #define UNROLL _Pragma("unroll")
+#define PRAGMA(text) _Pragma(#text)
+#define UNROLL_BY(count) PRAGMA(unroll count)
 #define ROLLED _Pragma("unroll 1")
 #define INLINE static inline __attribute__((always_inline))
 

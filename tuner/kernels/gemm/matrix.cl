@@ -5,6 +5,7 @@
 // COPIERS            further warps that do all the copying; or 0, where the others do it
 // STAGES             the slabs in the ring
 // OVERLAP            1: a slab's sums go on while the next slab's begin, which holds one more slab of the ring
+// REPEATS            the tiles that a work-group computes. One's first copies are under way while the last is stored
 // SPLIT              work-groups that divide K. They write `partial`, and add_partial_sums finishes
 // PATCH              for a convolution of stride 1: the rows of the input that a tile reads through all its taps, which
 //                    are copied once; or 0, where each tap's rows are copied for it
@@ -39,6 +40,7 @@
   (min(STAGES, SLABS) * REGION(TILE_N) + (PATCH ? (slab) / TAPS % 2 * REGION(PATCH) : (slab) % STAGES * REGION(TILE_M)))
 
 // Sums go out through local memory, PASS_N columns at a time, so that neighbouring work-items store neighbouring values.
+// They wait at SUMS_AT, which with REPEATS is past all that a tile's first copies write.
 #define PASS_PITCH (PASS_N + 8)
 #define PASS_VECTORS (PASS_N / VEC)
 #define PASS_STORES CEIL_DIV(16 * PASS_VECTORS, 32)
@@ -147,17 +149,16 @@ INLINE void add_slabs(float sums[MR][4 * NR], const global A_TYPE *restrict a, c
 
 #define PARTIAL_ROW(slice, product, m) ((((slice) * COUNT + (product)) * M + (m)) * N)
 
-kernel __attribute__((reqd_work_group_size(32 * (WARPS + COPIERS), 1, 1))) void product(
 #if SPLIT > 1
-    const global A_TYPE *restrict a, const global B_TYPE *restrict b, global float *restrict partial
+#define OWN_PARAMETERS const global A_TYPE *restrict a, const global B_TYPE *restrict b, global float *restrict partial
+#define OWN_ARGUMENTS a, b, partial
 #else
-    PARAMETERS
+#define OWN_PARAMETERS PARAMETERS
+#define OWN_ARGUMENTS a, b, EPILOGUE_ARGUMENTS c
 #endif
-) {
-  local uint4 chunks[LOCAL_BYTES / 16] __attribute__((aligned(1024)));
-  local uchar *memory = (local uchar *)chunks;
-  OPEN_UNITS();
-  const uint group = get_group_id(0) / PHASES, product = get_group_id(2) * PHASES + get_group_id(0) % PHASES;
+
+INLINE void compute_tile(OWN_PARAMETERS, local uchar *memory, uint tile, bool copies, bool multiplies) {
+  const uint group = tile / PHASES, product = get_group_id(2) * PHASES + tile % PHASES;
   const uint band = group / (BAND * TILES_N) * BAND, in_band = group % (BAND * TILES_N);
   const uint band_rows = TILES_M % BAND == 0 || band + BAND <= TILES_M ? BAND : TILES_M % BAND;
   const int m0 = (band + in_band % band_rows) * TILE_M, n0 = in_band / band_rows * TILE_N;
@@ -166,26 +167,16 @@ kernel __attribute__((reqd_work_group_size(32 * (WARPS + COPIERS), 1, 1))) void 
 
   float sums[MR][4 * NR];
   UNROLL for (int i = 0; i < MR; i++) UNROLL for (int e = 0; e < 4 * NR; e++) sums[i][e] = 0.0f;
-
-  const bool multiplies = !COPIERS || warp < WARPS;
-#define ADD_SLABS(copies, multiplies) \
-  add_slabs(sums, a, b, memory, product, m0, n0, slice * SLABS, (int2)(team_m, team_n), copies, multiplies)
+  add_slabs(sums, a, b, memory, product, m0, n0, slice * SLABS, (int2)(team_m, team_n), copies, multiplies);
 #if WARPS_MAY_PART
-  // Apart, each kind of warp has all the registers to itself.
-  if (!multiplies) {
-    ADD_SLABS(true, false);
-    return;
-  }
-  ADD_SLABS(!COPIERS, true);
-#else
-  ADD_SLABS(!COPIERS || !multiplies, multiplies);
+  if (!multiplies) return;
 #endif
   UNROLL for (int i = 0; i < MR; i++) UNROLL for (int e = 0; e < 4 * NR; e++) SETTLE(sums[i][e]);
 
   // Where the output has its channels first, neighbours take neighbouring rows.
 #define ROW_OF(store) (C_STEP == 1 || SPLIT > 1 ? (store * 32 + lane) / PASS_VECTORS : lane % 16)
 #define COLUMN_OF(store) ((C_STEP == 1 || SPLIT > 1 ? (store * 32 + lane) % PASS_VECTORS : store * 2 + lane / 16) * VEC)
-  local float *own = (local float *)memory + warp * (16 * PASS_PITCH);
+  local float *own = (local float *)(memory + SUMS_AT) + warp * (16 * PASS_PITCH);
   UNROLL for (int i = 0; i < MR; i++) {
     int outputs[PASS_STORES];
     UNROLL for (int store = 0; store < PASS_STORES; store++) {
@@ -210,6 +201,29 @@ kernel __attribute__((reqd_work_group_size(32 * (WARPS + COPIERS), 1, 1))) void 
       WARP_BARRIER();
     }
   }
+}
+
+INLINE void compute_tiles(OWN_PARAMETERS, local uchar *memory, bool copies, bool multiplies) {
+#if REPEATS > 1
+  ROLLED for (uint tile = get_group_id(0); tile < TILES_M * TILES_N * PHASES; tile += get_num_groups(0))
+    compute_tile(OWN_ARGUMENTS, memory, tile, copies, multiplies);
+#else
+  compute_tile(OWN_ARGUMENTS, memory, get_group_id(0), copies, multiplies);
+#endif
+}
+
+kernel __attribute__((reqd_work_group_size(32 * (WARPS + COPIERS), 1, 1))) void product(OWN_PARAMETERS) {
+  local uint4 chunks[LOCAL_BYTES / 16] __attribute__((aligned(1024)));
+  local uchar *memory = (local uchar *)chunks;
+  OPEN_UNITS();
+  const bool multiplies = !COPIERS || get_local_id(0) / 32 < WARPS;
+#if WARPS_MAY_PART
+  // Apart, each kind of warp has all the registers to itself.
+  if (multiplies) compute_tiles(OWN_ARGUMENTS, memory, !COPIERS, true);
+  else compute_tiles(OWN_ARGUMENTS, memory, true, false);
+#else
+  compute_tiles(OWN_ARGUMENTS, memory, !COPIERS || !multiplies, multiplies);
+#endif
 }
 
 #if SPLIT > 1

@@ -16,6 +16,8 @@ from tuner.kernels.gemm.product import design_source
 _WGMMA_LOCAL_BYTES = 224 << 10
 # The default sampler passes over configs whose estimate is more than this many times the best one.
 _PROMISING = 1.25
+# A product needs this many sums for each tile that a work-group repeats, or too few work-groups would be left.
+_SHARE = 1 << 19
 
 
 def kernels(
@@ -43,7 +45,7 @@ def kernels(
 @functools.lru_cache(maxsize=16)
 def _space(matrix: MatrixProduct, design: str) -> Space:
     product, is_wgmma = matrix.product, design == "wgmma"
-    k_bytes = product.k * matrix.operand.nbytes
+    k_bytes, sums = product.k * matrix.operand.nbytes, product.m * product.n * matrix.phases
     columns = [1, 2, 4, 6, 8, 12, 16, 24, 32] if is_wgmma else [2, 4, 6, 8]
     return Space(
         {
@@ -57,12 +59,14 @@ def _space(matrix: MatrixProduct, design: str) -> Space:
             "COPIERS": [0, 4][: 1 + is_wgmma],
             "PATCH": [0, 1][: 1 + bool(matrix.patch)],
             "SPLIT": powers_of_two(min(16, max(1, k_bytes // 512)) if product.is_small else 1),
+            "REPEATS": [each for each in (1, 2, 3, 4, 6, 8, 12) if each == 1 or (is_wgmma and each * _SHARE <= sums)],
         },
         rules=[
             "2 <= WARPS_M * WARPS_N <= 16",
             "MR * NR <= 32 and (4 * MR * NR + 40) * (WARPS_M * WARPS_N + COPIERS) <= 2048",  # registers
             "STAGES > 2 or not OVERLAP",
             "SPLIT == 1 or not PATCH",
+            "REPEATS == 1 or COPIERS and SPLIT == 1",  # only copiers are free while the sums are stored
             # A patch has two buffers, and the ring may not run so far ahead that it needs a third.
             "not PATCH or STAGES <= TAPS + 1 or DEPTH_BYTES <= 2 * KB",
             "TRANSPOSED or 16 * NR % KB == 0",  # a warp takes whole squares of a B that runs along N
@@ -94,7 +98,7 @@ def _plan(matrix: MatrixProduct, design: str, config: Config) -> Plan:
             "PATCH": tiling.patch_rows,
             **dict(zip(("PITCH_H", "PITCH_W"), pitches, strict=False)),
         },
-        **{"PASS_N": tiling.pass_n, "LOCAL_BYTES": tiling.local_bytes},
+        **{"PASS_N": tiling.pass_n, "SUMS_AT": tiling.sums_at, "LOCAL_BYTES": tiling.local_bytes},
         "STEPS": ceil_div(min(config["KB"], matrix.depth_bytes * (1 if pitches else matrix.taps)), 32),
         **(_wgmma_macros(4 * config["NR"]) if design == "wgmma" else {}),
     }
@@ -104,7 +108,7 @@ def _plan(matrix: MatrixProduct, design: str, config: Config) -> Plan:
         launch(
             "product",
             [a, b, *(["partial"] if split > 1 else outputs)],
-            (threads * tiling.tiles * matrix.phases, split, product.count // matrix.phases),
+            (threads * tiling.groups, split, product.count // matrix.phases),
             (threads, 1, 1),
             local_bytes=tiling.local_bytes * (design != "wgmma"),
         )

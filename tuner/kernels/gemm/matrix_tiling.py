@@ -51,9 +51,10 @@ class Tiling:
     rows: int
     patch_rows: int
     slabs: int
-    tiles: int
+    groups: int
     warps: int
     pass_n: int
+    sums_at: int
     local_bytes: int
 
 
@@ -64,12 +65,14 @@ def tiling_of(matrix: MatrixProduct, config: Config) -> Tiling:
     blocks = ceil_div(matrix.depth_bytes, kb)
     slabs = blocks * matrix.taps if patch else ceil_div(matrix.depth_bytes * matrix.taps, kb * config["SPLIT"])
     stages, pass_n = min(config["STAGES"], slabs), math.gcd(8 * config["NR"], 64 if product.is_half else 32)
-    a_bytes = min(2, blocks) * round_up(patch_rows * kb, 1024) if patch else stages * round_up(tile_m * kb, 1024)
+    a_slot, b_bytes = round_up((patch_rows or tile_m) * kb, 1024), stages * round_up(tile_n * kb, 1024)
+    a_slots, ahead = min(2, blocks) if patch else stages, config["STAGES"] - 1 - config["OVERLAP"]
+    first_slots = min(a_slots, ceil_div(ahead, matrix.taps) if patch else ahead)
+    sums_at = b_bytes + first_slots * a_slot if config["REPEATS"] > 1 else 0
     warps = config["WARPS_M"] * config["WARPS_N"] + config["COPIERS"]
-    sums_bytes = warps * 16 * (pass_n + 8) * 4
-    local_bytes = max(a_bytes + stages * round_up(tile_n * kb, 1024), sums_bytes)
-    tiles = ceil_div(rows, tile_m) * ceil_div(product.n, tile_n)
-    return Tiling(tile_m, tile_n, rows, patch_rows, slabs, tiles, warps, pass_n, local_bytes)
+    local_bytes = max(b_bytes + a_slots * a_slot, sums_at + warps * 16 * (pass_n + 8) * 4)
+    groups = ceil_div(ceil_div(rows, tile_m) * ceil_div(product.n, tile_n) * matrix.phases, config["REPEATS"])
+    return Tiling(tile_m, tile_n, rows, patch_rows, slabs, groups, warps, pass_n, sums_at, local_bytes)
 
 
 def estimate_cycles(matrix: MatrixProduct, design: str, config: Config, device: Device) -> float:
@@ -79,7 +82,7 @@ def estimate_cycles(matrix: MatrixProduct, design: str, config: Config, device: 
     """
     tiling, kb, rows, columns = tiling_of(matrix, config), config["KB"], config["MR"], config["NR"]
     warps, is_wgmma = tiling.warps - config["COPIERS"], design == "wgmma"
-    groups = ceil_div(tiling.tiles * matrix.product.count * config["SPLIT"], device.compute_units)
+    groups = ceil_div(tiling.groups * matrix.product.count // matrix.phases * config["SPLIT"], device.compute_units)
     registers = 32 * tiling.warps * (4 * rows * columns + 48)
     resident = max(1, min(groups, (228 << 10) // (tiling.local_bytes + 2048), 65536 // registers))
     copied = kb * (tiling.tile_n + (tiling.patch_rows / matrix.taps or tiling.tile_m))
@@ -89,6 +92,6 @@ def estimate_cycles(matrix: MatrixProduct, design: str, config: Config, device: 
     stored = tiling.tile_m * tiling.tile_n * (2 if matrix.product.is_half and config["SPLIT"] == 1 else 4) / 16
     pauses = 200 * (not config["COPIERS"]) + 32 * (not config["OVERLAP"])
     waiting = max(slab + pauses, _COPY_CYCLES / (config["STAGES"] - 1 - config["OVERLAP"]))
-    alone = _START_CYCLES + tiling.slabs * waiting + stored
-    busy = groups * (tiling.slabs * slab + stored / 2)
+    alone = _START_CYCLES + config["REPEATS"] * (tiling.slabs * waiting + stored)
+    busy = groups * config["REPEATS"] * (tiling.slabs * slab + stored / 2)
     return math.hypot(busy, ceil_div(groups, resident) * alone) + (_LAUNCH_CYCLES if config["SPLIT"] > 1 else 0)

@@ -7,8 +7,6 @@
 
 #include "product.cl"
 
-#define PRAGMA(text) _Pragma(#text)
-#define UNROLL_BY(count) PRAGMA(unroll count)
 
 #if TRANSPOSE_B
 

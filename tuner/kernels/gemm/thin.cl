@@ -8,8 +8,6 @@
 
 #include "product.cl"
 
-#define PRAGMA(text) _Pragma(#text)
-#define UNROLL_BY(count) PRAGMA(unroll count)
 #define THREADS (LOCAL_N * LOCAL_K)
 #define TILE_N (LOCAL_N * NR)
 #define STEP_K (LOCAL_K * VEC)
