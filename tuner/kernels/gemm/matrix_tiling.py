@@ -8,8 +8,8 @@ from tuner.core import Buffer, Config, Device, Launch, ceil_div, round_up
 from tuner.kernels.gemm.operand import Operand
 from tuner.kernels.gemm.product import Product
 
-# These are the latencies of a slab's copy, of a work-group's start, and of a second launch.
-_COPY_CYCLES, _START_CYCLES, _LAUNCH_CYCLES = 1300, 3800, 8000
+# These are the latencies of a slab's copy and barrier, of a tile's and a work-group's start, and of a second launch.
+_COPY_CYCLES, _BARRIER_CYCLES, _TILE_CYCLES, _START_CYCLES, _LAUNCH_CYCLES = 1200, 80, 430, 2200, 14000
 
 
 @dataclass(frozen=True)
@@ -88,10 +88,10 @@ def estimate_cycles(matrix: MatrixProduct, design: str, config: Config, device: 
     copied = kb * (tiling.tile_n + (tiling.patch_rows / matrix.taps or tiling.tile_m))
     read = kb * warps * (rows * (16 + 2 * columns) if is_wgmma else 16 * rows + 8 * columns)
     multiplying = tiling.tile_m * tiling.tile_n * kb / 8192 * (1 if is_wgmma else 1.6) * max(1, 4 / warps)
-    slab = max(multiplying, (read + copied) / 128, copied / 64)
-    stored = tiling.tile_m * tiling.tile_n * (2 if matrix.product.is_half and config["SPLIT"] == 1 else 4) / 16
-    pauses = 200 * (not config["COPIERS"]) + 32 * (not config["OVERLAP"])
+    slab = max(multiplying, (read + copied) / (170 if is_wgmma else 128)) + _BARRIER_CYCLES
+    stored = tiling.tile_m * tiling.tile_n * (2 if matrix.product.is_half and config["SPLIT"] == 1 else 4) / 19
+    pauses = 240 * (not config["COPIERS"]) + 32 * (not config["OVERLAP"])
     waiting = max(slab + pauses, _COPY_CYCLES / (config["STAGES"] - 1 - config["OVERLAP"]))
-    alone = _START_CYCLES + config["REPEATS"] * (tiling.slabs * waiting + stored)
+    alone = _START_CYCLES + config["REPEATS"] * (_TILE_CYCLES + tiling.slabs * waiting + stored)
     busy = groups * config["REPEATS"] * (tiling.slabs * slab + stored / 2)
     return math.hypot(busy, ceil_div(groups, resident) * alone) + (_LAUNCH_CYCLES if config["SPLIT"] > 1 else 0)
