@@ -8,10 +8,12 @@ import hypothesis
 import pytest
 import threadpoolctl
 
+from tests.helpers import ROOT, cli, exec_url
 from tests.sharing import share
+from tuner.runtime.agent.targets import Remote
 from tuner.runtime.devices import list_devices
-from tuner.runtime.drivers import simulator_environment
-from tuner.runtime.process import Deadlines
+from tuner.runtime.drivers import _embedded_library, simulator_environment
+from tuner.runtime.protocol import Deadlines
 from tuner.runtime.runner import Runner
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -46,6 +48,7 @@ def runtimes():
 def pytest_generate_tests(metafunc):
     for fixture, names in (("device", list(runtimes())), ("cpu_device", list(PLATFORMS))):
         if fixture in metafunc.fixturenames:
+            names += [f"{name} by agent" for name in names if getattr(metafunc.module, "BOTH_BACKENDS", False)]
             metafunc.parametrize(fixture, names, indirect=True, scope="session")
 
 
@@ -53,6 +56,29 @@ def missing(request, what):
     if request.config.getoption("--require-runtimes"):
         pytest.fail(f"{what} is not installed")
     pytest.skip(f"{what} is not installed")
+
+
+def named_device(request):
+    name, _, by_agent = request.param.partition(" by ")
+    local = runtimes()[name] or missing(request, PLATFORMS[name])
+    if not by_agent:
+        return local
+    url = exec_url(request.getfixturevalue("agent"), _embedded_library() if name == "intel" else None)
+    return next(each for each in Remote([url], wait_s=2).devices(print) if str(each) == str(local))
+
+
+@pytest.fixture(scope="session")
+def agent(tmp_path_factory, program):
+    path = tmp_path_factory.mktemp("agent") / "the agent's file"
+    cli("agent", "build", "--cc", program("cc"), "-o", path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def unpacked(request):
+    """Finds a file among those that .ci/targets unpacks."""
+    folder = ROOT / ".venv" / "targets"
+    return lambda name: folder / name if (folder / name).exists() else missing(request, f"{name} (see .ci/targets)")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -70,13 +96,13 @@ def shared_costs(request, monkeypatch):
 @pytest.fixture(scope="session")
 def device(request):
     """Each runtime in turn."""
-    return runtimes()[request.param] or missing(request, PLATFORMS[request.param])
+    return named_device(request)
 
 
 @pytest.fixture(scope="session")
 def cpu_device(request):
     """Each CPU runtime in turn, for kernels that must be kept off a GPU."""
-    return runtimes()[request.param] or missing(request, PLATFORMS[request.param])
+    return named_device(request)
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import math
+import shlex
 import sqlite3
 import subprocess
 import sys
@@ -91,6 +92,11 @@ def cli(*arguments, status=0, cwd=".", **options):
     assert "Traceback" not in done.stderr, done.stderr
     assert done.returncode == status, done.stdout + done.stderr
     return done
+
+
+def exec_url(agent, library=None):
+    """Without a library, the agent finds the system's drivers."""
+    return f"exec:{shlex.join(['env', f'TUNER_OPENCL_LIBRARY={library or str()}', str(agent)])}"
 
 
 def query(folder, sql):

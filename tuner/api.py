@@ -17,6 +17,7 @@ from tuner.formats.onnx_model import ModelOptions, read_model
 from tuner.formats.t1 import read_t1
 from tuner.kernels.common.arithmetic import Arithmetic
 from tuner.lookup import MATHS, spell_word
+from tuner.runtime.agent.targets import Remote
 from tuner.store.folder import Folder
 from tuner.tuning.progress import Progress
 from tuner.tuning.result import Result
@@ -52,6 +53,9 @@ def tune(
     only: str | Sequence[str] = (),
     scheduler: str | None = None,
     wait: float | str | None = None,
+    at: str | Sequence[str] | None = None,
+    agent: PathLike | None = None,
+    max_temperature: float | None = None,
 ) -> list[Result]:
     """Do what `tuner run` does, and give a result for each device and problem.
 
@@ -59,13 +63,21 @@ def tune(
     that define operations. The other arguments are the command's flags.
     """
     budget = {"trials": trials, "time": time, "timeout": timeout, "max_scratch": max_scratch}
-    search = {"seed": seed, "sampler": sampler, "cache": cache, "sanitize": sanitize}
+    search = {
+        "seed": seed,
+        "sampler": sampler,
+        "cache": cache,
+        "sanitize": sanitize,
+        "max_temperature": max_temperature,
+    }
     model = ModelOptions(dims or {}, layout, dtype, shape or {}, {} if input is None else input, fuse, top, only or ())
     loaded = load_campaign(campaign, kernels, model, math, **budget, **search)
     if loaded.omitted and not (top or only):
         warnings.warn(f"{loaded.name}: {loaded.coverage[0]}; left out: {loaded.left_out[0]}", stacklevel=2)
     folder = Folder(Path(dir))
-    tuned = run_campaign(loaded, device, folder, Progress(), None, scheduler, wait)
+    tuned = run_campaign(
+        loaded, device, folder, Progress(), None, scheduler, wait, remote=Remote.parse(at, agent, wait)
+    )
     return [Result(tuning, folder, table) for tuning, table in tuned]
 
 
@@ -100,6 +112,9 @@ def tune_kernel(
     sanitize: bool = False,
     device: str | int | None = None,
     dir: PathLike = ".",
+    at: str | None = None,
+    agent: PathLike | None = None,
+    max_temperature: float | None = None,
 ) -> Result:
     """Tune one kernel on one device. It stores, resumes, and reaches tables and reports as a campaign does.
 
@@ -122,11 +137,12 @@ def tune_kernel(
     call = dataclasses.replace(call, **{keyword: value for keyword, value in given.items() if value})
     budget = {"trials": trials, "time": time, "timeout": timeout, "build_timeout": build_timeout}
     settings = Settings().override(**budget, seed=seed, sampler=sampler, cache=cache, sanitize=sanitize)
+    settings, remote = settings.override(max_temperature=max_temperature), Remote.parse(at, agent)
     made = problem_of_call(call)
     made = dataclasses.replace(made, operation=with_origin(made.operation, "call"))
     folder = Folder(Path(dir))
     campaign = Campaign(made.operation.name, [made], settings)
-    ((tuning, table),) = run_campaign(campaign, device, folder, Progress(), only_one=True)
+    ((tuning, table),) = run_campaign(campaign, device, folder, Progress(), only_one=True, remote=remote)
     return Result(tuning, folder, table)
 
 

@@ -30,7 +30,7 @@ TRIAL_S, TURN_S = 0.5, 0.02
 
 
 class SimulatedRunner:
-    builders, builds_alongside, clock = 0, False, Clock()
+    builders, builds_alongside, watches_heat, clock = 0, False, False, Clock()
 
     def __init__(self, device: Device, *_: object) -> None:
         self.device, self._built = device, set()

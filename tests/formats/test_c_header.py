@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tuner
-from tests.helpers import PAPER_GPU, ROOT, cli, problem_of, table_path
+from tests.helpers import FIXTURES, PAPER_GPU, ROOT, cli, problem_of, table_path
 from tuner.api import load_campaign
 from tuner.core import first_default
 from tuner.errors import InputError
@@ -39,7 +39,7 @@ def compilers(program):
 
 def output_of(compiler, source, folder, *libraries):
     subprocess.run([*compiler, "-I", folder, source, "-o", folder / "program", *libraries], check=True)
-    return subprocess.run([folder / "program"], check=True, capture_output=True).stdout.decode()
+    return subprocess.run([folder / "program"], check=True, capture_output=True, cwd=folder).stdout.decode()
 
 
 def test_the_example_runs_a_tuned_pipeline_that_matches_its_reference(tmp_path, pocl, compilers):
@@ -51,8 +51,18 @@ def test_the_example_runs_a_tuned_pipeline_that_matches_its_reference(tmp_path, 
     (shipped := tmp_path / "shipped").mkdir()
     table_path(tmp_path).rename(shipped / "table.json")
     assert cli("export", "c", "--table", "table.json", "-o", ".", cwd=shipped).stderr == ""
-    for compiler in compilers:
-        assert "winograd in 4 launches" in output_of(compiler, EXAMPLE / "convolve.c", shipped, "-lOpenCL", "-lm")
+    released = FIXTURES / "v1" / "convolve.c"
+    assert "winograd in 4 launches" in output_of(compilers[0], released, shipped, "-lOpenCL", "-lm")
+    cli("export", "c", "--table", "table.json", "--runner", "-o", ".", cwd=shipped)
+    (shipped / "build").mkdir()
+    for compiler, built in zip(compilers, (4, 0), strict=True):
+        assert f" {built} programs built" in output_of(compiler, EXAMPLE / "convolve.c", shipped, "-lOpenCL", "-lm")
+    cut, changed, *_ = (shipped / "build").iterdir()
+    cut.write_bytes(cut.read_bytes()[:100])
+    changed.write_bytes(changed.read_bytes()[:-9] + b"x" * 9)
+    for built in (2, 0):
+        assert f" {built} programs built" in output_of(compiler, EXAMPLE / "convolve.c", shipped, "-lOpenCL", "-lm")
+    assert len((EXAMPLE / "convolve.c").read_text().splitlines()) < 40
 
     document = json.loads((shipped / "table.json").read_text())
     document["entries"][0]["source_hash"] = "old"
@@ -101,6 +111,35 @@ def test_a_users_kernel_is_found_by_device_problem_and_node_and_its_text_stays_t
         first, source = output_of(compiler, tmp_path / "main.c", tmp_path).split("\n", 1)
         assert first == "0 1 -1 -1 0 -1 -1 1 3f2f2a 4 0"
         assert SOURCE in source
+
+
+def test_the_runner_zeroes_an_accumulator_for_each_run_and_explains_mistakes(tmp_path, pocl, compilers):
+    arguments = [tuner.InOut(np.zeros(1, np.int32)), np.int32([2]), np.int32(3), tuner.Local(4)]
+    where = {"global_size": [1], "device": str(pocl), "dir": tmp_path}
+    tuner.tune_kernel(SOURCE, "add", arguments, expected=[np.int32([6])], space={}, **where)
+    cli("export", "c", "--runner", "--prefix", "my", "-o", ".", cwd=tmp_path)
+    (tmp_path / "main.c").write_text("""#include "my_runner.h"
+        #define SHOW(call) puts((call) ? own.error : "ok")
+        int main(void) {
+          my_session first, own;
+          my_layer a, b;
+          int x = 5, total = 0;
+          if (my_open(&first, "no such folder") || my_attach(&own, first.queue, NULL)) return 1;
+          SHOW(my_load(&own, "other", &a));
+          SHOW(my_run(&a));
+          SHOW(my_load(&own, "add", &a) || my_load(&own, "add", &b) || my_run(&a));
+          SHOW(my_write(&a, "x", &x, 4));
+          SHOW(my_write(&a, "args[1]", &x, 2));
+          SHOW(my_write(&a, "args[1]", &x, 4) || my_bind(&b, "args[1]", my_memory(&a, "args[0]")));
+          SHOW(my_run(&a) || my_run(&a) || my_run(&b) || my_read(&b, "args[0]", &total, 4) || total != 45);
+          my_unload(&a), my_unload(&b), my_close(&own), my_close(&first);
+          return 0;
+        }
+    """)
+    assert output_of(compilers[0], tmp_path / "main.c", tmp_path, "-lOpenCL").splitlines() == [
+        *("this device has no entry for other", "the layer is not loaded", "nothing has been written to args[1]"),
+        *("the layer has no buffer named x", "the size is not that of args[1]", "ok", "ok"),
+    ]
 
 
 @pytest.mark.parametrize("prefix", ["", "../up", "1st", "a b", "x*/"])

@@ -11,9 +11,10 @@ import pytest
 
 import tuner
 from tests.helpers import COL2IM, ROOT, query
-from tuner.runtime import opencl
 from tuner.runtime.in_process import shared_queue
-from tuner.runtime.process import Deadlines
+from tuner.runtime.opencl import PyOpenCL
+from tuner.runtime.programs import Programs
+from tuner.runtime.protocol import Deadlines
 from tuner.runtime.runner import Runner
 from tuner.runtime.timing import Clock
 
@@ -24,11 +25,11 @@ import dataclasses, sys, numpy as np, tuner
 from tests.helpers import make_case
 from tuner import ops
 from tuner.api import load_campaign
-from tuner.runtime import opencl
+from tuner.runtime import description
 from tuner.tuning import preflight
 device, is_full = sys.argv[1], sys.argv[2] == "True"
-describe, listed = opencl.describe, preflight.list_devices
-opencl.describe = lambda *args: dataclasses.replace(describe(*args), kind="gpu" if "Intel" in device else "cpu")
+describe, listed = description.describe, preflight.list_devices
+description.describe = lambda *args: dataclasses.replace(describe(*args), kind="gpu" if "Intel" in device else "cpu")
 if "Intel" in device:
     preflight.list_devices = lambda: [dataclasses.replace(each, kind="gpu") for each in listed()]
 problems = load_campaign("demo").problems
@@ -80,8 +81,7 @@ def test_constant_event_times_give_way_to_the_hosts_clock(tmp_path, rusticl):
 
 
 def test_a_binary_that_the_driver_refuses_is_built_from_source(device):
-    queue = shared_queue(str(device))
-    program = opencl.Programs(queue.context, queue.device, 1).build("kernel void k() {}", (), b"not a binary")
+    program = Programs(PyOpenCL(shared_queue(str(device))), device, 1).build("kernel void k() {}", (), b"not a binary")
     assert [kernel.function_name for kernel in program.all_kernels()] == ["k"]
 
 

@@ -13,14 +13,16 @@ from tuner.core.expression import round_up
 from tuner.core.operation import Tolerance
 from tuner.core.plan import Buffer, Launch, Plan
 from tuner.errors import DeviceError
+from tuner.runtime.agent.worker import AgentWorker
 from tuner.runtime.builders import Builders
-from tuner.runtime.process import Deadlines, Worker
-from tuner.runtime.protocol import SCREEN_BYTES
+from tuner.runtime.process import Worker
+from tuner.runtime.protocol import SCREEN_BYTES, Deadlines
 from tuner.runtime.runner import Runner
 from tuner.runtime.timing import Sampling
 from tuner.support.source import load_source
 
 pytestmark = pytest.mark.unshared
+BOTH_BACKENDS = True
 
 FAULTS = load_source(Path(__file__).with_name("faults.cl"))
 SMALL, SCREENED = 1001, SCREEN_BYTES + 1
@@ -61,6 +63,17 @@ def test_faults_get_their_status_and_evidence_and_spare_the_next_config(runner, 
         outcome = runner.run(scale_plan(fault, n), case, Sampling())
         assert (fault, outcome.status) == (fault, status)
         assert evidence.items() <= outcome.evidence.items()
+
+
+def test_a_kernel_that_prints_is_ok(runner):
+    assert runner.run(scale_plan(12, SMALL), scale_case(SMALL), Sampling()).ok
+
+
+def test_too_much_local_memory_is_named_and_spares_the_next_config(cpu_device):
+    with Runner(cpu_device, Deadlines()) as runner:
+        hoarder, good = (runner.run(scale_plan(fault, SMALL), scale_case(SMALL), None) for fault in (14, 0))
+    assert hoarder.status in ("launch_failed", "build_failed")
+    assert good.ok
 
 
 def test_a_build_log_names_the_users_file_and_line(runner):
@@ -134,7 +147,7 @@ def test_ceilings_are_measured_by_checked_kernels(runner):
 def test_a_worker_killed_between_trials_blames_no_config(runner):
     case, plan = scale_case(SMALL), scale_plan(0, SMALL)
     assert runner.run(plan, case, None).ok
-    runner._worker._process.kill()
+    (runner._worker.link if runner.device.target else runner._worker)._child.process.kill()
     assert runner.run(plan, case, None).ok
 
 
@@ -177,13 +190,14 @@ def test_a_plan_of_several_launches_is_timed_whole_and_by_stage(runner, cold):
 
 
 def test_a_zero_duration_never_passes(runner, monkeypatch):
-    call = Worker.call
+    kind = AgentWorker if runner.device.target else Worker
+    call = kind.call
 
     def broken_clock(worker, method, *arguments):
         reply = call(worker, method, *arguments)
-        return ([0, 0, 5], *reply[1:]) if method == "sample" else reply
+        return reply._replace(samples_ns=[0, 0, 5]) if method == "sample" else reply
 
-    monkeypatch.setattr(Worker, "call", broken_clock)
+    monkeypatch.setattr(kind, "call", broken_clock)
     outcome = runner.run(scale_plan(0, SMALL), scale_case(SMALL), Sampling())
     assert outcome.status == "launch_failed"
     assert "zero" in outcome.evidence["message"]

@@ -2,12 +2,15 @@
 
 import csv
 import shutil
+import subprocess
+import sys
 
 import pytest
 
-from tests.helpers import FIXTURES, cli, table_path
+from tests.helpers import FIXTURES, cli, query, table_path
 from tuner.api import load_campaign
 from tuner.lookup import Table
+from tuner.store.database import Store
 
 
 @pytest.fixture
@@ -48,3 +51,37 @@ def test_version_1_entries_lack_newer_parameters_and_still_run(v1):
     assert not any("SPLIT" in name for name in entry["config"])
     assert "illegal" not in cli("verify", table_path(v1), "--device", "cpu", cwd=v1).stdout
     assert "now      ok" in cli("retry", 1, "--device", "cpu", cwd=v1).stdout
+
+
+def version_and_trials(folder):
+    columns = "id, tuning_id, created, key, phase, kernel, config, status, median_ns, error, samples_ns, evidence, plan"
+    return query(folder, "PRAGMA user_version")[0][0], query(folder, f"SELECT {columns}, recording FROM trials")
+
+
+def test_a_version_1_database_is_migrated_by_a_run_and_not_by_reading(v1):
+    _, trials = version_and_trials(v1)
+    cli("export", "csv", cwd=v1)
+    assert version_and_trials(v1) == (1, trials)
+    with Store(v1 / "results" / "trials.db", create=True) as store:
+        assert sum(len(tuning.trials) for tuning in store.all_trials()) == len(trials) > 5
+    assert version_and_trials(v1) == (2, trials)
+
+
+def test_a_migration_that_is_killed_half_way_leaves_version_1_whole(v1):
+    before = version_and_trials(v1)
+    script = """if True:
+        import os, pathlib, sqlite3
+        from tuner.store import connection
+        connect = sqlite3.connect
+        def watched(*given, **more):
+            made = connect(*given, **more)
+            made.execute("PRAGMA cache_size = 1")
+            made.set_trace_callback(lambda text: text.startswith("PRAGMA user_version =") and os.kill(os.getpid(), 9))
+            return made
+        sqlite3.connect = watched
+        connection.connect(pathlib.Path("results/trials.db"), create=True)
+    """
+    assert subprocess.run([sys.executable, "-c", script], cwd=v1).returncode == -9
+    assert version_and_trials(v1) == before
+    with Store(v1 / "results" / "trials.db", create=True):
+        assert version_and_trials(v1) == (2, before[1])

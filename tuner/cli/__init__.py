@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tuner.cli import comparing, exporting, listing, stored, tuning
+from tuner.cli import agent, comparing, exporting, listing, stored, tuning
 from tuner.cli.output import explained_output, say, tolerate_narrow_encodings
 from tuner.errors import TunerError
 from tuner.lookup import TableError
@@ -26,6 +26,7 @@ for command in (
     stored.merge,
 ):
     app.command()(command)
+app.add_typer(agent.app, name="agent")
 
 
 def _show_version(asked: bool) -> None:

@@ -33,21 +33,26 @@ def export(
         list[Path] | None, typer.Option(metavar="FILE", help="For c. Repeats. Default: all in results/tables.")
     ] = None,
     prefix: Annotated[str | None, typer.Option(metavar="tuned", help="For c: what its names start with.")] = None,
+    runner: Annotated[
+        bool, typer.Option("--runner", help="For c: also write a header that builds, caches and runs entries.")
+    ] = False,
     kernels: options.Kernels = None,
     dir: options.Dir = Path(),
 ) -> None:
     """Write the stored trials in another format, or tables' winners as a C header."""
     path = None if output is None or str(output) in ("-", "/dev/stdout") else output
     if format == ExportFormat.c:
-        _export_c(path, table or [], "tuned" if prefix is None else prefix, kernels or [], dir)
-    elif table or prefix or kernels:
-        raise InputError("--table, --prefix and --kernels are for `tuner export c`")
+        _export_c(path, table or [], "tuned" if prefix is None else prefix, kernels or [], dir, runner)
+    elif table or prefix or kernels or runner:
+        raise InputError("--table, --prefix, --runner and --kernels are for `tuner export c`")
     else:
         _export_trials(format, path, dir)
 
 
-def _export_c(output: Path | None, tables: list[Path], prefix: str, files: list[Path], root: Path) -> None:
-    from tuner.formats.c_header import c_header, require_prefix
+def _export_c(
+    output: Path | None, tables: list[Path], prefix: str, files: list[Path], root: Path, runner: bool
+) -> None:
+    from tuner.formats.c_header import c_header, require_prefix, runner_header
     from tuner.store.folder import Folder
     from tuner.tuning.export_plans import gather_entries
 
@@ -60,6 +65,9 @@ def _export_c(output: Path | None, tables: list[Path], prefix: str, files: list[
     exported = gather_entries(tables, root, files, lambda message: say(f"note: {message}"))
     write_atomically(path := output / f"{prefix}_tables.h", c_header(exported, prefix))
     show(str(path))
+    if runner:
+        write_atomically(path := output / f"{prefix}_runner.h", runner_header(prefix))
+        show(str(path))
 
 
 def _export_trials(format: ExportFormat, path: Path | None, root: Path) -> None:

@@ -5,33 +5,32 @@ from typing import Annotated, Any
 import typer
 
 from tuner.cli import options
-from tuner.cli.output import show, show_json, show_table
+from tuner.cli.output import say, show, show_json, show_table
 
 
-def devices(as_json: options.Json = False) -> None:
+def devices(at: options.At = None, agent: options.Agent = None, as_json: options.Json = False) -> None:
     """List the OpenCL devices. The first is the default."""
-    from tuner.runtime.devices import list_devices, usable
+    from tuner.core.device import facts
+    from tuner.runtime.agent.targets import Remote
+    from tuner.runtime.devices import usable
     from tuner.support.units import format_bytes
+    from tuner.tuning.preflight import find_devices
 
-    found = list_devices()
+    found = find_devices(Remote.parse(at, agent), say)
     usable(found)
+    places = [{"at": device.target.url} if device.target else {} for device in found]
     if as_json:
-        show_json([{"index": index, **vars(device)} for index, device in enumerate(found)])
+        show_json([{"index": index, **facts(device), **places[index]} for index, device in enumerate(found)])
         return
     rows = [
         (
-            index,
-            d.kind,
-            d.name,
-            d.platform,
-            d.driver,
-            d.compute_units,
-            format_bytes(d.global_memory_bytes),
-            " ".join(d.features),
+            *(index, d.kind, d.name, d.platform, d.driver, d.compute_units),
+            *(format_bytes(d.global_memory_bytes), " ".join(d.features), *places[index].values()),
         )
         for index, d in enumerate(found)
     ]
-    show_table(("index", "kind", "name", "platform", "driver", "units", "memory", "features"), rows, right=(5, 6))
+    headings = "index", "kind", "name", "platform", "driver", "units", "memory", "features", *places[0]
+    show_table(headings, rows, right=(5, 6))
 
 
 def kernels(

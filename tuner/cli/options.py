@@ -11,6 +11,14 @@ Dir = Annotated[Path, typer.Option("--dir", metavar="DIR", help="The folder that
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 _DEVICE_HELP = "An index from `tuner devices`, a part of a name, gpu, cpu, all, or a list such as 0,1."
 Device = Annotated[str | None, typer.Option("--device", metavar="D", help=_DEVICE_HELP)]
+_AT_HELP = "Use another machine's devices: ssh://[user@]host[:port], adb://[SERIAL] or exec:COMMAND. Repeats."
+At = Annotated[list[str] | None, typer.Option("--at", metavar="URL", help=_AT_HELP)]
+Agent = Annotated[
+    Path | None, typer.Option("--agent", metavar="PATH", help="A built agent to push, instead of building one.")
+]
+MaxTemperature = Annotated[
+    str | None, typer.Option("--max-temperature", metavar="45", help="Wait between trials while it is hotter, in °C.")
+]
 Sanitize = Annotated[bool, typer.Option("--sanitize", help="Look for stray reads and races with Oclgrind.")]
 Kernels = Annotated[
     list[Path] | None, typer.Option("--kernels", metavar="FILE", help="A Python file that defines operations.")

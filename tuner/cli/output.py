@@ -13,7 +13,7 @@ from typing import Any
 
 from tuner.errors import StorageError
 
-_IN_ASCII = {"µ": "u", "×": "x", "→": "->", "±": "+-", "━": "#", "·": "."}
+_IN_ASCII = {"µ": "u", "×": "x", "→": "->", "±": "+-", "━": "#", "·": ".", "°": ""}
 
 
 def tolerate_narrow_encodings() -> None:

@@ -9,6 +9,7 @@ from tuner.core.campaign import Campaign
 from tuner.errors import DeviceError
 from tuner.fleet.coordinator import Tuned
 from tuner.report import summary
+from tuner.runtime.agent.targets import Remote
 from tuner.store.folder import Folder
 from tuner.store.records import Tuning
 from tuner.support.units import format_bytes, format_ns
@@ -17,12 +18,12 @@ from tuner.tuning.retry import Retried
 from tuner.tuning.verify import Verified
 
 
-def show_problems(campaign: Campaign, device: str | None, check: bool, as_json: bool) -> None:
+def show_problems(campaign: Campaign, device: str | None, remote: Remote, check: bool, as_json: bool) -> None:
     try:
-        for wanted, *_ in choose_devices(device) if check else ():
+        for wanted, *_ in choose_devices(device, remote, say) if check else ():
             check_problems(campaign.problems, wanted, campaign.settings.max_scratch)
     except DeviceError as error:
-        if device is not None:
+        if device is not None or remote.urls:
             raise
         say(f"note: sizes were not checked against a device, since {error}")
     if as_json:
@@ -50,7 +51,8 @@ def show_results(tuned: Sequence[Tuned], folder: Folder) -> None:
         for lines in ([line for each in tunings for line in _notes(each, folder)], summary.model_totals(tunings)):
             if lines:
                 show("\n".join(["", *lines]))
-        show(f"\n{summary.time_spent(tunings)}" + (f"\ntable:  {table}" if table.exists() else ""))
+        lines = [summary.heat_note(tunings), summary.time_spent(tunings), f"table:  {table}" * table.exists()]
+        show("\n".join(["", *filter(None, lines)]))
     show(f"report: {folder.report}")
 
 

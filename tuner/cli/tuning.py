@@ -54,8 +54,11 @@ def run(
         str | None, typer.Option(metavar="ADDRESS", help="Tune on the devices of a Dask scheduler's workers.")
     ] = None,
     wait: Annotated[
-        str | None, typer.Option(metavar="15s", help="How long to wait for a worker that is needed.")
+        str | None, typer.Option(metavar="15s", help="How long to wait for a Dask worker, or for a lost target (90s).")
     ] = None,
+    at: options.At = None,
+    agent: options.Agent = None,
+    max_temperature: options.MaxTemperature = None,
     dir: options.Dir = Path(),
 ) -> None:
     """Tune a campaign's problems, and write a table and a report. Run again, it resumes."""
@@ -65,10 +68,12 @@ def run(
     from tuner.fleet.coordinator import Unfinished
     from tuner.fleet.run import run_campaign
     from tuner.formats.onnx_model import ModelOptions
+    from tuner.runtime.agent.targets import Remote
     from tuner.store.folder import Folder
     from tuner.store.tables import load_table
 
     budget = {"trials": trials, "time": time, "timeout": timeout, "max_scratch": max_scratch}
+    budget["max_temperature"], remote = max_temperature, Remote.parse(at, agent, wait)
     dims = options.assignments(dim or [], "--dim batch=1")
     shapes, inputs = (
         options.assignments(shape or [], "--shape x=1x3x48x192"),
@@ -84,13 +89,13 @@ def run(
         say(f"{loaded.name}: {line}")
     table = load_table(previous) if previous else None
     if dry_run:
-        show_problems(loaded, None if scheduler else device, check=scheduler is None, as_json=as_json)
+        show_problems(loaded, None if scheduler else device, remote, check=scheduler is None, as_json=as_json)
         return
     for layer_note in loaded.left_out if loaded.omitted else ():
         say(f"Left out: {layer_note}")
     try:
         with contextlib.closing(TerminalProgress()) as progress:
-            tuned = run_campaign(loaded, device, Folder(dir), progress, table, scheduler, wait)
+            tuned = run_campaign(loaded, device, Folder(dir), progress, table, scheduler, wait, remote=remote)
     except Unfinished as error:
         show_results(error.tuned, Folder(dir))
         raise
@@ -106,14 +111,20 @@ def retry(
     trial_id: Annotated[int, typer.Argument(metavar="TRIAL_ID", help="From a report, or from `tuner export csv`.")],
     device: options.Device = None,
     timeout: options.Timeout = None,
+    at: options.At = None,
+    agent: options.Agent = None,
     dir: options.Dir = Path(),
 ) -> None:
     """Run one stored trial again and show all its evidence. Exits with 1 where it fails."""
     from tuner.cli.results import show_retried
+    from tuner.runtime.agent.targets import Remote
     from tuner.store.folder import Folder
     from tuner.tuning.retry import retry_trial
 
-    retried = retry_trial(trial_id, Folder(dir), device, lambda message: say(f"note: {message}"), timeout=timeout)
+    remote = Remote.parse(at, agent)
+    retried = retry_trial(
+        trial_id, Folder(dir), device, remote, lambda message: say(f"note: {message}"), timeout=timeout
+    )
     show_retried(retried)
     if not retried.outcome.ok:
         raise typer.Exit(1)
@@ -128,19 +139,24 @@ def verify(
     device: options.Device = None,
     timeout: options.Timeout = None,
     kernels: options.Kernels = None,
+    at: options.At = None,
+    agent: options.Agent = None,
+    max_temperature: options.MaxTemperature = None,
     dir: options.Dir = Path(),
 ) -> None:
     """Check and time a table's entries on this device and driver. Exits with 1 where one fails."""
     from tuner.cli.results import show_verified
     from tuner.core.campaign import Settings
+    from tuner.runtime.agent.targets import Remote
     from tuner.store.folder import folder_of_table, require_not_results
     from tuner.store.tables import load_table, write_table
     from tuner.tuning.verify import verify_table
 
-    loaded, settings = load_table(table), Settings().override(timeout=timeout, sanitize=sanitize)
+    loaded, remote = load_table(table), Remote.parse(at, agent)
+    settings = Settings().override(timeout=timeout, sanitize=sanitize, max_temperature=max_temperature)
     if output:
         require_not_results(output, may_be_table=True)
-    used, results = verify_table(loaded, device, folder_of_table(table, dir), settings, kernels or [], say)
+    used, results = verify_table(loaded, device, remote, folder_of_table(table, dir), settings, kernels or [], say)
     show_verified(used, results)
     if output:
         # An entry that could not be checked keeps its old time and driver, but only on the table's own device.

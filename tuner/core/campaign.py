@@ -10,7 +10,7 @@ from pydantic import BeforeValidator
 from tuner.core.fields import Size, validate
 from tuner.core.problem import Problem
 from tuner.lookup import spell_integer
-from tuner.support.units import parse_bytes, parse_seconds
+from tuner.support.units import parse_bytes, parse_celsius, parse_seconds
 
 DEFAULT_TRIALS = 50
 
@@ -40,6 +40,7 @@ class Settings:
     cache: Annotated[Literal["warm", "cold"], _Lowered] = "warm"
     sanitize: bool = False
     max_scratch: Annotated[int | None, BeforeValidator(parse_bytes)] = None
+    max_temperature: Annotated[float | None, BeforeValidator(parse_celsius)] = None
 
     def override(self, **changes: Any) -> "Settings":
         """Return these settings with the changes that are not None, validated."""

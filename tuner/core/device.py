@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from tuner.core.plan import Buffer, Launch, LocalMemory, Plan
 from tuner.support.files import safe_name
@@ -14,10 +15,25 @@ BYTE_FLOPS = 12
 FEATURES = ("cpu", "half", "images", "sub_groups", "mma", "wgmma")
 
 
+@dataclass(frozen=True)
+class Target:
+    """This is another machine, where `command` starts an agent. It comes from the caller, and is never stored.
+
+    `machine` tells it from other machines, and is empty for this one. `wait_s` is how long a lost link is waited for.
+    """
+
+    url: str
+    command: tuple[str, ...]
+    wait_s: float
+    machine: str = ""
+    cores: int = 1
+
+
 @dataclass(frozen=True, kw_only=True)
 class Device:
     """This describes an OpenCL device. `kind` is gpu, cpu, accelerator or simulator. `slot` tells identical devices
-    apart. `features` has those of FEATURES that it was found to have.
+    apart. `features` has those of FEATURES that it was found to have. `target` is None for a device that this process
+    opens itself.
     """
 
     platform: str
@@ -34,6 +50,8 @@ class Device:
     max_buffer_bytes: int
     vendor_id: int = 0
     features: tuple[str, ...] = ()
+    shares_host_memory: bool = False
+    target: Target | None = field(default=None, repr=False)
 
     def __str__(self) -> str:
         return f"{self.name} ({self.platform})"
@@ -59,7 +77,17 @@ def hardware_name(device: Device) -> str:
     """Return a name that the devices of one host share where they cannot be timed at once. All CPU runtimes share the
     CPU.
     """
-    return "cpu" if device.kind == "cpu" else f"{file_name(device.platform, device.name)}-{device.slot}"
+    name = "cpu" if device.kind == "cpu" else f"{file_name(device.platform, device.name)}-{device.slot}"
+    return f"{safe_name(machine)}-{name}" if (machine := machine_of(device)) else name
+
+
+def machine_of(device: Device) -> str:
+    return device.target.machine if device.target else ""
+
+
+def facts(device: Device) -> dict[str, Any]:
+    """Return what may be stored of a device."""
+    return {name: value for name, value in vars(device).items() if name != "target"}
 
 
 def misfit(plan: Plan, device: Device) -> str | None:

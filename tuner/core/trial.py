@@ -17,7 +17,7 @@ Phase = Literal["search", "confirm"]
 @dataclass(frozen=True)
 class Outcome:
     """An outcome is what became of one config. A failure's `evidence` has a `message`, and details by its kind.
-    `spent_s` is wall time by activity.
+    `spent_s` is wall time by activity, and `measurements` has what else was read, by name.
     """
 
     status: Status
@@ -26,6 +26,7 @@ class Outcome:
     evidence: Mapping[str, Any] = field(default_factory=dict)
     stages_ns: Mapping[str, float] = field(default_factory=dict)
     spent_s: Mapping[str, float] = field(default_factory=dict)
+    measurements: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def ok(self) -> bool:

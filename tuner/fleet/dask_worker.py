@@ -23,6 +23,7 @@ from tuner.runtime.locks import exclusive
 from tuner.runtime.sanitizer import require_simulator
 from tuner.store.database import Store
 from tuner.store.folder import Folder
+from tuner.support.host import boot_id
 from tuner.tuning.preflight import open_runner
 from tuner.user.catalog import explain_error
 
@@ -49,10 +50,7 @@ def discover(wanted: str | int | None, sanitize: bool) -> tuple[str, list[Device
     chosen = [device for device in select(devices, "all" if wanted is None else wanted, each=True) if device in own]
     if not chosen:
         raise DeviceError(f"none of its devices is {wanted!r}")
-    # Containers on one machine have their own host names, but share its hardware and its boot.
-    with contextlib.suppress(OSError):
-        return Path("/proc/sys/kernel/random/boot_id").read_text().strip(), chosen
-    return socket.gethostname(), chosen
+    return boot_id() or socket.gethostname(), chosen
 
 
 def work(topic: str, key: str, packed: bytes) -> Event | None:

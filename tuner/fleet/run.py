@@ -10,6 +10,7 @@ from tuner.fleet.coordinator import Coordinator, DevicePool, Tuned
 from tuner.fleet.single_device import SingleDevice
 from tuner.fleet.thread_pool import ThreadPool
 from tuner.lookup import Table
+from tuner.runtime.agent.targets import HERE, Remote
 from tuner.runtime.sanitizer import require_simulator
 from tuner.store.database import Store
 from tuner.store.folder import Folder
@@ -31,22 +32,28 @@ def run_campaign(
     wait: float | str | None = None,
     *,
     only_one: bool = False,
+    remote: Remote = HERE,
 ) -> list[Tuned]:
-    """Tune a campaign on this host's devices, or on a Dask scheduler's. `previous` has more previous winners."""
+    """Tune a campaign on this host's devices, on targets', or on a Dask scheduler's. `previous` has more previous
+    winners.
+    """
+    if scheduler is not None and remote.urls:
+        raise InputError("give --at or --scheduler, not both")
     started = time.monotonic()
     pool: DevicePool
     with contextlib.ExitStack() as held:
         if scheduler is None:
-            if wait is not None:
-                raise InputError("--wait is for a run with --scheduler")
+            if wait is not None and not remote.urls:
+                raise InputError("--wait is for a run with --scheduler or --at")
             if campaign.settings.sanitize:
                 require_simulator()
-            choices = choose_devices(device)
+            choices = choose_devices(device, remote, progress.say)
             for wanted, *_ in choices:
                 check_problems(campaign.problems, wanted, campaign.settings.max_scratch)
                 table_entries(folder.table(wanted))
             if only_one and len(choices) > 1:
-                raise InputError(f"device: {device!r} is {len(choices)} devices; call this once for each")
+                what = f"at: {list(remote.urls)!r}" if device is None else f"device: {device!r}"
+                raise InputError(f"{what} is {len(choices)} devices; call this once for each")
             store = held.enter_context(Store(folder.database, create=True))
             if len(choices) > 1:
                 pool = held.enter_context(ThreadPool([each[0] for each in choices], campaign, folder))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tuner.core.device import Device, file_name, hardware_name
+from tuner.core.device import Device, file_name, hardware_name, machine_of
 
 # A problem that has cost this many devices or workers may be the cause.
 MAX_ATTEMPTS = 3
@@ -20,6 +20,11 @@ class DeviceSlot:
     host: str
     device: Device
 
+    @classmethod
+    def of(cls, device: Device, local_name: str = "") -> "DeviceSlot":
+        """Return the slot of a device that this process opens, here or through an agent."""
+        return cls(device.target.url if device.target else local_name, machine_of(device), device)
+
     @property
     def device_type(self) -> str:
         return file_name(self.device.platform, self.device.name)
@@ -29,7 +34,9 @@ class DeviceSlot:
         return self.host, hardware_name(self.device)
 
     def __str__(self) -> str:
-        return f"{self.device} on {self.worker}" if self.worker else str(self.device)
+        return (
+            f"{self.device} {'at' if self.device.target else 'on'} {self.worker}" if self.worker else str(self.device)
+        )
 
 
 class Task(NamedTuple):

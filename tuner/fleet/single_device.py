@@ -1,6 +1,7 @@
 """One device as a pool. Its work runs in the caller's own thread, where errors and Ctrl-C then arrive."""
 
 import contextlib
+import functools
 import time
 from collections.abc import Sequence
 
@@ -28,6 +29,7 @@ class SingleDevice:
     def __init__(self, campaign: Campaign, store: Store, folder: Folder, progress: Progress) -> None:
         self._campaign, self._store, self._folder, self._progress = campaign, store, folder, progress
         self._assignment: Assignment | None = None
+        self._notify_once = functools.cache(progress.notify)
         self._runner: Runner
         self._tuner: DeviceTuner
 
@@ -44,13 +46,14 @@ class SingleDevice:
                 attempt.enter_context(exclusive(device, self._folder.results, self._progress.notify))
                 waited_s += time.monotonic() - asked
                 try:
-                    self._runner = attempt.enter_context(open_runner(device, self._campaign.settings))
+                    runner = open_runner(device, self._campaign.settings, notify=self._notify_once)
+                    self._runner = attempt.enter_context(runner)
                 except DeviceError as error:  # A driver can list a device on which it builds nothing.
                     failures.append(str(error))
                     continue
                 held.enter_context(attempt.pop_all())
                 return waited_s
-        raise DeviceError("\n".join([*failures, install_advice()]))
+        raise DeviceError("\n".join(failures if devices[0].target else [*failures, install_advice()]))
 
     def start(self, assignment: Assignment) -> None:
         self._assignment = assignment
@@ -60,7 +63,7 @@ class SingleDevice:
         if self._assignment:
             handle(carry_out(self._assignment, self._tuner, time.monotonic()))
             return
-        slot, problems = DeviceSlot("", "", self._runner.device), self._campaign.problems
+        slot, problems = DeviceSlot.of(self._runner.device), self._campaign.problems
         handle(Joined(slot))
         self._tuner = device_tuner(slot, self._campaign, self._runner, self._store, self._folder, handle)
         if self._campaign.settings.time and all(problem.nodes for problem in problems):

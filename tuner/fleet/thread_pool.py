@@ -1,4 +1,4 @@
-"""This host's devices as a pool, with a thread for each piece of hardware. It needs no Dask."""
+"""This host's or some targets' devices as a pool, with a thread for each piece of hardware. It needs no Dask."""
 
 import contextlib
 import queue
@@ -30,14 +30,14 @@ class _Stopped(Exception):
 
 
 class ThreadPool:
-    """This pool owns a thread for each piece of this host's hardware, which opens its device when work comes."""
+    """This pool owns a thread for each piece of hardware, which opens its device when work comes."""
 
     patience_s, is_expecting = 0.0, False
 
     def __init__(self, devices: Sequence[Device], campaign: Campaign, folder: Folder) -> None:
         self._campaign, self._folder = campaign, folder
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
-        slots = [DeviceSlot(f"slot {device.slot}", "", device) for device in devices]
+        slots = [DeviceSlot.of(device, f"slot {device.slot}") for device in devices]
         self._assignments: dict[object, queue.SimpleQueue[Assignment | None]] = {
             s.hardware: queue.SimpleQueue() for s in slots
         }
@@ -108,7 +108,7 @@ class ThreadPool:
                     return
 
     def _open(self, assignment: Assignment, held: contextlib.ExitStack) -> Runner:
-        runner = open_runner(assignment.slot.device, self._campaign.settings, assignment.neighbours)
+        runner = open_runner(assignment.slot.device, self._campaign.settings, assignment.neighbours, self._say)
         self._runners[assignment.slot.hardware] = runner
         return held.enter_context(runner)
 

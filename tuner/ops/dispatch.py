@@ -20,7 +20,7 @@ from tuner.errors import InputError, located, unknown
 from tuner.kernels import built_in_operations
 from tuner.lookup import Match, Table, TableError, TableWarning, find_table
 from tuner.runtime.in_process import Prepared, device_of, is_device_array, on_device, require_like, shared_queue
-from tuner.runtime.opencl import WorkGroupTooLarge
+from tuner.runtime.programs import WorkGroupTooLarge
 from tuner.store.tables import load_table
 
 # Each table has the problems for which the caller was told that the default runs.

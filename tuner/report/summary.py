@@ -73,7 +73,20 @@ def time_spent(tunings: Iterable[Tuning]) -> str:
     for trial in (trial for tuning in tunings for trial in tuning.trials if trial.id not in tuning.inherited):
         spent.update(trial.outcome.spent_s)
     parts = (f"{spent[activity]:.1f} s {activity}" for activity in ("building", "checking", "timing", "sampling"))
-    return f"Trials took {', '.join(parts)}"
+    cooling = f"; {spent['cooling']:.1f} s went in waiting for the device to cool" if spent["cooling"] else ""
+    return f"Trials took {', '.join(parts)}{cooling}"
+
+
+def heat_note(tunings: Iterable[Tuning]) -> str:
+    """Say between which temperatures these runs' own trials were timed, and how far their controls drifted."""
+    readings = [t.outcome.measurements for tuning in tunings for t in tuning.trials if t.id not in tuning.inherited]
+    parts = []
+    if heats := [each["temperature_c"] for each in readings if "temperature_c" in each]:
+        parts.append(f"The temperature was {min(heats):.0f} to {max(heats):.0f} °C.")
+    if drifts := [each["drift"] - 1 for each in readings if "drift" in each]:
+        span = " to ".join(dict.fromkeys(f"{each:+z.0%}" for each in (min(drifts), max(drifts))))
+        parts.append(f"The drift of a control config's time was {span}.")
+    return " ".join(parts)
 
 
 def timer_note(timer: str) -> str:

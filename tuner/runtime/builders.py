@@ -9,13 +9,32 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from tuner.core import Device
 from tuner.core.plan import Launch, Plan, program_text
-from tuner.errors import InputError
-from tuner.runtime.drivers import compiles_at_launch
-from tuner.runtime.process import Deadlines, Worker
-from tuner.runtime.protocol import TrialFailure
+from tuner.errors import DeviceError, InputError
+from tuner.runtime.drivers import compiles_at_launch, shares_builds
+from tuner.runtime.process import AnyWorker, start_worker
+from tuner.runtime.protocol import Deadlines, TrialFailure
+from tuner.support.host import available_cores
 
+# An ssh server refuses more than ten logins at once.
+_MAX_BUILDERS, _MAX_REMOTE_BUILDERS = 14, 4
 _KEPT_BINARIES = 256
 _KEPT_PROGRAMS = 4
+
+
+def plan_builders(device: Device, neighbours: int) -> tuple[int, bool]:
+    """Return how many builders a device gets, and whether they work while it is timed.
+
+    A CPU waits for its builders, which would disturb its times, and so does a phone's GPU, which shares memory and heat
+    with them. `neighbours` counts the GPUs whose builders share the host's cores, this one included.
+    """
+    target = device.target
+    alongside = device.kind == "gpu" and not (target and device.shares_host_memory)
+    cores = target.cores if target else available_cores()
+    # Beside a GPU, two cores stay free for the parent and the measuring worker.
+    cores = cores // max(1, neighbours) - 2 if alongside else cores
+    kinds = ("gpu",) if target else ("gpu", "cpu")
+    is_useful = device.kind in kinds and shares_builds(device) and cores + alongside > 1
+    return min(_MAX_REMOTE_BUILDERS if target else _MAX_BUILDERS, cores) if is_useful else 0, alongside
 
 
 class Builders:
@@ -24,7 +43,7 @@ class Builders:
     def __init__(self, device: Device, deadlines: Deadlines, count: int) -> None:
         self._device, self._deadlines = device, deadlines
         self._threads = ThreadPoolExecutor(count)
-        self._workers: dict[int, Worker] = {}
+        self._workers: dict[int, AnyWorker] = {}
         self._builds: OrderedDict[Hashable, Future[bytes | None]] = OrderedDict()
         self._lock, self._closed = threading.Lock(), False
 
@@ -72,13 +91,18 @@ class Builders:
 
     def _build(self, plan: Plan, launch: Launch) -> bytes | None:
         thread = threading.get_ident()
+        if self._closed:
+            return None
+        is_new = thread not in self._workers
+        try:
+            worker = start_worker(self._device, self._deadlines) if is_new else self._workers[thread]
+        except DeviceError:  # The measuring worker deals with a lost link.
+            return None
         with self._lock:
+            self._workers[thread] = worker
             if self._closed:
+                worker.close()
                 return None
-            is_new = thread not in self._workers
-            if is_new:
-                self._workers[thread] = Worker(self._deadlines)
-            worker = self._workers[thread]
         try:
             if is_new:
                 worker.call("open", self._device, _KEPT_PROGRAMS)
@@ -86,10 +110,12 @@ class Builders:
                 worker.call("precompile", launch, plan.buffers)
                 return None
             return bytes(worker.call("compile", launch))
-        except InputError:
+        except (InputError, DeviceError) as error:
             with self._lock, contextlib.closing(worker):
                 del self._workers[thread]
-            raise
+            if isinstance(error, InputError):
+                raise
+            return None
         except TrialFailure as failure:
             if failure.status != "build_failed":
                 with self._lock, contextlib.closing(worker):

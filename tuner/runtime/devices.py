@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from tuner.core import Device
 from tuner.errors import DeviceError, InputError
 from tuner.runtime.drivers import install_advice
-from tuner.runtime.process import Deadlines, Worker
-from tuner.runtime.protocol import TrialFailure
+from tuner.runtime.process import Worker
+from tuner.runtime.protocol import Deadlines, TrialFailure
 
 _KINDS = ("gpu", "accelerator", "cpu", "simulator")
 
@@ -28,8 +28,11 @@ def by_preference(devices: Iterable[Device]) -> list[Device]:
 
 
 def usable(devices: Sequence[Device]) -> list[Device]:
-    """Return the devices whose times mean something. Raises DeviceError where there is none."""
-    real = [device for device in devices if device.kind != "simulator"]
+    """Return the devices whose times mean something, or else a simulator that the caller started an agent for.
+
+    Raises DeviceError where there is none.
+    """
+    real = [device for device in devices if device.kind != "simulator"] or [each for each in devices if each.target]
     if not real:
         raise DeviceError(f"no OpenCL device was found. {install_advice()}")
     return real

@@ -12,8 +12,11 @@ import pyopencl.array
 
 from tuner.core import PREPARE, Buffer, Device, Launch, Plan
 from tuner.errors import DeviceError, InputError
-from tuner.runtime import opencl
+from tuner.runtime import description
+from tuner.runtime.backend import BuildError, Call, DriverError
 from tuner.runtime.devices import by_preference, select, usable
+from tuner.runtime.opencl import PyOpenCL
+from tuner.runtime.programs import Programs, arguments_of, require_work_group
 
 # Queues, contexts and built programs are shared by all threads.
 _SHARED = threading.RLock()
@@ -31,7 +34,7 @@ def shared_queue(wanted: str | int | None) -> Any:
 
 @functools.cache
 def _find_queue(wanted: str | int | None) -> Any:
-    handles = opencl.find_devices(with_features=False)
+    handles = description.find_devices(PyOpenCL(), with_features=False)
     devices = by_preference(handles)
     return _open(handles[usable(devices)[0] if wanted is None else select(devices, wanted)[0]])[1]
 
@@ -44,11 +47,13 @@ def _open(handle: Any) -> tuple[Any, Any]:
 
 
 @functools.lru_cache(maxsize=16)
-def _programs(context: Any, handle: Any) -> opencl.Programs:
-    return opencl.Programs(context, handle, kept=512)
+def _programs(context: Any, handle: Any) -> Programs:
+    return Programs(PyOpenCL(cl.CommandQueue(context, handle)), _describe(handle), kept=512)
 
 
-_describe = functools.cache(opencl.describe)
+@functools.cache
+def _describe(handle: Any) -> Device:
+    return description.describe(handle, PyOpenCL())
 
 
 def device_of(queue: Any) -> Device:
@@ -63,7 +68,7 @@ class Prepared:
     """
 
     def __init__(self, queue: Any, plan: Plan, weights: Mapping[str, Any], keeps_copies: bool = True) -> None:
-        self._queue, self._entry = queue, plan.launches[-1].entry
+        self._queue, self._backend, self._entry = queue, PyOpenCL(queue), plan.launches[-1].entry
         self._input = plan.buffers[0]
         self._output = next(buffer for buffer in plan.buffers if buffer.role == "output")
         self._residual = next((buffer for buffer in plan.buffers if buffer.name == "residual"), None)
@@ -73,7 +78,7 @@ class Prepared:
                 programs = _programs(queue.context, queue.device)
                 built = [(cl.Kernel(programs.get(launch), launch.entry), launch) for launch in plan.launches]
             for kernel, launch in built:
-                opencl.require_work_group(kernel, launch, queue.device)
+                require_work_group(self._backend.limits(kernel)(), launch, device_of(queue))
             self._arrays = {each.name: on_device(queue, each, weights.get(each.name), keeps_copies) for each in held}
             self._kernels = [pair for pair in built if pair[1].stage != PREPARE]
             self._events = [event for array in self._arrays.values() for event in array.events]
@@ -103,16 +108,17 @@ class Prepared:
 
     def _launch(self, kernels: Sequence[tuple[Any, Launch]], arrays: Mapping[str, Any]) -> None:
         """Each launch waits for the one before, since the caller's queue may be out of order."""
+        buffers = {name: array.base_data for name, array in arrays.items()}
         for kernel, launch in kernels:
-            opencl.set_arguments(kernel, launch, {name: array.base_data for name, array in arrays.items()})
-            self._events = [opencl.enqueue(self._queue, kernel, launch, self._events)]
+            self._backend.set_arguments(kernel, arguments_of(launch, buffers))
+            self._events = [self._backend.enqueue(Call(kernel, launch.global_size, launch.local_size), self._events)]
         self._queue.flush()
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (cl.Error, opencl.BuildError) as error:
+        except (cl.Error, DriverError, BuildError) as error:
             raise DeviceError(f"{device_of(self._queue)} could not run {self._entry}: {error}") from error
 
 

@@ -1,162 +1,180 @@
-"""Devices, programs and launches through pyopencl: what the worker and `tuner.ops` share."""
+"""The backend that calls pyopencl, for a worker and for `tuner.ops`. Its replies are ready at once."""
 
 import contextlib
-import math
-import os
+import functools
+import time
 import warnings
-from collections import OrderedDict
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
 
+import numpy as np
 import pyopencl as cl
 
-from tuner.core import Device
-from tuner.core.plan import Launch, LocalMemory, program_text
+from tuner.core import Array, LocalMemory
+from tuner.runtime.backend import ArgumentInfo, BuildError, Call, DriverError, KernelLimits, Reply, Timing
 from tuner.runtime.drivers import register_embedded_driver
-from tuner.runtime.features import find_features
+from tuner.runtime.protocol import HEARTBEAT_S, Step
+from tuner.runtime.thermal import Zone, read_zones
 
 register_embedded_driver()
-_KINDS = {"gpu": cl.device_type.GPU, "cpu": cl.device_type.CPU}
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
-class BuildError(Exception):
-    """Its text is the compiler's log."""
+def _explained(method: _Method) -> _Method:
+    @functools.wraps(method)
+    def explained(*arguments: Any, **keywords: Any) -> Any:
+        try:
+            return method(*arguments, **keywords)
+        except cl.Error as error:
+            raise DriverError(str(error).strip()) from error
+
+    return cast(_Method, explained)
 
 
-class WorkGroupTooLarge(Exception):
-    """A built kernel allows fewer work-items than its device, as where it uses many registers."""
+class PyOpenCL:
+    """It works on a caller's `queue`, or on the one that `open` makes. `announce` starts a step's deadline."""
 
-    def __init__(self, launch: Launch, limit: int) -> None:
-        size = math.prod(launch.local_size or ())
-        super().__init__(f"the work-group has {size} work-items, and as it was built {launch.entry} allows {limit}")
-        self.limit = limit
+    is_remote = False
 
+    def __init__(self, queue: Any = None, announce: Callable[[Step], None] = lambda step: None) -> None:
+        self.queue, self._announce, self.building_s = queue, announce, 0.0
+        self._context = queue and queue.context
+        self._quiet_until = 0.0
 
-def work_group_limit(kernel: Any, handle: Any) -> int:
-    """Return a built kernel's limit. NVIDIA's says 256 of kernels that launch at 1,024, so there it is not asked."""
-    if handle.platform.name.startswith("NVIDIA"):
-        return int(handle.max_work_group_size)
-    return int(kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, handle))
+    def begin(self, step: Step) -> None:
+        if step != "run" or time.perf_counter() >= self._quiet_until:
+            self._announce(step)
+            self._quiet_until = time.perf_counter() + HEARTBEAT_S if step == "run" else 0.0
 
+    def handles(self) -> list[Any]:
+        found = []
+        with contextlib.suppress(cl.Error):
+            for platform in cl.get_platforms():
+                with contextlib.suppress(cl.Error):
+                    found += platform.get_devices()
+        return found
 
-def require_work_group(kernel: Any, launch: Launch, handle: Any) -> None:
-    if math.prod(launch.local_size or ()) > (limit := work_group_limit(kernel, handle)):
-        raise WorkGroupTooLarge(launch, limit)
+    @_explained
+    def open(self, handle: Any) -> None:
+        self._context = cl.Context([handle])
+        self.queue = cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE)
 
+    @_explained
+    def allocate(self, nbytes: int) -> Any:
+        return cl.Buffer(self._context, cl.mem_flags.READ_WRITE, nbytes)
 
-def find_devices(with_features: bool = True) -> dict[Device, Any]:
-    """Return each device once, with pyopencl's handle. A driver that is registered twice shows its devices twice."""
-    found: dict[Device, Any] = {}
-    with contextlib.suppress(cl.Error):
-        for platform in cl.get_platforms():
-            with contextlib.suppress(cl.Error):
-                for handle in platform.get_devices():
-                    found.setdefault(describe(handle, with_features), handle)
-    return found
+    @_explained
+    def sub_buffer(self, buffer: Any, offset: int, nbytes: int) -> Any:
+        return buffer.get_sub_region(offset, nbytes)
 
+    @_explained
+    def write(self, buffer: Any, values: Array) -> None:
+        cl.enqueue_copy(self.queue, buffer, values)
 
-def describe(handle: Any, with_features: bool = True) -> Device:
-    platform = handle.platform.name.strip()
-    kind = next((name for name, bit in _KINDS.items() if handle.type & bit), "accelerator")
-    return Device(
-        platform=platform,
-        name=handle.name.strip(),
-        driver=handle.driver_version.strip(),
-        kind="simulator" if platform == "Oclgrind" else kind,
-        slot=_slot(handle),
-        compute_units=handle.max_compute_units,
-        vector_width=max(4, handle.native_vector_width_float),
-        max_work_group_size=handle.max_work_group_size,
-        max_work_item_sizes=tuple(handle.max_work_item_sizes),
-        local_memory_bytes=handle.local_mem_size,
-        global_memory_bytes=handle.global_mem_size,
-        max_buffer_bytes=handle.max_mem_alloc_size,
-        vendor_id=handle.vendor_id,
-        features=find_features(handle) if with_features else (),
-    )
+    @_explained
+    def read(self, buffer: Any, dtype: Any, count: int, offset: int = 0) -> Reply[Array]:
+        values = np.empty(count, dtype)
+        cl.enqueue_copy(self.queue, values, buffer, src_offset=offset)
+        return lambda: values
 
+    @_explained
+    def fill(self, buffer: Any, pattern: Any, offset: int, nbytes: int) -> None:
+        cl.enqueue_fill_buffer(self.queue, buffer, pattern, offset, nbytes)
 
-def _slot(handle: Any) -> str:
-    """Return the bus address where there is one: unlike a list position, CUDA_VISIBLE_DEVICES does not move it."""
-    siblings = handle.platform.get_devices()
-    with contextlib.suppress(cl.Error, AttributeError):
-        if "cl_nv_device_attribute_query" in handle.extensions:
-            addresses = [f"pci-{sibling.pci_domain_id_nv}-{sibling.pci_bus_id_nv}" for sibling in siblings]
-            if len(set(addresses)) == len(siblings):
-                return str(addresses[siblings.index(handle)])
-    return str(siblings.index(handle) if handle in siblings else 0)
+    @_explained
+    def copy(self, source: Any, target: Any, nbytes: int, source_offset: int = 0, target_offset: int = 0) -> None:
+        offsets = {"src_offset": source_offset, "dst_offset": target_offset}
+        cl.enqueue_copy(self.queue, target, source, byte_count=nbytes, **offsets)
 
-
-class Programs:
-    """It owns one device's built programs. Launches that differ only in their sizes share a build."""
-
-    def __init__(self, context: Any, handle: Any, kept: int) -> None:
-        self._context, self._handle, self._kept = context, handle, kept
-        self._built: OrderedDict[tuple[str, Sequence[str]], Any] = OrderedDict()
-
-    def get(self, launch: Launch, binary: bytes | None = None) -> Any:
-        return self.build(program_text(launch), launch.options, binary)
-
-    def build(self, text: str, options: Sequence[str] = (), binary: bytes | None = None) -> Any:
-        key = text, tuple(options)
-        if key not in self._built:
-            program = None
-            with contextlib.suppress(cl.Error, BuildError):  # A driver may refuse a binary that it made.
-                program = binary and self._compile(text, options, binary)
-                if program and not program.all_kernels():
-                    program = None
-            self._built[key] = program or self._compile(text, options, None)
-            if len(self._built) > self._kept:
-                self._built.popitem(last=False)
-        self._built.move_to_end(key)
-        return self._built[key]
-
-    def _compile(self, text: str, options: Sequence[str], binary: bytes | None) -> Any:
+    @_explained
+    def build(self, content: str | bytes, options: str) -> Any:
         # The bare program class, because pyopencl's own cache takes a lock that a killed worker would leave
         # behind, and its wrapper drops the program, with its log, when a build fails.
-        bare = cl._cl._Program
-        program = bare(self._context, [self._handle], [binary]) if binary else bare(self._context, text)
-        if self._handle.platform.name == "Oclgrind":
-            # Inlining a function with restrict parameters leaves an intrinsic that Oclgrind cannot run.
-            options = [*options, "-Drestrict=", "-D__restrict=", "-D__restrict__="]
-        flags = " ".join([*options, os.environ.get("PYOPENCL_BUILD_OPTIONS", "")]).strip()
-        with warnings.catch_warnings():
-            # Intel's compiler logs text on success, which pyopencl makes a warning.
-            warnings.simplefilter("ignore", cl.CompilerWarning)
+        handle = self.queue.device
+        program = cl._cl._Program(self._context, *([content] if isinstance(content, str) else [[handle], [content]]))
+        # Intel's compiler logs text on success, which pyopencl makes a warning.
+        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
             try:
-                program.build(flags.encode(), [self._handle])
+                program.build(options.encode(), [handle])
             except cl.Error as error:
-                log = program.get_build_info(self._handle, cl.program_build_info.LOG).strip()
+                log = program.get_build_info(handle, cl.program_build_info.LOG).strip()
                 raise BuildError(log or str(error)) from None
         return program
 
+    @_explained
+    def binary(self, program: Any) -> bytes:
+        return bytes(program.get_info(cl.program_info.BINARIES)[0])
 
-def make_kernel(program: Any, launch: Launch, buffers: Mapping[str, Any]) -> Any:
-    """Return a kernel object of its own for the launch, with its arguments set."""
-    kernel = cl.Kernel(program, launch.entry)
-    set_arguments(kernel, launch, buffers)
-    return kernel
+    @_explained
+    def entries(self, program: Any) -> list[str]:
+        return [name for name in program.get_info(cl.program_info.KERNEL_NAMES).split(";") if name]
+
+    @_explained
+    def kernel(self, program: Any, entry: str) -> Any:
+        return cl.Kernel(program, entry)
+
+    @_explained
+    def set_arguments(self, kernel: Any, arguments: Sequence[Any]) -> None:
+        for index, argument in enumerate(arguments):
+            if isinstance(argument, LocalMemory):
+                kernel.set_arg(index, cl.LocalMemory(argument.nbytes))
+            else:
+                kernel.set_arg(index, argument.tobytes() if isinstance(argument, np.generic | np.ndarray) else argument)
+
+    @_explained
+    def limits(self, kernel: Any, then: Callable[[KernelLimits], None] = lambda _: None) -> Reply[KernelLimits]:
+        info = cl.kernel_work_group_info
+        asked = info.WORK_GROUP_SIZE, info.LOCAL_MEM_SIZE, info.COMPILE_WORK_GROUP_SIZE
+        then(limits := KernelLimits(*(kernel.get_work_group_info(what, self.queue.device) for what in asked)))
+        return lambda: limits
+
+    def arguments(self, kernel: Any) -> list[ArgumentInfo | None]:
+        info = cl.kernel_arg_info
+        asked = info.NAME, info.TYPE_NAME, info.ADDRESS_QUALIFIER, info.ACCESS_QUALIFIER, info.TYPE_QUALIFIER
+        found: list[ArgumentInfo | None] = [None] * kernel.num_args
+        for index in range(kernel.num_args):
+            with contextlib.suppress(cl.Error):
+                found[index] = ArgumentInfo(*(kernel.get_arg_info(index, what) for what in asked))
+        return found
+
+    @_explained
+    def run(self, calls: Sequence[Call], repeats: int = 1, compiles: bool = False) -> Reply[Timing]:
+        self.queue.finish()
+        if compiles:
+            self.begin("build")
+        start = time.perf_counter_ns()
+        # Several launches wait for an event until all are in the queue, so that Python's pauses fall between none.
+        gate = [cl.UserEvent(self._context)] if len(calls) > 1 and repeats == 1 else []
+        try:
+            events = [self.enqueue(call, None if number else gate) for number, call in enumerate([*calls] * repeats)]
+        finally:
+            for event in gate:
+                event.set_status(cl.command_execution_status.COMPLETE)
+        if compiles:
+            self.wait_until_running(events[0])
+            self.building_s += 1e-9 * (time.perf_counter_ns() - start)
+            self.begin("run")
+        cl.wait_for_events(events)
+        timing = Timing(time.perf_counter_ns() - start, list(map(_span, events[: len(calls)])))
+        return lambda: timing
+
+    def enqueue(self, call: Call, wait_for: Sequence[Any] | None = None) -> Any:
+        return cl.enqueue_nd_range_kernel(self.queue, *call, wait_for=wait_for)
+
+    def wait_until_running(self, event: Any) -> None:
+        self.queue.flush()
+        while event.command_execution_status > cl.command_execution_status.RUNNING:
+            time.sleep(0.001)
+
+    def thermal_zones(self, numbers: Sequence[int]) -> Reply[list[Zone]]:
+        zones = read_zones(numbers)
+        return lambda: zones
+
+    def wait(self) -> None:
+        """Return at once, since each failure has been raised where it happened."""
 
 
-def set_arguments(kernel: Any, launch: Launch, buffers: Mapping[str, Any]) -> None:
-    for index, argument in enumerate(launch.args):
-        if isinstance(argument, str):
-            kernel.set_arg(index, buffers[argument])
-        elif isinstance(argument, LocalMemory):
-            kernel.set_arg(index, cl.LocalMemory(argument.nbytes))
-        else:
-            kernel.set_arg(index, argument.tobytes())
-
-
-def enqueue(queue: Any, kernel: Any, launch: Launch, wait_for: Sequence[Any] | None = None) -> Any:
-    return cl.enqueue_nd_range_kernel(queue, kernel, launch.global_size, launch.local_size, wait_for=wait_for)
-
-
-@contextlib.contextmanager
-def gate(context: Any) -> Iterator[list[Any]]:
-    """Give an event that fires when the block ends, so that Python's pauses do not fall between launches."""
-    event = cl.UserEvent(context)
-    try:
-        yield [event]
-    finally:
-        event.set_status(cl.command_execution_status.COMPLETE)
+def _span(event: Any) -> tuple[int, int]:
+    with contextlib.suppress(cl.Error):
+        return event.profile.start, event.profile.end
+    return 0, 0

@@ -7,9 +7,9 @@ import shutil
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Self, cast
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
@@ -17,16 +17,20 @@ from tuner.checking.accuracy import Reference
 from tuner.checking.case import Case, OutputCheck, Outputs
 from tuner.core import Array, Ceilings, Device, Launch, Outcome, Plan
 from tuner.errors import DeviceError, TunerError
-from tuner.runtime.builders import Builders
-from tuner.runtime.drivers import shares_builds
-from tuner.runtime.process import Deadlines, Worker
-from tuner.runtime.protocol import SCREEN_BYTES, TrialFailure, WorkerError
+from tuner.runtime.builders import Builders, plan_builders
+from tuner.runtime.process import AnyWorker, start_worker
+from tuner.runtime.protocol import Deadlines, LinkLost, TrialFailure, WorkerError, screen_bytes
 from tuner.runtime.signature import Signature
+from tuner.runtime.thermal import wait_until_cool
 from tuner.runtime.timing import Clock, Sampling, agreed_clock, judge_clock
+from tuner.runtime.worker.trial_executor import Launched
 from tuner.support.files import cannot_write
-from tuner.support.host import available_cores
 
-_MAX_BUILDERS = 14
+T = TypeVar("T")
+
+# A config is blamed only where its target went down this often while it ran. A link gets twice as many tries.
+_SUSPECT_LOSSES = 3
+_RECONNECT_PAUSE_S = 1.0
 _MIN_FREE_BYTES = 1 << 20
 
 
@@ -40,29 +44,28 @@ class Runner:
         builders: int | None = None,
         environment: Mapping[str, str] | None = None,
         neighbours: int = 1,
+        max_celsius: float | None = None,
+        notify: Callable[[str], None] = lambda message: None,
     ) -> None:
         """`neighbours` is the count of GPUs whose builders share the host's cores, this one included."""
-        self.device, self.deadlines = device, deadlines
-        self.clock = Clock()
-        self._environment = environment
-        # A GPU is timed while the builders work. A CPU device waits for them, since they would disturb its times.
-        self.builds_alongside = device.kind == "gpu"
-        if builders is None:
-            # Beside a GPU, two cores stay free for the parent and the measuring worker.
-            cores = available_cores() // max(1, neighbours) - 2 if self.builds_alongside else available_cores()
-            is_useful = device.kind in ("gpu", "cpu") and shares_builds(device) and cores + self.builds_alongside > 1
-            builders = min(_MAX_BUILDERS, cores) if is_useful else 0
-        self.builders = builders
-        self._builders = Builders(device, deadlines, builders) if builders else None
-        self._worker: Worker | None = None
+        self.device, self.deadlines, self.clock = device, deadlines, Clock()
+        self._environment, self._max_celsius, self._notify = environment, max_celsius, notify
+        self.watches_heat = bool(device.target) or max_celsius is not None
+        usual_builders, self.builds_alongside = plan_builders(device, neighbours)
+        self.builders = usual_builders if builders is None else builders
+        self._builders = Builders(device, deadlines, self.builders) if self.builders else None
+        self._worker: AnyWorker | None = None
+        self._celsius: float | None = None
         self._loaded: Case | None = None
         self._spent: Counter[str] = Counter()
 
     def __enter__(self) -> Self:
         try:
-            worker = self._start_worker("does not work")
+            self._start_worker("does not work")
             if self.device.kind != "simulator":
-                self._calibrate(worker)
+                self._reconnecting(self._calibrate)
+            if self._max_celsius is not None and self._celsius is None:
+                self._notify(f"no temperature can be read for {self.device}, so --max-temperature has no effect on it")
         except BaseException:
             self.close()
             raise
@@ -103,9 +106,8 @@ class Runner:
         return str(self._ask("build_log", launch) or "")
 
     def _ask(self, method: str, *arguments: object) -> object:
-        worker = self._worker or self._start_worker("was lost")
         try:
-            return worker.call(method, *arguments)
+            return self._reconnecting(lambda worker: worker.call(method, *arguments))
         except TrialFailure as failure:
             if failure.status != "build_failed":
                 self._retire_worker()
@@ -119,10 +121,8 @@ class Runner:
         self._spent = Counter()
         is_fresh, has_raised = self._worker is None or self._loaded is None, False
         while True:
-            with self._timed("starting"):
-                worker = self._worker or self._start_worker("was lost")
             try:
-                outcome, raised = self._trial(worker, plan, case, sampling), False
+                outcome, raised = self._reconnecting(lambda worker: self._trial(worker, plan, case, sampling)), False
             except TrialFailure as failure:
                 outcome, raised = Outcome(failure.status, evidence=failure.evidence), isinstance(failure, WorkerError)
                 if failure.status not in ("build_failed", "wrong") and "work_group_limit" not in failure.evidence:
@@ -133,41 +133,82 @@ class Runner:
             if raised and has_raised:
                 raise TunerError(f"this is a fault in opencl-tuner, and no config's:\n{outcome.evidence['log']}")
             # An earlier config's stray write may have left the damage, so only a fresh worker's crash counts.
-            if outcome.status != "crashed" or (is_fresh and not raised) or not self._restart():
+            is_proved = (is_fresh and not raised) or "losses" in outcome.evidence
+            if outcome.status != "crashed" or is_proved or not self._restart():
                 break
             is_fresh, has_raised = True, raised
-        if outcome.status in ("build_failed", "crashed"):
+        if outcome.status in ("build_failed", "crashed") and not self.device.target:
             _require_disk_space()
         return dataclasses.replace(outcome, spent_s=dict(self._spent))
 
+    def _reconnecting(self, work: Callable[[AnyWorker], T]) -> T:
+        """Do some work with a worker, and again with a new one for as long as its link is lost."""
+        suspect_losses = 0
+        for _ in range(2 * _SUSPECT_LOSSES):
+            with self._timed("starting"):
+                worker = self._worker or self._start_worker("was lost")
+            try:
+                return work(worker)
+            except LinkLost as error:
+                self._retire_worker()
+                self._notify(f"{error}; connecting again")
+                cause, suspect_losses = error, suspect_losses + error.is_suspect
+            if suspect_losses == _SUSPECT_LOSSES:
+                self._start_worker("was lost")  # A target that stays away blames nothing.
+                message = f"the target went down {suspect_losses} times while it ran: {cause}"
+                raise TrialFailure(
+                    "crashed", {"message": message.replace(f"{self._url}: ", ""), "losses": suspect_losses}
+                )
+        raise DeviceError(f"{cause}, again and again. All finished trials are stored, and the same command resumes")
+
+    @property
+    def _url(self) -> str:
+        return self.device.target.url if self.device.target else ""
+
     def _restart(self) -> bool:
-        with contextlib.suppress(DeviceError), self._timed("starting"):
-            self._start_worker("was lost")
+        try:
+            with self._timed("starting"):
+                self._start_worker("was lost")
+        except DeviceError:
+            if self.device.target:  # With no second try, a crash may have been the target's own.
+                raise
         return self._worker is not None
 
-    def _trial(self, worker: Worker, plan: Plan, case: Case, sampling: Sampling | None) -> Outcome:
+    def _cool(self, worker: AnyWorker) -> None:
+        if self._max_celsius is not None and self._celsius is not None and self._celsius > self._max_celsius:
+            self._notify(f"{self.device} is above {self._max_celsius:g} °C, so trials wait for it to cool")
+            with self._timed("cooling"):
+                wait_until_cool(lambda: worker.call("temperature"), self._max_celsius, str(self.device))
+
+    def _launch(self, worker: AnyWorker, *call: Any) -> Launched:
+        launched: Launched = worker.call(*call)
+        self._celsius = launched.celsius
+        return launched
+
+    def _trial(self, worker: AnyWorker, plan: Plan, case: Case, sampling: Sampling | None) -> Outcome:
+        self._cool(worker)
         with self._timed("building"):
             worker.call("build", plan, self._binaries(plan))
             worker.take_log()
         with self._timed("checking"):
             self._load(worker, case)
-            first, outputs, compiling_s = worker.call("launch_checked")
-            self._spent.update({"building": compiling_s, "checking": -compiling_s})
+            samples, stages, outputs, _, building_s = self._launch(worker, "launch_checked")
+            self._spent.update({"building": building_s, "checking": -building_s})
             if self.device.kind == "simulator" and (log := worker.take_log()):
                 raise _simulator_finding(log)
             error = _judge(case.answer, outputs, "")
-        samples, stages = [first.pop("")], first
         # By the host's clock, a first launch includes whatever the driver compiles then.
         first_ns = 0 if self.clock.timer == "host" else samples[0]
         if sampling is not None and not sampling.needs_no_more(first_ns):
             with self._timed("timing"):
-                samples, stages, outputs = worker.call("sample", sampling, first_ns)
+                samples, stages, outputs, *_ = self._launch(worker, "sample", sampling, first_ns)
             with self._timed("checking"):
                 error = max(error, _judge(case.answer, outputs, "right at first, but after more launches "))
         positive = tuple(sample for sample in samples if sample > 0)
         if sampling is not None and 2 * len(positive) <= len(samples):
             raise TrialFailure("launch_failed", {"message": "the device reported a duration of zero or less"})
-        return Outcome("ok", positive, error, stages_ns=stages)
+        heat = {} if self._celsius is None else {"temperature_c": self._celsius}
+        return Outcome("ok", positive, error, stages_ns=stages, measurements=heat)
 
     def _binaries(self, plan: Plan) -> list[bytes | None]:
         if not self._builders:
@@ -178,28 +219,42 @@ class Runner:
             self._builders.wait()
         return self._builders.binaries(plan)
 
-    def _load(self, worker: Worker, case: Case) -> None:
+    def _load(self, worker: AnyWorker, case: Case) -> None:
         if self._loaded is None or self._loaded.inputs is not case.inputs:
             worker.call("load", dict(case.inputs))
         elif self._loaded.answer is case.answer:
             return
-        worker.call("expect", *_for_the_device(case.answer))
+        worker.call("expect", *_for_the_device(case.answer, screen_bytes(self.device)))
         self._loaded = case
 
-    def _start_worker(self, fate: str) -> Worker:
-        self._worker = worker = Worker(self.deadlines, self._environment)
-        try:
-            worker.call("open", self.device)
-            if self.device.kind != "simulator":
-                worker.call("try_device")
-            worker.call("set_clock", self.clock)
-        except TrialFailure as failure:
-            self._retire_worker()
-            _require_disk_space()
-            raise DeviceError(f"{self.device} {fate}: a known good kernel failed too ({failure})") from None
+    def _start_worker(self, fate: str) -> AnyWorker:
+        """Start a worker. A target that was lost is waited for, and after a restart its driver may come later still."""
+        until = time.monotonic() + (self.device.target.wait_s if self.device.target else 0)
+        while True:
+            try:
+                return self._open_worker()
+            except (TrialFailure, DeviceError) as failure:
+                self._retire_worker()
+                if time.monotonic() < until and (fate == "was lost" or isinstance(failure, LinkLost)):
+                    time.sleep(_RECONNECT_PAUSE_S)
+                    continue
+                if isinstance(failure, DeviceError):
+                    advice = "All finished trials are stored, and the same command resumes; --wait allows longer"
+                    raise DeviceError(f"{self.device} {fate}: {failure}\n{advice}") from None
+                _require_disk_space()
+                raise DeviceError(f"{self.device} {fate}: a known good kernel failed too ({failure})") from None
+
+    def _open_worker(self) -> AnyWorker:
+        self._worker = worker = start_worker(self.device, self.deadlines, self._environment)
+        worker.call("open", self.device)
+        if self.device.kind != "simulator":
+            worker.call("try_device")
+        worker.call("set_clock", self.clock)
+        if self.watches_heat:
+            self._celsius = worker.call("watch_temperature")
         return worker
 
-    def _calibrate(self, worker: Worker) -> None:
+    def _calibrate(self, worker: AnyWorker) -> None:
         try:
             self.clock = judge_clock(worker.call("clock_readings"))
             if self.clock != Clock():  # A busy host can make a sound clock look wrong, but not twice alike.
@@ -229,28 +284,28 @@ def _judge(answer: OutputCheck, outputs: Outputs, prefix: str) -> float:
     return error
 
 
-def _for_the_device(answer: OutputCheck) -> tuple[dict[str, Array], dict[str, float]]:
+def _for_the_device(answer: OutputCheck, least_bytes: int) -> tuple[dict[str, Array], dict[str, float]]:
     """Return what the worker needs of the references: integers for their poison, and large floats for screening."""
     sent, screened = {}, {}
     for name, reference in answer.references.items():
         may_screen = answer.check is None and not reference.padded and reference.is_usual
         if reference.expected.dtype.kind != "f":
             sent[name] = np.asarray(reference.expected, order="C")
-        elif may_screen and (narrow := _narrowed(reference)) is not None:
+        elif may_screen and (narrow := _narrowed(reference, least_bytes)) is not None:
             sent[name] = narrow
         if may_screen and name in sent:
             screened[name] = reference.tolerance.rtol or 0.0
     return sent, screened
 
 
-def _narrowed(reference: Reference) -> Array | None:
+def _narrowed(reference: Reference, least_bytes: int) -> Array | None:
     """The screen works in float32, so its own rounding must be far below the limit, or the values exact in it."""
     expected, tolerance = reference.expected, reference.tolerance
     if tolerance.rtol is None and tolerance.atol is None:
         is_loose = tolerance.max_error is None or tolerance.max_error >= 1e-5
     else:
         is_loose = (tolerance.rtol or 0) >= 1e-5
-    if 4 * expected.size < SCREEN_BYTES or not (is_loose or (expected.itemsize <= 4 and not tolerance.rtol)):
+    if 4 * expected.size < least_bytes or not (is_loose or (expected.itemsize <= 4 and not tolerance.rtol)):
         return None
     with np.errstate(over="ignore"):
         narrow = np.ascontiguousarray(expected, np.float32)

@@ -9,7 +9,7 @@ from tuner.core import Arrays, Device, Outcome, Plan
 from tuner.errors import InputError
 from tuner.runtime.devices import list_devices
 from tuner.runtime.drivers import simulator_advice, simulator_environment
-from tuner.runtime.process import Deadlines
+from tuner.runtime.protocol import Deadlines
 from tuner.runtime.runner import Runner
 
 _DEADLINES = Deadlines(run_s=60)

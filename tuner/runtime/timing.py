@@ -9,6 +9,9 @@ from dataclasses import dataclass
 _LONG_NS = 5e6
 # A launch this long is its own warm-up, and steady by itself.
 VERY_LONG_NS = 250e6
+WARM_UP_S = 0.002
+# These are rough costs of a launch beyond its own time, and of flushing the caches before it.
+_LAUNCH_S, _FLUSH_S = 1e-4, 0.01
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +43,15 @@ class Sampling:
     def counts(self, first_launch_ns: float) -> bool:
         """Say whether the checked launch is warm-up enough, and a sample in deciding when to stop. Only in a search."""
         return first_launch_ns >= (_LONG_NS if self.best_ns < math.inf and not self.cold else VERY_LONG_NS)
+
+    def planned(self, first_launch_ns: float, expected_ns: float) -> tuple[int, int]:
+        """Return the counts of warm-ups and of samples, for a device that cannot be asked after each launch."""
+        each_s, counts = 1e-9 * expected_ns + _LAUNCH_S + _FLUSH_S * self.cold, self.counts(first_launch_ns)
+        warm_ups = 0 if self.cold or counts else math.ceil(WARM_UP_S / each_s)
+        if expected_ns >= VERY_LONG_NS:
+            return warm_ups, 2 - counts
+        allowance_s = self.allowance_s / (5 if first_launch_ns > 3 * self.best_ns else 1)
+        return warm_ups, min(self.most, max(self.least, int(allowance_s / each_s)))
 
     def _is_steady(self, samples_ns: Sequence[float]) -> bool:
         low, middle, high = statistics.quantiles(samples_ns)

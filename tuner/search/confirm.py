@@ -82,4 +82,8 @@ def _merge(turns: Sequence[Outcome]) -> Outcome:
         max(turn.error or 0.0 for turn in turns),
         stages_ns={stage: statistics.median(turn.stages_ns[stage] for turn in turns) for stage in turns[0].stages_ns},
         spent_s=dict(spent),
+        measurements={
+            name: statistics.median(turn.measurements[name] for turn in turns if name in turn.measurements)
+            for name in turns[0].measurements
+        },
     )

@@ -4,18 +4,25 @@ import contextlib
 import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
+from typing import cast
 
 from tuner.errors import InputError, StorageError
 from tuner.support.files import cannot_write
 
 APPLICATION_ID = 0x4F434C54  # "OCLT"
-VERSION = 1
+VERSION = 2
+# These statements bring a database of each earlier version to the next.
+_MIGRATIONS = {1: ["ALTER TABLE trials ADD COLUMN measurements TEXT NOT NULL DEFAULT '{}'"]}
 _BUSY_S = 120
 _UNWRITABLE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN)
 
 
 def connect(path: Path, create: bool) -> sqlite3.Connection:
-    """The rollback journal is kept, because a write-ahead log does not work on network file systems."""
+    """Open a database. With `create`, one of an earlier version is migrated. Without, it is left as it is, and a
+    migrated copy is read.
+
+    The rollback journal is kept, because a write-ahead log does not work on network file systems.
+    """
     try:
         if create:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -31,6 +38,13 @@ def connect(path: Path, create: bool) -> sqlite3.Connection:
                 if _is_blank(connection):  # Another run may have been first.
                     _create(connection)
         _check(connection, path)
+        if _pragma(connection, "user_version") != VERSION:
+            if not create:
+                copy = sqlite3.connect("", isolation_level=None)  # This is a temporary file.
+                with contextlib.closing(connection):
+                    connection.backup(copy)
+                connection, copy.row_factory = copy, sqlite3.Row
+            _migrate(connection)
         on_failure.pop_all()
     return connection
 
@@ -76,12 +90,23 @@ def _create(connection: sqlite3.Connection) -> None:
     connection.execute(f"PRAGMA user_version = {VERSION}")
 
 
+def _migrate(connection: sqlite3.Connection) -> None:
+    """It is one transaction, so a kill leaves the old version whole."""
+    with transaction(connection):
+        for version in range(
+            cast(int, _pragma(connection, "user_version")), VERSION
+        ):  # Another run may have been first.
+            for statement in _MIGRATIONS[version]:
+                connection.execute(statement)
+        connection.execute(f"PRAGMA user_version = {VERSION}")
+
+
 def _check(connection: sqlite3.Connection, path: Path) -> None:
     if _pragma(connection, "application_id") != APPLICATION_ID:
         raise InputError(f"{path}: this is another program's database; move it away, or choose another --dir")
-    if (version := _pragma(connection, "user_version")) != VERSION:
+    if (version := _pragma(connection, "user_version")) not in (*_MIGRATIONS, VERSION):
         raise InputError(
-            f"{path}: its schema version is {version}, and this release reads {VERSION}; upgrade opencl-tuner"
+            f"{path}: its schema version is {version}, and this release reads up to {VERSION}; upgrade opencl-tuner"
         )
     if (finding := _pragma(connection, "quick_check(1)")) != "ok":
         raise damaged(path, " ".join(str(finding).split()))

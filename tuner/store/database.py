@@ -13,6 +13,7 @@ from typing import Any, Self
 
 from tuner.core import Candidate, Ceilings, Device, Outcome, Plan, Trial
 from tuner.core.campaign import Campaign
+from tuner.core.device import facts
 from tuner.core.identity import plan_from_json, plan_to_json, text_digest
 from tuner.errors import InputError
 from tuner.store.connection import connect, damaged, explained, transaction
@@ -20,7 +21,8 @@ from tuner.store.merge_rows import add_rows, read_rows
 from tuner.store.records import LaunchShape, Run, Search, StageTime, Tuning
 from tuner.version import __version__
 
-_TRIAL_COLUMNS = "trials.id, key, phase, kernel, config, status, error, samples_ns, stages_ns, evidence, spent_s"
+_DETAILS = "evidence", "stages_ns", "spent_s", "measurements"
+_TRIAL_COLUMNS = f"trials.id, key, phase, kernel, config, status, error, samples_ns, {', '.join(_DETAILS)}"
 # By time and not by id, so that stores that were merged in any order read alike.
 _ORDER = "started, uid, tuning_id"
 _TUNINGS = "SELECT tunings.id AS tuning_id, * FROM tunings JOIN runs ON runs.id = run_id"
@@ -42,7 +44,7 @@ class Store:
     def begin_run(
         self, campaign: Campaign, device: Device, ceilings: Ceilings | None = None, timer: str = "events"
     ) -> int:
-        about = {**dataclasses.asdict(device), "ceilings": ceilings and vars(ceilings), "libraries": _libraries()}
+        about = {**facts(device), "ceilings": ceilings and vars(ceilings), "libraries": _libraries()}
         with self._writing():
             return self._insert(
                 "runs",
@@ -288,7 +290,7 @@ def _libraries() -> str:
 
 
 def _trial(row: sqlite3.Row) -> Trial:
-    details = {name: json.loads(row[name]) for name in ("evidence", "stages_ns", "spent_s")}
+    details = {name: json.loads(row[name]) for name in _DETAILS}
     outcome = Outcome(row["status"], tuple(json.loads(row["samples_ns"])), row["error"], **details)
     return Trial(row["id"], row["key"], row["phase"], Candidate(row["kernel"], json.loads(row["config"])), outcome)
 

@@ -45,7 +45,8 @@ CREATE TABLE trials (
     evidence TEXT NOT NULL,         -- JSON
     spent_s TEXT NOT NULL,          -- JSON: wall time by activity
     plan TEXT NOT NULL,             -- JSON: buffers and launches, with each source as its hash
-    recording TEXT                  -- JSON, for a kernel tuned in one call: its arrays in results/data, its tolerance
+    recording TEXT,                 -- JSON, for a kernel tuned in one call: its arrays in results/data, its tolerance
+    measurements TEXT NOT NULL DEFAULT '{}'  -- JSON: numbers by name, such as temperature_c
 );
 CREATE INDEX trials_by_tuning ON trials (tuning_id);
 

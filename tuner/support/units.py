@@ -37,6 +37,14 @@ def parse_bytes(value: object) -> int:
     return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
 
 
+def parse_celsius(value: object) -> float:
+    """Read degrees Celsius from a number, or from text such as "45 °C"."""
+    match = re.fullmatch(r"(\d{1,3}(?:\.\d+)?)\s*°?\s*c?", str(value).strip().lower())
+    if match is None or not 0 < float(match[1]) <= 150:
+        raise InputError(f"{value!r} is not a temperature; give degrees Celsius up to 150, such as 45")
+    return float(match[1])
+
+
 def format_ns(nanoseconds: float | None) -> str:
     if nanoseconds is None:
         return "-"

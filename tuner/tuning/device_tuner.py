@@ -45,7 +45,9 @@ class DeviceTuner:
         self._folder, self._on_position, self._notify = folder, report, notify
         self._surveyed: dict[int, tuple[BoundProblem, TrialData, TrialLog]] = {}
         self._conditions = timing_conditions(runner.device, self._settings.cache, runner.clock.timer)
-        if runner.clock.timer == "host":
+        if runner.device.kind == "simulator":
+            notify(f"{runner.device} is a simulator, so its times say nothing of any hardware")
+        elif runner.clock.timer == "host":
             notify(f"event times on {runner.device} do not follow the work, so the host's clock times its launches")
         elif runner.clock.scale != 1:
             scale = format_number(runner.clock.scale)
@@ -76,6 +78,8 @@ class DeviceTuner:
             is_cut_short = search.run(allocator, started, deadline, functools.partial(report, "searching"))
             for message in allocator.repeated_errors():
                 self._notify(f"{problem.label}: the search stopped early, since every config fails alike: {message}")
+            if note := search.control.note():
+                self._notify(f"{problem.label}: {note}")
             report("confirming")
             evaluator = Evaluator(bound.plan, data, self._runner, settings.cache)
             if bound.default not in log.verdicts:  # On a resume, the stored default may be a smaller one.
@@ -132,7 +136,9 @@ class DeviceTuner:
     @functools.cached_property
     def _run_id(self) -> int:
         device, timer = self._runner.device, self._runner.clock.timer
-        ceilings = self._store.ceilings(device, timer) or self._runner.ceilings()
+        ceilings = (
+            None if device.kind == "simulator" else self._store.ceilings(device, timer) or self._runner.ceilings()
+        )
         return self._store.begin_run(self._campaign, device, ceilings, timer)
 
     def _located(self, index: int) -> contextlib.AbstractContextManager[None]:

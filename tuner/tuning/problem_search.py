@@ -15,6 +15,7 @@ from tuner.runtime.runner import Runner
 from tuner.runtime.timing import Sampling
 from tuner.search.allocation import TrialAllocator
 from tuner.tuning.confirmation import CONFIRM_SHARE, estimate_s
+from tuner.tuning.control import Control
 from tuner.tuning.evaluator import Evaluator
 from tuner.tuning.stage_cache import StageCache
 from tuner.tuning.trial_data import SEARCH_DATA_SEED, TrialData
@@ -35,6 +36,7 @@ class ProblemSearch:
         self._bound, self._data, self._log, self._runner, self._settings = bound, data, log, runner, settings
         self._evaluator = Evaluator(bound.plan, data, runner, settings.cache)
         self._queued: list[Candidate] = []
+        self.control = Control(self._evaluator)
         self.stages = StageCache(bound, timing_conditions(bound.device, settings.cache, runner.clock.timer))
         self.data_s = 0.0
 
@@ -82,6 +84,9 @@ class ProblemSearch:
             return candidate, self._log.verdicts[candidate]
         total_s = {name: seconds + outcome.spent_s.get(name, 0) for name, seconds in spent_s.items()}
         outcome = dataclasses.replace(outcome, spent_s={**outcome.spent_s, **total_s})
+        if self._runner.watches_heat:
+            drift = self.control.after(candidate, outcome, len(self._log.searched) + 1 == self._settings.trial_limit)
+            outcome = dataclasses.replace(outcome, measurements={**outcome.measurements, **drift})
         self._log.record("search", candidate, outcome, self.stages.times(candidate, outcome))
         return candidate, outcome
 

@@ -9,14 +9,15 @@ from tuner.core.campaign import Settings
 from tuner.core.identity import timing_conditions
 from tuner.core.problem import BoundProblem
 from tuner.errors import DeviceError, InputError
-from tuner.runtime.devices import list_devices, select
+from tuner.runtime.agent.targets import Remote
+from tuner.runtime.devices import select
 from tuner.runtime.locks import exclusive
 from tuner.runtime.timing import Sampling
 from tuner.store.database import Store
 from tuner.store.folder import Folder
 from tuner.store.records import Tuning
 from tuner.tuning.evaluator import Evaluator
-from tuner.tuning.preflight import open_runner
+from tuner.tuning.preflight import find_devices, open_runner
 from tuner.tuning.stored_problem import RecordedCall, find_stored_problem, open_stored_problem
 from tuner.tuning.trial_data import SEARCH_DATA_SEED, TrialData
 from tuner.tuning.trial_log import key_of
@@ -35,18 +36,18 @@ class Retried:
 
 
 def retry_trial(
-    trial_id: int, folder: Folder, wanted: str | None, notify: Callable[[str], None], **settings: Any
+    trial_id: int, folder: Folder, wanted: str | None, remote: Remote, notify: Callable[[str], None], **settings: Any
 ) -> Retried:
     with Store(folder.database) as store:
         trial, tuning = store.find_trial(trial_id)
     run = tuning.run
-    chosen = Settings().override(**run.settings).override(**settings)
-    devices = list_devices()
+    chosen = Settings().override(**{**run.settings, "max_temperature": None}).override(**settings)
+    devices = find_devices(remote, notify)
     same = [device for device in devices if (device.platform, device.name) == (run.platform, run.name)]
     if wanted is None and not same:
         raise DeviceError(f"the trial ran on {run.device}, which is not here; choose another with --device")
     device = same[0] if wanted is None else select(devices, wanted)[0]
-    with exclusive(device, None, notify), open_runner(device, chosen) as runner:
+    with exclusive(device, None, notify), open_runner(device, chosen, notify=notify) as runner:
         problem = find_stored_problem(tuning.problem, tuning, folder, (), notify)
         plans, data = open_stored_problem(problem, tuning, folder, runner)
         candidate = plans.candidate_of(trial.candidate.kernel, trial.candidate.config)

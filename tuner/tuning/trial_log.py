@@ -9,7 +9,7 @@ from pathlib import Path
 from tuner.core import Candidate, Entry, Outcome, Phase, Trial, origin_of
 from tuner.core.identity import trial_key
 from tuner.core.problem import BoundProblem, Problem
-from tuner.runtime.process import Deadlines
+from tuner.runtime.protocol import Deadlines
 from tuner.store.database import Store
 from tuner.store.folder import Folder
 from tuner.store.recordings import Recordings

@@ -10,7 +10,8 @@ from tuner.core.identity import source_hash
 from tuner.core.problem import BoundProblem
 from tuner.errors import InputError
 from tuner.lookup import Table
-from tuner.runtime.devices import list_devices, select, usable
+from tuner.runtime.agent.targets import Remote
+from tuner.runtime.devices import select, usable
 from tuner.runtime.locks import exclusive
 from tuner.runtime.runner import Runner
 from tuner.runtime.sanitizer import require_simulator
@@ -19,7 +20,7 @@ from tuner.store.folder import Folder
 from tuner.support.labels import entry_label
 from tuner.tuning.confirmation import CONFIRM_S, measured_part
 from tuner.tuning.evaluator import Evaluator
-from tuner.tuning.preflight import open_runner
+from tuner.tuning.preflight import find_devices, open_runner
 from tuner.tuning.stored_problem import RecordedCall, find_stored_problem, open_stored_problem, winning_tunings
 
 # Far from the search's seed and from those of confirmations, which count up from 1.
@@ -40,6 +41,7 @@ class Verified:
 def verify_table(
     table: Table,
     wanted: str | None,
+    remote: Remote,
     folder: Folder,
     settings: Settings,
     files: Sequence[Path],
@@ -47,10 +49,10 @@ def verify_table(
 ) -> tuple[Device, list[Verified]]:
     if settings.sanitize:
         require_simulator()
-    device = _choose_device(table, wanted, notify)
+    device = _choose_device(table, wanted, find_devices(remote, notify), notify)
     tunings = winning_tunings(folder, table)
     results = []
-    with exclusive(device, None, notify), open_runner(device, settings) as runner:
+    with exclusive(device, None, notify), open_runner(device, settings, notify=notify) as runner:
         for number, entry in enumerate(table.entries, 1):
             tuning = tunings.get(entry_key(entry))
             label = entry_label(entry)
@@ -100,8 +102,10 @@ def _verify(
     return new, "ok", "; ".join(notes)
 
 
-def _choose_device(table: Table, wanted: str | None, notify: Callable[[str], None]) -> Device:
-    devices, about = list_devices(), table.device
+def _choose_device(
+    table: Table, wanted: str | None, devices: Sequence[Device], notify: Callable[[str], None]
+) -> Device:
+    about = table.device
     same = [d for d in usable(devices) if (d.platform, d.name) == (about.get("platform"), about.get("name"))]
     device = select(devices, wanted)[0] if wanted is not None else (same or usable(devices))[0]
     if device not in same:

@@ -42,18 +42,23 @@ def require_prefix(prefix: str) -> str:
 
 def c_header(exported: Sequence[Exported], prefix: str) -> str:
     """Return the header's text. Users' text goes only into string literals, never into a comment or a name."""
-    environment = jinja2.Environment(trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True)
-    environment.filters["text"] = _literal
     sources = list(dict.fromkeys(launch.source for each in exported for launch in each.plan.launches))
     # The header finds the first that matches.
     ordered = sorted(exported, key=lambda each: (each.entry.get("cache") == "cold", -_limits(each.entry)[0]))
-    return environment.from_string(Path(__file__).with_name("header.h.jinja").read_text()).render(
-        p=prefix,
-        P=prefix.upper(),
-        version=__version__,
-        sources=[_pieces(source) for source in sources],
-        entries=[_entry(each, sources) for each in ordered],
-    )
+    entries = [_entry(each, sources) for each in ordered]
+    return _render("header.h.jinja", prefix, sources=list(map(_pieces, sources)), entries=entries)
+
+
+def runner_header(prefix: str) -> str:
+    """Return the text of the second header, which builds and runs the first one's entries."""
+    return _render("runner.h.jinja", prefix)
+
+
+def _render(template: str, prefix: str, **values: Any) -> str:
+    environment = jinja2.Environment(trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True)
+    environment.filters["text"] = _literal
+    text = Path(__file__).with_name(template).read_text()
+    return environment.from_string(text).render(p=prefix, P=prefix.upper(), version=__version__, **values)
 
 
 def _entry(exported: Exported, sources: list[str]) -> dict[str, Any]:

@@ -1,20 +1,19 @@
 """Measuring a device's ceilings: the rate of a large copy, and that of float32 multiply-adds."""
 
-import time
+import math
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyopencl as cl
 
 from tuner.core import Ceilings, Device
-from tuner.runtime.opencl import Programs, work_group_limit
+from tuner.runtime.backend import Backend, Call
+from tuner.runtime.programs import Programs, work_group_limit
 from tuner.runtime.protocol import TrialFailure
 from tuner.runtime.worker.timers import Timer
 
 # Far larger than the caches, and long enough for the launch not to count.
-_COPY_BYTES = {"gpu": 1 << 30}
-_OTHER_COPY_BYTES = 64 << 20
+_OWN_MEMORY_COPY_BYTES, _HOST_MEMORY_COPY_BYTES = 1 << 30, 64 << 20
 _LAUNCHES = 5
 # A busy host can keep a CPU runtime's threads on one core for many launches.
 _WATCHED_NS = 0.15e9
@@ -22,56 +21,64 @@ _CHAINS, _STEPS = 12, 8
 _LONG_ENOUGH_NS, _MOST_ROUNDS = 5e6, 1 << 15
 
 
-def measure_ceilings(queue: Any, programs: Programs, device: Device, timer: Timer) -> Ceilings:
-    """Each is the best of a few launches, whose results are checked. Raises TrialFailure where one is wrong."""
-    lanes = 4 if device.kind == "gpu" else min(16, device.vector_width)
-    program = programs.build(f"typedef float{lanes} floatv;\n" + Path(__file__).with_suffix(".cl").read_text())
-    return Ceilings(
-        _copy_rate(queue, timer, cl.Kernel(program, "copy"), device, lanes),
-        _fma_rate(queue, timer, cl.Kernel(program, "count"), device, lanes),
-    )
+class CeilingsMeter:
+    """It runs the kernels of ceilings.cl. Each ceiling is the best of a few launches, whose results are checked."""
 
+    def __init__(self, backend: Backend, programs: Programs, device: Device, timer: Timer) -> None:
+        self._backend, self._device, self._timer = backend, device, timer
+        self._lanes = 4 if device.kind == "gpu" else min(16, device.vector_width)
+        text = Path(__file__).with_suffix(".cl").read_text()
+        self._program = programs.build(f"typedef float{self._lanes} floatv;\n{text}")
 
-def _copy_rate(queue: Any, timer: Timer, kernel: Any, device: Device, lanes: int) -> float:
-    room = min(device.max_buffer_bytes, device.global_memory_bytes // 8)
-    nbytes = min(_COPY_BYTES.get(device.kind, _OTHER_COPY_BYTES), 1 << room.bit_length() - 1)
-    source, target = _filled(queue, nbytes, 1.25), _filled(queue, nbytes, 0)
-    kernel.set_args(source, target)
-    group = min(256, 1 << work_group_limit(kernel, queue.device).bit_length() - 1)
-    best_ns = min(_launch_ns(queue, timer, kernel, nbytes // (4 * lanes), group) for _ in range(_LAUNCHES))
-    _require_last(queue, target, 1.25)
-    return 2 * nbytes / best_ns
+    def measure(self) -> Ceilings:
+        """Raises TrialFailure where a result is wrong."""
+        return Ceilings(self._copy_rate(), self._fma_rate())
 
+    def _copy_rate(self) -> float:
+        device, (kernel, limit) = self._device, self._kernel("copy")
+        wanted = _OWN_MEMORY_COPY_BYTES if device.kind == "gpu" and not device.shares_host_memory else 0
+        room = min(device.max_buffer_bytes, device.global_memory_bytes // 8)
+        nbytes = min(wanted or _HOST_MEMORY_COPY_BYTES, 1 << room.bit_length() - 1)
+        source, target = self._filled(nbytes, 1.25), self._filled(nbytes, 0)
+        self._backend.set_arguments(kernel, [source, target])
+        call = Call(kernel, [nbytes // (4 * self._lanes)], [min(256, 1 << limit.bit_length() - 1)])
+        return 2 * nbytes / self._best_ns(call, _LAUNCHES, target, nbytes, 1.25)
 
-def _fma_rate(queue: Any, timer: Timer, kernel: Any, device: Device, lanes: int) -> float:
-    group = min(256 if device.kind == "gpu" else 1, work_group_limit(kernel, queue.device))
-    work_items = 32 * device.compute_units * group
-    rounds = 16
-    times_ns: list[float] = []
-    while len(times_ns) < _LAUNCHES or (sum(times_ns) < _WATCHED_NS and len(times_ns) < 8 * _LAUNCHES):
-        totals = _filled(queue, 4 * lanes * work_items, 0)
-        kernel.set_args(totals, np.float32(1), np.float32(1), np.int32(rounds))
-        times_ns.append(_launch_ns(queue, timer, kernel, work_items, group))
-        _require_last(queue, totals, _CHAINS * _STEPS * rounds)
-        if min(times_ns) < _LONG_ENOUGH_NS and rounds < _MOST_ROUNDS:
-            rounds, times_ns = 2 * rounds, []
-    return 2 * _CHAINS * _STEPS * rounds * lanes * work_items / min(times_ns)
+    def _fma_rate(self) -> float:
+        kernel, limit = self._kernel("count")
+        group = min(256 if self._device.kind == "gpu" else 1, limit)
+        work_items = 32 * self._device.compute_units * group
+        nbytes = 4 * self._lanes * work_items
 
+        def best_ns(rounds: int, launches: int) -> float:
+            totals = self._filled(nbytes, 0)
+            self._backend.set_arguments(kernel, [totals, np.float32(1), np.float32(1), np.int32(rounds)])
+            call = Call(kernel, [work_items], [group])
+            return self._best_ns(call, launches, totals, nbytes, _CHAINS * _STEPS * rounds, resets=True)
 
-def _filled(queue: Any, nbytes: int, value: float) -> Any:
-    buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, nbytes)
-    cl.enqueue_fill_buffer(queue, buffer, np.float32(value), 0, nbytes)
-    return buffer
+        rounds = 16
+        while (time_ns := best_ns(rounds, 2)) < _LONG_ENOUGH_NS and rounds < _MOST_ROUNDS:
+            rounds = min(_MOST_ROUNDS, rounds * math.ceil(1.2 * _LONG_ENOUGH_NS / time_ns))
+        launches = int(np.clip(_WATCHED_NS / time_ns, _LAUNCHES, 8 * _LAUNCHES))
+        return 2 * _CHAINS * _STEPS * rounds * self._lanes * work_items / min(time_ns, best_ns(rounds, launches))
 
+    def _kernel(self, entry: str) -> tuple[Any, int]:
+        kernel = self._backend.kernel(self._program, entry)
+        return kernel, work_group_limit(self._backend.limits(kernel)(), self._device)
 
-def _launch_ns(queue: Any, timer: Timer, kernel: Any, work_items: int, group: int) -> float:
-    queue.finish()
-    start = time.perf_counter()
-    return max(1, timer.elapsed_ns(cl.enqueue_nd_range_kernel(queue, kernel, (work_items,), (group,)), start))
+    def _filled(self, nbytes: int, value: float) -> Any:
+        buffer = self._backend.allocate(nbytes)
+        self._backend.fill(buffer, np.float32(value), 0, nbytes)
+        return buffer
 
-
-def _require_last(queue: Any, buffer: Any, expected: float) -> None:
-    last = np.empty(1, np.float32)
-    cl.enqueue_copy(queue, last, buffer, src_offset=buffer.size - 4)
-    if last[0] != expected:
-        raise TrialFailure("wrong", {"message": f"a ceiling's kernel gave {last[0]}, not {expected}"})
+    def _best_ns(
+        self, call: Call, count: int, output: Any, nbytes: int, expected: float, resets: bool = False
+    ) -> float:
+        times = []
+        for _ in range(count):
+            if resets:
+                self._backend.fill(output, np.float32(0), 0, nbytes)
+            times.append(self._timer.time_alone(call))
+        if (last := self._backend.read(output, np.float32, 1, nbytes - 4)()[0]) != expected:
+            raise TrialFailure("wrong", {"message": f"a ceiling's kernel gave {last}, not {expected}"})
+        return max(1, min(reply() for reply in times))

@@ -25,29 +25,42 @@ kernel void evict(const global uint4 *filler, ulong count, global uint *sink) {
   if (sum.x | sum.y | sum.z | sum.w) *sink = 1;
 }
 
-// Sets *found where two buffers differ in any bit.
-kernel void differ(const global uint *a, const global uint *b, ulong bytes, global uint *found) {
+// Sets found[place] where stretches of two buffers differ in any bit.
+kernel void differ(const global uchar *a, const global uchar *b, ulong a_start, ulong b_start, ulong bytes,
+                   global uint *found, uint place) {
   uint bits = 0;
-  const ulong words = bytes / 4;
-  FOR_MY(i, words) bits |= a[i] ^ b[i];
-  for (ulong i = words * 4; i < bytes && get_global_id(0) == 0; i++)
-    bits |= ((const global uchar *)a)[i] ^ ((const global uchar *)b)[i];
-  if (bits) atomic_or(found, 1u);
+  const ulong words = (a_start | b_start) % 4 ? 0 : bytes / 4, rest = bytes - 4 * words;
+  a += a_start, b += b_start;
+  { FOR_MY(i, words) bits |= ((const global uint *)a)[i] ^ ((const global uint *)b)[i]; }
+  { FOR_MY(i, rest) bits |= a[4 * words + i] ^ b[4 * words + i]; }
+  if (bits) atomic_or(found + place, 1u);
 }
+
+// An integer output is poisoned with the complement of what is expected.
+kernel void invert(const global uchar *from, global uchar *to, ulong bytes) {
+  FOR_MY(i, bytes) to[i] = ~from[i];
+}
+
+typedef struct { ulong position; float excess, got, want; uint unused; } finding;
 
 // Each work-item's worst element by abs(got - want) - rtol * abs(want). NaN is the worst of all.
 kernel void worst(const global void *got, const global float *want, ulong count, int is_half, float rtol,
-                  global float *excesses, global ulong *positions) {
-  float largest = -INFINITY;
-  ulong position = 0;
+                  global finding *findings) {
+  finding own = {0, -INFINITY, 0, 0, 0};
   FOR_MY(i, count) {
     const float value = is_half ? vload_half(i, (const global half *)got) : ((const global float *)got)[i];
     const float excess = fabs(value - want[i]) - rtol * fabs(want[i]);
-    if (!(excess <= largest) && largest != INFINITY) {
-      largest = isnan(excess) ? INFINITY : excess;
-      position = i;
-    }
+    if (!(excess <= own.excess) && own.excess != INFINITY)
+      own.position = i, own.excess = isnan(excess) ? INFINITY : excess, own.got = value, own.want = want[i];
   }
-  excesses[get_global_id(0)] = largest;
-  positions[get_global_id(0)] = position;
+  findings[get_global_id(0)] = own;
+}
+
+// Keeps the worst of each work-item's share of many findings, so that few cross a link.
+kernel void narrow(const global finding *many, uint count, global finding *few) {
+  uint place = 0;
+  float largest = -INFINITY;
+  for (uint i = get_global_id(0); i < count; i += get_global_size(0))
+    if (many[i].excess > largest) largest = many[i].excess, place = i;
+  few[get_global_id(0)] = many[place];
 }

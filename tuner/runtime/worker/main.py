@@ -24,11 +24,14 @@ def main() -> None:
     inbox: queue.SimpleQueue[tuple[str, tuple[Any, ...]]] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests, replies, inbox), daemon=True).start()
 
-    from tuner.runtime.worker.trial_executor import TrialExecutor, as_failure  # A driver may print as it loads.
+    from tuner.runtime.opencl import PyOpenCL  # A driver may print as it loads.
+    from tuner.runtime.worker.trial_executor import TrialExecutor, as_failure
 
-    executor = TrialExecutor(lambda step: send(replies, ("step", step)))
+    backend = PyOpenCL(announce=lambda step: send(replies, ("step", step)))
+    executor = TrialExecutor(backend)
     while True:
         method, arguments = inbox.get()
+        backend.begin("host")
         try:
             send(replies, ("done", getattr(executor, method)(*arguments)))
         except Exception as error:

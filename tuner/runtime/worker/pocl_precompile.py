@@ -2,14 +2,15 @@
 
 import mmap
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
 from tuner.core import Buffer, Launch, round_up
-from tuner.runtime import opencl
+from tuner.runtime.opencl import PyOpenCL
+from tuner.runtime.programs import make_call
 from tuner.runtime.protocol import TrialFailure
 
 # PoCL has other code for a grid that is this wide on some axis.
@@ -18,22 +19,19 @@ _MARGIN_BYTES = 1 << 20
 _PATIENCE_S = 1.0
 
 
-def wait_until_running(event: Any) -> None:
-    while event.command_execution_status > cl.command_execution_status.RUNNING:
-        time.sleep(0.001)
-
-
-def precompile(queue: Any, program: Any, launch: Launch, specs: Sequence[Buffer], on_built: Callable[[], None]) -> None:
+def precompile(backend: PyOpenCL, program: Any, launch: Launch, specs: Sequence[Buffer]) -> None:
     """Launch as few work-groups as give the same code. Raises TrialFailure where they do not end soon."""
     if launch.local_size is None:
         return  # The driver's choice follows the global size.
     sizes = zip(launch.global_size, launch.local_size, strict=True)
     few = [min(total, round_up(_WIDE_GRID, size)) if total >= _WIDE_GRID - 1 else size for total, size in sizes]
-    buffers = {spec.name: _zeros(queue.context, spec.nbytes) for spec in specs}
-    event = cl.enqueue_nd_range_kernel(queue, opencl.make_kernel(program, launch, buffers), few, launch.local_size)
-    queue.flush()
-    wait_until_running(event)
-    on_built()
+    buffers = {spec.name: _zeros(backend.queue.context, spec.nbytes) for spec in specs}
+    try:
+        event = backend.enqueue(make_call(backend, program, launch, buffers)._replace(global_size=few))
+    except cl.Error as error:
+        raise TrialFailure("launch_failed", {"message": str(error)}) from None
+    backend.wait_until_running(event)
+    backend.begin("host")
     until = time.monotonic() + _PATIENCE_S
     while event.command_execution_status > cl.command_execution_status.COMPLETE:
         if time.monotonic() > until:

@@ -1,65 +1,57 @@
-"""Timing launches, by their profiling events or by the host's clock."""
+"""Timing launches, by their profiling events or by the clock of the device's host."""
 
-import time
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
-import pyopencl as cl
-
-from tuner.core import Launch
-from tuner.runtime import opencl
+from tuner.runtime.backend import Backend, Call, Reply, Timing
 from tuner.runtime.timing import Clock
 
 Durations = dict[str, float]
 """These are nanoseconds by stage, and under "" those of the whole."""
-Kernels = Sequence[tuple[Any, Launch]]
+StagedCalls = Sequence[tuple[str, Call]]
 
 # The host times so many launches together that the cost of waiting for them is lost in it.
 _BATCH_NS, _MOST_IN_BATCH = 5e6, 256
 
 
 class Timer:
-    """It launches kernels on one queue for the trial executor, and gives their durations."""
+    """It launches kernels for the trial executor, and gives their durations."""
 
-    def __init__(self, queue: Any, clock: Clock) -> None:
-        self._queue, self._scale, self._is_host = queue, clock.scale, clock.timer == "host"
+    def __init__(self, backend: Backend, clock: Clock) -> None:
+        self._backend, self._scale, self.is_host = backend, clock.scale, clock.timer == "host"
 
-    def elapsed_ns(self, event: Any, enqueued_at: float) -> float:
-        """Wait for a launch that was enqueued alone, at a time of `time.perf_counter`, and return its duration."""
-        event.wait()
-        return 1e9 * (time.perf_counter() - enqueued_at) if self._is_host else self._span(event, event)
+    def time_alone(self, call: Call, compiles: bool = False) -> Reply[float]:
+        timing = self._backend.run([call], compiles=compiles)
+        return lambda: self._whole_ns(timing())
 
-    def time(self, kernels: Kernels, may_repeat: bool) -> Durations:
-        """Run a plan's launches. `may_repeat` says that nothing must be restored or flushed between two runs."""
-        if self._is_host:
-            return self._by_host(kernels, may_repeat)
-        if len(kernels) == 1:
-            events = [opencl.enqueue(self._queue, *kernels[0])]
-        else:
-            with opencl.gate(self._queue.context) as opened:
-                events = [opencl.enqueue(self._queue, *kernels[0], opened)]
-                events += [opencl.enqueue(self._queue, *pair) for pair in kernels[1:]]
-        cl.wait_for_events(events)
-        stages: Counter[str] = Counter()
-        for event, (_, launch) in zip(events, kernels, strict=True):
-            stages[launch.stage] += self._span(event, event)  # type: ignore[assignment]
-        return {**stages, "": self._span(events[0], events[-1])}
+    def time(self, calls: StagedCalls, repeats: int = 1) -> Reply[Durations]:
+        """Run a plan's launches. The host's clock takes stages' shares from one run, and the whole from `repeats`."""
+        stages, bare = [stage for stage, _ in calls], [call for _, call in calls]
+        if not self.is_host:
+            timing = self._backend.run(bare)
+            return lambda: {
+                **by_stage(stages, ((end - start) * self._scale for start, end in timing().spans)),
+                "": self._whole_ns(timing()),
+            }
+        apart, batch = list(map(self.time_alone, bare)), self._backend.run(bare, repeats) if repeats > 1 else None
 
-    def _by_host(self, kernels: Kernels, may_repeat: bool) -> Durations:
-        self._queue.finish()
-        stages: Counter[str] = Counter()
-        for pair in kernels:
-            stages[pair[1].stage] += self._batch_ns([pair])  # type: ignore[assignment]
-        apart_ns = whole_ns = float(stages.total())
-        if may_repeat and apart_ns < _BATCH_NS:
-            count = min(_MOST_IN_BATCH, int(2 * _BATCH_NS / apart_ns))
-            whole_ns = self._batch_ns([*kernels] * count) / count
-        return {**{stage: own_ns * whole_ns / apart_ns for stage, own_ns in stages.items()}, "": whole_ns}
+        def durations() -> Durations:
+            own_ns = [max(1, reply()) for reply in apart]
+            whole_ns = batch().wall_ns / repeats if batch else sum(own_ns)
+            return {**by_stage(stages, (each * whole_ns / sum(own_ns) for each in own_ns)), "": whole_ns}
 
-    def _batch_ns(self, kernels: Kernels) -> float:
-        start = time.perf_counter()
-        return self.elapsed_ns([opencl.enqueue(self._queue, *pair) for pair in kernels][-1], start)
+        return durations
 
-    def _span(self, first: Any, last: Any) -> float:
-        return float(last.profile.end - first.profile.start) * self._scale
+    def repeats(self, once_ns: float) -> int:
+        """Return how often the host's clock should repeat launches that took so long."""
+        return min(_MOST_IN_BATCH, int(2 * _BATCH_NS / max(1, once_ns))) if once_ns < _BATCH_NS else 1
+
+    def _whole_ns(self, timing: Timing) -> float:
+        return float(timing.wall_ns if self.is_host else (timing.spans[-1][1] - timing.spans[0][0]) * self._scale)
+
+
+def by_stage(stages: Iterable[str], times_ns: Iterable[float]) -> Durations:
+    totals: Counter[str] = Counter()
+    for stage, time_ns in zip(stages, times_ns, strict=True):
+        totals[stage] += time_ns  # type: ignore[assignment]
+    return dict(totals)

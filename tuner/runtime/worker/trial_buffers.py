@@ -1,37 +1,45 @@
 """The buffers of the problem under trial: loading, poisoning and inspecting them."""
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pyopencl as cl
 
 from tuner.checking.accuracy import WorstElement, without_padding
-from tuner.core.device import GUARD_BYTES, Device
+from tuner.core.device import Device
 from tuner.core.plan import Array, Arrays, Buffer, has_padding_lane
-from tuner.runtime.protocol import SCREEN_BYTES, TrialFailure
-from tuner.runtime.worker.guarded_buffer import GuardedBuffer, bits
-from tuner.runtime.worker.harness import Harness
+from tuner.runtime.backend import Backend, Reply, upload
+from tuner.runtime.protocol import TrialFailure, screen_bytes
+from tuner.runtime.worker.guarded_buffer import GuardedBuffer, Noise, bits
+from tuner.runtime.worker.harness import Harness, Ranges
+
+Inspection = Reply[dict[str, Array | WorstElement]]
 
 
 class TrialBuffers:
-    """It owns the buffers of the problem under trial. Large buffers are screened on the device against copies kept
-    there, and only the worst element travels. Small ones, and any for which the device has no room to spare, are read
-    whole.
+    """It owns the buffers of the problem under trial. Guards and large buffers are screened on the device against
+    copies kept there, and only the worst element travels. Small buffers, and any for which the device has no room to
+    spare, are read whole. Whatever the screen finds is read and judged again, since a wild write may have hit a copy.
     """
 
-    def __init__(self, queue: Any, harness: Harness, device: Device, inputs: Arrays) -> None:
-        self._queue, self._harness, self._device, self._inputs = queue, harness, device, inputs
+    def __init__(self, backend: Backend, harness: Harness, device: Device) -> None:
+        self._backend, self._harness, self._device = backend, harness, device
+        self._noise: Callable[[str], Noise] = functools.cache(functools.partial(Noise, backend))
         self._buffers: dict[str, GuardedBuffer] = {}
-        self._originals: dict[str, Any] = {}
-        self.expect({}, {})
+        self._inputs, self._expected = _Copies(backend), _Copies(backend)
+        self._screened: Mapping[str, float] = {}
+
+    def load(self, inputs: Arrays) -> None:
+        self._buffers.clear()
+        self._inputs.replace(inputs)
 
     def expect(self, expected: Arrays, screened: Mapping[str, float]) -> None:
         """`expected` has the integer outputs, and large float ones as float32. `screened` has the relative
         tolerance of each output that the parent does not need whole.
         """
-        self._expected, self._screened = expected, screened
-        self._expected_copies: dict[str, Any] = {}
+        self._expected.replace(expected)
+        self._screened = screened
 
     def bind(self, specs: Sequence[Buffer]) -> dict[str, Any]:
         """Make the buffers ready for a checked launch. Those that the last plan had too are kept."""
@@ -40,85 +48,131 @@ class TrialBuffers:
         self._has_room = 4 * sum(spec.nbytes for spec in specs) < self._device.global_memory_bytes
         for spec in specs:
             if spec.name not in self._buffers:
-                guard_bytes = 0 if self._device.kind == "simulator" else GUARD_BYTES
-                self._buffers[spec.name] = GuardedBuffer(self._queue, spec, guard_bytes)
+                noise = None if self._device.kind == "simulator" else self._noise(spec.dtype)
+                self._buffers[spec.name] = GuardedBuffer(self._backend, spec, noise)
                 if spec.role == "input":
-                    self._buffers[spec.name].write(self._inputs[spec.name])
-            if spec.role == "output" and spec.name in self._expected and np.dtype(spec.dtype).kind != "f":
-                self._buffers[spec.name].write(np.asarray(~self._expected[spec.name]))
-            elif spec.role in ("output", "scratch"):
-                self._buffers[spec.name].poison()
+                    self._restore(self._buffers[spec.name])
+            if spec.role in ("output", "scratch"):
+                self._poison(self._buffers[spec.name])
         return {name: buffer.payload for name, buffer in self._buffers.items()}
 
     def restore_inouts(self) -> None:
-        for name, buffer in self._buffers.items():
-            if buffer.spec.role == "inout" and self._is_screened(buffer):
-                buffer.copy_from(self._original(name))
-            elif buffer.spec.role == "inout":
-                buffer.write(self._inputs[name])
+        for buffer in self._with_role("inout"):
+            self._restore(buffer)
 
-    def inspect(self) -> dict[str, Array | WorstElement]:
+    def inspect(self) -> Inspection:
         """Return the outputs, for the parent to judge. Raises TrialFailure for a damaged guard or a changed input."""
-        for buffer in self._buffers.values():
-            if evidence := buffer.overrun():
-                raise TrialFailure("out_of_bounds", evidence)
-        for buffer in self._buffers.values():
-            if buffer.spec.role == "input":
-                self._check_unchanged(buffer)
-        outputs = [buffer for buffer in self._buffers.values() if buffer.spec.role in ("output", "inout")]
-        return {buffer.spec.name: self._screen(buffer) or _whole(buffer) for buffer in outputs}
+        guards = [(buffer, guard) for buffer in self._buffers.values() for guard in buffer.guards]
+        damage = self._harness.differ([buffer.guards[guard] for buffer, guard in guards])
+        inputs = [(buffer, self._read_if_changed(buffer, self._inputs)) for buffer in self._with_role("input")]
+        outputs = {buffer.spec.name: self._screen(buffer) for buffer in self._with_role("output", "inout")}
 
-    def _is_screened(self, buffer: GuardedBuffer) -> bool:
-        return self._has_room and buffer.spec.nbytes >= SCREEN_BYTES and self._device.kind != "simulator"
+        def conclude() -> dict[str, Array | WorstElement]:
+            for (buffer, guard), is_damaged in zip(guards, damage(), strict=True):
+                if is_damaged and (evidence := buffer.overrun(guard)):
+                    raise TrialFailure("out_of_bounds", evidence)
+            for buffer, values in inputs:
+                self._require_unchanged(buffer.spec, values())
+            found = {name: reply() for name, reply in outputs.items()}
+            if any(damage()):  # The guards are whole, so the noise itself was hit.
+                raise TrialFailure("out_of_bounds", {"message": "it wrote far outside its buffers"})
+            return found
 
-    def _original(self, name: str) -> Any:
-        if name not in self._originals:
-            self._originals[name] = self._harness.upload(self._inputs[name])
-        return self._originals[name]
+        return conclude
 
-    def _check_unchanged(self, buffer: GuardedBuffer) -> None:
-        name = buffer.spec.name
-        if self._is_screened(buffer):
-            if not self._harness.differ(buffer.payload, self._original(name), buffer.spec.nbytes):
-                return
-            del self._originals[name]  # The copy may be the one that was damaged.
-        found, original = buffer.read(), self._inputs[name].reshape(-1)
-        changed = bits(found) != bits(original)
-        if changed.any():
+    def _with_role(self, *roles: str) -> list[GuardedBuffer]:
+        return [buffer for buffer in self._buffers.values() if buffer.spec.role in roles]
+
+    def _is_screened(self, spec: Buffer) -> bool:
+        return self._has_room and spec.nbytes >= screen_bytes(self._device) and self._device.kind != "simulator"
+
+    def _restore(self, buffer: GuardedBuffer) -> None:
+        spec = buffer.spec
+        if self._is_screened(spec) or (spec.role == "inout" and self._backend.is_remote and self._has_room):
+            self._backend.copy(self._inputs.on_device(spec.name), buffer.payload, spec.nbytes)
+        else:
+            self._backend.write(buffer.payload, self._inputs.arrays[spec.name])
+
+    def _poison(self, buffer: GuardedBuffer) -> None:
+        spec = buffer.spec
+        if spec.role != "output" or spec.name not in self._expected.arrays or np.dtype(spec.dtype).kind == "f":
+            buffer.poison()
+        elif self._is_screened(spec):
+            self._harness.invert(self._expected.on_device(spec.name), buffer.payload, spec.nbytes)
+        else:
+            self._backend.write(buffer.payload, np.asarray(~self._expected.arrays[spec.name]))
+
+    def _read_if_changed(self, buffer: GuardedBuffer, copies: "_Copies") -> Reply[Array | None]:
+        """Return a buffer's values, or None where the device finds them equal to their copy."""
+        spec = buffer.spec
+        if not self._is_screened(spec):
+            return buffer.read()
+        differs = self._harness.differ([Ranges(buffer.payload, 0, copies.on_device(spec.name), 0, spec.nbytes)])
+
+        def values() -> Array | None:
+            if not differs()[0]:
+                return None
+            copies.distrust(spec.name)
+            return buffer.read()()
+
+        return values
+
+    def _require_unchanged(self, spec: Buffer, found: Array | None) -> None:
+        name, original = spec.name, self._inputs.arrays[spec.name].reshape(-1)
+        if found is not None and (changed := bits(found) != bits(original)).any():
             at = int(changed.argmax())
-            index = [int(i) for i in np.unravel_index(at, tuple(buffer.spec.shape))]
+            index = [int(i) for i in np.unravel_index(at, tuple(spec.shape))]
             message = f"the input {name} was changed: {name}{index} is {found[at]}, and was {original[at]}"
             values = {"got": str(found[at]), "want": str(original[at])}
             self._buffers.clear()  # Any other input may be changed too.
             raise TrialFailure("wrong", {"message": message, "buffer": name, "index": index, **values})
 
-    def _screen(self, buffer: GuardedBuffer) -> WorstElement | None:
-        """Return the output's worst element, or None where the host must look at all of it."""
-        spec = buffer.spec
-        if spec.name not in self._screened or not self._is_screened(buffer) or spec.dtype == "float64":
-            return None
-        expected, is_float = self._expected[spec.name], np.dtype(spec.dtype).kind == "f"
-        if expected.nbytes > self._device.max_buffer_bytes:
-            return None
-        if spec.name not in self._expected_copies:
-            self._expected_copies[spec.name] = self._harness.upload(expected)
-        copy = self._expected_copies[spec.name]
-        if not is_float:
-            return (
-                None
-                if self._harness.differ(buffer.payload, copy, spec.nbytes)
-                else WorstElement(0, buffer.read(0, 1)[0])
-            )
-        is_half, rtol = spec.dtype == "float16", self._screened[spec.name]
-        position = self._harness.worst_position(buffer.payload, copy, spec.size, is_half, rtol)
-        seen = np.empty(1, np.float32)
-        cl.enqueue_copy(self._queue, seen, copy, src_offset=4 * position)
-        if seen[0] != expected.flat[position]:
-            del self._expected_copies[spec.name]  # A wild write has reached the copy.
-            return None
-        return WorstElement(position, buffer.read(position, 1)[0])
+    def _screen(self, buffer: GuardedBuffer) -> Reply[Array | WorstElement]:
+        """Return an output's worst element, or all of it where the host must look at that."""
+        spec, expected = buffer.spec, self._expected.arrays.get(buffer.spec.name)
+        is_screened = spec.name in self._screened and self._is_screened(spec) and spec.dtype != "float64"
+        if expected is None or not is_screened or expected.nbytes > self._device.max_buffer_bytes:
+            values = buffer.read()
+            return lambda: _shaped(spec, values())
+        if np.dtype(spec.dtype).kind != "f":
+            changed, first = self._read_if_changed(buffer, self._expected), buffer.read(1)
+            return lambda: WorstElement(0, first()[0]) if (found := changed()) is None else _shaped(spec, found)
+        copy, is_half = self._expected.on_device(spec.name), spec.dtype == "float16"
+        finding = self._harness.worst(buffer.payload, copy, spec.size, is_half, self._screened[spec.name])
+
+        def worst() -> Array | WorstElement:
+            position = int(finding()["position"])
+            if position < spec.size and finding()["want"] == expected.flat[position]:
+                return WorstElement(position, finding()["got"].astype(spec.dtype))
+            self._expected.distrust(spec.name)
+            return _shaped(spec, buffer.read()())
+
+        return worst
 
 
-def _whole(buffer: GuardedBuffer) -> Array:
-    values = buffer.read().reshape(buffer.spec.shape)
-    return without_padding(values) if has_padding_lane(buffer.spec) else values
+class _Copies:
+    """It holds arrays, and uploads each when the device first needs it."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self.arrays: Arrays = {}
+        self._uploaded: dict[str, Any] = {}
+
+    def replace(self, arrays: Arrays) -> None:
+        """Take other arrays. Over a link, it pays to find those that are the same as before."""
+        alike = [name for name in self._uploaded if name in arrays and arrays[name].dtype == self.arrays[name].dtype]
+        same = [n for n in alike if self._backend.is_remote and np.array_equal(bits(arrays[n]), bits(self.arrays[n]))]
+        self.arrays, self._uploaded = arrays, {name: self._uploaded[name] for name in same}
+
+    def on_device(self, name: str) -> Any:
+        if name not in self._uploaded:
+            self._uploaded[name] = upload(self._backend, self.arrays[name])
+        return self._uploaded[name]
+
+    def distrust(self, name: str) -> None:
+        del self._uploaded[name]
+
+
+def _shaped(spec: Buffer, flat: Array) -> Array:
+    values = flat.reshape(spec.shape)
+    return without_padding(values) if has_padding_lane(spec) else values

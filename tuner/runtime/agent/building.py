@@ -1,0 +1,68 @@
+"""Compiling the agent on this machine."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from tuner.errors import InputError, unknown
+
+FLAGS = ("-std=c99", "-O2", "-x", "c", "-", "-ldl")
+_ANDROID_TARGETS = {
+    **{"arm64-v8a": "aarch64-linux-android24", "armeabi-v7a": "armv7a-linux-androideabi24"},
+    **{"x86_64": "x86_64-linux-android24", "x86": "i686-linux-android24"},
+}
+_ELF_MACHINES = {3: "x86", 40: "arm", 62: "x86_64", 183: "aarch64", 243: "riscv64"}
+
+
+def agent_source(name: str = "agent.c") -> str:
+    """Return the agent as one text, which a compiler can read from a pipe."""
+    text = Path(__file__).with_name(name).read_text()
+    return re.sub(r'^#include "(.+)"$', lambda include: agent_source(include[1]), text, flags=re.MULTILINE)
+
+
+def named_compiler(text: str) -> list[str]:
+    """Return a compiler's command, from its name or path, or from that and some options."""
+    try:
+        command = [text] if shutil.which(text) else shlex.split(text)
+    except ValueError as error:
+        raise InputError(f"--cc: {text!r} cannot be read: {error}") from None
+    if not command or not shutil.which(command[0]):
+        raise InputError(f"there is no C compiler {text!r}; install one, such as gcc, or name another with --cc")
+    return command
+
+
+def ndk_compiler(ndk: Path, abi: str) -> list[str]:
+    if abi not in _ANDROID_TARGETS:
+        raise unknown("Android ABI", abi, _ANDROID_TARGETS)
+    found = (shutil.which("clang", path=folder) for folder in sorted(ndk.glob("toolchains/llvm/prebuilt/*/bin")))
+    if not (clang := next(filter(None, found), None)):
+        raise InputError(f"{ndk} is not an Android NDK: it has no toolchains/llvm/prebuilt/*/bin/clang")
+    return [clang, f"--target={_ANDROID_TARGETS[abi]}"]
+
+
+def find_ndk() -> Path | None:
+    """Return the NDK that the environment names, or else the SDK's newest."""
+    if named := next(filter(None, map(os.environ.get, ("ANDROID_NDK_HOME", "ANDROID_NDK_ROOT", "ANDROID_NDK"))), None):
+        return Path(named)
+    sdks = filter(None, map(os.environ.get, ("ANDROID_HOME", "ANDROID_SDK_ROOT")))
+    return max((ndk for sdk in sdks for ndk in Path(sdk).glob("ndk/*")), default=None)
+
+
+def build_agent(compiler: Sequence[str]) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "agent")
+        done = subprocess.run([*compiler, *FLAGS, "-o", path], input=agent_source().encode(), capture_output=True)
+        if done.returncode or not path.exists():
+            log = done.stderr.decode(errors="replace").strip()[-2000:]
+            raise InputError(f"{shlex.join(compiler)} could not build the agent; it needs libc's headers:\n{log}")
+        return path.read_bytes()
+
+
+def architecture_of(program: bytes) -> str | None:
+    """Return what an ELF file is built for."""
+    return _ELF_MACHINES.get(int.from_bytes(program[18:20], "little")) if program.startswith(b"\x7fELF") else None

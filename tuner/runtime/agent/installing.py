@@ -1,0 +1,102 @@
+"""Putting the agent on a target, where it is kept by its hash."""
+
+import hashlib
+import os
+import platform
+import re
+import shlex
+import shutil
+import sys
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tuner.errors import DeviceError
+from tuner.runtime.agent.building import FLAGS, agent_source, architecture_of, build_agent, find_ndk, ndk_compiler
+from tuner.runtime.agent.shells import Shell
+
+# An adb shell may run programs only from /data/local/tmp.
+_PROBE = (
+    "d=/data/local/tmp; [ -w $d ] || d=${XDG_CACHE_HOME:-$HOME/.cache}; m=$(uname -m); "
+    'f="$d/opencl-tuner/agent-%s-$m"; '
+    'echo; echo "found|$m|$(getprop ro.product.cpu.abi 2>/dev/null)|$(command -v cc || command -v gcc || '
+    'command -v clang)|$([ -x "$f" ] && echo yes)|$f"'
+)
+_PASSED_ON = ("TUNER_OPENCL_LIBRARY",)
+
+
+class Found(NamedTuple):
+    """This is what a target has. `abi` is empty except on Android."""
+
+    machine: str
+    abi: str
+    compiler: str
+    has_agent: str
+    path: str
+
+
+class Installed(NamedTuple):
+    """`doubt` says why the agent may not start."""
+
+    command: tuple[str, ...]
+    doubt: str = ""
+
+
+def install(shell: Shell, agent: bytes | None, notify: Callable[[str], None]) -> Installed:
+    """Push a given agent, or else build one, unless the target has it already."""
+    found = _probe(shell, hashlib.sha256(agent or agent_source().encode()).hexdigest()[:16])
+    if not found.has_agent:
+        notify(f"{'Pushing' if agent else 'Building'} the agent for {shell.url}")
+        if agent is None and found.compiler:
+            _put(shell, found, f'{shlex.join([found.compiler, *FLAGS])} -o "$t"', agent_source().encode())
+        else:
+            content = agent or build_agent(_compiler_for(shell, found))
+            # A link that is cut in mid-push must not leave half an agent under the hash.
+            _put(shell, found, f'cat >"$t" && [ $(wc -c <"$t") -eq {len(content)} ] && chmod +x "$t"', content)
+    variables = [f"{name}={shlex.quote(os.environ[name])}" for name in _PASSED_ON if os.environ.get(name)]
+    if found.abi:  # Some vendors' libraries load others from their own folders.
+        lib = "lib64" if "64" in ((agent and architecture_of(agent)) or found.abi) else "lib"
+        folders = f"/vendor/{lib}:/vendor/{lib}/egl:/system/vendor/{lib}"
+        variables.append(f'LD_LIBRARY_PATH="${{LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}}{folders}"')
+    script = f"{''.join(f'export {each}; ' for each in variables)}exec {shlex.quote(found.path)}"
+    built_for = (agent and architecture_of(agent)) or "an unknown system"
+    system = f"Android on {found.abi}" if found.abi else found.machine
+    how = "--ndk DIR" if found.abi else f"--cc {found.machine}-linux-gnu-gcc"
+    doubt = f"The agent is built for {built_for}, and the target is {system}. Make one with `tuner agent build {how}`"
+    return Installed(shell.command(script), doubt if agent else "")
+
+
+def _probe(shell: Shell, digest: str) -> Found:
+    done = shell.run(_PROBE % digest)
+    line = re.search(
+        r"^found\|(.*?)\|(.*?)\|(.*?)\|(.*?)\|(.+?)\r?$", done.stdout.decode(errors="replace"), re.MULTILINE
+    )
+    if line is None:
+        raise DeviceError(
+            f"{shell.url} cannot be reached: {done.stderr.decode(errors='replace').strip()}\n{shell.advice}"
+        )
+    return Found(*line.groups())
+
+
+def _compiler_for(shell: Shell, found: Found) -> list[str]:
+    if found.abi:
+        if ndk := find_ndk():
+            return ndk_compiler(ndk, found.abi)
+        advice = "set ANDROID_NDK_HOME to an NDK, or give a built agent as --agent (see `tuner agent build --ndk DIR`)"
+        raise DeviceError(f"{shell.url}: Android has no compiler, and no NDK was found here; {advice}")
+    is_alike = sys.platform == "linux" and platform.machine() == found.machine
+    cross = "arm-linux-gnueabihf-gcc" if found.machine.startswith("arm") else f"{found.machine}-linux-gnu-gcc"
+    if re.fullmatch(r"[\w-]+", cross) and (compiler := shutil.which("cc" if is_alike else cross)):
+        return [compiler]
+    raise DeviceError(
+        f"{shell.url} has no C compiler (cc), and there is none for {found.machine} here. Install gcc there or {cross} "
+        "here, or give a built agent as --agent (see `tuner agent build`)"
+    )
+
+
+def _put(shell: Shell, found: Found, writing: str, content: bytes) -> None:
+    names = f'f={shlex.quote(found.path)}; t="$f.$$"'
+    script = f'{names}; mkdir -p "${{f%/*}}" && {writing} && mv "$t" "$f" || {{ rm -f "$t"; exit 1; }}'
+    if (done := shell.run(script, content)).returncode:
+        log = done.stderr.decode(errors="replace").strip()[-2000:]
+        advice = "It needs a writable folder, and a compiler needs libc's headers; --agent gives a built one"
+        raise DeviceError(f"{shell.url}: the agent could not be put at {found.path}: {log}\n{advice}")

@@ -1,0 +1,111 @@
+"""Finding the devices at the URLs of `--at`."""
+
+import contextlib
+import dataclasses
+import os
+import shlex
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tuner.core.device import Device, Target, hardware_name
+from tuner.errors import DeviceError, InputError
+from tuner.runtime.agent.installing import Installed, install
+from tuner.runtime.agent.shells import adb_shell, ssh_shell
+from tuner.runtime.agent.worker import AgentWorker
+from tuner.runtime.protocol import Deadlines, LinkLost, TrialFailure
+from tuner.support.host import boot_id
+from tuner.support.units import parse_seconds
+
+# A phone starts again within this time.
+DEFAULT_WAIT_S = 90.0
+_MAX_AGENT_BYTES = 64 << 20
+_FORMS = "ssh://[user@]host[:port], adb://[SERIAL] or exec:COMMAND"
+
+
+@dataclass(frozen=True)
+class Remote:
+    """These are a caller's `--at`, `--agent` and `--wait`. With no URLs, the devices are this machine's."""
+
+    urls: Sequence[str] = ()
+    agent: Path | None = None
+    wait_s: float = DEFAULT_WAIT_S
+
+    @classmethod
+    def parse(
+        cls,
+        at: str | Sequence[str] | None,
+        agent: str | os.PathLike[str] | None = None,
+        wait: float | str | None = None,
+    ) -> "Remote":
+        urls = [at] if isinstance(at, str) else at or []
+        if not isinstance(urls, Sequence) or not all(isinstance(url, str) for url in urls):
+            raise InputError(f"at: give a URL or a list of them, as {_FORMS}")
+        urls = list(dict.fromkeys(url.strip() for url in urls))
+        for url in urls:
+            if not url.lower().startswith(("ssh://", "adb://", "exec:")) or "\0" in url:
+                raise InputError(f"--at: cannot use {url!r}; write it as {_FORMS}")
+        if agent is not None and all(url.lower().startswith("exec:") for url in urls):
+            raise InputError(
+                "--agent is the program to push to --at ssh:// or adb://; with exec:, name it in the command"
+            )
+        try:
+            return cls(
+                urls, None if agent is None else Path(agent), DEFAULT_WAIT_S if wait is None else parse_seconds(wait)
+            )
+        except InputError as error:
+            raise InputError(f"--wait: {error}") from None
+
+    def devices(self, notify: Callable[[str], None]) -> list[Device]:
+        """Return each target's devices. One that two URLs lead to is listed once."""
+        agent, found = self._read_agent(), dict[object, Device]()
+        for url in self.urls:
+            for device in _list_devices(url, _install(url, agent, notify), self.wait_s):
+                found.setdefault((hardware_name(device), device.platform, device.name, device.slot), device)
+        return list(found.values())
+
+    def _read_agent(self) -> bytes | None:
+        if self.agent is None:
+            return None
+        try:
+            if 0 < self.agent.stat().st_size <= _MAX_AGENT_BYTES:
+                return self.agent.read_bytes()
+        except OSError as error:
+            raise InputError(f"--agent: {self.agent} cannot be read ({error.strerror}); check the path") from None
+        raise InputError(f"--agent: {self.agent} is empty or far too large; make one with `tuner agent build`")
+
+
+HERE = Remote()
+
+
+def _install(url: str, agent: bytes | None, notify: Callable[[str], None]) -> Installed:
+    scheme, _, rest = url.partition(":")
+    if scheme.lower() != "exec":
+        return install((ssh_shell if scheme.lower() == "ssh" else adb_shell)(url, rest[2:]), agent, notify)
+    try:
+        if command := shlex.split(rest):
+            return Installed(tuple(command), "The command must start an agent, which `tuner agent build` makes")
+    except ValueError as error:
+        raise InputError(f"--at: the command of {url!r} cannot be read: {error}") from None
+    raise InputError("--at: give exec: a command that starts an agent, as in exec:./agent")
+
+
+def _list_devices(url: str, installed: Installed, wait_s: float) -> list[Device]:
+    target = Target(url, installed.command, wait_s)
+    try:
+        worker = AgentWorker(target, Deadlines())
+    except LinkLost as error:
+        raise DeviceError(f"{error}\n{installed.doubt}".strip()) from None
+    with contextlib.closing(worker):
+        try:
+            devices: list[Device] = worker.call("devices")
+        except TrialFailure as failure:
+            detail = f"{failure}. {failure.evidence.get('log', '')}".strip()
+            raise DeviceError(f"{url}: its OpenCL driver could not list its devices: {detail}") from None
+    if not devices:
+        raise DeviceError(f"{url} has an OpenCL library, but no device; check that this user may open the GPU there")
+    cores, machine = worker.link.greeting
+    target = dataclasses.replace(
+        target, machine="" if machine and machine == boot_id() else machine or url, cores=cores
+    )
+    return [dataclasses.replace(device, target=target) for device in devices]

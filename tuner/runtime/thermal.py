@@ -1,0 +1,71 @@
+"""Choosing a machine's temperature among its thermal zones, and waiting for it to fall."""
+
+import contextlib
+import math
+import os
+import re
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from tuner.errors import DeviceError
+
+ALL_ZONES = range(128)
+# A phone also lists its battery's charge, voltage and current as zones, so the processors' are sought by name.
+_GPU, _CPU = "gpu|g3d|mali", "cpu|core|pkg|big|little|soc.therm|package"
+_POLL_S, _PATIENCE_S = 1.0, 300.0
+
+
+class Zone(NamedTuple):
+    number: int
+    reading: float
+    type: str
+
+    @property
+    def celsius(self) -> float:
+        """Most zones count thousandths of a degree, and some count tenths or whole ones."""
+        return self.reading / (1000 if abs(self.reading) > 2000 else 10 if abs(self.reading) > 200 else 1)
+
+
+def parse_zones(text: str) -> list[Zone]:
+    found = re.findall(r"^(\d{1,3}) (-?\d{1,9}) (\S+)", text, re.MULTILINE | re.ASCII)
+    return [Zone(int(number), int(reading), kind) for number, reading, kind in found]
+
+
+def read_zones(numbers: Sequence[int]) -> list[Zone]:
+    """Read this machine's zones, as the agent reads a target's."""
+    lines = []
+    for number in numbers:
+        folder = Path(os.environ.get("TUNER_THERMAL_FOLDER", "/sys/class/thermal"), f"thermal_zone{number}")
+        with contextlib.suppress(OSError, ValueError):
+            kind = (folder / "type").read_text().strip() if (folder / "type").exists() else "-"
+            lines.append(f"{number} {(folder / 'temp').read_text().strip()} {kind}")
+    return parse_zones("\n".join(lines))
+
+
+def zones_to_watch(zones: Sequence[Zone], kind: str) -> list[int]:
+    """Return the zones of a kind of device; or else those of any processor; or else all that read plausibly."""
+    plausible = [zone for zone in zones if 5 < zone.celsius < 150]
+    for pattern in (_GPU if kind == "gpu" else _CPU, f"{_GPU}|{_CPU}", ""):
+        if named := [zone.number for zone in plausible if re.search(pattern, zone.type, re.IGNORECASE)]:
+            return named
+    return []
+
+
+def wait_until_cool(
+    read: Callable[[], float | None],
+    limit: float,
+    name: str,
+    sleep: Callable[[float], None] = time.sleep,
+) -> None:
+    """Return once the temperature is within the limit. Raises DeviceError where it has stopped falling above that."""
+    lowest, waited_s = math.inf, 0.0
+    while (celsius := read()) is not None and celsius > limit:
+        lowest, waited_s = (celsius, 0.0) if celsius <= lowest - 0.5 else (lowest, waited_s + _POLL_S)
+        if waited_s > _PATIENCE_S:
+            raise DeviceError(
+                f"{name} has stayed near {celsius:.0f} °C for {_PATIENCE_S / 60:.0f} minutes; raise --max-temperature "
+                f"from {limit:g}, or cool it. The same command resumes"
+            )
+        sleep(_POLL_S)
