@@ -2,7 +2,7 @@
 
     python -m benchmarks.link [--device D]
 
-TUNER_OPENCL_LIBRARY chooses the agent's library. The slow link has 20 ms of latency each way, and 10 MB/s.
+TUNER_OPENCL_LIBRARY chooses the agent's library. The slow links carry 10 MB/s, and a round trip takes 20 or 40 ms.
 """
 
 import argparse
@@ -26,7 +26,7 @@ from tuner.tuning.preflight import choose_devices, open_runner
 from tuner.tuning.trial_data import TrialData
 
 ROUNDS = 15
-SLOW = [sys.executable, str(Path(__file__).with_name("shaper.py")), "0.02", "10e6"]
+SHAPER = [sys.executable, str(Path(__file__).with_name("shaper.py"))]
 
 
 def compare_times(wanted: str | None, url: str) -> None:
@@ -61,16 +61,17 @@ def campaign_s(wanted: str | None, url: str, trials: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--device")
-    parser.add_argument("--trials", type=int, default=12, help="for each problem of the demo; 0 runs no campaign")
+    parser.add_argument("--trials", type=int, default=20, help="for each problem of the demo; 0 runs no campaign")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         (agent := Path(folder, "agent")).write_bytes(build_agent(["cc"]))
         agent.chmod(0o755)
-        direct, slow = (f"exec:{shlex.join([*before, str(agent)])}" for before in ([], SLOW))
-        compare_times(arguments.device, direct)
-        if arguments.trials:
-            direct_s, slow_s = (campaign_s(arguments.device, url, arguments.trials) for url in (direct, slow))
-            print(f"The demo took {direct_s:.1f} s directly, and {slow_s:.1f} s slowly: {slow_s / direct_s:.2f}×")
+        compare_times(arguments.device, direct := f"exec:{shlex.quote(str(agent))}")
+        direct_s = arguments.trials and campaign_s(arguments.device, direct, arguments.trials)
+        for trip_ms in (20, 40) if direct_s else ():
+            slow = f"exec:{shlex.join([*SHAPER, str(trip_ms / 2000), '10e6', str(agent)])}"
+            slow_s = campaign_s(arguments.device, slow, arguments.trials)
+            print(f"The demo took {direct_s:.1f} s, and {slow_s:.1f} s at {trip_ms} ms: {slow_s / direct_s:.2f}×")
 
 
 if __name__ == "__main__":

@@ -6,10 +6,11 @@ import os
 import shutil
 import tempfile
 import time
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self, TypeVar, cast
+from typing import Self, TypeVar, cast
 
 import numpy as np
 
@@ -56,6 +57,8 @@ class Runner:
         self._builders = Builders(device, deadlines, self.builders) if self.builders else None
         self._worker: AnyWorker | None = None
         self._celsius: float | None = None
+        # Over a link, a plan that has passed is later checked and timed in one round trip.
+        self._first_ns: weakref.WeakKeyDictionary[Plan, float] = weakref.WeakKeyDictionary()
         self._loaded: Case | None = None
         self._spent: Counter[str] = Counter()
 
@@ -180,11 +183,6 @@ class Runner:
             with self._timed("cooling"):
                 wait_until_cool(lambda: worker.call("temperature"), self._max_celsius, str(self.device))
 
-    def _launch(self, worker: AnyWorker, *call: Any) -> Launched:
-        launched: Launched = worker.call(*call)
-        self._celsius = launched.celsius
-        return launched
-
     def _trial(self, worker: AnyWorker, plan: Plan, case: Case, sampling: Sampling | None) -> Outcome:
         self._cool(worker)
         with self._timed("building"):
@@ -192,18 +190,30 @@ class Runner:
             worker.take_log()
         with self._timed("checking"):
             self._load(worker, case)
-            samples, stages, outputs, _, building_s = self._launch(worker, "launch_checked")
-            self._spent.update({"building": building_s, "checking": -building_s})
+        last: Launched | None = None
+        if sampling and plan in self._first_ns and not sampling.needs_no_more(self._first_ns[plan]):
+            with self._timed("timing"):
+                first, last = worker.call("launch_and_sample", sampling, self._first_ns[plan])
+        with self._timed("checking"):
+            first = first if last else worker.call("launch_checked")
+            self._spent.update({"building": first.building_s, "checking": -first.building_s})
             if self.device.kind == "simulator" and (log := worker.take_log()):
                 raise _simulator_finding(log)
-            error = _judge(case.answer, outputs, "")
+            error = _judge(case.answer, first.outputs, "")
         # By the host's clock, a first launch includes whatever the driver compiles then.
-        first_ns = 0 if self.clock.timer == "host" else samples[0]
-        if sampling is not None and not sampling.needs_no_more(first_ns):
+        first_ns = 0 if self.clock.timer == "host" else first.samples_ns[0]
+        if sampling and not last and not sampling.needs_no_more(first_ns):
             with self._timed("timing"):
-                samples, stages, outputs, *_ = self._launch(worker, "sample", sampling, first_ns)
+                last = worker.call("sample", sampling, first_ns)
+        if last:
             with self._timed("checking"):
-                error = max(error, _judge(case.answer, outputs, "right at first, but after more launches "))
+                error = max(error, _judge(case.answer, last.outputs, "right at first, but after more launches "))
+        # The screen of an integer output reads it again where it differs, so nothing may run in between.
+        if self.device.target and all(
+            each.dtype[0] == "f" for each in plan.buffers if each.role in ("output", "inout")
+        ):
+            self._first_ns[plan] = first_ns
+        samples, stages, _, self._celsius, _ = last or first
         positive = tuple(sample for sample in samples if sample > 0)
         if sampling is not None and 2 * len(positive) <= len(samples):
             raise TrialFailure("launch_failed", {"message": "the device reported a duration of zero or less"})
@@ -267,6 +277,7 @@ class Runner:
         if self._worker:
             self._worker.close()
         self._worker = self._loaded = None
+        self._first_ns.clear()
 
     @contextlib.contextmanager
     def _timed(self, activity: str) -> Iterator[None]:

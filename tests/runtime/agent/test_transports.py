@@ -59,7 +59,7 @@ def sshd(tmp_path, unpacked, program, on_path, namespaces):
     """A server on loopback, whose user has an awkward home and a login script that prints."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    (home := tmp_path / AWKWARD).mkdir()
+    (home := tmp_path / AWKWARD.replace('"', "")).mkdir()  # Intel's compiler fails in a program whose path has one.
     (home / ".bashrc").write_text("echo Welcome; printf 'no line end'\n")
     for name in ("host", "user"):
         subprocess.run([program("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / name], check=True)

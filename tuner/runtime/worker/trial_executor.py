@@ -124,31 +124,47 @@ class TrialExecutor:
 
     def launch_checked(self) -> Launched:
         """Poison, launch and inspect."""
-        backend, launches, built_s = self._backend, self._plan.launches, self._backend.building_s
         try:
-            buffers = self._memory.bind(self._plan.buffers)
-            calls = [make_call(backend, *pair, buffers) for pair in zip(self._built, launches, strict=True)]
-            for call, launch in zip(calls, launches, strict=True):
-                backend.limits(call.kernel, functools.partial(self._require_limits, launch))
-            self._memory.restore_inouts()
-            times = []
-            for call in calls:
-                backend.begin("run")
-                times.append(self._timer.time_alone(call, compiles_at_launch(self._device)))
-            outputs, celsius = self._inspect()
+            return self._launch_checked()()
         except BuildError:
-            self._programs.forget(launches)
+            self._programs.forget(self._plan.launches)
             raise
-        staged = [(launch.stage, call) for launch, call in zip(launches, calls, strict=True)]
-        self._preparation = [pair for pair in staged if pair[0] == PREPARE]
-        self._calls = staged[len(self._preparation) :]
-        stages = by_stage((launch.stage for launch in launches), (reply() for reply in times))
-        whole_ns = sum(time_ns for stage, time_ns in stages.items() if stage != PREPARE)
-        stages.pop("", None)
-        return Launched([whole_ns], stages, outputs, celsius, backend.building_s - built_s)
 
     def sample(self, sampling: Sampling, first_ns: float) -> Launched:
         """Time the plan just checked, and inspect what its last launch left."""
+        return self._sample(sampling, first_ns)()
+
+    def launch_and_sample(self, sampling: Sampling, first_ns: float) -> tuple[Launched, Launched]:
+        """Do both in one round trip, for a plan that has passed before and whose first launch then took so long."""
+        checked, sampled = self._launch_checked(), self._sample(sampling, first_ns)
+        return checked(), sampled()
+
+    def _launch_checked(self) -> Reply[Launched]:
+        backend, launches, built_s = self._backend, self._plan.launches, self._backend.building_s
+        buffers = self._memory.bind(self._plan.buffers)
+        calls = [make_call(backend, *pair, buffers) for pair in zip(self._built, launches, strict=True)]
+        for call, launch in zip(calls, launches, strict=True):
+            backend.limits(call.kernel, functools.partial(self._require_limits, launch))
+        self._memory.restore_inouts()
+        times = []
+        for call in calls:
+            backend.begin("run")
+            times.append(self._timer.time_alone(call, compiles_at_launch(self._device)))
+        inspection = self._inspect()
+        staged = [(launch.stage, call) for launch, call in zip(launches, calls, strict=True)]
+        self._preparation = [pair for pair in staged if pair[0] == PREPARE]
+        self._calls = staged[len(self._preparation) :]
+
+        def launched() -> Launched:
+            found = inspection()
+            stages = by_stage((launch.stage for launch in launches), (reply() for reply in times))
+            whole_ns = sum(time_ns for stage, time_ns in stages.items() if stage != PREPARE)
+            stages.pop("", None)
+            return Launched([whole_ns], stages, *found, backend.building_s - built_s)
+
+        return launched
+
+    def _sample(self, sampling: Sampling, first_ns: float) -> Reply[Launched]:
         if sampling.cold:
             self._harness.flush_caches()  # The first flush allocates, which is no part of a launch's deadline.
         preparations = [self._time(self._preparation, sampling.cold) for _ in range(2 * bool(self._preparation))]
@@ -163,11 +179,15 @@ class TrialExecutor:
             replies = [self._time(self._calls, sampling.cold, repeats) for _ in range(warm_ups + count)][warm_ups:]
         else:
             replies = self._sample_until_enough(sampling, first_ns, repeats)
-        outputs, celsius = self._inspect()
-        readings = [reply() for reply in replies]
-        stages = {PREPARE: min(reply()[""] for reply in preparations)} if preparations else {}
-        stages |= {stage: statistics.median(reading[stage] for reading in readings) for stage in readings[0] if stage}
-        return Launched([reading[""] for reading in readings], stages, outputs, celsius)
+        inspection = self._inspect()
+
+        def launched() -> Launched:
+            found, readings = inspection(), [reply() for reply in replies]
+            stages = {PREPARE: min(reply()[""] for reply in preparations)} if preparations else {}
+            stages |= {stage: statistics.median(each[stage] for each in readings) for stage in readings[0] if stage}
+            return Launched([reading[""] for reading in readings], stages, *found)
+
+        return launched
 
     def _sample_until_enough(self, sampling: Sampling, first_ns: float, repeats: int) -> list[Reply[Durations]]:
         samples_ns = [first_ns] if sampling.counts(first_ns) else []
@@ -189,11 +209,15 @@ class TrialExecutor:
             self._harness.flush_caches()
         return self._timer.time(calls, repeats)
 
-    def _inspect(self) -> tuple[Outputs, float | None]:
+    def _inspect(self) -> Reply[tuple[Outputs, float | None]]:
         self._backend.begin("host")
         celsius, outputs = self._temperature(), self._memory.inspect()
-        self._backend.wait()
-        return outputs(), celsius()
+
+        def inspected() -> tuple[Outputs, float | None]:
+            self._backend.wait()
+            return outputs(), celsius()
+
+        return inspected
 
     def _temperature(self) -> Reply[float | None]:
         zones: Reply[list[Any]] = self._backend.thermal_zones(self._zones) if self._zones else list
