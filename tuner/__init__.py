@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 from tuner.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from tuner.api import tune as tune, tune_kernel as tune_kernel
+    from tuner.api import run_kernel as run_kernel, tune as tune, tune_kernel as tune_kernel
     from tuner.core.device import Device as Device
     from tuner.core.expression import ceil_div as ceil_div, round_up as round_up
+    from tuner.core.image import ImageSampler as ImageSampler
     from tuner.core.kernel import Kernel as Kernel, Stage as Stage
     from tuner.core.operation import Baseline as Baseline, Operation as Operation, Tolerance as Tolerance
     from tuner.core.plan import Buffer as Buffer, Launch as Launch, LocalMemory as LocalMemory, Plan as Plan
@@ -24,20 +25,30 @@ if TYPE_CHECKING:
     from tuner.report.notebook import Report as Report
     from tuner.support.source import load_source as load_source
     from tuner.tuning.result import Result as Result
-    from tuner.user.arguments import InOut as InOut, Local as Local, Out as Out, Scalar as Scalar, Scratch as Scratch
+    from tuner.user.arguments import (
+        Derived as Derived,
+        Image as Image,
+        InOut as InOut,
+        Local as Local,
+        Out as Out,
+        Scalar as Scalar,
+        Scratch as Scratch,
+        Step as Step,
+    )
 
 _CORE_TYPES = "Baseline", "Buffer", "Device", "Kernel", "Launch", "LocalMemory", "Operation", "Plan", "Space", "Stage"
 _NAMES_BY_MODULE = {
-    "api": ("tune", "tune_kernel"),
+    "api": ("run_kernel", "tune", "tune_kernel"),
+    "core.image": ("ImageSampler",),
     "core": (*_CORE_TYPES, "Tolerance", "ceil_div", "round_up"),
     "errors": ("DeviceError", "InputError", "NoWorkingConfig", "StorageError", "TunerError"),
     "report.notebook": ("Report",),
     "support.source": ("load_source",),
     "tuning.result": ("Result",),
-    "user.arguments": ("InOut", "Local", "Out", "Scalar", "Scratch"),
+    "user.arguments": ("Derived", "Image", "InOut", "Local", "Out", "Scalar", "Scratch", "Step"),
 }
 _HOMES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
-_MODULES = ("lookup", "ops", "search")
+_MODULES = ("lookup", "observers", "ops", "search")
 
 __all__ = sorted(_HOMES)
 

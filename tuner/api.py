@@ -1,5 +1,6 @@
 """Tuning from Python."""
 
+import contextlib
 import dataclasses
 import os
 import warnings
@@ -17,14 +18,21 @@ from tuner.formats.onnx_model import ModelOptions, read_model
 from tuner.formats.t1 import read_t1
 from tuner.kernels.common.arithmetic import Arithmetic
 from tuner.lookup import MATHS, spell_word
+from tuner.observers import Observer
 from tuner.runtime.agent.targets import Remote
 from tuner.store.folder import Folder
-from tuner.tuning.progress import Progress
+from tuner.tuning.preflight import choose_devices
+from tuner.tuning.progress import python_progress
 from tuner.tuning.result import Result
+from tuner.tuning.single_launch import launch_once
+from tuner.user.arguments import Step
 from tuner.user.call import Call, problem_of_call
 from tuner.user.catalog import find_operations
 
 PathLike = str | os.PathLike[str]
+Metrics = Mapping[str, Callable[[dict[str, Any]], float]]
+Shown = bool | Callable[[dict[str, Any]], object] | None
+_LAUNCH_KEYWORDS = ("global_size", "local_size", "steps", "sizes", "constants", "defines", "options", "include_dirs")
 CampaignSource = PathLike | Sequence[Mapping[str, Any]]
 
 
@@ -56,6 +64,11 @@ def tune(
     at: str | Sequence[str] | None = None,
     agent: PathLike | None = None,
     max_temperature: float | None = None,
+    objective: str | Sequence[str] | None = None,
+    maximize: bool | Sequence[bool] | None = None,
+    metrics: Metrics | None = None,
+    observers: Sequence[Observer] = (),
+    progress: Shown = None,
 ) -> list[Result]:
     """Do what `tuner run` does, and give a result for each device and problem.
 
@@ -71,33 +84,35 @@ def tune(
         "max_temperature": max_temperature,
     }
     model = ModelOptions(dims or {}, layout, dtype, shape or {}, {} if input is None else input, fuse, top, only or ())
-    loaded = load_campaign(campaign, kernels, model, math, **budget, **search)
+    loaded = load_campaign(campaign, kernels, model, math, **budget, **search, objective=objective, maximize=maximize)
+    loaded = dataclasses.replace(loaded, metrics=metrics or {}, observers=_listed(observers))
     if loaded.omitted and not (top or only):
         warnings.warn(f"{loaded.name}: {loaded.coverage[0]}; left out: {loaded.left_out[0]}", stacklevel=2)
     folder = Folder(Path(dir))
-    tuned = run_campaign(
-        loaded, device, folder, Progress(), None, scheduler, wait, remote=Remote.parse(at, agent, wait)
-    )
+    with contextlib.closing(python_progress(progress)) as shown:
+        tuned = run_campaign(loaded, device, folder, shown, None, scheduler, wait, remote=Remote.parse(at, agent, wait))
     return [Result(tuning, folder, table) for tuning, table in tuned]
 
 
 def tune_kernel(
-    source: PathLike,
-    entry: str,
-    args: Sequence[Any],
+    source: PathLike | Callable[[dict[str, Any]], PathLike],
+    entry: str | None = None,
+    args: Sequence[Any] | None = None,
     *,
     space: Mapping[str, Sequence[Any]] | Space,
-    global_size: Any,
+    global_size: Any = None,
     local_size: Any = None,
+    steps: Sequence[Step] | None = None,
     expected: Any = None,
     check: Callable[[list[Any], dict[str, Any]], object] | None = None,
     rtol: float | None = None,
     atol: float | None = None,
     sizes: Mapping[str, Any] | None = None,
+    constants: Mapping[str, Any] | None = None,
     rules: Sequence[Rule] = (),
     default: Mapping[str, Any] | None = None,
     defines: Mapping[str, Any] | Callable[[dict[str, Any]], Mapping[str, Any]] | None = None,
-    options: str | Sequence[str] = (),
+    options: str | Sequence[str] | Callable[[dict[str, Any]], str | Sequence[str]] = (),
     include_dirs: Sequence[PathLike] = (),
     name: str | None = None,
     problem: Mapping[str, Any] | None = None,
@@ -115,11 +130,17 @@ def tune_kernel(
     at: str | None = None,
     agent: PathLike | None = None,
     max_temperature: float | None = None,
+    objective: str | Sequence[str] | None = None,
+    maximize: bool | Sequence[bool] | None = None,
+    metrics: Metrics | None = None,
+    observers: Sequence[Observer] = (),
+    progress: Shown = None,
 ) -> Result:
     """Tune one kernel on one device. It stores, resumes, and reaches tables and reports as a campaign does.
 
-    source, entry     OpenCL text or a Path, and the kernel's name in it
-    args              numpy scalars, input arrays, and Out, InOut, Scratch, Scalar or Local
+    source, entry     OpenCL text, a Path or a function of the config, and the kernel's name in it
+    args              numpy scalars, input arrays, None, and Out, InOut, Scratch, Scalar, Local, Image or Derived
+    steps             several launches, in place of entry, args and the sizes
     space, rules      each parameter's values, which reach the source as macros; expressions or functions of a config
     sizes             fixed macros, which expressions may use; with `problem`, the fields of the table's entry
     global_size       work-items on each axis, as numbers or expressions; likewise local_size
@@ -127,23 +148,60 @@ def tune_kernel(
     check             a function of (outputs, config) that returns a boolean or raises AssertionError
     trials, time      the budget: 50 trials where neither is given
     timeout           seconds for one launch
+    objective         "time", a metric or an observer's reading; a list of them gives `result.front`
 
     docs/own-kernels.md has the rest.
     """
-    launch = source, entry, args, space, global_size, local_size
-    call = Call(*launch, expected, check, Tolerance(rtol=rtol, atol=atol), defines, flops, name)
-    optional = {"sizes": sizes, "rules": rules, "default": default, "options": options, "problem": problem}
-    given: dict[str, Any] = {**optional, "include_dirs": include_dirs}
-    call = dataclasses.replace(call, **{keyword: value for keyword, value in given.items() if value})
+    launch = {"source": source, "entry": entry, "args": args, "global_size": global_size, "local_size": local_size}
+    checks = {"expected": expected, "check": check, "tolerance": Tolerance(rtol=rtol, atol=atol)}
+    optional = {"sizes": sizes, "constants": constants, "rules": rules, "default": default, "problem": problem}
+    optional |= {"options": options, "include_dirs": include_dirs}  # type: ignore[dict-item]
+    given: dict[str, Any] = {**launch, **checks, **{keyword: value for keyword, value in optional.items() if value}}
+    call = Call(**given, space=space, steps=steps, defines=defines, flops=flops, name=name)
     budget = {"trials": trials, "time": time, "timeout": timeout, "build_timeout": build_timeout}
-    settings = Settings().override(**budget, seed=seed, sampler=sampler, cache=cache, sanitize=sanitize)
-    settings, remote = settings.override(max_temperature=max_temperature), Remote.parse(at, agent)
-    made = problem_of_call(call)
+    search = {"seed": seed, "sampler": sampler, "cache": cache, "objective": objective, "maximize": maximize}
+    settings = Settings().override(**budget, **search, sanitize=sanitize, max_temperature=max_temperature)
+    made, folder, remote = problem_of_call(call), Folder(Path(dir)), Remote.parse(at, agent)
     made = dataclasses.replace(made, operation=with_origin(made.operation, "call"))
-    folder = Folder(Path(dir))
-    campaign = Campaign(made.operation.name, [made], settings)
-    ((tuning, table),) = run_campaign(campaign, device, folder, Progress(), only_one=True, remote=remote)
+    campaign = Campaign(made.operation.name, [made], settings, metrics=metrics or {}, observers=_listed(observers))
+    with contextlib.closing(python_progress(progress)) as shown:
+        ((tuning, table),) = run_campaign(campaign, device, folder, shown, only_one=True, remote=remote)
     return Result(tuning, folder, table)
+
+
+def run_kernel(
+    source: PathLike | Callable[[dict[str, Any]], PathLike],
+    entry: str | None = None,
+    args: Sequence[Any] | None = None,
+    config: Mapping[str, Any] | None = None,
+    *,
+    timeout: float | str = 10,
+    device: str | int | None = None,
+    at: str | None = None,
+    agent: PathLike | None = None,
+    **keywords: Any,
+) -> list[Any]:
+    """Run one config once, in a worker, and return an array for each Out and InOut. Nothing is stored.
+
+    The keywords are `tune_kernel`'s: global_size, local_size, steps, sizes, constants, defines, options, include_dirs.
+    Raises NoWorkingConfig where it does not build, crashes, hangs, or writes where it should not.
+    """
+    for name in keywords.keys() - set(_LAUNCH_KEYWORDS):
+        raise TypeError(f"run_kernel: {unknown('argument', name, _LAUNCH_KEYWORDS)}")
+    if not isinstance(config, Mapping | None):
+        raise InputError('config: give a value for each parameter, such as {"WG": 64}')
+    outputs: list[Any] = []
+    space = {name: [value] for name, value in (config or {}).items()}
+    given = {name: value for name, value in keywords.items() if value is not None}
+    keep = lambda found, _: outputs.extend(found)  # noqa: E731
+    call = Call(source=source, entry=entry, args=args, space=space, check=keep, trusts_check=True, **given)
+    problem, settings = problem_of_call(call), Settings().override(timeout=timeout)
+    launch_once(problem, choose_devices(device, Remote.parse(at, agent))[0][0], settings)
+    return outputs
+
+
+def _listed(observers: Any) -> list[Any]:
+    return list(observers) if isinstance(observers, list | tuple) else [] if observers is None else [observers]
 
 
 def load_campaign(

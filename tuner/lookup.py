@@ -24,7 +24,7 @@ from typing import Any, NamedTuple
 __all__ = ["Match", "Table", "TableError", "TableWarning", "find_table"]
 
 FORMAT = "tuner-table"
-VERSION = 1
+VERSION = 2
 MAX_TABLE_BYTES = 256 << 20
 DEFAULT_MAX_ERROR = {"float16": 2e-2, "float32": 1e-3, "float64": 1e-9}
 
@@ -90,6 +90,7 @@ class Table:
         _check_document(document)
         self.device: dict[str, Any] = document["device"]
         self.entries: list[dict[str, Any]] = document["entries"]
+        self._objectives = {entry["objective"] for entry in self.entries if "objective" in entry}
         self._forms: dict[str, dict[tuple[str, ...], _Form]] = {}
         for entry in self.entries:
             problem = entry["problem"]
@@ -122,6 +123,7 @@ class Table:
         mode; otherwise a warm entry is preferred. An entry tuned under a `max_error` answers every question whose own
         limit is no tighter. A nearest entry's config was never checked on this problem, and may be illegal for it.
         For a layer with a bias, a residual or an activation, the bare layer's entry counts as a nearest one.
+        The winners of another objective than time answer only where `objective` names it, as "energy_j" does.
         """
         return self._match(op, fields, ("exact", "nearest"))
 
@@ -129,11 +131,12 @@ class Table:
         """Do as `lookup` does, but never return another problem's entry."""
         return self._match(op, fields, ("exact",))
 
-    def node(self, name: str) -> Match | None:
+    def node(self, name: str, objective: str | None = None) -> Match | None:
         """Return the entry of a model's node, preferring a warm one. It is None where no entry has the name, and where
         the name stands for several problems, as at two batch sizes.
         """
-        found = [entry for entry in self.entries if name in entry.get("nodes", ())]
+        aim = self._objective(objective)
+        found = [e for e in self.entries if name in e.get("nodes", ()) and e.get("objective", "") == aim]
         if not found or any(entry["problem"] != found[0]["problem"] for entry in found):
             return None
         entry = min(found, key=lambda entry: entry.get("cache") == "cold")
@@ -163,9 +166,21 @@ class Table:
             lines.append(f"was tuned on {about['compute_units']} compute units, and this device has {units}")
         return lines
 
+    def _objective(self, asked: Any) -> str:
+        """Return an objective as entries spell it, which is "min" or "max" and its name, or nothing for time."""
+        if asked in (None, "time", "min time", "median_ns"):
+            return ""
+        found = sorted(each for each in self._objectives if asked in (each, each[4:]))
+        if len(found) > 1:
+            raise TableError(f"objective: the table has {found[0]!r} and {found[1]!r}; give one of those")
+        return found[0] if found else f"min {asked}"
+
     def _match(self, op: str, fields: dict[str, Any], ways: tuple[str, ...]) -> Match | None:
         cache, max_error = fields.pop("cache", None), fields.pop("max_error", None)
         forms = self._forms.get(op, {}).values()
+        # An operation of the user's own may have a field of that name.
+        is_asked = "objective" in fields and not any("objective" in form.example for form in forms)
+        objective = self._objective(fields.pop("objective")) if is_asked else ""
         fitting = [form for form in forms if form.required <= fields.keys() <= form.example.keys()]
         if forms and not fitting:
             raise TableError(f"{op}: {next(iter(forms)).complaint(fields)}")
@@ -175,7 +190,7 @@ class Table:
                 found = [[(0.0, entry) for entry in form.exact(values)]] if how == "exact" else form.others(values)
                 allowed = usual_limit({"op": op, **values}) if max_error is None else max_error
                 for near in found:
-                    if entry := _choose(near, cache, allowed):
+                    if entry := _choose(near, cache, allowed, objective):
                         return Match(entry["kernel"], dict(entry["config"]), entry, how)
         return None
 
@@ -244,7 +259,7 @@ class _Form:
             if place := self._place(values):
                 family = families.setdefault(self._family(values), {})
                 for entry in entries:
-                    conditions = str(entry.get("cache")), entry["problem"].get("max_error")
+                    conditions = str(entry.get("cache")), entry["problem"].get("max_error"), entry.get("objective")
                     listed, places = family.setdefault(conditions, ([], []))
                     listed.append(entry)
                     places.append(place)
@@ -496,7 +511,9 @@ def usual_limit(problem: dict[str, Any]) -> float:
     return MATH_MAX_ERROR.get(str(problem.get("math")), by_dtype) if problem["op"] in FUSING_OPS else by_dtype
 
 
-def _choose(entries: list[tuple[float, dict[str, Any]]], cache: str | None, max_error: Any) -> dict[str, Any] | None:
+def _choose(
+    entries: list[tuple[float, dict[str, Any]]], cache: str | None, max_error: Any, objective: str
+) -> dict[str, Any] | None:
     """Choose among the entries whose limit meets the question's: a warm one, the nearest, then the loosest limit."""
     try:
         allowed = float(max_error)
@@ -505,7 +522,7 @@ def _choose(entries: list[tuple[float, dict[str, Any]]], cache: str | None, max_
     best = None
     for distance, entry in entries:
         limit = entry["problem"].get("max_error", usual_limit(entry["problem"]))
-        if limit <= allowed and cache in (None, entry.get("cache")):
+        if limit <= allowed and cache in (None, entry.get("cache")) and entry.get("objective", "") == objective:
             rank = entry.get("cache") == "cold", distance, -limit
             if best is None or rank < best[0]:
                 best = rank, entry
@@ -544,5 +561,5 @@ def _check_document(document: Any) -> None:
         problem = entry["problem"]
         if not isinstance(problem.get("op"), str) or not isinstance(problem.get("max_error", 0), int | float):
             raise _damaged(f'"problem" of entry {number} has no "op", or a bad "max_error"')
-        if not isinstance(entry.get("defaults", {}), dict):
-            raise _damaged(f'"defaults" of entry {number} is of the wrong type')
+        if not isinstance(entry.get("defaults", {}), dict) or not isinstance(entry.get("objective", ""), str):
+            raise _damaged(f'"defaults" or "objective" of entry {number} is of the wrong type')

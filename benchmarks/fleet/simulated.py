@@ -44,7 +44,7 @@ class SimulatedRunner:
     def first_built(self, plans: object) -> int:
         return 0
 
-    def run(self, plan: Any, case: object, sampling: object) -> Outcome:
+    def run(self, plan: Any, case: object, sampling: object, observe: object = None) -> Outcome:
         launches = str([(each.defines, each.local_size) for each in plan.launches])
         time.sleep(TURN_S if launches in self._built else TRIAL_S)
         self._built.add(launches)

@@ -9,6 +9,7 @@ import tuner
 from tests.helpers import PAPER_GPU, ROOT, cli, table_path
 from tuner.api import load_campaign
 from tuner.checking.expected import ExpectedOutputs
+from tuner.core.problem import BoundProblem
 
 SOURCE = """kernel void scale(global float *y, const global float *x, float a) {
   for (int i = get_global_id(0) * RUN; i < min((int)(get_global_id(0) + 1) * RUN, 100); i++)
@@ -163,3 +164,35 @@ def test_ktts_random_fill_is_uniform_up_to_the_fill_value(write):
 def test_what_cannot_be_run_is_refused_by_name(write, old, new, message):
     with pytest.raises(tuner.InputError, match=f"t.json: .*{message}"):
         load_campaign(write(json.dumps(document()).replace(old, new)))
+
+
+def test_generators_raw_sizes_shared_memory_and_listed_defaults_are_read_as_ktt_does(write):
+    content = document(SharedMemory=64)
+    content["ConfigurationSpace"]["TuningParameters"][0]["Default"] = [4]
+    y, x, _ = content["KernelSpecification"]["Arguments"]
+    del x["Size"]
+    y |= {"FillType": "Generator", "DataSource": "i % 3 / 2 if i else -1"}
+    (problem,) = load_campaign(write(content)).problems
+    inputs, bound = ExpectedOutputs(problem, 0).inputs, BoundProblem(problem, PAPER_GPU)
+    assert list(inputs["y"][:4]) == [-1, 0.5, 1, 0] and np.array_equal(inputs["Arguments[1]"], X)
+    assert bound.default.config["RUN"] == 4 and bound.plan(bound.default).launches[0].args[-1].nbytes == 64
+
+
+@pytest.mark.parametrize("method", ["SideBySideComparison", "SideBySideRelativeComparison", "AbsoluteDifference"])
+def test_a_difference_under_ktts_floor_passes_any_threshold(write, tmp_path, method):
+    near = 3 * X
+    near[0] += 5e-5
+    near.tofile(tmp_path / "near.bin")
+    reference = {"Name": "r", "TargetName": "y", "FillType": "BinaryRaw", "DataSource": "near.bin"}
+    reference |= {"ValidationMethod": method, "ValidationThreshold": 1e-7}
+    (result,) = tuner.tune(write(document(ReferenceArguments=[reference])), trials=2, dir=tmp_path)
+    assert list(result.trials.status) == ["ok", "wrong"]
+
+
+def test_with_no_reference_another_config_stands_in_for_one_that_does_not_build(write, tmp_path):
+    content = document()
+    content["ConfigurationSpace"]["TuningParameters"][0]["Values"] = "[5, 1]"
+    (result,) = tuner.tune(write(content), dir=tmp_path)
+    assert list(result.trials.status) == ["build_failed", "ok"]
+    failed = json.loads(cli("export", "t4", cwd=tmp_path).stdout)["results"][0]
+    assert failed["measurements"][0]["value"] == "CompilationFailedConfig"

@@ -127,7 +127,7 @@ STRUCT = np.dtype([("tag", np.uint8), ("value", np.float32)])
         ({"defines": {"X": np.float32}}, "the macro X: cannot use"),
         ({"defines": {"A": 1}}, "A is a tuned parameter"),
         ({"defines": lambda config: ["X"]}, "must return a dict"),
-        ({"options": lambda config: ["-w"]}, "options: give text"),
+        ({"options": lambda config: 5}, "options: give text"),
         ({"include_dirs": 5}, "include_dirs: give text"),
         ({"rules": [lambda A, B: A > B]}, "rule 1 .*missing 1 required.*one dict"),
         ({"rules": [lambda A: A > 1]}, "rule 1 .*one dict"),

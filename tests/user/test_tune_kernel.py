@@ -189,7 +189,7 @@ def test_nan_fails_even_where_the_users_check_would_miss_it(saxpy):
         ({"expected": [Y[:-1]]}, r"have shape \(63,\), not \(64,\)"),
         ({"expected": lambda config: [Y[:-1]]}, r"have shape \(63,\), not \(64,\)"),
         ({"expected": [Y, Y]}, "one array for each output"),
-        ({"expected": [Y * np.nan]}, "hold NaN"),
+        ({"expected": [Y * np.nan]}, "all NaN"),
         ({"expected": None}, "give expected= or check="),
         ({"expected": None, "check": lambda outputs, config: None}, "is a `return` missing"),
         ({"expected": tuner.Baseline({"RUN": 3})}, "RUN=3 is not among"),

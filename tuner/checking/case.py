@@ -7,7 +7,7 @@ from typing import cast
 
 import numpy as np
 
-from tuner.checking.accuracy import Reference, Verdict, WorstElement
+from tuner.checking.accuracy import Reference, Verdict, WorstElement, worst_verdict
 from tuner.core import Array, Arrays
 from tuner.errors import InputError
 
@@ -20,18 +20,21 @@ MISTAKES = (NameError, TypeError, AttributeError, KeyError, ImportError, OSError
 @dataclass(frozen=True, eq=False)
 class OutputCheck:
     """This says what a trial's outputs must be. `check` needs them whole, and passes them unless it raises or returns
-    false.
+    false. A NaN fails before that, unless it is expected or the check `allows_nan`.
     """
 
     references: Mapping[str, Reference] = field(default_factory=dict)
     check: Callable[[Arrays], object] | None = None
+    allows_nan: bool = False
 
     def judge(self, outputs: Outputs) -> Verdict:
-        verdicts = [reference.judge(outputs[name]) for name, reference in self.references.items()]
-        worst = max(verdicts, key=lambda v: (v.complaint is not None, v.error), default=Verdict(0.0, None))
+        worst = worst_verdict(reference.judge(outputs[name]) for name, reference in self.references.items())
         if worst.complaint or self.check is None:
             return worst
-        message = find_nan(cast(Arrays, outputs)) or run_check(self.check, cast(Arrays, outputs))
+        unjudged = {
+            name: values for name, values in outputs.items() if not (self.allows_nan or name in self.references)
+        }
+        message = find_nan(cast(Arrays, unjudged)) or run_check(self.check, cast(Arrays, outputs))
         return Verdict(math.inf, {"message": message}) if message else worst
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from tuner.checking.accuracy import Reference
 from tuner.checking.case import MISTAKES, Case, run_check
 from tuner.checking.expected import uniform
-from tuner.core import Array, Arrays, Outcome, Plan, Tolerance
+from tuner.core import Array, Arrays, Outcome, Plan, Tolerance, origin_of
 from tuner.core.problem import Problem
 from tuner.errors import InputError
 from tuner.lookup import DEFAULT_MAX_ERROR
@@ -30,7 +30,7 @@ def validate_check(case: Case, plan: Plan) -> None:
                 "check passes the arrays as they start, so a kernel that does nothing would pass", stacklevel=2
             )
     with np.errstate(all="ignore"):
-        right |= {name: reference.expected.astype(right[name].dtype) for name, reference in references.items()}
+        right |= {name: reference.as_stored.astype(right[name].dtype) for name, reference in references.items()}
         for name, reference in references.items():
             for fault, spoilt in _spoilt(reference, right[name], case.inputs.get(name)):
                 if reference.judge(spoilt).complaint is None and (
@@ -44,7 +44,8 @@ def validate_check(case: Case, plan: Plan) -> None:
 def accuracy_note(problem: Problem, winner: Outcome, others: Iterable[Outcome]) -> str | None:
     """Say where a user's winner is far less accurate than another config, and only the default limit let it pass."""
     dtypes = [b.dtype for b in problem.buffers if b.role in ("output", "inout") and b.dtype in DEFAULT_MAX_ERROR]
-    if problem.is_built_in or problem.tolerance != Tolerance() or not dtypes or not winner.error:
+    has_own_limits = origin_of(problem.operation)["kind"] in ("built-in", "t1")
+    if has_own_limits or problem.tolerance != Tolerance() or not dtypes or not winner.error:
         return None
     least = min((other.error or 0 for other in others if other.ok), default=winner.error)
     if winner.error <= 100 * max(least, 2 * min(float(np.finfo(dtype).eps) for dtype in dtypes)):
@@ -74,7 +75,7 @@ def _spoilt(reference: Reference, right: Array, initial: Array | None) -> Iterat
         faults["doubles the smallest tenth of the values"] = lambda: np.where(small, 2 * flat, flat)
     for fault, make in faults.items():
         spoilt = make().reshape(right.shape)
-        if not reference.padded and not np.allclose(spoilt, right, rtol=64 * np.finfo(right.dtype).eps, atol=0):
+        if not reference.padded and not np.allclose(spoilt, right, 64 * np.finfo(right.dtype).eps, 0, equal_nan=True):
             yield fault, spoilt
 
 

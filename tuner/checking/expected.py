@@ -42,6 +42,7 @@ class ExpectedOutputs:
         expected = operation.reference(problem.fields, self.inputs) if operation.reference else {}
         self.baseline = expected if isinstance(expected, Baseline) else None
         self._expected: Any = None if self.baseline else expected
+        self._latest_inputs: Arrays = self.inputs
         self._last: tuple[object, Case] | None = None
 
     @property
@@ -55,36 +56,43 @@ class ExpectedOutputs:
     def case(self, config: Config, plan: Plan) -> Case:
         """It is the same object for as long as the answer is, which spares the worker a transfer."""
         outputs = [buffer for buffer in plan.buffers if buffer.role in ("output", "inout")]
-        self._require_inputs(plan.buffers)
+        inputs, operation = self.inputs_of(config), self._problem.operation
+        _require_inputs(plan.buffers, inputs)
         follows_config = callable(self._expected)
         key = outputs, config_key(config) if follows_config else None
         if self._last is None or self._last[0] != key:
             references = self._references(self._expected(dict(config)) if follows_config else self._expected, outputs)
-            self._last = key, Case(self.inputs, OutputCheck(references))
+            self._last = key, Case(inputs, OutputCheck(references))
+        if self._last[1].inputs is not inputs:
+            self._last = key, Case(inputs, self._last[1].answer)
         case = self._last[1]
-        if check := self._problem.operation.check:
-            bound = functools.partial(_apply, check, self._problem.fields, self.inputs, dict(config))
-            return Case(self.inputs, OutputCheck(case.answer.references, bound))
+        if operation.check:
+            bound = functools.partial(_apply, operation.check, self._problem.fields, inputs, dict(config))
+            return Case(inputs, OutputCheck(case.answer.references, bound, operation._trusts_check))
         return case
+
+    def inputs_of(self, config: Config) -> Arrays:
+        """Return a config's inputs. They are the same object for as long as its derived arrays are."""
+        derive = self._problem.operation._config_inputs
+        derived = derive(config) if derive else {}
+        if any(self._latest_inputs.get(name) is not values for name, values in derived.items()):
+            self._latest_inputs = {**self.inputs, **derived}
+        return self._latest_inputs
 
     def digest(self, config: Config, plan: Plan) -> str:
         """Hash all the data that a verdict depends on. A baseline's plan is left to the caller."""
+        digest = self._fixed_digest
+        if derive := self._problem.operation._config_inputs:
+            digest = data_digest(digest, derive(config))
         if self.baseline or not callable(self._expected):
-            return self._fixed_digest
+            return digest
         references = self.case(config, plan).answer.references
-        return data_digest(self._fixed_digest, {name: each.expected for name, each in references.items()})
+        return data_digest(digest, {name: each.expected for name, each in references.items()})
 
     @functools.cached_property
     def _fixed_digest(self) -> str:
         fixed = {} if self.baseline or callable(self._expected) else self._expected
         return data_digest(self.inputs, dict(_as_mapping(fixed)), self._problem.operation.check)
-
-    def _require_inputs(self, buffers: Sequence[Buffer]) -> None:
-        for buffer in buffers:
-            if buffer.role in ("input", "inout"):
-                given = self.inputs.get(buffer.name)
-                if given is None or (given.shape, given.dtype.name) != (buffer.shape, buffer.dtype):
-                    raise InputError(f"the plan's {buffer} is not among the operation's buffers")
 
     def _references(self, expected: Any, outputs: Sequence[Buffer]) -> dict[str, Reference]:
         expected, names = _as_mapping(expected), [buffer.name for buffer in outputs]
@@ -104,6 +112,14 @@ class ExpectedOutputs:
         if self._problem.is_built_in:  # Its inputs are drawn so that the usual limit sees every part of the work.
             return Reference(buffer.name, expected, self._problem.tolerance)
         return Reference.of_users(buffer, expected, tolerance or self._problem.tolerance, self.inputs)
+
+
+def _require_inputs(buffers: Sequence[Buffer], inputs: Arrays) -> None:
+    for buffer in buffers:
+        if buffer.role in ("input", "inout"):
+            given = inputs.get(buffer.name)
+            if given is None or (given.shape, given.dtype.name) != (buffer.shape, buffer.dtype):
+                raise InputError(f"the plan's {buffer} is not among the operation's buffers")
 
 
 def _apply(check: Callable[..., object], fields: Any, inputs: Arrays, config: Config, outputs: Arrays) -> object:
@@ -142,14 +158,18 @@ def _as_input(values: Any, buffer: Buffer) -> Array:
 
 def _as_expected(values: Any, buffer: Buffer) -> Array:
     expected = np.asarray(values)
+    if expected.dtype.names and (*expected.shape, expected.itemsize) == buffer.shape and buffer.dtype == "uint8":
+        return np.ascontiguousarray(expected)
     if expected.shape != buffer.shape and not (expected.ndim == 0 and buffer.size == 1):
         raise InputError(f"the expected values for {buffer.name} have shape {expected.shape}, not {buffer.shape}")
     if expected.dtype.kind not in "biuf":
         raise InputError(f"the expected values for {buffer.name} are {expected.dtype}, not real numbers")
     expected = expected.reshape(buffer.shape)
     if np.dtype(buffer.dtype).kind == "f":
-        if expected.dtype.kind == "f" and np.isnan(expected.max()):
-            raise InputError(f"the expected values for {buffer.name} hold NaN, which never passes; change the inputs")
+        if expected.dtype.kind == "f" and np.isnan(expected.max()) and np.isnan(expected).all():
+            raise InputError(
+                f"the expected values for {buffer.name} are all NaN, which checks nothing; change the inputs"
+            )
         return expected if expected.dtype.kind == "f" and expected.itemsize <= 8 else expected.astype(np.float64)
     with np.errstate(invalid="ignore"):
         exact = expected.astype(buffer.dtype, copy=False)

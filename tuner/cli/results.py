@@ -61,9 +61,8 @@ def _notes(tuning: Tuning, folder: Folder) -> Iterator[str]:
     if entry is None:
         yield f"\n{summary.explain_failure(tuning, folder.root)}"
     sanitized = entry and "sanitized" in entry and f"Oclgrind found nothing in {entry['sanitized']}"
-    for note in filter(
-        None, [entry and summary.stages_note(entry), sanitized, summary.weak_check_note(tuning.details["check"])]
-    ):
+    notes = summary.objective_note(tuning), entry and summary.stages_note(entry), sanitized
+    for note in filter(None, [*notes, summary.weak_check_note(tuning.details["check"])]):
         yield f"{tuning.label}: {note}"
 
 

@@ -23,6 +23,10 @@ def run(
     seed: Annotated[int | None, typer.Option(metavar="N", help="The search's seed.")] = None,
     sampler: Annotated[str | None, typer.Option(metavar="S", help="gp (default), tpe, random or exhaustive.")] = None,
     cache: Annotated[str | None, typer.Option(metavar="warm|cold", help="cold flushes caches before a launch.")] = None,
+    objective: Annotated[
+        list[str] | None,
+        typer.Option(metavar="energy_j", help="What to minimise, instead of time. Several give a front."),
+    ] = None,
     timeout: options.Timeout = None,
     max_scratch: Annotated[
         str | None, typer.Option(metavar="64MiB", help="The most scratch that a kernel may use.")
@@ -83,7 +87,16 @@ def run(
         raise InputError("--json is for --dry-run; a run's results are in its table, and in `tuner export`")
     model = ModelOptions(dims, layout, dtype, shapes, inputs, fuse, top, only or ())
     loaded = load_campaign(
-        campaign, (), model, math, **budget, seed=seed, sampler=sampler, cache=cache, sanitize=sanitize
+        campaign,
+        (),
+        model,
+        math,
+        **budget,
+        seed=seed,
+        sampler=sampler,
+        cache=cache,
+        sanitize=sanitize,
+        objective=objective or None,
     )
     for line in loaded.coverage:
         say(f"{loaded.name}: {line}")

@@ -1,18 +1,21 @@
 """A campaign: problems and a budget."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BeforeValidator
 
+from tuner.core import Candidate, Outcome
 from tuner.core.fields import Size, validate
+from tuner.core.objective import TIME, Objective, objectives_of
 from tuner.core.problem import Problem
 from tuner.lookup import spell_integer
 from tuner.support.units import parse_bytes, parse_celsius, parse_seconds
 
 DEFAULT_TRIALS = 50
+_MAX_OBJECTIVES = 8
 
 
 def _seed(value: Any) -> int:
@@ -22,6 +25,7 @@ def _seed(value: Any) -> int:
 
 
 _Lowered = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+_Listed = BeforeValidator(lambda value: tuple(value) if isinstance(value, list | tuple) else (value,))
 _Seconds = BeforeValidator(parse_seconds)
 
 
@@ -41,6 +45,22 @@ class Settings:
     sanitize: bool = False
     max_scratch: Annotated[int | None, BeforeValidator(parse_bytes)] = None
     max_temperature: Annotated[float | None, BeforeValidator(parse_celsius)] = None
+    objective: Annotated[tuple[str, ...], _Listed] = (TIME,)
+    maximize: Annotated[tuple[bool, ...], _Listed] = (False,)
+    observers: Annotated[tuple[Annotated[Literal["energy"], _Lowered], ...], _Listed] = ()
+    # This is a fixed count of samples for each trial of the search, as Kernel Tuner takes.
+    iterations: Size | None = None
+
+    def __post_init__(self) -> None:
+        if not 1 <= len(set(self.objective)) == len(self.objective) <= _MAX_OBJECTIVES:
+            raise ValueError(f"objective: give from 1 to {_MAX_OBJECTIVES} different names")
+        if len(self.maximize) not in (1, len(self.objective)):
+            raise ValueError("maximize: give one truth value, or one for each objective")
+
+    @property
+    def objectives(self) -> list[Objective]:
+        """The first one chooses the winner."""
+        return objectives_of(vars(self))
 
     def override(self, **changes: Any) -> "Settings":
         """Return these settings with the changes that are not None, validated."""
@@ -62,7 +82,8 @@ class OmittedLayer(NamedTuple):
 @dataclass(frozen=True)
 class Campaign:
     """A campaign is problems and a budget. For a model, `coverage` has lines on what they stand for, `left_out` has
-    lines on the rest, and `omitted` has the convolutions and products among that.
+    lines on the rest, and `omitted` has the convolutions and products among that. `metrics` and `observers` are a
+    Python caller's, and `guides` are times from elsewhere that the search may follow.
     """
 
     name: str
@@ -71,3 +92,6 @@ class Campaign:
     left_out: Sequence[str] = ()
     coverage: Sequence[str] = ()
     omitted: Sequence[OmittedLayer] = ()
+    metrics: Mapping[str, Callable[[dict[str, Any]], Any]] = field(default_factory=dict)
+    observers: Sequence[Any] = ()
+    guides: Sequence[Mapping[Candidate, Outcome]] = ()

@@ -1,18 +1,19 @@
 """What is known of a device, and whether a plan fits it."""
 
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from tuner.core.plan import Buffer, Launch, LocalMemory, Plan
+from tuner.core.plan import Buffer, Launch, LocalMemory, Plan, image_format
 from tuner.support.files import safe_name
 from tuner.support.units import format_bytes
 
 GUARD_BYTES = 64 << 10
 # For rough estimates, moving a byte costs this many FLOPs. It is alike on GPUs and CPUs.
 BYTE_FLOPS = 12
-FEATURES = ("cpu", "half", "images", "sub_groups", "mma", "wgmma")
+FEATURES = ("cpu", "half", "images", "sub_groups", "non_uniform", "mma", "wgmma")
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,11 @@ class Device:
     vendor_id: int = 0
     features: tuple[str, ...] = ()
     shares_host_memory: bool = False
+    # These are the versions of its platform, of itself and of its OpenCL C, as the driver words them.
+    versions: tuple[str, ...] = field(default=(), repr=False)
+    has_own_local_memory: bool = True
+    max_image_sizes: tuple[int, ...] = (0, 0)
+    image_formats: tuple[str, ...] = field(default=(), repr=False)
     target: Target | None = field(default=None, repr=False)
 
     def __str__(self) -> str:
@@ -102,6 +108,12 @@ def buffers_misfit(buffers: Iterable[Buffer], device: Device) -> str | None:
         total += buffer.nbytes + 2 * GUARD_BYTES
         if min(buffer.shape, default=1) < 1:
             return f"the buffer {buffer.name} of shape {list(buffer.shape)} is empty"
+        if buffer.image and image_format(buffer) not in device.image_formats:
+            return f"{buffer.name} is an image of {image_format(buffer)}, which {device} does not have"
+        if buffer.image and any(
+            size > most for size, most in zip(buffer.shape[1::-1], device.max_image_sizes, strict=True)
+        ):
+            return "the image {} is past the device's {} × {} pixels".format(buffer.name, *device.max_image_sizes)
         if buffer.nbytes + 2 * GUARD_BYTES > device.max_buffer_bytes:
             size, limit = format_bytes(buffer.nbytes), format_bytes(device.max_buffer_bytes)
             return f"the buffer {buffer.name} of shape {list(buffer.shape)} takes {size}, and {device} allows {limit}"
@@ -121,9 +133,14 @@ def _launch_misfit(launch: Launch, device: Device) -> str | None:
         return f"the work-group is larger than the device's {device.max_work_group_size} work-items"
     if any(size > limit for size, limit in zip(local, device.max_work_item_sizes, strict=False)):
         return f"the local size is past the device's limits of {list(device.max_work_item_sizes)}"
-    # Few drivers have non-uniform work-groups, so a config that needs them would not carry over.
-    if any(total % size for total, size in zip(launch.global_size, local, strict=True)):
+    is_uneven = any(total % size for total, size in zip(launch.global_size, local, strict=True))
+    if is_uneven and not ("non_uniform" in device.features and _allows_uneven_groups(" ".join(launch.options))):
         return "the global size is not a multiple of the local size (see round_up)"
     if launch.local_bytes + sum(dynamic) > device.local_memory_bytes:
         return f"it needs more local memory than the device's {format_bytes(device.local_memory_bytes)}"
     return None
+
+
+def _allows_uneven_groups(options: str) -> bool:
+    """OpenCL has non-uniform work-groups only in a program that is built as version 2 or later."""
+    return bool(re.search(r"-cl-std=CL(?:[23]|C\+\+)", options, re.I)) and "-cl-uniform-work-group-size" not in options

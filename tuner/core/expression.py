@@ -114,7 +114,7 @@ class Expression:
             raise InputError(f"an expression of {len(text):,} characters is past the limit of {MAX_CHARACTERS:,}")
         self.text = " ".join(text.splitlines()).strip()
         try:
-            self._tree = ast.parse(self.text, mode="eval").body
+            self.tree = ast.parse(self.text, mode="eval").body
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             hint = "; write `and`, `or` and `not` as in Python" if {"&", "|", "!"} & set(text) else ""
             raise InputError(f"{self.text!r} is not an expression{hint}") from None
@@ -122,7 +122,7 @@ class Expression:
         self._evaluator = _Evaluator(operators=_OPERATORS, functions=dict(_FUNCTIONS))
 
     def _free_names(self) -> frozenset[str]:
-        nodes = list(ast.walk(self._tree))
+        nodes = list(ast.walk(self.tree))
         called = [node.func for node in nodes if isinstance(node, ast.Call)]
         for node in nodes:
             if not isinstance(node, _SYNTAX):
@@ -145,7 +145,7 @@ class Expression:
         try:
             with _EVALUATING:  # Parsed expressions are shared, and an evaluator holds one call's values.
                 self._evaluator.names, self._evaluator.steps_left = values, max_steps
-                return self._evaluator.eval(self.text, previously_parsed=self._tree)
+                return self._evaluator.eval(self.text, previously_parsed=self.tree)
         except ZeroDivisionError:
             raise
         except (simpleeval.InvalidExpression, ArithmeticError, LookupError, RecursionError, TypeError, ValueError) as e:

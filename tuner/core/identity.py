@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from tuner.core.device import Device
+from tuner.core.image import ImageSampler
 from tuner.core.kernel import Candidate
 from tuner.core.operation import Tolerance
 from tuner.core.plan import ELEMENT_TYPES, Argument, Buffer, Launch, LocalMemory, Plan, macro_text
@@ -37,17 +38,17 @@ OWN_OBJECTS = {
     "tuner.checking.expected.Expected": "Expected values tolerance",
     "tuner.core.kernel.Kernel": "Kernel name plan space default supports stages small _cost _suits | requires",
     "tuner.core.kernel.Stage": "Stage name space default _suits",
-    "tuner.core.operation.Baseline": "Baseline config source",
+    "tuner.core.operation.Baseline": "Baseline config source | entry global_size local_size",
     "tuner.core.operation.Operation": "Operation name fields buffers kernels reference check inputs tolerance flops "
-    "examples _origin",
-    "tuner.core.plan.Buffer": "Buffer name role shape dtype _lanes | _struct_bytes",
+    "examples _origin | _config_inputs _trusts_check",
+    "tuner.core.plan.Buffer": "Buffer name role shape dtype _lanes | image normalized _struct_bytes",
     "tuner.core.plan.Launch": "Launch source entry args global_size local_size defines options local_bytes stage",
     "tuner.core.plan.LocalMemory": "LocalMemory nbytes",
     "tuner.core.plan.Plan": "Plan buffers launches",
     "tuner.core.space.Space": "Space parameters rules sizes",
-    "tuner.core.operation.Tolerance": f"Tolerance {' '.join(TOLERANCE_FIELDS)}",
+    "tuner.core.operation.Tolerance": f"Tolerance {' '.join(TOLERANCE_FIELDS)} | _least",
     "tuner.formats.t1.reader._check_sums": "_check_sums",
-    "tuner.user.arguments.ArraySlot": "ArraySlot name role element shape values",
+    "tuner.user.arguments.ArraySlot": "ArraySlot name role element shape values | image normalized",
     "tuner.user.arguments.InOut": "InOut initial",
     "tuner.user.arguments.Local": "Local bytes_expr",
     "tuner.user.arguments.Out": "Out array shape dtype",
@@ -110,13 +111,13 @@ text_digest = functools.lru_cache(maxsize=256)(digest)
 
 
 def tolerance_to_json(tolerance: Tolerance) -> dict[str, Any]:
-    return {name: getattr(tolerance, name) for name in TOLERANCE_FIELDS}
+    return {name: getattr(tolerance, name) for name in (*TOLERANCE_FIELDS, *["_least"] * bool(tolerance._least))}
 
 
 def plan_to_json(plan: Plan) -> dict[str, Any]:
     """Return the plan as keys and the store hold it, with each source replaced by its digest."""
     return {
-        "buffers": [[b.name, b.role, b.shape, b.dtype, *([b._lanes] if b._lanes else [])] for b in plan.buffers],
+        "buffers": list(map(_buffer_to_json, plan.buffers)),
         "launches": [
             {
                 "source": text_digest(launch.source),
@@ -134,12 +135,20 @@ def plan_from_json(data: Mapping[str, Any], sources: Mapping[str, str]) -> Plan:
         Launch(**{**each, "source": sources[each["source"]], "args": list(map(_argument_from_json, each["args"]))})
         for each in data["launches"]
     ]
-    return Plan([Buffer(*row[:4], _lanes=sum(row[4:])) for row in data["buffers"]], launches)
+    more = "_lanes", "image", "normalized"
+    return Plan([Buffer(*row[:4], **dict(zip(more, row[4:], strict=False))) for row in data["buffers"]], launches)
+
+
+def _buffer_to_json(buffer: Buffer) -> list[Any]:
+    more = [buffer._lanes, True, buffer.normalized] if buffer.image else [buffer._lanes] * bool(buffer._lanes)
+    return [buffer.name, buffer.role, buffer.shape, buffer.dtype, *more]
 
 
 def _argument_to_json(argument: Argument) -> Any:
-    if isinstance(argument, str):
+    if isinstance(argument, str | None):
         return argument
+    if isinstance(argument, ImageSampler):
+        return {"sampler": [argument.normalized, argument.address, argument.filter]}
     if isinstance(argument, LocalMemory):
         return {"local_bytes": argument.nbytes}
     dtype = argument.dtype.name if argument.dtype.name in ELEMENT_TYPES else "uint8"
@@ -147,8 +156,10 @@ def _argument_to_json(argument: Argument) -> Any:
 
 
 def _argument_from_json(data: Any) -> Argument:
-    if isinstance(data, str):
+    if isinstance(data, str | None):
         return data
+    if "sampler" in data:
+        return ImageSampler(*data["sampler"])
     if "local_bytes" in data:
         return LocalMemory(data["local_bytes"])
     return np.frombuffer(bytes.fromhex(data["hex"]), data["dtype"])

@@ -29,6 +29,8 @@ class Tolerance:
     floor: float = 0.0
     rtol: float | None = None
     atol: float | None = None
+    # Beside rtol or atol, a difference of this much always passes, as under KTT.
+    _least: float = field(default=0.0, repr=False)
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -45,12 +47,16 @@ class Baseline:
     """A baseline stands for expected values where there is no host reference: the output of `config`, which must
     repeat.
 
-    The default fills in a partial config. `source` replaces the kernel's own, and takes the same launch.
+    The default fills in a partial config. `source`, `entry` and the sizes replace the kernel's own, and the arguments
+    stay. With an `entry`, the config need not be in the space.
     This is a weaker check, since a fault that the baseline shares goes unseen, and every result says so.
     """
 
     config: Config = field(default_factory=dict)
     source: str | os.PathLike[str] | None = None
+    entry: str | None = field(default=None, kw_only=True)
+    global_size: Any = field(default=None, kw_only=True)
+    local_size: Any = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -77,6 +83,10 @@ class Operation:
     examples: Sequence[Mapping[str, Any]] = ()
     # Set by whatever loads the operation, so that `retry` and `verify` can find it again.
     _origin: Mapping[str, str] = field(default_factory=lambda: {"kind": "installed"}, repr=False)
+    # It gives the inputs that follow the config, and the same arrays for as long as they are the same.
+    _config_inputs: Callable[[Config], Arrays] | None = field(default=None, repr=False)
+    # Kernel Tuner's `verify` is called only on real outputs, and alone decides whether a NaN is wrong.
+    _trusts_check: bool = field(default=False, repr=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip():

@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from tuner.core.image import FORMATS, NORMALIZED, ImageSampler
 from tuner.errors import InputError, unknown
 
 Array = NDArray[Any]
@@ -28,7 +29,10 @@ ELEMENT_TYPES = {
 
 @dataclass(frozen=True)
 class Buffer:
-    """This is a dense array on the device. An `inout` starts from given values and is checked like an output."""
+    """This is a dense array on the device. An `inout` starts from given values and is checked like an output.
+
+    An `image` has the shape (H, W), or (H, W, 2 or 4). One of integers that is `normalized` is read as floats up to 1.
+    """
 
     name: str
     role: Role
@@ -36,6 +40,8 @@ class Buffer:
     dtype: str = "float32"
     # 3 where the last axis is a vector of three with its padding, which kernels may leave or overwrite.
     _lanes: int = field(default=0, repr=False, kw_only=True)
+    image: bool = field(default=False, repr=False, kw_only=True)
+    normalized: bool = field(default=False, repr=False, kw_only=True)
     # This is the size of a struct whose bytes are the last axis, to compare with the compiler's.
     _struct_bytes: int = field(default=0, repr=False, compare=False, kw_only=True)
 
@@ -46,6 +52,13 @@ class Buffer:
             raise unknown("buffer role", self.role, ROLES)
         if self.dtype not in ELEMENT_TYPES:
             raise InputError(f"buffer {self.name}: OpenCL has no {self.dtype}; use {', '.join(ELEMENT_TYPES)}")
+        if self.normalized and not (self.image and self.dtype in NORMALIZED):
+            raise InputError(f"{self.name}: only an image of 8-bit or 16-bit integers can be normalized")
+        if self.image and (len(self.shape) not in (2, 3) or image_format(self) not in FORMATS):
+            raise InputError(
+                f"{self.name}: an image has the shape (H, W) or (H, W, 2 or 4), and elements of up to 32 bits; this is "
+                f"{self.dtype} of shape {self.shape}" + (". Add a fourth channel" if self.shape[2:] == (3,) else "")
+            )
 
     @property
     def size(self) -> int:
@@ -66,12 +79,13 @@ class LocalMemory:
         object.__setattr__(self, "nbytes", _whole_numbers("a local-memory size", [self.nbytes])[0])
 
 
-Argument = str | LocalMemory | np.generic | Array
+Argument = str | LocalMemory | ImageSampler | np.generic | Array | None
 
 
 @dataclass(frozen=True, eq=False)
 class Launch:
-    """This is one kernel launch. An argument is a buffer's name, or a numpy value that is passed by value.
+    """This is one kernel launch. An argument is a buffer's name, a numpy value, LocalMemory, an ImageSampler, or None
+    for a null pointer.
 
     `global_size` counts work-items. A `local_size` of None leaves the choice to the driver. `local_bytes` is the
     local memory that the source declares, so that a config can be ruled out without a build.
@@ -104,7 +118,7 @@ class Launch:
             raise InputError("global_size and local_size need the same number of dimensions, from 1 to 3")
         for argument in self.args:
             is_value = isinstance(argument, np.generic | np.ndarray) and not argument.dtype.hasobject
-            if not (is_value or isinstance(argument, str | LocalMemory)):
+            if not (is_value or isinstance(argument, str | LocalMemory | ImageSampler | None)):
                 raise InputError(f"{self.entry}: the argument {argument!r} has no fixed width; use np.int32(...), say")
 
 
@@ -145,6 +159,10 @@ def scratch_bytes(plan: Plan) -> tuple[int, int]:
 def program_text(launch: Launch) -> str:
     """Return the compiler's input. Macros go into the text, where a value's spaces and quotes need no escaping."""
     return "".join(_definition(name, value) for name, value in launch.defines.items()) + launch.source
+
+
+def image_format(buffer: Buffer) -> str:
+    return f"{NORMALIZED[buffer.dtype] if buffer.normalized else buffer.dtype}x{math.prod(buffer.shape[2:])}"
 
 
 def has_padding_lane(buffer: Buffer) -> bool:

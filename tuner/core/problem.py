@@ -26,7 +26,7 @@ class Problem:
     """A problem is an operation with every field filled in. `where` says where the user wrote it, for messages.
 
     `nodes` names the layers of a model that it stands for, and `fused` the nodes that each has taken in. `samples` are
-    real inputs of those layers, on which a winner must be right too.
+    real inputs of those layers, on which a winner must be right too. A lookup may leave out the `optional` fields.
     """
 
     operation: Operation
@@ -36,6 +36,7 @@ class Problem:
     nodes: Sequence[str] = ()
     fused: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
     samples: Sequence[Arrays] = ()
+    optional: Sequence[str] = ()
 
     @classmethod
     def parse(cls, operation: Operation, values: Mapping[str, Any], where: str = "") -> "Problem":

@@ -113,7 +113,7 @@ class Space:
             label = repr(rule)
         else:
             function, label = rule, f"{self.rules.index(rule) + 1} ({getattr(rule, '__name__', 'a function')})"
-            names = list(self.parameters)
+            names = [name for name in self.parameters if name in getattr(rule, "_reads", self.parameters)]
 
         @functools.lru_cache(maxsize=1 << 16)
         def holds(indices: Point) -> bool:

@@ -55,6 +55,26 @@ class Trial:
         return self.phase == "search" or not self.outcome.ok or not has_verdict
 
 
+RESULT_COLUMNS = ("status", "median_ns", "error", "evidence", "check", "kernel", "id")
+
+
+def trial_row(candidate: Candidate, outcome: Outcome) -> dict[str, Any]:
+    """Return a trial as users see it. A parameter that is named like another column gets an underscore."""
+    config = {f"{name}_" if name in RESULT_COLUMNS else name: value for name, value in candidate.config.items()}
+    result = (
+        outcome.status,
+        outcome.median_ns if outcome.ok else None,
+        outcome.error,
+        outcome.evidence.get("message", ""),
+    )
+    return {
+        **config,
+        **dict(zip(RESULT_COLUMNS, result, strict=False)),
+        "kernel": candidate.kernel,
+        **outcome.measurements,
+    }
+
+
 def interval(samples: Sequence[float]) -> tuple[float, float]:
     """Return a 95% interval for the median that assumes no distribution. Under six samples it is their whole range."""
     ordered, count = sorted(samples), len(samples)
@@ -67,6 +87,7 @@ def interval(samples: Sequence[float]) -> tuple[float, float]:
 Entry = Mapping[str, Any]
 
 
-def entry_key(entry: Entry) -> tuple[str, str, str]:
-    """Return what an entry is sorted and replaced by: a table has one for each problem and cache mode."""
-    return entry["problem"]["op"], json.dumps(entry["problem"], sort_keys=True), entry.get("cache", "warm")
+def entry_key(entry: Entry) -> tuple[str, ...]:
+    """Return what an entry is sorted and replaced by: a table has one for each problem, cache mode and objective."""
+    problem = entry["problem"]
+    return problem["op"], json.dumps(problem, sort_keys=True), entry.get("cache", "warm"), entry.get("objective", "")

@@ -77,7 +77,7 @@ class Coordinator:
         self._losses: list[str] = []
         self._notices: set[str] = set()
 
-    def run(self, started: float) -> list[Tuned]:
+    def run(self, started: float, writes_report: bool = True) -> list[Tuned]:
         self._deadline = self._progress.deadline = started + (self._campaign.settings.time or math.inf)
         scheduler, active = self._scheduler, time.monotonic()
         while True:
@@ -100,9 +100,10 @@ class Coordinator:
             )
         if not scheduler.device_types:
             raise DeviceError("no worker offered a device; start one with `dask worker ADDRESS`, or raise --wait")
-        from tuner.report.page import write_report  # matplotlib and pandas take a second to import.
+        if writes_report:
+            from tuner.report.page import write_report  # matplotlib and pandas take a second to import.
 
-        write_report(self._store, self._folder.report)
+            write_report(self._store, self._folder.report)
         if undone := self._undone([*scheduler.abandoned, *scheduler.waiting]):
             raise Unfinished("\n".join([*self._losses, *undone, "The same command resumes."]), tuned)
         return tuned
@@ -126,6 +127,8 @@ class Coordinator:
                 scheduler.leave(slot)
             case Progressed(slot, position) if slot in scheduler.running:
                 self._positions[slot] = position
+                for row in position.latest:
+                    self._progress.trial(row)
             case Done(slot, tuning_id, is_cut_short) if slot in scheduler.running:
                 self._positions.pop(slot, None)
                 task = scheduler.finish(slot, overrun_s=time.monotonic() - self._due[slot])
@@ -155,9 +158,7 @@ class Coordinator:
             left_s = self._deadline - time.monotonic() - _REPORT_S * len(scheduler.device_types) * len(problems)
             if not task.is_cross_timing:
                 kept_s = _CROSS_TIMING_PART * (settings.time or 0) * (len(scheduler.device_types) > 1)
-                previous = self._publishers[task.device_type].previous(
-                    problems[task.problem], settings.cache, self._previous
-                )
+                previous = self._publishers[task.device_type].previous(problems[task.problem], settings, self._previous)
                 allowance_s = scheduler.allowance_s(task, max(0, left_s - kept_s))
                 self._due[slot] += allowance_s
                 self._pool.start(Assignment(slot, task.problem, allowance_s, neighbours, previous))

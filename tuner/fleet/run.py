@@ -15,6 +15,7 @@ from tuner.runtime.sanitizer import require_simulator
 from tuner.store.database import Store
 from tuner.store.folder import Folder
 from tuner.support.units import parse_seconds
+from tuner.tuning.measurements import require_measurable
 from tuner.tuning.preflight import check_problems, choose_devices
 from tuner.tuning.progress import Progress
 from tuner.tuning.table_publisher import table_entries
@@ -33,15 +34,19 @@ def run_campaign(
     *,
     only_one: bool = False,
     remote: Remote = HERE,
+    writes_report: bool = True,
 ) -> list[Tuned]:
     """Tune a campaign on this host's devices, on targets', or on a Dask scheduler's. `previous` has more previous
     winners.
     """
     if scheduler is not None and remote.urls:
         raise InputError("give --at or --scheduler, not both")
+    require_measurable(campaign)
     started = time.monotonic()
     pool: DevicePool
     with contextlib.ExitStack() as held:
+        if scheduler is not None and (campaign.metrics or campaign.observers):
+            raise InputError("metrics and observers run in this process, so they cannot go to a scheduler's workers")
         if scheduler is None:
             if wait is not None and not remote.urls:
                 raise InputError("--wait is for a run with --scheduler or --at")
@@ -68,7 +73,9 @@ def run_campaign(
             store = held.enter_context(Store(folder.database, create=True))
             progress.say(f"Waiting for the workers of {scheduler}")
             pool = DaskPool(client, device, campaign, store, folder, wait_s)
-        return Coordinator(campaign, pool, store, folder, progress, previous.entries if previous else []).run(started)
+        return Coordinator(campaign, pool, store, folder, progress, previous.entries if previous else []).run(
+            started, writes_report
+        )
 
 
 def _cluster_wait_s(scheduler: str, wait: float | str | None) -> float:

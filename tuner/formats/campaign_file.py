@@ -19,7 +19,7 @@ from tuner.user.catalog import find_operations
 MAX_PROBLEMS = 1000
 BUNDLED = Path(__file__).parents[1] / "campaigns"
 
-_SETTINGS = ("cache", "seed", "sampler")
+_SETTINGS = ("cache", "seed", "sampler", "objective", "observers")
 _BUDGET = ("trials", "time", "timeout", "build_timeout", "max_scratch")
 _KEYS = ("name", *_SETTINGS, "kernels", "budget", "problem")
 

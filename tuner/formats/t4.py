@@ -1,6 +1,7 @@
 """Trials as a T4 results file."""
 
 import json
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -29,6 +30,12 @@ def trials_t4(tunings: Iterable[Tuning]) -> str:
 def _result(tuning: Tuning, trial: Trial) -> dict[str, Any]:
     outcome = trial.outcome
     spent_ms = {activity: 1e3 * outcome.spent_s.get(activity, 0) for activity in ("building", "checking", "starting")}
+    # The Autotuning Association's reader knows only Kernel Tuner's words for a failure.
+    failure = "CompilationFailedConfig" if outcome.status == "build_failed" else "RuntimeFailedConfig"
+    objectives = [objective.name for objective in tuning.run.objectives]
+    values = {name: value for name, value in outcome.measurements.items() if math.isfinite(value)}
+    values |= {"error": outcome.error or 0} if outcome.ok and "error" in objectives else {}
+    names = [name for name in dict.fromkeys([*objectives, *values]) if name != "time"]
     return {
         "timestamp": tuning.run.started,
         "configuration": dict(trial.candidate.config),
@@ -43,9 +50,10 @@ def _result(tuning: Tuning, trial: Trial) -> dict[str, Any]:
         },
         "invalidity": _INVALIDITY[outcome.status],
         "correctness": int(outcome.ok),
-        "objectives": ["time"],
+        "objectives": objectives,
         "measurements": [
-            {"name": "time", "value": outcome.median_ns / 1e6 if outcome.ok else outcome.status, "unit": "ms"}
+            {"name": "time", "value": outcome.median_ns / 1e6 if outcome.ok else failure, "unit": "ms"},
+            *({"name": name, "value": values.get(name, failure), "unit": ""} for name in names),
         ],
         "device": tuning.run.device,
         "problem": dict(tuning.problem),

@@ -31,6 +31,7 @@ class Choice(TypedDict, total=False):
     device: str | int | None
     queue: Any
     table: Table | str | os.PathLike[str] | None
+    objective: str | None
     kernel: str | None
     config: Mapping[str, Any] | None
 
@@ -88,7 +89,7 @@ def _chosen_plan(problem: Problem, device: Device, choice: Choice) -> Plan:
     values, match = problem.as_dict(), None
     loaded = table if isinstance(table, Table) else _table(Path(table), device)
     with contextlib.suppress(TableError):  # A user's own operation of this name has other fields.
-        match = loaded and loaded.lookup(values.pop("op"), **values)
+        match = loaded and loaded.lookup(values.pop("op"), **values, objective=choice.get("objective"))
     cause = "the table has no entry for it"
     if match:
         try:

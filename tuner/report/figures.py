@@ -8,8 +8,10 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.colors import LogNorm
 
+from tuner.core.objective import TIME, Objective, front
 from tuner.report import canvas
 from tuner.report.canvas import Chart, bar_chart, beside_bar, chart, log_ticks, short, styled
+from tuner.report.metrics import winner_of
 from tuner.report.parameter_analysis import LaunchReader, importance, local_sizes, passed_by_route, stage_times
 from tuner.store.records import Tuning
 from tuner.support.units import format_ns
@@ -26,6 +28,7 @@ def problem_figures(tuning: Tuning, read_launches: LaunchReader) -> dict[str, Ch
         return {}
     with styled():
         figures = {
+            "objective": _objective(tuning),
             "convergence": _convergence(tuning),
             "spread": _spread(tuning),
             "algorithms": _algorithms(tuning),
@@ -33,6 +36,38 @@ def problem_figures(tuning: Tuning, read_launches: LaunchReader) -> dict[str, Ch
             "local-sizes": _local_sizes(tuning, read_launches),
         }
     return {name: figure for name, figure in figures.items() if figure}
+
+
+def _objective(tuning: Tuning) -> Chart | None:
+    """Draw the first two objectives against each other with their front, or one that is not time against time."""
+    objectives, outcomes = tuning.run.objectives, [trial.outcome for trial in tuning.verdicts]
+    if objectives == [Objective()]:
+        return None
+    shown = objectives[:2] if len(objectives) > 1 else [Objective(), *objectives]
+    values = np.array([[each.value(outcome) for each in shown] for outcome in outcomes])
+    title = (
+        f"The front of {' and '.join(each.name for each in shown)}" if objectives[1:] else f"{shown[1].name} by time"
+    )
+    figure, axes = chart(short(title, 48), left=0.8, top=0.48)
+    dots = {"markersize": 4, "markeredgewidth": 0, "rasterized": len(values) > _VECTOR_POINTS}
+    axes.plot(*values.T, "o", color=canvas.GREY, alpha=0.7, label="configs", **dots)  # type: ignore[arg-type]
+    if objectives[1:]:
+        style = "o-" if len(objectives) == 2 else "o"
+        axes.plot(*values[front(outcomes, objectives)].T, style, color=canvas.BLUE, markersize=5, label="front")
+    is_winner = [trial.candidate == winner_of(tuning) for trial in tuning.verdicts]
+    axes.plot(*values[is_winner].T, "o", color=canvas.GREEN, markerfacecolor="none", markersize=10, label="winner")
+    for axis, column, objective, scale in zip((axes.xaxis, axes.yaxis), values.T, shown, "xy", strict=True):
+        finite = column[np.isfinite(column)]
+        if len(finite) and 0 < 4 * finite.min() < finite.max():
+            axes.set(**{f"{scale}scale": "log"})
+            log_ticks(axis)
+        else:
+            axis.set_major_locator(ticker.MaxNLocator(5))
+        axis.set_major_formatter((lambda value, _: format_ns(value)) if objective.name == TIME else "{x:.4g}")
+        axis.set_label_text(f"{short(objective.name, 24)} ({'more' if objective.maximize else 'less'} is better)")
+    axes.grid(alpha=0.2)
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, **_LEGEND)
+    return figure
 
 
 def _convergence(tuning: Tuning) -> Chart:

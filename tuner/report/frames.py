@@ -1,16 +1,18 @@
 """Trials as DataFrames."""
 
 import json
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 
 from tuner.core import Trial
+from tuner.core.objective import front
+from tuner.core.trial import RESULT_COLUMNS
 from tuner.report.metrics import cross_device_times, share_of, speed_up_interval
 from tuner.store.records import Tuning
 
-_COLUMNS = ("status", "median_ns", "error", "evidence", "check", "kernel", "id")
 _SUMMARY_COLUMNS = (
     *("device", "driver", "cache", "problem", "state", "kernel", "config", "median_ns", "low_ns", "high_ns"),
     *("default_ns", "speed_up", "speed_up_low", "speed_up_high", "share", "ceiling", "error", "check"),
@@ -29,8 +31,21 @@ def configs_frame(tuning: Tuning) -> pd.DataFrame:
         if {int, float} <= {type(row.get(name)) for row in rows}:  # A float column would show 1 as 1.0.
             configs[name] = pd.Series([row.get(name) for row in rows], dtype=object)
     results = [(*_result(trial), tuning.details["check"], trial.candidate.kernel, trial.id) for trial in trials]
-    frame = pd.DataFrame(results, columns=list(_COLUMNS)).astype({"median_ns": float, "error": float})
-    return pd.concat([configs.rename(columns={name: f"{name}_" for name in _COLUMNS}), frame], axis=1)
+    frame = pd.DataFrame(results, columns=list(RESULT_COLUMNS)).astype({"median_ns": float, "error": float})
+    measured = pd.DataFrame([trial.outcome.measurements for trial in trials]).drop(columns="drift", errors="ignore")
+    return pd.concat([configs.rename(columns={name: f"{name}_" for name in RESULT_COLUMNS}), frame, measured], axis=1)
+
+
+def front_frame(tuning: Tuning) -> pd.DataFrame:
+    """Return the configs that no other beats, with each objective's confirmed value where there is one."""
+    objectives, trials = tuning.run.objectives, tuning.verdicts
+    places = front([trial.outcome for trial in trials], objectives)
+    own = {t.candidate: t.outcome for t in tuning.trials if t.phase == "confirm" and t.id not in tuning.inherited}
+    frame, confirmed = configs_frame(tuning).iloc[places].copy(), [own.get(trials[at].candidate) for at in places]
+    for objective in objectives:
+        name = "median_ns" if objective.name == "time" else objective.name
+        frame[f"confirmed_{name}"] = [objective.value(outcome) if outcome else math.nan for outcome in confirmed]
+    return frame
 
 
 def summary_frame(tunings: Sequence[Tuning]) -> pd.DataFrame:
@@ -46,7 +61,7 @@ def trials_frame(tunings: Sequence[Tuning]) -> pd.DataFrame:
         for about in [(tuning.run.device, tuning.run.cache, tuning.label)]
         for trial in tuning.verdicts
     ]
-    columns = ["number", "device", "cache", "problem", "id", "kernel", "config", *_COLUMNS[:4]]
+    columns = ["number", "device", "cache", "problem", "id", "kernel", "config", *RESULT_COLUMNS[:4]]
     return pd.DataFrame(rows, columns=columns).astype({"median_ns": float, "error": float})
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tuner.core import describe_config
+from tuner.core.objective import front
 from tuner.store.records import Tuning
 from tuner.support.units import format_bytes, format_ns, format_number
 
@@ -35,6 +36,19 @@ def stages_note(entry: Mapping[str, Any]) -> str:
     if "prepare_ns" in entry:
         parts.append(f"weights prepared once in {format_ns(entry['prepare_ns'])}")
     return "; ".join(filter(None, parts))
+
+
+def objective_note(tuning: Tuning) -> str:
+    """Say what the winner was chosen for, where that is not the least time alone."""
+    objectives, entry, parts = tuning.run.objectives, tuning.entry or {}, []
+    if (first := objectives[0]).key and entry:
+        value = {"time": entry["median_ns"], "error": entry["error"], **entry.get("measurements", {})}.get(first.name)
+        default = "" if entry.get("default_value") is None else f", against the default's {entry['default_value']:.4g}"
+        parts.append(f"chosen for the {'most' if first.maximize else 'least'} {first.name}: {value or 0:.4g}{default}")
+    if objectives[1:]:
+        count = len(front([trial.outcome for trial in tuning.verdicts], objectives))
+        parts.append(f"the front of {' and '.join(each.name for each in objectives)} has {count} config(s)")
+    return "; ".join(parts)
 
 
 def current_layers(layers: Sequence[Tuning]) -> list[Tuning]:

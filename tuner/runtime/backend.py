@@ -7,7 +7,7 @@ before calling the first, and they take one round trip. A failure may be raised 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from tuner.core import Array
+from tuner.core import Array, Buffer
 from tuner.runtime.protocol import Step
 from tuner.runtime.thermal import Zone
 
@@ -75,6 +75,9 @@ class Backend(Protocol):
     def read(self, buffer: Any, dtype: Any, count: int, offset: int = 0) -> Reply[Array]: ...
     def fill(self, buffer: Any, pattern: Any, offset: int, nbytes: int) -> None: ...
     def copy(self, source: Any, target: Any, nbytes: int, source_offset: int = 0, target_offset: int = 0) -> None: ...
+    def image(self, spec: Buffer) -> Any: ...
+    def copy_image(self, buffer: Any, image: Any, spec: Buffer, is_to_image: bool) -> None: ...
+    def image_formats(self) -> Sequence[tuple[int, int]]: ...
     def build(self, content: str | bytes, options: str) -> Any:
         """Build a program from its source or its binary."""
 
@@ -82,7 +85,7 @@ class Backend(Protocol):
     def entries(self, program: Any) -> list[str]: ...
     def kernel(self, program: Any, entry: str) -> Any: ...
     def set_arguments(self, kernel: Any, arguments: Sequence[Any]) -> None:
-        """Each is something that this backend made, a LocalMemory or a numpy value."""
+        """Each is something that this backend made, or an argument of a Launch."""
 
     def limits(self, kernel: Any, then: Callable[[KernelLimits], None] = lambda _: None) -> Reply[KernelLimits]:
         """`then` is called as soon as they are known, and before any later reply is given."""

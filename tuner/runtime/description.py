@@ -1,10 +1,15 @@
 """Describing a backend's devices, from what their driver reports."""
 
+import contextlib
+import dataclasses
 from typing import Any
 
 from tuner.core import Device
-from tuner.runtime.backend import Backend
-from tuner.runtime.features import CPU_BIT, GPU_BIT, find_features
+from tuner.core.image import FORMATS
+from tuner.runtime.backend import Backend, DriverError
+from tuner.runtime.features import CPU_BIT, GPU_BIT, proved_features, reported, reported_features
+
+_OWN_LOCAL_MEMORY = 1
 
 
 def find_devices(backend: Backend, with_features: bool = True) -> dict[Device, Any]:
@@ -16,10 +21,10 @@ def find_devices(backend: Backend, with_features: bool = True) -> dict[Device, A
 
 
 def describe(handle: Any, prover: Backend | None) -> Device:
-    """Describe a device. Its features are found only with a backend to prove them on, which may then be left open."""
+    """Describe a device. What only a context shows is found with a `prover`, which is then left open on it."""
     platform = handle.platform.name.strip()
     kind = "gpu" if handle.type & GPU_BIT else "cpu" if handle.type & CPU_BIT else "accelerator"
-    return Device(
+    device = Device(
         platform=platform,
         name=handle.name.strip(),
         driver=handle.driver_version.strip(),
@@ -33,23 +38,28 @@ def describe(handle: Any, prover: Backend | None) -> Device:
         global_memory_bytes=handle.global_mem_size,
         max_buffer_bytes=handle.max_mem_alloc_size,
         vendor_id=handle.vendor_id,
-        features=find_features(handle, prover) if prover else (),
-        shares_host_memory=bool(_optional(handle, "host_unified_memory")),
+        features=reported_features(handle),
+        shares_host_memory=bool(reported(handle, "host_unified_memory")),
+        versions=(handle.platform.version, handle.version, handle.opencl_c_version),
+        has_own_local_memory=handle.local_mem_type == _OWN_LOCAL_MEMORY,
+        max_image_sizes=(handle.image2d_max_width, handle.image2d_max_height),
     )
-
-
-def _optional(handle: Any, name: str) -> Any:
-    try:
-        return getattr(handle, name)
-    except Exception:  # Each backend has its own error for what a driver does not report.
-        return None
+    if prover is not None:
+        with contextlib.suppress(DriverError):  # A device that cannot be opened says so when it is chosen.
+            prover.open(handle)
+            prover.wait()
+            codes = prover.image_formats() if handle.image_support else ()
+            formats = tuple(name for name, code in FORMATS.items() if code in codes)
+            features = (*device.features, *proved_features(handle, prover))
+            return dataclasses.replace(device, features=features, image_formats=formats)
+    return device
 
 
 def _slot(handle: Any) -> str:
     """Return the bus address where there is one: unlike a list position, CUDA_VISIBLE_DEVICES does not move it."""
     siblings = handle.platform.get_devices()
     if "cl_nv_device_attribute_query" in handle.extensions:
-        addresses = [(_optional(each, "pci_domain_id_nv"), _optional(each, "pci_bus_id_nv")) for each in siblings]
+        addresses = [(reported(each, "pci_domain_id_nv"), reported(each, "pci_bus_id_nv")) for each in siblings]
         if len(set(addresses)) == len(siblings) and None not in addresses[0]:
             return "pci-{}-{}".format(*addresses[siblings.index(handle)])
     return str(siblings.index(handle) if handle in siblings else 0)

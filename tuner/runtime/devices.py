@@ -12,11 +12,13 @@ from tuner.runtime.protocol import Deadlines, TrialFailure
 _KINDS = ("gpu", "accelerator", "cpu", "simulator")
 
 
-def list_devices(environment: Mapping[str, str] | None = None) -> list[Device]:
-    """Return the devices, in order of preference. A worker asks the drivers, so this process loads none."""
+def list_devices(environment: Mapping[str, str] | None = None, in_order: bool = False) -> list[Device]:
+    """Return the devices, by preference or `in_order` of the loader's. A worker asks the drivers, so this process
+    loads none.
+    """
     with contextlib.closing(Worker(Deadlines(), environment)) as worker:
         try:
-            return by_preference(worker.call("devices"))
+            return list(worker.call("devices")) if in_order else by_preference(worker.call("devices"))
         except TrialFailure as failure:
             detail = f"{failure}. {failure.evidence.get('log', '')}".strip()
             raise DeviceError(f"the OpenCL drivers could not be listed: {detail}\n{install_advice()}") from None

@@ -27,6 +27,11 @@ def register_embedded_driver() -> None:
         os.environ[_LIBRARY_LIST] = os.pathsep.join([*listed, library])
 
 
+def is_embedded(device: Device) -> bool:
+    """Say whether a device is the `cpu` extra's, which only `register_embedded_driver` shows to the loader."""
+    return device.kind == "cpu" and "Intel" in device.platform and _embedded_library() is not None
+
+
 def _embedded_library() -> str | None:
     library = next((path for path in _installed_files(_RUNTIME[0]) if path.name in _LIBRARY_NAMES), None)
     if library and " " in str(library) and sys.platform == "linux":

@@ -12,21 +12,35 @@ CPU_BIT, GPU_BIT = 2, 4
 _WORK_ITEMS = 128
 
 
-def find_features(handle: Any, backend: Backend) -> tuple[str, ...]:
+def reported(handle: Any, name: str) -> Any:
+    """Return an attribute of a device that not every driver has, or None."""
+    try:
+        return getattr(handle, name)
+    except Exception:  # Each backend has its own error for that.
+        return None
+
+
+def reported_features(handle: Any) -> tuple[str, ...]:
     extensions = handle.extensions.split()
     found = {
-        "cpu": bool(handle.type & CPU_BIT),
+        "cpu": handle.type & CPU_BIT,
         "half": "cl_khr_fp16" in extensions,
-        "images": bool(handle.image_support),
+        "images": handle.image_support,
         "sub_groups": not {"cl_khr_subgroups", "cl_intel_subgroups"}.isdisjoint(extensions),
+        "non_uniform": handle.version.startswith("OpenCL 2") or reported(handle, "non_uniform_work_group_support"),
     }
+    return tuple(name for name, is_present in found.items() if is_present)
+
+
+def proved_features(handle: Any, backend: Backend) -> list[str]:
+    """Return the features that work on a backend's open device."""
+    found = {}
     # Only this compiler takes PTX, and mma.sync has our shapes from the eighth generation on.
     if handle.platform.name.startswith("NVIDIA") and (generation := handle.compute_capability_major_nv) >= 8:
         with contextlib.suppress(DriverError, BuildError):
-            backend.open(handle)
             found["mma"] = _multiplies(backend, is_wgmma=False)
             found["wgmma"] = generation == 9 and _multiplies(backend, is_wgmma=True)
-    return tuple(name for name, is_present in found.items() if is_present)
+    return [name for name, is_present in found.items() if is_present]
 
 
 def _multiplies(backend: Backend, is_wgmma: bool) -> bool:

@@ -10,7 +10,9 @@ from typing import Any, TypeVar, cast
 import numpy as np
 import pyopencl as cl
 
-from tuner.core import Array, LocalMemory
+from tuner.core import Array, Buffer, LocalMemory
+from tuner.core.image import FORMATS, ImageSampler, sampler_codes
+from tuner.core.plan import image_format
 from tuner.runtime.backend import ArgumentInfo, BuildError, Call, DriverError, KernelLimits, Reply, Timing
 from tuner.runtime.drivers import register_embedded_driver
 from tuner.runtime.protocol import HEARTBEAT_S, Step
@@ -39,7 +41,7 @@ class PyOpenCL:
     def __init__(self, queue: Any = None, announce: Callable[[Step], None] = lambda step: None) -> None:
         self.queue, self._announce, self.building_s = queue, announce, 0.0
         self._context = queue and queue.context
-        self._quiet_until = 0.0
+        self._quiet_until, self._samplers = 0.0, dict[ImageSampler, Any]()
 
     def begin(self, step: Step) -> None:
         if step != "run" or time.perf_counter() >= self._quiet_until:
@@ -87,6 +89,21 @@ class PyOpenCL:
         cl.enqueue_copy(self.queue, target, source, byte_count=nbytes, **offsets)
 
     @_explained
+    def image(self, spec: Buffer) -> Any:
+        form = cl.ImageFormat(*FORMATS[image_format(spec)])
+        return cl.create_image(self._context, cl.mem_flags.READ_WRITE, form, spec.shape[1::-1])
+
+    @_explained
+    def copy_image(self, buffer: Any, image: Any, spec: Buffer, is_to_image: bool) -> None:
+        ends = (image, buffer) if is_to_image else (buffer, image)
+        cl.enqueue_copy(self.queue, *ends, offset=0, origin=(0, 0), region=spec.shape[1::-1])
+
+    @_explained
+    def image_formats(self) -> list[tuple[int, int]]:
+        found = cl.get_supported_image_formats(self._context, cl.mem_flags.READ_WRITE, cl.mem_object_type.IMAGE2D)
+        return [(each.channel_order, each.channel_data_type) for each in found]
+
+    @_explained
     def build(self, content: str | bytes, options: str) -> Any:
         # The bare program class, because pyopencl's own cache takes a lock that a killed worker would leave
         # behind, and its wrapper drops the program, with its log, when a build fails.
@@ -118,6 +135,10 @@ class PyOpenCL:
         for index, argument in enumerate(arguments):
             if isinstance(argument, LocalMemory):
                 kernel.set_arg(index, cl.LocalMemory(argument.nbytes))
+            elif isinstance(argument, ImageSampler):
+                if argument not in self._samplers:  # A kernel does not keep its arguments alive.
+                    self._samplers[argument] = cl.Sampler(self._context, *sampler_codes(argument))
+                kernel.set_arg(index, self._samplers[argument])
             else:
                 kernel.set_arg(index, argument.tobytes() if isinstance(argument, np.generic | np.ndarray) else argument)
 

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import os
 import shutil
+import statistics
 import tempfile
 import time
 import weakref
@@ -28,6 +29,11 @@ from tuner.runtime.worker.trial_executor import Launched
 from tuner.support.files import cannot_write
 
 T = TypeVar("T")
+Repeat = Callable[[float], tuple[int, float]]
+"""It launches a config back to back for at least so many seconds, and gives the count and the seconds that they
+took.
+"""
+Observe = Callable[[Repeat], Mapping[str, float]]
 
 # A config is blamed only where its target went down this often while it ran. A link gets twice as many tries.
 _SUSPECT_LOSSES = 3
@@ -119,13 +125,18 @@ class Runner:
             self._retire_worker()
             raise
 
-    def run(self, plan: Plan, case: Case, sampling: Sampling | None) -> Outcome:
-        """Build, check and, given a `sampling`, time a plan. Raises DeviceError where the device is lost."""
+    def run(self, plan: Plan, case: Case, sampling: Sampling | None, observe: Observe | None = None) -> Outcome:
+        """Build, check and, given a `sampling`, time a plan, and then `observe` it. Raises DeviceError where the
+        device is lost.
+        """
         self._spent = Counter()
         is_fresh, has_raised = self._worker is None or self._loaded is None, False
         while True:
             try:
-                outcome, raised = self._reconnecting(lambda worker: self._trial(worker, plan, case, sampling)), False
+                outcome, raised = (
+                    self._reconnecting(lambda worker: self._trial(worker, plan, case, sampling, observe)),
+                    False,
+                )
             except TrialFailure as failure:
                 outcome, raised = Outcome(failure.status, evidence=failure.evidence), isinstance(failure, WorkerError)
                 if failure.status not in ("build_failed", "wrong") and "work_group_limit" not in failure.evidence:
@@ -183,7 +194,9 @@ class Runner:
             with self._timed("cooling"):
                 wait_until_cool(lambda: worker.call("temperature"), self._max_celsius, str(self.device))
 
-    def _trial(self, worker: AnyWorker, plan: Plan, case: Case, sampling: Sampling | None) -> Outcome:
+    def _trial(
+        self, worker: AnyWorker, plan: Plan, case: Case, sampling: Sampling | None, observe: Observe | None
+    ) -> Outcome:
         self._cool(worker)
         with self._timed("building"):
             worker.call("build", plan, self._binaries(plan))
@@ -218,7 +231,15 @@ class Runner:
         if sampling is not None and 2 * len(positive) <= len(samples):
             raise TrialFailure("launch_failed", {"message": "the device reported a duration of zero or less"})
         heat = {} if self._celsius is None else {"temperature_c": self._celsius}
-        return Outcome("ok", positive, error, stages_ns=stages, measurements=heat)
+
+        def repeat(seconds: float) -> tuple[int, float]:
+            count, taken_s, outputs = worker.call("repeat", seconds, statistics.median(positive))
+            _judge(case.answer, outputs, "right at first, but after more launches ")
+            return count, taken_s
+
+        with self._timed("timing"):
+            observed = observe(repeat) if observe else {}
+        return Outcome("ok", positive, error, stages_ns=stages, measurements={**heat, **observed})
 
     def _binaries(self, plan: Plan) -> list[bytes | None]:
         if not self._builders:
@@ -234,7 +255,8 @@ class Runner:
             worker.call("load", dict(case.inputs))
         elif self._loaded.answer is case.answer:
             return
-        worker.call("expect", *_for_the_device(case.answer, screen_bytes(self.device)))
+        judged = None if case.answer.check else list(case.answer.references)
+        worker.call("expect", *_for_the_device(case.answer, screen_bytes(self.device)), judged)
         self._loaded = case
 
     def _start_worker(self, fate: str) -> AnyWorker:
@@ -301,7 +323,7 @@ def _for_the_device(answer: OutputCheck, least_bytes: int) -> tuple[dict[str, Ar
     for name, reference in answer.references.items():
         may_screen = answer.check is None and not reference.padded and reference.is_usual
         if reference.expected.dtype.kind != "f":
-            sent[name] = np.asarray(reference.expected, order="C")
+            sent[name] = np.asarray(reference.as_stored, order="C")
         elif may_screen and (narrow := _narrowed(reference, least_bytes)) is not None:
             sent[name] = narrow
         if may_screen and name in sent:

@@ -1,11 +1,14 @@
 """Comparing a launch's arguments with its kernel's parameters. Pure logic."""
 
+import dataclasses
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from tuner.core.plan import Argument, Buffer, Launch, LocalMemory
+from tuner.core.image import ImageSampler
+from tuner.core.plan import Argument, Buffer, Launch, LocalMemory, Plan
 from tuner.errors import unknown
 
 
@@ -17,8 +20,13 @@ class Parameter:
     type_name: str
     space: str
     is_const: bool
+    access: str = ""
     dtype: str | None = None
     lanes: int | None = None
+
+    @property
+    def is_opaque(self) -> bool:
+        return bool(re.search(r"\b(image[123]d\w*_t|sampler_t|pipe)\b", self.type_name)) or bool(self.access)
 
 
 @dataclass(frozen=True)
@@ -29,7 +37,7 @@ class Signature:
     parameters: Sequence[Parameter | None] | None
 
 
-def mismatches(launch: Launch, buffers: Sequence[Buffer], signature: Signature) -> Iterator[str]:
+def mismatches(launch: Launch, plan: Plan, signature: Signature) -> Iterator[str]:
     parameters = signature.parameters
     if parameters is None:
         yield str(unknown("entry point", launch.entry, signature.entries))
@@ -37,24 +45,29 @@ def mismatches(launch: Launch, buffers: Sequence[Buffer], signature: Signature) 
         listed = ", ".join(f"{each.type_name} {each.name}" if each else "?" for each in parameters)
         yield f"{launch.entry}({listed}) takes {len(parameters)} arguments, and {len(launch.args)} were given"
     else:
-        by_name = {buffer.name: buffer for buffer in buffers}
+        # Another launch may be the one that writes an output which this one only reads.
+        shared = {arg for other in plan.launches if other is not launch for arg in other.args if isinstance(arg, str)}
+        by_name = {b.name: dataclasses.replace(b, role="scratch") if b.name in shared else b for b in plan.buffers}
         for index, (argument, parameter) in enumerate(zip(launch.args, parameters, strict=True)):
             if parameter and (complaint := _mismatch(argument, parameter, by_name)):
                 yield f"args[{index}] is `{parameter.type_name} {parameter.name}` in {launch.entry}, {complaint}"
 
 
 def _mismatch(argument: Argument, parameter: Parameter, buffers: Mapping[str, Buffer]) -> str | None:
-    if parameter.type_name.startswith(("image", "sampler_t", "pipe")) and "*" not in parameter.type_name:
-        return "and images, samplers and pipes are not supported"
+    buffer = buffers[argument] if isinstance(argument, str) else None
+    if parameter.is_opaque:
+        return _opaque_mismatch(argument, parameter, buffer)
+    if isinstance(argument, ImageSampler) or (buffer and buffer.image):
+        return "so it takes no image or sampler"
     wanted, lanes = np.dtype(parameter.dtype) if parameter.dtype else None, parameter.lanes
     if parameter.space == "local":
         return None if isinstance(argument, LocalMemory) else "which is local memory: give tuner.Local(bytes)"
     if parameter.space != "private":
         return (
-            _pointer_mismatch(buffers[argument], parameter, wanted) if isinstance(argument, str) else "so give an array"
+            _pointer_mismatch(buffer, parameter, wanted) if buffer else None if argument is None else "so give an array"
         )
     example = f"np.{wanted}(...)" if wanted is not None and lanes == 1 else "a numpy value of that type"
-    if isinstance(argument, str | LocalMemory):
+    if isinstance(argument, str | LocalMemory | None):
         return f"which is passed by value: give {example}"
     if wanted is None:
         is_like = lanes in (None, argument.nbytes)
@@ -64,6 +77,18 @@ def _mismatch(argument: Argument, parameter: Parameter, buffers: Mapping[str, Bu
         is_like = given_form == (wanted.kind == "f", wanted.itemsize, 4 if lanes == 3 else lanes)
     given = f"{argument.dtype}" + (f" × {argument.size}" if argument.size > 1 else "")
     return None if is_like else f"and the value is {given}: give {example}"
+
+
+def _opaque_mismatch(argument: Argument, parameter: Parameter, buffer: Buffer | None) -> str | None:
+    if "sampler_t" in parameter.type_name:
+        return None if isinstance(argument, ImageSampler) else "so give tuner.ImageSampler()"
+    if re.search(r"\b(image[13]d|image2d_(?!t\b)|pipe)", parameter.type_name):
+        return "and of images and pipes only image2d_t is supported"
+    if buffer is None or not buffer.image:
+        return "so give tuner.Image(array), or for an output tuner.Out(tuner.Image(array))"
+    if (parameter.access, buffer.role) in (("read_only", "output"), ("write_only", "input")):
+        return f"which is {parameter.access}, so it cannot be an {buffer.role}"
+    return None
 
 
 def _pointer_mismatch(buffer: Buffer, parameter: Parameter, wanted: np.dtype[np.generic] | None) -> str | None:

@@ -25,9 +25,12 @@ class Sampling:
     most: int = 100
     precision: float = 0.005
     is_turn: bool = False
+    exactly: int | None = None
 
     def is_enough(self, samples_ns: Sequence[float], elapsed_s: float) -> bool:
         count = len(samples_ns)
+        if self.exactly:
+            return count >= self.exactly
         if count and min(samples_ns) > self.best_ns * (3 if count == 1 else 1.5):
             return True
         if count < (2 if count and min(samples_ns) >= VERY_LONG_NS else self.least):
@@ -42,14 +45,16 @@ class Sampling:
 
     def counts(self, first_launch_ns: float) -> bool:
         """Say whether the checked launch is warm-up enough, and a sample in deciding when to stop. Only in a search."""
-        return first_launch_ns >= (_LONG_NS if self.best_ns < math.inf and not self.cold else VERY_LONG_NS)
+        return not self.exactly and first_launch_ns >= (
+            _LONG_NS if self.best_ns < math.inf and not self.cold else VERY_LONG_NS
+        )
 
     def planned(self, first_launch_ns: float, expected_ns: float) -> tuple[int, int]:
         """Return the counts of warm-ups and of samples, for a device that cannot be asked after each launch."""
         each_s, counts = 1e-9 * expected_ns + _LAUNCH_S + _FLUSH_S * self.cold, self.counts(first_launch_ns)
         warm_ups = 0 if self.cold or counts else math.ceil(WARM_UP_S / each_s)
-        if expected_ns >= VERY_LONG_NS:
-            return warm_ups, 2 - counts
+        if self.exactly or expected_ns >= VERY_LONG_NS:
+            return warm_ups, self.exactly or 2 - counts
         allowance_s = self.allowance_s / (5 if first_launch_ns > 3 * self.best_ns else 1)
         return warm_ups, min(self.most, max(self.least, int(allowance_s / each_s)))
 

@@ -15,6 +15,7 @@ from tuner.core import Candidate, Ceilings, Device, Outcome, Plan, Trial
 from tuner.core.campaign import Campaign
 from tuner.core.device import facts
 from tuner.core.identity import plan_from_json, plan_to_json, text_digest
+from tuner.core.objective import objectives_of
 from tuner.errors import InputError
 from tuner.store.connection import connect, damaged, explained, transaction
 from tuner.store.merge_rows import add_rows, read_rows
@@ -93,6 +94,11 @@ class Store:
                 self._insert("stage_times", trial_id=trial_id, **vars(stage))
         return dataclasses.replace(trial, id=trial_id)
 
+    def replace_measurements(self, by_trial: Mapping[int, Mapping[str, float]]) -> None:
+        with self._writing():
+            rows = [(json.dumps(values), trial_id) for trial_id, values in by_trial.items()]
+            self._connection.executemany("UPDATE trials SET measurements = ? WHERE id = ?", rows)
+
     def finish_tuning(self, tuning_id: int, entry: Mapping[str, Any] | None) -> None:
         with self._writing():
             values = _now(), entry and json.dumps(entry), tuning_id
@@ -164,7 +170,7 @@ class Store:
         with self._reading():
             query = f"{_TUNINGS} WHERE platform = ? AND name = ? AND finished IS NOT NULL ORDER BY finished, {_ORDER}"
             rows = self._connection.execute(query, (device.platform, device.name))
-            last = {(row["problem"], row["cache"]): row["entry"] for row in rows}
+            last = {_place(row): row["entry"] for row in rows}
             return [json.loads(entry) for entry in last.values() if entry]
 
     def tuning(self, tuning_id: int) -> Tuning:
@@ -178,7 +184,7 @@ class Store:
         with self._reading():
             latest: dict[tuple[str, ...], dict[str, Any]] = {}
             for row in map(dict, self._connection.execute(f"{_TUNINGS} ORDER BY {_ORDER}")):
-                key = row["platform"], row["name"], row["problem"], row["cache"]
+                key = _place(row)
                 if not row["finished"] and key in latest:
                     row["entry"] = latest[key]["entry"]
                 latest[key] = row
@@ -188,7 +194,7 @@ class Store:
         """For each device, problem and cache mode, the last tuning that found a winner."""
         with self._reading():
             rows = self._connection.execute(f"{_TUNINGS} WHERE entry IS NOT NULL ORDER BY {_ORDER}")
-            latest = {(row["platform"], row["name"], row["problem"], row["cache"]): row for row in rows}
+            latest = {_place(row): row for row in rows}
             return [self._tuning(row) for row in latest.values()]
 
     def all_trials(self) -> list[Tuning]:
@@ -283,6 +289,12 @@ class Store:
                 yield
         except (json.JSONDecodeError, IndexError) as error:
             raise damaged(self.path, f"a record cannot be read: {error}") from None
+
+
+def _place(row: Mapping[str, Any]) -> tuple[str, ...]:
+    """Return what a later tuning must share with this one to replace it."""
+    objective = objectives_of(json.loads(row["settings"]))[0].key
+    return row["platform"], row["name"], row["problem"], row["cache"], objective
 
 
 def _libraries() -> str:

@@ -15,7 +15,7 @@ from tuner.store.folder import Folder
 from tuner.store.tables import load_table, tables_lock, write_table
 from tuner.support.files import cannot_write, write_atomically
 
-Key = tuple[str, tuple[str, str, str]]
+Key = tuple[str, tuple[str, ...]]
 
 
 class _Winner(NamedTuple):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tuner.core import Ceilings, Trial
+from tuner.core.objective import Objective, objectives_of
 from tuner.core.space import config_key
 
 
@@ -26,6 +27,10 @@ class Run:
     ceilings: Ceilings | None = None
     timer: str = "events"
     coverage: Sequence[str] = ()
+
+    @property
+    def objectives(self) -> list[Objective]:
+        return objectives_of(self.settings)
 
     @property
     def device(self) -> str:

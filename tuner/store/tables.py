@@ -74,10 +74,13 @@ def write_table(path: Path, device: Device | Mapping[str, Any], entries: Iterabl
     """Write a table in a stable order, with a line for each part of an entry, so that it diffs well."""
     known = vars(device) if isinstance(device, Device) else device
     about = {name: known.get(name) for name in ("platform", "name", "driver", "compute_units")}
+    entries = list(entries)
+    # A reader of version 1 would take the winner of another objective for the fastest.
+    version = VERSION if any("objective" in entry for entry in entries) else 1
     blocks = [
         ",\n".join(f"      {json.dumps(name)}: {json.dumps(value)}" for name, value in entry.items())
         for entry in sorted(entries, key=entry_key)
     ]
     listed = ",".join(f"\n    {{\n{block}\n    }}" for block in blocks)
-    head = f'  "format": "{FORMAT}",\n  "version": {VERSION},\n  "device": {json.dumps(about)},'
+    head = f'  "format": "{FORMAT}",\n  "version": {version},\n  "device": {json.dumps(about)},'
     write_atomically(path, f'{{\n{head}\n  "entries": [{listed}\n  ]\n}}\n')

@@ -20,7 +20,12 @@ def problem_label(values: Mapping[str, Any], defaults: Mapping[str, Any], is_bui
 
 
 def entry_label(entry: Mapping[str, Any]) -> str:
-    return problem_label(entry["problem"], entry_defaults(entry), "defaults" not in entry)
+    label = problem_label(entry["problem"], entry_defaults(entry), "defaults" not in entry)
+    return with_objective(label, entry.get("objective", ""))
+
+
+def with_objective(label: str, objective: str) -> str:
+    return f"{label} ({objective})" if objective else label
 
 
 def entry_defaults(entry: Mapping[str, Any]) -> Mapping[str, Any]:

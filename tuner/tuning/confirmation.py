@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from tuner.core import Candidate, Device, Outcome, interval, origin_of
 from tuner.core.campaign import Settings
 from tuner.core.identity import source_hash
+from tuner.core.objective import Objective, as_time, front
 from tuner.core.plan import PREPARE, Plan, scratch_bytes
 from tuner.core.problem import Problem, field_defaults
 from tuner.runtime.timing import VERY_LONG_NS
@@ -23,6 +24,8 @@ CONFIRM_S = 3.0
 CONFIRM_SHARE = 0.35
 # A confirmation may take this long for its finalists even where the time is up.
 _SPARE_S = 0.2
+# At most this many configs of a front are confirmed, evenly along it.
+_FRONT = 10
 
 
 class Confirmed(NamedTuple):
@@ -73,25 +76,37 @@ class Confirmation:
             for candidate, outcome in outcomes.items():
                 self._log.record("confirm", candidate, outcome)
             finding: Outcome | Mapping[str, Any] = {}
-            while (winner := choose_winner(outcomes, previous)) and isinstance(finding := examine(winner), Outcome):
+            while (winner := self._winner(outcomes, previous)) and isinstance(finding := examine(winner), Outcome):
                 self._log.record("confirm", winner, finding)
                 outcomes[winner] = finding
             waiting = [finalist for finalist in self._finalists(left_s) if finalist not in outcomes]
-            if winner and all(self._expected_ns(other) >= self._expected_ns(winner) for other in waiting):
+            if winner and all(self._cost(other) >= self._cost(winner) for other in waiting):
                 return Confirmed(winner, outcomes, {} if isinstance(finding, Outcome) else finding)
         return None
 
     def _finalists(self, left_s: float) -> list[Candidate]:
         """Return the best candidates: as many as the least rounds leave time for, and at least one."""
         hopefuls = filter(self._may_win, dict.fromkeys([*self._assembled, *self._log.verdicts]))
-        best = sorted(hopefuls, key=self._expected_ns)[:FINALISTS]
-        best = [candidate for candidate in best if self._expected_ns(candidate) <= 2 * self._expected_ns(best[0])]
+        best = sorted(hopefuls, key=self._cost)[:FINALISTS]
+        best = [candidate for candidate in best if self._cost(candidate) <= 2 * self._cost(best[0])]
+        if len(objectives := self._settings.objectives) > 1:
+            candidates, places = list(self._log.verdicts), front(list(self._log.verdicts.values()), objectives)
+            spread = {round(step * (len(places) - 1) / (_FRONT - 1)) for step in range(_FRONT * bool(places))}
+            best = list(dict.fromkeys([*best, *(candidates[places[at]] for at in sorted(spread))]))
         totals_s = itertools.accumulate(LEAST_ROUNDS * _turn_s(self._expected_ns(candidate)) for candidate in best)
         return best[: max(1, sum(total_s <= max(left_s, _SPARE_S) for total_s in totals_s))]
 
+    def _winner(self, outcomes: Mapping[Candidate, Outcome], previous: Sequence[Candidate]) -> Candidate | None:
+        first = self._settings.objectives[:1]
+        return choose_winner({candidate: as_time(outcome, first) for candidate, outcome in outcomes.items()}, previous)
+
+    def _cost(self, candidate: Candidate) -> float:
+        verdict = self._log.verdicts.get(candidate)
+        return as_time(verdict, self._settings.objectives[:1]).median_ns if verdict else self._assembled[candidate]
+
     def _expected_ns(self, candidate: Candidate) -> float:
         verdict = self._log.verdicts.get(candidate)
-        return verdict.median_ns if verdict else self._assembled[candidate]
+        return verdict.median_ns if verdict else self._log.best_ns
 
     def _may_win(self, candidate: Candidate) -> bool:
         return candidate not in self._log.verdicts or self._log.verdicts[candidate].ok
@@ -100,6 +115,7 @@ class Confirmation:
 def problem_part(problem: Problem, winner: Candidate) -> dict[str, Any]:
     # A T1 file's name need not be given in a lookup, unless two files have the same kernel.
     defaults = problem.fields if origin_of(problem.operation)["kind"] == "t1" else field_defaults(problem.operation)
+    defaults = {**defaults, **{name: problem.fields[name] for name in problem.optional}}
     requires = next(list(kernel.requires) for kernel in problem.operation.kernels if kernel.name == winner.kernel)
     return {
         "problem": problem.as_dict(),
@@ -110,6 +126,14 @@ def problem_part(problem: Problem, winner: Candidate) -> dict[str, Any]:
         "config": dict(winner.config),
         **({"requires": requires} if requires else {}),
     }
+
+
+def objective_part(objective: Objective, outcome: Outcome, default: Outcome | None) -> dict[str, Any]:
+    """JSON has no NaN, so such a measurement is left out."""
+    measurements = {name: value for name, value in outcome.measurements.items() if math.isfinite(value)}
+    default_value = objective.value(default) if default else math.nan
+    aimed = {"objective": objective.key, "default_value": default_value if math.isfinite(default_value) else None}
+    return {**(aimed if objective.key else {}), **({"measurements": measurements} if measurements else {})}
 
 
 def measured_part(outcome: Outcome, default: Outcome | None, plan: Plan, device: Device, timer: str) -> dict[str, Any]:

@@ -15,12 +15,13 @@ from tuner.core.problem import BoundProblem
 from tuner.errors import located
 from tuner.runtime.runner import Runner
 from tuner.runtime.timing import Sampling
-from tuner.search.allocation import TrialAllocator
+from tuner.search.objectives import ObjectiveAllocator
 from tuner.store.database import Store
 from tuner.store.folder import Folder
 from tuner.support.units import format_number
-from tuner.tuning.confirmation import Confirmation, measured_part, problem_part
+from tuner.tuning.confirmation import Confirmation, measured_part, objective_part, problem_part
 from tuner.tuning.evaluator import Evaluator
+from tuner.tuning.measurements import Meter
 from tuner.tuning.problem_search import ProblemSearch
 from tuner.tuning.progress import Position
 from tuner.tuning.trial_data import SEARCH_DATA_SEED, TrialData
@@ -81,7 +82,7 @@ class DeviceTuner:
             if note := search.control.note():
                 self._notify(f"{problem.label}: {note}")
             report("confirming")
-            evaluator = Evaluator(bound.plan, data, self._runner, settings.cache)
+            evaluator = Evaluator(bound.plan, data, self._runner, settings.cache, log.meter)
             if bound.default not in log.verdicts:  # On a resume, the stored default may be a smaller one.
                 evaluator.measure_shrinking(bound, bound.default, Sampling(best_ns=0), log.tuning_id)
 
@@ -94,6 +95,7 @@ class DeviceTuner:
                 plan, timer = bound.plan(winner), self._runner.clock.timer
                 entry |= measured_part(outcomes[winner], outcomes.get(bound.default), plan, bound.device, timer)
                 entry |= {**examined, "check": data.check_kind, "cache": settings.cache}
+                entry |= objective_part(settings.objectives[0], outcomes[winner], outcomes.get(bound.default))
                 if note := accuracy_note(problem, outcomes[winner], log.verdicts.values()):
                     self._notify(f"{problem.label}: {note}")
             log.finish(entry)
@@ -147,7 +149,8 @@ class DeviceTuner:
     def _bind(self, index: int) -> tuple[BoundProblem, TrialData, TrialLog]:
         bound = BoundProblem(self._campaign.problems[index], self._runner.device, self._settings.max_scratch)
         data = TrialData(bound, self._runner)
-        return bound, data, TrialLog(bound, data, self._store, self._conditions)
+        meter = Meter(self._campaign, bound.problem, bound.device, self._notify)
+        return bound, data, TrialLog(bound, data, self._store, self._conditions, meter)
 
     def _resume(self, index: int) -> tuple[BoundProblem, TrialData, TrialLog]:
         bound, data, log = self._bind(index)
@@ -156,17 +159,24 @@ class DeviceTuner:
         log.inherit(self._settings.cache, self._runner.deadlines)
         if not bound.problem.is_built_in and log.best_ns == math.inf:
             validate_arguments(bound, self._runner, failed=log.verdicts)
-            validate_check(data.case(bound.default, SEARCH_DATA_SEED), bound.plan(bound.default))
-        log.begin(self._run_id, self._folder)
+            if not bound.problem.operation._trusts_check:
+                validate_check(data.case(bound.default, SEARCH_DATA_SEED), bound.plan(bound.default))
+        log.begin(self._run_id, self._folder, self._settings.objectives[0].key)
         return bound, data, log
 
-    def _allocator(self, bound: BoundProblem, log: TrialLog) -> TrialAllocator:
+    def _allocator(self, bound: BoundProblem, log: TrialLog) -> ObjectiveAllocator:
         settings, inherited, related = self._settings, {trial.id for trial in log.inherited}, []
         if settings.sampler == "gp":
             related = find_related_searches(
                 self._store, bound.problem.as_dict(), bound.device, settings.cache, inherited
             )
-        allocator = TrialAllocator(bound.kernels.values(), settings.sampler, settings.seed, related)
+        allocator = ObjectiveAllocator(
+            bound.kernels.values(),
+            settings.objectives,
+            settings.sampler,
+            settings.seed,
+            [*self._campaign.guides, *related],
+        )
         for candidate, outcome in log.verdicts.items():
             allocator.record(candidate, outcome)
         return allocator
@@ -174,4 +184,4 @@ class DeviceTuner:
     def _report(self, index: int, log: TrialLog, activity: str, done: float = 1.0) -> None:
         problems, best_ns = self._campaign.problems, min(log.fastest_ns(1), default=None)
         place = index + 1, len(problems), problems[index].label
-        self._on_position(Position(*place, activity, len(log.searched), done, best_ns))
+        self._on_position(Position(*place, activity, len(log.searched), done, best_ns, log.take_latest()))

@@ -11,6 +11,7 @@ from tuner.runtime.runner import Runner
 from tuner.runtime.sanitizer import Sanitized, sanitize
 from tuner.runtime.timing import Sampling
 from tuner.search.confirm import run_rounds
+from tuner.tuning.measurements import Meter
 
 # With the checked launch and a warm-up, each turn reaches its fourth launch.
 _TURN = Sampling(allowance_s=0.01, least=2, is_turn=True)
@@ -24,12 +25,19 @@ class Data(Protocol):
 class Evaluator:
     """It hands a candidate's plan and data to the runner, for searches, confirmations, `retry` and `verify`."""
 
-    def __init__(self, plan: Callable[[Candidate], Plan], data: Data, runner: Runner, cache: str) -> None:
+    def __init__(
+        self, plan: Callable[[Candidate], Plan], data: Data, runner: Runner, cache: str, meter: Meter | None = None
+    ) -> None:
+        self._meter = meter
         self._plan, self._data, self._runner, self._is_cold = plan, data, runner, cache == "cold"
 
     def measure(self, candidate: Candidate, sampling: Sampling, data_seed: int) -> Outcome:
         sampling = dataclasses.replace(sampling, cold=self._is_cold)
-        return self._runner.run(self._plan(candidate), self._data.case(candidate, data_seed), sampling)
+        observe = self._meter.observe if self._meter else None
+        return self._runner.run(self._plan(candidate), self._data.case(candidate, data_seed), sampling, observe)
+
+    def with_metrics(self, candidate: Candidate, outcome: Outcome) -> Outcome:
+        return self._meter.with_metrics(candidate, outcome) if self._meter else outcome
 
     def measure_shrinking(
         self, bound: BoundProblem, candidate: Candidate, sampling: Sampling, data_seed: int
@@ -47,7 +55,8 @@ class Evaluator:
         if len(entrants) > 1:
             self._runner.prepare(*map(self._plan, entrants), if_started=True)
         self._data.case(entrants[0], data_seed)
-        return run_rounds(entrants, lambda each: self.measure(each, _TURN, data_seed), allowance_s(), seed)
+        outcomes = run_rounds(entrants, lambda each: self.measure(each, _TURN, data_seed), allowance_s(), seed)
+        return {candidate: self.with_metrics(candidate, outcome) for candidate, outcome in outcomes.items()}
 
     def sanitize(self, candidate: Candidate) -> Sanitized:
         plan, inputs, is_small = self._data.for_simulator(candidate)

@@ -32,7 +32,9 @@ def gather_entries(
             with located(f"{path}: {entry_label(entry)}"):
                 plan, initial = _plan(entry, tunings.get(entry_key(entry)), folder, files, notify)
             zeroed = {
-                b.name for b in plan.buffers if b.role == "inout" and b.name in initial and not initial[b.name].any()
+                b.name
+                for b in plan.buffers
+                if b.role == "inout" and not b.image and b.name in initial and not initial[b.name].any()
             }
             key = table.device.get("platform"), table.device.get("name"), entry_key(entry)
             found[key] = Exported(table.device, entry, plan, zeroed)

@@ -10,10 +10,11 @@ import threadpoolctl
 from tuner.core import Candidate, Outcome
 from tuner.core.campaign import Settings
 from tuner.core.identity import timing_conditions
+from tuner.core.objective import Objective
 from tuner.core.problem import BoundProblem
 from tuner.runtime.runner import Runner
 from tuner.runtime.timing import Sampling
-from tuner.search.allocation import TrialAllocator
+from tuner.search.objectives import ObjectiveAllocator
 from tuner.tuning.confirmation import CONFIRM_SHARE, estimate_s
 from tuner.tuning.control import Control
 from tuner.tuning.evaluator import Evaluator
@@ -34,13 +35,15 @@ class ProblemSearch:
 
     def __init__(self, bound: BoundProblem, data: TrialData, log: TrialLog, runner: Runner, settings: Settings) -> None:
         self._bound, self._data, self._log, self._runner, self._settings = bound, data, log, runner, settings
-        self._evaluator = Evaluator(bound.plan, data, runner, settings.cache)
+        self._evaluator = Evaluator(bound.plan, data, runner, settings.cache, log.meter)
         self._queued: list[Candidate] = []
-        self.control = Control(self._evaluator)
+        self.control = Control(Evaluator(bound.plan, data, runner, settings.cache))
         self.stages = StageCache(bound, timing_conditions(bound.device, settings.cache, runner.clock.timer))
         self.data_s = 0.0
 
-    def run(self, allocator: TrialAllocator, started: float, deadline: float, report: Callable[[float], None]) -> bool:
+    def run(
+        self, allocator: ObjectiveAllocator, started: float, deadline: float, report: Callable[[float], None]
+    ) -> bool:
         """Search until the trials are spent, or only the confirmation's time is left. `report` gets the part spent.
 
         Return whether the time ran out when the search had barely begun.
@@ -78,7 +81,9 @@ class ProblemSearch:
 
     def trial(self, candidate: Candidate, **spent_s: float) -> tuple[Candidate, Outcome]:
         """Measure and log one config. `spent_s` is the time that choosing it and waiting for it took."""
-        sampling = Sampling(best_ns=self._log.best_ns)
+        # Under another objective a slow config may win, so it is timed as well as any.
+        is_race = self._settings.objectives == [Objective()] and not self._settings.iterations
+        sampling = Sampling(best_ns=self._log.best_ns if is_race else math.inf, exactly=self._settings.iterations)
         candidate, outcome = self._evaluator.measure_shrinking(self._bound, candidate, sampling, SEARCH_DATA_SEED)
         if candidate in self._log.searched:  # A default can shrink to a config that is stored already.
             return candidate, self._log.verdicts[candidate]
@@ -87,10 +92,13 @@ class ProblemSearch:
         if self._runner.watches_heat:
             drift = self.control.after(candidate, outcome, len(self._log.searched) + 1 == self._settings.trial_limit)
             outcome = dataclasses.replace(outcome, measurements={**outcome.measurements, **drift})
-        self._log.record("search", candidate, outcome, self.stages.times(candidate, outcome))
+        try:
+            outcome = self._evaluator.with_metrics(candidate, outcome)
+        finally:  # The trial is kept where a metric fails.
+            self._log.record("search", candidate, outcome, self.stages.times(candidate, outcome))
         return candidate, outcome
 
-    def _top_up(self, allocator: TrialAllocator, builds_ahead: bool) -> None:
+    def _top_up(self, allocator: ObjectiveAllocator, builds_ahead: bool) -> None:
         """Propose configs and start their builds: a few at each trial beside a GPU, and in batches on a CPU."""
         runner, queued, measured = self._runner, self._queued, len(self._log.searched)
         if queued and not runner.builds_alongside:

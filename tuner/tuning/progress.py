@@ -1,14 +1,19 @@
 """How a run says where it is."""
 
 import math
+import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
+
+from tuner.errors import InputError
+from tuner.support.units import format_ns
 
 
 @dataclass(frozen=True)
 class Position:
-    """`done` is the part of this problem's budget that is spent, from 0 to 1."""
+    """`done` is the part of this problem's budget that is spent, from 0 to 1. `latest` has the new trials."""
 
     number: int
     problems: int
@@ -17,6 +22,7 @@ class Position:
     trials: int
     done: float
     best_ns: float | None
+    latest: Sequence[Mapping[str, Any]] = ()
 
 
 class Progress:
@@ -33,5 +39,45 @@ class Progress:
     def update(self, finished: int, total: int, positions: Mapping[str, Position]) -> None:
         """A trial has ended, or an activity has changed. The counts are of all devices' problems together."""
 
+    def trial(self, row: Mapping[str, Any]) -> None:
+        """A trial of the search has been stored."""
+
     def notify(self, message: str) -> None:
         warnings.warn(message, stacklevel=2)
+
+    def close(self) -> None:
+        """The run has ended."""
+
+
+def python_progress(wanted: bool | Callable[[dict[str, Any]], object] | None) -> Progress:
+    """Return what `progress=` asks for. By default there is a bar only where someone can see it."""
+    if callable(wanted):
+        return _Callback(wanted)
+    if not isinstance(wanted, bool | None):
+        raise InputError(f"progress: give True, False or a function of a trial, not {wanted!r:.60}")
+    is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    return _Bar() if wanted or (wanted is None and is_watched) else Progress()
+
+
+class _Callback(Progress):
+    def __init__(self, function: Callable[[dict[str, Any]], object]) -> None:
+        self._function = function
+
+    def trial(self, row: Mapping[str, Any]) -> None:
+        self._function(dict(row))
+
+
+class _Bar(Progress):
+    def __init__(self) -> None:
+        import tqdm
+
+        self._bar = tqdm.tqdm(total=1, bar_format="{percentage:3.0f}%|{bar:20}| {elapsed} {desc}")
+
+    def update(self, finished: int, total: int, positions: Mapping[str, Position]) -> None:
+        self._bar.n = min(1, (finished + sum(at.done for at in positions.values())) / max(1, total))
+        for at in list(positions.values())[:1]:
+            self._bar.set_description_str(f"{at.activity}, {at.trials} trials, best {format_ns(at.best_ns)}", False)
+        self._bar.refresh()
+
+    def close(self) -> None:
+        self._bar.close()

@@ -1,6 +1,6 @@
 """What tuning one problem gives a Python caller."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +29,7 @@ class Winner:
     default_ns: int | None
     error: float
     check: str
+    measurements: dict[str, float] = field(default_factory=dict)
 
 
 class Result:
@@ -52,14 +53,24 @@ class Result:
         if entry is None:
             raise NoWorkingConfig(explain_failure(self._tuning, self._folder.root))
         plain = {name: entry[name] for name in ("kernel", "median_ns", "default_ns", "error", "check")}
+        plain["measurements"] = dict(entry.get("measurements", {}))
         return Winner(config=dict(entry["config"]), interval_ns=tuple(entry["interval_ns"]), **plain)
 
     @property
     def trials(self) -> "pd.DataFrame":
-        """Return each config's parameters, status, median_ns, error, evidence, check, kernel and trial id."""
+        """Return each config's parameters, status, median_ns, error, evidence, check, kernel, trial id and
+        measurements.
+        """
         from tuner.report.frames import configs_frame
 
         return configs_frame(self._tuning)
+
+    @property
+    def front(self) -> "pd.DataFrame":
+        """Return the rows of `trials` that no other beats in one objective without being worse in another."""
+        from tuner.report.frames import front_frame
+
+        return front_frame(self._tuning)
 
     @property
     def table(self) -> Table:

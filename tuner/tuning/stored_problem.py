@@ -65,7 +65,7 @@ def find_stored_problem(
     return Problem.parse(operations[values["op"]], values)
 
 
-def winning_tunings(folder: Folder, table: Table) -> dict[tuple[str, str, str], Tuning]:
+def winning_tunings(folder: Folder, table: Table) -> dict[tuple[str, ...], Tuning]:
     """Return the tunings that found winners by their entries' keys, preferring those of the table's own device."""
     if not folder.database.exists():
         return {}

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from tuner.core import Device, Entry, describe_config, entry_key
+from tuner.core.campaign import Settings
 from tuner.core.problem import Problem
 from tuner.core.space import config_key
 from tuner.store.database import Store
@@ -28,15 +29,23 @@ class TablePublisher:
                 "usable; the problems of this campaign are measured again"
             )
 
-    def previous(self, problem: Problem, cache: str, others: Sequence[Entry]) -> list[Entry]:
+    def previous(self, problem: Problem, settings: Settings, others: Sequence[Entry]) -> list[Entry]:
         """Return the table's own winner, and those among `others` in either cache mode."""
-        key = entry_key({"problem": problem.as_dict(), "cache": cache})
+        key = entry_key(
+            {"problem": problem.as_dict(), "cache": settings.cache, "objective": settings.objectives[0].key}
+        )
         return [entry for entry in (self._own.get(key), *others) if entry and entry_key(entry)[:2] == key[:2]]
 
     def publish(self, tuning: Tuning) -> None:
-        key = entry_key({"problem": tuning.problem, "cache": tuning.run.cache})
+        key = entry_key(
+            {"problem": tuning.problem, "cache": tuning.run.cache, "objective": tuning.run.objectives[0].key}
+        )
         if tuning.entry:
-            if (old := self._own.get(key)) and tuning.entry["median_ns"] > _MUCH_SLOWER * old["median_ns"]:
+            if (
+                (old := self._own.get(key))
+                and not key[-1]
+                and tuning.entry["median_ns"] > _MUCH_SLOWER * old["median_ns"]
+            ):
                 self._explain_loss(tuning, old, tuning.entry)
             update_table(self.path, self._device, put=[tuning.entry], restore=self._stored)
         elif key in self._own and tuning.has_failed(self._own[key]):

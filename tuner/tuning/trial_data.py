@@ -10,12 +10,11 @@ import numpy as np
 from tuner.checking.accuracy import Reference
 from tuner.checking.case import Case, OutputCheck
 from tuner.checking.expected import ExpectedOutputs
-from tuner.core import Arrays, Baseline, Candidate, Plan, Tolerance, describe_config, first_default
+from tuner.core import Arrays, Candidate, Plan, Tolerance
 from tuner.core.identity import FITTED_LIMIT, plan_to_json
 from tuner.core.problem import BoundProblem
-from tuner.errors import InputError
 from tuner.runtime.runner import Runner
-from tuner.support.source import load_source
+from tuner.tuning.baseline import run_baseline
 
 # The search's inputs do not follow --seed, so that a stored verdict holds under any seed and can be repeated.
 SEARCH_DATA_SEED = 0
@@ -27,6 +26,7 @@ class TrialData:
     def __init__(self, bound: BoundProblem, runner: Runner) -> None:
         self._bound, self._problem, self._runner = bound, bound.problem, runner
         self._held: dict[int, ExpectedOutputs] = {}
+        self._baseline: Plan | None = None
 
     @functools.cached_property
     def check_kind(self) -> str:
@@ -59,9 +59,9 @@ class TrialData:
         """Return the data's part of a trial's key. A built-in problem's fields already decide its data."""
         if self._problem.is_built_in:
             return []
-        baseline = self._searched.baseline and plan_to_json(self._baseline[1])
         plan = self._bound.plan(candidate)
         references = self._completed(self._searched).case(candidate.config, plan).answer.references
+        baseline = self._baseline and plan_to_json(self._baseline)
         is_usual = all(reference.is_usual for reference in references.values())
         return [self._searched.digest(candidate.config, plan), baseline, *([] if is_usual else [FITTED_LIMIT])]
 
@@ -70,48 +70,14 @@ class TrialData:
         small = self._bound.kernels[candidate.kernel].small_fields(candidate.config)
         problem = self._problem if small is None else dataclasses.replace(self._problem, fields=small)
         kernel = next(kernel for kernel in problem.operation.kernels if kernel.name == candidate.kernel)
-        inputs = ExpectedOutputs(problem, SEARCH_DATA_SEED).inputs
+        inputs = ExpectedOutputs(problem, SEARCH_DATA_SEED).inputs_of(candidate.config)
         return kernel.plan(problem.fields, dict(candidate.config)), inputs, bool(small)
 
     @functools.cached_property
     def _searched(self) -> ExpectedOutputs:
         return ExpectedOutputs(self._problem, SEARCH_DATA_SEED)
 
-    @functools.cached_property
-    def _baseline(self) -> tuple[Candidate, Plan]:
-        baseline, kernels = self._searched.baseline or Baseline(), self._bound.kernels
-        candidate = first_default(kernels.values(), baseline.config)
-        if not baseline.config.items() <= candidate.config.items():
-            objection = kernels[candidate.kernel].objection({**candidate.config, **baseline.config})
-            raise InputError(f"the baseline {dict(baseline.config)} cannot run: {objection}")
-        plan = self._bound.plan(candidate)
-        if baseline.source is None:
-            return candidate, plan
-        # The other source may name parameters that the kernel's own does not.
-        text, macros = load_source(baseline.source), {n: v for n, v in candidate.config.items() if "." not in n}
-        launches = [
-            dataclasses.replace(each, source=text, defines={**macros, **each.defines}) for each in plan.launches
-        ]
-        return candidate, Plan(plan.buffers, launches)
-
     def _completed(self, expected: ExpectedOutputs) -> ExpectedOutputs:
         if expected.awaits_baseline:
-            self._run_baseline(expected)
+            self._baseline = run_baseline(self._bound, self._runner, expected)
         return expected
-
-    def _run_baseline(self, expected: ExpectedOutputs) -> None:
-        """Run the baseline twice. The second run is checked, with other poison, so it shows unwritten elements too."""
-        (candidate, plan), inputs = self._baseline, expected.inputs
-        outputs: dict[str, Any] = {}
-        outcome = self._runner.run(plan, Case(inputs, OutputCheck(check=outputs.update)), None)
-        name, fault = f"the baseline {describe_config(candidate.config)}", f"is {outcome.status}"
-        if outcome.ok:
-            expected.adopt(outputs)
-            outcome, fault = self._runner.run(plan, expected.case(candidate.config, plan), None), "does not repeat"
-        if not outcome.ok:
-            detail = f"{outcome.evidence['message']}\n{outcome.evidence.get('log', '')}".strip()
-            raise InputError(f"{name} {fault}, so nothing can be compared with it: {detail}")
-        if all(each in inputs and np.array_equal(values, inputs[each]) for each, values in outputs.items()):
-            raise InputError(
-                f"{name} changes no output, so a kernel that does nothing would pass; give it other inputs"
-            )

@@ -1,19 +1,24 @@
 """One problem's trials in the store: those that it inherits, and those that it adds."""
 
+import dataclasses
 import heapq
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from tuner.core import Candidate, Entry, Outcome, Phase, Trial, origin_of
 from tuner.core.identity import trial_key
 from tuner.core.problem import BoundProblem, Problem
+from tuner.core.trial import trial_row
 from tuner.runtime.protocol import Deadlines
 from tuner.store.database import Store
 from tuner.store.folder import Folder
 from tuner.store.recordings import Recordings
 from tuner.store.records import StageTime
+from tuner.support.labels import with_objective
+from tuner.tuning.measurements import Meter
 from tuner.tuning.stored_problem import recording
 from tuner.tuning.trial_data import SEARCH_DATA_SEED, TrialData
 
@@ -32,7 +37,10 @@ class TrialLog:
     `tuning_id` also seeds the confirmation's data: it is new for each tuning, and never the search's seed.
     """
 
-    def __init__(self, bound: BoundProblem, data: TrialData, store: Store, conditions: Sequence[str]) -> None:
+    def __init__(
+        self, bound: BoundProblem, data: TrialData, store: Store, conditions: Sequence[str], meter: Meter
+    ) -> None:
+        self.meter, self._latest = meter, list[dict[str, Any]]()
         self._bound, self._data, self._store, self._conditions, self.tuning_id = bound, data, store, conditions, 0
         self.verdicts: dict[Candidate, Outcome] = {}
         self.searched: set[Candidate] = set()
@@ -45,18 +53,30 @@ class TrialLog:
         stored = self._store.history(self._bound.device, self._bound.problem.as_dict(), cache)
         candidates = filter(self._bound.fits, {trial.candidate for trial in stored})
         keys = {each: key_of(each, self._bound, self._data, self._conditions) for each in candidates}
+        changed: dict[int, Mapping[str, float]] = {}
         for trial in stored:
             evidence = trial.outcome.evidence
             is_cut_short = trial.outcome.status == "timeout" and deadlines.of(evidence["step"]) > evidence["deadline_s"]
-            if keys.get(trial.candidate) == trial.key and not is_cut_short:
-                self.inherited.append(trial)
-                self._note(trial)
+            is_whole = not is_cut_short and self.meter.accepts(trial.outcome, trial.phase == "search")
+            if keys.get(trial.candidate) == trial.key and is_whole:
+                # A metric is a function that may have changed.
+                outcome = self.meter.with_metrics(trial.candidate, trial.outcome)
+                changed |= {} if outcome == trial.outcome else {trial.id: outcome.measurements}
+                self.inherited.append(dataclasses.replace(trial, outcome=outcome))
+                self._note(self.inherited[-1])
+        if changed:
+            self._store.replace_measurements(changed)
 
-    def begin(self, run_id: int, folder: Folder) -> None:
+    def begin(self, run_id: int, folder: Folder, objective: str) -> None:
         problem, origin = self._bound.problem, stored_origin(self._bound.problem, folder)
         self._recordings = Recordings(folder.recordings) if origin["kind"] == "call" else None
         amounts = {"flops": problem.flops, "bytes": problem.bytes_moved, "nodes": problem.nodes}
-        details = {"label": problem.label, **amounts, "check": self._data.check_kind, "origin": origin}
+        details = {
+            "label": with_objective(problem.label, objective),
+            **amounts,
+            "check": self._data.check_kind,
+            "origin": origin,
+        }
         self.tuning_id = self._store.begin_tuning(run_id, problem.as_dict(), details, self.inherited)
 
     def record(self, phase: Phase, candidate: Candidate, outcome: Outcome, stages: Sequence[StageTime] = ()) -> None:
@@ -67,6 +87,12 @@ class TrialLog:
         trial = Trial(0, key_of(candidate, self._bound, self._data, self._conditions), phase, candidate, outcome)
         self._store.add_trial(self.tuning_id, trial, self._bound.plan(candidate), arrays, stages)
         self._note(trial)
+        self._latest += [trial_row(candidate, outcome)] * (phase == "search")
+
+    def take_latest(self) -> list[dict[str, Any]]:
+        """Return the search's trials since the last call of this."""
+        latest, self._latest = self._latest, []
+        return latest
 
     def finish(self, entry: Entry | None) -> None:
         self._store.finish_tuning(self.tuning_id, entry)

@@ -23,11 +23,11 @@ def validate_arguments(bound: BoundProblem, runner: Runner, failed: Container[Ca
     """Raise InputError where arguments do not match the signature. That may follow the config, so a few are tried."""
     for kernel in bound.kernels.values():
         complaints = []
-        for candidate in itertools.islice((each for each in _some_configs(kernel) if each not in failed), _TRIES):
+        for candidate in itertools.islice((each for each in some_configs(kernel) if each not in failed), _TRIES):
             plan = bound.plan(candidate)
             if signatures := runner.signatures(plan):
                 pairs = zip(plan.launches, signatures, strict=True)
-                found = [text for launch, each in pairs for text in mismatches(launch, plan.buffers, each)]
+                found = [text for launch, each in pairs for text in mismatches(launch, plan, each)]
                 if not found:
                     break
                 complaints.append("; ".join(found))
@@ -79,7 +79,7 @@ def _refuse_declared_macros(launch: Launch, runner: Runner) -> None:
             )
 
 
-def _some_configs(kernel: BoundKernel) -> Iterator[Candidate]:
+def some_configs(kernel: BoundKernel) -> Iterator[Candidate]:
     default = first_default([kernel])
     yield default
     if (route := kernel.route_of(default.config)) and "" in route.stages:

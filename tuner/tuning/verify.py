@@ -84,7 +84,9 @@ def _verify(
     outcomes = evaluator.compare([candidate, default or candidate], _DATA_SEED, lambda: CONFIRM_S)
     outcome, notes = outcomes[candidate], ["its source has changed"] * is_changed
     new = {
-        name: entry[name] for name in entry if name not in ("sanitized", "stages_ns", "prepare_ns", "prepared_bytes")
+        name: entry[name]
+        for name in entry
+        if name not in ("sanitized", "stages_ns", "prepare_ns", "prepared_bytes", "measurements")
     }
     if outcome.ok and sanitize:
         sanitized = evaluator.sanitize(candidate)

@@ -1,18 +1,51 @@
 """The arguments of a kernel that is tuned in one call."""
 
+import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from tuner.core import parse
+from tuner.core import describe_config, parse
+from tuner.core.image import ImageSampler
 from tuner.core.plan import Argument, Array, Buffer, LocalMemory, Misfit, Role
 from tuner.errors import InputError, located
 from tuner.user.elements import Element
 
 Amount = int | str | Callable[[dict[str, Any]], Any]
 """A number, an expression, or a function of a dict that holds the config and the sizes."""
+
+
+@dataclass(frozen=True, eq=False)
+class Image:
+    """This is an `image2d_t`, from an array of shape (H, W) or (H, W, 2 or 4). Out, InOut and Scratch take one too.
+
+    One of 8-bit or 16-bit integers that is `normalized` is read with read_imagef, as floats up to 1.
+    """
+
+    array: Any
+    normalized: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Derived:
+    """This argument follows the config: `function(config)` gives an array, an Image, or any other form of argument.
+
+    It is called again only for other values of the parameters that it read.
+    """
+
+    function: Callable[[Mapping[str, Any]], Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """This is one of several launches. An object that is an argument of two steps is one buffer."""
+
+    entry: str
+    args: Sequence[Any]
+    global_size: Any
+    local_size: Any = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,19 +92,31 @@ class ArraySlot:
     element: Element
     shape: Sequence[Amount]
     values: Array | None = None
+    image: bool = False
+    normalized: bool = False
 
     def buffer(self, names: Mapping[str, Any]) -> Buffer:
         shape = [*(whole(size, names) for size in self.shape), *self.element.trailing]
         element = self.element
         hidden = {"_lanes": 3 * element.is_padded, "_struct_bytes": element.width * element.is_opaque}
-        return Buffer(self.name, self.role, shape, element.base, **hidden)
+        return Buffer(self.name, self.role, shape, element.base, image=self.image, normalized=self.normalized, **hidden)
 
 
-Slot = ArraySlot | Scalar | Local | np.generic | Array
+Slot = ArraySlot | Scalar | Local | ImageSampler | np.generic | Array | None
 
 
 def read_argument(given: Any, name: str, known: Iterable[str]) -> Slot:
     """`known` has the names that expressions may use."""
+    if isinstance(given, ImageSampler | None):
+        return given
+    inner = given.initial if isinstance(given, InOut) else given.array if isinstance(given, _Allocated) else given
+    if isinstance(inner, Image):
+        if not isinstance(inner.array, np.ndarray) or inner.array.ndim < 1:
+            raise InputError(f"{name}: Image takes a numpy array, not {type(inner.array).__name__}")
+        slot = read_argument(inner.array if inner is given else type(given)(inner.array), name, known)
+        slot = dataclasses.replace(cast(ArraySlot, slot), image=True, normalized=bool(inner.normalized))
+        slot.buffer({})  # This refuses what no image can be.
+        return slot
     if isinstance(given, Scalar):
         Element.of(given.dtype, name)
         require_names([given.expr], known, name)
@@ -123,6 +168,15 @@ def evaluate(amount: Any, names: Mapping[str, Any]) -> Any:
         which = f"{code.co_name} at {code.co_filename}, line {code.co_firstlineno}," if code else f"{amount!r:.60}"
         advice = 'It gets one dict of the config and the sizes, as in lambda c: c["A"]'
         raise InputError(f"the function {which} failed: {error!r}. {advice}") from error
+
+
+def generate(what: str, function: Callable[[Any], Any], names: Mapping[str, Any], config: Mapping[str, Any]) -> Any:
+    """Call a function that makes a source, options or an argument. Whatever it raises, the error names it."""
+    try:
+        return function(names)
+    except Exception as error:
+        which = getattr(function, "__name__", type(function).__name__)
+        raise InputError(f"{what}: the function {which} failed on {describe_config(config)}: {error!r}") from error
 
 
 def whole(amount: Any, names: Mapping[str, Any]) -> int:

@@ -1,16 +1,12 @@
-"""One launch of a user's kernel, with its data, as an operation and a problem."""
+"""A user's kernel, with its launches and its data, as an operation and a problem."""
 
 import dataclasses
 import functools
-import inspect
 import json
-import os
 import re
-import shlex
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,23 +18,25 @@ from tuner.core.operation import RESERVED_FIELDS, Baseline, Operation
 from tuner.core.plan import Arrays, Launch, Misfit, Plan, program_text
 from tuner.core.problem import Problem
 from tuner.errors import InputError, unknown
-from tuner.support.source import load_source, without_comments
 from tuner.user import arguments
-from tuner.user.arguments import ArraySlot
+from tuner.user.arguments import ArraySlot, Step
+from tuner.user.derived import DerivedSlot
+from tuner.user.program import Programs, words_of
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Call:
-    """These are the arguments of `tune_kernel`. A T1 file also has `constants`, which only expressions see, and
-    `labels`.
+    """These are the arguments of `tune_kernel`. Other tuners' formats also have `labels` for the arguments, `macros` to
+    offer the source in place of the parameters, and a check that is trusted.
     """
 
-    source: str | os.PathLike[str]
-    entry: str
-    args: Sequence[Any]
+    source: Any
+    entry: str | None = None
+    args: Sequence[Any] | None = None
     space: Mapping[str, Sequence[Any]] | Space
-    global_size: Any
+    global_size: Any = None
     local_size: Any = None
+    steps: Sequence[Step] | None = None
     expected: Any = None
     check: Callable[..., object] | None = None
     tolerance: Tolerance = field(default_factory=Tolerance)
@@ -48,107 +46,126 @@ class Call:
     sizes: Mapping[str, Any] = field(default_factory=dict)
     rules: Sequence[Rule] = ()
     problem: Mapping[str, Any] = field(default_factory=dict)
-    options: str | Sequence[str] = ()
-    include_dirs: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] = ()
+    options: Any = ()
+    include_dirs: Any = ()
     default: Config = field(default_factory=dict)
     constants: Mapping[str, Any] = field(default_factory=dict)
     labels: Sequence[str | None] = ()
+    macros: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
+    trusts_check: bool = False
 
 
 def problem_of_call(call: Call) -> Problem:
     """Turn a call into a problem. Raises InputError for each mistake that shows without a build."""
     _require_forms(call)
-    planner = _CallPlanner(call)
-    kernel = Kernel(name=call.entry, space=lambda _: planner.space, plan=planner.plan, default=lambda *_: call.default)
+    planner, names = _CallPlanner(call), {**call.constants, **call.sizes}
+    entry = call.entry or "+".join(dict.fromkeys(step.entry for step in planner.steps))
+    arrays = planner.arrays(planner.sample)
     operation = Operation(
-        name=call.name or call.entry,
+        name=call.name or entry,
         fields=dict,
-        buffers=lambda _: [
-            slot.buffer(planner.names(planner.sample)) for slot in planner.arrays if slot.role != "scratch"
-        ],
-        kernels=[kernel],
-        inputs=lambda *_: {slot.name: slot.values for slot in planner.arrays if slot.values is not None},
+        buffers=lambda _: [slot.buffer(planner.names(planner.sample)) for slot in arrays if slot.role != "scratch"],
+        kernels=[Kernel(name=entry, space=lambda _: planner.space, plan=planner.plan, default=lambda *_: call.default)],
+        inputs=lambda *_: {slot.name: slot.values for slot in arrays if slot.values is not None},
         reference=None if call.expected is None else planner.reference,
-        check=call.check and functools.partial(_check, call.check, planner.outputs, dict(call.sizes)),
+        check=call.check and functools.partial(_check, call.check, planner.outputs, names),
         tolerance=lambda _: call.tolerance,
-        flops=lambda _: arguments.whole(call.flops, call.sizes),
+        flops=lambda _: arguments.whole(call.flops, names),
+        _config_inputs=planner.derived_inputs if planner.has_derived else None,
+        _trusts_check=call.trusts_check,
     )
     planner.warn_of_unused_parameters()
-    return Problem(operation, _fields(call))
+    return Problem(operation, _fields(call), optional=list(call.constants.keys() - call.problem.keys()))
 
 
 class _CallPlanner:
-    """It owns a call's source, space and arguments, and makes the plan of each config."""
+    """It owns a call's programs, space and arguments, and makes the plan of each config."""
 
     def __init__(self, call: Call) -> None:
-        self._call = call
-        self._options, self._include_dirs = _split_options(call)
-        self._source = self._load(call.source)
-        self.space = _space(call)
-        known = [*self.space.parameters, *self.space.sizes]
+        self._call, self.space, self.steps = call, _space(call), _steps(call)
+        self._programs = Programs(call, self.space.sizes)
+        self._known = [*self.space.parameters, *self.space.sizes]
         for name, value in call.defines.items() if isinstance(call.defines, Mapping) else ():
             if name in self.space.parameters and not callable(value):
                 raise InputError(f"defines: {name} is a tuned parameter, so every config would compile as {value!r}")
-        if not isinstance(call.args, list | tuple):
-            raise InputError("args: give a list, with an item for each parameter of the kernel")
-        labels = [*call.labels, *[None] * len(call.args)]
-        # One InOut is one buffer, wherever it stands. An Out or a Scratch only describes a new one.
-        firsts = {id(arg): i for i, arg in reversed(list(enumerate(call.args))) if isinstance(arg, arguments.InOut)}
-        self._slots: list[arguments.Slot] = []
-        for i, arg in enumerate(call.args):
-            is_repeat = firsts.get(id(arg), i) < i
-            name = labels[i] or f"args[{i}]"
-            self._slots.append(self._slots[firsts[id(arg)]] if is_repeat else arguments.read_argument(arg, name, known))
-        arrays = [slot for slot in self._slots if isinstance(slot, ArraySlot)]
-        self.arrays = list(dict.fromkeys(arrays))
-        self.outputs = [slot for slot in arrays if slot.role in ("output", "inout")]
-        for what in ("global_size", "local_size"):
-            arguments.require_names(arguments.as_amounts(getattr(call, what)), known, what)
+        self._slots = self._read_arguments()
+        self.has_derived = any(isinstance(slot, DerivedSlot) for slots in self._slots for slot in slots)
+        for step in self.steps:
+            for what in ("global_size", "local_size"):
+                arguments.require_names(arguments.as_amounts(getattr(step, what)), self._known, what)
+        self._require_legal(call.default, "default")
+        if isinstance(call.expected, Baseline) and call.expected.entry is None:
+            self._require_legal(call.expected.config, "Baseline")
+        self.sample = self._first_with_a_plan()
+        listed = self.arrays(self.sample) if call.steps else self._resolved(self.sample)[0]
+        self.outputs = [slot for slot in listed if isinstance(slot, ArraySlot) and slot.role in ("output", "inout")]
         if not self.outputs:
             raise InputError("args: nothing is an output; wrap what the kernel writes in tuner.Out or tuner.InOut")
         if call.expected is None and call.check is None:
             raise InputError("give expected= or check=; with no host reference, give expected=tuner.Baseline(config)")
-        self._require_legal(call.default, "default")
-        if isinstance(call.expected, Baseline):
-            self._require_legal(call.expected.config, "Baseline")
-        self.sample = self._first_with_a_plan()
 
     def names(self, config: Config) -> dict[str, Any]:
         return {**self.space.sizes, **config}
 
+    def arrays(self, config: Config) -> list[ArraySlot]:
+        slots = (slot for step in self._resolved(config) for slot in step)
+        return list(dict.fromkeys(slot for slot in slots if isinstance(slot, ArraySlot)))
+
+    def derived_inputs(self, config: Config) -> Arrays:
+        derived = (slot for slots in self._slots for slot in slots if isinstance(slot, DerivedSlot))
+        slots = [slot.resolve(self.space.sizes, config) for slot in derived]
+        return {slot.name: slot.values for slot in slots if isinstance(slot, ArraySlot) and slot.values is not None}
+
     def plan(self, _: object, config: Config) -> Plan:
-        call, names = self._call, self.names(config)
-        derived = arguments.evaluate(call.defines, names) or {}
-        if not isinstance(derived, Mapping):
-            raise InputError(f"defines: the function must return a dict by name, not {derived!r:.60}")
-        derived = {n: arguments.evaluate(v, names) if inspect.isfunction(v) else v for n, v in derived.items()}
-        # A macro that the source never names is left out, so configs that differ only in launch sizes share a build.
-        texts = [*self._options, *(value for value in (*names.values(), *derived.values()) if isinstance(value, str))]
-        macros = {name: value for name, value in config.items() if self._may_use(name, " ".join(texts))}
-        launch = Launch(
-            self._source,
-            call.entry,
-            [arguments.launch_argument(slot, names) for slot in self._slots],
-            _launch_size(call.global_size, names),
-            None if call.local_size is None else _launch_size(call.local_size, names),
-            defines={**{name: self.space.sizes[name] for name in call.sizes}, **macros, **derived},
-            options=self._options,
-        )
-        program_text(launch)  # This refuses a macro that cannot be written.
-        return Plan([slot.buffer(names) for slot in self.arrays], [launch])
+        names, (source, options, defines) = self.names(config), self._programs.of(config)
+        launches = [
+            Launch(
+                source,
+                step.entry,
+                [arguments.launch_argument(slot, names) for slot in slots],
+                launch_size(step.global_size, names),
+                None if step.local_size is None else launch_size(step.local_size, names),
+                defines=defines,
+                options=options,
+                stage=f"{number} {step.entry}" if len(self.steps) > 1 else "",
+            )
+            for number, (step, slots) in enumerate(zip(self.steps, self._resolved(config), strict=True), 1)
+        ]
+        program_text(launches[0])  # This refuses a macro that cannot be written.
+        return Plan([slot.buffer(names) for slot in self.arrays(config)], launches)
 
     def reference(self, *_: object) -> Any:
         expected = self._call.expected
         if isinstance(expected, Baseline):
-            return dataclasses.replace(expected, source=expected.source and self._load(expected.source))
+            return dataclasses.replace(expected, source=expected.source and self._programs.load(expected.source))
         if callable(expected):
             return lambda config: self._by_name(arguments.evaluate(expected, self.names(config)))
         return self._by_name(expected)
 
+    def _read_arguments(self) -> list[list[arguments.Slot | DerivedSlot]]:
+        """In one launch only an InOut is one buffer wherever it stands, and an Out or a Scratch describes a new one."""
+        shared: dict[int, arguments.Slot | DerivedSlot] = {}
+        found: list[list[arguments.Slot | DerivedSlot]] = []
+        for number, step in enumerate(self.steps):
+            found.append([])
+            for place, arg in enumerate(step.args):
+                label = self._call.labels[place] if place < len(self._call.labels) else None
+                name = f"steps[{number}].args[{place}]" if self._call.steps else label or f"args[{place}]"
+                if id(arg) not in shared or not (self._call.steps or isinstance(arg, arguments.InOut)):
+                    read = DerivedSlot if isinstance(arg, arguments.Derived) else arguments.read_argument
+                    shared[id(arg)] = read(arg, name, self._known)
+                found[-1].append(shared[id(arg)])
+        return found
+
+    def _resolved(self, config: Config) -> list[list[arguments.Slot]]:
+        sizes = self.space.sizes
+        return [[s.resolve(sizes, config) if isinstance(s, DerivedSlot) else s for s in step] for step in self._slots]
+
     def warn_of_unused_parameters(self) -> None:
         """Warn of the parameters whose value changes nothing but a macro that the source never names."""
         for name, values in self.space.parameters.items():
-            if len(values) > 1 and name not in self._words and not self._changes_the_plan(name, values):
+            is_named = name in words_of(self._programs.of(self.sample).source)
+            if len(values) > 1 and not is_named and not self.has_derived and not self._changes_the_plan(name, values):
                 message = (
                     f"nothing uses the parameter {name}: it is not in the source, the launch sizes or the arguments"
                 )
@@ -162,10 +179,10 @@ class _CallPlanner:
                 plans = [plan_to_json(self.plan(None, {**config, name: value})) for value in values[:8]]
             except Exception:  # These configs may be illegal; a failure shows that the value matters.
                 return True
-            macros = [plan["launches"][0]["defines"] for plan in plans]
+            macros = [launch["defines"] for plan in plans for launch in plan["launches"]]
             for each in macros:
                 each.pop(name, None)
-            mentioned = re.search(rf"\b{name}\b", " ".join([*self._options, *macros[0].values()]))
+            mentioned = re.search(rf"\b{name}\b", " ".join([*plans[0]["launches"][0]["options"], *macros[0].values()]))
             if mentioned or any(plan != plans[0] for plan in plans):
                 return True
         return False
@@ -185,11 +202,12 @@ class _CallPlanner:
         listed = (
             list(expected) if isinstance(expected, list | tuple) and not isinstance(expected, Expected) else [expected]
         )
-        if len(self.outputs) < len(listed) == len(self._slots):
+        if not self._call.steps and len(self.outputs) < len(listed) == len(self._slots[0]):
             # Kernel Tuner's form: an item for each argument, and None for the inputs.
+            names = [getattr(slot, "name", None) for slot in self._resolved(self.sample)[0]]
             pairs = [
-                (any(slot is each for each in self.outputs), item)
-                for slot, item in zip(self._slots, listed, strict=True)
+                (any(name == each.name for each in self.outputs), item)
+                for name, item in zip(names, listed, strict=True)
             ]
             listed = [item for is_output, item in pairs if is_output or item is not None]
         slots = list(dict.fromkeys(self.outputs)) if len(listed) < len(self.outputs) else self.outputs
@@ -214,19 +232,6 @@ class _CallPlanner:
         if objection := self.space.objection({**nearest, **config}):
             raise InputError(f"{what}: {dict(config)} is not in the space: {objection}")
 
-    def _may_use(self, name: str, other_text: str) -> bool:
-        return name in self._words or "##" in self._words or name in other_text
-
-    @functools.cached_property
-    def _words(self) -> frozenset[str]:
-        return frozenset(re.findall(r"\w+|##", without_comments(self._source).replace("\\\n", "")))
-
-    def _load(self, source: str | os.PathLike[str]) -> str:
-        if not isinstance(source, str | os.PathLike):
-            raise InputError(f"source: give OpenCL text or a Path, not {type(source).__name__}")
-        is_file_name = isinstance(source, str) and re.fullmatch(r"[^\n{#]+\.\w+", source)
-        return load_source(Path(source) if is_file_name else source, self._include_dirs)
-
 
 def _check(check: Callable[..., object], slots: Sequence[ArraySlot], sizes: Config, *given: Any) -> object:
     outputs: Arrays
@@ -235,20 +240,30 @@ def _check(check: Callable[..., object], slots: Sequence[ArraySlot], sizes: Conf
 
 
 def _require_forms(call: Call) -> None:
-    given = {"sizes": call.sizes, "problem": call.problem, "default": call.default}
+    given = {"sizes": call.sizes, "problem": call.problem, "default": call.default, "constants": call.constants}
     given |= {} if call.defines is None or callable(call.defines) else {"defines": call.defines}
     given |= {"Baseline": call.expected.config} if isinstance(call.expected, Baseline) else {}
     for what, value in given.items():
         if not isinstance(value, Mapping):
             raise InputError(f'{what}: give a dict by name, such as {{"N": 64}}, not {value!r:.60}')
-    texts = {"options": call.options, "include_dirs": call.include_dirs}
-    for what, text in texts.items():
-        items = text if isinstance(text, list | tuple) else [text]
-        if any(map(callable, items)) or not isinstance(text, Iterable | os.PathLike):
-            raise InputError(f"{what}: give text or a list of it, not {text!r:.60}; macros that vary go in defines")
     if call.check is not None and not callable(call.check):
         raise InputError("check: give a function of (outputs, config)")
-    arguments.require_names([call.flops], call.sizes, "flops")
+    arguments.require_names([call.flops], [*call.sizes, *call.constants], "flops")
+
+
+def _steps(call: Call) -> Sequence[Step]:
+    if call.steps is None:
+        for what in ("entry", "args", "global_size"):
+            if getattr(call, what) is None:
+                raise InputError(f"{what} is missing; give entry, args and global_size, or else steps")
+        steps: Any = [Step(str(call.entry), call.args, call.global_size, call.local_size)]  # type: ignore[arg-type]
+    elif call.args or call.global_size is not None or call.local_size is not None:
+        raise InputError("with steps, give args, global_size and local_size in each tuner.Step alone")
+    elif not isinstance(steps := call.steps, list | tuple) or not steps or not all(isinstance(s, Step) for s in steps):
+        raise InputError("steps: give a list of tuner.Step(entry, args, global_size, local_size)")
+    if not all(isinstance(step.args, list | tuple) for step in steps):
+        raise InputError("args: give a list, with an item for each parameter of the kernel")
+    return list(steps)
 
 
 def _space(call: Call) -> Space:
@@ -257,40 +272,19 @@ def _space(call: Call) -> Space:
     return Space(given.parameters, [*given.rules, *rules], {**given.sizes, **call.constants, **call.sizes})
 
 
-def _launch_size(given: Any, names: Mapping[str, Any]) -> list[int]:
+def launch_size(given: Any, names: Mapping[str, Any]) -> list[int]:
     return [
         arguments.whole(size, names)
         for size in arguments.as_amounts(arguments.evaluate(given, names) if callable(given) else given)
     ]
 
 
-def _split_options(call: Call) -> tuple[list[str], list[str | os.PathLike[str]]]:
-    """Folders given with -I join `include_dirs`, so that their files are inlined and count in the source's hash."""
-    folders = [call.include_dirs] if isinstance(call.include_dirs, str | os.PathLike) else list(call.include_dirs)
-    if isinstance(call.options, str):
-        words = iter(shlex.split(call.options, posix=False))
-    else:
-        words = iter(word for item in call.options for word in _option_words(str(item)))
-    options = []
-    for word in words:
-        if word.startswith("-I"):
-            folders.append((word[2:].strip() or next(words, "")).strip("\"'"))
-        else:
-            options.append(word)
-    for folder in folders:
-        if not Path(folder).is_dir():
-            raise InputError(f"include_dirs: {folder} is not a folder")
-    return options, folders
-
-
-def _option_words(item: str) -> list[str]:
-    return [item] if " -" not in item else shlex.split(item, posix=False)
-
-
 def _fields(call: Call) -> dict[str, Any]:
-    for name in call.sizes.keys() & call.problem.keys():
-        raise InputError(f"{name!r} is in both sizes and problem; keep one of them")
-    fields = {**call.sizes, **call.problem}
+    """Constants are fields too, so that calls with other constants do not replace each other's entries."""
+    for what, names in (("problem", call.problem), ("constants", call.constants)):
+        for name in call.sizes.keys() & names.keys():
+            raise InputError(f"{name!r} is in both sizes and {what}; keep one of them")
+    fields = {**call.sizes, **call.constants, **call.problem}
     for name in fields.keys() & set(RESERVED_FIELDS):
         raise InputError(f"a size or problem field cannot be named {name!r}, which lookups use")
     return dict(json.loads(json.dumps(fields, default=_as_plain)))
@@ -298,5 +292,7 @@ def _fields(call: Call) -> dict[str, Any]:
 
 def _as_plain(value: Any) -> Any:
     if not isinstance(value, np.generic | np.ndarray):
-        raise InputError(f"sizes and problem hold numbers, text and lists of them, not {type(value).__name__}")
+        raise InputError(
+            f"sizes, constants and problem hold numbers, text and lists of them, not {type(value).__name__}"
+        )
     return value.tolist()

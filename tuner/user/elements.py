@@ -55,7 +55,12 @@ class Element:
         """Expected values may be of any precision, and a vector's may be plain with a last axis for the lanes."""
         array = np.asarray(values)
         if self.is_opaque:
-            raise InputError(f"{what}: a struct's padding cannot be compared; give check= instead of expected=")
+            if array.dtype.names != self.dtype.names:
+                raise InputError(f"expected: {what} has structs, so give an array with the members {self.dtype.names}")
+            # The padding stays zero, so that equal members give an equal hash.
+            structs = np.zeros(array.size * self.width, np.uint8).view(self.dtype).reshape(array.shape or 1)
+            _assign(structs, array)
+            return structs
         if self.dtype.kind == "c":
             return np.stack([array.real, array.imag], axis=-1)
         if array.dtype.names:
@@ -66,3 +71,10 @@ class Element:
 
     def pack(self, plain: Array) -> Array:
         return plain.reshape(-1).view(self.dtype).reshape(plain.shape[: plain.ndim - len(self.trailing)])
+
+
+def _assign(target: Array, source: Array) -> None:
+    for name in target.dtype.names or ():
+        _assign(target[name], source[name])
+    if not target.dtype.names:
+        target[...] = source

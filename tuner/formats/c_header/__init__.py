@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
 
 from tuner.core import Entry, describe_config
-from tuner.core.plan import PREPARE, Buffer, Launch, LocalMemory, Plan, program_text
+from tuner.core.image import FORMATS, ImageSampler, sampler_codes
+from tuner.core.plan import PREPARE, Buffer, Launch, LocalMemory, Plan, image_format, program_text
 from tuner.errors import InputError
 from tuner.lookup import ACTIVATIONS, ADDED_DEFAULTS, DTYPE_SPELLINGS, FUSING_OPS, usual_limit, winograd_tile
 from tuner.support.labels import entry_defaults, entry_label
@@ -44,9 +46,15 @@ def c_header(exported: Sequence[Exported], prefix: str) -> str:
     """Return the header's text. Users' text goes only into string literals, never into a comment or a name."""
     sources = list(dict.fromkeys(launch.source for each in exported for launch in each.plan.launches))
     # The header finds the first that matches.
-    ordered = sorted(exported, key=lambda each: (each.entry.get("cache") == "cold", -_limits(each.entry)[0]))
+    ordered = sorted(
+        exported,
+        key=lambda each: ("objective" in each.entry, each.entry.get("cache") == "cold", -_limits(each.entry)[0]),
+    )
+    has_images = any(buffer.image for each in exported for buffer in each.plan.buffers)
     entries = [_entry(each, sources) for each in ordered]
-    return _render("header.h.jinja", prefix, sources=list(map(_pieces, sources)), entries=entries)
+    return _render(
+        "header.h.jinja", prefix, sources=list(map(_pieces, sources)), entries=entries, format=1 + has_images
+    )
 
 
 def runner_header(prefix: str) -> str:
@@ -69,6 +77,8 @@ def _entry(exported: Exported, sources: list[str]) -> dict[str, Any]:
     fields = {"op": problem["op"], **{name: value for name, value in problem.items() if name != "max_error"}}
     if problem["op"] in FUSING_OPS and "defaults" not in entry:
         fields, defaults = {**fields, **ADDED_DEFAULTS, **fields}, {**defaults, **ADDED_DEFAULTS}
+    if "objective" in entry:
+        fields["objective"] = entry["objective"][4:]
     words = [(word, bit) for bit, name in enumerate(fields) for word in _words(name, fields, "defaults" not in entry)]
     prepared = {arg for each in plan.launches if each.stage == PREPARE for arg in each.args if isinstance(arg, str)}
     return {
@@ -89,6 +99,7 @@ def _entry(exported: Exported, sources: list[str]) -> dict[str, Any]:
                 "layout": _layout(entry, buffer),
                 "fill": _fill(buffer, exported.zeroed),
                 "bytes": buffer.nbytes,
+                "image": FORMATS[image_format(buffer)] if buffer.image else (0, 0),
                 "is_prepared": int(buffer.role == "scratch" and buffer.name in prepared),
             }
             for buffer in plan.buffers
@@ -102,6 +113,11 @@ def _launch(launch: Launch, buffers: list[str], sources: list[str]) -> dict[str,
     for argument in launch.args:
         if isinstance(argument, str):
             arguments.append({"kind": "BUFFER", "buffer": buffers.index(argument), "bytes": 0})
+        elif argument is None:
+            arguments.append({"kind": "VALUE", "buffer": 0, "bytes": "sizeof(void *)"})
+        elif isinstance(argument, ImageSampler):
+            codes = np.array(sampler_codes(argument), "<u4")
+            arguments.append({"kind": "SAMPLER", "buffer": 0, "bytes": codes.nbytes, "value": codes.tobytes()})
         elif isinstance(argument, LocalMemory):
             arguments.append({"kind": "LOCAL", "buffer": 0, "bytes": argument.nbytes})
         else:

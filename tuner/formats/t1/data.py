@@ -10,6 +10,7 @@ import numpy as np
 
 from tuner.core import ELEMENT_TYPES, Array
 from tuner.core.expression import MAX_LIST_STEPS, parse
+from tuner.core.vectorized import evaluate_all
 from tuner.errors import InputError
 from tuner.formats.t1.document import Argument, Filled
 from tuner.support.host import available_host_bytes
@@ -19,6 +20,7 @@ from tuner.user.arguments import InOut, Local, Scalar
 _FLOATS = {"half": "float16", "float": "float32", "double": "float64"}
 # The array, its reference in float64, and the worker's copies.
 _COPIES = 6
+_MOST_ONE_BY_ONE = 1 << 20
 
 
 class DataReader:
@@ -38,11 +40,12 @@ class DataReader:
                 return Scalar(argument.FillValue, dtype)
             values = self.fill(argument, dtype, (lanes,), position)
             return values.view([(f"s{lane}", dtype) for lane in range(lanes)])[0] if lanes > 1 else values[0]
-        if argument.Size is None:
+        if argument.Size is None and (argument.FillType != "BinaryRaw" or argument.MemoryType == "Local"):
             raise InputError("Size is missing: give the number of elements")
         if argument.MemoryType == "Local":
             return Local(f"int({argument.Size}) * {lanes * dtype.itemsize}")
-        values = self.fill(argument, dtype, (self._count(argument.Size), *([lanes] if lanes > 1 else [])), position)
+        count = self._count(argument.Size) if argument.Size else self._raw_count(argument, lanes * dtype.itemsize)
+        values = self.fill(argument, dtype, (count, *([lanes] if lanes > 1 else [])), position)
         # T1 fills every buffer, so a kernel may count on the fill of one that it writes.
         return values if argument.AccessType == "ReadOnly" else InOut(values)
 
@@ -53,8 +56,10 @@ class DataReader:
             raise InputError(f"too large for the host: it takes {format_bytes(nbytes)}; reduce its Size")
         if item.FillType == "BinaryRaw":
             return self._raw(item.DataSource, dtype, nbytes).reshape(shape)
+        if item.FillType == "Generator":
+            return _generated(item.DataSource, dtype, math.prod(shape)).reshape(shape)
         if item.FillType not in ("Constant", "Random"):
-            raise InputError(f"FillType {item.FillType} is not supported; use Constant, Random or BinaryRaw")
+            raise InputError(f"FillType {item.FillType} is not supported; use Constant, Random, Generator or BinaryRaw")
         value = self._number(item.FillValue) if isinstance(item.FillValue, str) else item.FillValue
         if dtype.kind != "f" and value and (value % 1 or not np.iinfo(dtype).min <= value <= np.iinfo(dtype).max):
             raise InputError(f"FillValue {value} is not a value of {dtype}")
@@ -67,10 +72,19 @@ class DataReader:
         values = rng.standard_normal(shape) if self._normal else rng.random(shape) * (1 if value is None else value)
         return values.astype(dtype)
 
-    def _raw(self, name: str | None, dtype: np.dtype[Any], nbytes: int) -> Array:
+    def _raw_file(self, name: str | None) -> Path:
         if not name:
             raise InputError("DataSource is missing: name the raw file")
-        path = find_file(self._folder, name)
+        return find_file(self._folder, name)
+
+    def _raw_count(self, argument: Argument, element_bytes: int) -> int:
+        nbytes = (path := self._raw_file(argument.DataSource)).stat().st_size
+        if not nbytes or nbytes % element_bytes:
+            raise InputError(f"{path} has {nbytes:,} bytes, which is no count of elements of {element_bytes}")
+        return nbytes // element_bytes
+
+    def _raw(self, name: str | None, dtype: np.dtype[Any], nbytes: int) -> Array:
+        path = self._raw_file(name)
         if (found := path.stat().st_size) != nbytes:
             raise InputError(f"{path} has {found:,} bytes, and Size and Type make {nbytes:,}")
         return np.fromfile(path, dtype)
@@ -90,6 +104,26 @@ class DataReader:
         if not isinstance(value, int | float) or not math.isfinite(value):
             raise InputError(f"{text!r} is not one number; write max(NAME) for a parameter")
         return value
+
+
+def _generated(text: str | None, dtype: np.dtype[Any], count: int) -> Array:
+    """Return the values of an expression in the index i."""
+    if not text:
+        raise InputError("DataSource is missing: give the Generator's expression in i")
+    parse(text).require(["i"])
+    values = evaluate_all(text, {"i": np.arange(count)})
+    if values is None and count > _MOST_ONE_BY_ONE:
+        raise InputError(
+            f"a Generator like {text!r} can fill {_MOST_ONE_BY_ONE:,} elements; use plain arithmetic or a file"
+        )
+    try:
+        values = np.array([parse(text)({"i": i}) for i in range(count)], np.float64) if values is None else values
+    except (ZeroDivisionError, TypeError, ValueError) as error:
+        raise InputError(f"the Generator {text!r} does not give a number for each i: {error}") from None
+    info: Any = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
+    if not ((float(info.min) <= values) & (values <= float(info.max))).all():
+        raise InputError(f"the Generator {text!r} divides by zero, or gives a value that {dtype} cannot hold")
+    return np.broadcast_to(values, count).astype(dtype)
 
 
 def find_file(folder: Path, name: str) -> Path:

@@ -85,7 +85,7 @@ class KernelPart(_Part):
     LocalSize: Extent
     GlobalSizeType: Literal["OpenCL", "CUDA", "Vulkan"] = "OpenCL"
     CompilerOptions: list[str] = []
-    SharedMemory: int = 0
+    SharedMemory: pydantic.NonNegativeInt = 0
     Arguments: list[Argument] = []
     ReferenceArguments: list[ReferenceArgument] = []
     ProblemSize: list[int | str] | int | None = None

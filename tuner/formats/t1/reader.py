@@ -16,10 +16,12 @@ from tuner.core.expression import MAX_LIST_STEPS, parse
 from tuner.errors import InputError, located, unknown
 from tuner.formats.t1.data import DataReader, find_file
 from tuner.formats.t1.document import Document, Extent, KernelPart, Parameter, ReferenceArgument, read_document
-from tuner.user.arguments import InOut, whole
+from tuner.user.arguments import InOut, Local, whole
 from tuner.user.call import Call, problem_of_call
 
 _SAMPLERS = {"deterministic": "exhaustive", "brute_force": "exhaustive", "random": "random", "random_sample": "random"}
+# Under KTT a difference up to this always passes, and it is the threshold where a file gives none.
+_FLOOR = 1e-4
 _TRUTH_VALUES = {"true": True, "false": False}
 
 
@@ -27,8 +29,6 @@ def read_t1(path: Path) -> Campaign:
     document = read_document(path)
     with located(path):
         kernel, listed = document.KernelSpecification, document.ConfigurationSpace
-        if kernel.SharedMemory:
-            raise InputError("SharedMemory is CUDA's; give local memory as an argument with MemoryType Local")
         sizes = {} if kernel.ProblemSize is None else {"ProblemSize": _as_list(kernel.ProblemSize)}
         constants = {**_TRUTH_VALUES, **sizes}
         parameters = {each.Name: _values(each, constants) for each in listed.TuningParameters}
@@ -36,7 +36,7 @@ def read_t1(path: Path) -> Campaign:
             raise InputError("TuningParameters: two have the same Name; remove one")
         with located("ConfigurationSpace"):
             space = Space(parameters, [condition.Expression for condition in listed.Conditions], constants)
-        default = {each.Name: each.Default for each in listed.TuningParameters if each.Default is not None}
+        default = {each.Name: _default(each) for each in listed.TuningParameters if each.Default not in (None, [])}
         for name, value in default.items():
             if value not in parameters[name]:
                 raise InputError(f"parameter {name}: its Default, {value!r}, is not among its Values; add or change it")
@@ -67,14 +67,17 @@ def _call(path: Path, kernel: KernelPart, space: Space, default: Mapping[str, An
             like = outputs[reference.TargetName]
             values = reader.fill(reference, like.dtype, like.shape, labels.index(reference.TargetName))
             expected[reference.TargetName] = Expected(values, _tolerance(reference))
-            if reference.ValidationMethod == "AbsoluteDifference" and reference.ValidationThreshold is not None:
-                sums[list(outputs).index(reference.TargetName)] = values, reference.ValidationThreshold
+            if reference.ValidationMethod == "AbsoluteDifference":
+                sums[list(outputs).index(reference.TargetName)] = (
+                    values,
+                    max(_FLOOR, reference.ValidationThreshold or 0),
+                )
     global_size, local_size = _launch_sizes(kernel)
     source = find_file(path.parent, kernel.KernelFile)
     return Call(
         source=source,
         entry=kernel.KernelName,
-        args=args,
+        args=[*args, *[Local(kernel.SharedMemory)] * bool(kernel.SharedMemory)],
         labels=labels,
         space=space,
         default=default,
@@ -105,6 +108,12 @@ def _values(parameter: Parameter, constants: Mapping[str, Any]) -> list[Any]:
             if not isinstance(value, int | float) or (parameter.Type != "float" and value % 1 != 0):
                 raise InputError(f"Values holds {value!r}, which is no {parameter.Type}")
         return [{"float": float, "bool": bool}.get(parameter.Type, int)(value) for value in values]
+
+
+def _default(parameter: Parameter) -> Any:
+    """Some files give it as a list of one value."""
+    given = parameter.Default
+    return given[0] if isinstance(given, list) and len(given) == 1 else given
 
 
 def _as_list(sizes: list[int | str] | int) -> list[int | str]:
@@ -147,12 +156,11 @@ def _kernel_tuner_macros(source: bytes, total: list[str], local: list[str], name
     }
 
 
-def _tolerance(reference: ReferenceArgument) -> Tolerance | None:
-    if reference.ValidationThreshold is None:
-        return None
+def _tolerance(reference: ReferenceArgument) -> Tolerance:
+    threshold = _FLOOR if reference.ValidationThreshold is None else reference.ValidationThreshold
     if reference.ValidationMethod == "SideBySideRelativeComparison":
-        return Tolerance(rtol=reference.ValidationThreshold)
-    return Tolerance(atol=reference.ValidationThreshold)
+        return Tolerance(rtol=threshold, atol=0, _least=_FLOOR)
+    return Tolerance(atol=max(_FLOOR, threshold))
 
 
 def _check_sums(sums: Mapping[int, tuple[Array, float]], outputs: list[Array], config: object) -> bool:

@@ -9,7 +9,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tuner.core import Array, LocalMemory
+from tuner.core import Array, Buffer, LocalMemory
+from tuner.core.image import FORMATS, ImageSampler, sampler_codes
+from tuner.core.plan import image_format
 from tuner.runtime.agent.link import Command, Link
 from tuner.runtime.backend import ArgumentInfo, Call, DriverError, KernelLimits, Reply, Timing
 from tuner.runtime.protocol import Step
@@ -21,8 +23,15 @@ _TRANSFER_BYTES, _MAX_SLOTS, _MAX_DEVICES, _MAX_ARGUMENTS = 4 << 20, 1 << 16, 64
 _OF_PLATFORM, _OF_DEVICE, _OF_PROGRAM, _OF_KERNEL, _OF_WORK_GROUP, _OF_ARGUMENT, _OF_IMAGE_FORMATS = range(7)
 _BY_VALUE, _BY_SLOT, _LOCAL_MEMORY, _NULL_POINTER = range(4)
 # These are OpenCL's numbers for its queries.
-_PLATFORM_NAME, _KERNEL_NAMES, _ARGUMENT_COUNT, _WORK_ITEM_SIZES = 0x0902, 0x1168, 0x1191, 0x1005
-_DEVICE_TEXTS = {"name": 0x102B, "driver_version": 0x102D, "version": 0x102F, "extensions": 0x1030}
+_PLATFORM_VERSION, _PLATFORM_NAME = 0x0901, 0x0902
+_KERNEL_NAMES, _ARGUMENT_COUNT, _WORK_ITEM_SIZES = 0x1168, 0x1191, 0x1005
+_DEVICE_TEXTS = {
+    "name": 0x102B,
+    "driver_version": 0x102D,
+    "version": 0x102F,
+    "opencl_c_version": 0x103D,
+    "extensions": 0x1030,
+}
 _DEVICE_NUMBERS = {
     **{"type": 0x1000, "vendor_id": 0x1001, "max_compute_units": 0x1002, "max_work_group_size": 0x1004},
     **{"max_mem_alloc_size": 0x1010, "image2d_max_width": 0x1011, "image2d_max_height": 0x1012},
@@ -30,14 +39,14 @@ _DEVICE_NUMBERS = {
     **{"local_mem_size": 0x1023, "native_vector_width_float": 0x103A},
 }
 _OPTIONAL_NUMBERS = {
-    **{"host_unified_memory": 0x1035, "compute_capability_major_nv": 0x4000},
+    **{"host_unified_memory": 0x1035, "non_uniform_work_group_support": 0x1065, "compute_capability_major_nv": 0x4000},
     **{"pci_bus_id_nv": 0x4008, "pci_domain_id_nv": 0x400A},
 }
 
 
 class _Platform:
-    def __init__(self, name: str) -> None:
-        self.name, self.devices = name, list[Any]()
+    def __init__(self, name: str, version: str) -> None:
+        self.name, self.version, self.devices = name, version, list[Any]()
 
     def get_devices(self) -> list[Any]:
         return self.devices
@@ -65,7 +74,7 @@ class AgentBackend:
     is_remote = True
 
     def __init__(self, link: Link) -> None:
-        self._link, self._slots_made = link, 0
+        self._link, self._slots_made, self._samplers = link, 0, dict[ImageSampler, _Slot]()
         self._dropped, self._free = collections.deque[int](), list[int]()
 
     @property
@@ -85,7 +94,7 @@ class AgentBackend:
         handles = []
         for device, (number, replies) in enumerate(zip(numbers, asked, strict=True)):
             answers = {name: reply() for name, reply in replies.items()}
-            platform = platforms.setdefault(number, _Platform(answers.pop("platform")))
+            platform = platforms.setdefault(number, _Platform(answers.pop("platform"), answers.pop("platform_version")))
             handles.append(_Handle(device, platform, answers))
         return handles
 
@@ -124,6 +133,15 @@ class AgentBackend:
     def copy(self, source: Any, target: Any, nbytes: int, source_offset: int = 0, target_offset: int = 0) -> None:
         self._link.request(Command.COPY, [source.number, target.number, source_offset, target_offset, nbytes])
 
+    def image(self, spec: Buffer) -> Any:
+        return self._create(Command.IMAGE, [*spec.shape[1::-1], *FORMATS[image_format(spec)]])
+
+    def copy_image(self, buffer: Any, image: Any, spec: Buffer, is_to_image: bool) -> None:
+        self._link.request(Command.COPY_IMAGE, [buffer.number, image.number, *spec.shape[1::-1], is_to_image])
+
+    def image_formats(self) -> list[tuple[int, int]]:
+        return self._info(_OF_IMAGE_FORMATS, 0, 0, lambda data: list(struct.iter_unpack("<II", data)))()
+
     def build(self, content: str | bytes, options: str) -> Any:
         raw = content if isinstance(content, bytes) else content.encode()
         return self._create(Command.BUILD, [raw is content], options.encode() + b"\0" + raw)
@@ -139,6 +157,10 @@ class AgentBackend:
 
     def set_arguments(self, kernel: Any, arguments: Sequence[Any]) -> None:
         for index, argument in enumerate(arguments):
+            if isinstance(argument, ImageSampler):
+                if argument not in self._samplers:
+                    self._samplers[argument] = self._create(Command.SAMPLER, sampler_codes(argument))
+                argument = self._samplers[argument]
             if isinstance(argument, _Slot):
                 form, word, data = _BY_SLOT, argument.number, b""
             elif isinstance(argument, LocalMemory):
@@ -186,6 +208,7 @@ class AgentBackend:
         ask = functools.partial(self._info, _OF_DEVICE, device)
         return {
             "platform": self._info(_OF_PLATFORM, device, _PLATFORM_NAME, _text),
+            "platform_version": self._info(_OF_PLATFORM, device, _PLATFORM_VERSION, _text),
             "max_work_item_sizes": ask(_WORK_ITEM_SIZES, _three_sizes),
             **{name: ask(query, _text) for name, query in _DEVICE_TEXTS.items()},
             **{name: ask(query, _number) for name, query in _DEVICE_NUMBERS.items()},

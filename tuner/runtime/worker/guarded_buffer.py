@@ -33,20 +33,27 @@ class Guard(NamedTuple):
 
 
 class GuardedBuffer:
-    """`payload` is what kernels get. Each guard has a stretch of the noise of its own, so that an overrun which copies
+    """`payload` has the values. Each guard has a stretch of the noise of its own, so that an overrun which copies
     one guard into another shows. With no noise the allocation has the exact size, as Oclgrind needs.
+
+    An image cannot have guards. Kernels get `argument`, and the payload is its plain copy, which is loaded and read.
     """
 
     def __init__(self, backend: Backend, spec: Buffer, noise: Noise | None) -> None:
         self.spec, self._backend, self._noise, self._start = spec, backend, noise, GUARD_BYTES if noise else 0
         self._whole = backend.allocate(spec.nbytes + 2 * self._start)
         self.payload = backend.sub_buffer(self._whole, self._start, spec.nbytes) if noise else self._whole
+        self.argument = backend.image(spec) if spec.image else self.payload
         self.guards: dict[Guard, Ranges] = {}
         if noise:
             for side, offset in (("before", 0), ("after", GUARD_BYTES + spec.nbytes)):
                 guard = Guard(side, offset, random.SystemRandom().randrange(0, GUARD_BYTES, 8))
                 self.guards[guard] = Ranges(self._whole, offset, noise.buffer, guard.noise_offset, GUARD_BYTES)
                 backend.copy(noise.buffer, self._whole, GUARD_BYTES, guard.noise_offset, offset)
+
+    def sync(self, is_to_image: bool) -> None:
+        if self.spec.image:
+            self._backend.copy_image(self.payload, self.argument, self.spec, is_to_image)
 
     def poison(self) -> None:
         """Fill it with poison. All ones is NaN in every float type. Integers get a value that no sum or count is likely

@@ -25,7 +25,9 @@ def precompile(backend: PyOpenCL, program: Any, launch: Launch, specs: Sequence[
         return  # The driver's choice follows the global size.
     sizes = zip(launch.global_size, launch.local_size, strict=True)
     few = [min(total, round_up(_WIDE_GRID, size)) if total >= _WIDE_GRID - 1 else size for total, size in sizes]
-    buffers = {spec.name: _zeros(backend.queue.context, spec.nbytes) for spec in specs}
+    buffers = {
+        spec.name: backend.image(spec) if spec.image else _zeros(backend.queue.context, spec.nbytes) for spec in specs
+    }
     try:
         event = backend.enqueue(make_call(backend, program, launch, buffers)._replace(global_size=few))
     except cl.Error as error:

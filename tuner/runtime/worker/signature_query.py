@@ -12,6 +12,7 @@ from tuner.runtime.signature import Parameter, Signature
 
 _DTYPES = {name: dtype for dtype, name in ELEMENT_TYPES.items()}
 _SPACES = {0x119B: "global", 0x119C: "local", 0x119D: "constant"}
+_ACCESS = {0x11A0: "read_only", 0x11A1: "write_only"}
 _CONST_BIT = 1
 
 
@@ -21,7 +22,7 @@ def read_signature(backend: Backend, programs: Programs, launch: Launch) -> Sign
     if launch.entry not in entries:
         return Signature(entries, None)
     parameters = [info and _parameter(info) for info in backend.arguments(backend.kernel(program, launch.entry))]
-    hidden = sorted({_base(each) for each in parameters if each and not each.dtype})
+    hidden = sorted({_base(each) for each in parameters if each and not (each.dtype or each.is_opaque)})
     resolved = {name: _resolve(backend, programs, launch, name) for name in hidden}
     return Signature(
         entries, [each and dataclasses.replace(each, **resolved.get(_base(each), {})) for each in parameters]
@@ -30,7 +31,9 @@ def read_signature(backend: Backend, programs: Programs, launch: Launch) -> Sign
 
 def _parameter(info: ArgumentInfo) -> Parameter:
     space, is_const = _SPACES.get(info.address_qualifier, "private"), bool(info.type_qualifier & _CONST_BIT)
-    parameter = Parameter(info.name.strip(), info.type_name.strip(), space, is_const)
+    parameter = Parameter(
+        info.name.strip(), info.type_name.strip(), space, is_const, _ACCESS.get(info.access_qualifier, "")
+    )
     match = re.fullmatch(r"([a-z]+?)(\d*)", _base(parameter).replace("unsigned ", "u"))
     if match and match[1] in _DTYPES:
         return dataclasses.replace(parameter, dtype=_DTYPES[match[1]], lanes=int(match[2] or 1))

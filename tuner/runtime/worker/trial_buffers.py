@@ -1,7 +1,7 @@
 """The buffers of the problem under trial: loading, poisoning and inspecting them."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,18 +28,19 @@ class TrialBuffers:
         self._noise: Callable[[str], Noise] = functools.cache(functools.partial(Noise, backend))
         self._buffers: dict[str, GuardedBuffer] = {}
         self._inputs, self._expected = _Copies(backend), _Copies(backend)
-        self._screened: Mapping[str, float] = {}
+        self.expect({}, {}, None)
 
     def load(self, inputs: Arrays) -> None:
         self._buffers.clear()
         self._inputs.replace(inputs)
 
-    def expect(self, expected: Arrays, screened: Mapping[str, float]) -> None:
+    def expect(self, expected: Arrays, screened: Mapping[str, float], judged: Container[str] | None) -> None:
         """`expected` has the integer outputs, and large float ones as float32. `screened` has the relative
-        tolerance of each output that the parent does not need whole.
+        tolerance of each output that the parent does not need whole. `judged` has those that it needs, or is None for
+        all.
         """
         self._expected.replace(expected)
-        self._screened = screened
+        self._screened, self._judged = screened, judged
 
     def bind(self, specs: Sequence[Buffer]) -> dict[str, Any]:
         """Make the buffers ready for a checked launch. Those that the last plan had too are kept."""
@@ -48,13 +49,13 @@ class TrialBuffers:
         self._has_room = 4 * sum(spec.nbytes for spec in specs) < self._device.global_memory_bytes
         for spec in specs:
             if spec.name not in self._buffers:
-                noise = None if self._device.kind == "simulator" else self._noise(spec.dtype)
+                noise = None if self._device.kind == "simulator" or spec.image else self._noise(spec.dtype)
                 self._buffers[spec.name] = GuardedBuffer(self._backend, spec, noise)
                 if spec.role == "input":
                     self._restore(self._buffers[spec.name])
             if spec.role in ("output", "scratch"):
                 self._poison(self._buffers[spec.name])
-        return {name: buffer.payload for name, buffer in self._buffers.items()}
+        return {name: buffer.argument for name, buffer in self._buffers.items()}
 
     def restore_inouts(self) -> None:
         for buffer in self._with_role("inout"):
@@ -62,10 +63,13 @@ class TrialBuffers:
 
     def inspect(self) -> Inspection:
         """Return the outputs, for the parent to judge. Raises TrialFailure for a damaged guard or a changed input."""
+        for buffer in self._with_role("input", "output", "inout"):
+            buffer.sync(is_to_image=False)
+        judged = [b for b in self._with_role("output", "inout") if self._judged is None or b.spec.name in self._judged]
         guards = [(buffer, guard) for buffer in self._buffers.values() for guard in buffer.guards]
         damage = self._harness.differ([buffer.guards[guard] for buffer, guard in guards])
         inputs = [(buffer, self._read_if_changed(buffer, self._inputs)) for buffer in self._with_role("input")]
-        outputs = {buffer.spec.name: self._screen(buffer) for buffer in self._with_role("output", "inout")}
+        outputs = {buffer.spec.name: self._screen(buffer) for buffer in judged}
 
         def conclude() -> dict[str, Array | WorstElement]:
             for (buffer, guard), is_damaged in zip(guards, damage(), strict=True):
@@ -92,6 +96,7 @@ class TrialBuffers:
             self._backend.copy(self._inputs.on_device(spec.name), buffer.payload, spec.nbytes)
         else:
             self._backend.write(buffer.payload, self._inputs.arrays[spec.name])
+        buffer.sync(is_to_image=True)
 
     def _poison(self, buffer: GuardedBuffer) -> None:
         spec = buffer.spec
@@ -101,6 +106,7 @@ class TrialBuffers:
             self._harness.invert(self._expected.on_device(spec.name), buffer.payload, spec.nbytes)
         else:
             self._backend.write(buffer.payload, np.asarray(~self._expected.arrays[spec.name]))
+        buffer.sync(is_to_image=True)
 
     def _read_if_changed(self, buffer: GuardedBuffer, copies: "_Copies") -> Reply[Array | None]:
         """Return a buffer's values, or None where the device finds them equal to their copy."""

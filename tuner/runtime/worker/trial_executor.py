@@ -26,6 +26,7 @@ from tuner.support.units import format_bytes
 
 # These are enough for a model's defaults, which are all timed first, to be there still for their confirmations.
 _KEPT_PROGRAMS = 192
+_BATCH_S, _MOST_REPEATS = 0.05, 1000
 
 
 class Launched(NamedTuple):
@@ -86,8 +87,8 @@ class TrialExecutor:
     def load(self, inputs: Arrays) -> None:
         self._memory.load(inputs)
 
-    def expect(self, expected: Arrays, screened: Mapping[str, float]) -> None:
-        self._memory.expect(expected, screened)
+    def expect(self, expected: Arrays, screened: Mapping[str, float], judged: Sequence[str] | None) -> None:
+        self._memory.expect(expected, screened, judged)
 
     def compile(self, launch: Launch) -> bytes:
         """Return a binary that another worker on the same device can load."""
@@ -138,6 +139,18 @@ class TrialExecutor:
         """Do both in one round trip, for a plan that has passed before and whose first launch then took so long."""
         checked, sampled = self._launch_checked(), self._sample(sampling, first_ns)
         return checked(), sampled()
+
+    def repeat(self, seconds: float, each_ns: float) -> tuple[int, float, Outputs]:
+        """Launch the plan just checked back to back for so long. Return the count, the seconds, and what they left."""
+        calls, count, start = [call for _, call in self._calls], 0, time.perf_counter()
+        has_inouts = any(buffer.role == "inout" for buffer in self._plan.buffers)
+        batch = 1 if has_inouts else max(1, min(_MOST_REPEATS, int(1e9 * min(seconds, _BATCH_S) / each_ns)))
+        while not count or time.perf_counter() < start + seconds:
+            self._backend.begin("run")
+            self._memory.restore_inouts()
+            self._backend.run(calls, batch)()
+            count += batch
+        return count, time.perf_counter() - start, self._inspect()()[0]
 
     def _launch_checked(self) -> Reply[Launched]:
         backend, launches, built_s = self._backend, self._plan.launches, self._backend.building_s

@@ -1,0 +1,103 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.helpers import BOWL, bowl
+from tuner import InputError
+from tuner.compat.kernel_tuner import tune_kernel
+
+X = np.arange(1, 65, dtype=np.float32)
+SOURCE = "kernel void k(global float *y, global float *x) { y[get_global_id(0)] = F * x[get_global_id(0)]; }"
+SPACE = {"block_size_x": [8], "F": [2, 3, "oops"]}
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def tune(space=SPACE, **more):
+    return tune_kernel("k", SOURCE, 64, [np.zeros_like(X), X], space, **more)
+
+
+def test_scripts_give_the_same_configs_and_keys_under_both_tuners(pocl):
+    def run(module):
+        done = subprocess.run([sys.executable, Path(__file__).with_name("scripts.py"), module], capture_output=True)
+        assert done.returncode == 0, done.stderr.decode()
+        return json.loads(done.stdout.splitlines()[-1])
+
+    def configs(results):
+        return sorted(
+            [(name, value) for name, value in row.items() if type(value) is int and "time" not in name]
+            for row in results
+        )
+
+    theirs, ours = run("kernel_tuner"), run("tuner.compat.kernel_tuner")
+    for name, (results, environment) in theirs.items():
+        own, own_environment = ours[name]
+        assert list(map(sorted, configs(own))) == list(map(sorted, configs(results))), name
+        assert [row.keys() - {"agrees_with_first"} for row in own] == [row.keys() for row in results], name
+        assert {len(row["times"]) for row in own} == {len(row["times"]) for row in results}, name
+        assert own_environment.keys() == environment.keys(), name
+        assert own_environment["device_name"] == environment["device_name"]
+    assert ours["defines, metrics and an objective"][1]["best_config"]["block_size_x"] == 64
+
+
+def test_a_wrong_config_costs_one_result(tmp_path, capsys):
+    with pytest.warns(UserWarning, match="1 config.s. were wrong, crashed or hung. The first was .* F=3"):
+        results, environment = tune(answer=[2 * X, None])
+    assert [row.get("__error__") for row in results] == [None, "RuntimeFailedConfig", "CompilationFailedConfig"]
+    assert environment["best_config"] == results[0] and list(tmp_path.glob("results/tables/*.json"))
+    assert "block_size_x=8, F=2, time=" in capsys.readouterr().out
+
+
+def test_with_no_check_results_say_whether_they_agree_and_nothing_is_written(tmp_path):
+    with pytest.warns(UserWarning, match="a wrong kernel can win"):
+        results, _ = tune({"block_size_x": [8, 16], "F": [2, 3]}, quiet=True)
+    assert [row["agrees_with_first"] for row in results] == [True, False, True, False]
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.filterwarnings("ignore:nothing uses")
+def test_an_unfinished_cache_file_guides_the_search(tmp_path):
+    space = {"block_size_x": [8], "F": [2], **BOWL.parameters}
+    rows = [{"block_size_x": 8, "F": 2, **config, "time": bowl(config)} for config in BOWL]
+    (tmp_path / "old.json").write_text(json.dumps({"cache": dict(enumerate(rows))})[:-2] + ",\n")
+    search = {"strategy": "genetic_algorithm", "strategy_options": {"max_fevals": 2}}
+    results, _ = tune(space, answer=[2 * X, None], cache="old", **search, quiet=True)
+    assert [bowl(row) for row in results] == [45 - 5, 1]
+
+
+def test_a_scripts_own_observer_is_called_around_launches():
+    class Turns:
+        count = 0
+
+        def after_finish(self):
+            self.count += 1
+
+        def get_results(self):
+            count, self.count = self.count, 0
+            return {"turns": count}
+
+    results, _ = tune({"block_size_x": [8], "F": [2]}, answer=[2 * X, None], observers=[Turns()], quiet=True)
+    assert results[0]["turns"] == 7
+
+
+@pytest.mark.parametrize(
+    ("more", "name"),
+    [
+        ({"lang": "CUDA"}, "lang='CUDA'"),
+        ({"cmem_args": {"a": X}}, "cmem_args="),
+        ({"simulation_mode": True}, "simulation_mode="),
+        ({"strategy": "pso", "strategy_options": {"popsize": 5}}, "popsize"),
+        ({"observers": [object()]}, "observers: object"),
+        ({"restrictions": [5]}, "a int"),
+    ],
+)
+def test_what_is_not_supported_is_refused_by_name(more, name):
+    with pytest.raises(InputError, match=f"{name} is not supported"):
+        tune(answer=[2 * X, None], **more)

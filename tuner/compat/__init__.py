@@ -1,0 +1,1 @@
+"""Other tuners' interfaces, as thin layers over this one."""
