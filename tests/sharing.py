@@ -53,5 +53,7 @@ def share(monkeypatch):
     monkeypatch.setattr(Runner, "_start_worker", take_worker)
     monkeypatch.setattr(Runner, "close", keep_worker)
     monkeypatch.setattr(
-        evaluator, "run_rounds", lambda entrants, measure, _, seed: run_rounds(entrants, measure, 0, seed)
+        evaluator,
+        "run_rounds",
+        lambda entrants, measure, _, seed, **more: run_rounds(entrants, measure, 0, seed, **more),
     )

@@ -25,7 +25,7 @@ from tuner.runtime.protocol import Deadlines, LinkLost, TrialFailure, WorkerErro
 from tuner.runtime.signature import Signature
 from tuner.runtime.thermal import wait_until_cool
 from tuner.runtime.timing import Clock, Sampling, agreed_clock, judge_clock
-from tuner.runtime.worker.trial_executor import Launched
+from tuner.runtime.worker.trial_executor import Launched, Turn
 from tuner.support.files import cannot_write
 
 T = TypeVar("T")
@@ -63,7 +63,8 @@ class Runner:
         self._builders = Builders(device, deadlines, self.builders) if self.builders else None
         self._worker: AnyWorker | None = None
         self._celsius: float | None = None
-        # Over a link, a plan that has passed is later checked and timed in one round trip.
+        self._ahead: dict[Plan, Turn] = {}
+        # This has the first launch's time of each plan that may run ahead.
         self._first_ns: weakref.WeakKeyDictionary[Plan, float] = weakref.WeakKeyDictionary()
         self._loaded: Case | None = None
         self._spent: Counter[str] = Counter()
@@ -155,6 +156,18 @@ class Runner:
             _require_disk_space()
         return dataclasses.replace(outcome, spent_s=dict(self._spent))
 
+    def run_ahead(self, plans: Sequence[Plan], case: Case, sampling: Sampling) -> None:
+        """Launch plans that are about to be `run` in this order, so that over a link they share one round trip."""
+        known = {plan: self._first_ns[plan] for plan in plans if plan in self._first_ns}
+        self._ahead = {}
+        if self._worker and len(known) == len(plans) and not any(map(sampling.needs_no_more, known.values())):
+            try:
+                self._cool(self._worker)
+                self._load(self._worker, case)
+                self._ahead = self._worker.call("take_turns", known, sampling)
+            except (TrialFailure, LinkLost):  # Run singly, they show which is at fault.
+                self._retire_worker()
+
     def _reconnecting(self, work: Callable[[AnyWorker], T]) -> T:
         """Do some work with a worker, and again with a new one for as long as its link is lost."""
         suspect_losses = 0
@@ -197,18 +210,20 @@ class Runner:
     def _trial(
         self, worker: AnyWorker, plan: Plan, case: Case, sampling: Sampling | None, observe: Observe | None
     ) -> Outcome:
-        self._cool(worker)
-        with self._timed("building"):
-            worker.call("build", plan, self._binaries(plan))
-            worker.take_log()
-        with self._timed("checking"):
-            self._load(worker, case)
+        if isinstance(turn := self._ahead.pop(plan, None), TrialFailure):
+            raise turn
         last: Launched | None = None
-        if sampling and plan in self._first_ns and not sampling.needs_no_more(self._first_ns[plan]):
-            with self._timed("timing"):
-                first, last = worker.call("launch_and_sample", sampling, self._first_ns[plan])
+        if turn:
+            first, last = turn
+        else:
+            self._cool(worker)
+            with self._timed("building"):
+                worker.call("build", plan, self._binaries(plan))
+                worker.take_log()
         with self._timed("checking"):
-            first = first if last else worker.call("launch_checked")
+            if not turn:
+                self._load(worker, case)
+                first = worker.call("launch_checked")
             self._spent.update({"building": first.building_s, "checking": -first.building_s})
             if self.device.kind == "simulator" and (log := worker.take_log()):
                 raise _simulator_finding(log)

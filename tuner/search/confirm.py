@@ -24,13 +24,18 @@ def run_rounds(
     allowance_s: float,
     seed: int,
     clock: Callable[[], float] = time.monotonic,
+    announce: Callable[[Sequence[Candidate]], None] = lambda entrants: None,
 ) -> dict[Candidate, Outcome]:
-    """Return each entrant's outcome over shuffled rounds: its first failure, or else one sample for each round."""
+    """Return each entrant's outcome over shuffled rounds: its first failure, or else one sample for each round.
+
+    `announce` is told each round's order before it begins.
+    """
     rng, start = random.Random(seed), clock()
     turns: dict[Candidate, list[Outcome]] = {entrant: [] for entrant in entrants}
     playing = list(turns)
     for number in range(1, MOST_ROUNDS + 1):
         rng.shuffle(playing)
+        announce(playing)
         for entrant in playing:
             turns[entrant].append(measure(entrant))
         standings = {entrant: _merge(turns[entrant]) for entrant in playing if turns[entrant][-1].ok}

@@ -1,6 +1,7 @@
 """Measuring one problem's candidates on one device."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
@@ -55,8 +56,20 @@ class Evaluator:
         if len(entrants) > 1:
             self._runner.prepare(*map(self._plan, entrants), if_started=True)
         self._data.case(entrants[0], data_seed)
-        outcomes = run_rounds(entrants, lambda each: self.measure(each, _TURN, data_seed), allowance_s(), seed)
+        announce = functools.partial(self._run_ahead, data_seed)
+        outcomes = run_rounds(
+            entrants, lambda each: self.measure(each, _TURN, data_seed), allowance_s(), seed, announce=announce
+        )
         return {candidate: self.with_metrics(candidate, outcome) for candidate, outcome in outcomes.items()}
+
+    def _run_ahead(self, data_seed: int, entrants: Sequence[Candidate]) -> None:
+        if not self._runner.device.target or not entrants or (self._meter and self._meter.has_observers):
+            return
+        first, *others = (self._data.case(each, data_seed) for each in entrants)
+        if all(each.inputs is first.inputs and each.answer.references is first.answer.references for each in others):
+            self._runner.run_ahead(
+                list(map(self._plan, entrants)), first, dataclasses.replace(_TURN, cold=self._is_cold)
+            )
 
     def sanitize(self, candidate: Candidate) -> Sanitized:
         plan, inputs, is_small = self._data.for_simulator(candidate)

@@ -62,6 +62,10 @@ class Meter:
             else:
                 notify(f"{reason}. The trials will have no {' or '.join(_names(observer))}")
 
+    @property
+    def has_observers(self) -> bool:
+        return bool(self._observers)
+
     def observe(self, repeat: Repeat) -> dict[str, float]:
         readings: dict[str, float] = {}
         for observer in self._observers:

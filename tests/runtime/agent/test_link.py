@@ -107,17 +107,28 @@ def test_the_agent_ends_in_a_hung_kernel_when_its_pipe_closes(agent, intel):
         assert len(both) == 2
 
 
-def test_a_trial_is_two_round_trips_a_repeat_is_one_and_its_data_stays_on_the_target(agent, intel, monkeypatch):
+def test_a_trial_is_two_round_trips_a_round_is_one_and_its_data_stays_on_the_target(agent, intel, monkeypatch):
     case, sent, received = scale_case(SCREENED), [], []
     with Runner(device_at(exec_url(agent, _embedded_library()), intel), Deadlines()) as runner:
         assert runner.run(scale_plan(0, SCREENED), case, Sampling()).ok
         send, read = Link._send, Link._read
         monkeypatch.setattr(Link, "_send", lambda self: (sent.append(bytes(self._unsent)), send(self)))
         monkeypatch.setattr(Link, "_read", lambda self, size: (received.append(size), read(self, size))[1])
-        plan = scale_plan(16, SCREENED)
-        assert runner.run(plan, case, Sampling()).ok and runner.run(plan, case, Sampling()).ok
-    assert sum(chunk.endswith(struct.pack("<III", Command.FLUSH, 0, 0)) for chunk in sent) == 2 + 1
-    assert sum(map(len, sent)) + sum(received) < 100_000
+        plans = [scale_plan(16, SCREENED), scale_plan(17, SCREENED)]
+        assert all(runner.run(plan, case, Sampling()).ok for plan in plans)
+        runner.run_ahead(plans, case, Sampling())
+        assert all(runner.run(plan, case, Sampling()).ok for plan in plans)
+    assert sum(chunk.endswith(struct.pack("<III", Command.FLUSH, 0, 0)) for chunk in sent) == 2 + 2 + 1
+    assert sum(map(len, sent)) + sum(received) < 200_000
+
+
+def test_a_fault_in_a_round_that_ran_ahead_is_its_own_configs(agent, intel):
+    case, plans = scale_case(SCREENED), [scale_plan(fault, SCREENED) for fault in (0, 9, 16)]
+    with Runner(device_at(exec_url(agent, _embedded_library()), intel), Deadlines()) as runner:
+        assert runner.run(plans[0], case, Sampling()).ok
+        runner._first_ns.update(dict.fromkeys(plans, 1e6))
+        runner.run_ahead(plans, case, Sampling())
+        assert [runner.run(plan, case, Sampling()).status for plan in plans] == ["ok", "wrong", "ok"]
 
 
 @pytest.fixture(scope="module")

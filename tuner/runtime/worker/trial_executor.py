@@ -39,6 +39,9 @@ class Launched(NamedTuple):
     building_s: float = 0.0
 
 
+Turn = tuple[Launched, Launched] | TrialFailure
+
+
 class TrialExecutor:
     """It owns a backend's programs and buffers. It runs in a worker process for pyopencl, and in the runner's own
     process for an agent.
@@ -135,10 +138,22 @@ class TrialExecutor:
         """Time the plan just checked, and inspect what its last launch left."""
         return self._sample(sampling, first_ns)()
 
-    def launch_and_sample(self, sampling: Sampling, first_ns: float) -> tuple[Launched, Launched]:
-        """Do both in one round trip, for a plan that has passed before and whose first launch then took so long."""
-        checked, sampled = self._launch_checked(), self._sample(sampling, first_ns)
-        return checked(), sampled()
+    def take_turns(self, plans: Mapping[Plan, float], sampling: Sampling) -> dict[Plan, Turn]:
+        """Check and time plans in one round trip. They have passed before, and their first launches then took so long.
+
+        The first that an inspection rejects is the last with a result, since it may have spoilt the later ones.
+        """
+        replies, turns = [], dict[Plan, Turn]()
+        for plan, first_ns in plans.items():
+            self.build(plan, [None] * len(plan.launches))
+            replies.append((self._launch_checked(), self._sample(sampling, first_ns)))
+        self._backend.wait()
+        for plan, (checked, sampled) in zip(plans, replies, strict=True):
+            try:
+                turns[plan] = checked(), sampled()
+            except TrialFailure as failure:
+                return {**turns, plan: failure}
+        return turns
 
     def repeat(self, seconds: float, each_ns: float) -> tuple[int, float, Outputs]:
         """Launch the plan just checked back to back for so long. Return the count, the seconds, and what they left."""
