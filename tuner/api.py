@@ -50,6 +50,7 @@ def tune(
     cache: str | None = None,
     sanitize: bool = False,
     max_scratch: int | str | None = None,
+    max_prepared: int | str | None = None,
     dims: Mapping[str, int] | None = None,
     layout: str | None = None,
     dtype: str | None = None,
@@ -75,7 +76,13 @@ def tune(
     `campaign` is a file, a model, a bundled name, or a list of problems as dicts. `kernels` names Python files
     that define operations. The other arguments are the command's flags.
     """
-    budget = {"trials": trials, "time": time, "timeout": timeout, "max_scratch": max_scratch}
+    budget = {
+        "trials": trials,
+        "time": time,
+        "timeout": timeout,
+        "max_scratch": max_scratch,
+        "max_prepared": max_prepared,
+    }
     search = {
         "seed": seed,
         "sampler": sampler,
@@ -228,11 +235,14 @@ def load_campaign(
 
 
 def _with_math(problems: Sequence[Problem], math: str) -> list[Problem]:
-    """Give the math to each float32 layer that does not name its own."""
+    """Give the math to each layer of its dtype that does not name its own."""
     if (word := spell_word("math", math)) not in MATHS:
         raise InputError(f"--math: {unknown('math', math, MATHS)}")
-    takers = [each for each in problems if isinstance(each.fields, Arithmetic) and each.fields.dtype == "float32"]
+    dtype = "float16" if word == "float16" else "float32"
+    takers = [each for each in problems if isinstance(each.fields, Arithmetic) and each.fields.dtype == dtype]
     if not takers:
-        raise InputError("--math is for conv2d, conv_transpose2d and gemm in float32, and the campaign has none")
+        raise InputError(
+            f"--math {word} is for conv2d, conv_transpose2d and gemm in {dtype}, and the campaign has none"
+        )
     changed = {each: dataclasses.replace(each.fields, math=word) for each in takers if each.fields.math == "float32"}
     return [dataclasses.replace(each, fields=changed.get(each, each.fields)) for each in problems]

@@ -41,7 +41,8 @@ FUSING_OPS = ("conv2d", "conv_transpose2d", "gemm")
 NO_EPILOGUE = {"residual": False, "activation": "none"}
 ADDED_DEFAULTS = {**NO_EPILOGUE, "math": "float32"}
 # Each math permits all that those before it do. One of them has an accuracy limit of its own.
-MATHS, MATH_MAX_ERROR = ("float32", "split", "tf32"), {"tf32": 1e-2}
+MATHS, MATH_MAX_ERROR = ("float32", "split", "tf32", "float16"), {"tf32": 1e-2}
+QUANTIZED_OPS = ("qconv2d", "qgemm")
 BUILT_IN_DEFAULTS |= ADDED_DEFAULTS
 ACTIVATIONS = {
     "relu": "max(x, 0)",
@@ -59,10 +60,12 @@ DTYPE_SPELLINGS = {
     **dict.fromkeys(("fp32", "f32", "float", "single"), "float32"),
     **dict.fromkeys(("fp16", "f16", "half"), "float16"),
     **dict.fromkeys(("u8", "uchar"), "uint8"),
+    **dict.fromkeys(("i8", "s8", "char"), "int8"),
 }
+WORD_FIELDS = ("dtype", "weight_dtype", "out_dtype", "layout", "math")
 _SIZE_FIELDS = ("filter", "tile", "stride", "pad", "dilation", "output_pad")
 _PLAIN = frozenset((int, float, str, bool))
-_CONVOLUTIONS = ("conv2d", "conv_transpose2d", "im2col")
+_CONVOLUTIONS = ("conv2d", "conv_transpose2d", "im2col", "qconv2d")
 _ENTRY_TYPES: dict[str, Any] = {"problem": dict, "kernel": str, "config": dict, "median_ns": (int, float)}
 
 
@@ -93,8 +96,7 @@ class Table:
         self._objectives = {entry["objective"] for entry in self.entries if "objective" in entry}
         self._forms: dict[str, dict[tuple[str, ...], _Form]] = {}
         for entry in self.entries:
-            problem = entry["problem"]
-            added = ADDED_DEFAULTS.keys() if problem["op"] in FUSING_OPS and "defaults" not in entry else ()
+            problem, added = entry["problem"], unstored_defaults(entry)
             names = tuple(sorted(problem.keys() - {"op", "max_error"} | set(added)))
             forms = self._forms.setdefault(problem["op"], {})
             if names not in forms:
@@ -231,9 +233,9 @@ class _Form:
 
     def __init__(self, names: tuple[str, ...], entry: dict[str, Any]) -> None:
         self.example = {name: {**ADDED_DEFAULTS, **entry["problem"]}[name] for name in names}
-        self._is_fusing = entry["problem"]["op"] in FUSING_OPS and "defaults" not in entry
+        self._unstored = unstored_defaults(entry)
         self._hashable_example = {name: _hashable(value) for name, value in self.example.items()}
-        defaults = entry.get("defaults", BUILT_IN_DEFAULTS)
+        defaults = entry["defaults"] if "defaults" in entry else built_in_defaults(entry["problem"])
         self.defaults = {name: self._spell(name, defaults[name]) for name in names if name in defaults}
         self.required = self.example.keys() - self.defaults.keys()
         self._op: str = entry["problem"]["op"]
@@ -271,7 +273,9 @@ class _Form:
             values[name] = value if type(value) is int is type(example[name]) else self._spell(name, value)
         if self._op.startswith("winograd_") and all(isinstance(values.get(n), tuple) for n in ("filter", "tile")):
             values["tile"] = winograd_tile(values["filter"], values["tile"])
-        if self._op == "gemm" and values.get("batch") == 1:
+        if self._unstored and "out_dtype" in values and "out_dtype" not in fields:
+            values["out_dtype"] = values["dtype"]
+        if self._op in ("gemm", "qgemm") and values.get("batch") == 1:
             values["shared_b"] = False
         return values
 
@@ -280,12 +284,12 @@ class _Form:
 
     def others(self, values: dict[str, Any]) -> Iterator[list[tuple[float, dict[str, Any]]]]:
         """Yield the groups of entries that can stand in for a problem, the best first."""
-        if not self._is_fusing or values["math"] not in MATHS:
+        if not self._unstored or (asked := values.get("math", MATHS[0])) not in MATHS:
             yield self.nearest(values)
             return
-        for permitted in MATHS[MATHS.index(values["math"]) :: -1]:
-            fused = {**values, "math": permitted}
-            plain = {**fused, **NO_EPILOGUE}
+        for permitted in MATHS[MATHS.index(asked) :: -1]:
+            fused = {**values, "math": permitted} if "math" in values else values
+            plain = {**fused, **{name: value for name, value in NO_EPILOGUE.items() if name in values}}
             forms = [fused, plain, {**plain, "bias": False}]
             if plain != values:  # An epilogue or a math changes the best config less than a size does.
                 yield from ([(0.0, entry) for entry in self.exact(each)] for each in forms)
@@ -323,7 +327,7 @@ class _Form:
         like = self.example[name]
         if type(value) is type(like) and value == like:
             return self._hashable_example[name]
-        if name == "activation" and self._is_fusing:
+        if name == "activation" and self._unstored:
             return spell_activation(value)
         try:
             if isinstance(like, str):
@@ -337,9 +341,21 @@ class _Form:
             raise TableError(f"{name}: cannot read {value!r}; give a value such as {json.dumps(like)}") from None
 
 
+def built_in_defaults(problem: Mapping[str, Any]) -> Mapping[str, Any]:
+    if problem["op"] not in QUANTIZED_OPS:
+        return BUILT_IN_DEFAULTS
+    return {**BUILT_IN_DEFAULTS, "dtype": "int8", "weight_dtype": "int8", "out_dtype": problem.get("dtype")}
+
+
+def unstored_defaults(entry: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Return the fields that a built-in operation's entry leaves out where they have these values."""
+    op = None if "defaults" in entry else entry["problem"]["op"]
+    return ADDED_DEFAULTS if op in FUSING_OPS else {"activation": "none"} if op in QUANTIZED_OPS else {}
+
+
 def spell_word(name: str, value: object) -> str:
     """Return the standard spelling of a text field: `NHWC` is nhwc, and `fp32` or numpy's type is float32."""
-    if name not in ("dtype", "layout", "math"):
+    if name not in WORD_FIELDS:
         return str(value)
     word = str(getattr(value, "__name__", value)).strip().lower()
     return DTYPE_SPELLINGS.get(word, word)

@@ -26,6 +26,7 @@ from tuner.core.kernel import Candidate
 from tuner.core.plan import PREPARE, Array
 from tuner.core.problem import BoundProblem, Problem
 from tuner.core.trial import Outcome
+from tuner.kernels import built_in_operations
 from tuner.lookup import Table
 from tuner.runtime.locks import exclusive
 from tuner.runtime.runner import Runner
@@ -58,18 +59,31 @@ def checked(evaluator: Evaluator, candidate: Candidate) -> Outcome:
 
 
 def require_same_answer(peer: Peer, expected: Array) -> None:
-    error = np.abs(peer.output - expected).max() / np.sqrt(np.mean(np.square(expected)))
+    expected = (expected if peer.expected is None else peer.expected).astype(np.float64)
+    error = np.abs(peer.output - expected).max() / (
+        np.sqrt(np.mean(np.square(expected))) if peer.expected is None else 100
+    )
     if not error < (2e-3 if peer.is_float32 else 2e-2):
         raise SystemExit(f"{peer.name} computed something else: its error is {error:.2g}")
 
 
-def measure(problem: Problem, table: Table, runner: Runner, cache: str) -> dict[str, Any]:
+def own_float16(problem: Problem, table: Table, runner: Runner, cache: str) -> Peer:
+    """Return our float16 winner for an 8-bit layer's shape. Its trials check it."""
+    shape = {name: value for name, value in problem.as_dict().items() if not name.endswith("dtype")}
+    bound = BoundProblem(Problem.parse(built_in_operations()["conv2d"], shape | {"dtype": "float16"}), runner.device)
+    evaluator, winner = Evaluator(bound.plan, TrialData(bound, runner), runner, cache), entry_for(table, bound, cache)
+    return Peer("our float16", np.zeros(0), lambda: checked(evaluator, winner).median_ns)
+
+
+def measure(problem: Problem, table: Table, runner: Runner, cache: str, halves: Table | None) -> dict[str, Any]:
     bound = BoundProblem(problem, runner.device)
     winner, default, data = entry_for(table, bound, cache), bound.default, TrialData(bound, runner)
     case, evaluator = data.case(winner, DATA_SEED), Evaluator(bound.plan, data, runner, cache)
     peers = list(peers_of(problem, case.inputs, runner.device, cache == "cold"))
     for peer in peers:
         require_same_answer(peer, next(iter(case.answer.references.values())).expected)
+    if halves and problem.operation.name == "qconv2d":
+        peers.insert(0, own_float16(problem, halves, runner, cache))
     ours, untuned, theirs, ceilings = [], [], [], []
     with threadpoolctl.threadpool_limits(1, "blas"):
         for number in range(ROUNDS):
@@ -102,9 +116,9 @@ def measure(problem: Problem, table: Table, runner: Runner, cache: str) -> dict[
     }
 
 
-def compare(campaign: Campaign, table: Table, device: Device) -> pd.DataFrame:
+def compare(campaign: Campaign, table: Table, device: Device, halves: Table | None = None) -> pd.DataFrame:
     with exclusive(device, None, print), open_runner(device, campaign.settings) as runner:
-        rows = [measure(problem, table, runner, campaign.settings.cache) for problem in campaign.problems]
+        rows = [measure(problem, table, runner, campaign.settings.cache, halves) for problem in campaign.problems]
     frame = pd.DataFrame(rows).set_index("problem")
     frame.loc["geometric mean"] = np.exp(np.log(frame.filter(regex="(ratio|share)$")).mean())
     return frame
@@ -115,10 +129,11 @@ def main() -> None:
     parser.add_argument("--suite", action="append", choices=SUITES, help="default: all")
     parser.add_argument("--dir", type=Path, default=Path(), help="where trials are stored, and reports/ is written")
     parser.add_argument("--table", type=Path, help="time this table's entries, and tune nothing")
+    parser.add_argument("--float16", type=Path, help="time qconv2d against this table's float16 entries")
     parser.add_argument("--device")
     parser.add_argument("--trials", type=int)
     parser.add_argument("--row", type=int, action="append", help="only this problem of each suite, from 0")
-    parser.add_argument("--dtype", help="run the suites in float16")
+    parser.add_argument("--dtype", help="run the suites in float16, int8 or uint8")
     parser.add_argument("--math", help="run the suites with split or tf32")
     arguments = parser.parse_args()
     fields = {name: value for name in ("dtype", "math") if (value := getattr(arguments, name))}
@@ -129,7 +144,8 @@ def main() -> None:
             campaign = dataclasses.replace(campaign, problems=[campaign.problems[row] for row in arguments.row])
         if arguments.table is None:
             tune(campaign, arguments.device, arguments.dir)
-        frame = compare(campaign, load_table(arguments.table or folder.table(device)), device)
+        halves = arguments.float16 and load_table(arguments.float16)
+        frame = compare(campaign, load_table(arguments.table or folder.table(device)), device, halves)
         folder.report.parent.mkdir(parents=True, exist_ok=True)
         title = "-".join([name, *fields.values()])
         frame.to_csv(folder.report.with_name(f"{title}--{folder.table(device).stem}.csv"), float_format="%.4g")

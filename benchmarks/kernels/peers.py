@@ -1,6 +1,7 @@
 """The libraries that we are timed against. Each is given our inputs, and its output is compared with our reference."""
 
 import ctypes
+import functools
 import importlib.util
 import os
 import statistics
@@ -28,10 +29,16 @@ class Peer(NamedTuple):
     output: Array
     time_ns: Callable[[], float]
     is_float32: bool = True
+    # This is what it should give, where it was asked something other than our own problem.
+    expected: Array | None = None
 
 
 def peers_of(problem: Problem, inputs: Arrays, device: Device, cold: bool) -> Iterator[Peer]:
     """Those that are installed, with the main one first."""
+    if problem.operation.name == "qconv2d" and device.kind == "cpu":
+        yield from (_qlinear_conv(problem, inputs, is_symmetric) for is_symmetric in (False, True))
+    if problem.operation.name == "qgemm" and "NVIDIA" in device.platform and problem.fields.m > 16:
+        yield from _int_mm(problem.fields, inputs, cold)
     if problem.operation.name not in ("conv2d", "conv_transpose2d", "gemm"):
         return
     is_gemm = problem.operation.name == "gemm"
@@ -55,31 +62,50 @@ def _in_our_layout(p: Any, y: Array) -> Array:
     return y if p.layout == "nchw" else y.transpose(0, 2, 3, 1)
 
 
+def _cuda_timer(call: Callable[[], object], cold: bool) -> Callable[[], float]:
+    import torch
+
+    def time_ns() -> float:
+        ballast = torch.zeros(_BALLAST_BYTES // 4, device="cuda")
+        events = [[torch.cuda.Event(enable_timing=True) for _ in "ab"] for _ in range(_SAMPLES)]
+        for start, end in events:
+            # The device is kept busy meanwhile, so that Python's time to launch is not counted.
+            ballast.sum() if cold else torch.cuda._sleep(500_000)
+            start.record()
+            call()
+            end.record()
+        torch.cuda.synchronize()
+        return 1e6 * statistics.median(start.elapsed_time(end) for start, end in events)
+
+    return time_ns
+
+
+def _int_mm(p: Any, inputs: Arrays, cold: bool) -> Iterator[Peer]:
+    """It gives int32 sums, with no zero points and no scaling. B is tried in both orders, as if it were prepared."""
+    import torch
+
+    a, b = (torch.tensor(inputs[name][0], device="cuda") for name in "ab")
+    b = b.T if p.transpose_b else b
+    for form in (b.contiguous(), b.T.contiguous().T):
+        call, expected = functools.partial(torch._int_mm, a, form), (a.double() @ b.double()).cpu().numpy()
+        yield Peer("torch._int_mm", call().cpu().numpy(), _cuda_timer(call, cold), expected=expected)
+
+
 def _torch(p: Any, inputs: Arrays, is_gemm: bool, cold: bool) -> Iterator[Peer]:
     import torch
 
     torch.backends.cudnn.benchmark = True
-    ballast = torch.zeros(_BALLAST_BYTES // 4, device="cuda")
 
     def peer(function: Callable[..., Any], tensors: list[Any], tf32: bool) -> Peer:
         def call() -> Any:
             torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = tf32
             return function(*tensors)
 
-        def time_ns() -> float:
-            events = [[torch.cuda.Event(enable_timing=True) for _ in "ab"] for _ in range(_SAMPLES)]
-            for start, end in events:
-                # The device is kept busy meanwhile, so that Python's time to launch is not counted.
-                ballast.sum() if cold else torch.cuda._sleep(500_000)
-                start.record()
-                call()
-                end.record()
-            torch.cuda.synchronize()
-            return 1e6 * statistics.median(start.elapsed_time(end) for start, end in events)
-
         output = call().cpu().numpy()
         name = ("cuBLAS" if is_gemm else "cuDNN") + " TF32" * tf32
-        return Peer(name, output if is_gemm else _in_our_layout(p, output), time_ns, not (tf32 or is_half))
+        return Peer(
+            name, output if is_gemm else _in_our_layout(p, output), _cuda_timer(call, cold), not (tf32 or is_half)
+        )
 
     def multiply(a: Any, b: Any) -> Any:
         return torch.matmul(a, b.mT if p.transpose_b else b)
@@ -106,19 +132,38 @@ def _torch(p: Any, inputs: Arrays, is_gemm: bool, cold: bool) -> Iterator[Peer]:
 
 def _onnx_runtime(p: Any, inputs: Arrays) -> Peer:
     """With its weights as constants, so that it prepares them once, as we do."""
-    import onnxruntime
-    from onnx import TensorProto, helper, numpy_helper
-
     x, w = _channels_first(p, inputs)
+    y, time_ns = _onnx_node("ConvTranspose" if p.is_transposed else "Conv", p, x, {"w": w})
+    return Peer("ONNX Runtime", _in_our_layout(p, y), time_ns)
+
+
+def _qlinear_conv(problem: Problem, inputs: Arrays, is_symmetric: bool) -> Peer:
+    """Its channels-last form, with no transposes. It has faster kernels for weights with no zero point, and takes one
+    zero point only. The weights have 7 bits, since its AVX2 kernels saturate on 8.
+    """
+    p = problem.fields
+    given = {**inputs, "w": inputs["w"] // 2, "w_zero": np.full_like(inputs["w_zero"], not is_symmetric)}
+    constants = {name: given[name] for name in ("x_scale", "x_zero", "w", "w_scale", "w_zero", "y_scale", "y_zero")}
+    constants["w"] = _channels_first(p, given)[1]
+    y, time_ns = _onnx_node("QLinearConv", p, given["x"], constants, domain="com.microsoft", channels_last=1)
+    return Peer("ONNX Runtime", y, time_ns, False, problem.operation.reference(p, given)["y"])
+
+
+def _onnx_node(op_type: str, p: Any, x: Array, constants: Arrays, **more: Any) -> tuple[Array, Callable[[], float]]:
+    import onnxruntime
+    from onnx import helper, numpy_helper
+
     geometry = {"strides": p.stride, "pads": p.pad, "dilations": p.dilation, "group": p.groups}
+    element = helper.np_dtype_to_tensor_dtype(x.dtype)
     graph = helper.make_graph(
-        [helper.make_node("ConvTranspose" if p.is_transposed else "Conv", ["x", "w"], ["y"], **geometry)],
+        [helper.make_node(op_type, ["x", *constants], ["y"], **geometry, **more)],
         "layer",
-        [helper.make_tensor_value_info("x", TensorProto.FLOAT, x.shape)],
-        [helper.make_tensor_value_info("y", TensorProto.FLOAT, None)],
-        [numpy_helper.from_array(w, "w")],
+        [helper.make_tensor_value_info("x", element, x.shape)],
+        [helper.make_tensor_value_info("y", element, None)],
+        [numpy_helper.from_array(array, name) for name, array in constants.items()],
     )
-    model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+    opsets = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
+    model = helper.make_model(graph, ir_version=8, opset_imports=opsets)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = len(os.sched_getaffinity(0))
     session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
@@ -132,20 +177,21 @@ def _onnx_runtime(p: Any, inputs: Arrays) -> Peer:
         time.sleep(_SPIN_S)
         return median_ns
 
-    return Peer("ONNX Runtime", _in_our_layout(p, y.copy()), time_ns)
+    return y.copy(), time_ns
 
 
 def _clblast(p: Any, inputs: Arrays, device: Device) -> Iterator[Peer]:
     """By the wall clock, since it launches several kernels and reports only the last."""
     import pyopencl.array
 
-    from tuner.runtime.opencl import cl, find_devices
+    from tuner.runtime.description import find_devices
+    from tuner.runtime.opencl import PyOpenCL, cl
 
     try:
         library = ctypes.CDLL("libclblast.so.1")
     except OSError:
         return
-    handle = next(handle for found, handle in find_devices().items() if str(found) == str(device))
+    handle = next(handle for found, handle in find_devices(PyOpenCL(), False).items() if str(found) == str(device))
     context = cl.Context([handle])
     queue = cl.CommandQueue(context)
     a, b = (pyopencl.array.to_device(queue, array) for array in inputs.values())

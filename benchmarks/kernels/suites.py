@@ -6,6 +6,7 @@ from tuner.api import load_campaign
 from tuner.core.campaign import Campaign
 from tuner.core.device import Device
 from tuner.core.problem import Problem
+from tuner.kernels import built_in_operations
 
 SUITES = ("conv2d", "transposed", "gemm", "memory-bound", "mobile", "other", "nchw")
 # A CPU gets these problems of each campaign, at batch 1.
@@ -42,12 +43,18 @@ _NCHW = [
 ]
 
 
+def _with_fields(problem: Problem, fields: dict[str, str]) -> Problem:
+    """An 8-bit dtype makes it the quantized operation, with int8 weights."""
+    name = "q" * fields.get("dtype", "").endswith("int8") + problem.operation.name
+    return Problem.parse(built_in_operations()[name], problem.as_dict() | fields)
+
+
 def suite(name: str, device: Device, trials: int | None, **fields: str) -> Campaign:
     """On a GPU, all but the memory-bound kernels run with cold caches, as their peers do."""
     cache = "cold" if device.kind == "gpu" and name != "memory-bound" else "warm"
     unbundled = {"other": _OTHER, "nchw": _NCHW, **({} if device.kind == "gpu" else {"gemm": [_CPU_GEMM]})}
     campaign = load_campaign(unbundled.get(name, name), trials=trials, cache=cache)
-    changed = [Problem.parse(each.operation, each.as_dict() | fields) for each in campaign.problems]
+    changed = [_with_fields(each, fields) for each in campaign.problems]
     campaign = dataclasses.replace(campaign, problems=changed)
     if device.kind == "gpu" or name == "gemm":
         return campaign

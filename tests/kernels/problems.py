@@ -75,6 +75,24 @@ def product(rng, fixed):
     return {"batch": rng.choice((1, 2, 3)), **sizes, "k": rng.choice((sizes["k"], 130, 257))}
 
 
+def bytes_of(draw):
+    """Add an output type and an activation. Every other layer has whole words of channels, and needs no rewriting."""
+
+    def drawn(rng, fixed):
+        values = draw(rng, fixed)
+        if rng.random() < 0.5 and fixed.get("groups", 1) <= 3:
+            values["k" if "k" in values else "channels"] *= rng.choice((4, 16))
+        output = {"out_dtype": "float32"} if rng.random() < 0.3 else {}
+        return {
+            "bias": rng.choice(FLAGS),
+            **values,
+            **output,
+            "activation": rng.choice(("none", "none", *ACTIVATIONS[:6])),
+        }
+
+    return drawn
+
+
 # With these, each of a cell's kernels also runs fused. The last two bend far from 1.
 ACTIVATIONS = (
     *("relu", "relu6", "sigmoid", "silu", "tanh", "hard_swish", "gelu", "gelu_tanh", "none", "max(x, 0.1 * x)"),
@@ -89,6 +107,8 @@ def fused(problem, number):
 
 
 FORMS = {"layout": LAYOUTS, "dtype": FLOATS}
+BYTES = {"dtype": ("int8", "uint8"), "weight_dtype": ("int8", "uint8")}
+HALF_MATH = {"dtype": FLOATS[1:], "math": FLOATS[1:]}
 FILTERS = [[3, 3], [1, 3], [3, 1], [5, 5], [1, 5], [5, 1], [7, 7], [1, 7], [7, 1], [3, 5], [2, 4]]
 MATRICES = {
     "winograd_input": [*cells(lambda rng, _: padded(rng) | depths(rng, 1, "channels"), SHAPES, **FORMS)],
@@ -106,8 +126,11 @@ MATRICES = {
     * 3,
     "im2col": [*cells(window, groups=(1, 3), **FORMS)] * 2,
     "gemm": [*cells(product, transpose_b=FLAGS, shared_b=FLAGS, bias=FLAGS, dtype=FLOATS)] * 2
-    + [*cells(product, m=(1, 5), transpose_b=FLAGS, dtype=FLOATS)],
+    + [*cells(product, m=(1, 5), transpose_b=FLAGS, dtype=FLOATS), *cells(product, transpose_b=FLAGS, **HALF_MATH)],
+    "qgemm": [*cells(bytes_of(product), transpose_b=FLAGS, shared_b=FLAGS, **BYTES)],
+    "qconv2d": [*cells(bytes_of(convolution), groups=(1, 3, 17), layout=LAYOUTS, **BYTES)],
     "conv2d": [
+        *cells(convolution, groups=(1, 3), layout=LAYOUTS, **HALF_MATH),
         *[*cells(convolution, groups=(1, 3, 17), **FORMS)] * 2,
         *cells(convolution, groups=(2,), stride=(1, 2), out_channels=(14,), layout=("nchw",), dtype=FLOATS),
         *cells(winograd_convolution, filter=FILTERS[:1], **FORMS),
@@ -118,6 +141,7 @@ MATRICES = {
         ),
     ],
     "conv_transpose2d": [
+        *cells(transposed, stride=([2, 2],), groups=(1, 3), layout=LAYOUTS, **HALF_MATH),
         *cells(transposed, stride=([1, 1], [2, 2], [1, 3], [2, 7]), groups=(1, 3), **FORMS),
         *cells(undilated, stride=([1, 1], [2, 2], [3, 2], [2, 7]), groups=(1,), dilation=(1,), **FORMS),
         *cells(tiling, stride=([2, 2], [1, 3], [3, 1]), groups=(1, 2), output_pad=(0,), layout=("nchw",), dtype=FLOATS),

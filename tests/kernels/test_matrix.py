@@ -14,16 +14,18 @@ from tuner.api import load_campaign
 from tuner.checking.accuracy import Reference
 from tuner.checking.case import Case, OutputCheck
 from tuner.core import Grid, first_default
-from tuner.lookup import FUSING_OPS, Table
+from tuner.lookup import FUSING_OPS, QUANTIZED_OPS, Table
 
 UNITS = ("wgmma", "mma")
 FORMS = ({"dtype": "float16"}, {"math": "tf32"}, {"math": "split"})
+BYTE_FORMS = ({}, {"dtype": "uint8", "out_dtype": "float32"}, {"weight_dtype": "uint8", "activation": "relu6"})
+OPS = (*FUSING_OPS, *QUANTIZED_OPS)
 GEMM = {"op": "gemm", "m": 512, "n": 512, "k": 512}
 
 
 def draw(op, rng, number):
     """Draw sizes with and without whole chunks and tiles. Every other convolution can use a patch."""
-    if op == "gemm":
+    if op.endswith("gemm"):
         sizes = {name: rng.choice((3, 17, 40, 64, 136)) for name in "mn"} | {"k": rng.choice((5, 24, 72, 523, 576))}
         return sizes | {
             "batch": rng.randint(1, 2),
@@ -31,10 +33,10 @@ def draw(op, rng, number):
         }
     groups, stride = rng.choice((1, 1, 2)), [rng.randint(1, 3) for _ in "hw"]
     values = {"batch": rng.randint(1, 2), "height": rng.randint(1, 7), "width": rng.randint(1, 9), "groups": groups}
-    values |= {"channels": groups * rng.choice((3, 8, 24, 40, 136)), "out_channels": groups * rng.choice((3, 16, 41))}
+    values |= {"channels": groups * rng.choice((3, 8, 24, 48, 144)), "out_channels": groups * rng.choice((3, 16, 41))}
     values |= {"filter": [rng.randint(1, 3) for _ in "hw"], "pad": [rng.randint(0, 3) for _ in range(4)]}
     values |= {"stride": stride, "dilation": [rng.randint(1, 2) for _ in "hw"], "layout": rng.choice(("nhwc", "nchw"))}
-    if op == "conv2d":
+    if op.endswith("conv2d"):
         return values | ({"stride": 1} if number % 2 == 0 else {})
     whole_phases = {"filter": [step * rng.randint(1, 2) for step in stride], "dilation": 1}
     return values | {
@@ -47,9 +49,9 @@ def trials(op, device, count, seed):
     """Yield problems, each with a plan. The rarer choices of a space are taken as often as not."""
     rng, device = random.Random(f"{op} {seed}"), dataclasses.replace(device, features=UNITS)
     for number in range(count):
-        form = {"op": op, "bias": rng.random() < 0.5, **FORMS[number % 3]}
+        form = {"op": op, "bias": rng.random() < 0.5, **(FORMS if op in FUSING_OPS else BYTE_FORMS)[number % 3]}
         problem = first_valid(lambda form=form, number=number: {**form, **draw(op, rng, number)})
-        problem = fused(problem, rng.choice((0, 1, 3, 8))) if rng.random() < 0.5 else problem
+        problem = fused(problem, rng.choice((0, 1, 3, 8))) if rng.random() < 0.5 and op in FUSING_OPS else problem
         kernel = problem.kernels(device)[UNITS[number // 2 % 2]]
         grid = Grid(kernel.routes[0].stages[""].space)
         configs = [grid.config(point) for point in rng.sample(list(grid.listing.points), min(200, grid.listing.count))]
@@ -68,7 +70,7 @@ def require_right(runner, problem, plan):
     assert outcome.ok, f"{problem.label}, {plan.launches[-1].defines}: {outcome.status} {outcome.evidence}"
 
 
-@pytest.mark.parametrize("op", FUSING_OPS)
+@pytest.mark.parametrize("op", OPS)
 def test_random_configs_are_right(quick_runner, op, full):
     for problem, plan in trials(op, quick_runner.device, 60 if full else 6, seed=0):
         require_right(quick_runner, problem, plan)
@@ -86,15 +88,18 @@ def test_halves_that_run_along_n_need_no_other_launch(quick_runner, design, row_
 
 
 @pytest.mark.parametrize("patch", [0, 1])
-def test_a_work_group_repeats_over_tiles_and_phases(quick_runner, patch):
-    sizes = {"height": 9, "width": 11, "channels": 72, "out_channels": 24, "filter": 4, "stride": 2, "pad": 1}
-    problem = problem_of({"op": "conv_transpose2d", **sizes, "dtype": "float16", "bias": True})
+@pytest.mark.parametrize(
+    "form", [{"op": "conv_transpose2d", "filter": 4, "stride": 2, "dtype": "float16"}, {"op": "qconv2d", "filter": 3}]
+)
+def test_a_work_group_repeats_over_tiles_and_phases(quick_runner, patch, form):
+    sizes = {"height": 9, "width": 11, "channels": 80, "out_channels": 24, "pad": 1}
+    problem = problem_of({**form, **sizes, "bias": True})
     kernel = problem.kernels(dataclasses.replace(quick_runner.device, features=UNITS))["wgmma"]
     config = first_default([kernel], {"WARPS_M": 4, "MR": 1, "NR": 2, "KB": 64, "STAGES": 4, "SPLIT": 1}).config
     require_right(quick_runner, problem, kernel.plan({**config, "COPIERS": 4, "PATCH": patch, "REPEATS": 3}))
 
 
-@pytest.mark.parametrize("op", FUSING_OPS)
+@pytest.mark.parametrize("op", OPS)
 def test_oclgrind_finds_no_bad_access_or_race(simulator, op, full):
     small = (each for each in trials(op, simulator.device, 200, seed=1) if work(each[1]) < 300_000)
     for _ in range(6 if full else 1):

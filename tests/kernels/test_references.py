@@ -9,6 +9,7 @@ import pytest
 from tests.helpers import make_case
 from tests.kernels.problems import VARIANTS, awkward_problems
 from tuner.kernels import built_in_operations
+from tuner.kernels.common.activation import activate
 from tuner.kernels.common.cook_toom import transforms
 
 
@@ -104,6 +105,23 @@ def gemm(p, a, b, bias=0):
         right = b[0 if p.shared_b else n]
         c[n] += np.outer(a[n, :, k], right[:, k] if p.transpose_b else right[k])
     return c
+
+
+def quantized(p, sums, axis, scale, y_scale=None, y_zero=None, bias=0):
+    real = activate(p.activation, (np.moveaxis(sums, axis, -1) + bias) * scale)
+    low = -128 * (p.dtype == "int8")
+    y = real if y_scale is None else np.clip(np.vectorize(round)(real / y_scale) + y_zero, low, low + 255)
+    return np.moveaxis(y, -1, axis)
+
+
+def qconv2d(p, x, w, x_scale, x_zero, w_scale, w_zero, **output):
+    sums = conv2d(p, x - x_zero, w - w_zero[:, None, None, None])
+    return quantized(p, sums, 3 if p.layout == "nhwc" else 1, x_scale * w_scale, **output)
+
+
+def qgemm(p, a, b, a_scale, a_zero, b_scale, b_zero, **output):
+    sums = gemm(p, a - a_zero, b - (b_zero[:, None] if p.transpose_b else b_zero))
+    return quantized(p, sums, 2, a_scale * b_scale, **output)
 
 
 def col2im(p, columns):

@@ -11,6 +11,8 @@ from tuner.core import Array, Arrays, Buffer, Tolerance
 from tuner.core.plan import has_padding_lane
 from tuner.lookup import DEFAULT_MAX_ERROR
 
+POISON_BITS = 0xBF
+
 
 class WorstElement(NamedTuple):
     """This is an output's worst element, by flat index."""
@@ -68,6 +70,8 @@ class Reference:
 
     def judge(self, got: Array | WorstElement) -> Verdict:
         """Judge a whole output, or the element that the device found to be its worst."""
+        if self.tolerance._near and not isinstance(got, WorstElement):
+            return self._judge_rounding(got.reshape(-1))
         if isinstance(got, WorstElement) or not len(self._nans):
             return self._judge_numbers(got)
         flat = got.reshape(-1).copy()
@@ -76,6 +80,17 @@ class Reference:
             return self._complain(self._nans[is_wrong.argmax()], found[is_wrong.argmax()], math.nan, "", math.inf)
         flat[self._nans] = 0
         return self._judge_numbers(flat)
+
+    def _judge_rounding(self, got: Array) -> Verdict:
+        """Judge an 8-bit layer. Its error is the share of the elements that are off."""
+        places = np.flatnonzero(got != self._flat)
+        gaps, error = np.abs(got[places].astype(int) - self._flat[places]), len(places) / len(got)
+        allowed = max(2, int(self.tolerance._near * len(got)))
+        if gaps.max(initial=0) <= 1 and len(places) <= allowed:
+            return Verdict(error, None)
+        at = int(places[gaps.argmax()])
+        note = f"; {len(places):,} elements are off, and {allowed:,} may be, by 1"
+        return self._complain(at, got[at], self._flat[at].item(), note, error)
 
     def _judge_numbers(self, got: Array | WorstElement) -> Verdict:
         tolerance = self.tolerance
@@ -108,8 +123,8 @@ class Reference:
         index = [int(i) for i in np.unravel_index(position, self.expected.shape)]
         message = f"{self.name}{index} is {value}, expected {want:.9g}{note}"
         if value.dtype.kind != "f":
-            message = f"{self.name}{index} is {value}, expected {want}"
-        if math.isnan(value) or (value.dtype.kind != "f" and value == ~value.dtype.type(want)):
+            message = f"{self.name}{index} is {value}, expected {want}{note}"
+        if math.isnan(value) or (value.dtype.kind != "f" and value == poison_of(value.dtype.type(want))):
             message += " (outputs are poisoned with this value: was the element written?)"
         complaint = {"message": message, "buffer": self.name, "index": index, "got": str(value), "want": str(want)}
         return Verdict(error, complaint)
@@ -173,6 +188,11 @@ def _members(structs: Array) -> Iterator[tuple[str, Array]]:
         elif name != "padding0":
             values = np.ascontiguousarray(structs[name])
             yield name, values.view(np.uint8) if values.dtype.kind in "bSV" else values
+
+
+def poison_of(expected: Any) -> Array:
+    """Return what an integer output holds before a launch. It is never within 1 of a byte that is expected."""
+    return np.asarray(expected ^ np.full(expected.itemsize, POISON_BITS, np.uint8).view(expected.dtype)[0])
 
 
 def worst_verdict(verdicts: Iterable[Verdict]) -> Verdict:

@@ -21,7 +21,7 @@ from tuner.tuning.verify import Verified
 def show_problems(campaign: Campaign, device: str | None, remote: Remote, check: bool, as_json: bool) -> None:
     try:
         for wanted, *_ in choose_devices(device, remote, say) if check else ():
-            check_problems(campaign.problems, wanted, campaign.settings.max_scratch)
+            check_problems(campaign.problems, wanted, campaign.settings.memory)
     except DeviceError as error:
         if device is not None or remote.urls:
             raise

@@ -31,6 +31,9 @@ def run(
     max_scratch: Annotated[
         str | None, typer.Option(metavar="64MiB", help="The most scratch that a kernel may use.")
     ] = None,
+    max_prepared: Annotated[
+        str | None, typer.Option(metavar="8MiB", help="The most that one problem's prepared weights may take.")
+    ] = None,
     sanitize: options.Sanitize = False,
     dim: Annotated[list[str] | None, typer.Option(metavar="batch=1", help="A model's symbolic size. Repeats.")] = None,
     shape: Annotated[
@@ -47,7 +50,7 @@ def run(
     layout: Annotated[str | None, typer.Option(metavar="L", help="Tune a model in this layout. Default: nchw.")] = None,
     dtype: Annotated[str | None, typer.Option(metavar="T", help="Tune a model in this dtype, not its own.")] = None,
     math: Annotated[
-        str | None, typer.Option(metavar="split|tf32", help="Let float32 layers use matrix units in this way.")
+        str | None, typer.Option(metavar="split|tf32|float16", help="The cheaper arithmetic that layers may use.")
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Validate and list the problems; launch nothing.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="With --dry-run: print JSON.")] = False,
@@ -76,7 +79,13 @@ def run(
     from tuner.store.folder import Folder
     from tuner.store.tables import load_table
 
-    budget = {"trials": trials, "time": time, "timeout": timeout, "max_scratch": max_scratch}
+    budget = {
+        "trials": trials,
+        "time": time,
+        "timeout": timeout,
+        "max_scratch": max_scratch,
+        "max_prepared": max_prepared,
+    }
     budget["max_temperature"], remote = max_temperature, Remote.parse(at, agent, wait)
     dims = options.assignments(dim or [], "--dim batch=1")
     shapes, inputs = (

@@ -10,6 +10,7 @@ from pydantic import BeforeValidator
 from tuner.core import Candidate, Outcome
 from tuner.core.fields import Size, validate
 from tuner.core.objective import TIME, Objective, objectives_of
+from tuner.core.plan import MemoryLimits
 from tuner.core.problem import Problem
 from tuner.lookup import spell_integer
 from tuner.support.units import parse_bytes, parse_celsius, parse_seconds
@@ -44,6 +45,7 @@ class Settings:
     cache: Annotated[Literal["warm", "cold"], _Lowered] = "warm"
     sanitize: bool = False
     max_scratch: Annotated[int | None, BeforeValidator(parse_bytes)] = None
+    max_prepared: Annotated[int | None, BeforeValidator(parse_bytes)] = None
     max_temperature: Annotated[float | None, BeforeValidator(parse_celsius)] = None
     objective: Annotated[tuple[str, ...], _Listed] = (TIME,)
     maximize: Annotated[tuple[bool, ...], _Listed] = (False,)
@@ -61,6 +63,10 @@ class Settings:
     def objectives(self) -> list[Objective]:
         """The first one chooses the winner."""
         return objectives_of(vars(self))
+
+    @property
+    def memory(self) -> MemoryLimits:
+        return MemoryLimits(self.max_scratch, self.max_prepared)
 
     def override(self, **changes: Any) -> "Settings":
         """Return these settings with the changes that are not None, validated."""

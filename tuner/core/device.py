@@ -13,7 +13,10 @@ from tuner.support.units import format_bytes
 GUARD_BYTES = 64 << 10
 # For rough estimates, moving a byte costs this many FLOPs. It is alike on GPUs and CPUs.
 BYTE_FLOPS = 12
-FEATURES = ("cpu", "half", "images", "sub_groups", "non_uniform", "mma", "wgmma")
+DOT_PRODUCTS = ("avx2", "dp4a", "dot_arm", "dot_qcom", "dot_khr")
+FEATURES = ("cpu", "half", "images", "sub_groups", "non_uniform", "mma", "wgmma", *DOT_PRODUCTS)
+# A program that uses one of these features is built with its options.
+FEATURE_OPTIONS = {"dot_khr": ("-cl-std=CL3.0",)}
 
 
 @dataclass(frozen=True)
@@ -85,6 +88,12 @@ def hardware_name(device: Device) -> str:
     """
     name = "cpu" if device.kind == "cpu" else f"{file_name(device.platform, device.name)}-{device.slot}"
     return f"{safe_name(machine)}-{name}" if (machine := machine_of(device)) else name
+
+
+def is_phone_like(device: Device) -> bool:
+    """Say whether it is a GPU whose local memory is ordinary memory, or a small one that shares the host's."""
+    is_small = device.shares_host_memory and device.compute_units <= 16
+    return device.kind == "gpu" and (is_small or not device.has_own_local_memory)
 
 
 def machine_of(device: Device) -> str:

@@ -40,7 +40,9 @@ PairOrZero = Annotated[tuple[int, int], _sizes(2, 0, _PAIR_FORMS)]
 Pad = Annotated[tuple[int, int, int, int], _sizes(4, 0, "one number, [height, width] or [top, left, bottom, right]")]
 Layout = Annotated[Literal["nhwc", "nchw"], BeforeValidator(functools.partial(spell_word, "layout"))]
 FloatType = Annotated[Literal["float32", "float16"], BeforeValidator(functools.partial(spell_word, "dtype"))]
-Math = Annotated[Literal["float32", "split", "tf32"], BeforeValidator(functools.partial(spell_word, "math"))]
+Math = Annotated[Literal["float32", "split", "tf32", "float16"], BeforeValidator(functools.partial(spell_word, "math"))]
+ByteType = Annotated[Literal["int8", "uint8"], BeforeValidator(functools.partial(spell_word, "dtype"))]
+OutputType = Annotated[Literal["int8", "uint8", "float32"], BeforeValidator(functools.partial(spell_word, "dtype"))]
 AnyType = Annotated[Literal["float32", "float16", "uint8"], BeforeValidator(functools.partial(spell_word, "dtype"))]
 
 

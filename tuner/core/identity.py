@@ -24,7 +24,7 @@ from tuner.support.fingerprint import fingerprint
 BUILT_IN_FIELDS = (
     *("batch", "m", "n", "k", "height", "width", "channels", "out_channels", "filter", "tile", "stride", "pad"),
     *("output_pad", "dilation", "groups", "transpose_b", "shared_b", "bias", "residual", "activation"),
-    *("layout", "dtype", "math"),
+    *("layout", "dtype", "weight_dtype", "out_dtype", "math"),
 )
 TOLERANCE_FIELDS = ("max_error", "floor", "rtol", "atol")
 _PLAIN_LAUNCH_FIELDS = ("entry", "global_size", "local_size", "options", "local_bytes", "stage")
@@ -46,7 +46,7 @@ OWN_OBJECTS = {
     "tuner.core.plan.LocalMemory": "LocalMemory nbytes",
     "tuner.core.plan.Plan": "Plan buffers launches",
     "tuner.core.space.Space": "Space parameters rules sizes",
-    "tuner.core.operation.Tolerance": f"Tolerance {' '.join(TOLERANCE_FIELDS)} | _least",
+    "tuner.core.operation.Tolerance": f"Tolerance {' '.join(TOLERANCE_FIELDS)} | _least _near",
     "tuner.formats.t1.reader._check_sums": "_check_sums",
     "tuner.user.arguments.ArraySlot": "ArraySlot name role element shape values | image normalized",
     "tuner.user.arguments.InOut": "InOut initial",
@@ -111,7 +111,8 @@ text_digest = functools.lru_cache(maxsize=256)(digest)
 
 
 def tolerance_to_json(tolerance: Tolerance) -> dict[str, Any]:
-    return {name: getattr(tolerance, name) for name in (*TOLERANCE_FIELDS, *["_least"] * bool(tolerance._least))}
+    added = [name for name in ("_least", "_near") if getattr(tolerance, name)]
+    return {name: getattr(tolerance, name) for name in (*TOLERANCE_FIELDS, *added)}
 
 
 def plan_to_json(plan: Plan) -> dict[str, Any]:

@@ -11,10 +11,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tuner.core.device import FEATURES, Device, misfit
-from tuner.core.plan import Misfit, Plan, scratch_bytes
+from tuner.core.plan import NO_LIMITS, MemoryLimits, Misfit, Plan
 from tuner.core.space import Config, Grid, Space, config_key, describe_config
 from tuner.errors import InputError, unknown
-from tuner.support.units import format_bytes
 
 MAX_ROUTES = 64
 _MAX_DEFAULT_TRIES = 20_000
@@ -149,9 +148,9 @@ class KernelRoutes:
 class BoundKernel(KernelRoutes):
     """This is a kernel on one problem and one device."""
 
-    def __init__(self, kernel: Kernel, fields: Any, device: Device, max_scratch: int | None = None) -> None:
+    def __init__(self, kernel: Kernel, fields: Any, device: Device, memory: MemoryLimits = NO_LIMITS) -> None:
         super().__init__(kernel, fields)
-        self._device, self._max_scratch = device, max_scratch
+        self._device, self._memory = device, memory
         self._defaults: dict[Route, dict[str, Any]] | None = None
         preferred = kernel.default(fields, device) if len(self.routes) > 1 else {}
         self.routes.sort(key=lambda route: _differences(route.shared, preferred))  # The default's route comes first.
@@ -185,7 +184,7 @@ class BoundKernel(KernelRoutes):
         if route is None or self.route_defaults().get(route) != config:
             return None
         device = dataclasses.replace(self._device, max_work_group_size=work_items)
-        smaller = BoundKernel(self._kernel, self._fields, device, self._max_scratch)
+        smaller = BoundKernel(self._kernel, self._fields, device, self._memory)
         with contextlib.suppress(Misfit):
             self.route_defaults()[route] = shrunk = smaller.route_default(route, config)
             return shrunk if shrunk != config else None
@@ -221,8 +220,8 @@ class BoundKernel(KernelRoutes):
             return "a size divides by zero"
         except Misfit as error:
             return str(error)
-        if self._max_scratch is not None and (needed := scratch_bytes(plan)[0]) > self._max_scratch:
-            return f"it needs {format_bytes(needed)} of scratch, past max_scratch"
+        if objection := self._memory.objection(plan):
+            return objection
         launches = [launch for launch in plan.launches if stage in ("", launch.stage)]
         if not launches:
             raise InputError(f"{self.name}: no launch of its plan has stage={stage!r}")

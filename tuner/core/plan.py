@@ -5,13 +5,14 @@ import operator
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tuner.core.image import FORMATS, NORMALIZED, ImageSampler
 from tuner.errors import InputError, unknown
+from tuner.support.units import format_bytes
 
 Array = NDArray[Any]
 Arrays = Mapping[str, Array]
@@ -154,6 +155,23 @@ def scratch_bytes(plan: Plan) -> tuple[int, int]:
     scratch = [buffer for buffer in plan.buffers if buffer.role == "scratch"]
     kept = sum(buffer.nbytes for buffer in scratch if buffer.name in prepared)
     return sum(buffer.nbytes for buffer in scratch) - kept, kept
+
+
+class MemoryLimits(NamedTuple):
+    """These bound the two figures of `scratch_bytes`, where they are not None."""
+
+    max_scratch: int | None = None
+    max_prepared: int | None = None
+
+    def objection(self, plan: Plan) -> str | None:
+        if self == NO_LIMITS:
+            return None
+        kinds = zip(("scratch", "prepared weights"), scratch_bytes(plan), self, self._fields, strict=True)
+        past = [(kind, needed, name) for kind, needed, most, name in kinds if most is not None and needed > most]
+        return next((f"it needs {format_bytes(needed)} of {kind}, past {name}" for kind, needed, name in past), None)
+
+
+NO_LIMITS = MemoryLimits()
 
 
 def program_text(launch: Launch) -> str:

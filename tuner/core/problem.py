@@ -13,7 +13,7 @@ from tuner.core.fields import validate
 from tuner.core.identity import BUILT_IN_FIELDS, stored_fields
 from tuner.core.kernel import BoundKernel, Candidate, Kernel, first_default, routes
 from tuner.core.operation import Operation, Tolerance, origin_of
-from tuner.core.plan import Arrays, Buffer, Plan
+from tuner.core.plan import NO_LIMITS, Arrays, Buffer, MemoryLimits, Plan
 from tuner.core.space import Config, Grid
 from tuner.errors import InputError, located
 from tuner.support.labels import problem_label
@@ -90,16 +90,18 @@ class Problem:
     @property
     def tolerance(self) -> Tolerance:
         tolerance = self.operation.tolerance(self.fields)
+        if tolerance._near and self.max_error is not None:
+            return Tolerance(_near=min(tolerance._near, self.max_error))
         return tolerance if self.max_error is None else Tolerance(max_error=self.max_error, floor=tolerance.floor)
 
-    def kernels(self, device: Device, max_scratch: int | None = None) -> dict[str, BoundKernel]:
+    def kernels(self, device: Device, memory: MemoryLimits = NO_LIMITS) -> dict[str, BoundKernel]:
         """Return the kernels that can compute this problem, by name. The first one's default is the problem's."""
         kernels = [kernel for kernel in self._supported() if set(kernel.requires) <= set(device.features)]
         if not kernels:
             raise InputError(self.lacking(self._supported()[0].name, device))
         if self.max_error is None:  # The cheapest may be too inaccurate for a limit of the user's own.
             kernels.sort(key=lambda kernel: kernel._cost(self.fields, device))
-        return {kernel.name: BoundKernel(kernel, self.fields, device, max_scratch) for kernel in kernels}
+        return {kernel.name: BoundKernel(kernel, self.fields, device, memory) for kernel in kernels}
 
     def lacking(self, name: str, device: Device) -> str | None:
         """Return what keeps a kernel from a device, where that is a feature."""
@@ -126,8 +128,8 @@ class Problem:
 class BoundProblem:
     """This is a problem on one device. It says which candidates fit there, and keeps their latest plans."""
 
-    def __init__(self, problem: Problem, device: Device, max_scratch: int | None = None) -> None:
-        self.problem, self.device, self.kernels = problem, device, problem.kernels(device, max_scratch)
+    def __init__(self, problem: Problem, device: Device, memory: MemoryLimits = NO_LIMITS) -> None:
+        self.problem, self.device, self.kernels = problem, device, problem.kernels(device, memory)
         self.plan: Callable[[Candidate], Plan] = functools.lru_cache(_KEPT_PLANS)(
             lambda candidate: self.kernels[candidate.kernel].plan(candidate.config)
         )

@@ -41,7 +41,7 @@ def device_tuner(
 
 def decline(assignment: Assignment, campaign: Campaign) -> Declined | None:
     try:
-        check_problems([campaign.problems[assignment.problem]], assignment.slot.device, campaign.settings.max_scratch)
+        check_problems([campaign.problems[assignment.problem]], assignment.slot.device, campaign.settings.memory)
     except InputError as error:
         return Declined(assignment.slot, str(error))
     return None

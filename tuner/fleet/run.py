@@ -54,7 +54,7 @@ def run_campaign(
                 require_simulator()
             choices = choose_devices(device, remote, progress.say)
             for wanted, *_ in choices:
-                check_problems(campaign.problems, wanted, campaign.settings.max_scratch)
+                check_problems(campaign.problems, wanted, campaign.settings.memory)
                 table_entries(folder.table(wanted))
             if only_one and len(choices) > 1:
                 what = f"at: {list(remote.urls)!r}" if device is None else f"device: {device!r}"

@@ -40,7 +40,7 @@ class SingleDevice:
         for device in devices:
             if failures:
                 self._progress.notify(f"{failures[-1]}; trying {device}")
-                check_problems(self._campaign.problems, device, self._campaign.settings.max_scratch)
+                check_problems(self._campaign.problems, device, self._campaign.settings.memory)
             with contextlib.ExitStack() as attempt:
                 asked = time.monotonic()
                 attempt.enter_context(exclusive(device, self._folder.results, self._progress.notify))

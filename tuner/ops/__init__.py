@@ -5,7 +5,7 @@ Every function takes `device=` (as `--device`) or `queue=`, and `table=` (a Tabl
 Otherwise the default config runs, with one warning for each problem.
 
 `conv2d`, `conv_transpose2d` and `gemm` give activation(sum + bias + residual), in the same launches. `activation` is a
-name such as "relu", or an expression in x.
+name such as "relu", or an expression in x. `qconv2d` and `qgemm` are their 8-bit forms.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,6 +14,7 @@ from typing import Any, Unpack
 from tuner.errors import InputError
 from tuner.lookup import spell_word
 from tuner.ops.dispatch import Choice, Example, as_array, run
+from tuner.ops.quantization import quantization_of
 from tuner.runtime.in_process import Prepared, shared_queue
 
 __all__ = [
@@ -24,6 +25,8 @@ __all__ = [
     "get_queue",
     "im2col",
     "prepare",
+    "qconv2d",
+    "qgemm",
     "winograd_filter",
     "winograd_input",
     "winograd_output",
@@ -40,13 +43,15 @@ def get_queue(device: str | int | None = None) -> Any:
 def prepare(operation: Callable[..., Any], x: Any, *args: Any, **kwargs: Any) -> Prepared:
     """`prepare(conv2d, x, w, pad=1)` gives a function of x alone, which keeps its weights and scratch on the device.
 
-    `x` is an example of the input, and is not read. Where there are weights to give the dtype, its shape is enough.
-    So is a `residual`, which each call then gives anew: `layer(x, residual=skip)`.
+    `x` is an example of the input, and is not read. Where there are weights to give the dtype, or in 8 bits a numpy
+    zero point, its shape is enough. So is a `residual`, which each call then gives anew: `layer(x, residual=skip)`.
     """
     if isinstance(x, tuple):
-        weights = next((each for each in (*args, *kwargs.values()) if hasattr(each, "dtype")), None)
+        zeros = (*args[1:2], kwargs.get("x_zero"), kwargs.get("a_zero"))
+        given = zeros if operation in (qconv2d, qgemm) else (*args, *kwargs.values())
+        weights = next((each for each in given if hasattr(each, "dtype")), None)
         if weights is None:
-            raise InputError("prepare: this operation has no weights, so give an example array, not a shape")
+            raise InputError("prepare: no weights or zero point give the dtype, so give an example array, not a shape")
         example = Example(x, weights.dtype, None)
     else:
         example = Example(x.shape, x.dtype, getattr(x, "queue", None))
@@ -121,13 +126,62 @@ def gemm(
 ) -> Any:
     """Multiply a[batch, m, k] by b[batch, k, n]. A b with no batch axis is shared. The result's axes follow a's."""
     a, b = as_array("a", a, 2, 3), as_array("b", b, 2, 3)
-    *batch, m, k = a.shape
-    shared_b = len(b.shape) == 2 or b.shape[0] == 1
-    fields = {"batch": batch[0] if batch else 1, "m": m, "n": b.shape[-2 if transpose_b else -1], "k": k}
-    flags = {"transpose_b": transpose_b, "shared_b": shared_b, "bias": bias is not None, "dtype": a.dtype.name}
-    unbatched = [*["a", "residual", "c"] * (not batch), *["b"] * (len(b.shape) == 2)]
-    fields |= {**flags, "residual": residual is not None, "activation": activation, "math": math}
+    fields, unbatched = _matrices(a, b, transpose_b)
+    fields |= {"bias": bias is not None, "residual": residual is not None, "activation": activation, "math": math}
     return run("gemm", fields, {"a": a, "b": b, **_added(bias, residual, 2, 3)}, choice, unbatched)
+
+
+def qconv2d(
+    x: Any,
+    x_scale: Any,
+    x_zero: Any,
+    w: Any,
+    w_scale: Any,
+    w_zero: Any,
+    y_scale: Any,
+    y_zero: Any,
+    bias: Any = None,
+    stride: Sizes = 1,
+    pad: Sizes = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+    layout: str = "nhwc",
+    *,
+    activation: str | None = "none",
+    **choice: Unpack[Choice],
+) -> Any:
+    """Convolve in 8 bits, as ONNX's QLinearConv. The output has x's dtype, or is float32 where `y_scale` is None.
+
+    `w_scale` and `w_zero` are one number, or one for each output channel. `bias` is in the sums' own integers.
+    """
+    x, w = as_array("x", x, 4), as_array("w", w, 4)
+    pairs = {"x": (x_scale, x_zero), "w": (w_scale, w_zero), "y": (y_scale, y_zero)}
+    fields, arrays = quantization_of({"x": x, "w": w}, w.shape[0], pairs, bias)
+    fields |= {"stride": stride, "pad": pad, "dilation": dilation, "groups": groups, "activation": activation}
+    return run("qconv2d", {**_image(x, layout), **_filters(w, layout), **fields}, arrays, choice)
+
+
+def qgemm(
+    a: Any,
+    a_scale: Any,
+    a_zero: Any,
+    b: Any,
+    b_scale: Any,
+    b_zero: Any,
+    y_scale: Any,
+    y_zero: Any,
+    bias: Any = None,
+    transpose_b: bool = False,
+    *,
+    activation: str | None = "none",
+    **choice: Unpack[Choice],
+) -> Any:
+    """Multiply in 8 bits, as ONNX's QLinearMatMul. The shapes are `gemm`'s, and the rest is as in `qconv2d`."""
+    a, b = as_array("a", a, 2, 3), as_array("b", b, 2, 3)
+    sizes, unbatched = _matrices(a, b, transpose_b)
+    pairs = {"a": (a_scale, a_zero), "b": (b_scale, b_zero), "y": (y_scale, y_zero)}
+    fields, arrays = quantization_of({"a": a, "b": b}, sizes["n"], pairs, bias)
+    return run("qgemm", {**sizes, **fields, "activation": activation}, arrays, choice, unbatched)
 
 
 def winograd_input(
@@ -203,6 +257,14 @@ def _convolve(
     if op == "conv_transpose2d" and _is_nchw(layout):
         fields["out_channels"] = arrays["w"].shape[1] * geometry["groups"]
     return run(op, fields, arrays, choice)
+
+
+def _matrices(a: Any, b: Any, transpose_b: bool) -> tuple[dict[str, Any], list[str]]:
+    """Return a product's fields, and the buffers whose arrays have no batch axis."""
+    *batch, m, k = a.shape
+    fields = {"batch": batch[0] if batch else 1, "m": m, "n": b.shape[-2 if transpose_b else -1], "k": k}
+    flags = {"transpose_b": transpose_b, "shared_b": len(b.shape) == 2 or b.shape[0] == 1, "dtype": a.dtype.name}
+    return fields | flags, [*["a", "residual", "c"] * (not batch), *["b"] * (len(b.shape) == 2)]
 
 
 def _is_nchw(layout: str) -> bool:

@@ -34,7 +34,8 @@ def stages_note(entry: Mapping[str, Any]) -> str:
     if entry["scratch_bytes"]:
         parts.append(f"{format_bytes(entry['scratch_bytes'])} of scratch")
     if "prepare_ns" in entry:
-        parts.append(f"weights prepared once in {format_ns(entry['prepare_ns'])}")
+        size = f", as {format_bytes(entry['prepared_bytes'])}" if entry.get("prepared_bytes") else ""
+        parts.append(f"weights prepared once in {format_ns(entry['prepare_ns'])}{size}")
     return "; ".join(filter(None, parts))
 
 

@@ -1,8 +1,15 @@
-// Each kernel multiplies matrices of ones on NVIDIA's matrix units, so that every sum is 16.
+// Each kernel does a sum with one feature's instructions, so that every float that it writes is 16.
 
+#include "../core/dot.cl"
+
+#if HALF
+#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+#endif
 #define ONES 0x3C003C00u
 
 kernel void probe(global float *sums) {
+  // This is zero, which the compiler cannot know.
+  const uint zero = sums[4 * get_global_id(0)];
   float a = 0.0f, b = 0.0f, c = 0.0f, d = 0.0f;
 #if WGMMA
   // It uses the end of all the local memory that the wgmma kernels may declare.
@@ -17,9 +24,17 @@ kernel void probe(global float *sums) {
                "wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%0, %1, %2, %3}, %4, %4, 1, 1, 1, 0, 0;"
                "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"
                : "+f"(a), "+f"(b), "+f"(c), "+f"(d) : "l"(matrix) : "memory");
-#else
+#elif MMA
   asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %4, %4, %4}, {%4, %4}, {%0, %1, %2, %3};"
                : "+f"(a), "+f"(b), "+f"(c), "+f"(d) : "r"(ONES));
+#elif HALF
+  const half4 threes = convert_half4((float4)(3.0f + zero));
+  a = b = c = d = (threes * threes + (half)7).w;
+#elif AVX2
+  a = b = c = d = multiply_pairs((short16)(zero - 255), (short16)(zero + 200)).s7 + 2 * 255 * 200 + 16;
+#else
+  // Bytes past 127 show whether both sides are unsigned.
+  a = b = c = d = add_dot(0xFF810203u + zero, 0xFE05F007u + zero, 9 + zero) - (255 * 254 + 129 * 5 + 2 * 240 + 3 * 7 - 7);
 #endif
   vstore4((float4)(a, b, c, d), get_global_id(0), sums);
 }

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from tuner.core.device import FEATURE_OPTIONS
 from tuner.runtime.backend import Backend, BuildError, Call, DriverError, upload
+from tuner.support.source import load_source
 
 CPU_BIT, GPU_BIT = 2, 4
 _WORK_ITEMS = 128
@@ -34,18 +36,29 @@ def reported_features(handle: Any) -> tuple[str, ...]:
 
 def proved_features(handle: Any, backend: Backend) -> list[str]:
     """Return the features that work on a backend's open device."""
-    found = {}
-    # Only this compiler takes PTX, and mma.sync has our shapes from the eighth generation on.
-    if handle.platform.name.startswith("NVIDIA") and (generation := handle.compute_capability_major_nv) >= 8:
-        with contextlib.suppress(DriverError, BuildError):
-            found["mma"] = _multiplies(backend, is_wgmma=False)
-            found["wgmma"] = generation == 9 and _multiplies(backend, is_wgmma=True)
-    return [name for name, is_present in found.items() if is_present]
+    extensions, platform = handle.extensions.split(), handle.platform.name
+    # Only this compiler takes PTX. It has half arithmetic too, without listing it.
+    generation = handle.compute_capability_major_nv if platform.startswith("NVIDIA") else 0
+    has_wide_integers = handle.type & CPU_BIT and handle.native_vector_width_int >= 8
+    likely = {
+        **{"half": generation >= 6 and "cl_khr_fp16" not in extensions, "dp4a": generation >= 6},
+        **{"mma": generation >= 8, "wgmma": generation == 9},
+        **{
+            "dot_arm": "cl_arm_integer_dot_product_int8" in extensions,
+            "dot_qcom": "cl_qcom_dot_product8" in extensions,
+        },
+        "dot_khr": "cl_khr_integer_dot_product" in extensions,
+        "avx2": has_wide_integers and platform.startswith(("Intel", "Portable")),
+    }
+    return [name for name, is_likely in likely.items() if is_likely and _works(backend, name)]
 
 
-def _multiplies(backend: Backend, is_wgmma: bool) -> bool:
-    program = backend.build(Path(__file__).with_suffix(".cl").read_text(), f"-DWGMMA={is_wgmma:d}")
-    kernel, sums = backend.kernel(program, "probe"), upload(backend, np.zeros(4 * _WORK_ITEMS, np.float32))
-    backend.set_arguments(kernel, [sums])
-    backend.run([Call(kernel, (_WORK_ITEMS,), (_WORK_ITEMS,))])
-    return bool((backend.read(sums, np.float32, 4 * _WORK_ITEMS)() == 16).all())
+def _works(backend: Backend, feature: str) -> bool:
+    options, count = " ".join([f"-D{feature.upper()}=1", *FEATURE_OPTIONS.get(feature, ())]), 4 * _WORK_ITEMS
+    with contextlib.suppress(DriverError, BuildError):
+        kernel = backend.kernel(backend.build(load_source(Path(__file__).with_suffix(".cl")), options), "probe")
+        sums = upload(backend, np.zeros(count, np.float32))
+        backend.set_arguments(kernel, [sums])
+        backend.run([Call(kernel, (_WORK_ITEMS,), (_WORK_ITEMS,) if feature.endswith("mma") else None)])
+        return bool((backend.read(sums, np.float32, count)() == 16).all())
+    return False

@@ -79,7 +79,8 @@ class Prepared:
                 built = [(cl.Kernel(programs.get(launch), launch.entry), launch) for launch in plan.launches]
             for kernel, launch in built:
                 require_work_group(self._backend.limits(kernel)(), launch, device_of(queue))
-            self._arrays = {each.name: on_device(queue, each, weights.get(each.name), keeps_copies) for each in held}
+            self._images = {each.name: self._backend.image(each) for each in held if each.image}
+            self._arrays = {b.name: on_device(queue, b, weights.get(b.name), keeps_copies) for b in held if not b.image}
             self._kernels = [pair for pair in built if pair[1].stage != PREPARE]
             self._events = [event for array in self._arrays.values() for event in array.events]
             self._launch([pair for pair in built if pair[1].stage == PREPARE], self._arrays)
@@ -108,7 +109,7 @@ class Prepared:
 
     def _launch(self, kernels: Sequence[tuple[Any, Launch]], arrays: Mapping[str, Any]) -> None:
         """Each launch waits for the one before, since the caller's queue may be out of order."""
-        buffers = {name: array.base_data for name, array in arrays.items()}
+        buffers = {name: array.base_data for name, array in arrays.items()} | self._images
         for kernel, launch in kernels:
             self._backend.set_arguments(kernel, arguments_of(launch, buffers))
             self._events = [self._backend.enqueue(Call(kernel, launch.global_size, launch.local_size), self._events)]

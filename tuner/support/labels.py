@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tuner.lookup import ACTIVATIONS, BUILT_IN_DEFAULTS
+from tuner.lookup import ACTIVATIONS, QUANTIZED_OPS, built_in_defaults
 
 _IMAGE = ("batch", "height", "width", "channels")
 
 
 def problem_label(values: Mapping[str, Any], defaults: Mapping[str, Any], is_built_in: bool) -> str:
+    if is_built_in and values["op"] in QUANTIZED_OPS:
+        defaults = {**defaults, "out_dtype": values["dtype"]}
     shown = {name: value for name, value in values.items() if defaults.get(name, ...) != value}
     words = [shown.pop("op")]
     if is_built_in and values.keys() >= set(_IMAGE):
@@ -35,7 +37,7 @@ def entry_defaults(entry: Mapping[str, Any]) -> Mapping[str, Any]:
     values = entry["problem"]
     return {
         name: [default] * len(values[name]) if isinstance(values[name], list) else default
-        for name, default in BUILT_IN_DEFAULTS.items()
+        for name, default in built_in_defaults(values).items()
         if name in values
     }
 

@@ -147,7 +147,7 @@ class DeviceTuner:
         return located(self._campaign.problems[index].where or self._campaign.problems[index].operation.name)
 
     def _bind(self, index: int) -> tuple[BoundProblem, TrialData, TrialLog]:
-        bound = BoundProblem(self._campaign.problems[index], self._runner.device, self._settings.max_scratch)
+        bound = BoundProblem(self._campaign.problems[index], self._runner.device, self._settings.memory)
         data = TrialData(bound, self._runner)
         meter = Meter(self._campaign, bound.problem, bound.device, self._notify)
         return bound, data, TrialLog(bound, data, self._store, self._conditions, meter)

@@ -7,6 +7,7 @@ from tuner.checking.expected import host_bytes
 from tuner.core import Device, buffers_misfit, first_default
 from tuner.core.campaign import Settings
 from tuner.core.device import machine_of
+from tuner.core.plan import NO_LIMITS, MemoryLimits
 from tuner.core.problem import Problem
 from tuner.errors import InputError, located
 from tuner.runtime.agent.targets import HERE, Remote
@@ -51,12 +52,12 @@ def open_runner(
     return Runner(device, deadlines, neighbours=neighbours, max_celsius=settings.max_temperature, notify=notify)
 
 
-def check_problems(problems: Sequence[Problem], device: Device, max_scratch: int | None = None) -> None:
+def check_problems(problems: Sequence[Problem], device: Device, memory: MemoryLimits = NO_LIMITS) -> None:
     available = available_host_bytes()
     for problem in problems:
         with located(problem.where or problem.label):
             _check(problem, device, available)
-            first_default(problem.kernels(device, max_scratch).values())
+            first_default(problem.kernels(device, memory).values())
 
 
 def _check(problem: Problem, device: Device, available: int) -> None:

@@ -49,7 +49,10 @@ class TrialData:
         for inputs in self._problem.samples:
             assert self._problem.operation.reference
             values = self._problem.operation.reference(self._problem.fields, inputs)[output.name]
-            if np.abs(values).max() <= np.finfo(output.dtype).max:
+            if output.dtype.endswith("int8"):
+                reference = Reference(output.name, values.astype(output.dtype), self._problem.tolerance)
+                yield Case(inputs, OutputCheck({output.name: reference}))
+            elif np.abs(values).max() <= np.finfo(output.dtype).max:
                 yield Case(inputs, OutputCheck({output.name: Reference.of_users(output, values, Tolerance(), {})}))
 
     def release(self) -> None:

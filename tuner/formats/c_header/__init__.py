@@ -13,7 +13,7 @@ from tuner.core import Entry, describe_config
 from tuner.core.image import FORMATS, ImageSampler, sampler_codes
 from tuner.core.plan import PREPARE, Buffer, Launch, LocalMemory, Plan, image_format, program_text
 from tuner.errors import InputError
-from tuner.lookup import ACTIVATIONS, ADDED_DEFAULTS, DTYPE_SPELLINGS, FUSING_OPS, usual_limit, winograd_tile
+from tuner.lookup import ACTIVATIONS, DTYPE_SPELLINGS, WORD_FIELDS, unstored_defaults, usual_limit, winograd_tile
 from tuner.support.labels import entry_defaults, entry_label
 from tuner.version import __version__
 
@@ -21,7 +21,15 @@ MAX_FIELDS = 64
 # C99 compilers need take no longer string.
 _MAX_LITERAL_BYTES = 4095
 _ESCAPES = {ord("\n"): r"\n", ord('"'): r"\"", ord("\\"): "\\\\", ord("?"): r"\?"}
-_WINDOW_OPS = ("conv2d", "conv_transpose2d", "im2col", "winograd_input", "winograd_filter", "winograd_output")
+_WINDOW_OPS = (
+    "conv2d",
+    "qconv2d",
+    "conv_transpose2d",
+    "im2col",
+    "winograd_input",
+    "winograd_filter",
+    "winograd_output",
+)
 
 
 @dataclass(frozen=True)
@@ -75,8 +83,7 @@ def _entry(exported: Exported, sources: list[str]) -> dict[str, Any]:
     if len(problem) > MAX_FIELDS:
         raise InputError(f"{entry_label(entry)}: the header takes problems of up to {MAX_FIELDS - 1} fields")
     fields = {"op": problem["op"], **{name: value for name, value in problem.items() if name != "max_error"}}
-    if problem["op"] in FUSING_OPS and "defaults" not in entry:
-        fields, defaults = {**fields, **ADDED_DEFAULTS, **fields}, {**defaults, **ADDED_DEFAULTS}
+    fields, defaults = {**fields, **unstored_defaults(entry), **fields}, {**defaults, **unstored_defaults(entry)}
     if "objective" in entry:
         fields["objective"] = entry["objective"][4:]
     words = [(word, bit) for bit, name in enumerate(fields) for word in _words(name, fields, "defaults" not in entry)]
@@ -143,7 +150,7 @@ def _limits(entry: Entry) -> tuple[float, float]:
 def _words(name: str, problem: Mapping[str, Any], is_built_in: bool) -> Iterator[str]:
     """Yield the ways to ask for a field's value, with the other values that mean the same problem."""
     values = [value := problem[name]]
-    if name in ("dtype", "layout", "math") and isinstance(value, str):
+    if name in WORD_FIELDS and isinstance(value, str):
         values += [other for other, meant in DTYPE_SPELLINGS.items() if meant == value]
         values += [each.upper() for each in values]
     elif is_built_in and name == "activation":

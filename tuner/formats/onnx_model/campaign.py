@@ -1,6 +1,5 @@
 """From a model's layers to problems, with an account of what they cover."""
 
-import copy
 import dataclasses
 import fnmatch
 import json
@@ -23,6 +22,7 @@ from tuner.formats.onnx_model.graph import Graph
 from tuner.formats.onnx_model.inputs import fix_inputs
 from tuner.formats.onnx_model.layers import READERS, UNREAD, LeftOut, attributes_of, read_fields
 from tuner.formats.onnx_model.loading import domain_of, load_model
+from tuner.formats.onnx_model.quantized import OPERATORS, fuse_operator, operator_layer, qdq_layer
 from tuner.formats.onnx_model.samples import SampleRun, layer_inputs, needed_tensors
 from tuner.kernels import built_in_operations
 from tuner.lookup import spell_word
@@ -30,7 +30,6 @@ from tuner.lookup import spell_word
 _DTYPES: dict[int, str] = {onnx.TensorProto.FLOAT: "float32", onnx.TensorProto.FLOAT16: "float16"}
 # A winner is checked on the real values of up to this many of the nodes that it stands for.
 _SAMPLES = 4
-_NO_SHAPE = "shape inference did not find the shape of an input; where it depends on data, give a sample as --input"
 
 
 class Model:
@@ -56,9 +55,7 @@ class Model:
         for node in filter(_is_layer, reversed(self.graph.nodes)):
             try:
                 layer = self._layer(node)
-                fused = dataclasses.replace(layer, fields=copy.copy(layer.fields), folded=[], fused=[])
-                problem = self._problem(layer)
-                fuse(fused, self.graph, taken)
+                problem, fused = self._problem(layer), self._fused(layer, taken)
                 self.fusable += bool(fused.fused)
                 self.layers.insert(0, (fused, self._problem(fused)) if options.fuse else (layer, problem))
             except LeftOut as reason:
@@ -66,17 +63,23 @@ class Model:
         nested = "it is inside an If, Loop or Scan; export that part as a model of its own"
         self.omitted += [OmittedLayer(name_of(n), n.op_type, nested) for n in self.graph.nested if _is_layer(n)]
 
+    def _fused(self, layer: Layer, taken: set[int]) -> Layer:
+        is_float = not layer.tensors and self._options.dtype is None
+        if is_float and (quantized := qdq_layer(layer.node, self.graph, taken)):
+            return quantized
+        fused = dataclasses.replace(layer, fields={**layer.fields}, tensors={**layer.tensors}, folded=[], fused=[])
+        (fuse_operator if layer.tensors else fuse)(fused, self.graph, taken)
+        return fused
+
     def _layer(self, node: Any) -> Layer:
         graph, attributes = self.graph, attributes_of(node)
         if node.op_type in UNREAD or domain_of(node) not in ("", "com.microsoft"):
             raise LeftOut(UNREAD.get(node.op_type, "tune the model as it was before it was optimised"))
-        shapes = [graph.shape(name) for name in node.input[:3] if name]
-        if None in shapes:
-            raise LeftOut(_NO_SHAPE)
-        if len(shapes) < 2 or any(0 in (shape or ()) for shape in shapes):
-            raise LeftOut("an input is missing or empty")
+        if node.op_type in OPERATORS:
+            return operator_layer(node, graph)
+        shapes = graph.known_shapes([*node.input, "", ""][:2] + list(filter(None, node.input[2:3])))
         can_fold = self._options.fuse and (node.input[1] in graph.constants or attributes.get("alpha", 1) == 1)
-        layer = Layer(node, read_fields(node, [shape or () for shape in shapes], can_fold), node.output[0])
+        layer = Layer(node, read_fields(node, shapes, can_fold), node.output[0])
         layer.residual = node.input[2] if layer.fields.get("residual") else next(filter(None, node.input[3:4]), None)
         layer.fields["residual"] = layer.residual is not None
         if name := attributes.get("activation", b"").decode(errors="replace"):
@@ -90,10 +93,10 @@ class Model:
 
     def _problem(self, layer: Layer) -> Problem:
         element, options = self.graph.element(layer.node.input[0]), self._options
-        if options.dtype is None and element not in _DTYPES:
+        if not layer.tensors and options.dtype is None and element not in _DTYPES:
             raise LeftOut(f"it is {onnx.TensorProto.DataType.Name(element).lower()}; --dtype tunes it as another type")
-        values = {**layer.fields, "dtype": options.dtype or _DTYPES[element]}
-        values |= {} if values["op"] == "gemm" else {"layout": options.layout or "nchw"}
+        values = layer.fields | ({} if layer.tensors else {"dtype": options.dtype or _DTYPES[element]})
+        values |= {} if values["op"].endswith("gemm") else {"layout": options.layout or "nchw"}
         try:
             problem = Problem.parse(built_in_operations()[values["op"]], values)
         except InputError as error:
@@ -124,15 +127,15 @@ def campaign_of_model(path: Path, options: ModelOptions) -> Campaign:
     if model.fusable and not options.fuse:
         coverage.append(f"they are tuned bare, and an engine would fuse other nodes into {model.fusable}; give --fuse")
     dequantized = {node.output[0] for node in model.graph.nodes if node.op_type == "DequantizeLinear"}
-    if count := sum(not dequantized.isdisjoint(layer.node.input[:2]) for _, layers in groups for layer in layers):
-        coverage.append(
-            f"it is quantized (QDQ), and {count} such layer(s) are tuned as {problems[0].fields.dtype}, not in 8 bits"
-        )
+    floats = [layer for _, layers in groups for layer in layers if not layer.tensors]
+    if count := sum(not dequantized.isdisjoint(layer.node.input[:2]) for layer in floats):
+        advice = "" if options.fuse else "; with --fuse they are tuned in 8 bits"
+        coverage.append(f"it is quantized (QDQ), and {count} such layer(s) are tuned as floats{advice}")
     return Campaign(path.stem, problems, Settings(), notes, coverage, omitted)
 
 
 def _is_layer(node: Any) -> bool:
-    return node.op_type in READERS or node.op_type in UNREAD
+    return node.op_type in READERS or node.op_type in OPERATORS or node.op_type in UNREAD
 
 
 def _chosen(model: Model, options: ModelOptions, omitted: list[OmittedLayer]) -> list[tuple[Problem, list[Layer]]]:

@@ -19,7 +19,8 @@ _MOST_NODES = 24
 @dataclass
 class Layer:
     """This is a convolution or product with what is fused into it. `output` is the tensor that it ends in, and
-    `folded` has the nodes that its weights and bias take in, each with the tensor that comes into it.
+    `folded` has the nodes that its weights and bias take in, each with the tensor that comes into it. An 8-bit layer
+    has its `tensors` by role.
     """
 
     node: Any
@@ -28,6 +29,7 @@ class Layer:
     residual: str | None = None
     folded: list[tuple[Any, str]] = field(default_factory=list)
     fused: list[Any] = field(default_factory=list)
+    tensors: dict[str, str] = field(default_factory=dict)
 
 
 def name_of(node: Any) -> str:
@@ -36,17 +38,17 @@ def name_of(node: Any) -> str:
 
 def fuse(layer: Layer, graph: Graph, taken: set[int]) -> None:
     """Extend a layer over the nodes after it. `taken` has the places of those that other layers have, and grows."""
-    while layer.fields.get("activation", "none") == "none" and (place := _only_reader(layer.output, graph, taken)):
+    while layer.fields.get("activation", "none") == "none" and (place := only_reader(layer.output, graph, taken)):
         node = graph.nodes[place]
         if not _has_shape_of(layer, node, graph) or not _take_linear(layer, node, graph):
             break
         taken.add(place)
         layer.fused.append(node)
         layer.output = node.output[0]
-    _take_activation(layer, graph, taken)
+    take_activation(layer, graph, taken)
 
 
-def _only_reader(tensor: str, graph: Graph, taken: set[int]) -> int | None:
+def only_reader(tensor: str, graph: Graph, taken: set[int]) -> int | None:
     readers = _readers(tensor, graph)
     return readers[0] if len(readers) == 1 and readers[0] not in taken and tensor not in graph.outputs else None
 
@@ -98,7 +100,7 @@ def _take_linear(layer: Layer, node: Any, graph: Graph) -> bool:
     return is_taken
 
 
-def _take_activation(layer: Layer, graph: Graph, taken: set[int]) -> None:
+def take_activation(layer: Layer, graph: Graph, taken: set[int]) -> None:
     """Take the longest run of elementwise nodes, on the layer's output and single numbers, that ends in one tensor."""
     first = layer.fields.get("activation", "none")
     expressions, places, best = {layer.output: first}, list[int](), (0, layer.output)

@@ -44,6 +44,7 @@ class Graph:
         self.nested: list[Any] = []
         self.constants: set[str] = set()
         self.readers: dict[str, list[int]] = defaultdict(list)
+        self.makers: dict[str, Any] = {}
         self.outputs = {value.name for value in model.graph.output}
         self._stored: dict[str, Any] = {}
         self._values: dict[str, Array] = {}
@@ -54,6 +55,16 @@ class Graph:
         tensor = self.types.get(name, onnx.TypeProto()).tensor_type
         is_known = tensor.HasField("shape") and all(dim.HasField("dim_value") for dim in tensor.shape.dim)
         return tuple(dim.dim_value for dim in tensor.shape.dim) if is_known else None
+
+    def known_shapes(self, names: Sequence[str]) -> list[Shape]:
+        """Return the shapes of a layer's inputs. Raises LeftOut where one is unknown or empty."""
+        shapes = [self.shape(name) if name else (0,) for name in names]
+        if None in shapes:
+            advice = "where it depends on data, give a sample as --input"
+            raise LeftOut(f"shape inference did not find the shape of an input; {advice}")
+        if any(0 in (shape or ()) for shape in shapes):
+            raise LeftOut("an input is missing or empty")
+        return [shape or () for shape in shapes]
 
     def element(self, name: str) -> int:
         return int(self.types.get(name, onnx.TypeProto()).tensor_type.elem_type)
@@ -97,6 +108,7 @@ class Graph:
         for name in reads:
             self.readers[name].append(len(self.nodes))
         self.nodes.append(node)
+        self.makers |= dict.fromkeys(node.output, node)
         self.nested += inner
         self._infer(node, reads)
         outputs = list(filter(None, node.output))

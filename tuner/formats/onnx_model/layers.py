@@ -140,9 +140,11 @@ READERS = {
     **{"Conv": _conv, "ConvTranspose": _conv_transpose, "Gemm": _gemm, "MatMul": _matmul},
     **{"FusedConv": _conv, "FusedGemm": _gemm, "FusedMatMul": _fused_matmul},
 }
-_QUANTIZED = ("QLinearConv", "ConvInteger", "QLinearMatMul", "MatMulInteger", "QGemm", "DynamicQuantizeMatMul")
 UNREAD = {
-    **dict.fromkeys((*_QUANTIZED, "MatMulIntegerToFloat", "MatMulNBits"), "it is quantized; tune the float model"),
+    **dict.fromkeys(
+        ("DynamicQuantizeMatMul", "MatMulIntegerToFloat"), "tune the model as it was before it was optimised"
+    ),
+    "MatMulNBits": "there is no operation for weights that are quantized in blocks",
     **dict.fromkeys(("Einsum", "DeformConv", "LSTM", "GRU", "RNN"), "there is no operation for it"),
     **dict.fromkeys(("Attention", "MultiHeadAttention", "GroupQueryAttention"), "export its products as MatMul nodes"),
     **dict.fromkeys(("NhwcConv", "NhwcFusedConv"), "tune the model as it was before it was optimised"),

@@ -14,6 +14,7 @@ from tuner.errors import InputError
 from tuner.formats.onnx_model.fusion import Layer
 from tuner.formats.onnx_model.graph import Graph, Shape, session
 from tuner.formats.onnx_model.layers import attributes_of
+from tuner.formats.onnx_model.quantized import quantized_inputs
 from tuner.support.host import available_host_bytes
 from tuner.support.units import format_bytes
 
@@ -70,12 +71,16 @@ def _require_memory(nbytes: float, what: str) -> None:
 
 
 def needed_tensors(layer: Layer) -> set[str]:
+    if layer.tensors:
+        return set(layer.tensors.values())
     folded = (name for node, passing in layer.folded for name in node.input if name != passing)
     return set(filter(None, [*layer.node.input, layer.residual, *folded]))
 
 
 def layer_inputs(layer: Layer, problem: Problem, values: Mapping[str, Array]) -> Arrays:
     """Return a layer's real inputs as its problem's buffers, with what is folded into its weights and bias."""
+    if layer.tensors:
+        return quantized_inputs(layer, problem, values)
     node, p, attributes = layer.node, problem.fields, attributes_of(layer.node)
     x, w = (values[name].astype(np.float64) for name in node.input[:2])
     has_own_bias = len(node.input) > 2 and node.input[2] not in ("", layer.residual)

@@ -16,7 +16,9 @@ class Arithmetic:
     math: Math = "float32"
 
     def check_math(self) -> None:
-        if self.math != "float32" and self.dtype != "float32":
+        if self.math == "float16" and self.dtype != "float16":
+            raise ValueError(f"math: float16 is for the dtype float16, and this is {self.dtype}; give that too")
+        if self.math in ("split", "tf32") and self.dtype != "float32":
             raise ValueError(f"math: {self.math} is for float32; leave it out, since {self.dtype} can use matrix units")
 
     def under_math(self, tolerance: Tolerance) -> Tolerance:

@@ -7,12 +7,14 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from tuner.core import PREPARE, Array, Arrays, Buffer, Config, Device, Kernel, Launch, Plan, Tolerance, ceil_div
+from tuner.core import ELEMENT_TYPES, Array, Arrays, Buffer, Config, Device, Tolerance, ceil_div
 from tuner.core.fields import FloatType, Layout, Pad, Pair, Size
 from tuner.kernels.common.arithmetic import Arithmetic
 from tuner.kernels.common.epilogue import Epilogue
-from tuner.kernels.common.launches import c_type, check_indexable, cover, image_shape, shrink, source
+from tuner.kernels.common.launches import check_indexable, image_shape, shrink
+from tuner.kernels.common.quantization import Quantization
 from tuner.kernels.gemm import product
+from tuner.kernels.gemm.weights import Weights
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,17 +74,17 @@ class Window:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Convolution(Arithmetic, Epilogue, Window):
+class Filters(Window):
+    """These are a window's weights, with a filter for each output channel."""
+
     out_channels: Size
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.check_math()
         if self.out_channels % self.groups:
             raise ValueError(
                 f"out_channels: {self.out_channels} is not a multiple of groups ({self.groups}); change either"
             )
-        check_indexable(buffers(self))
 
     @property
     def out_depth(self) -> int:
@@ -95,41 +97,75 @@ class Convolution(Arithmetic, Epilogue, Window):
         first, second = (self.channels, self.out_depth) if self.is_transposed else (self.out_channels, self.depth)
         return first, second, *self.filter
 
+    def output_buffer(self, dtype: str) -> Buffer:
+        return Buffer("y", "output", image_shape(self.layout, self.batch, *self.output, self.out_channels), dtype)
 
-AnyConvolution = TypeVar("AnyConvolution", bound=Convolution)
+
+@dataclass(frozen=True, kw_only=True)
+class Convolution(Arithmetic, Epilogue, Filters):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check_math()
+        check_indexable(self.buffers)
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        output = self.with_epilogue_buffers(self.out_channels, self.output_buffer(self.dtype))
+        return [input_buffer(self), Buffer("w", "input", self.weight_shape, self.dtype), *output]
+
+
+@dataclass(frozen=True, kw_only=True)
+class QConvolution(Quantization, Filters):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check_output()
+        padded = (self.batch, *self.addressed_sides, self.groups * (self.depth + 3 * (self.depth > 1)))
+        check_indexable([*self.buffers, Buffer("x, with its padding,", "input", padded)])
+
+    @property
+    def names(self) -> tuple[str, str]:
+        return "x", "w"
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        output = self.output_buffer(str(self.out_dtype))
+        return self.tensors(tuple(input_buffer(self).shape), self.weight_shape, self.out_channels, output)
+
+
+Layer = Convolution | QConvolution
+AnyConvolution = TypeVar("AnyConvolution", bound=Filters)
 
 
 def input_buffer(p: Window) -> Buffer:
     return Buffer("x", "input", image_shape(p.layout, p.batch, *p.sides, p.channels), p.dtype)
 
 
-def buffers(p: Convolution) -> list[Buffer]:
-    y = Buffer("y", "output", image_shape(p.layout, p.batch, *p.output, p.out_channels), p.dtype)
-    return [input_buffer(p), Buffer("w", "input", p.weight_shape, p.dtype), *p.with_epilogue_buffers(p.out_channels, y)]
+def buffers(p: Layer) -> list[Buffer]:
+    return p.buffers
 
 
 def inputs(p: Convolution, rng: np.random.Generator) -> Arrays:
-    return p.scaled_inputs(buffers(p), _terms(p), rng)
+    return p.scaled_inputs(buffers(p), terms(p), rng)
 
 
 def tolerance(p: Convolution) -> Tolerance:
     """Any output that a tap reaches sums at least one group's channels of products."""
-    return p.under_math(p.sum_tolerance(_terms(p), p.depth))
+    return p.under_math(p.sum_tolerance(terms(p), p.depth))
 
 
-def _terms(p: Convolution) -> float:
+def terms(p: Filters) -> float:
     """Estimate how many products an output sums."""
     return p.depth * math.prod(
         min(ceil_div(*each), side) for *each, side in zip(p.filter, tap_steps(p), p.sides, strict=True)
     )
 
 
-def flops(p: Convolution) -> int:
+def flops(p: Filters) -> int:
     pixels = math.prod(p.sides if p.is_transposed else p.output)
     return 2 * p.batch * pixels * math.prod(p.filter) * p.depth * p.out_channels
 
 
-def weights_by_tap(p: Convolution, w: Array) -> Array:
+def weights_by_tap(p: Filters, w: Array) -> Array:
     """Return the weights as float64 [fh, fw, group, input channel, output channel]."""
     if p.layout == "nhwc":
         ordered = w.reshape(p.groups, p.out_depth, *p.filter, p.depth).transpose(2, 3, 0, 4, 1)
@@ -177,7 +213,7 @@ def image_macros(p: Window) -> dict[str, Any]:
     }
 
 
-def weight_steps(p: Convolution) -> dict[str, int]:
+def weight_steps(p: Filters) -> dict[str, int]:
     taps = math.prod(p.filter)
     if p.layout == "nhwc":
         steps = taps * p.depth, p.depth, 1
@@ -190,18 +226,13 @@ def phase_taps(p: Window) -> int:
     return math.prod(map(ceil_div, p.filter, tap_steps(p)))
 
 
-def pack_weights(p: Convolution) -> tuple[Buffer, Launch]:
-    """Return the weights as a product's packed B, with K in the order (tap, channel)."""
-    sets, panels = p.groups * math.prod(phases(p)), ceil_div(p.out_depth, product.PANEL)
-    packed = Buffer("packed", "scratch", (sets, panels, phase_taps(p) * p.depth, product.PANEL))
-    macros = {**tap_macros(p), **weight_steps(p), "GROUPS": p.groups, "N": p.out_depth, "DEPTH": p.depth}
-    global_size, _ = cover([packed.size], [256])
-    return packed, Launch(
-        source("gemm/pack.cl"), "pack_weights", ["w", "packed"], global_size, defines=macros, stage=PREPARE
-    )
+def weights_of(p: Layer) -> Weights:
+    sizes = {"sets": p.groups * math.prod(phases(p)), "n": p.out_depth, "taps": phase_taps(p), "depth": p.depth}
+    macros = {**tap_macros(p), **weight_steps(p)}
+    return Weights(tensor="w", dtype=p.buffers[1].dtype, **sizes, macros=macros, zero_step=p.out_depth)  # type: ignore[arg-type]
 
 
-def implicit_product(p: Convolution) -> product.Product:
+def implicit_product(p: Layer) -> product.Product:
     count = p.groups * math.prod(phases(p))
     return product.Product(
         count=count,
@@ -210,17 +241,13 @@ def implicit_product(p: Convolution) -> product.Product:
         k=phase_taps(p) * p.depth,
         args=["x", "packed", "y"],
         epilogue=p,
-        types=(c_type(p.dtype), "float", c_type(p.dtype)),
+        weights=weights_of(p),
+        types=(ELEMENT_TYPES[p.dtype], "float", ELEMENT_TYPES[p.buffers[-1].dtype]),
         is_half=p.dtype == "float16",
         b_sets=count,
         rows="implicit",
         macros=image_macros(p),
     )
-
-
-def implicit_plan(p: Convolution, config: Config) -> Plan:
-    packed, packing = pack_weights(p)
-    return Plan([*buffers(p), packed], [packing, product.launch(implicit_product(p), config)])
 
 
 def implicit_cost(p: Convolution, device: Device) -> float:
@@ -237,12 +264,14 @@ def small(p: AnyConvolution, config: Config) -> AnyConvolution:
     )
 
 
-IMPLICIT_GEMM = Kernel(
-    name="direct",
-    space=lambda p: product.space(implicit_product(p)),
-    default=lambda p, device: product.default(implicit_product(p), device),
-    plan=implicit_plan,
+IMPLICIT_GEMM = product.kernel(
+    "direct", lambda p: (implicit_product(p), p.buffers, []), small=small, _cost=implicit_cost
+)
+HALF_GEMM = product.kernel(
+    "half",
+    lambda p: (dataclasses.replace(implicit_product(p), arithmetic="half"), p.buffers, []),
+    requires=("half",),
+    supports=lambda p: p.math == "float16",
     small=small,
-    _cost=implicit_cost,
-    _suits=lambda p, config, device: product.suits(config, device),
+    _cost=lambda p, device: implicit_cost(p, device) * product.half_cost(device),
 )

@@ -1,6 +1,7 @@
 // What a layer does to a sum before its one rounding and store: y = activation(sum + bias + residual).
 //
 // BIAS, RESIDUAL   1: the kernel has that argument, just before its output. The residual has the output's layout
+// QUANTIZED        1: it is an 8-bit layer, whose epilogue quantized.cl has
 // ACTIVATION       generated: the body of a function of x, whose type is T. Without it, there is no activation
 //
 // BIASED(n, sums, channel, count, aligned) adds the bias of n channels, and BIASED_ALIKE(sums, channel) that of one
@@ -10,8 +11,14 @@
 #pragma once
 #include "storage.cl"
 
+#if QUANTIZED
+#define BIAS_TYPE int
+#else
+#define BIAS_TYPE storage
+#endif
+
 #if BIAS
-#define BIAS_PARAMETER const global storage *restrict bias,
+#define BIAS_PARAMETER const global BIAS_TYPE *restrict bias,
 #define BIAS_ARGUMENT bias,
 #define BIASED(n, sums, channel, count, aligned) ((sums) + LOAD(n, bias + (channel), count, aligned))
 #define BIASED_ALIKE(sums, channel) ((sums) + READ(bias + (channel)))
@@ -51,6 +58,10 @@ FOR_WIDTHS(DEFINE_ACTIVATION)
 #define ACTIVATED(n, sums) (sums)
 #endif
 
+#if QUANTIZED
+#include "quantized.cl"
+#else
 #define EPILOGUE_PARAMETERS BIAS_PARAMETER RESIDUAL_PARAMETER
 #define EPILOGUE_ARGUMENTS BIAS_ARGUMENT RESIDUAL_ARGUMENT
 #define FINISHED(n, sums, at, step, count, aligned) ACTIVATED(n, WITH_RESIDUAL(n, sums, at, step, count, aligned))
+#endif

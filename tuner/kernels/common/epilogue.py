@@ -33,7 +33,7 @@ class Epilogue:
     @property
     def epilogue_macros(self) -> dict[str, Any]:
         activation = {} if self.activation == "none" else {"ACTIVATION": activation_code(self.activation)}
-        return {"BIAS": self.bias, "RESIDUAL": self.residual, **activation}
+        return {"QUANTIZED": False, "BIAS": self.bias, "RESIDUAL": self.residual, **activation}
 
     def with_epilogue_buffers(self, channels: int, output: Buffer) -> list[Buffer]:
         shapes = {"bias": (channels,), "residual": output.shape}

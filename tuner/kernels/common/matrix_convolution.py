@@ -5,35 +5,41 @@ import math
 
 from tuner.core import PREPARE, ceil_div
 from tuner.kernels.common import convolution
-from tuner.kernels.common.convolution import Convolution
+from tuner.kernels.common.convolution import Layer
 from tuner.kernels.common.launches import MAX_ELEMENTS
 from tuner.kernels.gemm import matrix
 from tuner.kernels.gemm.matrix_tiling import MatrixProduct, Patch
-from tuner.kernels.gemm.operand import operand_of, row_macros, write_operand
+from tuner.kernels.gemm.operand import Operand, operand_of, row_macros, write_operand
+from tuner.kernels.gemm.product import Product
+from tuner.kernels.gemm.weights import Write, sum_weights
 
 
-def _describe(p: Convolution) -> MatrixProduct:
-    operand, product, taps = operand_of(p), convolution.implicit_product(p), convolution.phase_taps(p)
-    assert operand
-    depth, pixels, steps = operand.depth(p.depth), p.height * p.width, convolution.weight_steps(p)
-    macros = {**convolution.tap_macros(p), **steps, "N": p.out_depth, "IS_B": True}
-    writes = [write_operand(operand, "w", product.count * product.n * taps, p.depth, steps["W_DEPTH"], macros, PREPARE)]
+def on_operand(p: Layer, operand: Operand) -> tuple[Product, list[Write]]:
+    """Return the implicit GEMM on an input whose channels come last and fill whole chunks, and any write of that."""
+    product, depth, pixels, writes = convolution.implicit_product(p), operand.depth(p.depth), p.height * p.width, []
     if p.layout == "nchw" or depth != p.depth:
         planes = row_macros((p.groups, p.depth * pixels), (pixels, 1), p.channels * pixels)
         step, rows = (pixels, planes) if p.layout == "nchw" else (1, row_macros((1, 0), outer_step=p.depth))
         writes.append(write_operand(operand, "x", p.batch * pixels * p.groups, p.depth, step, {**rows, "IS_B": False}))
-    product = dataclasses.replace(
-        product,
-        k=taps * depth,
-        args=["x_operand" if len(writes) > 1 else "x", "w_operand", "y"],
-        b_layout="TRANSPOSE_B",
-        macros={**product.macros, "CHANNELS": p.groups * depth, "NCHW_INPUT": False},
-    )
+    macros = {**product.macros, "CHANNELS": p.groups * depth, "NCHW_INPUT": False}
+    args = ["x_operand" if writes else "x", *product.args[1:]]
+    return dataclasses.replace(product, k=convolution.phase_taps(p) * depth, args=args, macros=macros), writes
+
+
+def _describe(p: Layer) -> MatrixProduct:
+    operand, weights, taps = operand_of(p), convolution.weights_of(p), convolution.phase_taps(p)
+    assert operand
+    (product, writes), macros = on_operand(p, operand), {**weights.macros, "N": p.out_depth, "IS_B": True}
+    rows = weights.sets * weights.n * taps
+    writes.insert(0, write_operand(operand, "w", rows, p.depth, macros["W_DEPTH"], macros, PREPARE))
+    writes = [sum_weights(weights, shift=0), *writes] if weights.is_integer else writes
+    args = [product.args[0], "w_operand", "y"]
+    product = dataclasses.replace(product, args=args, b_layout="TRANSPOSE_B", arithmetic="matrix")
     phases = math.prod(convolution.phases(p))
     return MatrixProduct(product, operand, convolution.buffers(p), writes, taps, phases, _patch(p))
 
 
-def _patch(p: Convolution) -> Patch | None:
+def _patch(p: Layer) -> Patch | None:
     """Return the padded grid, where every output has several taps and the next output's are one pixel further."""
     has_all_taps = p.dilation == (1, 1) and not any(taps % each for taps, each in zip(p.filter, p.stride, strict=True))
     if convolution.phase_taps(p) == 1 or not (has_all_taps if p.is_transposed else p.stride == (1, 1)):
@@ -50,7 +56,7 @@ def _patch(p: Convolution) -> Patch | None:
     return patch if patch.rows + patch.halo < MAX_ELEMENTS else None
 
 
-def _supports(p: Convolution) -> bool:
+def _supports(p: Layer) -> bool:
     operand = operand_of(p)
     if operand is None or p.depth == 1:
         return False

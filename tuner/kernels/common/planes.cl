@@ -1,6 +1,8 @@
 // Reading a vector of pixels from a row of a plane, in nchw. They are PIXEL_STEP apart, and VEC wide.
 //
 // WIDTH, X_SIZE   the row's length, and the elements of the whole tensor
+//
+// Lanes that are not wanted get `padding`.
 
 #pragma once
 #include "storage.cl"
@@ -22,22 +24,24 @@ INLINE intv lanes_inside(intv places, int size) { return ~(places | (size - 1 - 
 #define CAN_READ_WHOLE(first, last) (VEC > 1 && PIXEL_STEP <= 2 && (first) >= 0 && (last) <= X_SIZE - VEC * PIXEL_STEP)
 
 // It reads the lanes that are not wanted too, which is far quicker on a CPU than choosing each.
-INLINE floatv read_whole(const global storage *restrict x, intv is_wanted) {
+INLINE floatv read_whole(const global storage *restrict x, intv is_wanted, float padding) {
   floatv values = LOAD(VEC, x, VEC, false);
 #if PIXEL_STEP == 2 && VEC > 1
   values = (floatv)(values.even, LOAD(VEC, x + VEC, VEC, false).even);
 #endif
-  return select((floatv)0.0f, values, is_wanted);
+  return select((floatv)padding, values, is_wanted);
 }
 
 #if VEC == 1
-INLINE floatv read_lanes(const global storage *restrict x, int at, intv is_wanted) { return is_wanted ? READ(x + at) : 0.0f; }
+INLINE floatv read_lanes(const global storage *restrict x, int at, intv is_wanted, float padding) {
+  return is_wanted ? READ(x + at) : padding;
+}
 #else
-static __attribute__((noinline)) floatv read_lanes(const global storage *restrict x, int at, intv is_wanted) {
+static __attribute__((noinline)) floatv read_lanes(const global storage *restrict x, int at, intv is_wanted, float padding) {
   int wanted[VEC];
   float lanes[VEC];
   UNPACK(VEC, is_wanted, wanted);
-  UNROLL for (int i = 0; i < VEC; i++) lanes[i] = wanted[i] ? READ(x + (at + i * PIXEL_STEP)) : 0.0f;
+  UNROLL for (int i = 0; i < VEC; i++) lanes[i] = wanted[i] ? READ(x + (at + i * PIXEL_STEP)) : padding;
   return PACK(VEC, lanes);
 }
 #endif

@@ -1,5 +1,6 @@
-// Vector access to dense float or half tensors. Arithmetic is always float.
+// Vector access to dense tensors, as floats.
 //
+// BYTES  where it is defined, char or uchar: the type of the tensor that the kernel reads
 // HALF   1: the problem's tensors are stored as half, through vload_half and vstore_half, which need no extension
 //
 // LOAD(n, p, count, aligned) reads a float vector of width n, and STORE writes one. Only the first `count` lanes
@@ -28,6 +29,12 @@
 
 typedef float float1;
 #define VECTOR(n) PASTE(float, n)
+// A type or a conversion of the width VEC.
+#if VEC == 1
+#define WIDE(name) name
+#else
+#define WIDE(name) PASTE(name, VEC)
+#endif
 #define vload1(offset, p) ((p)[offset])
 #define vstore1(value, offset, p) ((p)[offset] = (value))
 
@@ -128,6 +135,17 @@ DEFINE_WIDTHS(float)
 #if HALF
 #define storage half
 DEFINE_WIDTHS(half)
+#elif defined(BYTES)
+#define storage byte
+typedef BYTES byte, byte1;
+#define BYTE_VECTOR(n) typedef PASTE(BYTES, n) byte##n;
+BYTE_VECTOR(2) BYTE_VECTOR(3) BYTE_VECTOR(4) BYTE_VECTOR(8) BYTE_VECTOR(16)
+#define convert_float1 convert_float
+#define READ_byte(n, p) convert_float##n(vload##n(0, p))
+#define READ_ALIGNED_byte(n, p) convert_float##n(*(const global byte##n *)(p))
+#define WRITE_byte(n, value, p) (void)0
+#define WRITE_ALIGNED_byte WRITE_byte
+DEFINE_WIDTHS(byte)
 #else
 #define storage float
 #endif

@@ -7,6 +7,8 @@
 //
 // VEC, RUN   as above
 // NCHW       1: channels first
+//
+// An 8-bit layer is summed in float too. That is exact for up to 258 taps, which keep a sum under 2^24.
 
 #include "../common/epilogue.cl"
 
@@ -28,7 +30,7 @@
 
 // `at` is where the first output's first tap is, at `row` and `column`, which may be padding.
 INLINE void add_taps(floatv sums[RUN], const global storage *restrict x, const global float *restrict packed, int at,
-                     int row, int column, int count, bool is_whole) {
+                     int row, int column, int count, bool is_whole, float padding) {
   OVER_TAPS for (int b = 0; b < FILTER_W; b++) OVER_TAPS for (int a = 0; a < FILTER_H; a++) {
     const global float *tap = packed + (a * FILTER_W + b) * 16;
     const floatv weights = NCHW ? (floatv)(*tap) : LOAD_AS(float, VEC, tap, VEC, true);
@@ -38,18 +40,18 @@ INLINE void add_taps(floatv sums[RUN], const global storage *restrict x, const g
 #if NCHW
       const intv is_inside = lanes_inside(column + across + LANE_NUMBERS * STRIDE_W, WIDTH) & -(int)has_row;
       const int from = at + down * X_ROW + across;
-      sums[r] += weights * (is_whole ? read_whole(x + from, is_inside) : read_lanes(x, from, is_inside));
+      sums[r] += weights * (is_whole ? read_whole(x + from, is_inside, padding) : read_lanes(x, from, is_inside, padding));
 #else
       const bool is_inside = has_row & ((uint)(column + across) < WIDTH);
       const floatv pixel = LOAD(VEC, x + (is_inside ? at + down * X_ROW + across * CHANNELS : 0), count, CHANNELS % VEC == 0);
-      sums[r] += weights * (is_inside ? pixel : (floatv)0.0f);
+      sums[r] += weights * (is_inside ? pixel : (floatv)padding);
 #endif
     }
   }
 }
 
 kernel VECTORISED(floatv) void depthwise(const global storage *restrict x, const global float *restrict packed,
-                                         EPILOGUE_PARAMETERS global storage *restrict y) {
+                                         EPILOGUE_PARAMETERS global Y_TYPE *restrict y) {
   const uint along = get_global_id(0), rest = get_global_id(1);
   const int start = (NCHW ? along : along % VECTORS) * VEC, image = rest / (NCHW ? RUNS * CHANNELS : RUNS);
   const int channel = NCHW ? rest / RUNS % CHANNELS : start, column = NCHW ? start : along / VECTORS;
@@ -57,21 +59,34 @@ kernel VECTORISED(floatv) void depthwise(const global storage *restrict x, const
   const int top = rest % RUNS * RUN, count = LANES(VEC, start, EXTENT);
 
   floatv sums[RUN];
-  const floatv zero = 0.0f;
+#if QUANTIZED
+  const float padding = *x_zero;
+  UNROLL for (int r = 0; r < RUN; r++) sums[r] = 0.0f;
+#else
+  const float padding = 0.0f;
   UNROLL for (int r = 0; r < RUN; r++)
-    sums[r] = NCHW ? BIASED_ALIKE(zero, channel) : BIASED(VEC, zero, channel, count, CHANNELS % VEC == 0);
+    sums[r] = NCHW ? BIASED_ALIKE((floatv)0.0f, channel) : BIASED(VEC, (floatv)0.0f, channel, count, CHANNELS % VEC == 0);
+#endif
   packed += channel / 16 * (TAPS * 16) + channel % 16;
   const int row = top * STRIDE_H - PAD_TOP, left = column * STRIDE_W - PAD_LEFT;
   const int first = NCHW ? ((image * CHANNELS + channel) * HEIGHT + row) * WIDTH + left
                          : ((image * HEIGHT + row) * WIDTH + left) * CHANNELS + channel;
   const long reach = ((RUN - 1L) * STRIDE_H + (FILTER_H - 1) * DILATION_H) * X_ROW + (FILTER_W - 1) * DILATION_W;
-  if (NCHW && CAN_READ_WHOLE(first, first + reach)) add_taps(sums, x, packed, first, row, left, count, true);
-  else add_taps(sums, x, packed, first, row, left, count, false);
+  if (NCHW && CAN_READ_WHOLE(first, first + reach)) add_taps(sums, x, packed, first, row, left, count, true, padding);
+  else add_taps(sums, x, packed, first, row, left, count, false, padding);
 
+#if QUANTIZED
+  channels own = read_channels(EPILOGUE_ARGUMENTS channel, !NCHW, count, CHANNELS % VEC == 0);
+  own.offset -= (uint)*x_zero * lanes_int(weight_sums + channel, !NCHW, count, CHANNELS % VEC == 0);
+#endif
   UNROLL for (int r = 0; r < RUN; r++) {
     const int at = NCHW ? ((image * CHANNELS + channel) * OUT_H + top + r) * OUT_W + column
                         : ((image * OUT_H + top + r) * OUT_W + column) * CHANNELS + channel;
-    if (r < LANES(RUN, top, OUT_H))
-      STORE(VEC, FINISHED(VEC, sums[r], at, 1, count, EXTENT % VEC == 0), y + at, count, EXTENT % VEC == 0);
+    if (r >= LANES(RUN, top, OUT_H)) continue;
+#if QUANTIZED
+    store_quantized(WIDE(as_uint)(WIDE(convert_int)(sums[r])), own, y + at, 1, count, EXTENT % VEC == 0);
+#else
+    STORE(VEC, FINISHED(VEC, sums[r], at, 1, count, EXTENT % VEC == 0), y + at, count, EXTENT % VEC == 0);
+#endif
   }
 }

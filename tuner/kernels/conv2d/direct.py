@@ -3,18 +3,23 @@
 import dataclasses
 import math
 
-from tuner.core import Config, Device, Kernel, Launch, Plan, Space, ceil_div
+from tuner.core import ELEMENT_TYPES, Config, Device, Kernel, Launch, Plan, Space, ceil_div
 from tuner.kernels.common import convolution
-from tuner.kernels.common.convolution import IMPLICIT_GEMM, Convolution
+from tuner.kernels.common.convolution import Layer, QConvolution
 from tuner.kernels.common.launches import cover, powers_of_two, source
+from tuner.kernels.gemm.product import plan_of
+from tuner.kernels.gemm.weights import pack, sum_weights
+
+# A float holds the sum of this many products of bytes exactly.
+_EXACT_TAPS = 258
 
 
-def _extents(p: Convolution) -> tuple[int, int]:
+def _extents(p: Layer) -> tuple[int, int]:
     """Return the extents of the axis that vectors run along, and of the other one beside the rows and images."""
     return (p.channels, p.output[1]) if p.layout == "nhwc" else (p.output[1], p.channels)
 
 
-def _space(p: Convolution) -> Space:
+def _space(p: Layer) -> Space:
     along, others = _extents(p)
     row = along * others if p.layout == "nhwc" else along
     return Space(
@@ -29,7 +34,7 @@ def _space(p: Convolution) -> Space:
     )
 
 
-def _default(p: Convolution, device: Device) -> Config:
+def _default(p: Layer, device: Device) -> Config:
     along, others = _extents(p)
     if device.kind == "gpu" and p.layout == "nhwc":
         # Every tap's read is in flight at once, so a long filter or a stride leaves registers for less.
@@ -40,9 +45,12 @@ def _default(p: Convolution, device: Device) -> Config:
     return {"VEC": vector, "RUN": run, "LOCAL_V": across, "LOCAL_R": 128 // across}
 
 
-def _plan(p: Convolution, config: Config) -> Plan:
+def _plan(p: Layer, config: Config) -> Plan:
     # Its weights have the layout of one input channel's, for all output channels.
-    packed, packing = convolution.pack_weights(dataclasses.replace(p, channels=1, groups=1))
+    weights = convolution.weights_of(dataclasses.replace(p, channels=1, groups=1))
+    writes, types = [pack(weights, "float32")], {"Y_TYPE": "storage"}
+    if weights.is_integer:
+        writes, types = [*writes, sum_weights(weights)], {"BYTES": ELEMENT_TYPES[p.dtype]}
     along, others = _extents(p)
     vectors, runs = ceil_div(along, config["VEC"]), p.batch * ceil_div(p.output[0], config["RUN"])
     work_items = (vectors * others, runs) if p.layout == "nhwc" else (vectors, runs * others)
@@ -51,24 +59,35 @@ def _plan(p: Convolution, config: Config) -> Plan:
         "depthwise",
         ["x", "packed", *p.epilogue_args, "y"],
         *cover(work_items, (config["LOCAL_V"], config["LOCAL_R"])),
-        defines={**convolution.image_macros(p), **p.epilogue_macros, "VEC": config["VEC"], "RUN": config["RUN"]},
+        defines={
+            **convolution.image_macros(p),
+            **p.epilogue_macros,
+            **types,
+            "VEC": config["VEC"],
+            "RUN": config["RUN"],
+        },
     )
-    return Plan([*convolution.buffers(p), packed], [packing, launch])
+    return plan_of(p.buffers, writes, launch)
 
 
 _DEPTHWISE = Kernel(name="direct", space=_space, default=_default, plan=_plan)
 
 
-def _design(p: Convolution) -> Kernel:
-    return _DEPTHWISE if p.depth == p.out_depth == 1 else IMPLICIT_GEMM
+def is_depthwise(p: Layer) -> bool:
+    return p.depth == p.out_depth == 1 and (math.prod(p.filter) <= _EXACT_TAPS or not isinstance(p, QConvolution))
 
 
-DIRECT = Kernel(
-    name="direct",
-    space=lambda p: _design(p).space(p),
-    default=lambda p, device: _design(p).default(p, device),
-    plan=lambda p, config: _design(p).plan(p, config),
-    small=convolution.small,
-    _cost=convolution.implicit_cost,
-    _suits=lambda p, config, device: _design(p)._suits(p, config, device),
-)
+def with_depthwise(product: Kernel) -> Kernel:
+    """Return a kernel that is the depthwise one where that applies, and otherwise an implicit GEMM."""
+
+    def design(p: Layer) -> Kernel:
+        return _DEPTHWISE if is_depthwise(p) else product
+
+    return dataclasses.replace(
+        product,
+        supports=lambda p: True,
+        space=lambda p: design(p).space(p),
+        default=lambda p, device: design(p).default(p, device),
+        plan=lambda p, config: design(p).plan(p, config),
+        _suits=lambda p, config, device: design(p)._suits(p, config, device),
+    )

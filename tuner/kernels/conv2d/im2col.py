@@ -14,6 +14,7 @@ from tuner.kernels.gemm import product
 from tuner.kernels.im2col.definition import columns_shape
 
 
+@functools.lru_cache(maxsize=64)
 def _product(p: Convolution) -> product.Product:
     _, _, pixels, k = columns_shape(p)
     # Without groups, the images are just more rows.
@@ -21,6 +22,9 @@ def _product(p: Convolution) -> product.Product:
     rows = product.dense_rows(m, p.out_depth, p.groups)
     # In nhwc the groups' results go straight to their channels.
     straight = {"C_GROUP": p.out_depth, "C_ROW": p.out_channels}
+    # K already has the weights' own order, so they are packed as those of a 1×1 filter.
+    channels = {"channels": p.groups * k, "out_channels": p.out_channels, "groups": p.groups}
+    as_pointwise = Convolution(height=1, width=1, filter=(1, 1), dtype=p.dtype, **channels)  # type: ignore[arg-type]
     return product.Product(
         count=count,
         m=m,
@@ -28,6 +32,7 @@ def _product(p: Convolution) -> product.Product:
         k=k,
         args=["columns", "packed", "y" if p.layout == "nhwc" else "products"],
         epilogue=p,
+        weights=convolution.weights_of(as_pointwise),
         types=(c_type(p.dtype), "float", c_type(p.dtype)),
         is_half=p.dtype == "float16",
         b_sets=p.groups,
@@ -48,16 +53,13 @@ def _stages(p: Convolution, shared: Config) -> list[Stage]:
 
 
 def _plan(p: Convolution, config: Config) -> Plan:
-    shape = columns_shape(p)
-    # K already has the weights' own order, so they are packed as those of a 1×1 filter.
-    channels = {"channels": p.groups * shape[3], "out_channels": p.out_channels, "groups": p.groups}
-    as_pointwise = Convolution(height=1, width=1, filter=(1, 1), dtype=p.dtype, **channels)  # type: ignore[arg-type]
-    packed, packing = convolution.pack_weights(as_pointwise)
+    shape, own = columns_shape(p), stage_config(config, "gemm")
+    multiplied, ((packed, packing),) = product.packed_as(_product(p), own)
     scratch = [packed, Buffer("columns", "scratch", shape, p.dtype)]
     launches = {
         PREPARE: packing,
         "im2col": im2col.launch(p, stage_config(config, "im2col")),
-        "gemm": product.launch(_product(p), stage_config(config, "gemm")),
+        "gemm": product.launch(multiplied, own),
     }
     if p.layout == "nchw":
         scratch.append(Buffer("products", "scratch", (*shape[:3], p.out_depth), p.dtype))

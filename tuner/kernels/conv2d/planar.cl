@@ -48,7 +48,7 @@ INLINE void gather(local floatv *restrict windows, const global storage *restric
     ROLLED for (int d = 0; d < DEPTH; d++) {
       const int from = at + d * (HEIGHT * WIDTH);
       windows[(d * TAPS + tap) * NR] =
-          CAN_READ_WHOLE(from, from) ? read_whole(x + from, is_inside) : read_lanes(x, from, is_inside);
+          CAN_READ_WHOLE(from, from) ? read_whole(x + from, is_inside, 0.0f) : read_lanes(x, from, is_inside, 0.0f);
     }
   }
 }

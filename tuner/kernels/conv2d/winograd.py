@@ -19,6 +19,7 @@ from tuner.kernels.common.cook_toom import MAX_LONG_SPAN, MAX_SPAN, amplificatio
 from tuner.kernels.common.launches import MAX_ELEMENTS, in_stages
 from tuner.kernels.common.winograd import Tiling
 from tuner.kernels.gemm import product
+from tuner.kernels.gemm.weights import PANEL
 from tuner.kernels.winograd_filter.definition import WinogradFilter
 from tuner.kernels.winograd_input.definition import WinogradInput
 from tuner.kernels.winograd_output.definition import WinogradOutput
@@ -132,7 +133,7 @@ def _likely_error(p: Convolution, tile: int) -> float:
 @functools.lru_cache(maxsize=64)
 def _tiles(p: Convolution) -> list[int]:
     """Return the usual tiles and the cheapest ones, of those that are accurate and whose tensors can be indexed."""
-    usable, width = [], max(p.channels, _plain(p).out_channels) + product.PANEL
+    usable, width = [], max(p.channels, _plain(p).out_channels) + PANEL
     for tile in range(2, MAX_LONG_SPAN + 2 - max(_plain(p).filter)):
         points, rows = _sizes(p, tile)
         is_accurate = _span(p, tile) <= MAX_SPAN or _likely_error(p, tile) <= DEFAULT_MAX_ERROR["float32"] / 2
@@ -161,7 +162,9 @@ def _is_safe(p: Convolution, tile: int) -> bool:
 def _cost(p: Convolution, device: Device) -> float:
     tile = _default(p, device)["TILE"]
     work = _work(p, tile) * product.idleness(_plain(p).out_channels, device)
-    return work + 2 * _LAUNCH_FLOPS * device.compute_units if _is_safe(p, tile) else math.inf
+    # The nchw input transform goes through local memory.
+    is_apt = p.layout == "nhwc" or device.kind != "gpu" or device.has_own_local_memory
+    return work + 2 * _LAUNCH_FLOPS * device.compute_units if is_apt and _is_safe(p, tile) else math.inf
 
 
 def _stages(p: Convolution, shared: Config) -> list[Stage]:
@@ -178,14 +181,14 @@ def _plan(p: Convolution, config: Config) -> Plan:
     parts = _parts(p, config["TILE"])
     points, rows, width = parts.product.count, parts.product.m, parts.product.n
     scratch = [
-        Buffer("u", "scratch", (points, ceil_div(width, product.PANEL), p.channels, product.PANEL)),
+        Buffer("u", "scratch", (points, ceil_div(width, PANEL), p.channels, PANEL)),
         Buffer("v", "scratch", (points, rows, p.channels)),
         Buffer("m", "scratch", (points, rows, width)),
     ]
     first = winograd_input.nhwc_launch if p.layout == "nhwc" else winograd_input.nchw_launch
     # Preparation is not tuned, so its launch must fit any device. A work-group writes whole rows of a panel.
     vector = 4 if points <= 64 else 2
-    preparation = {"VEC": vector, "LOCAL_O": product.PANEL // vector, "LOCAL_C": 1}
+    preparation = {"VEC": vector, "LOCAL_O": PANEL // vector, "LOCAL_C": 1}
     launches = {
         PREPARE: winograd_filter.launch(parts.filter, preparation, owner=p),
         "input": first(parts.input, stage_config(config, "input"), in_pipeline=True),

@@ -15,6 +15,13 @@ OPERATION = Operation(
     inputs=convolution.inputs,
     tolerance=convolution.tolerance,
     flops=convolution.flops,
-    kernels=[gather.GATHER, convolution.IMPLICIT_GEMM, WINOGRAD, PLANAR, *matrix_convolution.KERNELS],
-    examples=[_EXAMPLE, {**_EXAMPLE, "filter": 2, "pad": 0, "dtype": "float16", "layout": "nchw"}],
+    kernels=[
+        gather.GATHER,
+        convolution.IMPLICIT_GEMM,
+        WINOGRAD,
+        PLANAR,
+        convolution.HALF_GEMM,
+        *matrix_convolution.KERNELS,
+    ],
+    examples=[_EXAMPLE, {**_EXAMPLE, "filter": 2, "pad": 0, "dtype": "float16", "math": "float16", "layout": "nchw"}],
 )

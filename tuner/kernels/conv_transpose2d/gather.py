@@ -43,7 +43,7 @@ def default(p: ConvTranspose2d, device: Device) -> Config:
     if device.kind != "gpu":
         vector = device.vector_width
         return {**shared, "N0": min(vector // 4, p.out_depth), "K0": vector, "LANEWISE": 1, "LOCAL_M": 8}
-    split = 4 if p.depth >= 32 else 1
+    split = 4 if p.depth >= 32 and device.has_own_local_memory else 1
     return {**shared, "K0": 4, "LANEWISE": 0, "WINDOW": 1, "SPLIT": split, "LOCAL_M": 128 // (across * split)}
 
 
@@ -76,5 +76,5 @@ GATHER = Kernel(
     plan=lambda p, config: Plan(buffers(p), [launch(p, config)]),
     # Untuned, it has under half of the implicit GEMM's rate, but no idle columns.
     _cost=lambda p, device: 2.5 * flops(p),
-    _suits=lambda p, config, device: device.kind != "cpu" or config["SPLIT"] == 1,
+    _suits=lambda p, config, device: (device.kind != "cpu" and device.has_own_local_memory) or config["SPLIT"] == 1,
 )

@@ -12,6 +12,9 @@
 //
 // With a PATCH, rows run over a grid of PITCH_H x PITCH_W for each image. It has room for the padding, so a tap is one
 // offset for every row. Rows outside the output are computed and dropped.
+//
+// An 8-bit layer also needs each row's sum of x - x_zero. The copiers add it up from local memory, once for each row
+// that they copy, and leave it at ROW_SUMS_AT.
 
 #include "product.cl"
 #include "units.cl"
@@ -33,6 +36,15 @@
 // A work-item keeps the places of its rows of A, unless a patch has too many for its registers.
 #define KEPT_ROWS (!PATCH ? COPIES(TILE_M) : COPIES(PATCH) <= (COPIERS ? 40 : 16) ? COPIES(PATCH) : 1)
 #define IS_COPIED(i, rows) ((i + 1) * COPY_ROWS <= (rows) || copy_row + i * COPY_ROWS < (rows))
+
+#define A_ROWS (PATCH ? PATCH : TILE_M)
+#define SUMMED_ROWS CEIL_DIV(A_ROWS, THREADS)
+#if QUANTIZED
+#define COPY_A(to, from, is_present) copy_or_pad(to, from, is_present, (zero & 255) * 0x01010101u)
+#else
+#define COPY_A copy_chunk
+#define X_ZERO 0
+#endif
 
 #define REGION(rows) (CEIL_DIV((rows) * KB, 1024) * 1024)
 #define B_AT(slab) ((slab) % STAGES * REGION(TILE_N))
@@ -76,9 +88,9 @@ INLINE int output_row(int product, int row) { return row < M ? c_row(product, ro
 
 #endif
 
-// `rows` are the places of this work-item's rows of A. Whatever lies outside A or B becomes zero.
+// `rows` are the places of this work-item's rows of A. Whatever lies outside B becomes 0, and outside A `zero`.
 INLINE void copy_slab(const global A_TYPE *restrict a, const global B_TYPE *restrict b, local uchar *memory,
-                      const place *rows, int product, int m0, int n0, int first, uint slab) {
+                      const place *rows, int product, int m0, int n0, int first, uint slab, uint zero) {
   const int copy_row = COPIER_ID / (KB / 16), in_slab = COPIER_ID % (KB / 16) * (16 / OPERAND_BYTES);
   local uchar *to = memory + SWIZZLED((int)COPIER_ID * 16);
 #if PATCH
@@ -93,7 +105,7 @@ INLINE void copy_slab(const global A_TYPE *restrict a, const global B_TYPE *rest
       const int from = patch_row(product, m0 + copy_row + i * COPY_ROWS);
 #endif
       const bool is_present = has_k && from >= 0;
-      if (IS_COPIED(i, PATCH)) copy_chunk(to + A_AT(slab) + i * THREADS * 16, a + (is_present ? from + depth : 0), is_present);
+      if (IS_COPIED(i, PATCH)) COPY_A(to + A_AT(slab) + i * THREADS * 16, a + (is_present ? from + depth : 0), is_present);
     }
   }
 #else
@@ -104,7 +116,7 @@ INLINE void copy_slab(const global A_TYPE *restrict a, const global B_TYPE *rest
   UNROLL for (int i = 0; i < COPIES(TILE_M); i++) {
     const bool is_present = has_k && is_inside(rows[i], tap);
     if (IS_COPIED(i, TILE_M))
-      copy_chunk(to + A_AT(slab) + i * THREADS * 16, a + (is_present ? rows[i].offset + along : 0), is_present);
+      COPY_A(to + A_AT(slab) + i * THREADS * 16, a + (is_present ? rows[i].offset + along : 0), is_present);
   }
 #endif
   UNROLL for (int i = 0; i < COPIES(TILE_N); i++) {
@@ -116,9 +128,34 @@ INLINE void copy_slab(const global A_TYPE *restrict a, const global B_TYPE *rest
   }
 }
 
+#if QUANTIZED
+// Neighbours start at different chunks of their rows, and so on different banks.
+INLINE void add_rows(uint *row_sums, const local uchar *slab, uint zero) {
+  UNROLL for (int i = 0; i < SUMMED_ROWS; i++) {
+    const uint row = min((uint)COPIER_ID + i * THREADS, A_ROWS - 1u);
+    if (A_ROWS < THREADS && COPIER_ID >= A_ROWS) continue;
+    uint2 sums = (uint2)(row_sums[i], -(KB * zero));
+    UNROLL for (int j = 0; j < KB / 16; j++) {
+      const uint4 words = *(const local uint4 *)(slab + row * KB + (j ^ row * KB / 128 % (KB / 16)) * 16);
+      sums = (uint2)(add_bytes(words.x, add_bytes(words.y, sums.x)), add_bytes(words.z, add_bytes(words.w, sums.y)));
+    }
+    row_sums[i] = sums.x + sums.y;
+  }
+}
+
+// Of a row of the tile, over all its taps.
+INLINE uint row_sum(const local uchar *memory, int row) {
+  uint sum = 0;
+  UNROLL for (int tap = 0; tap < (PATCH ? TAPS : 1); tap++) sum += ((const local uint *)(memory + ROW_SUMS_AT))[row + tap_rows(tap)];
+  return sum;
+}
+#endif
+
 // Every warp of a work-group runs this, to copy, to multiply, or both. The warp's team starts at `team` in the tile.
-INLINE void add_slabs(float sums[MR][4 * NR], const global A_TYPE *restrict a, const global B_TYPE *restrict b,
-                      local uchar *memory, int product, int m0, int n0, int first, int2 team, bool copies, bool multiplies) {
+INLINE void add_slabs(SUM sums[MR][4 * NR], const global A_TYPE *restrict a, const global B_TYPE *restrict b,
+                      local uchar *memory, int product, int m0, int n0, int first, int2 team, uint zero, bool copies,
+                      bool multiplies) {
+  uint row_sums[SUMMED_ROWS] = {0};
   place rows[KEPT_ROWS];
   UNROLL for (int i = 0; i < KEPT_ROWS; i++) {
     const int row = m0 + (int)COPIER_ID / (KB / 16) + i * COPY_ROWS;
@@ -129,7 +166,7 @@ INLINE void add_slabs(float sums[MR][4 * NR], const global A_TYPE *restrict a, c
 #endif
   }
   UNROLL for (int slab = 0; slab < AHEAD; slab++) {
-    if (copies && slab < SLABS) copy_slab(a, b, memory, rows, product, m0, n0, first, slab);
+    if (copies && slab < SLABS) copy_slab(a, b, memory, rows, product, m0, n0, first, slab, zero);
     if (copies) COMMIT_COPIES();
   }
   ROLLED for (uint slab = 0; slab < SLABS; slab++) {
@@ -138,11 +175,18 @@ INLINE void add_slabs(float sums[MR][4 * NR], const global A_TYPE *restrict a, c
     barrier(CLK_LOCAL_MEM_FENCE);
     // wgmma runs by itself while the copies are issued; mma.sync would hold them up.
     if (multiplies && WGMMA) multiply(sums, memory, a_at, b_at);
-    if (copies && slab + AHEAD < SLABS) copy_slab(a, b, memory, rows, product, m0, n0, first, slab + AHEAD);
+    if (copies && slab + AHEAD < SLABS) copy_slab(a, b, memory, rows, product, m0, n0, first, slab + AHEAD, zero);
     if (copies) COMMIT_COPIES();
+#if QUANTIZED
+    if (copies && (!PATCH || slab % TAPS == 0)) add_rows(row_sums, memory + A_AT(slab), zero);
+#endif
     if (multiplies && !WGMMA) multiply(sums, memory, a_at, b_at);
     if (multiplies) AWAIT_SUMS(OVERLAP);
   }
+#if QUANTIZED
+  UNROLL for (int i = 0; i < SUMMED_ROWS; i++)
+    if (copies && COPIER_ID + i * THREADS < A_ROWS) ((local uint *)(memory + ROW_SUMS_AT))[COPIER_ID + i * THREADS] = row_sums[i];
+#endif
   if (multiplies) AWAIT_SUMS(0);
   barrier(CLK_LOCAL_MEM_FENCE);
 }
@@ -150,12 +194,13 @@ INLINE void add_slabs(float sums[MR][4 * NR], const global A_TYPE *restrict a, c
 #define PARTIAL_ROW(slice, product, m) ((((slice) * COUNT + (product)) * M + (m)) * N)
 
 #if SPLIT > 1
-#define OWN_PARAMETERS const global A_TYPE *restrict a, const global B_TYPE *restrict b, global float *restrict partial
-#define OWN_ARGUMENTS a, b, partial
+#define OWN_PARAMETERS const global A_TYPE *restrict a, B_PARAMETER, EPILOGUE_PARAMETERS global SUM *restrict c
 #else
 #define OWN_PARAMETERS PARAMETERS
-#define OWN_ARGUMENTS a, b, EPILOGUE_ARGUMENTS c
 #endif
+#define OWN_ARGUMENTS a, b, EPILOGUE_ARGUMENTS c
+// The partial sums of an 8-bit layer move as the floats that have their bits.
+#define AS_VECTOR(T, values) PASTE(PASTE(as_, T), VEC)(values)
 
 INLINE void compute_tile(OWN_PARAMETERS, local uchar *memory, uint tile, bool copies, bool multiplies) {
   const uint group = tile / PHASES, product = get_group_id(2) * PHASES + tile % PHASES;
@@ -165,9 +210,9 @@ INLINE void compute_tile(OWN_PARAMETERS, local uchar *memory, uint tile, bool co
   const int slice = SPLIT > 1 ? get_group_id(1) : 0, lane = get_local_id(0) % 32, warp = get_local_id(0) / 32;
   const int team_m = warp % WARPS_M / TEAM * (TEAM * MR * 16), team_n = warp / WARPS_M * WARP_N;
 
-  float sums[MR][4 * NR];
-  UNROLL for (int i = 0; i < MR; i++) UNROLL for (int e = 0; e < 4 * NR; e++) sums[i][e] = 0.0f;
-  add_slabs(sums, a, b, memory, product, m0, n0, slice * SLABS, (int2)(team_m, team_n), copies, multiplies);
+  SUM sums[MR][4 * NR];
+  UNROLL for (int i = 0; i < MR; i++) UNROLL for (int e = 0; e < 4 * NR; e++) sums[i][e] = 0;
+  add_slabs(sums, a, b, memory, product, m0, n0, slice * SLABS, (int2)(team_m, team_n), X_ZERO, copies, multiplies);
 #if WARPS_MAY_PART
   if (!multiplies) return;
 #endif
@@ -176,8 +221,11 @@ INLINE void compute_tile(OWN_PARAMETERS, local uchar *memory, uint tile, bool co
   // Where the output has its channels first, neighbours take neighbouring rows.
 #define ROW_OF(store) (C_STEP == 1 || SPLIT > 1 ? (store * 32 + lane) / PASS_VECTORS : lane % 16)
 #define COLUMN_OF(store) ((C_STEP == 1 || SPLIT > 1 ? (store * 32 + lane) % PASS_VECTORS : store * 2 + lane / 16) * VEC)
-  local float *own = (local float *)(memory + SUMS_AT) + warp * (16 * PASS_PITCH);
+  local SUM *own = (local SUM *)(memory + SUMS_AT) + warp * (16 * PASS_PITCH);
   UNROLL for (int i = 0; i < MR; i++) {
+#if QUANTIZED
+    if (multiplies && lane < 16) own[lane * PASS_PITCH + PASS_N] = row_sum(memory, team_m + (i * TEAM + warp % TEAM) * 16 + lane);
+#endif
     int outputs[PASS_STORES];
     UNROLL for (int store = 0; store < PASS_STORES; store++) {
       const int m = m0 + team_m + (i * TEAM + warp % TEAM) * 16 + ROW_OF(store);
@@ -185,15 +233,18 @@ INLINE void compute_tile(OWN_PARAMETERS, local uchar *memory, uint tile, bool co
     }
     UNROLL for (int pass = 0; pass < WARP_N; pass += PASS_N) {
       UNROLL for (int e = 0; e < PASS_N / 2; e += 2)
-        *(local float2 *)(own + (lane / 4 + e % 4 * 4) * PASS_PITCH + e / 4 * 8 + lane % 4 * 2) =
-            (float2)(sums[i][pass / 2 + e], sums[i][pass / 2 + e + 1]);
+        *(local PASTE(SUM, 2) *)(own + (lane / 4 + e % 4 * 4) * PASS_PITCH + e / 4 * 8 + lane % 4 * 2) =
+            (PASTE(SUM, 2))(sums[i][pass / 2 + e], sums[i][pass / 2 + e + 1]);
       WARP_BARRIER();
       UNROLL for (int store = 0; store < PASS_STORES; store++) {
-        const floatv values = *(const local floatv *)(own + ROW_OF(store) * PASS_PITCH + COLUMN_OF(store));
+        sumv values = *(const local sumv *)(own + ROW_OF(store) * PASS_PITCH + COLUMN_OF(store));
         const int n = n0 + team_n + pass + COLUMN_OF(store);
+#if QUANTIZED
+        values -= weight_zeros(w_zero, product, n) * own[ROW_OF(store) * PASS_PITCH + PASS_N];
+#endif
 #if SPLIT > 1
         if (outputs[store] >= 0 && n < N)
-          STORE_AS(float, VEC, values, partial + outputs[store] + n, LANES(VEC, n, N), N % VEC == 0);
+          STORE_AS(float, VEC, AS_VECTOR(float, values), (global float *)c + outputs[store] + n, LANES(VEC, n, N), N % VEC == 0);
 #else
         store_sums(values, EPILOGUE_ARGUMENTS c, product, outputs[store], n);
 #endif
@@ -231,9 +282,9 @@ kernel void add_partial_sums(const global float *restrict partial, EPILOGUE_PARA
   const int at = get_global_id(0), n = at % CEIL_DIV(N, VEC) * VEC;
   const int m = at / CEIL_DIV(N, VEC) % M, product = at / (CEIL_DIV(N, VEC) * M);
   if (product >= COUNT) return;
-  floatv sums = 0.0f;
+  sumv sums = 0;
   UNROLL for (int slice = 0; slice < SPLIT; slice++)
-    sums += LOAD_AS(float, VEC, partial + PARTIAL_ROW(slice, product, m) + n, LANES(VEC, n, N), N % VEC == 0);
+    sums += AS_VECTOR(SUM, LOAD_AS(float, VEC, partial + PARTIAL_ROW(slice, product, m) + n, LANES(VEC, n, N), N % VEC == 0));
   store_sums(sums, EPILOGUE_ARGUMENTS c, product, c_row(product, m), n);
 }
 #endif

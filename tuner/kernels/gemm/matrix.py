@@ -87,7 +87,7 @@ def _plan(matrix: MatrixProduct, design: str, config: Config) -> Plan:
     product, tiling, split = matrix.product, tiling_of(matrix, config), config["SPLIT"]
     if design == "wgmma" and tiling.local_bytes > _WGMMA_LOCAL_BYTES:
         raise Misfit("it needs more local memory than the matrix units have")
-    vector, threads = min(8 if product.is_half else 4, tiling.pass_n // 2), 32 * tiling.warps
+    vector, threads = min(4 if matrix.c_bytes == 4 else 8, tiling.pass_n // 2), 32 * tiling.warps
     element = ELEMENT_TYPES[matrix.operand.dtype]
     pitches = matrix.patch.pitches if matrix.patch and config["PATCH"] else ()
     defines = {
@@ -99,6 +99,7 @@ def _plan(matrix: MatrixProduct, design: str, config: Config) -> Plan:
             **dict(zip(("PITCH_H", "PITCH_W"), pitches, strict=False)),
         },
         **{"PASS_N": tiling.pass_n, "SUMS_AT": tiling.sums_at, "LOCAL_BYTES": tiling.local_bytes},
+        "ROW_SUMS_AT": tiling.row_sums_at,
         "STEPS": ceil_div(min(config["KB"], matrix.depth_bytes * (1 if pitches else matrix.taps)), 32),
         **(_wgmma_macros(4 * config["NR"]) if design == "wgmma" else {}),
     }
@@ -107,7 +108,7 @@ def _plan(matrix: MatrixProduct, design: str, config: Config) -> Plan:
     launches = [
         launch(
             "product",
-            [a, b, *(["partial"] if split > 1 else outputs)],
+            [a, b, *outputs[:-1], "partial" if split > 1 else outputs[-1]],
             (threads * tiling.groups, split, product.count // matrix.phases),
             (threads, 1, 1),
             local_bytes=tiling.local_bytes * (design != "wgmma"),
@@ -125,7 +126,7 @@ def _wgmma_macros(count: int) -> dict[str, str]:
     registers = ", ".join(f"%{number}" for number in range(count))
     return {
         "WGMMA_OPERANDS": f'"{{{registers}}}, %{count}, %{count + 1}"',
-        "WGMMA_SUMS(s)": ", ".join(f'"+f"(s[{number}])' for number in range(count)),
+        "WGMMA_SUMS(s)": ", ".join(f"SUM_REGISTER(s[{number}])" for number in range(count)),
     }
 
 

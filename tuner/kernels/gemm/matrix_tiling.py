@@ -1,5 +1,6 @@
 """How a config divides a product on matrix units, and a rough estimate of the time that it takes."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -37,6 +38,10 @@ class MatrixProduct:
     phases: int = 1
     patch: Patch | None = None
 
+    @functools.cached_property
+    def c_bytes(self) -> int:
+        return self.buffers[-1].nbytes // self.buffers[-1].size
+
     @property
     def depth_bytes(self) -> int:
         return self.product.k // self.taps * self.operand.nbytes
@@ -55,6 +60,7 @@ class Tiling:
     warps: int
     pass_n: int
     sums_at: int
+    row_sums_at: int
     local_bytes: int
 
 
@@ -64,15 +70,16 @@ def tiling_of(matrix: MatrixProduct, config: Config) -> Tiling:
     rows, patch_rows = (patch.rows, tile_m + patch.halo) if patch else (product.m, 0)
     blocks = ceil_div(matrix.depth_bytes, kb)
     slabs = blocks * matrix.taps if patch else ceil_div(matrix.depth_bytes * matrix.taps, kb * config["SPLIT"])
-    stages, pass_n = min(config["STAGES"], slabs), math.gcd(8 * config["NR"], 64 if product.is_half else 32)
+    stages, pass_n = min(config["STAGES"], slabs), math.gcd(8 * config["NR"], 32 if matrix.c_bytes == 4 else 64)
     a_slot, b_bytes = round_up((patch_rows or tile_m) * kb, 1024), stages * round_up(tile_n * kb, 1024)
     a_slots, ahead = min(2, blocks) if patch else stages, config["STAGES"] - 1 - config["OVERLAP"]
     first_slots = min(a_slots, ceil_div(ahead, matrix.taps) if patch else ahead)
     sums_at = b_bytes + first_slots * a_slot if config["REPEATS"] > 1 else 0
     warps = config["WARPS_M"] * config["WARPS_N"] + config["COPIERS"]
-    local_bytes = max(b_bytes + a_slots * a_slot, sums_at + warps * 16 * (pass_n + 8) * 4)
+    row_sums_at = max(b_bytes + a_slots * a_slot, sums_at + warps * 16 * (pass_n + 8) * 4)
+    local_bytes = row_sums_at + 4 * round_up(patch_rows or tile_m, 4) * (matrix.operand.nbytes == 1)
     groups = ceil_div(ceil_div(rows, tile_m) * ceil_div(product.n, tile_n) * matrix.phases, config["REPEATS"])
-    return Tiling(tile_m, tile_n, rows, patch_rows, slabs, groups, warps, pass_n, sums_at, local_bytes)
+    return Tiling(tile_m, tile_n, rows, patch_rows, slabs, groups, warps, pass_n, sums_at, row_sums_at, local_bytes)
 
 
 def estimate_cycles(matrix: MatrixProduct, design: str, config: Config, device: Device) -> float:
@@ -89,7 +96,7 @@ def estimate_cycles(matrix: MatrixProduct, design: str, config: Config, device: 
     read = kb * warps * (rows * (16 + 2 * columns) if is_wgmma else 16 * rows + 8 * columns)
     multiplying = tiling.tile_m * tiling.tile_n * kb / 8192 * (1 if is_wgmma else 1.6) * max(1, 4 / warps)
     slab = max(multiplying, (read + copied) / (170 if is_wgmma else 128)) + _BARRIER_CYCLES
-    stored = tiling.tile_m * tiling.tile_n * (2 if matrix.product.is_half and config["SPLIT"] == 1 else 4) / 19
+    stored = tiling.tile_m * tiling.tile_n * (2 if matrix.c_bytes == 2 and config["SPLIT"] == 1 else 4) / 19
     pauses = 240 * (not config["COPIERS"]) + 32 * (not config["OVERLAP"])
     waiting = max(slab + pauses, _COPY_CYCLES / (config["STAGES"] - 1 - config["OVERLAP"]))
     alone = _START_CYCLES + config["REPEATS"] * (_TILE_CYCLES + tiling.slabs * waiting + stored)

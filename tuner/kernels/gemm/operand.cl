@@ -2,35 +2,55 @@
 //
 // OPERAND      f16 copies, and tf32 rounds. bf16 splits each value into a high and a low part, and writes a row three
 //              times: high, high, low for A, and high, low, high for B. One product of those sums the three that matter
+//              s8 and u8 copy, in chunks of CHUNK_BYTES, and pad the rows of A with its zero point
 // IS_B         1 for B
 // DEPTH_STEP   the step in the tensor from one value of a row to the next
 // ROW_INNER, INNER_STEP, ROW_MIDDLE, MIDDLE_STEP, OUTER_STEP   a row's number is three digits, each with its step
 // TAP_STEP_H   where it is defined, the rows are a convolution's weights by (group, phase, output channel, tap), and the
-//              macros are those of pack.cl
+//              macros are those of weights.cl
 //
 // Dimension 0 runs over whichever of the rows and the chunks is contiguous in the tensor.
 
 #include "../common/storage.cl"
 
-#define CHUNK (16 / OPERAND_BYTES)
+#define CHUNK (CHUNK_BYTES / OPERAND_BYTES)
 #define CHUNKS CEIL_DIV(DEPTH, CHUNK)
+#define ALONG_CHUNKS (DEPTH_STEP == 1 && CHUNKS > 1)
 #define IS_SPLIT (OPERAND_BYTES == 2 && !HALF)
 
 #ifdef TAP_STEP_H
-#include "../common/taps.cl"
+#include "weights.cl"
 
-// It is negative for a tap that a phase lacks.
-INLINE int row_start(int row) {
-  const int tap = row % (TAPS_H * TAPS_W), n = row / (TAPS_H * TAPS_W) % N, set = row / (TAPS_H * TAPS_W * N);
-  const int y = FIRST_TAP_H(set % PHASES / PHASES_W) + tap / TAPS_W * TAP_STEP_H;
-  const int x = FIRST_TAP_W(set % PHASES_W) + tap % TAPS_W * TAP_STEP_W;
-  return y < FILTER_H && x < FILTER_W ? set / PHASES * W_GROUP + n * W_OUT + (y * FILTER_W + x) * W_TAP : -1;
-}
+INLINE int row_start(int row) { return weight_start(row / (TAPS * N), row / TAPS % N, row % TAPS); }
 #else
 INLINE int row_start(int row) {
   return row % ROW_INNER * INNER_STEP + row / ROW_INNER % ROW_MIDDLE * MIDDLE_STEP + row / (ROW_INNER * ROW_MIDDLE) * OUTER_STEP;
 }
 #endif
+
+#if OPERAND_BYTES == 1
+
+#if IS_B
+#define ZERO_PARAMETER
+#define PADDING 0
+#else
+#define ZERO_PARAMETER const global uchar *restrict zero,
+#define PADDING *zero
+#endif
+
+kernel void write_operand(const global uchar *restrict from, ZERO_PARAMETER global PASTE(uchar, CHUNK_BYTES) *restrict to) {
+  const int row = get_global_id(ALONG_CHUNKS), chunk = get_global_id(!ALONG_CHUNKS);
+  if (row >= ROWS || chunk >= CHUNKS) return;
+  const int start = row_start(row);
+  uchar bytes[CHUNK];
+  UNROLL for (int i = 0; i < CHUNK; i++) {
+    const int depth = (CHUNKS > 1 ? chunk * CHUNK : 0) + i;
+    bytes[i] = DEPTH % CHUNK == 0 || depth < DEPTH ? from[start + depth * DEPTH_STEP] : PADDING;
+  }
+  to[row * CHUNKS + chunk] = PACK(CHUNK_BYTES, bytes);
+}
+
+#else
 
 // Rounds away the low bits, except from the largest numbers, which would become infinite, and from a NaN.
 INLINE uint rounded(float value, int bits) {
@@ -39,7 +59,7 @@ INLINE uint rounded(float value, int bits) {
 }
 
 kernel void write_operand(const global storage *restrict from, global uint4 *restrict to) {
-  const int row = get_global_id(DEPTH_STEP == 1), chunk = get_global_id(DEPTH_STEP != 1);
+  const int row = get_global_id(ALONG_CHUNKS), chunk = get_global_id(!ALONG_CHUNKS);
   if (row >= ROWS || chunk >= CHUNKS) return;
   const int start = row_start(row);
   uint high[CHUNK], low[CHUNK];
@@ -66,3 +86,5 @@ kernel void write_operand(const global storage *restrict from, global uint4 *res
   to[IS_B ? CHUNKS : 2 * CHUNKS] = PAIRED(low);
 #endif
 }
+
+#endif

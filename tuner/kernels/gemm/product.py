@@ -1,17 +1,20 @@
 """The space, default and launch of a matrix product. Every convolution that is a product uses them."""
 
+import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tuner.core import Config, Device, Launch, Space, Stage, ceil_div, round_up
+from tuner.core import ELEMENT_TYPES, Buffer, Config, Device, Kernel, Launch, Plan, Space, Stage, ceil_div, round_up
+from tuner.core.device import DOT_PRODUCTS, FEATURE_OPTIONS, is_phone_like
 from tuner.kernels.common.epilogue import Epilogue
 from tuner.kernels.common.launches import cover, covering, powers_of_two
+from tuner.kernels.common.quantization import Quantization
+from tuner.kernels.gemm.weights import Weights, Write, pack, sum_weights
 from tuner.support.source import load_source
 
-PANEL = 16
 _SMALL_C = 1 << 20
 
 
@@ -20,7 +23,8 @@ class Product:
     """This describes `count` products of m × k by k × n. `rows` is the source that places A and C, and `macros` are its
     own.
 
-    `args` are the buffers A, B and C, and `types` are theirs.
+    `args` are the buffers A, B and C, and `types` are theirs. B is packed from `weights` where its layout or a config
+    says so. `arithmetic` is float, half, bytes, or one of DOT_PRODUCTS. In 8 bits, k counts words of four bytes.
     """
 
     count: int
@@ -31,7 +35,9 @@ class Product:
     types: tuple[str, str, str]
     is_half: bool
     b_sets: int
-    epilogue: Epilogue = field(default_factory=Epilogue)
+    epilogue: Epilogue | Quantization = field(default_factory=Epilogue)
+    weights: Weights | None = None
+    arithmetic: str = "float"
     b_layout: str = "PACKED"
     rows: str = "matrices"
     macros: Mapping[str, Any] = field(default_factory=dict)
@@ -39,6 +45,25 @@ class Product:
     @property
     def is_transposed(self) -> bool:
         return self.b_layout == "TRANSPOSE_B"
+
+    @property
+    def has_runs_of_four(self) -> bool:
+        """Say whether A can be read four elements at a time."""
+        is_planar = self.macros.get("NCHW_INPUT", self.macros.get("NCHW"))
+        return not is_planar and self.k // (self.weights.taps if self.weights else 1) % 4 == 0
+
+    @property
+    def shifts(self) -> tuple[int, int | None]:
+        """Return what an 8-bit input and its weights gain. Dot products take them unsigned; the rest centre weights."""
+        if self.arithmetic in ("bytes", "avx2") or not isinstance(self.epilogue, Quantization):
+            return 0, None
+        is_unsigned = self.arithmetic in DOT_PRODUCTS
+        x, w = (128 * (is_unsigned and each == "int8") for each in (self.epilogue.dtype, self.epilogue.weight_dtype))
+        return x, w
+
+    @property
+    def b_parts(self) -> int:
+        return 2 if self.arithmetic in ("bytes", "avx2") else 1
 
     @property
     def is_small(self) -> bool:
@@ -58,7 +83,9 @@ class Product:
             **{**self.epilogue.epilogue_macros, "RESIDUAL_PIXELS": 0},
             **dict(zip(("A_TYPE", "B_TYPE", "C_TYPE"), self.types, strict=True)),
             **{name: self.b_layout == name for name in ("PACKED", "TRANSPOSE_B")},
-            **{"B_SETS": self.b_sets, **self.macros},
+            **{"X_SHIFT": self.shifts[0], "W_SHIFT": self.shifts[1] or 0, "B_PARTS": self.b_parts, "IMAGE": 0},
+            **({self.arithmetic.upper(): 1} if self.arithmetic in DOT_PRODUCTS else {}),
+            **{"HALF_SUMS": self.arithmetic == "half", "B_SETS": self.b_sets, **self.macros},
         }
 
 
@@ -70,28 +97,36 @@ def dense_rows(m: int, n: int, groups: int = 1) -> dict[str, int]:
 def space(product: Product) -> Space:
     # Larger sizes change neither the value lists nor the rules, so those products share one listing.
     m, n, transposed_k = min(product.m, 1024), min(product.n, 2048), min(product.k, 16) * product.is_transposed
-    return _space(m, n, transposed_k, _splits(product))
+    has_half_b = product.weights and product.is_half and product.b_layout == "PACKED" and product.arithmetic == "float"
+    choices = bool(product.weights), product.has_runs_of_four, bool(has_half_b)
+    return _space(m, n, transposed_k, _splits(product), product.arithmetic, *choices)
 
 
 def _splits(product: Product) -> int:
     """Return the most slices of K. Where C alone fills a large GPU, or K is short, they would only crowd the space."""
-    return min(16, 1 << (product.k // 32).bit_length() - 1) if product.is_small and product.k >= 64 else 1
+    may_split = product.is_small and product.k >= 64 and product.arithmetic == "float"
+    return min(16, 1 << (product.k // 32).bit_length() - 1) if may_split else 1
 
 
 @functools.lru_cache(maxsize=32)
-def _space(m: int, n: int, transposed_k: int, splits: int) -> Space:
+def _space(
+    m: int, n: int, transposed_k: int, splits: int, arithmetic: str, has_image: bool, has_runs: bool, has_half_b: bool
+) -> Space:
     # Where B is transposed, the register design's vectors run along k, and a work-item has NR columns.
-    columns = "NR * (VEC if STAGED else 1)" if transposed_k else "NR * VEC"
+    columns = "NR * (VEC if STAGED or IMAGE else 1)" if transposed_k else "NR * VEC"
     return Space(
         {
-            "STAGED": [0, 1, 2],
+            "STAGED": [0, 1, 2] if arithmetic == "float" else [0],
             "MR": covering([1, 2, 3, 4, 6, 7, 8, 12, 16], m),
             "NR": covering([1, 2, 3, 4], n),
-            "VEC": powers_of_two(16, max(n, transposed_k)),
-            "KB": powers_of_two(min(256, 32 * splits)),
+            "VEC": [8] if arithmetic == "avx2" else powers_of_two(16, max(n, transposed_k)),
+            "KB": powers_of_two(min(256, 32 * splits) if arithmetic == "float" else 4),
             "LOCAL_M": powers_of_two(64, max(m, 4)),
             "LOCAL_N": powers_of_two(32, max(n, 4)),
             "SPLIT": powers_of_two(splits),
+            "VEC_K": [1, 4][: 1 + (has_runs and arithmetic != "avx2")],
+            "IMAGE": [0, 1][: 1 + (has_image and arithmetic != "avx2")],
+            **({"HALF_B": [0, 1]} if has_half_b else {}),
         },
         rules=[
             # A slab must pay for its barrier, and longer unrolling gains nothing.
@@ -104,6 +139,9 @@ def _space(m: int, n: int, transposed_k: int, splits: int) -> Space:
             # The next slab must fit in registers too, and the unrolled slab must build quickly.
             "not STAGED or (MR * LOCAL_M + NR * VEC * LOCAL_N) * KB <= 48 * LOCAL_M * LOCAL_N * SPLIT",
             "not STAGED or MR * NR * VEC * KB <= 2048 * SPLIT",
+            "not IMAGE or not STAGED and VEC == 4",  # a pixel is four columns
+            f"VEC_K == 1 or not STAGED and KB == 1 and {'IMAGE' if transposed_k else '4 <= VEC <= 8'}",
+            *["not (IMAGE and HALF_B)"] * has_half_b,  # an image has the weights' own type
             "MR * LOCAL_M < 2 * M or LOCAL_M <= (4 if STAGED else 1)",  # else half of each group is idle
             f"{columns} * LOCAL_N < 2 * N or NR == 1 and LOCAL_N <= (4 if STAGED else 1)",
         ],
@@ -112,6 +150,14 @@ def _space(m: int, n: int, transposed_k: int, splits: int) -> Space:
 
 
 def default(product: Product, device: Device) -> Config:
+    if is_phone_like(device) or (device.kind == "gpu" and product.arithmetic != "float"):
+        # Sixteen sums leave a phone's work-item enough registers, and 64 work-items fit any kernel's own limit.
+        across = powers_of_two(8, ceil_div(product.n, 4))[-1]
+        reads = {"VEC_K": 4, "IMAGE": int(is_phone_like(device) and device.has_own_local_memory), "HALF_B": 0}
+        design = dict(zip(_DESIGN_NAMES, (0, 4, 1, 4, 1, 64 // across, across, 1), strict=True))
+        return design | reads
+    if product.b_parts == 2 and device.kind != "gpu":
+        return dict(zip(_DESIGN_NAMES, (0, 4, min(ceil_div(product.n, 8), 2), 8, 2, 8, 1), strict=False))
     if device.kind != "gpu":
         # Twelve sums leave room for the operands in 16 vector registers; AVX-512 has 32.
         vector = min(device.vector_width, powers_of_two(16, product.k if product.is_transposed else product.n)[-1])
@@ -149,14 +195,62 @@ _GPU_DESIGNS = (
 
 
 def suits(config: Config, device: Device) -> bool:
+    if device.kind == "gpu" and config["STAGED"]:
+        return device.has_own_local_memory
     if device.kind == "gpu":
-        return bool(config["STAGED"] or config["MR"] * config["NR"] * config["VEC"] <= 64)
-    return device.kind != "cpu" or not config["STAGED"]  # A CPU's local memory is the same cache as its global.
+        is_small = config["LOCAL_M"] * config["LOCAL_N"] <= 128 if is_phone_like(device) else not config["IMAGE"]
+        return is_small and config["MR"] * config["NR"] * config["VEC"] <= 64
+    # A CPU's local memory is the same cache as its global, its images are slow, and it broadcasts from memory.
+    return device.kind != "cpu" or not (config["STAGED"] or config["IMAGE"] or config["VEC_K"] > 1)
 
 
 def idleness(n: int, device: Device) -> float:
     """Return how many times its FLOPs a product costs, where its columns do not fill the narrowest good tile."""
     return max(1, (32 if device.kind == "gpu" else device.vector_width) / n)
+
+
+def half_cost(device: Device) -> float:
+    """Return half arithmetic's cost over float's. Phones have twice the rate, and most CPUs only imitate it."""
+    return 0.55 if is_phone_like(device) else 4
+
+
+def packed_as(product: Product, config: Config) -> tuple[Product, list[Write]]:
+    """Return the product as it reads B under a config, and the writes that prepare that."""
+    weights, is_image = product.weights, bool(config["IMAGE"])
+    if weights is None or not (is_image or product.b_layout == "PACKED"):
+        return product, []
+    is_narrow = is_image or config.get("HALF_B") or product.arithmetic == "half"
+    dtype, shift = "uint32" if weights.is_integer else weights.dtype if is_narrow else "float32", product.shifts[1]
+    writes = [pack(weights, dtype, is_image, product.b_parts, shift)]
+    writes += [sum_weights(weights, shift)] if weights.is_integer else []
+    (a, _, c), (a_type, _, c_type) = product.args, product.types
+    changes: dict[str, Any] = {"args": [a, "packed", c], "types": (a_type, ELEMENT_TYPES[dtype], c_type)}
+    return dataclasses.replace(product, b_layout="PACKED", **changes), writes
+
+
+def plan_of(buffers: Sequence[Buffer], writes: Sequence[Write], last: Launch) -> Plan:
+    return Plan([*buffers, *(buffer for buffer, _ in writes)], [*(each for _, each in writes), last])
+
+
+def kernel(
+    name: str, describe: Callable[[Any], tuple[Product, Sequence[Buffer], Sequence[Write]]], **more: Any
+) -> Kernel:
+    """Return a kernel that is one product. `describe` also gives the problem's buffers, and any writes that make A."""
+    describe = functools.lru_cache(maxsize=64)(describe)
+
+    def plan(p: Any, config: Config) -> Plan:
+        product, buffers, writes = describe(p)
+        product, packing = packed_as(product, config)
+        return plan_of(buffers, [*packing, *writes], launch(product, config))
+
+    return Kernel(
+        name=name,
+        space=lambda p: space(describe(p)[0]),
+        default=lambda p, device: default(describe(p)[0], device),
+        plan=plan,
+        _suits=lambda p, config, device: suits(config, device),
+        **more,
+    )
 
 
 def launch(product: Product, config: Config) -> Launch:
@@ -177,6 +271,7 @@ def launch(product: Product, config: Config) -> Launch:
             # PoCL can take minutes to build this loop unrolled, with its many conversions from half.
             **({"KB": 1} if product.is_half and product.is_transposed and not staged else {}),
         },
+        options=FEATURE_OPTIONS.get(product.arithmetic, ()),
         local_bytes=4 * max(staged * config["KB"] * (pitch_a + pitch_b), partial_sums),
     )
 

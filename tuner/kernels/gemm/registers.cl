@@ -1,12 +1,13 @@
-// The product in registers alone: wide vectors and no local memory, as a CPU wants. product.cl has the layouts.
+// The product in registers alone, with no local memory, as CPUs and phones' GPUs want. product.cl has the layouts, and
+// multiply.cl the arithmetic.
 //
 // A work-item sums MR consecutive rows by NR consecutive vectors. Each step of K broadcasts MR elements of A against
 // NR vectors of B. Where B is transposed the vectors run along K instead, and it sums MR rows by NR columns.
 //
-// KB   steps of K that are unrolled
+// VEC_K   elements of a row of A that are read at once
+// KB      such reads that are unrolled
 
-#include "product.cl"
-
+#include "multiply.cl"
 
 #if TRANSPOSE_B
 
@@ -52,19 +53,46 @@ kernel VECTORISED(floatv) void product(PARAMETERS) {
 #define DEPTH_UNROLL KB
 #endif
 
-// One tap's DEPTH steps. Where `masked`, a row with a negative offset is outside the image.
-INLINE void add_tap(floatv sums[MR][NR], const global A_TYPE *restrict a, const global B_TYPE *restrict b,
-                    const int *rows, const int *columns, const int *counts, bool masked) {
-  UNROLL_BY(DEPTH_UNROLL) for (long k = 0; k < DEPTH; k++) {
-    floatv right[NR];
-    UNROLL for (int j = 0; j < NR; j++)
-      right[j] = LOAD_AS(B_TYPE, VEC, b + columns[j] + k * B_STEP, counts[j], B_WIDTH % VEC == 0);
+// This is where a work-item's rows of A and columns of B are, under one tap.
+typedef struct {
+  int rows[MR], columns[NR], counts[NR];
+  left_type padding;
+} operands;
+
+// Where `masked`, a row with a negative offset is outside the image.
+INLINE void add_steps(runv sums[MR][NR], uint *row_sums, const global A_TYPE *restrict a, B_PARAMETER, long first,
+                      const operands *at, long count, bool masked) {
+  UNROLL_BY(DEPTH_UNROLL) for (long k = 0; k < count; k += VEC_K) {
+    right_type right[VEC_K][NR];
+    UNROLL for (int e = 0; e < VEC_K; e++) UNROLL for (int j = 0; j < NR; j++)
+      right[e][j] = read_right(b, at->columns[j], first + k + e, at->counts[j]);
     UNROLL for (int i = 0; i < MR; i++) {
-      if (masked && rows[i] < 0) continue;
-      const float left = READ_AS(A_TYPE, a + rows[i] + k * A_STEP);
-      UNROLL for (int j = 0; j < NR; j++) sums[i][j] += left * right[j];
+      left_type lefts[VEC_K] __attribute__((aligned(16)));
+      if (!masked || at->rows[i] >= 0) read_lefts(lefts, a + at->rows[i] + k * A_STEP);
+      else if (!QUANTIZED) continue;
+      else UNROLL for (int e = 0; e < VEC_K; e++) lefts[e] = at->padding;
+      UNROLL for (int e = 0; e < VEC_K; e++) {
+        UNROLL for (int j = 0; j < NR; j++) sums[i][j] = add_product(sums[i][j], lefts[e], right[e][j]);
+#if HAS_ROW_SUMS
+        row_sums[i] = add_dot(lefts[e], 0x01010101u, row_sums[i]);
+#endif
+      }
     }
   }
+}
+
+INLINE void add_tap(sumv sums[MR][NR], uint *row_sums, const global A_TYPE *restrict a, B_PARAMETER, long tap,
+                    const operands *at, bool masked) {
+#if HALF_SUMS
+  ROLLED for (int k = 0; k < DEPTH; k += HALF_RUN) {
+    runv runs[MR][NR];
+    UNROLL for (int i = 0; i < MR; i++) UNROLL for (int j = 0; j < NR; j++) runs[i][j] = (half)0;
+    add_steps(runs, row_sums, a + k * A_STEP, b, tap * DEPTH + k, at, min(HALF_RUN, LANES(HALF_RUN, k, DEPTH)), masked);
+    UNROLL for (int i = 0; i < MR; i++) UNROLL for (int j = 0; j < NR; j++) sums[i][j] += WIDE(convert_float)(runs[i][j]);
+  }
+#else
+  add_steps(sums, row_sums, a, b, tap * DEPTH, at, DEPTH, masked);
+#endif
 }
 
 kernel VECTORISED(floatv) void product(PARAMETERS) {
@@ -72,27 +100,31 @@ kernel VECTORISED(floatv) void product(PARAMETERS) {
   if (n >= N || m >= M) return;
   // Rows and vectors past the last repeat it, and are never stored.
   place places[MR];
-  int columns[NR], counts[NR];
-  floatv sums[MR][NR];
+  operands at;
+  sumv sums[MR][NR];
+  uint row_sums[MR];
   UNROLL for (int i = 0; i < MR; i++) places[i] = row_place(p, M % MR ? min(m + i, M - 1) : m + i);
   UNROLL for (int j = 0; j < NR; j++) {
     const int first = N % (NR * VEC) ? min(n + j * VEC, (N - 1) / VEC * VEC) : n + j * VEC;
-    columns[j] = b_column(p, first);
-    counts[j] = LANES(VEC, first, B_WIDTH);
+    at.columns[j] = b_column(p, first);
+    at.counts[j] = LANES(VEC, first, B_WIDTH);
   }
-  UNROLL for (int i = 0; i < MR; i++) UNROLL for (int j = 0; j < NR; j++) sums[i][j] = 0.0f;
+  UNROLL for (int i = 0; i < MR; i++) UNROLL for (int j = 0; j < NR; j++) sums[i][j] = 0;
+#if QUANTIZED
+  at.padding = (X_ZERO & 255) * 0x01010101u;
+  UNROLL for (int i = 0; i < MR; i++) row_sums[i] = -(4u * K * X_ZERO);
+#endif
 
   // Away from the border no tap needs a test, and with few channels those tests cost more than the sums.
   bool is_interior = TAPS > 1 && DEPTH <= FEW_CHANNELS;
   UNROLL for (int i = 0; i < MR; i++)
     is_interior &= is_inside(places[i], tap_place(p, 0)) && is_inside(places[i], tap_place(p, TAPS - 1));
-  int rows[MR];
   if (is_interior) {
-    UNROLL for (int i = 0; i < MR; i++) rows[i] = places[i].offset;
+    UNROLL for (int i = 0; i < MR; i++) at.rows[i] = places[i].offset;
     ROLLED for (int first = 0; first < TAPS; first += TAPS_ACROSS) {
       const global A_TYPE *from = a + tap_place(p, first).offset;
       ROLLED for (long t = 0; t < TAPS_ACROSS; t++)
-        add_tap(sums, from + t * TAP_PITCH, b + (first + t) * (DEPTH * B_STEP), rows, columns, counts, false);
+        add_tap(sums, row_sums, from + t * TAP_PITCH, b, first + t, &at, false);
     }
   }
   ROLLED for (int t = 0; t < TAPS && !is_interior; t++) {
@@ -100,16 +132,28 @@ kernel VECTORISED(floatv) void product(PARAMETERS) {
     int outside = 0;
     UNROLL for (int i = 0; i < MR; i++) {
       const bool inside = is_inside(places[i], tap);
-      rows[i] = inside ? places[i].offset + tap.offset : -1;
+      at.rows[i] = inside ? places[i].offset + tap.offset : -1;
       outside += !inside;
     }
-    if (!outside) add_tap(sums, a, b + t * DEPTH * B_STEP, rows, columns, counts, false);
-    else if (outside < MR) add_tap(sums, a, b + t * DEPTH * B_STEP, rows, columns, counts, true);
+    if (!outside) add_tap(sums, row_sums, a, b, t, &at, false);
+    else if (outside < MR || QUANTIZED) add_tap(sums, row_sums, a, b, t, &at, true);
   }
 
+#if QUANTIZED
+  channels own[NR];
+  UNROLL for (int j = 0; j < NR; j++) {
+    own[j] = read_columns(EPILOGUE_ARGUMENTS p, n + j * VEC);
+    const uintv zeros = weight_zeros(w_zero, p, n + j * VEC);
+    UNROLL for (int i = 0; i < MR * HAS_ROW_SUMS; i++) sums[i][j] -= zeros * row_sums[i];
+  }
+#endif
   UNROLL for (int i = 0; i < MR; i++) {
     const int row = M % MR && m + i >= M ? -1 : c_row(p, m + i);
+#if QUANTIZED
+    UNROLL for (int j = 0; j < NR; j++) store_columns(sums[i][j], own[j], c, row, n + j * VEC);
+#else
     UNROLL for (int j = 0; j < NR; j++) store_sums(sums[i][j], EPILOGUE_ARGUMENTS c, p, row, n + j * VEC);
+#endif
   }
 }
 

@@ -2,7 +2,7 @@
 // give each work-item the same sums from the same local memory, so the code above them can be tested on a CPU.
 //
 // WGMMA          1: four warps multiply together, straight from local memory. 0: each warp does, by ldmatrix and mma.sync
-// OPERAND        f16, bf16 or tf32. OPERAND_BYTES is its size
+// OPERAND        f16, bf16, tf32, s8 or u8. OPERAND_BYTES is its size, and OPERAND_B that of B, whose sign may differ
 // KB             the bytes of K in a row of local memory: 64 or 128. STEPS of 32 bytes each are multiplied
 // MR, NR         a warp sums MR tiles of 16 rows by NR tiles of 8 columns
 // WGMMA_OPERANDS, WGMMA_SUMS(s)   generated: the instruction's registers, and their constraints
@@ -12,6 +12,13 @@
 //
 // sums[i][4 * j + e] is row lane / 4 + e / 2 * 8 of tile i, and column 8 * j + lane % 4 * 2 + e % 2.
 
+#if QUANTIZED
+#define SUM uint
+#define SUM_REGISTER "+r"
+#else
+#define SUM float
+#define SUM_REGISTER "+f"
+#endif
 #define TEAM (WGMMA ? 4 : 1)
 #define SLAB_K (KB / OPERAND_BYTES)
 #define B_PLACE(n, k) (TRANSPOSE_B ? (n) * KB + (k) * OPERAND_BYTES : ((n) / SLAB_K * SLAB_K + (k)) * KB + (n) % SLAB_K * 2)
@@ -26,14 +33,22 @@
 #define TEXT_(word) #word
 #define TEXT(word) TEXT_(word)
 #define ADDRESS(p) ((uint)(size_t)(p))
-#if OPERAND_BYTES == 2
+#if OPERAND_BYTES == 1
+#define STEP_AND_TYPES "k32"
+#define WGMMA_FLAGS "1;"
+#elif OPERAND_BYTES == 2
 #define STEP_AND_TYPES "k16"
 #define WGMMA_FLAGS "1, 1, 1, 0, 1 - " TEXT(TRANSPOSE_B) ";"
 #else
 #define STEP_AND_TYPES "k8"
 #define WGMMA_FLAGS "1, 1, 1;"
 #endif
-#define TYPES ".f32." TEXT(OPERAND) "." TEXT(OPERAND)
+#if QUANTIZED
+#define SUM_NAME ".s32"
+#else
+#define SUM_NAME ".f32"
+#endif
+#define TYPES SUM_NAME "." TEXT(OPERAND) "." TEXT(OPERAND_B)
 
 // No build option admits wgmma, but PTX lets a later .target directive widen the first.
 #if WGMMA
@@ -46,6 +61,20 @@
 INLINE void copy_chunk(local uchar *to, const global void *from, bool is_present) {
   asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(ADDRESS(to)), "l"(from), "r"(is_present ? 16 : 0) : "memory");
 }
+
+// It writes `padding` instead of zeros.
+INLINE void copy_or_pad(local uchar *to, const global void *from, bool is_present, uint padding) {
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global.L2::128B [%0], [%1], 16;"
+               "@!p st.shared.v4.b32 [%0], {%3, %3, %3, %3};}" ::"r"(ADDRESS(to)), "l"(from), "r"((int)is_present), "r"(padding) : "memory");
+}
+
+#define WORD_s8 s32
+#define WORD_u8 u32
+INLINE uint add_bytes(uint word, uint sum) {
+  asm("dp4a." TEXT(PASTE(WORD_, OPERAND)) ".u32 %0, %1, 0x01010101, %0;" : "+r"(sum) : "r"(word));
+  return sum;
+}
+
 #define COMMIT_COPIES() asm volatile("cp.async.commit_group;" ::: "memory")
 #define WARP_BARRIER() asm volatile("bar.warp.sync 0xffffffff;" ::: "memory")
 
@@ -54,7 +83,7 @@ INLINE void copy_chunk(local uchar *to, const global void *from, bool is_present
 #define AWAIT_COPIES(pending) asm volatile("cp.async.wait_group %0; fence.proxy.async.shared::cta;" ::"n"(pending) : "memory")
 #define AWAIT_SUMS(pending) asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(pending) : "memory")
 // The compiler does not know that the wait writes the sums, and could read one before it.
-#define SETTLE(sum) asm volatile("" : "+f"(sum)::"memory")
+#define SETTLE(sum) asm volatile("" : SUM_REGISTER(sum)::"memory")
 
 // The fields are the address, the bytes of a square, those of eight rows, and the swizzle.
 INLINE ulong descriptor(const local uchar *p) {
@@ -62,7 +91,7 @@ INLINE ulong descriptor(const local uchar *p) {
 }
 
 // `a` and `b` are where the team's first rows would be without the swizzle.
-INLINE void multiply(float sums[MR][4 * NR], const local uchar *memory, int a, int b) {
+INLINE void multiply(SUM sums[MR][4 * NR], const local uchar *memory, int a, int b) {
   const ulong rows = descriptor(memory + a), columns = descriptor(memory + b);
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
   UNROLL for (int step = 0; step < STEPS; step++) UNROLL for (int i = 0; i < MR; i++)
@@ -88,12 +117,13 @@ INLINE uint4 load_fragments(const local uchar *p, bool transposes) {
   return (uint4)(a, b, c, d);
 }
 
-INLINE void multiply_fragments(float *s, uint4 a, uint2 b) {
-  asm("mma.sync.aligned.m16n8" STEP_AND_TYPES ".row.col" TYPES ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-      : "+f"(s[0]), "+f"(s[1]), "+f"(s[2]), "+f"(s[3]) : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+INLINE void multiply_fragments(SUM *s, uint4 a, uint2 b) {
+  asm("mma.sync.aligned.m16n8" STEP_AND_TYPES ".row.col" TYPES SUM_NAME " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : SUM_REGISTER(s[0]), SUM_REGISTER(s[1]), SUM_REGISTER(s[2]), SUM_REGISTER(s[3])
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
 }
 
-INLINE void multiply(float sums[MR][4 * NR], const local uchar *memory, int a, int b) {
+INLINE void multiply(SUM sums[MR][4 * NR], const local uchar *memory, int a, int b) {
   const int lane = get_local_id(0) % 32;
   a = SWIZZLED(a + lane % 16 * KB + lane / 16 * 16);
   b = SWIZZLED(b + (TRANSPOSE_B ? (lane % 8 + lane / 16 * 8) * KB + lane / 8 % 2 * 16 : lane % 16 * KB + lane / 16 * 16));
@@ -125,18 +155,31 @@ INLINE void copy_chunk(local uchar *to, const global void *from, bool is_present
   *(local uint4 *)to = is_present ? *(const global uint4 *)from : (uint4)0;
 }
 
+#if QUANTIZED
+INLINE void copy_or_pad(local uchar *to, const global void *from, bool is_present, uint padding) {
+  *(local uint4 *)to = is_present ? *(const global uint4 *)from : (uint4)padding;
+}
+
+INLINE uint add_bytes(uint word, uint sum) {
+  UNROLL for (int i = 0; i < 4; i++) sum += (X_TYPE)(word >> 8 * i);
+  return sum;
+}
+#endif
+
+#define OPERAND_s8(p) *(const local char *)(p)
+#define OPERAND_u8(p) *(p)
 #define OPERAND_f16(p) vload_half(0, (const local half *)(p))
 #define OPERAND_bf16(p) as_float((uint)*(const local ushort *)(p) << 16)
 #define OPERAND_tf32(p) as_float(*(const local uint *)(p) & 0xFFFFE000)
-#define OPERAND_AT(at) PASTE(OPERAND_, OPERAND)(memory + SWIZZLED(at))
+#define OPERAND_AT(name, at) PASTE(OPERAND_, name)(memory + SWIZZLED(at))
 
-static void multiply(float sums[MR][4 * NR], const local uchar *memory, int a, int b) {
+static void multiply(SUM sums[MR][4 * NR], const local uchar *memory, int a, int b) {
   const int lane = get_local_id(0) % 32, warp = get_local_id(0) / 32;
   ROLLED for (int i = 0; i < MR; i++) ROLLED for (int e = 0; e < 4 * NR; e++) {
     const int row = a + i * TILE_STEP + (warp % TEAM * 16 + lane / 4 + e % 4 / 2 * 8) * KB;
     const int column = e / 4 * 8 + lane % 4 * 2 + e % 2;
     ROLLED for (int k = 0; k < 32 * STEPS / OPERAND_BYTES; k++)
-      sums[i][e] += OPERAND_AT(row + k * OPERAND_BYTES) * OPERAND_AT(b + B_PLACE(column, k));
+      sums[i][e] += OPERAND_AT(OPERAND, row + k * OPERAND_BYTES) * OPERAND_AT(OPERAND_B, b + B_PLACE(column, k));
   }
 }
 

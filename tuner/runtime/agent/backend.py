@@ -36,7 +36,7 @@ _DEVICE_NUMBERS = {
     **{"type": 0x1000, "vendor_id": 0x1001, "max_compute_units": 0x1002, "max_work_group_size": 0x1004},
     **{"max_mem_alloc_size": 0x1010, "image2d_max_width": 0x1011, "image2d_max_height": 0x1012},
     **{"image_support": 0x1016, "global_mem_cache_size": 0x101E, "global_mem_size": 0x101F, "local_mem_type": 0x1022},
-    **{"local_mem_size": 0x1023, "native_vector_width_float": 0x103A},
+    **{"local_mem_size": 0x1023, "native_vector_width_int": 0x1038, "native_vector_width_float": 0x103A},
 }
 _OPTIONAL_NUMBERS = {
     **{"host_unified_memory": 0x1035, "non_uniform_work_group_support": 0x1065, "compute_capability_major_nv": 0x4000},

@@ -36,9 +36,9 @@ kernel void differ(const global uchar *a, const global uchar *b, ulong a_start, 
   if (bits) atomic_or(found + place, 1u);
 }
 
-// An integer output is poisoned with the complement of what is expected.
-kernel void invert(const global uchar *from, global uchar *to, ulong bytes) {
-  FOR_MY(i, bytes) to[i] = ~from[i];
+// An integer output is poisoned with what is expected, with most of its bits inverted.
+kernel void invert(const global uchar *from, global uchar *to, ulong bytes, uchar bits) {
+  FOR_MY(i, bytes) to[i] = from[i] ^ bits;
 }
 
 typedef struct { ulong position; float excess, got, want; uint unused; } finding;

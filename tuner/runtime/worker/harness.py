@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tuner.checking.accuracy import POISON_BITS
 from tuner.core import Array, Device
 from tuner.runtime.backend import Backend, Call, Reply, Timing, upload
 from tuner.runtime.programs import Programs
@@ -84,7 +85,7 @@ class Harness:
         return lambda: list(map(bool, flags()))
 
     def invert(self, source: Any, target: Any, nbytes: int) -> None:
-        self._run("invert", source, target, np.uint64(nbytes))
+        self._run("invert", source, target, np.uint64(nbytes), np.uint8(POISON_BITS))
 
     def worst(self, got: Any, want: Any, count: int, is_half: bool, rtol: float) -> Reply[Array]:
         """Return the worst element, as a record with its `position`, and what it has `got` and should `want`."""

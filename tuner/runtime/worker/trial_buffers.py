@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tuner.checking.accuracy import WorstElement, without_padding
+from tuner.checking.accuracy import WorstElement, poison_of, without_padding
 from tuner.core.device import Device
 from tuner.core.plan import Array, Arrays, Buffer, has_padding_lane
 from tuner.runtime.backend import Backend, Reply, upload
@@ -105,7 +105,7 @@ class TrialBuffers:
         elif self._is_screened(spec):
             self._harness.invert(self._expected.on_device(spec.name), buffer.payload, spec.nbytes)
         else:
-            self._backend.write(buffer.payload, np.asarray(~self._expected.arrays[spec.name]))
+            self._backend.write(buffer.payload, poison_of(self._expected.arrays[spec.name]))
         buffer.sync(is_to_image=True)
 
     def _read_if_changed(self, buffer: GuardedBuffer, copies: "_Copies") -> Reply[Array | None]:

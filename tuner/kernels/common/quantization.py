@@ -1,0 +1,109 @@
+"""The mathematics that 8-bit layers share, as ONNX's QLinear operators have it. quantized.cl is its kernel."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tuner.core import ELEMENT_TYPES, Array, Arrays, Buffer, Tolerance
+from tuner.core.fields import Activation, ByteType, OutputType
+from tuner.kernels.common.activation import activate, activation_code, bending_range
+
+# This share of a layer's outputs may be off by one, since a float32 product can fall on the other side of a tie.
+_OFF_BY_ONE = 1 / 500
+_BYTE_VARIANCE = (256**2 - 1) / 12
+# A trial's zero points are up to this far from the middle of their range. Further out, a sum's mean hides its terms.
+_INPUT_OFFSET, _WEIGHT_OFFSET = 20, 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Quantization:
+    """The fields of qconv2d and qgemm inherit these. `names` are those of the input and the weights."""
+
+    dtype: ByteType = "int8"
+    weight_dtype: ByteType = "int8"
+    out_dtype: OutputType | None = None
+    bias: bool = False
+    activation: Activation = "none"
+
+    @property
+    def names(self) -> tuple[str, str]:
+        raise NotImplementedError
+
+    def check_output(self) -> None:
+        object.__setattr__(self, "out_dtype", self.out_dtype or self.dtype)
+        if self.out_dtype not in (self.dtype, "float32"):
+            raise ValueError(f"out_dtype: must be the input's {self.dtype}, or float32, not {self.out_dtype}")
+
+    @property
+    def is_real(self) -> bool:
+        return self.out_dtype == "float32"
+
+    @property
+    def epilogue_args(self) -> list[str]:
+        owners = [*self.names, *["y"] * (not self.is_real)]
+        return ["weight_sums", *(f"{o}_{part}" for o in owners for part in ("scale", "zero")), *["bias"] * self.bias]
+
+    @property
+    def epilogue_macros(self) -> dict[str, Any]:
+        dtypes = {"X_TYPE": self.dtype, "W_TYPE": self.weight_dtype, "Y_TYPE": str(self.out_dtype)}
+        activation = {} if self.activation == "none" else {"ACTIVATION": activation_code(self.activation)}
+        types = {name: ELEMENT_TYPES[dtype] for name, dtype in dtypes.items()}
+        return {"QUANTIZED": True, "BIAS": self.bias, **types, **activation}
+
+    def tensors(self, x: tuple[int, ...], w: tuple[int, ...], channels: int, y: Buffer) -> list[Buffer]:
+        """Return the layer's buffers, from the shapes of its input and weights."""
+        (x_name, w_name), buffers = self.names, []
+        owners = {x_name: (1, self.dtype), w_name: (channels, self.weight_dtype), "y": (1, y.dtype)}
+        for owner, (count, dtype) in list(owners.items())[: 3 - self.is_real]:
+            buffers += [Buffer(f"{owner}_scale", "input", (count,)), Buffer(f"{owner}_zero", "input", (count,), dtype)]
+        operands = [Buffer(x_name, "input", x, self.dtype), Buffer(w_name, "input", w, self.weight_dtype)]
+        return [*operands, *buffers, *[Buffer("bias", "input", (channels,), "int32")] * self.bias, y]
+
+    def centred(self, inputs: Arrays, weight_axis: int) -> Arrays:
+        """Return the input and the weights less their zero points, in float64, whose sums are exact."""
+        x, w = (inputs[name].astype(np.float64) for name in self.names)
+        x_zero, w_zero = (inputs[f"{name}_zero"] for name in self.names)
+        return dict(zip(self.names, (x - x_zero, w - _along(w_zero, weight_axis, w.ndim)), strict=True))
+
+    def finish(self, sums: Array, inputs: Arrays, axis: int) -> Array:
+        """Return the output from exact sums, whose channels are on an axis."""
+        whole = sums.astype(np.int64) + (_along(inputs["bias"], axis, sums.ndim) if self.bias else 0)
+        x_scale, w_scale = (inputs[f"{name}_scale"].astype(np.float64) for name in self.names)
+        real = activate(self.activation, whole.astype(np.int32) * _along(x_scale * w_scale, axis, sums.ndim))
+        if self.is_real:
+            return real
+        limits = np.iinfo(self.dtype)
+        return np.asarray(np.clip(np.rint(real / inputs["y_scale"]) + inputs["y_zero"], limits.min, limits.max))
+
+    def drawn_inputs(self, channels: int, terms: float, rng: np.random.Generator) -> Arrays:
+        """Draw zero points and scales under which sums fall where the activation bends, and outputs fill their
+        range.
+        """
+        (x, w), size = self.names, bending_range(self.activation)[0]
+        x_offset = rng.choice([-1, 1]) * rng.integers(_INPUT_OFFSET // 2, _INPUT_OFFSET)
+        w_offsets = rng.choice([-1, 1], channels) * rng.integers(1, _WEIGHT_OFFSET + 1, channels)
+        spread = math.hypot(_BYTE_VARIANCE * math.sqrt(terms), terms * x_offset * _WEIGHT_OFFSET / 1.5)
+        x_scale = rng.uniform(0.01, 0.04, 1)
+        low, high = np.percentile(activate(self.activation, size * rng.standard_normal(4096)), [0.5, 99.5])
+        low, high = min(low, 0), max(high, 0)
+        y_scale = (high - low or 1) / 245
+        drawn = {
+            **{f"{x}_scale": x_scale, f"{w}_scale": size / spread / x_scale * rng.uniform(0.7, 1.3, channels)},
+            **{f"{x}_zero": _middle(self.dtype) + x_offset, f"{w}_zero": _middle(self.weight_dtype) + w_offsets},
+            **{"y_scale": np.array([y_scale]), "y_zero": _middle(self.dtype) - 123 + round(-low / y_scale)},
+            "bias": rng.uniform(-1, 1, channels) * min(spread / 3, 2**30),
+        }
+        return {name: drawn[name] for name in self.epilogue_args[1:]}
+
+    def output_tolerance(self) -> Tolerance:
+        return Tolerance(floor=bending_range(self.activation)[1] / 4) if self.is_real else Tolerance(_near=_OFF_BY_ONE)
+
+
+def _middle(dtype: str) -> Array:
+    return np.array([128 * (dtype == "uint8")])
+
+
+def _along(values: Array, axis: int, rank: int) -> Array:
+    return values.reshape([-1 if each == axis % rank else 1 for each in range(rank)])

@@ -1,0 +1,95 @@
+// What an 8-bit layer does to an exact sum of (x - x_zero) * (w - w_zero), as epilogue.cl does for floats:
+//
+//   real = activation((sum + bias) * x_scale * w_scale), and y = saturate(round_half_even(real / y_scale) + y_zero)
+//
+// X_TYPE, W_TYPE, Y_TYPE   char or uchar. Where Y_TYPE is float, y is `real`, and has no scale or zero point
+// VEC                      the width of every vector here
+//
+// Kernels sum x * (w - w_zero), with x_zero as the padding, and then take x_zero out through `weight_sums`.
+// Sums are unsigned, so that they may wrap on the way to a result that fits int.
+
+#pragma once
+
+typedef uint uint1;
+typedef WIDE(uint) uintv;
+
+#define IS_SIGNED(T) ((T)-1 < 0)
+#define Y_IS_float 1
+#define HAS_REAL_OUTPUT PASTE(Y_IS_, Y_TYPE)
+
+#if HAS_REAL_OUTPUT
+#define OUTPUT_PARAMETERS
+#define OUTPUT_ARGUMENTS
+#else
+#define OUTPUT_PARAMETERS const global float *restrict y_scale, const global Y_TYPE *restrict y_zero,
+#define OUTPUT_ARGUMENTS y_scale, y_zero,
+#endif
+#define EPILOGUE_PARAMETERS                                                                                          \
+  const global int *restrict weight_sums, const global float *restrict x_scale, const global X_TYPE *restrict x_zero, \
+      const global float *restrict w_scale, const global W_TYPE *restrict w_zero, OUTPUT_PARAMETERS BIAS_PARAMETER
+#define EPILOGUE_ARGUMENTS weight_sums, x_scale, x_zero, w_scale, w_zero, OUTPUT_ARGUMENTS BIAS_ARGUMENT
+
+// Lanes are `step` apart, which is 1 or 0. `count` and `aligned` are those of storage.cl's LOAD.
+#define DEFINE_LANES(T, To)                                                                           \
+  INLINE WIDE(To) lanes_##T(const global T *restrict p, int step, int count, bool aligned) {          \
+    if (!step) return (WIDE(To))(*p);                                                                 \
+    if (aligned) return WIDE(convert_##To)(*(const global WIDE(T) *)p);                               \
+    To lanes[VEC];                                                                                    \
+    UNROLL for (int i = 0; i < VEC; i++) lanes[i] = p[min(i, count - 1)];                             \
+    return PACK(VEC, lanes);                                                                          \
+  }
+DEFINE_LANES(char, uint) DEFINE_LANES(uchar, uint) DEFINE_LANES(int, uint) DEFINE_LANES(float, float)
+
+// This is what the sums of one vector of channels need. A kernel reads it once for all of its rows.
+typedef struct {
+  uintv offset;
+  WIDE(float) scale;
+  float y_inverse;
+  int y_zero;
+} channels;
+
+INLINE channels read_channels(EPILOGUE_PARAMETERS int first, int step, int count, bool aligned) {
+  channels own = {(uintv)0, *x_scale * lanes_float(w_scale + first, step, count, aligned), 1.0f, 0};
+#if BIAS
+  own.offset = lanes_int(bias + first, step, count, aligned);
+#endif
+#if !HAS_REAL_OUTPUT
+#ifdef ACTIVATION
+  own.y_inverse = 1.0f / *y_scale;
+#else
+  own.scale /= *y_scale;
+#endif
+  own.y_zero = *y_zero;
+#endif
+  return own;
+}
+
+// The outputs are `step` apart from y on.
+INLINE void store_quantized(uintv sums, channels own, global Y_TYPE *restrict y, int step, int count, bool aligned) {
+  const WIDE(float) real = ACTIVATED(VEC, WIDE(convert_float)(WIDE(as_int)(sums + own.offset)) * own.scale);
+#if HAS_REAL_OUTPUT
+  typedef float element;
+  const WIDE(float) values = real;
+#else
+  // Adding 1.5 * 2^23 rounds to even, and leaves the whole number in the low bits.
+  const float least = -128 * IS_SIGNED(Y_TYPE) - own.y_zero;
+  const WIDE(float) scaled = real * own.y_inverse, raised = scaled > least ? scaled : (WIDE(float))least;
+  const WIDE(float) rounded = (raised < least + 255.0f ? raised : (WIDE(float))(least + 255.0f)) + 12582912.0f;
+  typedef uchar element;
+  const WIDE(uchar) values = WIDE(convert_uchar)(WIDE(as_uint)(rounded) + (uint)own.y_zero);
+#endif
+  global element *to = (global element *)y;
+  element lanes[VEC];
+  if (step == 1 && aligned) {
+#if HAS_REAL_OUTPUT
+    *(global WIDE(float) *)to = values;
+#else
+    *(global WIDE(uchar) *)to = values;
+#endif
+  } else if (step == 1 && count >= VEC) {
+    UNPACK(VEC, values, to);
+  } else {
+    UNPACK(VEC, values, lanes);
+    UNROLL for (int i = 0; i < VEC; i++) if (i < count) to[i * step] = lanes[i];
+  }
+}

@@ -1,0 +1,109 @@
+// One step of K in the register design: an element of A against a vector of B, in each kind of arithmetic.
+//
+// HALF_SUMS   1: products are half, and so are sums over runs of HALF_RUN steps. Those are then added in float
+// QUANTIZED   1: an element of A is a word of four bytes. With one of dot.cl's four-byte instructions, so is one of B.
+//             Otherwise B has B_PARTS = 2 words for each step, with the even and the odd weights as shorts, less their
+//             zero point
+
+#include "product.cl"
+#include "../../core/dot.cl"
+
+#if IMAGE
+constant sampler_t nearest = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_NONE | CLK_FILTER_NEAREST;
+#endif
+
+// The runs' rounding errors grow with the root of their length. This keeps them under a third of the limit.
+#define HALF_RUN 32
+#define HAS_ROW_SUMS (QUANTIZED && B_PARTS == 1)
+
+#if QUANTIZED
+
+typedef uint left_type;
+typedef struct { uintv part[B_PARTS]; } right_type;
+typedef uintv runv;
+
+INLINE void read_lefts(uint *lefts, const global uint *restrict p) {
+  UNPACK(VEC_K, *(const global PASTE(uint, VEC_K) *)p ^ X_SHIFT * 0x01010101u, lefts);
+}
+
+INLINE right_type read_right(B_PARAMETER, int column, long k, int count) {
+  right_type right;
+  UNROLL for (int i = 0; i < B_PARTS; i++)
+#if IMAGE
+    right.part[i] = read_imageui(b, nearest, (int2)((int)k * B_PARTS + i, column));
+#else
+    right.part[i] = *(const global uintv *)(b + column + k * B_STEP + i * PANEL);
+#endif
+  return right;
+}
+
+#if B_PARTS == 1
+
+INLINE uintv add_product(uintv sums, uint left, right_type right) {
+  uint lanes[VEC], weights[VEC];
+  UNPACK(VEC, sums, lanes);
+  UNPACK(VEC, right.part[0], weights);
+  UNROLL for (int i = 0; i < VEC; i++) lanes[i] = add_dot(left, weights[i], lanes[i]);
+  return PACK(VEC, lanes);
+}
+
+#elif AVX2
+
+INLINE uint8 add_product(uint8 sums, uint left, right_type right) {
+  const short16 pairs = as_short16((uint8)left);
+  const short16 low = IS_SIGNED(X_TYPE) ? pairs << 8 >> 8 : pairs & (short)255;
+  const short16 high = IS_SIGNED(X_TYPE) ? pairs >> 8 : as_short16(as_ushort16(pairs) >> 8);
+  sums += as_uint8(multiply_pairs(low, as_short16(right.part[0])));
+  return sums + as_uint8(multiply_pairs(high, as_short16(right.part[1])));
+}
+
+#else
+
+INLINE uintv add_product(uintv sums, uint left, right_type right) {
+  UNROLL for (int i = 0; i < 4; i++) {
+    const WIDE(int) weights = WIDE(as_int)(right.part[i % 2] << (16 - i / 2 * 16)) >> 16;
+    sums += WIDE(as_uint)((int)(X_TYPE)(left >> 8 * i) * weights);
+  }
+  return sums;
+}
+
+#endif
+#else
+#if HALF_SUMS
+
+#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+typedef half half1, left_type;
+typedef PASTE(half, VEC) right_type, runv;
+
+INLINE void read_lefts(half *lefts, const global half *restrict p) {
+  *(PASTE(half, VEC_K) *)lefts = *(const global PASTE(half, VEC_K) *)p;
+}
+
+INLINE right_type read_right(B_PARAMETER, int column, long k, int count) {
+#if IMAGE
+  return convert_half4(read_imagef(b, nearest, (int2)((int)k, column)));
+#else
+  return *(const global right_type *)(b + column + k * B_STEP);
+#endif
+}
+
+#else
+
+typedef float left_type;
+typedef floatv right_type, runv;
+
+INLINE void read_lefts(float *lefts, const global A_TYPE *restrict p) { UNPACK(VEC_K, LOAD_AS(A_TYPE, VEC_K, p, VEC_K, true), lefts); }
+
+INLINE floatv read_right(B_PARAMETER, int column, long k, int count) {
+#if IMAGE
+  return read_imagef(b, nearest, (int2)((int)k, column));
+#else
+  return LOAD_AS(B_TYPE, VEC, b + column + k * B_STEP, count, B_WIDTH % VEC == 0);
+#endif
+}
+
+#endif
+
+INLINE runv add_product(runv sums, left_type left, right_type right) { return sums + left * right; }
+
+#endif
