@@ -28,7 +28,7 @@ kernel void probe(global float *sums) {
   asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %4, %4, %4}, {%4, %4}, {%0, %1, %2, %3};"
                : "+f"(a), "+f"(b), "+f"(c), "+f"(d) : "r"(ONES));
 #elif HALF
-  const half4 threes = convert_half4((float4)(3.0f + zero));
+  const half4 threes = (half)(3.0f + zero);
   a = b = c = d = (threes * threes + (half)7).w;
 #elif AVX2
   a = b = c = d = multiply_pairs((short16)(zero - 255), (short16)(zero + 200)).s7 + 2 * 255 * 200 + 16;

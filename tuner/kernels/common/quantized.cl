@@ -64,6 +64,16 @@ INLINE channels read_channels(EPILOGUE_PARAMETERS int first, int step, int count
   return own;
 }
 
+// A NaN becomes `least`. On a CPU, fmax and fmin take several instructions each.
+INLINE WIDE(float) bounded(WIDE(float) values, float least, float most) {
+#ifdef __NV_CL_C_VERSION
+  return fmin(fmax(values, least), most);
+#else
+  values = values > least ? values : (WIDE(float))least;
+  return values < most ? values : (WIDE(float))most;
+#endif
+}
+
 // The outputs are `step` apart from y on.
 INLINE void store_quantized(uintv sums, channels own, global Y_TYPE *restrict y, int step, int count, bool aligned) {
   const WIDE(float) real = ACTIVATED(VEC, WIDE(convert_float)(WIDE(as_int)(sums + own.offset)) * own.scale);
@@ -73,8 +83,7 @@ INLINE void store_quantized(uintv sums, channels own, global Y_TYPE *restrict y,
 #else
   // Adding 1.5 * 2^23 rounds to even, and leaves the whole number in the low bits.
   const float least = -128 * IS_SIGNED(Y_TYPE) - own.y_zero;
-  const WIDE(float) scaled = real * own.y_inverse, raised = scaled > least ? scaled : (WIDE(float))least;
-  const WIDE(float) rounded = (raised < least + 255.0f ? raised : (WIDE(float))(least + 255.0f)) + 12582912.0f;
+  const WIDE(float) rounded = bounded(real * own.y_inverse, least, least + 255.0f) + 12582912.0f;
   typedef uchar element;
   const WIDE(uchar) values = WIDE(convert_uchar)(WIDE(as_uint)(rounded) + (uint)own.y_zero);
 #endif
@@ -83,6 +92,8 @@ INLINE void store_quantized(uintv sums, channels own, global Y_TYPE *restrict y,
   if (step == 1 && aligned) {
 #if HAS_REAL_OUTPUT
     *(global WIDE(float) *)to = values;
+#elif VEC == 8
+    *(global uint2 *)to = as_uint2(values);
 #else
     *(global WIDE(uchar) *)to = values;
 #endif

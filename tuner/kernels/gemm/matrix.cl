@@ -14,7 +14,7 @@
 // offset for every row. Rows outside the output are computed and dropped.
 //
 // An 8-bit layer also needs each row's sum of x - x_zero. The copiers add it up from local memory, once for each row
-// that they copy, and leave it at ROW_SUMS_AT.
+// that they copy, and leave it at ROW_SUMS_AT. They fetch its columns' constants too, while the first slab is on its way.
 
 #include "product.cl"
 #include "units.cl"
@@ -40,11 +40,16 @@
 #define A_ROWS (PATCH ? PATCH : TILE_M)
 #define SUMMED_ROWS CEIL_DIV(A_ROWS, THREADS)
 #if QUANTIZED
-#define COPY_A(to, from, is_present) copy_or_pad(to, from, is_present, (zero & 255) * 0x01010101u)
+#define COPY_A(to, from, is_present) \
+  { if (parts & COPYING) copy_present(to, from, is_present); if (parts & PADDING && !(is_present)) *(local uint4 *)(to) = (zero & 255) * 0x01010101u; }
+// Each column's offset, scale and weights' zero point. One tile's are read while the next one's are written.
+#define COLUMNS_OF(tile) ((local uintv *)(memory + COLUMNS_AT) + (REPEATS > 1) * ((tile) / get_num_groups(0) % 2) * (3 * TILE_N / VEC))
 #else
 #define COPY_A copy_chunk
 #define X_ZERO 0
 #endif
+// The padding waits for the zero point to be read, so a tile's first copies all begin before any of it is written.
+enum { COPYING = 1, PADDING = 2 };
 
 #define REGION(rows) (CEIL_DIV((rows) * KB, 1024) * 1024)
 #define B_AT(slab) ((slab) % STAGES * REGION(TILE_N))
@@ -90,7 +95,7 @@ INLINE int output_row(int product, int row) { return row < M ? c_row(product, ro
 
 // `rows` are the places of this work-item's rows of A. Whatever lies outside B becomes 0, and outside A `zero`.
 INLINE void copy_slab(const global A_TYPE *restrict a, const global B_TYPE *restrict b, local uchar *memory,
-                      const place *rows, int product, int m0, int n0, int first, uint slab, uint zero) {
+                      const place *rows, int product, int m0, int n0, int first, uint slab, uint zero, int parts) {
   const int copy_row = COPIER_ID / (KB / 16), in_slab = COPIER_ID % (KB / 16) * (16 / OPERAND_BYTES);
   local uchar *to = memory + SWIZZLED((int)COPIER_ID * 16);
 #if PATCH
@@ -119,7 +124,7 @@ INLINE void copy_slab(const global A_TYPE *restrict a, const global B_TYPE *rest
       COPY_A(to + A_AT(slab) + i * THREADS * 16, a + (is_present ? rows[i].offset + along : 0), is_present);
   }
 #endif
-  UNROLL for (int i = 0; i < COPIES(TILE_N); i++) {
+  UNROLL for (int i = 0; i < COPIES(TILE_N) * (parts & COPYING); i++) {
     const uint row = copy_row + i * COPY_ROWS;
     const int n = n0 + (TRANSPOSE_B ? row : row / SLAB_K * SLAB_K + in_slab), own_k = TRANSPOSE_B ? k : k - in_slab + row % SLAB_K;
     const bool is_present = (TRANSPOSE_B ? has_k : K % (SLAB_K * SPLIT) == 0 || own_k < K) && (N % TILE_N == 0 || n < N);
@@ -143,6 +148,16 @@ INLINE void add_rows(uint *row_sums, const local uchar *slab, uint zero) {
   }
 }
 
+INLINE void fetch_columns(EPILOGUE_PARAMETERS local uintv *to, int product, int n0) {
+  UNROLL for (int i = 0; i < CEIL_DIV(TILE_N / VEC, THREADS); i++) {
+    const int at = COPIER_ID + i * THREADS;
+    if (at >= TILE_N / VEC) continue;
+    const channels own = read_columns(EPILOGUE_ARGUMENTS product, n0 + at * VEC);
+    to[2 * TILE_N / VEC + at] = weight_zeros(w_zero, product, n0 + at * VEC);
+    to[at] = own.offset, to[TILE_N / VEC + at] = WIDE(as_uint)(own.scale);
+  }
+}
+
 // Of a row of the tile, over all its taps.
 INLINE uint row_sum(const local uchar *memory, int row) {
   uint sum = 0;
@@ -153,8 +168,9 @@ INLINE uint row_sum(const local uchar *memory, int row) {
 
 // Every warp of a work-group runs this, to copy, to multiply, or both. The warp's team starts at `team` in the tile.
 INLINE void add_slabs(SUM sums[MR][4 * NR], const global A_TYPE *restrict a, const global B_TYPE *restrict b,
-                      local uchar *memory, int product, int m0, int n0, int first, int2 team, uint zero, bool copies,
-                      bool multiplies) {
+                      EPILOGUE_PARAMETERS local uchar *memory, uint tile, int product, int m0, int n0, int first,
+                      int2 team, bool copies, bool multiplies) {
+  const uint zero = X_ZERO;
   uint row_sums[SUMMED_ROWS] = {0};
   place rows[KEPT_ROWS];
   UNROLL for (int i = 0; i < KEPT_ROWS; i++) {
@@ -166,16 +182,21 @@ INLINE void add_slabs(SUM sums[MR][4 * NR], const global A_TYPE *restrict a, con
 #endif
   }
   UNROLL for (int slab = 0; slab < AHEAD; slab++) {
-    if (copies && slab < SLABS) copy_slab(a, b, memory, rows, product, m0, n0, first, slab, zero);
+    if (copies && slab < SLABS) copy_slab(a, b, memory, rows, product, m0, n0, first, slab, zero, COPYING);
     if (copies) COMMIT_COPIES();
   }
+#if QUANTIZED
+  if (copies) fetch_columns(EPILOGUE_ARGUMENTS COLUMNS_OF(tile), product, n0);
+  UNROLL for (int slab = 0; slab < AHEAD; slab++)
+    if (copies && slab < SLABS) copy_slab(a, b, memory, rows, product, m0, n0, first, slab, zero, PADDING);
+#endif
   ROLLED for (uint slab = 0; slab < SLABS; slab++) {
     const int a_at = A_AT(slab) + (team.x + tap_rows(slab % TAPS)) * KB, b_at = B_AT(slab) + team.y * KB;
     if (copies) AWAIT_COPIES(AHEAD - 1);
     barrier(CLK_LOCAL_MEM_FENCE);
     // wgmma runs by itself while the copies are issued; mma.sync would hold them up.
     if (multiplies && WGMMA) multiply(sums, memory, a_at, b_at);
-    if (copies && slab + AHEAD < SLABS) copy_slab(a, b, memory, rows, product, m0, n0, first, slab + AHEAD, zero);
+    if (copies && slab + AHEAD < SLABS) copy_slab(a, b, memory, rows, product, m0, n0, first, slab + AHEAD, zero, COPYING | PADDING);
     if (copies) COMMIT_COPIES();
 #if QUANTIZED
     if (copies && (!PATCH || slab % TAPS == 0)) add_rows(row_sums, memory + A_AT(slab), zero);
@@ -212,15 +233,16 @@ INLINE void compute_tile(OWN_PARAMETERS, local uchar *memory, uint tile, bool co
 
   SUM sums[MR][4 * NR];
   UNROLL for (int i = 0; i < MR; i++) UNROLL for (int e = 0; e < 4 * NR; e++) sums[i][e] = 0;
-  add_slabs(sums, a, b, memory, product, m0, n0, slice * SLABS, (int2)(team_m, team_n), X_ZERO, copies, multiplies);
+  add_slabs(sums, a, b, EPILOGUE_ARGUMENTS memory, tile, product, m0, n0, slice * SLABS, (int2)(team_m, team_n), copies, multiplies);
 #if WARPS_MAY_PART
   if (!multiplies) return;
 #endif
   UNROLL for (int i = 0; i < MR; i++) UNROLL for (int e = 0; e < 4 * NR; e++) SETTLE(sums[i][e]);
 
   // Where the output has its channels first, neighbours take neighbouring rows.
-#define ROW_OF(store) (C_STEP == 1 || SPLIT > 1 ? (store * 32 + lane) / PASS_VECTORS : lane % 16)
-#define COLUMN_OF(store) ((C_STEP == 1 || SPLIT > 1 ? (store * 32 + lane) % PASS_VECTORS : store * 2 + lane / 16) * VEC)
+#define KEEPS_COLUMN (C_STEP == 1 || SPLIT > 1)
+#define ROW_OF(store) (KEEPS_COLUMN ? (store * 32 + lane) / PASS_VECTORS : lane % 16)
+#define COLUMN_OF(store) ((KEEPS_COLUMN ? (store * 32 + lane) % PASS_VECTORS : store * 2 + lane / 16) * VEC)
   local SUM *own = (local SUM *)(memory + SUMS_AT) + warp * (16 * PASS_PITCH);
   UNROLL for (int i = 0; i < MR; i++) {
 #if QUANTIZED
@@ -236,15 +258,25 @@ INLINE void compute_tile(OWN_PARAMETERS, local uchar *memory, uint tile, bool co
         *(local PASTE(SUM, 2) *)(own + (lane / 4 + e % 4 * 4) * PASS_PITCH + e / 4 * 8 + lane % 4 * 2) =
             (PASTE(SUM, 2))(sums[i][pass / 2 + e], sums[i][pass / 2 + e + 1]);
       WARP_BARRIER();
+#if QUANTIZED
+      channels column = read_channels(EPILOGUE_ARGUMENTS 0, 0, 1, false);
+      uintv zeros;
+#endif
       UNROLL for (int store = 0; store < PASS_STORES; store++) {
         sumv values = *(const local sumv *)(own + ROW_OF(store) * PASS_PITCH + COLUMN_OF(store));
         const int n = n0 + team_n + pass + COLUMN_OF(store);
 #if QUANTIZED
-        values -= weight_zeros(w_zero, product, n) * own[ROW_OF(store) * PASS_PITCH + PASS_N];
+        if (store == 0 || !KEEPS_COLUMN) {
+          const local uintv *kept = COLUMNS_OF(tile) + (multiplies ? n - n0 : 0) / VEC;
+          column.offset = kept[0], column.scale = WIDE(as_float)(kept[TILE_N / VEC]), zeros = kept[2 * TILE_N / VEC];
+        }
+        values -= zeros * own[ROW_OF(store) * PASS_PITCH + PASS_N];
 #endif
 #if SPLIT > 1
         if (outputs[store] >= 0 && n < N)
           STORE_AS(float, VEC, AS_VECTOR(float, values), (global float *)c + outputs[store] + n, LANES(VEC, n, N), N % VEC == 0);
+#elif QUANTIZED
+        store_columns(values, column, c, outputs[store], n);
 #else
         store_sums(values, EPILOGUE_ARGUMENTS c, product, outputs[store], n);
 #endif

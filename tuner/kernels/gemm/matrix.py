@@ -9,7 +9,7 @@ from tuner.core import PREPARE, Buffer, Config, Device, Kernel, Launch, Plan, Sp
 from tuner.core.device import BYTE_FLOPS
 from tuner.core.plan import ELEMENT_TYPES, Misfit
 from tuner.kernels.common.launches import cover, covering, powers_of_two
-from tuner.kernels.gemm.matrix_tiling import MatrixProduct, estimate_cycles, tiling_of
+from tuner.kernels.gemm.matrix_tiling import COLUMN_BYTES, MatrixProduct, estimate_cycles, tiling_of
 from tuner.kernels.gemm.product import design_source
 
 # The wgmma feature is proved with this much local memory, although the driver reports 48 KiB.
@@ -99,7 +99,7 @@ def _plan(matrix: MatrixProduct, design: str, config: Config) -> Plan:
             **dict(zip(("PITCH_H", "PITCH_W"), pitches, strict=False)),
         },
         **{"PASS_N": tiling.pass_n, "SUMS_AT": tiling.sums_at, "LOCAL_BYTES": tiling.local_bytes},
-        "ROW_SUMS_AT": tiling.row_sums_at,
+        **{"COLUMNS_AT": tiling.columns_at, "ROW_SUMS_AT": tiling.columns_at + COLUMN_BYTES * tiling.tile_n},
         "STEPS": ceil_div(min(config["KB"], matrix.depth_bytes * (1 if pitches else matrix.taps)), 32),
         **(_wgmma_macros(4 * config["NR"]) if design == "wgmma" else {}),
     }

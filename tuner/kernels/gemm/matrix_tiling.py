@@ -11,6 +11,8 @@ from tuner.kernels.gemm.product import Product
 
 # These are the latencies of a slab's copy and barrier, of a tile's and a work-group's start, and of a second launch.
 _COPY_CYCLES, _BARRIER_CYCLES, _TILE_CYCLES, _START_CYCLES, _LAUNCH_CYCLES = 1200, 80, 430, 2200, 14000
+# An 8-bit product keeps three words for each column of two tiles in local memory.
+COLUMN_BYTES = 24
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ class Tiling:
     warps: int
     pass_n: int
     sums_at: int
-    row_sums_at: int
+    columns_at: int
     local_bytes: int
 
 
@@ -76,10 +78,10 @@ def tiling_of(matrix: MatrixProduct, config: Config) -> Tiling:
     first_slots = min(a_slots, ceil_div(ahead, matrix.taps) if patch else ahead)
     sums_at = b_bytes + first_slots * a_slot if config["REPEATS"] > 1 else 0
     warps = config["WARPS_M"] * config["WARPS_N"] + config["COPIERS"]
-    row_sums_at = max(b_bytes + a_slots * a_slot, sums_at + warps * 16 * (pass_n + 8) * 4)
-    local_bytes = row_sums_at + 4 * round_up(patch_rows or tile_m, 4) * (matrix.operand.nbytes == 1)
+    columns_at = max(b_bytes + a_slots * a_slot, sums_at + warps * 16 * (pass_n + 8) * 4)
+    local_bytes = columns_at + (COLUMN_BYTES * tile_n + 4 * round_up(patch_rows or tile_m, 4)) * (matrix.operand.nbytes == 1)
     groups = ceil_div(ceil_div(rows, tile_m) * ceil_div(product.n, tile_n) * matrix.phases, config["REPEATS"])
-    return Tiling(tile_m, tile_n, rows, patch_rows, slabs, groups, warps, pass_n, sums_at, row_sums_at, local_bytes)
+    return Tiling(tile_m, tile_n, rows, patch_rows, slabs, groups, warps, pass_n, sums_at, columns_at, local_bytes)
 
 
 def estimate_cycles(matrix: MatrixProduct, design: str, config: Config, device: Device) -> float:

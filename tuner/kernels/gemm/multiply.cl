@@ -73,7 +73,15 @@ INLINE uintv add_product(uintv sums, uint left, right_type right) {
 
 #pragma OPENCL EXTENSION cl_khr_fp16 : enable
 typedef half half1, left_type;
-typedef PASTE(half, VEC) right_type, runv;
+typedef WIDE(half) right_type, runv;
+
+// NVIDIA's compiler has half arithmetic, but none of its built-in functions.
+INLINE floatv widened(runv run) {
+  const union { runv all; half each[VEC]; } halves = {run};
+  float lanes[VEC];
+  UNROLL for (int i = 0; i < VEC; i++) lanes[i] = halves.each[i];
+  return PACK(VEC, lanes);
+}
 
 INLINE void read_lefts(half *lefts, const global half *restrict p) {
   *(PASTE(half, VEC_K) *)lefts = *(const global PASTE(half, VEC_K) *)p;
@@ -81,7 +89,8 @@ INLINE void read_lefts(half *lefts, const global half *restrict p) {
 
 INLINE right_type read_right(B_PARAMETER, int column, long k, int count) {
 #if IMAGE
-  return convert_half4(read_imagef(b, nearest, (int2)((int)k, column)));
+  const float4 pixel = read_imagef(b, nearest, (int2)((int)k, column));
+  return (half4)((half)pixel.x, (half)pixel.y, (half)pixel.z, (half)pixel.w);
 #else
   return *(const global right_type *)(b + column + k * B_STEP);
 #endif

@@ -88,7 +88,7 @@ INLINE void add_tap(sumv sums[MR][NR], uint *row_sums, const global A_TYPE *rest
     runv runs[MR][NR];
     UNROLL for (int i = 0; i < MR; i++) UNROLL for (int j = 0; j < NR; j++) runs[i][j] = (half)0;
     add_steps(runs, row_sums, a + k * A_STEP, b, tap * DEPTH + k, at, min(HALF_RUN, LANES(HALF_RUN, k, DEPTH)), masked);
-    UNROLL for (int i = 0; i < MR; i++) UNROLL for (int j = 0; j < NR; j++) sums[i][j] += WIDE(convert_float)(runs[i][j]);
+    UNROLL for (int i = 0; i < MR; i++) UNROLL for (int j = 0; j < NR; j++) sums[i][j] += widened(runs[i][j]);
   }
 #else
   add_steps(sums, row_sums, a, b, tap * DEPTH, at, DEPTH, masked);

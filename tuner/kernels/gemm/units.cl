@@ -62,10 +62,10 @@ INLINE void copy_chunk(local uchar *to, const global void *from, bool is_present
   asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(ADDRESS(to)), "l"(from), "r"(is_present ? 16 : 0) : "memory");
 }
 
-// It writes `padding` instead of zeros.
-INLINE void copy_or_pad(local uchar *to, const global void *from, bool is_present, uint padding) {
-  asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global.L2::128B [%0], [%1], 16;"
-               "@!p st.shared.v4.b32 [%0], {%3, %3, %3, %3};}" ::"r"(ADDRESS(to)), "l"(from), "r"((int)is_present), "r"(padding) : "memory");
+// It leaves the chunk as it is, instead.
+INLINE void copy_present(local uchar *to, const global void *from, bool is_present) {
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global.L2::128B [%0], [%1], 16;}"
+               ::"r"(ADDRESS(to)), "l"(from), "r"((int)is_present) : "memory");
 }
 
 #define WORD_s8 s32
@@ -156,8 +156,8 @@ INLINE void copy_chunk(local uchar *to, const global void *from, bool is_present
 }
 
 #if QUANTIZED
-INLINE void copy_or_pad(local uchar *to, const global void *from, bool is_present, uint padding) {
-  *(local uint4 *)to = is_present ? *(const global uint4 *)from : (uint4)padding;
+INLINE void copy_present(local uchar *to, const global void *from, bool is_present) {
+  if (is_present) copy_chunk(to, from, true);
 }
 
 INLINE uint add_bytes(uint word, uint sum) {
