@@ -85,6 +85,7 @@ def unpacked(request):
 def private_locks(tmp_path_factory):
     """Runs take turns through the temporary folder. Tests time nothing, so parallel ones need not."""
     os.environ["TMPDIR"] = tempfile.tempdir = str(tmp_path_factory.mktemp("locks"))
+    os.environ["TUNER_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(autouse=True)

@@ -30,7 +30,7 @@ def share(monkeypatch):
             worker.conditions = *getattr(worker, "conditions", ()), arguments[0]
         if method not in _DEVICE_FACTS or not hasattr(worker, "conditions"):
             return call(worker, method, *arguments)
-        if (key := (method, worker.conditions)) not in _facts:
+        if (key := (method, arguments, worker.conditions)) not in _facts:
             _facts[key] = call(worker, method, *arguments)
         return _facts[key]
 
@@ -38,6 +38,7 @@ def share(monkeypatch):
         runner._worker = _idle_workers.pop((*_conditions(runner._environment), runner.device), None)
         if runner._worker is None:
             return start_worker(runner, fate)
+        runner.spare = None
         runner._worker._deadlines = runner.deadlines
         return runner._worker
 

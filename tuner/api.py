@@ -15,7 +15,6 @@ from tuner.errors import InputError, unknown
 from tuner.fleet.run import run_campaign
 from tuner.formats.campaign_file import find_campaign, read_campaign, read_problems
 from tuner.formats.onnx_model import ModelOptions, read_model
-from tuner.formats.t1 import read_t1
 from tuner.kernels.common.arithmetic import Arithmetic
 from tuner.lookup import MATHS, spell_word
 from tuner.observers import Observer
@@ -44,6 +43,7 @@ def tune(
     dir: PathLike = ".",
     trials: int | None = None,
     time: float | str | None = None,
+    patience: int | None = None,
     timeout: float | str | None = None,
     seed: int | None = None,
     sampler: str | None = None,
@@ -79,6 +79,7 @@ def tune(
     budget = {
         "trials": trials,
         "time": time,
+        "patience": patience,
         "timeout": timeout,
         "max_scratch": max_scratch,
         "max_prepared": max_prepared,
@@ -126,6 +127,7 @@ def tune_kernel(
     flops: int | str = 0,
     trials: int | None = None,
     time: float | str | None = None,
+    patience: int | None = None,
     timeout: float | str = 10,
     build_timeout: float | str | None = None,
     seed: int | None = None,
@@ -154,6 +156,7 @@ def tune_kernel(
     expected          an array for each Out and InOut; or a function of the config that gives them; or a Baseline
     check             a function of (outputs, config) that returns a boolean or raises AssertionError
     trials, time      the budget: 50 trials where neither is given
+    patience          stop after so many trials that gain under 1%
     timeout           seconds for one launch
     objective         "time", a metric or an observer's reading; a list of them gives `result.front`
 
@@ -165,7 +168,7 @@ def tune_kernel(
     optional |= {"options": options, "include_dirs": include_dirs}  # type: ignore[dict-item]
     given: dict[str, Any] = {**launch, **checks, **{keyword: value for keyword, value in optional.items() if value}}
     call = Call(**given, space=space, steps=steps, defines=defines, flops=flops, name=name)
-    budget = {"trials": trials, "time": time, "timeout": timeout, "build_timeout": build_timeout}
+    budget = {"trials": trials, "time": time, "patience": patience, "timeout": timeout, "build_timeout": build_timeout}
     search = {"seed": seed, "sampler": sampler, "cache": cache, "objective": objective, "maximize": maximize}
     settings = Settings().override(**budget, **search, sanitize=sanitize, max_temperature=max_temperature)
     made, folder, remote = problem_of_call(call), Folder(Path(dir)), Remote.parse(at, agent)
@@ -225,8 +228,12 @@ def load_campaign(
         campaign = read_model(path, model or ModelOptions())
     elif model and model != ModelOptions():
         raise InputError("--dim, --shape, --input, --fuse, --top, --only, --layout and --dtype are for an .onnx model")
+    elif path and path.suffix.lower() == ".json":
+        from tuner.formats.t1 import read_t1
+
+        campaign = read_t1(path)
     elif path:
-        campaign = read_t1(path) if path.suffix.lower() == ".json" else read_campaign(path, files)
+        campaign = read_campaign(path, files)
     else:
         listed = [source] if isinstance(source, Mapping) else source
         campaign = Campaign("python", read_problems(listed, find_operations(files), "tuner.tune"), Settings())

@@ -38,14 +38,18 @@ CACHES = ("POCL_CACHE_DIR", "CUDA_CACHE_PATH", "XDG_CACHE_HOME")
 def run(order: dict[str, Any]) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "benchmarks.race.course", json.dumps({**order, "folder": folder})]
-        start = time.perf_counter()
+        start = time.monotonic()
         done = subprocess.run(command, env={**os.environ, **dict.fromkeys(CACHES, folder)}, capture_output=True)
-        seconds = time.perf_counter() - start
+        seconds = time.monotonic() - start
         if done.returncode:
             raise SystemExit(done.stderr.decode())
         if (database := Folder(Path(folder)).database).exists():
             with Store(database) as store:
-                show(f"{order['settings']}: {time_spent(store.latest_tunings())}")
+                opened, tuned = (
+                    json.loads(Path(folder, "found.json").read_text())["marks"][n] for n in ("opened", "tuned")
+                )
+                spans_s = opened - start, tuned - opened, start + seconds - tuned
+                show(f"{order['settings']}: {time_spent(store.latest_tunings(), *spans_s)}")
         return {**json.loads(Path(folder, "found.json").read_text()), "seconds": seconds}
 
 

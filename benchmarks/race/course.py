@@ -95,8 +95,11 @@ def main() -> None:
     if order["settings"] is None:
         found = peer(course, order["platform"])
     else:
-        result = ours(course, order["device"], folder, **order["settings"])
-        found = {"config": result.best.config, "configs": len(result.trials)}
+        from tuner.tuning.progress import Progress
+
+        Progress.marks, tried = {}, []  # Every run then notes its times here.
+        result = ours(course, order["device"], folder, **order["settings"], progress=tried.append)
+        found = {"config": result.best.config, "configs": len(tried), "marks": Progress.marks}
     (folder / "found.json").write_text(json.dumps(found))
 
 

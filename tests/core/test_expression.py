@@ -86,5 +86,5 @@ def test_no_import_attribute_or_unbounded_work(text):
 
 def test_rules_that_are_slow_in_sum_are_stopped(monkeypatch):
     monkeypatch.setattr(points, "MAX_SECONDS", -1)
-    with pytest.raises(InputError, match="simplify the rule 'A > 0'"):
-        Grid(Space({"A": [1]}, ["A > 0"])).listing  # noqa: B018
+    with pytest.raises(InputError, match="simplify the rule 'A & 0'"):
+        Grid(Space({"A": [1]}, ["A & 0"])).listing  # noqa: B018

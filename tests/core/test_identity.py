@@ -14,8 +14,8 @@ import pytest
 import tuner
 from tests.helpers import FIXTURES, PAPER_GPU, problem_of, query, searched
 from tuner.core import Candidate, identity
+from tuner.fleet import run
 from tuner.runtime.process import Worker
-from tuner.tuning import preflight
 
 CALLS = runpy.run_path(FIXTURES / "resume" / "calls.py")["CALLS"]
 
@@ -24,7 +24,7 @@ CALLS = runpy.run_path(FIXTURES / "resume" / "calls.py")["CALLS"]
 def released(tmp_path, monkeypatch, intel):
     """Copy the release's folder, and give this machine's device the name that it was made under."""
     renamed, call = dataclasses.replace(intel, platform="Fixture", name="CPU", driver="1"), Worker.call
-    monkeypatch.setattr(preflight, "list_devices", lambda: [renamed])
+    monkeypatch.setattr(run, "devices_of", lambda *_: [renamed])
     monkeypatch.setattr(Worker, "call", lambda self, *words: call(self, *(intel if w is renamed else w for w in words)))
     return shutil.copytree(FIXTURES / "resume", tmp_path / "resume")
 

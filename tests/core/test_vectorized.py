@@ -38,5 +38,5 @@ def test_it_gives_what_python_does(text):
 
 def test_it_declines_what_float64_cannot_hold_and_takes_the_usual():
     values = {"A": np.array([3, 2**30 + 1]), "T": "x"}
-    assert [evaluate_all(text, values) for text in ("A * A", "T == 'x'", "A in [1]")] == [None] * 3
+    assert [evaluate_all(text, values) for text in ("A * A", "T == 'x'", "A in [A]")] == [None] * 3
     assert list(evaluate_all("A % 2 == 1 and A < 9", values)) == [1, 0]

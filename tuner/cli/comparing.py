@@ -8,7 +8,7 @@ import typer
 
 from tuner.cli import options
 from tuner.cli.output import say, show, show_json, show_table
-from tuner.errors import unknown
+from tuner.errors import InputError, unknown
 from tuner.lookup import Table
 from tuner.support.labels import entry_label
 from tuner.support.units import format_ns
@@ -27,9 +27,12 @@ def compare(
         str, typer.Option(metavar="LIST", help="What exits with 1: any of slower, missing and undecided, or none.")
     ] = "slower,missing",
     as_json: options.Json = False,
+    page: Annotated[
+        Path | None, typer.Option("--html", "-o", metavar="FILE", help="Also draw each ratio and interval on a page.")
+    ] = None,
 ) -> None:
     """Compare two tables by their intervals. Exits with 1 on a regression."""
-    from tuner.report.comparison import compare_tables, parse_threshold
+    from tuner.report.comparison import compare_tables, parse_threshold, ratio_axis
 
     faults = set(fail_on.lower().replace(",", " ").split()) - {"none"}
     for word in sorted(faults.difference(_FAULTS)):
@@ -40,13 +43,22 @@ def compare(
     if devices[0] != devices[1]:
         say(f"note: the old table is for {devices[0]}, and the new one for {devices[1]}")
     counts = Counter(change.verdict for change in changes)
+    totals = ", ".join(f"{count} {verdict}" for verdict, count in counts.items()) or "both tables are empty"
+    if page:
+        from tuner.report.page import write_page
+
+        if page.suffix.lower() not in (".html", ".htm"):  # So that it can replace no table.
+            raise InputError(f"--html: give a name that ends in .html, not {page}")
+        about = zip(("Old", "New"), (old, new), (each.device for each in tables), strict=True)
+        axis = ratio_axis(changes, parse_threshold(threshold))
+        write_page(page, "comparison.html", changes=changes, counts=totals, tables=about, **axis)
     if as_json:
         show_json([_as_json(change) for change in changes])
     else:
         show(f"driver {tables[0].device.get('driver')} → {tables[1].device.get('driver')}")
         headings = "problem", "cache", "verdict", "old", "new", "change", "interval", "notes"
         show_table(headings, map(_row, changes), right=(3, 4, 5))
-        show(", ".join(f"{count} {verdict}" for verdict, count in counts.items()) or "both tables are empty")
+        show(totals)
     if faults & counts.keys():
         raise typer.Exit(1)
 

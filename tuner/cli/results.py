@@ -1,7 +1,8 @@
 """What run, retry and verify print."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
 
 from tuner.cli.output import say, show, show_json, show_table
 from tuner.core import Device, Outcome, describe_config
@@ -43,7 +44,7 @@ def show_problems(campaign: Campaign, device: str | None, remote: Remote, check:
         show(f"Left out: {note}")
 
 
-def show_results(tuned: Sequence[Tuned], folder: Folder) -> None:
+def show_results(tuned: Sequence[Tuned], folder: Folder, marks: Mapping[str, float]) -> None:
     for table, group in itertools.groupby(tuned, key=lambda pair: pair.table):
         tunings = [pair.tuning for pair in group]
         show(f"{tunings[0].run.device}, {tunings[0].run.cache} cache{summary.timer_note(tunings[0].run.timer)}")
@@ -51,9 +52,11 @@ def show_results(tuned: Sequence[Tuned], folder: Folder) -> None:
         for lines in ([line for each in tunings for line in _notes(each, folder)], summary.model_totals(tunings)):
             if lines:
                 show("\n".join(["", *lines]))
-        lines = [summary.heat_note(tunings), summary.time_spent(tunings), f"table:  {table}" * table.exists()]
+        lines = [summary.heat_note(tunings), f"table:  {table}" * table.exists()]
         show("\n".join(["", *filter(None, lines)]))
     show(f"report: {folder.report}")
+    spans_s = (later - earlier for earlier, later in itertools.pairwise([*marks.values(), time.monotonic()]))
+    show(summary.time_spent([pair.tuning for pair in tuned], *spans_s))
 
 
 def _notes(tuning: Tuning, folder: Folder) -> Iterator[str]:

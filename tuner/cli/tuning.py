@@ -2,6 +2,7 @@
 
 import contextlib
 from pathlib import Path
+from time import monotonic
 from typing import Annotated
 
 import typer
@@ -28,6 +29,9 @@ def run(
         typer.Option(metavar="energy_j", help="What to minimise, instead of time. Several give a front."),
     ] = None,
     timeout: options.Timeout = None,
+    patience: Annotated[
+        int | None, typer.Option(metavar="N", help="Stop a problem's search after N trials that gain under 1%.")
+    ] = None,
     max_scratch: Annotated[
         str | None, typer.Option(metavar="64MiB", help="The most scratch that a kernel may use.")
     ] = None,
@@ -69,6 +73,7 @@ def run(
     dir: options.Dir = Path(),
 ) -> None:
     """Tune a campaign's problems, and write a table and a report. Run again, it resumes."""
+    begun = monotonic()
     from tuner.api import load_campaign
     from tuner.cli.progress import TerminalProgress
     from tuner.cli.results import show_problems, show_results
@@ -82,6 +87,7 @@ def run(
     budget = {
         "trials": trials,
         "time": time,
+        "patience": patience,
         "timeout": timeout,
         "max_scratch": max_scratch,
         "max_prepared": max_prepared,
@@ -119,12 +125,12 @@ def run(
         with contextlib.closing(TerminalProgress()) as progress:
             tuned = run_campaign(loaded, device, Folder(dir), progress, table, scheduler, wait, remote=remote)
     except Unfinished as error:
-        show_results(error.tuned, Folder(dir))
+        show_results(error.tuned, Folder(dir), {"begun": begun, **progress.marks})
         raise
     except KeyboardInterrupt:
         say("Interrupted. The finished trials are stored, and the same command resumes.")
         raise typer.Exit(130) from None
-    show_results(tuned, Folder(dir))
+    show_results(tuned, Folder(dir), {"begun": begun, **progress.marks})
     if any(tuning.entry is None for tuning, _ in tuned):
         raise typer.Exit(1)
 

@@ -38,6 +38,7 @@ class Settings:
 
     trials: Size | None = None
     time: Annotated[float | None, _Seconds] = None
+    patience: Size | None = None
     timeout: Annotated[float, _Seconds] = 30.0
     build_timeout: Annotated[float, _Seconds] = 120.0
     seed: Annotated[int, BeforeValidator(_seed)] = 0

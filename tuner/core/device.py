@@ -68,10 +68,14 @@ class Device:
 
 @dataclass(frozen=True)
 class Ceilings:
-    """These are a device's best rates: a copy's bytes read plus written, and float32 operations, in a nanosecond."""
+    """These are a device's best rates: a copy's bytes read plus written, and float32 operations, in a nanosecond.
+
+    `launch_ns` is the time of a near-empty launch, where that was measured.
+    """
 
     bytes_per_ns: float
     flops_per_ns: float
+    launch_ns: float = 0.0
 
     def floor_ns(self, flops: float, nbytes: float) -> float:
         return max(flops / self.flops_per_ns, nbytes / self.bytes_per_ns)

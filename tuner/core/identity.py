@@ -40,7 +40,7 @@ OWN_OBJECTS = {
     "tuner.core.kernel.Stage": "Stage name space default _suits",
     "tuner.core.operation.Baseline": "Baseline config source | entry global_size local_size",
     "tuner.core.operation.Operation": "Operation name fields buffers kernels reference check inputs tolerance flops "
-    "examples _origin | _config_inputs _trusts_check",
+    "examples _origin | _config_inputs _trusts_check _needs_features",
     "tuner.core.plan.Buffer": "Buffer name role shape dtype _lanes | image normalized _struct_bytes",
     "tuner.core.plan.Launch": "Launch source entry args global_size local_size defines options local_bytes stage",
     "tuner.core.plan.LocalMemory": "LocalMemory nbytes",

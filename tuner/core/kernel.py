@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tuner.core.device import FEATURES, Device, misfit
+from tuner.core.occupancy import promise
 from tuner.core.plan import NO_LIMITS, MemoryLimits, Misfit, Plan
 from tuner.core.space import Config, Grid, Space, config_key, describe_config
 from tuner.errors import InputError, unknown
@@ -168,6 +169,12 @@ class BoundKernel(KernelRoutes):
 
     def suits(self, stage: Stage, part: Config) -> bool:
         return stage._suits(part, self._device)
+
+    def promise(self, config: Config) -> float:
+        try:
+            return max(0.0, promise(self.plan(config), self._device))
+        except (ZeroDivisionError, Misfit):
+            return 0
 
     def route_defaults(self) -> dict[Route, dict[str, Any]]:
         """Return the default config of each route that fits the device."""

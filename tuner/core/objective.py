@@ -71,3 +71,11 @@ def front(outcomes: Sequence[Outcome], objectives: Sequence[Objective]) -> list[
         if not np.isnan(own).any() and not ((rivals <= own).all(axis=1) & (rivals < own).any(axis=1)).any():
             kept.append(place)
     return kept
+
+
+def trials_since_gain(costs: Sequence[float], gain: float = 0.01) -> int:
+    """Count the trials after the first that came within `gain` of the best. Where none works, that is none."""
+    best = min(costs, default=math.inf)
+    if best == math.inf:
+        return 0
+    return len(costs) - 1 - next(at for at, cost in enumerate(costs) if cost <= best + gain * abs(best))

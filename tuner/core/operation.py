@@ -89,6 +89,8 @@ class Operation:
     _config_inputs: Callable[[Config], Arrays] | None = field(default=None, repr=False)
     # Kernel Tuner's `verify` is called only on real outputs, and alone decides whether a NaN is wrong.
     _trusts_check: bool = field(default=False, repr=False)
+    # A call without images never looks at what only a context shows of a device, so that need not be found.
+    _needs_features: bool = field(default=True, repr=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip():

@@ -1,15 +1,17 @@
 """A tunable space: parameters with their values, and the rules that make a config legal."""
 
 import functools
+import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from tuner.core.expression import MAX_ITEMS, parse
-from tuner.core.points import Constraint, Listing, Point, list_points
+from tuner.core.points import Constraint, Listing, Point, PointArray, list_points
+from tuner.core.vectorized import evaluate_all, may_hold
 from tuner.errors import InputError, unknown
 
 Value = bool | int | float | str
@@ -18,6 +20,7 @@ Rule = str | Callable[[dict[str, Any]], object]
 
 MAX_PARAMETERS = 64
 MAX_RULES = 200
+_MOST_SHARED = 10**7
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +101,14 @@ class Space:
 
     @functools.cached_property
     def _listing(self) -> Listing:
+        # The spaces of one kernel's problems mostly differ only in the rules that name a size.
+        is_shared = [isinstance(rule, str) and parse(rule).names.isdisjoint(self.sizes) for rule in self.rules]
+        if any(is_shared) and self.sizes and math.prod(self._shape) <= _MOST_SHARED:
+            values = tuple((name, repr(each), each) for name, each in self.parameters.items())
+            shared = _shared_listing(values, tuple(itertools.compress(self.rules, is_shared)))
+            if shared.complete and shared.count:
+                others = [self._constraint(rule) for rule, skip in zip(self.rules, is_shared, strict=True) if not skip]
+                return list_points(self._shape, others, among=shared.points)
         return list_points(self._shape, self._constraints)
 
     @functools.cached_property
@@ -129,7 +140,33 @@ class Space:
             except KeyError as error:
                 raise InputError(f"rule {label}: {unknown('name', error.args[0], [*names, *self.sizes])}") from error
 
-        return Constraint(label, tuple(map(list(self.parameters).index, names)), holds)
+        axes = tuple(map(list(self.parameters).index, names))
+        values = [self.parameters[name] for name in names]
+        if isinstance(rule, str) and not any(isinstance(v, str) or abs(v) > 2**53 for each in values for v in each):
+            return Constraint(
+                label, axes, holds, functools.partial(self._screen, rule, dict(zip(names, axes, strict=True)))
+            )
+        return Constraint(label, axes, holds)
+
+    def _screen(self, rule: str, axes: Mapping[str, int], rows: PointArray, placed: Set[int]) -> Any:
+        lists = {name: np.array(self.parameters[name], np.float64) for name in axes}
+        if placed >= set(axes.values()):
+            return self._holding(rule, axes, lists, rows)
+        known = {name: (lists[name][rows[:, axis]],) * 2 for name, axis in axes.items() if axis in placed}
+        sizes = {n: (v, v) for n, v in self.sizes.items() if isinstance(v, int | float) and abs(v) < 2**53}
+        ranges = {**sizes, **{name: (each.min(), each.max()) for name, each in lists.items()}, **known}
+        return np.broadcast_to(may_hold(rule, ranges), len(rows))
+
+    def _holding(self, rule: str, axes: Mapping[str, int], lists: Mapping[str, Any], rows: PointArray) -> Any:
+        """Apply a rule to each row, or to the grid of its own parameters where that is smaller."""
+        shape, columns = [len(each) for each in lists.values()], tuple(rows[:, axis] for axis in axes.values())
+        on_grid = math.prod(shape) <= len(rows)
+        places = np.indices(shape, sparse=True) if on_grid else columns
+        found = evaluate_all(rule, {**self.sizes, **{n: lists[n][at] for n, at in zip(lists, places, strict=True)}})
+        if found is None:
+            return None
+        holds = (found != 0) & ~np.isnan(found)
+        return np.broadcast_to(np.broadcast_to(holds, shape)[columns] if on_grid else holds, len(rows))
 
 
 @dataclass(frozen=True)
@@ -191,6 +228,12 @@ class Grid:
         distance = sum((gap[points[:, axis]] for axis, gap in enumerate(gaps)), np.zeros(len(points)))
         for row in np.argsort(distance, kind="stable"):
             yield self.config(points[row].tolist())
+
+
+@functools.lru_cache(maxsize=128)
+def _shared_listing(parameters: tuple[tuple[str, str, Sequence[Value]], ...], rules: tuple[Rule, ...]) -> Listing:
+    """Each parameter comes with its values' text, which tells 1 from 1.0."""
+    return Space({name: values for name, _, values in parameters}, rules)._listing
 
 
 @functools.lru_cache(maxsize=1 << 16, typed=True)

@@ -30,6 +30,43 @@ def evaluate_all(text: str, values: Mapping[str, Any]) -> Array | None:
         return None
 
 
+def may_hold(text: str, ranges: Mapping[str, tuple[Any, Any]]) -> Array:
+    """Say where a rule could still hold, given each name's least and greatest value, as numbers or arrays.
+
+    It follows comparisons of sums and products, joined by `and`. Of anything else it says that it could.
+    """
+    with np.errstate(all="ignore"):
+        return np.asarray(_may_hold(parse(text).tree, ranges))
+
+
+def _may_hold(node: ast.expr, ranges: Mapping[str, tuple[Any, Any]]) -> Any:
+    if isinstance(node, ast.BoolOp) and isinstance(node.op, ast.And):
+        return functools.reduce(np.logical_and, (_may_hold(each, ranges) for each in node.values))
+    possible: Any = True
+    if isinstance(node, ast.Compare):
+        sides = [_range(each, ranges) for each in (node.left, *node.comparators)]
+        for operator, left, right in zip(node.ops, sides, sides[1:], strict=False):
+            if left and right and isinstance(operator, ast.Eq | ast.Lt | ast.LtE):
+                possible = possible & (left[0] <= right[1])
+            if left and right and isinstance(operator, ast.Eq | ast.Gt | ast.GtE):
+                possible = possible & (left[1] >= right[0])
+    return possible
+
+
+def _range(node: ast.expr, ranges: Mapping[str, tuple[Any, Any]]) -> tuple[Any, Any] | None:
+    match node:
+        case ast.Constant(int(value) | float(value)) if abs(value) < _EXACT:
+            return value, value
+        case ast.Name(name):
+            return ranges.get(name)
+        case ast.BinOp(left, ast.Add() | ast.Sub() | ast.Mult() as operator, right):
+            if (one := _range(left, ranges)) and (other := _range(right, ranges)):
+                ends = [_BINARY[type(operator)](np.float64(1) * a, b) for a in one for b in other]
+                low, high = functools.reduce(np.minimum, ends), functools.reduce(np.maximum, ends)
+                return (low, high) if np.all(np.maximum(-low, high) < _EXACT) else None
+    return None
+
+
 def _dividing(function: Callable[[Array, Array], Array]) -> Callable[[Array, Array], Array]:
     return lambda left, right: np.where(right == 0, np.nan, function(left, right))
 
@@ -98,6 +135,12 @@ def _unchecked(node: ast.expr, values: Mapping[str, Any]) -> Any:
         case ast.BoolOp(operator, [first, *rest]):
             one, other = of(first), of(ast.BoolOp(operator, rest) if rest[1:] else rest[0])
             return _choose(one, other, one) if isinstance(operator, ast.And) else _choose(one, one, other)
+        case ast.Compare(left, [ast.In() | ast.NotIn() as operator], [ast.Tuple(items) | ast.List(items)]):
+            one = of(left)
+            if not all(isinstance(item, ast.Constant) for item in items):
+                raise _Declined
+            is_among = np.isin(one, [of(item) for item in items], invert=isinstance(operator, ast.NotIn))
+            return np.where(np.isnan(one), np.nan, is_among)
         case ast.Compare(left, [operator, *more], [right, *rest]) if type(operator) in _COMPARISONS:
             one, other = of(left), of(right)
             holds = np.where(np.isnan(one + other), np.nan, _COMPARISONS[type(operator)](one, other))

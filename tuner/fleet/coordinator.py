@@ -80,6 +80,7 @@ class Coordinator:
     def run(self, started: float, writes_report: bool = True) -> list[Tuned]:
         self._deadline = self._progress.deadline = started + (self._campaign.settings.time or math.inf)
         scheduler, active = self._scheduler, time.monotonic()
+        self._progress.marks["opened"] = active
         while True:
             self._pool.poll(self._handle)
             self._assign()
@@ -100,8 +101,9 @@ class Coordinator:
             )
         if not scheduler.device_types:
             raise DeviceError("no worker offered a device; start one with `dask worker ADDRESS`, or raise --wait")
+        self._progress.marks["tuned"] = time.monotonic()
         if writes_report:
-            from tuner.report.page import write_report  # matplotlib and pandas take a second to import.
+            from tuner.report.page import write_report
 
             write_report(self._store, self._folder.report)
         if undone := self._undone([*scheduler.abandoned, *scheduler.waiting]):

@@ -7,10 +7,14 @@ import time
 from tuner.core.campaign import Campaign
 from tuner.errors import InputError
 from tuner.fleet.coordinator import Coordinator, DevicePool, Tuned
+from tuner.fleet.preloading import preload
 from tuner.fleet.single_device import SingleDevice
 from tuner.fleet.thread_pool import ThreadPool
 from tuner.lookup import Table
 from tuner.runtime.agent.targets import HERE, Remote
+from tuner.runtime.devices import devices_of
+from tuner.runtime.process import Worker
+from tuner.runtime.protocol import Deadlines
 from tuner.runtime.sanitizer import require_simulator
 from tuner.store.database import Store
 from tuner.store.folder import Folder
@@ -52,7 +56,15 @@ def run_campaign(
                 raise InputError("--wait is for a run with --scheduler or --at")
             if campaign.settings.sanitize:
                 require_simulator()
-            choices = choose_devices(device, remote, progress.say)
+            deadlines = Deadlines(campaign.settings.build_timeout, campaign.settings.timeout)
+            spare = None if remote.urls else held.enter_context(contextlib.closing(Worker(deadlines)))
+            held.callback((loading := preload(campaign, writes_report)).join)
+            found = (
+                devices_of(spare, any(each.operation._needs_features for each in campaign.problems)) if spare else None
+            )
+            choices = choose_devices(device, remote, progress.say, found)
+            if len(choices) > 1 or any(each.kind != "gpu" for each in choices[0][:1]):
+                loading.join()
             for wanted, *_ in choices:
                 check_problems(campaign.problems, wanted, campaign.settings.memory)
                 table_entries(folder.table(wanted))
@@ -64,7 +76,8 @@ def run_campaign(
                 pool = held.enter_context(ThreadPool([each[0] for each in choices], campaign, folder))
             else:
                 pool = SingleDevice(campaign, store, folder, progress)
-                started += pool.open(choices[0], held)
+                started += pool.open(choices[0], held, spare)
+            loading.join()
         else:
             wait_s = _cluster_wait_s(scheduler, wait)
             from tuner.fleet.dask_pool import DaskPool, connect

@@ -10,9 +10,11 @@ from tuner.core.campaign import Campaign
 from tuner.errors import DeviceError
 from tuner.fleet.assignment import Assignment, carry_out, device_tuner
 from tuner.fleet.events import Handler, Joined, Surveyed
+from tuner.fleet.preloading import is_tiny
 from tuner.fleet.scheduler import DeviceSlot
 from tuner.runtime.drivers import install_advice
 from tuner.runtime.locks import exclusive
+from tuner.runtime.process import Worker
 from tuner.runtime.runner import Runner
 from tuner.store.database import Store
 from tuner.store.folder import Folder
@@ -33,8 +35,10 @@ class SingleDevice:
         self._runner: Runner
         self._tuner: DeviceTuner
 
-    def open(self, devices: Sequence[Device], held: contextlib.ExitStack) -> float:
-        """Open the first device that works, and return the seconds spent waiting for other runs."""
+    def open(self, devices: Sequence[Device], held: contextlib.ExitStack, spare: Worker | None) -> float:
+        """Open the first device that works, the first of all with a `spare` worker, and return the seconds spent
+        waiting for other runs.
+        """
         failures: list[str] = []
         waited_s = 0.0
         for device in devices:
@@ -47,6 +51,10 @@ class SingleDevice:
                 waited_s += time.monotonic() - asked
                 try:
                     runner = open_runner(device, self._campaign.settings, notify=self._notify_once)
+                    runner.spare, runner.starts_builders_early = (
+                        None if failures else spare,
+                        not is_tiny(self._campaign),
+                    )
                     self._runner = attempt.enter_context(runner)
                 except DeviceError as error:  # A driver can list a device on which it builds nothing.
                     failures.append(str(error))

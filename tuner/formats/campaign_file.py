@@ -20,7 +20,7 @@ MAX_PROBLEMS = 1000
 BUNDLED = Path(__file__).parents[1] / "campaigns"
 
 _SETTINGS = ("cache", "seed", "sampler", "objective", "observers")
-_BUDGET = ("trials", "time", "timeout", "build_timeout", "max_scratch", "max_prepared")
+_BUDGET = ("trials", "time", "patience", "timeout", "build_timeout", "max_scratch", "max_prepared")
 _KEYS = ("name", *_SETTINGS, "kernels", "budget", "problem")
 
 

@@ -1,6 +1,8 @@
 """Trials as an Optuna database, for optuna-dashboard and `optuna.load_study`."""
 
 import contextlib
+import datetime
+import json
 import sqlite3
 import tempfile
 from collections import Counter
@@ -9,8 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution
-from optuna.trial import FrozenTrial, TrialState
+from optuna.distributions import BaseDistribution, CategoricalDistribution, distribution_to_json
 
 from tuner.core import Trial
 from tuner.errors import InputError
@@ -29,19 +30,22 @@ def trials_optuna(tunings: Iterable[Tuning]) -> bytes:
 
         def connect() -> sqlite3.Connection:
             connection = sqlite3.connect(path)
-            connection.execute("PRAGMA synchronous = OFF")  # It is a draft, and Optuna commits for each trial.
+            connection.execute("PRAGMA synchronous = OFF")  # It is a draft, and Optuna commits for each change.
             return connection
 
         storage = optuna.storages.RDBStorage(f"sqlite:///{path}", engine_kwargs={"creator": connect})
-        names: set[str] = set()
+        studies: dict[str, list[Trial]] = {}
         for tuning in tunings:
             for kernel in dict.fromkeys(trial.candidate.kernel for trial in tuning.verdicts):
                 name = f"{tuning.label}: {kernel} on {tuning.run.device}, {tuning.run.cache}"[:_MAX_NAME]
-                name += f" ({tuning.id}, {len(names)})" if name in names else ""
-                names.add(name)
-                _fill(optuna.create_study(storage=storage, study_name=name), tuning, kernel)
+                name += f" ({tuning.id}, {len(studies)})" if name in studies else ""
+                studies[name] = [trial for trial in tuning.verdicts if trial.candidate.kernel == kernel]
+                _describe(optuna.create_study(storage=storage, study_name=name), tuning, kernel)
         storage.remove_session()
         storage.engine.dispose()
+        with contextlib.closing(connect()) as connection, connection:
+            for study_id, name in connection.execute("SELECT study_id, study_name FROM studies").fetchall():
+                _insert_trials(connection, study_id, studies[name])
         return path.read_bytes()
 
 
@@ -55,16 +59,36 @@ def require_replaceable(path: Path) -> None:
                 raise InputError(f"{path}: it has the study {name!r}, which an export would replace; give another path")
 
 
-def _fill(study: optuna.Study, tuning: Tuning, kernel: str) -> None:
+def _describe(study: optuna.Study, tuning: Tuning, kernel: str) -> None:
     about = {_MARK: __version__, "objective": "median_ns", "problem": tuning.problem, "driver": tuning.run.driver}
     if tuning.entry and tuning.entry["kernel"] == kernel:
         about["confirmed"] = {name: tuning.entry[name] for name in ("config", "median_ns", "interval_ns")}
     for name, value in about.items():
         study.set_user_attr(name, value)
-    trials = [trial for trial in tuning.verdicts if trial.candidate.kernel == kernel]
+
+
+def _insert_trials(connection: sqlite3.Connection, study_id: int, trials: Sequence[Trial]) -> None:
+    """Write Optuna's tables directly, since its own `add_trials` makes several queries for each parameter."""
+
+    def insert(table: str, **values: Any) -> int | None:
+        query = f"INSERT INTO {table} ({', '.join(values)}) VALUES ({', '.join('?' * len(values))})"
+        return connection.execute(query, tuple(values.values())).lastrowid
+
     configs = _distinct_configs(trials)
-    distributions = _distributions(configs)
-    study.add_trials(_frozen(*pair, distributions) for pair in zip(trials, configs, strict=True))
+    choices = _distributions(configs)
+    texts = {name: distribution_to_json(each) for name, each in choices.items()}
+    times = dict.fromkeys(("datetime_start", "datetime_complete"), f"{datetime.datetime.now():%Y-%m-%d %H:%M:%S.%f}")
+    for number, (trial, config) in enumerate(zip(trials, configs, strict=True)):
+        outcome = trial.outcome
+        own = insert("trials", number=number, study_id=study_id, state="COMPLETE" if outcome.ok else "FAIL", **times)
+        for name, value in config.items():
+            place = choices[name].to_internal_repr(value)
+            insert("trial_params", trial_id=own, param_name=name, param_value=place, distribution_json=texts[name])
+        if outcome.ok:
+            insert("trial_values", trial_id=own, objective=0, value=outcome.median_ns, value_type="FINITE")
+        evidence = {} if outcome.ok else {"evidence": outcome.evidence["message"]}
+        for key, value in {"id": trial.id, "status": outcome.status, **evidence}.items():
+            insert("trial_user_attributes", trial_id=own, key=key, value_json=json.dumps(value))
 
 
 def _distinct_configs(trials: Sequence[Trial]) -> list[dict[str, Any]]:
@@ -84,15 +108,3 @@ def _distributions(configs: Sequence[dict[str, Any]]) -> dict[str, BaseDistribut
         name: CategoricalDistribution(sorted(tried, key=lambda value: (isinstance(value, str), value)))
         for name, tried in values.items()
     }
-
-
-def _frozen(trial: Trial, config: dict[str, Any], distributions: dict[str, BaseDistribution]) -> FrozenTrial:
-    outcome = trial.outcome
-    evidence = {} if outcome.ok else {"evidence": outcome.evidence["message"]}
-    return optuna.trial.create_trial(
-        state=TrialState.COMPLETE if outcome.ok else TrialState.FAIL,
-        value=outcome.median_ns if outcome.ok else None,
-        params=config,
-        distributions={name: distributions[name] for name in config},
-        user_attrs={"id": trial.id, "status": outcome.status, **evidence},
-    )

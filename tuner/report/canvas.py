@@ -12,8 +12,8 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
-BLUE, GREEN, RED, GREY = "#1f6fb4", "#1b8a5a", "#c4392d", "#7b858e"
-COLOURS = ("#3f8fc9", "#e08a1e", "#9a4fc4", "#2aa876", "#a8763e", "#d65f9e")
+BLUE, GREEN, RED, GREY, PALE = "#1f6fb4", "#1b8a5a", "#c4392d", "#7b858e", "#c5cbd1"
+COLOURS = ("#3f8fc9", "#e08a1e", "#9a4fc4", "#2aa876", "#a8763e", "#d65f9e", "#c2b520")
 SIZE = (4.4, 2.9)
 _STYLE = {
     **{"font.size": 8.5, "axes.titlesize": 9.5, "axes.titleweight": "bold", "legend.fontsize": 8},
@@ -74,8 +74,8 @@ def bar_chart(
     return figure, axes
 
 
-def beside_bar(axes: Axes, end: float, row: int, text: str) -> None:
-    axes.text(end, row, f"\N{NO-BREAK SPACE}{text}", va="center")
+def beside_bar(axes: Axes, end: float, row: int, text: str, is_bold: bool = False) -> None:
+    axes.text(end, row, f"\N{NO-BREAK SPACE}{text}", va="center", weight="bold" if is_bold else "normal")
 
 
 def log_ticks(axis: Axis) -> None:

@@ -3,7 +3,7 @@
 import json
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from tuner.core import Entry, entry_key
 from tuner.errors import InputError
@@ -11,6 +11,7 @@ from tuner.lookup import Table
 
 Verdict = Literal["slower", "missing", "undecided", "faster", "same", "new"]
 VERDICTS: tuple[Verdict, ...] = ("slower", "missing", "undecided", "faster", "same", "new")
+_WIDEST = 10
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,17 @@ def compare_tables(old: Table, new: Table, threshold: float) -> list[Change]:
     pairs = [(before.get(key), after.get(key)) for key in sorted(before.keys() | after.keys())]
     changes = [Change(_verdict(*pair, threshold), *pair) for pair in pairs]
     return sorted(changes, key=lambda change: VERDICTS.index(change.verdict))
+
+
+def ratio_axis(changes: list[Change], threshold: float) -> dict[str, Any]:
+    """Return a log axis from 1 / `span` to `span`, with a function that gives a ratio's `place` on it in percent."""
+    ratios = [ratio for change in changes for ratio in change.ratios or ()]
+    span = min(_WIDEST, max([1.1, (1 + threshold) ** 2, *ratios, *(1 / max(each, 1 / _WIDEST) for each in ratios)]))
+
+    def place(ratio: float) -> float:
+        return round(50 + 50 * math.log(min(span, max(1 / span, ratio)), span), 2)
+
+    return {"span": span, "place": place, "threshold": threshold}
 
 
 def parse_threshold(text: str) -> float:

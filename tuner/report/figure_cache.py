@@ -5,11 +5,14 @@ import contextlib
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tuner.core.identity import digest
-from tuner.report.canvas import Chart
 from tuner.store.records import Tuning
 from tuner.support.files import safe_name, write_atomically
+
+if TYPE_CHECKING:
+    from tuner.report.canvas import Chart
 
 _STAMP = re.compile(r"<!-- opencl-tuner (\w+) ([\w ,-]+) -->\n\Z")
 # Figures that older code drew are not kept.
@@ -29,7 +32,7 @@ class FigureCache:
                     self._stored[path.name] = text
 
     def images(
-        self, title: str, key: object, tunings: Sequence[Tuning], draw: Callable[[], Mapping[str, Chart | None]]
+        self, title: str, key: object, tunings: Sequence[Tuning], draw: "Callable[[], Mapping[str, Chart | None]]"
     ) -> dict[str, str]:
         """Return data addresses, by name, of the figures that `draw` makes from `tunings`. `key` tells equal titles
         apart.

@@ -11,8 +11,9 @@ from matplotlib.colors import LogNorm
 from tuner.core.objective import TIME, Objective, front
 from tuner.report import canvas
 from tuner.report.canvas import Chart, bar_chart, beside_bar, chart, log_ticks, short, styled
+from tuner.report.conclusions import best_by_route
 from tuner.report.metrics import winner_of
-from tuner.report.parameter_analysis import LaunchReader, importance, local_sizes, passed_by_route, stage_times
+from tuner.report.parameter_analysis import LaunchReader, importance, local_sizes, stage_times
 from tuner.store.records import Tuning
 from tuner.support.units import format_ns
 
@@ -74,18 +75,18 @@ def _convergence(tuning: Tuning) -> Chart:
     times = np.array([trial.outcome.median_ns for trial in tuning.verdicts])
     kernels = np.array([trial.candidate.kernel for trial in tuning.verdicts], object)
     numbers, passed = np.arange(1, len(times) + 1), np.isfinite(times)
-    figure, axes = chart("Each trial, and the best so far", top=0.48)
+    figure, axes = chart("Each trial, and the best so far", top=0.48 + 0.15 * (len(set(kernels)) > 3))
     is_many, names = len(times) > _VECTOR_POINTS, list(dict.fromkeys(kernels[passed]))
     dots = {"markersize": 2.5 if is_many else 4, "markeredgewidth": 0, "alpha": 0.8, "rasterized": is_many}
     lines = [
         axes.plot(numbers[passed & (kernels == name)], times[passed & (kernels == name)], "o", color=colour, **dots)[0]  # type: ignore[arg-type]
         for name, colour in zip(names, itertools.cycle((canvas.GREY, *canvas.COLOURS[1:])))
     ]
-    labels = [short(name, 10) for name in names[:4]]
+    labels = [short(name, 9) for name in names[:7]]
     best = np.minimum.accumulate(times)
     steps = passed & (best == times)
     axes.step([*numbers[steps], len(times)], [*times[steps], best[-1]], where="post", color=canvas.BLUE, linewidth=1.6)
-    del lines[4:]
+    del lines[7:]
     if not passed.all():
         failed, top = numbers[~passed], axes.get_xaxis_transform()
         lines += axes.plot(
@@ -98,7 +99,7 @@ def _convergence(tuning: Tuning) -> Chart:
     axes.yaxis.set_major_formatter(lambda value, _: format_ns(value))
     axes.xaxis.set_major_locator(ticker.MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
     axes.grid(axis="y", alpha=0.25)
-    axes.legend(lines, labels, loc="lower left", bbox_to_anchor=(0, 1), ncols=5, **_LEGEND)
+    axes.legend(lines, labels, loc="lower left", bbox_to_anchor=(0, 1), ncols=4, **_LEGEND)
     return figure
 
 
@@ -124,39 +125,42 @@ def _spread(tuning: Tuning) -> Chart | None:
 
 
 def _algorithms(tuning: Tuning) -> Chart | None:
-    best = {name: min(trials, key=lambda t: t.outcome.median_ns) for name, trials in passed_by_route(tuning).items()}
-    names = sorted(best, key=lambda name: best[name].outcome.median_ns)[:_MOST_BARS]
+    best = best_by_route(tuning)
+    names = list(best)[:_MOST_BARS]
     stages = list(dict.fromkeys(stage for name in names for stage in stage_times(best[name])))
     if len(names) < 2 and not stages:
         return None
-    figure, axes = bar_chart("Each algorithm's best in the search", names, left=1.3, bottom=0.3)
-    colours, bars = dict(zip(stages, itertools.cycle(canvas.COLOURS))), {}
+    figure, axes = bar_chart("Each algorithm's best (* not confirmed)", names, left=1.3, bottom=0.45)
+    colours, bars = dict(zip(stages, itertools.cycle(canvas.COLOURS[1:]))), {}
     # A hopeless algorithm runs off the edge, so that the others' stages can be told apart.
-    limit = min(best[names[-1]].outcome.median_ns, _SLOW * best[names[0]].outcome.median_ns)
-    totals = [min(limit, best[name].outcome.median_ns) for name in names]
-    axes.barh(range(len(names)), totals, 0.68, color="#c5cbd1")
-    for row, name in enumerate(names):
-        start, time_ns = 0.0, best[name].outcome.median_ns
-        for stage, own_ns in stage_times(best[name]).items():
-            width = own_ns * totals[row] / time_ns
-            bars[stage] = axes.broken_barh([(start, width)], (row - 0.34, 0.68), color=colours[stage], linewidth=0)
-            start += width
-        beside_bar(axes, totals[row], row, f"{'… ' * (time_ns > limit)}{format_ns(time_ns)}")
-    axes.set_xlim(0, 1.33 * limit)
-    if bars:
-        figure.legend(bars.values(), [short(name, 9) for name in bars], loc="lower center", ncols=5, **_LEGEND)
+    times_ns = [best[name].outcome.median_ns for name in names]
+    limit = min(max(times_ns), _SLOW * times_ns[0])
+    for row, (name, time_ns) in enumerate(zip(names, times_ns, strict=True)):
+        start, total, own = 0.0, min(limit, time_ns), stage_times(best[name])
+        parts = [(short(stage, 12), own_ns, colours[stage]) for stage, own_ns in own.items()]
+        rest = ("between launches", canvas.PALE) if own else ("one stage", canvas.COLOURS[0])
+        for label, own_ns, colour in [*parts, (rest[0], time_ns - sum(own.values()), rest[1])]:
+            if (width := own_ns * total / time_ns) > 0:
+                bars[label] = axes.broken_barh([(start, width)], (row - 0.34, 0.68), color=colour, linewidth=0)
+                start += width
+        is_winner = best[name].candidate == winner_of(tuning)
+        mark = ", winner" if is_winner else "*" * (best[name].phase != "confirm")
+        beside_bar(axes, total, row, f"{'… ' * (time_ns > limit)}{format_ns(time_ns)}{mark}", is_bold=is_winner)
+    axes.set_xlim(0, max(1.4 * limit, 1.75 * times_ns[0]))
+    figure.legend(bars.values(), list(bars), loc="lower center", ncols=4, **_LEGEND)
     return figure
 
 
 def _parameters(tuning: Tuning) -> Chart | None:
-    parts = importance(tuning).head(_MOST_BARS)
-    if len(parts) < 2 or not parts.iloc[0]:
+    by_name = importance(tuning)
+    parts = list(by_name.values())[:_MOST_BARS]
+    if len(parts) < 2 or not parts[0]:
         return None
-    figure, axes = bar_chart("Parameters' parts of the variation in time", list(parts.index), left=1.3)
+    figure, axes = bar_chart("Parameters' parts of the variation in time", list(by_name)[:_MOST_BARS], left=1.3)
     axes.barh(range(len(parts)), parts, 0.68, color=canvas.COLOURS[0])
     for row, part in enumerate(parts):
         beside_bar(axes, part, row, f"{part:.0%}")
-    axes.set_xlim(0, 1.2 * parts.iloc[0])
+    axes.set_xlim(0, 1.2 * parts[0])
     return figure
 
 

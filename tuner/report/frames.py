@@ -1,22 +1,25 @@
 """Trials as DataFrames."""
 
-import json
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import pandas as pd
 
-from tuner.core import Trial
 from tuner.core.objective import front
 from tuner.core.trial import RESULT_COLUMNS
-from tuner.report.metrics import cross_device_times, share_of, speed_up_interval
+from tuner.report.rows import Rows, portability_rows, result_of, summary_rows, trial_rows
 from tuner.store.records import Tuning
 
-_SUMMARY_COLUMNS = (
-    *("device", "driver", "cache", "problem", "state", "kernel", "config", "median_ns", "low_ns", "high_ns"),
-    *("default_ns", "speed_up", "speed_up_low", "speed_up_high", "share", "ceiling", "error", "check"),
-    *("nodes", "flops", "bytes", "trials", "failures"),
+_NUMBERS = (
+    "median_ns",
+    "low_ns",
+    "high_ns",
+    "default_ns",
+    "speed_up",
+    "speed_up_low",
+    "speed_up_high",
+    "share",
+    "error",
 )
 
 
@@ -30,7 +33,7 @@ def configs_frame(tuning: Tuning) -> pd.DataFrame:
     for name in map(str, configs.select_dtypes(float)):
         if {int, float} <= {type(row.get(name)) for row in rows}:  # A float column would show 1 as 1.0.
             configs[name] = pd.Series([row.get(name) for row in rows], dtype=object)
-    results = [(*_result(trial), tuning.details["check"], trial.candidate.kernel, trial.id) for trial in trials]
+    results = [(*result_of(trial), tuning.details["check"], trial.candidate.kernel, trial.id) for trial in trials]
     frame = pd.DataFrame(results, columns=list(RESULT_COLUMNS)).astype({"median_ns": float, "error": float})
     measured = pd.DataFrame([trial.outcome.measurements for trial in trials]).drop(columns="drift", errors="ignore")
     return pd.concat([configs.rename(columns={name: f"{name}_" for name in RESULT_COLUMNS}), frame, measured], axis=1)
@@ -49,48 +52,17 @@ def front_frame(tuning: Tuning) -> pd.DataFrame:
 
 
 def summary_frame(tunings: Sequence[Tuning]) -> pd.DataFrame:
-    rows = [_summary(tuning) for tuning in tunings]
-    return pd.DataFrame(rows, pd.RangeIndex(1, len(rows) + 1, name="number"), list(_SUMMARY_COLUMNS))
+    frame = _frame(summary_rows(tunings)).set_index("number")
+    return frame.assign(**{name: pd.to_numeric(frame[name]) for name in _NUMBERS})
 
 
 def trials_frame(tunings: Sequence[Tuning]) -> pd.DataFrame:
-    """Return a row for each config. `number` is its problem's in the summary, and `config` is JSON."""
-    rows = [
-        (number, *about, trial.id, trial.candidate.kernel, json.dumps(trial.candidate.config), *_result(trial))
-        for number, tuning in enumerate(tunings, 1)
-        for about in [(tuning.run.device, tuning.run.cache, tuning.label)]
-        for trial in tuning.verdicts
-    ]
-    columns = ["number", "device", "cache", "problem", "id", "kernel", "config", *RESULT_COLUMNS[:4]]
-    return pd.DataFrame(rows, columns=columns).astype({"median_ns": float, "error": float})
+    return _frame(trial_rows(tunings)).astype({"median_ns": float, "error": float})
 
 
 def portability_frame(tunings: Sequence[Tuning]) -> pd.DataFrame:
-    rows = [
-        (each.target.label, each.target.run.cache, each.target.run.device, each.origin.run.device, *each[2:])
-        for each in cross_device_times(tunings)
-    ]
-    columns = ["problem", "cache", "device", "winner_of", "status", "ratio"]
-    return pd.DataFrame(rows, columns=columns).astype({"ratio": float})
+    return _frame(portability_rows(tunings)).astype({"ratio": float})
 
 
-def _result(trial: Trial) -> tuple[Any, ...]:
-    outcome = trial.outcome
-    return outcome.status, outcome.median_ns if outcome.ok else None, outcome.error, outcome.evidence.get("message", "")
-
-
-def _summary(tuning: Tuning) -> dict[str, Any]:
-    run, entry = tuning.run, tuning.entry
-    row = {
-        **{"device": run.device, "driver": run.driver, "cache": run.cache, "problem": tuning.label},
-        "state": "unfinished" if not tuning.finished else "confirmed" if entry else "nothing works",
-        **{"nodes": len(tuning.details["nodes"]), "flops": tuning.details["flops"], "bytes": tuning.details["bytes"]},
-        **{"trials": tuning.search_count, "failures": len(tuning.failures), "check": tuning.details["check"]},
-    }
-    if entry:
-        row |= {name: entry[name] for name in ("kernel", "median_ns", "default_ns", "error")}
-        row["config"], (row["low_ns"], row["high_ns"]) = json.dumps(entry["config"]), entry["interval_ns"]
-        row["speed_up"] = entry["default_ns"] and entry["default_ns"] / entry["median_ns"]
-        row |= zip(("speed_up_low", "speed_up_high"), speed_up_interval(tuning) or (), strict=False)
-        row |= zip(("share", "ceiling"), share_of(tuning) or (), strict=False)
-    return row
+def _frame(table: Rows) -> pd.DataFrame:
+    return pd.DataFrame(table[1], columns=list(table[0]))

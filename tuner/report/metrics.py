@@ -9,7 +9,9 @@ from tuner.store.records import Tuning
 
 
 class Share(NamedTuple):
-    """This is the time that the nearer ceiling allows, over the winner's. `ceiling` is FMA or copy."""
+    """This is the time that the nearer ceiling allows, over the winner's. `ceiling` is copy, or names the
+    arithmetic.
+    """
 
     part: float
     ceiling: str
@@ -22,6 +24,16 @@ class CrossDeviceTime(NamedTuple):
     origin: Tuning
     status: str
     ratio: float | None
+
+
+class Finalist(NamedTuple):
+    """This is a config's part in a confirmation. It `ties` where its interval overlaps the winner's."""
+
+    trial: Trial
+    interval_ns: tuple[float, float] | None
+    is_winner: bool
+    is_default: bool
+    ties: bool
 
 
 def winner_of(tuning: Tuning) -> Candidate | None:
@@ -43,12 +55,45 @@ def speed_up_interval(tuning: Tuning) -> tuple[float, float] | None:
     return None
 
 
+def finalists_of(tuning: Tuning) -> list[Finalist]:
+    """Return the winner, and then the others that were confirmed with it, the fastest first."""
+    entry, winner, met = tuning.entry, winner_of(tuning), dict[Candidate | None, Trial]()
+    if entry is None:
+        return []
+
+    def has_time(trial: Trial | None, name: str) -> bool:
+        return bool(trial and trial.outcome.ok and math.ceil(trial.outcome.median_ns) == entry[name])
+
+    for trial in (each for each in tuning.trials if each.phase == "confirm" and each.id not in tuning.inherited):
+        if trial.candidate == winner and has_time(met.get(winner), "median_ns"):
+            break  # What follows are other devices' winners.
+        met[trial.candidate] = trial
+    (low, high), finalists = entry["interval_ns"], list[Finalist]()
+    for trial in sorted(met.values(), key=lambda each: (each.candidate != winner, each.outcome.median_ns)):
+        ends, is_winner = interval(trial.outcome.samples_ns) if trial.outcome.ok else None, trial.candidate == winner
+        ties = bool(ends and not is_winner and ends[0] <= high and ends[1] >= low)
+        is_default = has_time(trial, "default_ns") and not any(each.is_default for each in finalists)
+        finalists.append(Finalist(trial, ends, is_winner, is_default, ties))
+    return finalists if has_time(met.get(winner), "median_ns") else []
+
+
+def peak_of(tuning: Tuning) -> tuple[str, float]:
+    """Return the name and rate of the fastest arithmetic that a problem may use. Its run must have ceilings."""
+    assert tuning.run.ceilings
+    own, usual = tuning.details.get("peak"), tuning.run.ceilings.flops_per_ns
+    return (own["name"], own["flops_per_ns"]) if own and own["flops_per_ns"] > usual else ("FMA", usual)
+
+
 def share_of(tuning: Tuning) -> Share | None:
-    ceilings, flops = tuning.run.ceilings, tuning.details["flops"]
-    if ceilings is None or tuning.entry is None:
+    if tuning.run.ceilings is None or tuning.entry is None:
         return None
-    floor_ns = ceilings.floor_ns(flops, tuning.details["bytes"])
-    return Share(floor_ns / tuning.entry["median_ns"], "FMA" if floor_ns == ceilings.floor_ns(flops, 0) else "copy")
+    name, rate = peak_of(tuning)
+    floors_ns = {
+        name: tuning.details["flops"] / rate,
+        "copy": tuning.details["bytes"] / tuning.run.ceilings.bytes_per_ns,
+    }
+    ceiling = max(floors_ns, key=floors_ns.__getitem__)
+    return Share(floors_ns[ceiling] / tuning.entry["median_ns"], ceiling)
 
 
 def cross_device_times(tunings: Sequence[Tuning]) -> Iterator[CrossDeviceTime]:

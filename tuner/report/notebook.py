@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from tuner.errors import InputError
+from tuner.report.conclusions import conclusions
 from tuner.report.figures import problem_figures
 from tuner.report.frames import portability_frame, summary_frame, trials_frame
 from tuner.report.overviews import costliest_layers, roofline
@@ -47,7 +48,11 @@ class Report:
 
     def importance(self, number: int) -> "pd.Series[float]":
         """Return each parameter's part of the variation in time, in the winner's algorithm."""
-        return importance(self._tuning(number))
+        return pd.Series(importance(self._tuning(number)), dtype=float, name="importance")
+
+    def conclusions(self, number: int) -> list[str]:
+        """Return the sentences that the page has on a problem."""
+        return conclusions(self._tuning(number))
 
     def figures(self, number: int) -> dict[str, Figure]:
         """Return the figures that there are enough trials for: convergence, spread, algorithms, parameters,

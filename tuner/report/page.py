@@ -1,26 +1,30 @@
 """The report: one page that needs no other file, with its figures and data beside it."""
 
 import functools
+import json
+import shlex
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
-from tuner.core import Trial, describe_config
+from tuner.core import Config, Trial, describe_config
+from tuner.core.plan import macro_text
+from tuner.report import summary
+from tuner.report.conclusions import conclusions
 from tuner.report.figure_cache import FigureCache
-from tuner.report.figures import problem_figures
-from tuner.report.frames import portability_frame, summary_frame, trials_frame
-from tuner.report.metrics import cross_device_times, share_of, speed_up_interval, winner_of
-from tuner.report.overviews import Numbered, costliest_layers, roofline
+from tuner.report.metrics import cross_device_times, finalists_of, share_of, speed_up_interval, winner_of
+from tuner.report.overview_data import Numbered, layer_costs, roofline_of
 from tuner.report.parameter_analysis import route_name
-from tuner.report.summary import current_layers, model_totals, rate, retry_command, stages_note, weak_check_note
+from tuner.report.rows import portability_rows, summary_rows, trial_rows
 from tuner.store.database import Store
 from tuner.store.records import Tuning
 from tuner.support.files import write_atomically
+from tuner.support.labels import entry_label
 from tuner.support.spreadsheet import csv_bytes, csv_text
-from tuner.support.units import format_ns, format_number
+from tuner.support.units import format_bytes, format_ns, format_number
 
 _EXAMPLES = 3
 
@@ -30,14 +34,15 @@ def write_report(store: Store, path: Path) -> None:
     sections = [_section(*key, numbered, store, figure_cache) for key, numbered in sections_of(tunings).items()]
     crossings = sorted(cross_device_times(tunings), key=lambda each: (each.status == "not measured", each.target.id))
     numbers = {tuning.id: number for number, tuning in enumerate(tunings, 1)}
-    page = _template().render(sections=sections, cross_device_times=crossings, numbers=numbers)
-    # A name can hold half of a surrogate pair, which no encoding can.
-    write_atomically(path, page.encode(errors="replace"))
+    write_page(path, "page.html", sections=sections, cross_device_times=crossings, numbers=numbers)
     figure_cache.tidy()
-    frames = summary_frame(tunings).reset_index(), trials_frame(tunings), portability_frame(tunings)
-    for name, frame in zip(("summary", "trials", "portability"), frames, strict=True):
-        text = csv_text(list(frame.columns), frame.astype(object).itertuples(index=False, name=None))
-        write_atomically(path.parent / f"{name}.csv", csv_bytes(text), durable=False)
+    for name, rows_of in (("summary", summary_rows), ("trials", trial_rows), ("portability", portability_rows)):
+        write_atomically(path.parent / f"{name}.csv", csv_bytes(csv_text(*rows_of(tunings))), durable=False)
+
+
+def write_page(path: Path, template: str, **values: Any) -> None:
+    # A name can hold half of a surrogate pair, which no encoding can.
+    write_atomically(path, _environment().get_template(template).render(**values).encode(errors="replace"))
 
 
 def sections_of(tunings: Sequence[Tuning]) -> dict[tuple[str, str], list[tuple[int, Tuning]]]:
@@ -53,32 +58,53 @@ def models_of(numbered: Numbered) -> dict[str, list[tuple[int, Tuning]]]:
     for number, tuning in numbered:
         if tuning.details["nodes"]:
             models.setdefault(tuning.run.campaign, []).append((number, tuning))
-    kept = {each.id for layers in models.values() for each in current_layers([tuning for _, tuning in layers])}
+    kept = {each.id for layers in models.values() for each in summary.current_layers([tuning for _, tuning in layers])}
     return {name: [pair for pair in layers if pair[1].id in kept] for name, layers in models.items()}
 
 
 def _section(device: str, cache: str, numbered: Numbered, store: Store, figure_cache: FigureCache) -> dict[str, Any]:
     tunings = [tuning for _, tuning in numbered]
 
-    def overview(title: str, name: str, draw: Any, own: Numbered) -> str | None:
-        key = [device, cache, title, [number for number, _ in own]]
-        return figure_cache.images(title, key, [each for _, each in own], lambda: {name: draw(own)}).get(name)
+    # matplotlib takes half a second to import, so that waits until there is something to draw.
+    def draw_roofline() -> Any:
+        from tuner.report.overviews import roofline
+
+        return {"roofline": roofline(numbered)}
+
+    def draw_problem(tuning: Tuning) -> Any:
+        from tuner.report.figures import problem_figures
+
+        return problem_figures(tuning, store.launch_shapes)
 
     def figures(tuning: Tuning) -> dict[str, str]:
-        key = [device, cache, tuning.problem]
-        return figure_cache.images(tuning.label, key, [tuning], lambda: problem_figures(tuning, store.launch_shapes))
+        key, draw = (
+            [device, cache, tuning.problem, tuning.run.objectives[0].key],
+            functools.partial(draw_problem, tuning),
+        )
+        return figure_cache.images(tuning.label, key, [tuning], draw) if tuning.verdicts[1:] else {}
 
+    roofline, key = roofline_of(numbered), [device, cache, [number for number, _ in numbered]]
     gains = [t.entry["default_ns"] / t.entry["median_ns"] for t in tunings if t.entry and t.entry["default_ns"]]
     return {
         **{"device": device, "cache": cache, "runs": [tuning.run for tuning in tunings], "tunings": tunings},
         "gain": statistics.geometric_mean(gains) if gains else None,
         "problems": [(number, tuning, figures(tuning)) for number, tuning in numbered],
         "models": [
-            (model_totals(each for _, each in layers), overview(model, "layers", costliest_layers, layers))
-            for model, layers in models_of(numbered).items()
+            (summary.model_totals(each for _, each in layers), layer_costs(layers))
+            for layers in models_of(numbered).values()
         ],
-        "roofline": overview(device, "roofline", roofline, numbered),
+        "roofline": roofline and (figure_cache.images(device, key, tunings, draw_roofline)["roofline"], roofline),
     }
+
+
+def _define_options(config: Config) -> Mapping[str, str]:
+    """Return a config as a compiler's options, quoted for a shell. Each stage of a pipeline has its own."""
+    stages: dict[str, list[str]] = {}
+    for full_name, value in config.items():
+        stage, _, name = full_name.rpartition(".")
+        stages.setdefault(stage, []).append(f"-D{name}={macro_text(value)}")
+    shared = stages.pop("", []) if stages.keys() - {""} else []
+    return {stage: shlex.join([*shared, *options]) for stage, options in stages.items()}
 
 
 def _examples(trials: Sequence[Trial]) -> list[Trial]:
@@ -90,20 +116,28 @@ def _examples(trials: Sequence[Trial]) -> list[Trial]:
 
 
 @functools.cache
-def _template() -> jinja2.Template:
+def _environment() -> jinja2.Environment:
     loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters.update(
+        bytes=format_bytes,
+        conclusions=conclusions,
         config=describe_config,
+        define_options=_define_options,
+        entry_label=entry_label,
         examples=_examples,
+        finalists=finalists_of,
+        heat=summary.heat_note,
+        json=json.dumps,
         number=format_number,
-        rate=rate,
-        retry=retry_command,
+        objective=summary.objective_note,
+        rate=summary.rate,
+        retry=summary.retry_command,
         route=lambda tuning: route_name(winner) if (winner := winner_of(tuning)) else "",
         share=share_of,
         speed_up_interval=speed_up_interval,
-        stages=stages_note,
+        stages=summary.stages_note,
         time=format_ns,
-        weak=weak_check_note,
+        weak=summary.weak_check_note,
     )
-    return environment.get_template("page.html")
+    return environment

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
-import pandas as pd
 
 from tuner.core import PREPARE, Candidate, Trial, describe_config
 from tuner.report.metrics import winner_of
@@ -12,7 +11,7 @@ from tuner.store.records import LaunchShape, Tuning
 
 LaunchReader = Callable[[Sequence[int]], Mapping[int, Sequence[LaunchShape]]]
 
-_LEAST_CONFIGS = 8
+LEAST_CONFIGS = 8
 _RIDGE = 0.3
 
 
@@ -43,24 +42,26 @@ def stage_times(trial: Trial) -> dict[str, float]:
     return {stage: time_ns for stage, time_ns in trial.outcome.stages_ns.items() if stage != PREPARE}
 
 
-def importance(tuning: Tuning) -> "pd.Series[float]":
+def importance(tuning: Tuning) -> dict[str, float]:
     """Return each parameter's part of the variation in log time, the largest first, by an additive model with a term
     for each value. Unlike plain averages, that allows for the search's having tried some values only beside others.
     """
     trials = leading_trials(tuning)
-    names = list(trials[0].candidate.config) if len(trials) >= _LEAST_CONFIGS else []
+    names = list(trials[0].candidate.config) if len(trials) >= LEAST_CONFIGS else []
     columns = {
-        name: pd.factorize(np.array([t.candidate.config.get(name) for t in trials], object))[0] for name in names
+        name: np.unique([repr(each.candidate.config.get(name)) for each in trials], return_inverse=True)[1]
+        for name in names
     }
     terms = {name: np.eye(codes.max() + 1)[codes] for name, codes in columns.items() if codes.max() > 0}
     if not terms:
-        return pd.Series(dtype=float, name="importance")
+        return {}
     design, logs = np.hstack(list(terms.values())), np.log([trial.outcome.median_ns for trial in trials])
     design -= design.mean(axis=0)
     weights = np.linalg.solve(design.T @ design + _RIDGE * np.eye(design.shape[1]), design.T @ (logs - logs.mean()))
     own = np.split(weights, np.cumsum([term.shape[1] for term in terms.values()]))
-    variances = pd.Series({name: np.var(term @ w) for (name, term), w in zip(terms.items(), own, strict=False)})
-    return (variances / (variances.sum() or 1)).sort_values(ascending=False).rename("importance")
+    variances = {name: float(np.var(term @ w)) for (name, term), w in zip(terms.items(), own, strict=False)}
+    total = sum(variances.values()) or 1
+    return {name: variances[name] / total for name in sorted(variances, key=lambda name: -variances[name])}
 
 
 def local_sizes(tuning: Tuning, read_launches: LaunchReader) -> tuple[str, dict[tuple[int, int], float]]:

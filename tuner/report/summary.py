@@ -78,18 +78,33 @@ def model_totals(tunings: Iterable[Tuning]) -> list[str]:
             which = f"{count} layers" if count == total else f"{count} of {total} layers"
             times = f"{format_ns(default_ns)} by default and {format_ns(tuned_ns)} tuned ({default_ns / tuned_ns:.2f}×)"
             lines.append(f"{name}: {which} take {times}")
+        if prepared := sum(count * entry.get("prepared_bytes", 0) for count, entry in timed):
+            scratch = format_bytes(max(entry["scratch_bytes"] for _, entry in timed))
+            lines.append(
+                f"{name}: its prepared weights take {format_bytes(prepared)}, and a layer's scratch up to {scratch}"
+            )
         lines += [f"Left out of {name}: {note}" for note in run.left_out]
     return lines
 
 
-def time_spent(tunings: Iterable[Tuning]) -> str:
-    """Say where the time of these runs' own trials went."""
+def time_spent(tunings: Sequence[Tuning], starting_s: float, tuning_s: float, report_s: float) -> str:
+    """Say where a run's time went. The times of devices that worked side by side are added up."""
     spent: Counter[str] = Counter()
     for trial in (trial for tuning in tunings for trial in tuning.trials if trial.id not in tuning.inherited):
-        spent.update(trial.outcome.spent_s)
-    parts = (f"{spent[activity]:.1f} s {activity}" for activity in ("building", "checking", "timing", "sampling"))
-    cooling = f"; {spent['cooling']:.1f} s went in waiting for the device to cool" if spent["cooling"] else ""
-    return f"Trials took {', '.join(parts)}{cooling}"
+        for activity, seconds in trial.outcome.spent_s.items():
+            is_turn = trial.phase == "confirm" and activity in ("checking", "timing")
+            spent["confirming" if is_turn else activity] += seconds  # type: ignore[assignment]
+    parts = {
+        "starting": starting_s + spent["starting"],
+        "choosing configs": spent["sampling"],
+        **{activity: spent[activity] for activity in ("building", "checking", "timing", "confirming")},
+        **({"waiting to cool": spent["cooling"]} if spent["cooling"] else {}),
+        "on references and the store": max(0, tuning_s - spent.total()),
+        "on the report": report_s,
+    }
+    listed = ", ".join(f"{seconds:.1f} {activity}" for activity, seconds in parts.items())
+    together = ", summed over its devices" * (spent.total() > tuning_s)
+    return f"The run took {starting_s + tuning_s + report_s:.1f} s: {listed}{together}"
 
 
 def heat_note(tunings: Iterable[Tuning]) -> str:
@@ -132,5 +147,5 @@ def rate(tuning: Tuning) -> str:
     assert tuning.entry
     median_ns = tuning.entry["median_ns"]
     if flops := tuning.details["flops"]:
-        return f"{format_number(flops / median_ns)} GFLOP/s"
+        return f"{format_number(flops / median_ns)} {'GOP' if 'weight_dtype' in tuning.problem else 'GFLOP'}/s"
     return f"{format_number(tuning.details['bytes'] / median_ns)} GB/s"

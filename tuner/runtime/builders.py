@@ -4,7 +4,7 @@ import concurrent.futures
 import contextlib
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from tuner.core import Device
@@ -42,7 +42,7 @@ class Builders:
 
     def __init__(self, device: Device, deadlines: Deadlines, count: int) -> None:
         self._device, self._deadlines = device, deadlines
-        self._threads = ThreadPoolExecutor(count)
+        self._threads, self._count = ThreadPoolExecutor(count), count
         self._workers: dict[int, AnyWorker] = {}
         self._builds: OrderedDict[Hashable, Future[bytes | None]] = OrderedDict()
         self._lock, self._closed = threading.Lock(), False
@@ -50,6 +50,11 @@ class Builders:
     @property
     def has_started(self) -> bool:
         return bool(self._builds)
+
+    def open_all(self) -> None:
+        """Start every builder now, since opening a GPU takes longer than many builds."""
+        for _ in range(self._count):
+            self._threads.submit(self._work, lambda worker: None)
 
     def start(self, plan: Plan) -> None:
         for launch in plan.launches:
@@ -90,6 +95,12 @@ class Builders:
         return program_text(launch), launch.options, variant
 
     def _build(self, plan: Plan, launch: Launch) -> bytes | None:
+        if compiles_at_launch(self._device):
+            return self._work(lambda worker: worker.call("precompile", launch, plan.buffers))
+        return self._work(lambda worker: bytes(worker.call("compile", launch)))
+
+    def _work(self, task: Callable[[AnyWorker], bytes | None]) -> bytes | None:
+        """Do a task with this thread's worker. Return None where it fails."""
         thread = threading.get_ident()
         if self._closed:
             return None
@@ -106,10 +117,7 @@ class Builders:
         try:
             if is_new:
                 worker.call("open", self._device, _KEPT_PROGRAMS)
-            if compiles_at_launch(self._device):
-                worker.call("precompile", launch, plan.buffers)
-                return None
-            return bytes(worker.call("compile", launch))
+            return task(worker)
         except (InputError, DeviceError) as error:
             with self._lock, contextlib.closing(worker):
                 del self._workers[thread]

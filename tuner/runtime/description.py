@@ -1,13 +1,13 @@
 """Describing a backend's devices, from what their driver reports."""
 
-import contextlib
 import dataclasses
 from typing import Any
 
 from tuner.core import Device
 from tuner.core.image import FORMATS
 from tuner.runtime.backend import Backend, DriverError
-from tuner.runtime.features import CPU_BIT, GPU_BIT, proved_features, reported, reported_features
+from tuner.runtime.facts import keep, recall
+from tuner.runtime.features import CPU_BIT, GPU_BIT, likely_features, probe_source, reported, reported_features, works
 
 _OWN_LOCAL_MEMORY = 1
 
@@ -21,7 +21,7 @@ def find_devices(backend: Backend, with_features: bool = True) -> dict[Device, A
 
 
 def describe(handle: Any, prover: Backend | None) -> Device:
-    """Describe a device. What only a context shows is found with a `prover`, which is then left open on it."""
+    """Describe a device. What only a context shows is found with a `prover`, unless it is known already."""
     platform = handle.platform.name.strip()
     kind = "gpu" if handle.type & GPU_BIT else "cpu" if handle.type & CPU_BIT else "accelerator"
     device = Device(
@@ -44,15 +44,21 @@ def describe(handle: Any, prover: Backend | None) -> Device:
         has_own_local_memory=handle.local_mem_type == _OWN_LOCAL_MEMORY,
         max_image_sizes=(handle.image2d_max_width, handle.image2d_max_height),
     )
-    if prover is not None:
-        with contextlib.suppress(DriverError):  # A device that cannot be opened says so when it is chosen.
+    if prover is None:
+        return device
+    likely = likely_features(handle)
+    fact = ["features", handle.extensions, bool(handle.image_support), likely, probe_source()]
+    if (found := recall(device, fact)) is None:
+        try:
             prover.open(handle)
             prover.wait()
             codes = prover.image_formats() if handle.image_support else ()
-            formats = tuple(name for name, code in FORMATS.items() if code in codes)
-            features = (*device.features, *proved_features(handle, prover))
-            return dataclasses.replace(device, features=features, image_formats=formats)
-    return device
+            found = [name for name in likely if works(prover, name)], [n for n, c in FORMATS.items() if c in codes]
+        except DriverError:  # A device that cannot be opened says so when it is chosen.
+            return device
+        if found[0] == likely:  # A proof that failed may have met a busy device.
+            keep(device, fact, found)
+    return dataclasses.replace(device, features=(*device.features, *found[0]), image_formats=tuple(found[1]))
 
 
 def _slot(handle: Any) -> str:

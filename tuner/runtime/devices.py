@@ -17,11 +17,15 @@ def list_devices(environment: Mapping[str, str] | None = None, in_order: bool = 
     loads none.
     """
     with contextlib.closing(Worker(Deadlines(), environment)) as worker:
-        try:
-            return list(worker.call("devices")) if in_order else by_preference(worker.call("devices"))
-        except TrialFailure as failure:
-            detail = f"{failure}. {failure.evidence.get('log', '')}".strip()
-            raise DeviceError(f"the OpenCL drivers could not be listed: {detail}\n{install_advice()}") from None
+        return devices_of(worker) if in_order else by_preference(devices_of(worker))
+
+
+def devices_of(worker: Worker, with_features: bool = True) -> list[Device]:
+    try:
+        return list(worker.call("devices", with_features))
+    except TrialFailure as failure:
+        detail = f"{failure}. {failure.evidence.get('log', '')}".strip()
+        raise DeviceError(f"the OpenCL drivers could not be listed: {detail}\n{install_advice()}") from None
 
 
 def by_preference(devices: Iterable[Device]) -> list[Device]:

@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 from tuner.core import Device
+from tuner.support.host import cache_folder
 
 _LIBRARY_LIST = "OCL_ICD_FILENAMES"
 _RUNTIME = ("intel-opencl-rt", "intel-cmplr-lib-rt", "tbb", "tcmlib")
@@ -33,7 +34,7 @@ def is_embedded(device: Device) -> bool:
 
 
 def _embedded_library() -> str | None:
-    library = next((path for path in _installed_files(_RUNTIME[0]) if path.name in _LIBRARY_NAMES), None)
+    library = next(iter(_installed_files(_RUNTIME[0], _LIBRARY_NAMES)), None)
     if library and " " in str(library) and sys.platform == "linux":
         with contextlib.suppress(OSError, RuntimeError):
             return str(_mirror(library))
@@ -44,7 +45,7 @@ def _mirror(library: Path) -> Path:
     """The runtime finds its other files through /proc/self/maps, which it misreads where its path has a space.
     Symbolic links are resolved there, so it is hard-linked, or else copied, into the user's cache.
     """
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "opencl-tuner"
+    cache = cache_folder()
     folder = cache / f"intel-opencl-rt-{importlib.metadata.version(_RUNTIME[0])}"
     if not folder.exists():
         cache.mkdir(parents=True, exist_ok=True)
@@ -61,12 +62,16 @@ def _mirror(library: Path) -> Path:
     return folder / library.name
 
 
-def _installed_files(distribution: str) -> list[Path]:
+def _installed_files(distribution: str, names: tuple[str, ...] = ()) -> list[Path]:
     try:
         files = importlib.metadata.files(distribution) or []
     except importlib.metadata.PackageNotFoundError:
         return []
-    return [path for file in files if (path := Path(file.locate()).resolve()).is_file()]
+    return [
+        path
+        for file in files
+        if (not names or file.name in names) and (path := Path(file.locate()).resolve()).is_file()
+    ]
 
 
 def compiles_at_launch(device: Device) -> bool:

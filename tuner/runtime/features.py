@@ -1,6 +1,7 @@
 """Finding a device's features, by asking it or by a tiny checked launch."""
 
 import contextlib
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -34,8 +35,8 @@ def reported_features(handle: Any) -> tuple[str, ...]:
     return tuple(name for name, is_present in found.items() if is_present)
 
 
-def proved_features(handle: Any, backend: Backend) -> list[str]:
-    """Return the features that work on a backend's open device."""
+def likely_features(handle: Any) -> list[str]:
+    """Return the features that a device should have, but which count only once `works` has proved them."""
     extensions, platform = handle.extensions.split(), handle.platform.name
     # Only this compiler takes PTX. It has half arithmetic too, without listing it.
     generation = handle.compute_capability_major_nv if platform.startswith("NVIDIA") else 0
@@ -50,13 +51,18 @@ def proved_features(handle: Any, backend: Backend) -> list[str]:
         "dot_khr": "cl_khr_integer_dot_product" in extensions,
         "avx2": has_wide_integers and platform.startswith(("Intel", "Portable")),
     }
-    return [name for name, is_likely in likely.items() if is_likely and _works(backend, name)]
+    return [name for name, is_likely in likely.items() if is_likely]
 
 
-def _works(backend: Backend, feature: str) -> bool:
+@functools.cache
+def probe_source() -> str:
+    return load_source(Path(__file__).with_suffix(".cl"))
+
+
+def works(backend: Backend, feature: str) -> bool:
     options, count = " ".join([f"-D{feature.upper()}=1", *FEATURE_OPTIONS.get(feature, ())]), 4 * _WORK_ITEMS
     with contextlib.suppress(DriverError, BuildError):
-        kernel = backend.kernel(backend.build(load_source(Path(__file__).with_suffix(".cl")), options), "probe")
+        kernel = backend.kernel(backend.build(probe_source(), options), "probe")
         sums = upload(backend, np.zeros(count, np.float32))
         backend.set_arguments(kernel, [sums])
         backend.run([Call(kernel, (_WORK_ITEMS,), (_WORK_ITEMS,) if feature.endswith("mma") else None)])

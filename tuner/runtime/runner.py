@@ -18,8 +18,10 @@ import numpy as np
 from tuner.checking.accuracy import Reference
 from tuner.checking.case import Case, OutputCheck, Outputs
 from tuner.core import Array, Ceilings, Device, Launch, Outcome, Plan
+from tuner.core.device import machine_of
 from tuner.errors import DeviceError, TunerError
 from tuner.runtime.builders import Builders, plan_builders
+from tuner.runtime.facts import keep, recall
 from tuner.runtime.process import AnyWorker, start_worker
 from tuner.runtime.protocol import Deadlines, LinkLost, TrialFailure, WorkerError, screen_bytes
 from tuner.runtime.signature import Signature
@@ -62,16 +64,22 @@ class Runner:
         self.builders = usual_builders if builders is None else builders
         self._builders = Builders(device, deadlines, self.builders) if self.builders else None
         self._worker: AnyWorker | None = None
+        # A worker that has listed the devices may serve as the first, which spares starting one.
+        self.spare: AnyWorker | None = None
+        self.starts_builders_early = False
         self._celsius: float | None = None
         self._ahead: dict[Plan, Turn] = {}
         # This has the first launch's time of each plan that may run ahead.
         self._first_ns: weakref.WeakKeyDictionary[Plan, float] = weakref.WeakKeyDictionary()
         self._loaded: Case | None = None
+        self._peaks: dict[object, float | None] = {}
         self._spent: Counter[str] = Counter()
 
     def __enter__(self) -> Self:
         try:
             self._start_worker("does not work")
+            if self._builders and self.builds_alongside and self.starts_builders_early:
+                self._builders.open_all()
             if self.device.kind != "simulator":
                 self._reconnecting(self._calibrate)
             if self._max_celsius is not None and self._celsius is None:
@@ -106,6 +114,25 @@ class Runner:
     def ceilings(self) -> Ceilings | None:
         """Measure the ceilings now. Return None where the device fails at it."""
         return cast(Ceilings | None, self._ask("ceilings"))
+
+    def known_ceilings(self) -> Ceilings | None:
+        """Return the ceilings that any folder's run has measured lately, or else measure them."""
+        fact = "ceilings", self.clock.timer, machine_of(self.device)
+        if known := recall(self.device, fact):
+            return Ceilings(**known)
+        if measured := self.ceilings():
+            keep(self.device, fact, vars(measured))
+        return measured
+
+    def known_peak(self, feature: str, operand: str) -> float | None:
+        """Return the rate of a feature's arithmetic, likewise."""
+        fact = "peak", feature, operand, self.clock.timer, machine_of(self.device)
+        if fact not in self._peaks:
+            self._peaks[fact] = recall(self.device, fact)
+            if not self._peaks[fact] and (measured := self._ask("peak", feature, operand)):
+                keep(self.device, fact, measured)
+                self._peaks[fact] = cast(float, measured)
+        return self._peaks[fact]
 
     def signatures(self, plan: Plan) -> list[Signature] | None:
         """Return each launch's parameters as the compiler sees them, or None where the plan does not build."""
@@ -292,7 +319,8 @@ class Runner:
                 raise DeviceError(f"{self.device} {fate}: a known good kernel failed too ({failure})") from None
 
     def _open_worker(self) -> AnyWorker:
-        self._worker = worker = start_worker(self.device, self.deadlines, self._environment)
+        self._worker = worker = self.spare or start_worker(self.device, self.deadlines, self._environment)
+        self.spare = None
         worker.call("open", self.device)
         if self.device.kind != "simulator":
             worker.call("try_device")

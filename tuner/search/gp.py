@@ -1,11 +1,12 @@
 """The default strategy: expected improvement under a Gaussian process."""
 
 import functools
+import itertools
 import math
 from collections.abc import Iterable, Mapping
 
 import numpy as np
-import scipy.special
+import scipy
 
 from tuner.core import Point, PointArray
 from tuner.search.strategy import History, Strategy
@@ -19,6 +20,13 @@ _FAR_SPEED, _FAR_DEVIATION = 0.35, 0.3
 _REFIT_EVERY = 4
 _LEADERS = 3
 _CANDIDATES = 1000
+# These four shape a cold start. `python -m benchmarks.replay.constants` chooses them, and scores that choice.
+_POWER_BONUS = 1.0  # A config's score is expected to be this much higher for each further power of two in it.
+_TREND = 0.3  # This is the deviation of each parameter's own effect, which holds all over the space.
+_BOLDNESS = 1.0  # Deviations count this much in the expected improvement.
+_SHARPNESS = 2  # Speeds are raised to this power, which sets the few fast configs further apart from the rest.
+# A start is the most promising of this many random configs, and a later trial of this many proposals.
+_START_CHOICES, _LATER_CHOICES = 8, 6
 
 # Under transfer, speed = level + slopes · guesses + a Gaussian process. These are the priors' means and deviations.
 _LEVEL, _LEVEL_DEVIATION = 0.1, 0.2
@@ -40,15 +48,37 @@ class GpStrategy(Strategy):
             return self._guided(measured, pending)
         if len(history) < (_LOCAL_STARTS if self._local else _RANDOM_STARTS) or np.isfinite(values).sum() < 2:
             is_led = self._local and history
-            return self._legal(self._rng.permutation(self._near(self._array(history)[:1]))) if is_led else ()
+            if is_led:
+                return self._legal(self._rng.permutation(self._near(self._array(history)[:1])))
+            drawn = self._some(self.grid.listing.points)[:_START_CHOICES]
+            return self._by_promise(drawn, np.exp(self._expected(drawn)), history, _START_CHOICES)
         kept = modelled_rows(values, self._rng)
         points, scores = self._array(measured)[kept], _scores(values[kept], self._local)
         if len(values) >= max(self._fitted_at + _REFIT_EVERY, 1.1 * self._fitted_at):
             self._surrogate.fit(points, scores)
             self._fitted_at = len(values)
         candidates = np.concatenate([self._near(points[:_LEADERS]), self._some(self.grid.listing.points)])
-        mean, deviation = self._surrogate.predict(points, scores, pending, candidates)
-        return self._by_improvement(candidates, mean - scores.max(), deviation)
+        every, count = np.concatenate([points, pending, candidates]), len(points)
+        if self._local:
+            mean, deviation = self._surrogate.predict(points, scores, pending, candidates)
+            return self._by_improvement(candidates, mean - scores.max(), deviation)
+        expected = self._expected(every) - self._expected(points).mean()
+        trends = np.column_stack([_TREND * self._surrogate.effects(every, points), expected])
+        mean, deviation = self._surrogate.predict(points, scores - expected[:count], pending, candidates, trends)
+        gain = mean + expected[-len(candidates) :] - scores.max()
+        return self._by_promise(candidates, _improvement(gain, _BOLDNESS * deviation), history, _LATER_CHOICES)
+
+    def _expected(self, points: PointArray) -> Floats:
+        return _POWER_BONUS * self._surrogate.powers_of_two(points)
+
+    def _by_promise(self, candidates: PointArray, merits: Floats, history: History, count: int) -> Iterable[Point]:
+        """Order candidates by their merits. The first few are weighed by what their plans promise, ever less."""
+        rows, weight = np.argsort(-merits, kind="stable"), min(1, 2 * _RANDOM_STARTS / (1 + len(history)))
+        pairs = ((tuple(candidates[row].tolist()), merits[row]) for row in rows)
+        fresh = (pair for pair in pairs if pair[0] not in history and self.grid.is_legal(pair[0]))
+        while some := dict(itertools.islice(fresh, count if self._promise else 1)):
+            factors = {point: self._promise(self.grid.config(point)) if self._promise else 1 for point in some}
+            yield from sorted(some, key=lambda point: -some[point] * factors[point] ** weight)
 
     def _guided(self, measured: Mapping[Point, float], pending: PointArray) -> Iterable[Point]:
         priors, values = self._priors, np.array(list(measured.values()))
@@ -81,9 +111,7 @@ class GpStrategy(Strategy):
         yield from self._by_improvement(candidates, gain, deviation)
 
     def _by_improvement(self, candidates: PointArray, gain: Floats, deviation: Floats) -> Iterable[Point]:
-        z = gain / deviation
-        improvement = deviation * (z * scipy.special.ndtr(z) + np.exp(-0.5 * z * z) / math.sqrt(2 * math.pi))
-        return self._legal(candidates[np.argsort(-improvement)])
+        return self._legal(candidates[np.argsort(-_improvement(gain, deviation))])
 
     def _legal(self, points: PointArray) -> Iterable[Point]:
         return filter(self.grid.is_legal, (tuple(point.tolist()) for point in points))
@@ -124,14 +152,18 @@ class GpStrategy(Strategy):
         return points[self._rng.choice(len(points), min(len(points), _CANDIDATES), replace=False)]
 
 
+def _improvement(gain: Floats, deviation: Floats) -> Floats:
+    z = gain / deviation
+    return np.asarray(deviation * (z * scipy.special.ndtr(z) + np.exp(-0.5 * z * z) / math.sqrt(2 * math.pi)))
+
+
 def _scores(values: Floats, local: bool) -> Floats:
     """Return standardised speeds, so that very slow configs do not dominate. A failure counts as a slow config."""
     worked = np.isfinite(values)
     if values.min() <= 0:
         speeds, local = -values, False
     else:
-        # From a cold start, squaring sets the few fast configs further apart from the rest.
-        speeds = (values.min() / values) ** (1 if local else 2)
+        speeds = (values.min() / values) ** (1 if local else _SHARPNESS)
     slow = np.percentile(speeds[worked], 10)
     speeds[~worked] = min(slow, _FAR_SPEED) if local else slow
     mean, deviation = (_FAR_SPEED, _FAR_DEVIATION) if local else (speeds.mean(), speeds.std() or 1)

@@ -5,8 +5,6 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
-import optuna
-from optuna.distributions import BaseDistribution, IntDistribution
 
 from tuner.core import Config, Grid, Point, Space
 
@@ -24,7 +22,7 @@ _TPE_TRIES = 40
 class Strategy:
     """This strategy chooses points at random. `admit` can refuse a legal config, such as one past a device's
     limits, at no cost in trials. `local` says that the first config is an expert's choice, and far better than a random
-    one. `related` has the nearest first.
+    one. `related` has the nearest first. `promise` guesses from 0 to 1 how well a config's plan uses the device.
     """
 
     def __init__(
@@ -35,7 +33,9 @@ class Strategy:
         admit: Callable[[Config], bool] | None = None,
         local: bool = False,
         related: Sequence[Timings] = (),
+        promise: Callable[[Config], float] | None = None,
     ) -> None:
+        self._promise = promise
         self.grid = Grid(space)
         self._admit, self._local, self._related = admit, local, related
         self._rng = np.random.default_rng(seed)
@@ -87,8 +87,10 @@ class TpeStrategy(Strategy):
     """It uses Optuna's TPE on value indices. It knows no rules and repeats itself, so it is asked for more."""
 
     def _proposals(self, history: History) -> Iterable[Point]:
-        indices: dict[str, BaseDistribution] = {
-            str(axis): IntDistribution(0, size - 1) for axis, size in enumerate(self.grid.shape)
+        import optuna
+
+        indices: dict[str, optuna.distributions.BaseDistribution] = {
+            str(axis): optuna.distributions.IntDistribution(0, size - 1) for axis, size in enumerate(self.grid.shape)
         }
         inner = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=int(self._rng.integers(1 << 31))))
         for point, value in history.items():

@@ -1,15 +1,13 @@
 """One space's Optuna study. It lives in memory and is rebuilt from the store, which is the truth."""
 
 import contextlib
+import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution
-
 from tuner.core import Config, Grid, Point, Space
 from tuner.search.gp import GpStrategy
-from tuner.search.sampler import SpaceExhausted, StrategySampler
 from tuner.search.strategy import ExhaustiveStrategy, Strategy, Timings, TpeStrategy
 
 SAMPLERS: dict[str, type[Strategy]] = {
@@ -21,7 +19,10 @@ SAMPLERS: dict[str, type[Strategy]] = {
 
 
 class Study:
-    """It owns one space's Optuna study. `admit`, `local` and `related` are those of a Strategy."""
+    """It owns one space's Optuna study. `admit`, `local`, `related` and `promise` are those of a Strategy.
+
+    The study is made when a config is first asked for, so a space of one config never imports Optuna.
+    """
 
     def __init__(
         self,
@@ -31,21 +32,23 @@ class Study:
         admit: Callable[[Config], bool] | None = None,
         local: bool = False,
         related: Sequence[Timings] = (),
+        promise: Callable[[Config], float] | None = None,
     ) -> None:
-        self._grid = Grid(space)
-        self._distributions: dict[str, BaseDistribution] = {
-            name: CategoricalDistribution(values) for name, values in space.parameters.items()
-        }
-        strategy = SAMPLERS[sampler](space, seed, admit=admit, local=local, related=related)
-        self._sampler = StrategySampler(space, lambda: strategy, seed)
-        with quiet_optuna():
-            self._study = optuna.create_study(sampler=self._sampler)
-        self._open: dict[Point, optuna.Trial] = {}
+        self._grid, self._seed = Grid(space), seed
+        self._strategy = SAMPLERS[sampler](space, seed, admit=admit, local=local, related=related, promise=promise)
+        self._open: dict[Point, Any] = {}
         self._known: set[Point] = set()
+        # These are the configs that Optuna has not heard of yet, with their values, or None while they are measured.
+        self._untold: dict[Point, float | None] = {}
 
     def ask(self) -> dict[str, Any] | None:
         """Return a legal config that was neither asked for nor told before, or None where there is none."""
+        if len(self._known) >= math.prod(self._grid.shape):
+            return None
+        from tuner.search.sampler import SpaceExhausted
+
         with quiet_optuna():
+            self._catch_up()
             trial = self._study.ask()
             try:
                 trial.relative_params  # noqa: B018 - suggesting a parameter of one value would not ask the sampler
@@ -55,9 +58,9 @@ class Study:
 
     def reserve(self, config: Config) -> None:
         """Mark a config as being measured."""
-        if self._grid.point(config) not in self._known:
-            self._study.enqueue_trial(dict(config))
-            self._hold(self._study.ask())
+        if (point := self._grid.point(config)) not in self._known:
+            self._untold[point] = None
+            self._known.add(point)
 
     def tell(self, config: Config, value: float) -> None:
         """Record a config's time, or infinity. Its first value stands."""
@@ -65,13 +68,33 @@ class Study:
         if point in self._open:
             with quiet_optuna():
                 self._study.tell(self._open.pop(point), value)
-        elif point not in self._known:
-            self._study.add_trial(
-                optuna.trial.create_trial(params=dict(config), distributions=self._distributions, value=value)
-            )
+        elif point not in self._known or self._untold.get(point, value) is None:
+            self._untold[point] = value
             self._known.add(point)
 
-    def _hold(self, trial: optuna.Trial) -> Point:
+    @functools.cached_property
+    def _study(self) -> Any:
+        import optuna
+
+        from tuner.search.sampler import StrategySampler
+
+        return optuna.create_study(sampler=StrategySampler(self._grid.space, lambda: self._strategy, self._seed))
+
+    def _catch_up(self) -> None:
+        import optuna
+
+        parameters = self._grid.space.parameters.items() if self._untold else ()
+        choices: dict[str, Any] = {name: optuna.distributions.CategoricalDistribution(v) for name, v in parameters}
+        for point, value in self._untold.items():
+            config = self._grid.config(point)
+            if value is None:
+                self._study.enqueue_trial(config)
+                self._hold(self._study.ask())
+            else:
+                self._study.add_trial(optuna.trial.create_trial(params=config, distributions=choices, value=value))
+        self._untold.clear()
+
+    def _hold(self, trial: Any) -> Point:
         parameters = self._grid.space.parameters
         point = self._grid.point({name: trial.suggest_categorical(name, values) for name, values in parameters.items()})
         self._open[point] = trial
@@ -82,6 +105,8 @@ class Study:
 @contextlib.contextmanager
 def quiet_optuna() -> Iterator[None]:
     """Silence Optuna for a block only, since its logging level is global and the user may have studies."""
+    import optuna
+
     level = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:

@@ -10,8 +10,6 @@ import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
-import charset_normalizer
-
 from tuner.errors import InputError, StorageError
 
 MAX_TEXT_BYTES = 4 << 20
@@ -32,6 +30,8 @@ def read_text(path: Path, legacy: Sequence[str] = ()) -> str:
         raise InputError(f"{path}: cannot be read ({error.strerror}); check the path") from None
     if len(raw) > MAX_TEXT_BYTES:
         raise InputError(f"{path}: larger than the limit of {MAX_TEXT_BYTES >> 20} MiB for a text file; split it")
+    import charset_normalizer  # Workers import this module, and read no text.
+
     # No reading is refused for looking unlike prose, and Unicode is preferred wherever it is valid.
     readings = charset_normalizer.from_bytes(raw, cp_isolation=[*_UNICODE, *legacy], threshold=math.inf)
     if not readings:

@@ -4,11 +4,11 @@ import contextlib
 import os
 from pathlib import Path
 
-import psutil
-
 
 def available_host_bytes() -> int:
     """In a container the control group's limit binds, while the system's figure is the whole machine's."""
+    import psutil
+
     limits = [psutil.virtual_memory().available]
     for name in ("memory.max", "memory/memory.limit_in_bytes"):
         with contextlib.suppress(OSError, ValueError):
@@ -18,6 +18,11 @@ def available_host_bytes() -> int:
 
 def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def cache_folder() -> Path:
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "opencl-tuner"
+    return Path(os.environ.get("TUNER_CACHE_DIR") or usual)
 
 
 def boot_id() -> str:

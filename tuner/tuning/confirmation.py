@@ -19,7 +19,8 @@ from tuner.tuning.evaluator import Evaluator
 from tuner.tuning.trial_log import TrialLog
 from tuner.version import __version__
 
-CONFIRM_S = 3.0
+# Past enough rounds, a confirmation of noisy times goes on for up to this part of its search's time, and these seconds.
+_FURTHER_SHARE, FURTHER_S = 0.1, 3.0
 # A search leaves at most this part of a problem's time to its confirmation.
 CONFIRM_SHARE = 0.35
 # A confirmation may take this long for its finalists even where the time is up.
@@ -51,8 +52,14 @@ class Confirmation:
     """It runs once, after a search. `assembled` has the expected times of pipelines that may never have run."""
 
     def __init__(
-        self, evaluator: Evaluator, log: TrialLog, assembled: Mapping[Candidate, float], settings: Settings
+        self,
+        evaluator: Evaluator,
+        log: TrialLog,
+        assembled: Mapping[Candidate, float],
+        settings: Settings,
+        started: float,
     ) -> None:
+        self._further_s = min(FURTHER_S, _FURTHER_SHARE * (time.monotonic() - started))
         self._evaluator, self._log, self._assembled, self._settings = evaluator, log, assembled, settings
 
     def run(
@@ -68,7 +75,7 @@ class Confirmation:
         """
 
         def allowance_s() -> float:
-            return min(max(CONFIRM_S, estimate_s(self._log, default)), deadline - time.monotonic())
+            return min(max(self._further_s, estimate_s(self._log, default)), deadline - time.monotonic())
 
         left_s = deadline - time.monotonic()
         while entrants := list(filter(self._may_win, dict.fromkeys([*self._finalists(left_s), default, *previous]))):

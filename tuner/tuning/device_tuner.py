@@ -22,6 +22,7 @@ from tuner.support.units import format_number
 from tuner.tuning.confirmation import Confirmation, measured_part, objective_part, problem_part
 from tuner.tuning.evaluator import Evaluator
 from tuner.tuning.measurements import Meter
+from tuner.tuning.peak import peak_of
 from tuner.tuning.problem_search import ProblemSearch
 from tuner.tuning.progress import Position
 from tuner.tuning.trial_data import SEARCH_DATA_SEED, TrialData
@@ -88,7 +89,7 @@ class DeviceTuner:
 
             examine = functools.partial(self._examine, bound, data, evaluator, report)
             winners = list(filter(bound.fits, (bound.candidate_of(e["kernel"], e["config"]) for e in previous)))
-            confirmation, entry = Confirmation(evaluator, log, allocator.assembled(), settings), None
+            confirmation, entry = Confirmation(evaluator, log, allocator.assembled(), settings, started), None
             if confirmed := confirmation.run(bound.default, winners, deadline, examine):
                 winner, outcomes, examined = confirmed
                 entry = problem_part(problem, winner)
@@ -139,7 +140,7 @@ class DeviceTuner:
     def _run_id(self) -> int:
         device, timer = self._runner.device, self._runner.clock.timer
         ceilings = (
-            None if device.kind == "simulator" else self._store.ceilings(device, timer) or self._runner.ceilings()
+            None if device.kind == "simulator" else self._store.ceilings(device, timer) or self._runner.known_ceilings()
         )
         return self._store.begin_run(self._campaign, device, ceilings, timer)
 
@@ -161,7 +162,7 @@ class DeviceTuner:
             validate_arguments(bound, self._runner, failed=log.verdicts)
             if not bound.problem.operation._trusts_check:
                 validate_check(data.case(bound.default, SEARCH_DATA_SEED), bound.plan(bound.default))
-        log.begin(self._run_id, self._folder, self._settings.objectives[0].key)
+        log.begin(self._run_id, self._folder, self._settings.objectives[0].key, peak_of(bound.problem, self._runner))
         return bound, data, log
 
     def _allocator(self, bound: BoundProblem, log: TrialLog) -> ObjectiveAllocator:

@@ -26,13 +26,17 @@ def find_devices(remote: Remote, notify: Callable[[str], None]) -> list[Device]:
 
 
 def choose_devices(
-    wanted: str | int | None, remote: Remote = HERE, notify: Callable[[str], None] = lambda message: None
+    wanted: str | int | None,
+    remote: Remote = HERE,
+    notify: Callable[[str], None] = lambda message: None,
+    found: Sequence[Device] | None = None,
 ) -> list[list[Device]]:
     """Return, for each device to tune on, the one wanted and then its fallbacks. Only the default has any.
 
-    Each target gives its own first device, or its own first match.
+    Each target gives its own first device, or its own first match. `found` has the devices where they are listed
+    already.
     """
-    devices = find_devices(remote, notify)
+    devices = find_devices(remote, notify) if found is None else by_preference(found)
     groups = [
         [each for each in devices if each.target == target] for target in dict.fromkeys(d.target for d in devices)
     ]

@@ -10,7 +10,7 @@ import threadpoolctl
 from tuner.core import Candidate, Outcome
 from tuner.core.campaign import Settings
 from tuner.core.identity import timing_conditions
-from tuner.core.objective import Objective
+from tuner.core.objective import Objective, as_time, trials_since_gain
 from tuner.core.problem import BoundProblem
 from tuner.runtime.runner import Runner
 from tuner.runtime.timing import Sampling
@@ -61,7 +61,8 @@ class ProblemSearch:
                 report(min(1, max(len(log.searched) / limit, spent)))
                 if spent >= 1 and (log.best_ns < math.inf or (grace := grace - 1) < 0):
                     return len(log.searched) < min(limit, _FEW_TRIALS) and allocator.has_at_least(len(log.searched) + 1)
-                self._top_up(allocator, builds_ahead and self._runner.builders > 0)
+                if not self._is_settled():
+                    self._top_up(allocator, builds_ahead and self._runner.builders > 0)
                 if not self._queued:
                     return False
                 sampling_s = time.monotonic() - began
@@ -97,6 +98,14 @@ class ProblemSearch:
         finally:  # The trial is kept where a metric fails.
             self._log.record("search", candidate, outcome, self.stages.times(candidate, outcome))
         return candidate, outcome
+
+    def _is_settled(self) -> bool:
+        """Say whether the patience has run out, in every objective."""
+        patience, outcomes = self._settings.patience, list(self._log.verdicts.values())
+        if patience is None:
+            return False
+        costs = ([as_time(each, [aim]).median_ns for each in outcomes] for aim in self._settings.objectives)
+        return all(trials_since_gain(each) >= patience for each in costs)
 
     def _top_up(self, allocator: ObjectiveAllocator, builds_ahead: bool) -> None:
         """Propose configs and start their builds: a few at each trial beside a GPU, and in batches on a CPU."""

@@ -1,5 +1,6 @@
 """How a run says where it is."""
 
+import functools
 import math
 import sys
 import warnings
@@ -29,6 +30,11 @@ class Progress:
     """This progress is silent, except that notices become warnings. The command line shows more."""
 
     deadline = math.inf  # This is when the time budget ends, by `time.monotonic`.
+
+    @functools.cached_property
+    def marks(self) -> dict[str, float]:
+        """This has the times at which the devices were `opened`, and at which all was `tuned`."""
+        return {}
 
     def start(self, device: str) -> None:
         """Work on a device begins."""

@@ -11,7 +11,6 @@ from tuner.core.identity import tolerance_to_json
 from tuner.core.plan import Arrays, Plan
 from tuner.core.problem import BoundProblem, Problem
 from tuner.errors import InputError, unknown
-from tuner.formats.t1 import read_t1
 from tuner.lookup import Table
 from tuner.runtime.runner import Runner
 from tuner.store.database import Store
@@ -54,6 +53,8 @@ def find_stored_problem(
     if origin["kind"] == "call":
         return None
     if origin["kind"] == "t1":
+        from tuner.formats.t1 import read_t1
+
         return read_t1(folder.root / origin["path"]).problems[0]
     paths = [folder.root / origin["path"]] if origin["kind"] == "file" else []
     for path in paths:

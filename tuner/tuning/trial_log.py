@@ -67,7 +67,7 @@ class TrialLog:
         if changed:
             self._store.replace_measurements(changed)
 
-    def begin(self, run_id: int, folder: Folder, objective: str) -> None:
+    def begin(self, run_id: int, folder: Folder, objective: str, more: Mapping[str, Any]) -> None:
         problem, origin = self._bound.problem, stored_origin(self._bound.problem, folder)
         self._recordings = Recordings(folder.recordings) if origin["kind"] == "call" else None
         amounts = {"flops": problem.flops, "bytes": problem.bytes_moved, "nodes": problem.nodes}
@@ -76,6 +76,7 @@ class TrialLog:
             **amounts,
             "check": self._data.check_kind,
             "origin": origin,
+            **more,
         }
         self.tuning_id = self._store.begin_tuning(run_id, problem.as_dict(), details, self.inherited)
 

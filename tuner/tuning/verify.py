@@ -18,7 +18,7 @@ from tuner.runtime.sanitizer import require_simulator
 from tuner.runtime.timing import Sampling
 from tuner.store.folder import Folder
 from tuner.support.labels import entry_label
-from tuner.tuning.confirmation import CONFIRM_S, measured_part
+from tuner.tuning.confirmation import FURTHER_S, measured_part
 from tuner.tuning.evaluator import Evaluator
 from tuner.tuning.preflight import find_devices, open_runner
 from tuner.tuning.stored_problem import RecordedCall, find_stored_problem, open_stored_problem, winning_tunings
@@ -81,7 +81,7 @@ def _verify(
     default = None
     if isinstance(plans, BoundProblem):
         default, _ = evaluator.measure_shrinking(plans, plans.default, Sampling(best_ns=0), _DATA_SEED)
-    outcomes = evaluator.compare([candidate, default or candidate], _DATA_SEED, lambda: CONFIRM_S)
+    outcomes = evaluator.compare([candidate, default or candidate], _DATA_SEED, lambda: FURTHER_S)
     outcome, notes = outcomes[candidate], ["its source has changed"] * is_changed
     new = {
         name: entry[name]

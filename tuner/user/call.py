@@ -73,6 +73,7 @@ def problem_of_call(call: Call) -> Problem:
         flops=lambda _: arguments.whole(call.flops, names),
         _config_inputs=planner.derived_inputs if planner.has_derived else None,
         _trusts_check=call.trusts_check,
+        _needs_features=any(slot.image for slot in arrays),
     )
     planner.warn_of_unused_parameters()
     return Problem(operation, _fields(call), optional=list(call.constants.keys() - call.problem.keys()))

@@ -79,7 +79,9 @@ def tiling_of(matrix: MatrixProduct, config: Config) -> Tiling:
     sums_at = b_bytes + first_slots * a_slot if config["REPEATS"] > 1 else 0
     warps = config["WARPS_M"] * config["WARPS_N"] + config["COPIERS"]
     columns_at = max(b_bytes + a_slots * a_slot, sums_at + warps * 16 * (pass_n + 8) * 4)
-    local_bytes = columns_at + (COLUMN_BYTES * tile_n + 4 * round_up(patch_rows or tile_m, 4)) * (matrix.operand.nbytes == 1)
+    local_bytes = columns_at + (COLUMN_BYTES * tile_n + 4 * round_up(patch_rows or tile_m, 4)) * (
+        matrix.operand.nbytes == 1
+    )
     groups = ceil_div(ceil_div(rows, tile_m) * ceil_div(product.n, tile_n) * matrix.phases, config["REPEATS"])
     return Tiling(tile_m, tile_n, rows, patch_rows, slabs, groups, warps, pass_n, sums_at, columns_at, local_bytes)
 

@@ -51,8 +51,8 @@ class TrialExecutor:
         self._backend = backend
         self._zones: Sequence[int] = ()
 
-    def devices(self) -> list[Device]:
-        return list(find_devices(self._backend))
+    def devices(self, with_features: bool = True) -> list[Device]:
+        return list(find_devices(self._backend, with_features))
 
     def open(self, device: Device, kept_programs: int = _KEPT_PROGRAMS) -> None:
         # Some drivers report the memory that is free, so devices are matched by what names them.
@@ -86,6 +86,10 @@ class TrialExecutor:
 
     def ceilings(self) -> Ceilings:
         return CeilingsMeter(self._backend, self._programs, self._device, self._timer).measure()
+
+    def peak(self, feature: str, operand: str) -> float:
+        self._backend.begin("build")
+        return CeilingsMeter(self._backend, self._programs, self._device, self._timer).peak(feature, operand)
 
     def load(self, inputs: Arrays) -> None:
         self._memory.load(inputs)

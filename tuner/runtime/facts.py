@@ -1,0 +1,35 @@
+"""What is slow to find out about a device, kept for a month between folders, by device and driver."""
+
+import contextlib
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+from tuner.core import Device
+from tuner.core.identity import digest
+from tuner.errors import StorageError
+from tuner.support.files import write_atomically
+from tuner.support.host import cache_folder
+from tuner.version import __version__
+
+_KEPT_S = 30 * 24 * 3600
+
+
+def recall(device: Device, fact: Any) -> Any:
+    """Return a fact that was kept, or None. `fact` is JSON data that names it, and all else that it depends on."""
+    with contextlib.suppress(OSError, ValueError, TypeError, RuntimeError):
+        if time.time() < (path := _path(device, fact)).stat().st_mtime + _KEPT_S:
+            value, check = json.loads(path.read_bytes())
+            return value if check == digest(value) else None
+    return None
+
+
+def keep(device: Device, fact: Any, value: Any) -> None:
+    with contextlib.suppress(OSError, StorageError, RuntimeError):  # It is only found out again.
+        write_atomically(_path(device, fact), json.dumps([value, digest(value)]), durable=False)
+
+
+def _path(device: Device, fact: Any) -> Path:
+    names = device.platform, device.name, device.driver, device.versions, device.compute_units, device.vector_width
+    return cache_folder() / "devices" / f"{digest([__version__, names, fact])}.json"

@@ -1,0 +1,31 @@
+"""The fastest arithmetic that a problem's dtype and math allow on a device, for its ceiling in a report."""
+
+from typing import Any
+
+from tuner.core.device import DOT_PRODUCTS
+from tuner.core.problem import Problem
+from tuner.kernels.gemm.operand import operand_of
+from tuner.lookup import FUSING_OPS, QUANTIZED_OPS
+from tuner.runtime.runner import Runner
+
+# The units are as fast on bfloat16 as on float16, and on either sign of bytes.
+_MEASURED_AS = {"f16": "f16", "bf16": "f16", "tf32": "tf32", "s8": "s8", "u8": "s8"}
+_NAMES = {"f16": "float16", "bf16": "split", "tf32": "tf32", "s8": "8-bit", "u8": "8-bit"}
+
+
+def peak_of(problem: Problem, runner: Runner) -> dict[str, Any]:
+    """Return the `peak` of a tuning's details, or nothing where that is float32's."""
+    op, features = problem.operation.name, runner.device.features
+    if not problem.is_built_in or op not in (*FUSING_OPS, *QUANTIZED_OPS) or runner.device.kind == "simulator":
+        return {}
+    operand, units = operand_of(problem.fields), [each for each in ("wgmma", "mma") if each in features]
+    if operand and units:
+        rate = (runner.known_peak(units[0], _MEASURED_AS[operand.name]) or 0) / operand.parts
+        name = f"{_NAMES[operand.name]} matrix units"
+    elif op in QUANTIZED_OPS and (dots := [each for each in DOT_PRODUCTS if each in features]):
+        rate, name = runner.known_peak(dots[0], "") or 0, "8-bit dot products"
+    elif op in FUSING_OPS and problem.fields.math == "float16" and "half" in features:
+        rate, name = runner.known_peak("half", "") or 0, "half FMA"
+    else:
+        return {}
+    return {"peak": {"name": name, "flops_per_ns": rate}} if rate else {}
