@@ -16,6 +16,8 @@ import time
 from pathlib import Path
 from typing import Any
 
+import matplotlib.font_manager
+
 from benchmarks.race.course import COURSES, Course, ours
 from tuner.cli.output import show, show_table
 from tuner.core.campaign import Settings
@@ -38,8 +40,10 @@ CACHES = ("POCL_CACHE_DIR", "CUDA_CACHE_PATH", "XDG_CACHE_HOME")
 def run(order: dict[str, Any]) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "benchmarks.race.course", json.dumps({**order, "folder": folder})]
+        # matplotlib's list of fonts is no compiler's cache, and is made once on a machine.
+        environment = {**os.environ, **dict.fromkeys(CACHES, folder), "MPLCONFIGDIR": matplotlib.get_cachedir()}
         start = time.monotonic()
-        done = subprocess.run(command, env={**os.environ, **dict.fromkeys(CACHES, folder)}, capture_output=True)
+        done = subprocess.run(command, env=environment, capture_output=True)
         seconds = time.monotonic() - start
         if done.returncode:
             raise SystemExit(done.stderr.decode())

@@ -21,8 +21,8 @@ from benchmarks.replay.recorded import recorded
 from tuner.search import gp
 
 BUDGETS = [25, 50, 100]
-NAMES = ("_POWER_BONUS", "_TREND", "_BOLDNESS", "_SHARPNESS", "_RANDOM_STARTS", "_REFIT_EVERY")
-VARIANTS = [(0, 0, 1, 2), (1, 0, 1, 2), (1, 0.3, 1, 2), (1, 0.3, 0.6, 2), (1, 0.3, 1, 1)]
+NAMES = ("_RANDOM_STARTS", "_POWER_BONUS", "_SHARPNESS")
+VARIANTS = [(5, 0, 2), (5, 2, 2), (5, 2, 3), (3, 2, 3)]
 # These are not the seeds of the published scores.
 _FIRST_SEED = 1000
 

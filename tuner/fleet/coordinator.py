@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -77,7 +77,9 @@ class Coordinator:
         self._losses: list[str] = []
         self._notices: set[str] = set()
 
-    def run(self, started: float, writes_report: bool = True) -> list[Tuned]:
+    def run(
+        self, started: float, writes_report: bool = True, on_tuned: Callable[[], None] = lambda: None
+    ) -> list[Tuned]:
         self._deadline = self._progress.deadline = started + (self._campaign.settings.time or math.inf)
         scheduler, active = self._scheduler, time.monotonic()
         self._progress.marks["opened"] = active
@@ -102,6 +104,7 @@ class Coordinator:
         if not scheduler.device_types:
             raise DeviceError("no worker offered a device; start one with `dask worker ADDRESS`, or raise --wait")
         self._progress.marks["tuned"] = time.monotonic()
+        on_tuned()
         if writes_report:
             from tuner.report.page import write_report
 

@@ -1,6 +1,7 @@
 """Running a campaign: choosing its pool of devices, and handing that to the coordinator."""
 
 import contextlib
+import functools
 import importlib.util
 import time
 
@@ -86,9 +87,10 @@ def run_campaign(
             store = held.enter_context(Store(folder.database, create=True))
             progress.say(f"Waiting for the workers of {scheduler}")
             pool = DaskPool(client, device, campaign, store, folder, wait_s)
-        return Coordinator(campaign, pool, store, folder, progress, previous.entries if previous else []).run(
-            started, writes_report
-        )
+        coordinator = Coordinator(campaign, pool, store, folder, progress, previous.entries if previous else [])
+        if isinstance(pool, SingleDevice):
+            return coordinator.run(started, writes_report, functools.partial(pool.wind_down, held))
+        return coordinator.run(started, writes_report)
 
 
 def _cluster_wait_s(scheduler: str, wait: float | str | None) -> float:

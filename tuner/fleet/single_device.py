@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import threading
 import time
 from collections.abc import Sequence
 
@@ -62,6 +63,11 @@ class SingleDevice:
                 held.enter_context(attempt.pop_all())
                 return waited_s
         raise DeviceError("\n".join(failures if devices[0].target else [*failures, install_advice()]))
+
+    def wind_down(self, held: contextlib.ExitStack) -> None:
+        """Begin to end the builders, which can go on while the report is drawn."""
+        held.callback((ending := threading.Thread(target=self._runner.stop_building)).join)
+        ending.start()
 
     def start(self, assignment: Assignment) -> None:
         self._assignment = assignment

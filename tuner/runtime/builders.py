@@ -86,8 +86,8 @@ class Builders:
     def close(self) -> None:
         with self._lock:
             self._closed = True
-            for worker in self._workers.values():
-                worker.close()
+            with ThreadPoolExecutor(self._count) as closers:  # A GPU's driver takes a while to let a process go.
+                closers.map(lambda worker: worker.close(), self._workers.values())
         self._threads.shutdown(cancel_futures=True)
 
     def _key(self, launch: Launch) -> Hashable:

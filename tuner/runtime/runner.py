@@ -8,7 +8,7 @@ import statistics
 import tempfile
 import time
 import weakref
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Self, TypeVar, cast
@@ -72,6 +72,8 @@ class Runner:
         # This has the first launch's time of each plan that may run ahead.
         self._first_ns: weakref.WeakKeyDictionary[Plan, float] = weakref.WeakKeyDictionary()
         self._loaded: Case | None = None
+        # These are how much longer the latest configs' checked launches took than their samples, on the loaded data.
+        self._excesses_ns: deque[float] = deque(maxlen=8)
         self._peaks: dict[object, float | None] = {}
         self._spent: Counter[str] = Counter()
 
@@ -257,9 +259,12 @@ class Runner:
             error = _judge(case.answer, first.outputs, "")
         # By the host's clock, a first launch includes whatever the driver compiles then.
         first_ns = 0 if self.clock.timer == "host" else first.samples_ns[0]
+        if sampling and len(self._excesses_ns) == self._excesses_ns.maxlen:
+            sampling = dataclasses.replace(sampling, first_excess_ns=max(map(abs, self._excesses_ns)))
         if sampling and not last and not sampling.needs_no_more(first_ns):
             with self._timed("timing"):
                 last = worker.call("sample", sampling, first_ns)
+            self._excesses_ns.append(first_ns - statistics.median(last.samples_ns))
         if last:
             with self._timed("checking"):
                 error = max(error, _judge(case.answer, last.outputs, "right at first, but after more launches "))
@@ -295,6 +300,7 @@ class Runner:
     def _load(self, worker: AnyWorker, case: Case) -> None:
         if self._loaded is None or self._loaded.inputs is not case.inputs:
             worker.call("load", dict(case.inputs))
+            self._excesses_ns.clear()
         elif self._loaded.answer is case.answer:
             return
         judged = None if case.answer.check else list(case.answer.references)

@@ -19,6 +19,8 @@ class Sampling:
     """A config is sampled until it is a clear loser to `best_ns`, its median is steady, or its allowance is spent."""
 
     best_ns: float = math.inf
+    # A checked launch is known to take at most this much longer than those after it.
+    first_excess_ns: float = math.inf
     cold: bool = False
     allowance_s: float = 0.05
     least: int = 3
@@ -41,7 +43,8 @@ class Sampling:
         """Say whether the checked launch is time enough: a very long one in a confirmation's turn, or one that loses
         by more than cold caches and page faults explain.
         """
-        return first_launch_ns > 3 * self.best_ns + 2 * _LONG_NS or (self.is_turn and first_launch_ns >= VERY_LONG_NS)
+        losing_ns = min(3 * self.best_ns + 2 * _LONG_NS, 1.5 * self.best_ns + 2 * self.first_excess_ns)
+        return first_launch_ns > losing_ns or (self.is_turn and first_launch_ns >= VERY_LONG_NS)
 
     def counts(self, first_launch_ns: float) -> bool:
         """Say whether the checked launch is warm-up enough, and a sample in deciding when to stop. Only in a search."""

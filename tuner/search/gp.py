@@ -13,20 +13,20 @@ from tuner.search.strategy import History, Strategy
 from tuner.search.surrogate import Floats, Surrogate, modelled_rows
 from tuner.search.transfer_prior import TransferPrior, make_prior
 
-_RANDOM_STARTS = 5
 _LOCAL_STARTS = 3
 # Around an expert's choice, a config far from all that were measured is taken to have this part of the best speed.
 _FAR_SPEED, _FAR_DEVIATION = 0.35, 0.3
-_REFIT_EVERY = 4
+_REFIT_EVERY = 2
 _LEADERS = 3
 _CANDIDATES = 1000
-# These four shape a cold start. `python -m benchmarks.replay.constants` chooses them, and scores that choice.
-_POWER_BONUS = 1.0  # A config's score is expected to be this much higher for each further power of two in it.
-_TREND = 0.3  # This is the deviation of each parameter's own effect, which holds all over the space.
-_BOLDNESS = 1.0  # Deviations count this much in the expected improvement.
-_SHARPNESS = 2  # Speeds are raised to this power, which sets the few fast configs further apart from the rest.
+# These three shape a cold start. `python -m benchmarks.replay.constants` chooses them, and scores that choice.
+_RANDOM_STARTS = 3
+_POWER_BONUS = 2.0  # A config's score is expected to be up to this much higher for each further power of two in it.
+_SHARPNESS = 3  # Speeds are raised to this power, which sets the few fast configs further apart from the rest.
 # A start is the most promising of this many random configs, and a later trial of this many proposals.
-_START_CHOICES, _LATER_CHOICES = 8, 6
+_START_CHOICES, _LATER_CHOICES = 8, 4
+# What a plan promises counts fully for this many trials, and then ever less.
+_LED_BY_PLANS = 10
 
 # Under transfer, speed = level + slopes · guesses + a Gaussian process. These are the priors' means and deviations.
 _LEVEL, _LEVEL_DEVIATION = 0.1, 0.2
@@ -63,17 +63,17 @@ class GpStrategy(Strategy):
             mean, deviation = self._surrogate.predict(points, scores, pending, candidates)
             return self._by_improvement(candidates, mean - scores.max(), deviation)
         expected = self._expected(every) - self._expected(points).mean()
-        trends = np.column_stack([_TREND * self._surrogate.effects(every, points), expected])
-        mean, deviation = self._surrogate.predict(points, scores - expected[:count], pending, candidates, trends)
+        residuals = scores - expected[:count]  # The trials soon correct the bonus, which is a trend too.
+        mean, deviation = self._surrogate.predict(points, residuals, pending, candidates, expected[:, None])
         gain = mean + expected[-len(candidates) :] - scores.max()
-        return self._by_promise(candidates, _improvement(gain, _BOLDNESS * deviation), history, _LATER_CHOICES)
+        return self._by_promise(candidates, _improvement(gain, deviation), history, _LATER_CHOICES)
 
     def _expected(self, points: PointArray) -> Floats:
         return _POWER_BONUS * self._surrogate.powers_of_two(points)
 
     def _by_promise(self, candidates: PointArray, merits: Floats, history: History, count: int) -> Iterable[Point]:
         """Order candidates by their merits. The first few are weighed by what their plans promise, ever less."""
-        rows, weight = np.argsort(-merits, kind="stable"), min(1, 2 * _RANDOM_STARTS / (1 + len(history)))
+        rows, weight = np.argsort(-merits, kind="stable"), min(1, _LED_BY_PLANS / (1 + len(history)))
         pairs = ((tuple(candidates[row].tolist()), merits[row]) for row in rows)
         fresh = (pair for pair in pairs if pair[0] not in history and self.grid.is_legal(pair[0]))
         while some := dict(itertools.islice(fresh, count if self._promise else 1)):

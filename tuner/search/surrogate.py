@@ -60,21 +60,12 @@ class Surrogate:
         self._log_weights = fitted.x
 
     def powers_of_two(self, points: PointArray) -> Floats:
-        """Count each point's powers of two, among the parameters whose other values are many."""
+        """Count each point's powers of two, each weighed by how many of its parameter's values are none."""
         counts = np.zeros(len(points))
         for (_, is_power), column in zip(self._features, points.T, strict=True):
             if len(is_power) > 2:
                 counts += is_power[column] * (1 - is_power.mean())
         return counts
-
-    def effects(self, points: PointArray, around: PointArray) -> Floats:
-        """Return columns for each parameter's slope and its bend, which are zero on average over `around`."""
-        both = np.concatenate([points, around])
-        places = np.column_stack(
-            [2 * place[column] - 1 for (place, _), column in zip(self._features, both.T, strict=True)]
-        )
-        columns = np.hstack([places, places**2])
-        return np.asarray(columns[: len(points)] - columns[len(points) :].mean(axis=0))
 
     def mean_function(self, points: PointArray, scores: Floats) -> Callable[[PointArray], Floats]:
         covariance = self._covariance(points, points) + _NOISE * np.eye(len(points))

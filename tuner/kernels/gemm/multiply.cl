@@ -73,24 +73,45 @@ INLINE uintv add_product(uintv sums, uint left, right_type right) {
 
 #pragma OPENCL EXTENSION cl_khr_fp16 : enable
 typedef half half1, left_type;
-typedef WIDE(half) right_type, runv;
 
-// NVIDIA's compiler has half arithmetic, but none of its built-in functions.
+// NVIDIA's compiler has half arithmetic, but cannot load its vectors, so there they are read as floats and kept apart.
+#ifdef __NV_CL_C_VERSION
+typedef struct { half each[VEC]; } right_type, runv;
+#define EACH(run) (run).each
+#else
+typedef WIDE(half) right_type, runv;
+#define EACH(run) ((half *)&(run))
+#endif
+
 INLINE floatv widened(runv run) {
-  const union { runv all; half each[VEC]; } halves = {run};
   float lanes[VEC];
-  UNROLL for (int i = 0; i < VEC; i++) lanes[i] = halves.each[i];
+  UNROLL for (int i = 0; i < VEC; i++) lanes[i] = EACH(run)[i];
   return PACK(VEC, lanes);
 }
 
+INLINE runv narrowed(floatv values) {
+  float lanes[VEC];
+  runv run;
+  UNPACK(VEC, values, lanes);
+  UNROLL for (int i = 0; i < VEC; i++) EACH(run)[i] = (half)lanes[i];
+  return run;
+}
+
 INLINE void read_lefts(half *lefts, const global half *restrict p) {
+#ifdef __NV_CL_C_VERSION
+  float lanes[VEC_K];
+  UNPACK(VEC_K, LOAD_AS(half, VEC_K, p, VEC_K, true), lanes);
+  UNROLL for (int i = 0; i < VEC_K; i++) lefts[i] = (half)lanes[i];
+#else
   *(PASTE(half, VEC_K) *)lefts = *(const global PASTE(half, VEC_K) *)p;
+#endif
 }
 
 INLINE right_type read_right(B_PARAMETER, int column, long k, int count) {
 #if IMAGE
-  const float4 pixel = read_imagef(b, nearest, (int2)((int)k, column));
-  return (half4)((half)pixel.x, (half)pixel.y, (half)pixel.z, (half)pixel.w);
+  return narrowed(read_imagef(b, nearest, (int2)((int)k, column)));
+#elif defined(__NV_CL_C_VERSION)
+  return narrowed(LOAD_AS(half, VEC, b + column + k * B_STEP, VEC, true));
 #else
   return *(const global right_type *)(b + column + k * B_STEP);
 #endif
@@ -113,6 +134,13 @@ INLINE floatv read_right(B_PARAMETER, int column, long k, int count) {
 
 #endif
 
-INLINE runv add_product(runv sums, left_type left, right_type right) { return sums + left * right; }
+INLINE runv add_product(runv sums, left_type left, right_type right) {
+#if HALF_SUMS && defined(__NV_CL_C_VERSION)
+  UNROLL for (int i = 0; i < VEC; i++) sums.each[i] += left * right.each[i];
+  return sums;
+#else
+  return sums + left * right;
+#endif
+}
 
 #endif

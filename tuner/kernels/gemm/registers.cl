@@ -86,7 +86,7 @@ INLINE void add_tap(sumv sums[MR][NR], uint *row_sums, const global A_TYPE *rest
 #if HALF_SUMS
   ROLLED for (int k = 0; k < DEPTH; k += HALF_RUN) {
     runv runs[MR][NR];
-    UNROLL for (int i = 0; i < MR; i++) UNROLL for (int j = 0; j < NR; j++) runs[i][j] = (half)0;
+    UNROLL for (int i = 0; i < MR; i++) UNROLL for (int j = 0; j < NR; j++) runs[i][j] = narrowed(0.0f);
     add_steps(runs, row_sums, a + k * A_STEP, b, tap * DEPTH + k, at, min(HALF_RUN, LANES(HALF_RUN, k, DEPTH)), masked);
     UNROLL for (int i = 0; i < MR; i++) UNROLL for (int j = 0; j < NR; j++) sums[i][j] += widened(runs[i][j]);
   }
