@@ -2,8 +2,8 @@
 
     python -m benchmarks.borrowing results/tables/DEVICE.json
 
-Each entry is left out in turn, and its problem gets what `tuner.ops` would then run: the nearest other entry, or the
-default where there is none or it is illegal. A score is the tuned time over that one's, timed side by side.
+Each entry is left out in turn, and its problem gets what `tuner.ops` would then run: another entry's config, or the
+default. A score is the tuned time over that one's, timed side by side.
 """
 
 import argparse
@@ -17,6 +17,7 @@ from tuner.core.kernel import Candidate, first_default
 from tuner.core.problem import BoundProblem, Problem
 from tuner.kernels import built_in_operations
 from tuner.lookup import FORMAT, VERSION, Table
+from tuner.ops.dispatch import guess
 from tuner.runtime.locks import exclusive
 from tuner.store.tables import load_table
 from tuner.tuning.preflight import choose_devices, open_runner
@@ -24,10 +25,8 @@ from tuner.tuning.preflight import choose_devices, open_runner
 
 def borrowed(table: Table, entry: dict, bound: BoundProblem) -> tuple[str, Candidate | None]:
     others = [other for other in table.entries if other["problem"] != entry["problem"]]
-    fields = dict(entry["problem"])
-    match = Table({"format": FORMAT, "version": VERSION, "device": {}, "entries": others}).lookup(
-        fields.pop("op"), **fields
-    )
+    rest = Table({"format": FORMAT, "version": VERSION, "device": {}, "entries": others})
+    match, _ = guess(rest, bound.problem, bound.device, None)
     if match is None:
         return "no neighbour", None
     candidate = bound.candidate_of(match.kernel, match.config)
@@ -47,7 +46,11 @@ def main() -> None:
             (how, borrowed_config), default = borrowed(table, entry, bound), first_default(bound.kernels.values())
             tuned = bound.candidate_of(entry["kernel"], entry["config"])
             tuned_ns, borrowed_ns, default_ns = rounds_ns(
-                bound, runner, entry["cache"], [tuned, borrowed_config or default, default], allowance_s=1.5
+                bound,
+                runner,
+                entry["cache"],
+                [tuned, borrowed_config or default, default],
+                allowance_s=0.5 if device.kind == "gpu" else 1.5,
             )
             rows.append((problem.label, how, tuned_ns / borrowed_ns, tuned_ns / default_ns))
     for name, some in (("all", rows[:]), ("borrowed", [row for row in rows if row[1] == "borrowed"])):

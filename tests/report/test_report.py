@@ -2,23 +2,28 @@
 
 import csv
 import dataclasses
+import io
 import itertools
+import json
 import math
 from xml.etree import ElementTree
 
+import matplotlib.image
+import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 
 import tuner
-from tests.helpers import PAPER_GPU
+from tests.helpers import PAPER_GPU, cli
 from tuner.core.campaign import Campaign, Settings
 from tuner.core.device import Ceilings
 from tuner.core.kernel import Candidate
 from tuner.core.trial import Outcome, Trial
-from tuner.report import page
+from tuner.report import figures, page
 from tuner.report.parameter_analysis import local_sizes
 from tuner.store.database import Store
 from tuner.store.folder import Folder
+from tuner.store.tables import write_table
 from tuner.tuning.confirmation import measured_part
 
 NASTY = "=cmd|../../<script>alert(1)</script> $\\frac{$ \x01"
@@ -94,9 +99,9 @@ def test_what_matters_what_local_sizes_cost_and_what_a_winner_costs_elsewhere(fo
 
 def test_python_gets_the_same_figures(folder):
     report = tuner.Report(folder.root)
-    figures = report.figures(1)
-    assert list(figures) == ["convergence", "spread", "parameters", "local-sizes"]
-    for figure in (*figures.values(), *report.overviews().values()):
+    drawn = report.figures(1)
+    assert list(drawn) == ["convergence", "spread", "parameters", "local-sizes"]
+    for figure in (*drawn.values(), *report.overviews().values()):
         figure.savefig(folder.root.parent / "figure.png")
     assert (len(report.overviews()), report.figures(3)) == (2, {})
     with pytest.raises(tuner.InputError, match="from 1 to 5"):
@@ -116,8 +121,8 @@ def test_names_stay_text_in_the_files_beside_the_page(folder):
 
 
 def test_only_what_has_changed_is_drawn_again(tmp_path, monkeypatch):
-    folder, drawn, draw = Folder(tmp_path), [], page.problem_figures
-    monkeypatch.setattr(page, "problem_figures", lambda tuning, read: drawn.append(tuning.id) or draw(tuning, read))
+    folder, drawn, draw = Folder(tmp_path), [], figures.problem_figures
+    monkeypatch.setattr(figures, "problem_figures", lambda tuning, read: drawn.append(tuning.id) or draw(tuning, read))
     with Store(folder.database, create=True) as store:
         page.write_report(store, folder.report)
         assert "No trials are stored yet" in folder.report.read_text()
@@ -131,32 +136,107 @@ def test_only_what_has_changed_is_drawn_again(tmp_path, monkeypatch):
     assert (kinds.count("convergence"), kinds.count("parameters"), kinds.count("mine")) == (2, 1, 1)
 
 
-def test_in_a_browser_the_page_is_whole_quiet_and_sorts(folder, program, tmp_path):
-    (alone := tmp_path / "alone.html").write_bytes(folder.report.read_bytes())
-    faults, requests = [], []
+@pytest.fixture(scope="module")
+def browser(program):
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program("chromium", "chromium-browser", "google-chrome"))
-        tab = browser.new_page(viewport={"width": 380, "height": 700})
+        yield playwright.chromium.launch(executable_path=program("chromium", "chromium-browser", "google-chrome"))
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    """Open a copy of a page, with no other file beside it. It must then stay quiet, and fetch nothing."""
+    faults, requests, alone = [], [], tmp_path / "alone.html"
+
+    def opened(path, width=380, **options):
+        alone.write_bytes(path.read_bytes())
+        permissions = ["clipboard-read", "clipboard-write"]
+        tab = browser.new_page(viewport={"width": width, "height": 700}, permissions=permissions, **options)
         for event in ("console", "pageerror", "dialog"):
             tab.on(event, lambda what: faults.append(str(what)))
         tab.on("request", lambda request: requests.append(request.url))
         tab.goto(alone.as_uri())
+        assert tab.evaluate("document.documentElement.scrollWidth") <= width
+        return tab
 
-        text = tab.inner_text("body")
-        for words in ("Driver 1", "warm cache", "seed 7", "nothing works", "still running", "<script>alert(1)"):
-            assert words in text
-        assert "tuner retry 3" in tab.text_content("#problem-1")
-        widths = tab.evaluate("[...document.images].map(image => image.naturalWidth)")
-        assert len(widths) > 10 and all(widths)
-        assert tab.evaluate("document.documentElement.scrollWidth") <= 380
-        assert tab.evaluate("[...document.links].every(link => document.querySelector(link.getAttribute('href')))")
-
-        table, orders = tab.locator("table").first, []
-        for heading in ("tuned", "tuned", "problem"):
-            table.get_by_role("button", name=heading).click()
-            orders.append("".join(table.locator("td:first-child").all_text_contents()))
-        assert orders == ["2134", "1234", "1342"]
-        table.get_by_role("link", name="quick").click()
-        assert tab.inner_text(":target h3") == "2. quick"
+    yield opened
     assert faults == []
-    assert [url for url in requests if not url.startswith("data:")] == [alone.as_uri()]
+    assert {url for url in requests if not url.startswith("data:")} == {alone.as_uri()}
+
+
+def test_on_a_phone_the_page_is_whole_and_sorts(folder, show):
+    tab = show(folder.report)
+    text = tab.inner_text("body")
+    for words in (
+        "Driver 1",
+        "warm cache",
+        "seed 7",
+        "nothing works",
+        "still running",
+        "<script>alert(1)",
+        "Choose A = 4",
+    ):
+        assert words in text
+    assert "tuner retry 3" in tab.text_content("#problem-1")
+    widths = tab.evaluate("[...document.images].map(image => image.naturalWidth)")
+    assert len(widths) > 10 and all(widths)
+    boxes = [each.bounding_box() for each in tab.locator(".layers .tuned, .layers > span").all()]
+    assert len(boxes) == 4 and all(box["width"] > 10 and box["x"] + box["width"] <= 380 for box in boxes)
+    table, orders = tab.locator("table").first, []
+    for heading in ("tuned", "tuned", "problem"):
+        table.get_by_role("button", name=heading).click()
+        orders.append("".join(table.locator("td:first-child").all_text_contents()))
+    assert orders == ["2134", "1234", "1342"]
+
+
+def test_the_filter_and_the_links_lead_to_problems(folder, show):
+    tab = show(folder.report, 1100)
+    assert tab.evaluate("[...document.links].every(link => document.querySelector(link.getAttribute('href')))")
+    for typed, shown in (("THIRD", ["2"]), ("<script> second", ["1"]), ("broken", ["3"])):
+        tab.fill("#filter", typed)
+        assert tab.locator(".numbered td:first-child:visible").all_text_contents() == shown
+        assert tab.locator("article:visible").count() == 1
+    tab.locator(".layers").get_by_role("link", name="quick").click()
+    assert (tab.inner_text(":target h3"), tab.input_value("#filter")) == ("2. quick", "")
+    tab.locator("#problem-1").get_by_role("link", name="roofline").click()
+    assert "<script>alert(1)" in tab.inner_text("#point-1 span")
+    assert tab.is_visible("#point-1 span") and not tab.is_visible("#point-2 span")
+    tab.press("#point-2", "Enter")
+    assert tab.inner_text(":target h3") == "2. quick"
+
+
+def test_a_config_is_copied_as_text(folder, show):
+    tab, copied = show(folder.report), []
+    for name in ("JSON", "-D options"):
+        tab.locator("#problem-1").get_by_role("button", name=name).click()
+        tab.wait_for_selector(f"#problem-1 .copied:has-text('{name}')")
+        copied.append(tab.evaluate("navigator.clipboard.readText()"))
+    assert json.loads(copied[0]) == {"A": 4, PARAMETER: 0, "X": 16}
+    assert copied[1] == f"-DA=4 '-D{PARAMETER}=0' -DX=16"
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_the_page_and_its_figures_follow_the_theme(folder, show, scheme):
+    tab = show(folder.report, 1100, color_scheme=scheme)
+    for part in ("h1", ".figures img", ".roofline img"):
+        pixels = matplotlib.image.imread(io.BytesIO(tab.locator(part).first.screenshot()))[..., :3]
+        assert np.median(pixels) == pytest.approx(1 if scheme == "light" else 0.1, abs=0.01)
+        assert np.ptp(pixels) > 0.7
+
+
+def test_two_tables_are_drawn_with_their_ratios_and_intervals(tmp_path, show):
+    for name, times in (("old", (100, 100, 100)), ("new", (200, 50))):
+        problems = [{"op": label} for label in (NASTY, "quick", "gone")]
+        entries = [
+            {"problem": problem, "kernel": "k", "config": {}, "median_ns": ns, "interval_ns": [ns - 5, ns + 5]}
+            for problem, ns in zip(problems, times, strict=False)
+        ]
+        write_table(tmp_path / f"{name}.json", PAPER_GPU, entries)
+    cli("compare", "old.json", "new.json", "--html", "changes.html", cwd=tmp_path, status=1)
+    tab = show(tmp_path / "changes.html", 900)
+    assert tab.locator(".verdict").all_text_contents() == ["slower", "missing", "faster"]
+    assert all(words in tab.inner_text("tbody") for words in ("2.00×", "1.86–2.16", "<script>alert(1)"))
+    slower, band, faster = (
+        tab.locator(each).first.bounding_box()["x"] for each in (".slower .dot", ".band", ".faster .dot")
+    )
+    assert faster < band < slower
+    assert ".html" in cli("compare", "old.json", "new.json", "-o", "old.json", cwd=tmp_path, status=2).stderr

@@ -1,7 +1,7 @@
 """Run an operation: numpy in, numpy out; or pyopencl.array in, pyopencl.array out, with no host copy.
 
 Every function takes `device=` (as `--device`) or `queue=`, and `table=` (a Table, its path, or a folder of them) or
-`kernel=` with an optional `config=`. A table without the problem lends its nearest entry, where that is legal here.
+`kernel=` with an optional `config=`. A table without the problem lends a similar one's config, made legal here.
 Otherwise the default config runs, with one warning for each problem.
 
 `conv2d`, `conv_transpose2d` and `gemm` give activation(sum + bias + residual), in the same launches. `activation` is a

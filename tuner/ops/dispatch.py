@@ -18,7 +18,8 @@ from tuner.core.identity import source_hash
 from tuner.core.problem import Problem
 from tuner.errors import InputError, located, unknown
 from tuner.kernels import built_in_operations
-from tuner.lookup import Match, Table, TableError, TableWarning, find_table
+from tuner.lookup import FUSING_OPS, QUANTIZED_OPS, Match, Table, TableError, TableWarning, find_table
+from tuner.ops.borrowing import borrow
 from tuner.runtime.in_process import Prepared, device_of, is_device_array, on_device, require_like, shared_queue
 from tuner.runtime.programs import WorkGroupTooLarge
 from tuner.store.tables import load_table
@@ -86,11 +87,8 @@ def _chosen_plan(problem: Problem, device: Device, choice: Choice) -> Plan:
         return _plan(op, problem.fields, device, kernel, _as_text(config or {}))
     if kernel is not None or config is not None:
         raise InputError(f"{op}: give table= or kernel= and config=, not both")
-    values, match = problem.as_dict(), None
     loaded = table if isinstance(table, Table) else _table(Path(table), device)
-    with contextlib.suppress(TableError):  # A user's own operation of this name has other fields.
-        match = loaded and loaded.lookup(values.pop("op"), **values, objective=choice.get("objective"))
-    cause = "the table has no entry for it"
+    match, cause = guess(loaded, problem, device, choice.get("objective")) if loaded else (None, "")
     if match:
         try:
             plan = _plan(op, problem.fields, device, match.kernel, _as_text(match.config), is_stored=True)
@@ -103,6 +101,20 @@ def _chosen_plan(problem: Problem, device: Device, choice: Choice) -> Plan:
         warned.add((op, problem.fields))
         _warn(problem, [f"running the default, since {cause}"])
     return _plan(op, problem.fields, device, None, "{}")
+
+
+def guess(table: Table, problem: Problem, device: Device, objective: str | None) -> tuple[Match | None, str]:
+    """Return a problem's own entry, or the best that another can lend; and else the reason why there is none."""
+    values, match = problem.as_dict(), None
+    with contextlib.suppress(TableError):  # A user's own operation of this name has other fields.
+        match = table.lookup(values.pop("op"), **values, objective=objective)
+    if (match and match.how == "exact") or problem.operation.name not in (*FUSING_OPS, *QUANTIZED_OPS):
+        return match, "the table has no entry for it"
+    with contextlib.suppress(TableError):
+        if lent := borrow(table, problem.operation, problem.fields, device, table._objective(objective)):
+            return Match(lent[1].kernel, dict(lent[1].config), lent[0], "nearest"), ""
+    too_far = "the table's nearest entry does not fit: it is too unlike this problem, or this device lacks its kernel"
+    return None, too_far if match else "the table has no entry for it"
 
 
 def _changes(match: Match, plan: Plan, device: Device, table: Table) -> Iterator[str]:

@@ -1,0 +1,88 @@
+"""Choosing which of a table's entries lends its config to a layer that the table lacks."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tuner.core import Array, Candidate, Device, first_default
+from tuner.core.problem import Problem
+from tuner.errors import InputError
+from tuner.lookup import MATHS, Table, usual_limit
+
+# What suits a layer follows the size of its output, which decides how well the device is filled. The terms in each sum
+# and the output's channels count this much beside that. Each is measured in doublings.
+_WEIGHTS = (1, 0.3, 0.3)
+# An entry that is twice as slow as the table's trend for its sizes was tuned badly, and counts as this much further.
+_SLOWNESS, _LEAST_FOR_TREND = 1.0, 8
+# The default follows the sizes, so it is as good as a neighbour this far away; or further, if that beat it by much.
+_REACH, _REACH_FOR_DOUBLE_SPEED = 2.0, 4.0
+_OTHER_WINDOW, _OTHER_CACHE = 0.05, 0.5
+_SAME = ("op", "dtype", "weight_dtype", "layout", "transpose_b")
+_WINDOW = ("filter", "stride", "dilation", "pad", "groups", "activation", "residual", "bias", "math")
+
+
+@functools.lru_cache(maxsize=1024)
+def borrow(table: Table, operation: Any, fields: Any, device: Device, objective: str) -> tuple[Any, Candidate] | None:
+    """Return the entry that promises most, with its config made legal here; or None, where the default does."""
+    problem = Problem(operation, fields)
+    values, kernels = problem.as_dict(), problem.kernels(device)
+    lenders = [each for each in _lenders(table, operation) if _may_lend(each[0], values, objective)]
+    if not lenders:
+        return None
+    entries, places = [entry for entry, _ in lenders], np.array([place for _, place in lenders])
+    distances = np.linalg.norm((places - _place(problem)) * _WEIGHTS, axis=1)
+    penalties = [
+        _OTHER_WINDOW * sum(e["problem"].get(name) != values.get(name) for name in _WINDOW)
+        + _OTHER_CACHE * (e.get("cache") == "cold")
+        for e in entries
+    ]
+    for row in np.argsort(
+        distances + penalties + _SLOWNESS * _slowness(entries, places) * (distances > 0), kind="stable"
+    ):
+        entry = entries[row]
+        gain = max(1, (entry.get("default_ns") or 0) / (entry["median_ns"] or 1))
+        if distances[row] <= _REACH + _REACH_FOR_DOUBLE_SPEED * math.log2(gain) and entry["kernel"] in kernels:
+            with contextlib.suppress(InputError, TypeError):
+                candidate = first_default([kernels[entry["kernel"]]], entry["config"])
+                if entry["config"].keys() <= candidate.config.keys():  # A depthwise layer has other parameters.
+                    return entry, candidate
+    return None
+
+
+@functools.lru_cache(maxsize=16)
+def _lenders(table: Table, operation: Any) -> list[tuple[Mapping[str, Any], Array]]:
+    found = []
+    for entry in (e for e in table.entries if e["problem"]["op"] == operation.name and "defaults" not in e):
+        with contextlib.suppress(InputError):
+            found.append((entry, _place(Problem.parse(operation, entry["problem"]))))
+    return found
+
+
+def _may_lend(entry: Mapping[str, Any], values: Mapping[str, Any], objective: str) -> bool:
+    """An untuned call is not checked, so no entry may bring arithmetic, or a Winograd tile, that is less accurate."""
+    theirs = entry["problem"]
+    same = (*_SAME, *("filter", "stride") * (entry["kernel"] == "winograd"))
+    own, other = (MATHS.index(each.get("math", MATHS[0])) for each in (values, theirs))
+    is_accurate = other <= own and theirs.get("max_error", 0) <= usual_limit(dict(values))
+    is_alike = all(theirs.get(name) == values.get(name) for name in same)
+    return is_accurate and is_alike and entry.get("objective", "") == objective
+
+
+def _place(problem: Problem) -> Array:
+    outputs, channels = problem.buffers[-1].size, getattr(problem.fields, "n", None) or problem.fields.out_channels
+    return np.log2([outputs, problem.flops / outputs, channels])
+
+
+def _slowness(entries: list[Mapping[str, Any]], places: Array) -> Array:
+    """Return how many doublings each entry's time is above what the others' times and sizes predict."""
+    if len(entries) < _LEAST_FOR_TREND:
+        return np.zeros(len(entries))
+    logs, sizes = (
+        np.log2([max(1, e["median_ns"]) for e in entries]),
+        np.column_stack([np.ones(len(places)), places[:, :2]]),
+    )
+    return np.asarray(logs - sizes @ np.linalg.lstsq(sizes, logs, rcond=None)[0])
