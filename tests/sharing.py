@@ -20,6 +20,7 @@ def _conditions(environment):
 def share(monkeypatch):
     """Measure each device's facts once, hand a sound worker on to the next run, and confirm in the fewest rounds."""
     start, call, start_worker, close = Worker.__init__, Worker.call, Runner._start_worker, Runner.close
+    end = Worker.close
 
     def remember_conditions(worker, deadlines, environment=None):
         start(worker, deadlines, environment)
@@ -51,6 +52,7 @@ def share(monkeypatch):
 
     monkeypatch.setattr(Worker, "__init__", remember_conditions)
     monkeypatch.setattr(Worker, "call", call_once)
+    monkeypatch.setattr(Worker, "close", lambda worker: worker in _idle_workers.values() or end(worker))
     monkeypatch.setattr(Runner, "_start_worker", take_worker)
     monkeypatch.setattr(Runner, "close", keep_worker)
     monkeypatch.setattr(

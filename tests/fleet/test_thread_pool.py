@@ -10,14 +10,13 @@ import pytest
 import tuner
 from tests.helpers import COL2IM, query, wait_until
 from tuner.api import load_campaign
-from tuner.fleet import thread_pool
+from tuner.fleet import run, thread_pool
 from tuner.fleet.assignment import Assignment
 from tuner.fleet.events import Declined
 from tuner.kernels import col2im
 from tuner.runtime.locks import exclusive
 from tuner.store.database import Store
 from tuner.store.folder import Folder
-from tuner.tuning import preflight
 
 
 @pytest.fixture
@@ -27,9 +26,9 @@ def pair(intel, pocl):
 
 def test_gpus_work_at_once_and_each_times_the_others_winner(tmp_path, pair, monkeypatch):
     monkeypatch.setattr(
-        preflight,
-        "list_devices",
-        lambda: [dataclasses.replace(each, kind="gpu", vendor_id=n) for n, each in enumerate(pair)],
+        run,
+        "devices_of",
+        lambda *_: [dataclasses.replace(each, kind="gpu", vendor_id=n) for n, each in enumerate(pair)],
     )
     both, carry_out, transpose = threading.Barrier(2, timeout=60), thread_pool.carry_out, col2im.TRANSPOSE
 
@@ -54,7 +53,7 @@ def test_gpus_work_at_once_and_each_times_the_others_winner(tmp_path, pair, monk
 
 def test_a_device_that_fails_spares_the_others(tmp_path, pair, monkeypatch):
     broken = dataclasses.replace(pair[1], name="Listed but broken")
-    monkeypatch.setattr(preflight, "list_devices", lambda: [broken, pair[0]])
+    monkeypatch.setattr(run, "devices_of", lambda *_: [broken, pair[0]])
     with pytest.warns(UserWarning, match="is out"), pytest.raises(tuner.DeviceError, match="unfinished on Listed"):
         tuner.tune([COL2IM], device="0,1", trials=1, dir=tmp_path)
     assert list(tuner.Report(tmp_path).summary.state) == ["confirmed"]

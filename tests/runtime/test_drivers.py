@@ -15,7 +15,8 @@ def link_or_copy(source, target):
         shutil.copy(source, target)
 
 
-def test_the_embedded_runtime_works_alone_from_a_path_with_a_space(tmp_path):
+def test_the_embedded_runtime_works_alone_from_a_path_with_a_space(tmp_path, monkeypatch):
+    monkeypatch.delenv("TUNER_CACHE_DIR")
     packages = Path(sysconfig.get_path("purelib"))
     if not list(packages.glob("intel_opencl_rt-*")):
         pytest.skip("the cpu extra is not installed here")

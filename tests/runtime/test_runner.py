@@ -174,7 +174,7 @@ def test_an_unwritten_integer_fails_whatever_value_is_expected(runner, n):
     source = "kernel void fill(global uchar *y) { if (get_global_id(0) != 9) y[get_global_id(0)] = 0xA5; }"
     plan = Plan([Buffer("y", "output", [n], "uint8")], [Launch(source, "fill", ["y"], [n])])
     outcome = runner.run(plan, case_of({}, y=np.full(n, 0xA5, np.uint8)), None)
-    assert (outcome.status, outcome.evidence["index"], outcome.evidence["got"]) == ("wrong", [9], str(0x5A))
+    assert (outcome.status, outcome.evidence["index"], outcome.evidence["got"]) == ("wrong", [9], str(0xA5 ^ 0xBF))
 
 
 @pytest.mark.parametrize("cold", [False, True])

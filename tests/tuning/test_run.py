@@ -9,11 +9,11 @@ import tuner
 from tests.helpers import COL2IM, problem_of, query, searched, table_path
 from tuner.core.campaign import Campaign, Settings
 from tuner.core.kernel import first_default
+from tuner.fleet import run
 from tuner.fleet.run import run_campaign
 from tuner.lookup import Table
 from tuner.runtime.runner import Runner
 from tuner.store.folder import Folder
-from tuner.tuning import preflight
 from tuner.tuning.progress import Progress
 
 OTHER = {**COL2IM, "batch": 2}
@@ -87,7 +87,7 @@ def test_device_limits_cost_no_trials(tmp_path, pocl, monkeypatch):
 def test_the_default_device_gives_way_to_one_that_works(tmp_path, monkeypatch):
     working = preflight.list_devices()[0]
     broken = dataclasses.replace(working, name="Listed but broken")
-    monkeypatch.setattr(preflight, "list_devices", lambda: [broken, working])
+    monkeypatch.setattr(run, "devices_of", lambda *_: [broken, working])
     with pytest.warns(UserWarning, match="Listed but broken .* does not work"):
         assert tuner.tune([COL2IM], dir=tmp_path, trials=1)[0].device == str(working)
     with pytest.raises(tuner.DeviceError, match="install"):

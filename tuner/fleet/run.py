@@ -74,6 +74,8 @@ def run_campaign(
                 raise InputError(f"{what} is {len(choices)} devices; call this once for each")
             store = held.enter_context(Store(folder.database, create=True))
             if len(choices) > 1:
+                if spare:
+                    spare.close()
                 pool = held.enter_context(ThreadPool([each[0] for each in choices], campaign, folder))
             else:
                 pool = SingleDevice(campaign, store, folder, progress)

@@ -54,7 +54,7 @@ def borrow(table: Table, operation: Any, fields: Any, device: Device, objective:
 
 
 @functools.lru_cache(maxsize=16)
-def _lenders(table: Table, operation: Any) -> list[tuple[Mapping[str, Any], Array]]:
+def _lenders(table: Table, operation: Any) -> list[tuple[dict[str, Any], Array]]:
     found = []
     for entry in (e for e in table.entries if e["problem"]["op"] == operation.name and "defaults" not in e):
         with contextlib.suppress(InputError):
@@ -77,7 +77,7 @@ def _place(problem: Problem) -> Array:
     return np.log2([outputs, problem.flops / outputs, channels])
 
 
-def _slowness(entries: list[Mapping[str, Any]], places: Array) -> Array:
+def _slowness(entries: list[dict[str, Any]], places: Array) -> Array:
     """Return how many doublings each entry's time is above what the others' times and sizes predict."""
     if len(entries) < _LEAST_FOR_TREND:
         return np.zeros(len(entries))
