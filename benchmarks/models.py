@@ -37,6 +37,7 @@ def sample(shape: tuple[int, ...], element: int, is_photograph: bool) -> Array:
 def run_layer(problem: Problem, inputs: Arrays, table: Path | None) -> Array:
     values = problem.as_dict(every_field=True)
     names = ("stride", "pad", "output_pad", "dilation", "groups", "layout", "transpose_b", "activation")
+    inputs = {"y_scale": None, "y_zero": None, **inputs} if "out_dtype" in values else inputs
     return getattr(ops, values["op"])(**inputs, **{name: values[name] for name in names if name in values}, table=table)
 
 

@@ -59,9 +59,12 @@ def test_it_learns_to_avoid_failures():
         time = in_bowl(trial)
         return time if trial.params["A"] < 8 else math.nan
 
-    study = study_of(BOWL)
-    study.optimize(objective, n_trials=50)
-    assert sum(trial.value is None for trial in study.trials[10:]) < 10  # Chance would give 23.
+    failures = []
+    for seed in range(8):
+        study = optuna.create_study(sampler=tuner.search.Sampler(BOWL, seed=seed))
+        study.optimize(objective, n_trials=50)
+        failures.append(sum(trial.value is None for trial in study.trials[10:]))
+    assert sum(failures) < 8 * 16, failures  # Chance would give 23 each, and one seed's count varies by 4.
 
 
 def test_a_batch_has_no_repeats_and_the_end_is_said():

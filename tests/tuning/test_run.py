@@ -14,6 +14,7 @@ from tuner.fleet.run import run_campaign
 from tuner.lookup import Table
 from tuner.runtime.runner import Runner
 from tuner.store.folder import Folder
+from tuner.tuning import preflight
 from tuner.tuning.progress import Progress
 
 OTHER = {**COL2IM, "batch": 2}

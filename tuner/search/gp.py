@@ -18,7 +18,6 @@ _LOCAL_STARTS = 3
 _FAR_SPEED, _FAR_DEVIATION = 0.35, 0.3
 _REFIT_EVERY = 2
 _LEADERS = 3
-_FAILURE_PENALTY = 0.2
 _CANDIDATES = 1000
 # These three shape a cold start. `python -m benchmarks.replay.constants` chooses them, and scores that choice.
 _RANDOM_STARTS = 5
@@ -168,6 +167,5 @@ def _scores(values: Floats, local: bool) -> Floats:
     slow = np.percentile(speeds[worked], 10)
     speeds[~worked] = min(slow, _FAR_SPEED) if local else slow
     mean, deviation = (_FAR_SPEED, _FAR_DEVIATION) if local else (speeds.mean(), speeds.std() or 1)
-    # Sharpening brings all slow configs together, and a failure must still look worse than those.
-    scores: Floats = (speeds - mean) / deviation - _FAILURE_PENALTY * ~worked * (not local)
+    scores: Floats = (speeds - mean) / deviation
     return scores
