@@ -96,6 +96,7 @@ def test_the_staged_product_stores_runs_and_split_sums_in_nchw(runner, preferred
     problem = conv2d(batch=2, height=6, width=6, channels=15, out_channels=7, filter=3, pad=1, bias=True, layout="nchw")
     kernel = problem.kernels(runner.device)["direct"]
     config = {"STAGED": 2, "NR": 1, "VEC": 2, "KB": 8, "LOCAL_M": 8, "LOCAL_N": 4, "SPLIT": 1, **preferred}
+    config |= {"VEC_K": 1, "IMAGE": 0}
     assert kernel.objection(config) is None
     assert runner.run(kernel.plan(config), make_case(problem, seed=0), None).ok
 

@@ -20,8 +20,9 @@ def test_one_config_needs_no_slow_library_and_still_gets_a_report(tmp_path):
 import sys, numpy as np, tuner
 x = np.arange(64, dtype=np.float32)
 source = "kernel void copy(global float *y, const global float *x) { y[get_global_id(0)] = x[get_global_id(0)]; }"
-tuner.tune_kernel(source, "copy", [tuner.Out(x), x], space={"WG": [8]}, global_size=64, local_size="WG",
-expected=[x]).best print(sorted(sys.modules.keys() & {"pandas", "matplotlib", "scipy.linalg", "optuna"}))
+launch = {"space": {"WG": [8]}, "global_size": 64, "local_size": "WG"}
+assert tuner.tune_kernel(source, "copy", [tuner.Out(x), x], expected=[x], **launch).best
+print(sorted(sys.modules.keys() & {"pandas", "matplotlib", "scipy.linalg", "optuna"}))
 """
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True) == "[]\n"
     assert "WG=8" in (tmp_path / "reports" / "index.html").read_text()

@@ -65,6 +65,8 @@ def _export_c(
     exported = gather_entries(tables, root, files, lambda message: say(f"note: {message}"))
     write_atomically(path := output / f"{prefix}_tables.h", c_header(exported, prefix))
     show(str(path))
+    if count := sum(any(buffer.image for buffer in each.plan.buffers) for each in exported):
+        say(f"note: {count} entry(s) have images, which the --runner header creates, and code of your own must too")
     if runner:
         write_atomically(path := output / f"{prefix}_runner.h", runner_header(prefix))
         show(str(path))

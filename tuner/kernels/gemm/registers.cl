@@ -49,6 +49,9 @@ kernel VECTORISED(floatv) void product(PARAMETERS) {
 #define FEW_CHANNELS 16
 #if DEPTH <= 4
 #define DEPTH_UNROLL 4
+#elif B_WIDTH % VEC
+// Each read of B then has a partial form, and PoCL can take minutes to build many copies of those.
+#define DEPTH_UNROLL 1
 #else
 #define DEPTH_UNROLL KB
 #endif
