@@ -158,3 +158,16 @@ def test_bad_quantization_is_refused(place, value, message):
     arguments[place] = value
     with pytest.raises(InputError, match=message):
         ops.qgemm(*arguments)
+
+
+@pytest.mark.parametrize("activation", ["tanh", "sigmoid", "relu6", "clip(x, -1, 1)", "clip(x, -1, 9)"])
+def test_no_common_output_of_a_trial_is_a_tie(activation):
+    shape = {"batch": 2, "height": 9, "width": 9, "channels": 8, "out_channels": 32, "filter": 1, "pad": 1}
+    problem = problem_of({"op": "qconv2d", **shape, "activation": activation})
+    for seed in range(5):
+        case = make_case(problem, seed=seed)
+        for factor in (1 - 1e-6, 1 + 1e-6):
+            nudged = problem.operation.reference(
+                problem.fields, case.inputs | {"y_scale": case.inputs["y_scale"] * factor}
+            )
+            assert case.answer.references["y"].judge(nudged["y"].astype("int8")).complaint is None

@@ -49,15 +49,20 @@ def _objective(tuning: Tuning) -> Chart | None:
     title = (
         f"The front of {' and '.join(each.name for each in shown)}" if objectives[1:] else f"{shown[1].name} by time"
     )
-    figure, axes = chart(short(title, 48), left=0.8, top=0.48)
+    figure, axes = chart(short(title, 48), left=0.8, right=0.3, top=0.48)
     dots = {"markersize": 4, "markeredgewidth": 0, "rasterized": len(values) > _VECTOR_POINTS}
-    axes.plot(*values.T, "o", color=canvas.GREY, alpha=0.7, label="configs", **dots)  # type: ignore[arg-type]
+    # Configs that are far slower than the whole front would squeeze it into a corner.
+    times = np.array([outcome.median_ns for outcome in outcomes])
+    is_winner = np.array([trial.candidate == winner_of(tuning) for trial in tuning.verdicts])
+    slowest = max([*times[front(outcomes, [Objective(), *objectives])], *times[is_winner]], default=math.inf)
+    is_far = np.isfinite(times) & (times > 2 * slowest)
+    label = f"configs ({is_far.sum()} slower ones left out)" if is_far.any() else "configs"
+    axes.plot(*values[~is_far].T, "o", color=canvas.GREY, alpha=0.7, label=label, **dots)  # type: ignore[arg-type]
     if objectives[1:]:
         style = "o-" if len(objectives) == 2 else "o"
         axes.plot(*values[front(outcomes, objectives)].T, style, color=canvas.BLUE, markersize=5, label="front")
-    is_winner = [trial.candidate == winner_of(tuning) for trial in tuning.verdicts]
     axes.plot(*values[is_winner].T, "o", color=canvas.GREEN, markerfacecolor="none", markersize=10, label="winner")
-    for axis, column, objective, scale in zip((axes.xaxis, axes.yaxis), values.T, shown, "xy", strict=True):
+    for axis, column, objective, scale in zip((axes.xaxis, axes.yaxis), values[~is_far].T, shown, "xy", strict=True):
         finite = column[np.isfinite(column)]
         if len(finite) and 0 < 4 * finite.min() < finite.max():
             axes.set(**{f"{scale}scale": "log"})

@@ -86,9 +86,11 @@ class Quantization:
         w_offsets = rng.choice([-1, 1], channels) * rng.integers(1, _WEIGHT_OFFSET + 1, channels)
         spread = math.hypot(_BYTE_VARIANCE * math.sqrt(terms), terms * x_offset * _WEIGHT_OFFSET / 1.5)
         x_scale = rng.uniform(0.01, 0.04, 1)
-        low, high = np.percentile(activate(self.activation, size * rng.standard_normal(4096)), [0.5, 99.5])
+        # A window that holds only padding sums to zero, so that value can be common too.
+        outputs = activate(self.activation, size * np.append(rng.standard_normal(4096), np.zeros(64)))
+        low, high = np.percentile(outputs, [0.5, 99.5])
         low, high = min(low, 0), max(high, 0)
-        y_scale = (high - low or 1) / 245
+        y_scale = min((high - low or 1) / np.linspace(243, 247, 11), key=lambda scale: _count_ties(outputs / scale))
         drawn = {
             **{f"{x}_scale": x_scale, f"{w}_scale": size / spread / x_scale * rng.uniform(0.7, 1.3, channels)},
             **{f"{x}_zero": _middle(self.dtype) + x_offset, f"{w}_zero": _middle(self.weight_dtype) + w_offsets},
@@ -99,6 +101,11 @@ class Quantization:
 
     def output_tolerance(self) -> Tolerance:
         return Tolerance(floor=bending_range(self.activation)[1] / 4) if self.is_real else Tolerance(_near=_OFF_BY_ONE)
+
+
+def _count_ties(values: Array) -> int:
+    """Count the values that rounding can send either way. An activation's flat part must not lie on one."""
+    return int(np.count_nonzero(np.abs(values % 1 - 0.5) < 1e-3))
 
 
 def _middle(dtype: str) -> Array:
