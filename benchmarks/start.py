@@ -13,12 +13,11 @@ import tempfile
 import time
 
 from tuner.runtime.devices import list_devices, select
-from tuner.runtime.opencl import cl
 
 _ROUNDS = 7
 _DATA = """
 import numpy as np
-source = "kernel void twice(global float *y, global const float *x) { y[get_global_id(0)] = 2 * x[get_global_id(0)]; }"
+source = "__kernel void twice(global float *y, global float *x) { y[get_global_id(0)] = 2 * x[get_global_id(0)]; }"
 x = np.random.default_rng(0).random(4096, np.float32)
 """
 _OURS = """
@@ -27,16 +26,17 @@ launch = {{"global_size": [4096], "local_size": ["WG"], "space": {{"WG": [64]}}}
 print(tuner.tune_kernel(source, "twice", [tuner.Out(x), x], expected=[2 * x], device={index}, **launch).best)
 """
 _THEIRS = """
-import kernel_tuner
+import kernel_tuner, pyopencl
+platform = [each.name.strip() for each in pyopencl.get_platforms()].index({platform!r})
 space = {{"block_size_x": [64]}}
-kernel_tuner.tune_kernel("twice", source, 4096, [0 * x, x], space, answer=[2 * x, None], platform={platform})
+kernel_tuner.tune_kernel("twice", source, 4096, [0 * x, x], space, answer=[2 * x, None], platform=platform)
 """
 
 
 def seconds(script: str) -> float:
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
-        subprocess.run([sys.executable, "-c", _DATA + script], cwd=folder, check=True, capture_output=True)
+        subprocess.run([sys.executable, "-c", _DATA + script], cwd=folder, check=True, stdout=subprocess.DEVNULL)
         return time.perf_counter() - start
 
 
@@ -45,8 +45,7 @@ def main() -> None:
     parser.add_argument("--device", default="0")
     devices = list_devices()
     device = select(devices, parser.parse_args().device)[0]
-    platform = [each.name.strip() for each in cl.get_platforms()].index(device.platform)
-    scripts = _OURS.format(index=devices.index(device)), _THEIRS.format(platform=platform)
+    scripts = _OURS.format(index=devices.index(device)), _THEIRS.format(platform=device.platform)
     ours, theirs = map(statistics.median, zip(*(list(map(seconds, scripts)) for _ in range(_ROUNDS)), strict=True))
     print(f"{device}: ours {ours:.2f} s, Kernel Tuner {theirs:.2f} s, {ours / theirs:.2f}×")
 

@@ -36,6 +36,11 @@ def test_noise_gets_more_rounds_unless_time_is_up():
     assert len(play({A: itertools.cycle([timed(90), timed(110)])}, allowance_s=-1)[1]) == LEAST_ROUNDS
 
 
+def test_a_costly_loser_leaves_sooner_the_slower_it_is():
+    _, order = play({entrant: itertools.repeat(timed(ms * 1e6)) for entrant, ms in ((A, 10), (B, 30), (C, 200))})
+    assert [order.count(entrant) for entrant in (A, B, C)] == [ENOUGH_ROUNDS, LEAST_ROUNDS, 1]
+
+
 def test_a_late_failure_disqualifies_the_fastest():
     outcomes, _ = play({A: iter([timed(1)] * 4 + [WRONG]), B: itertools.repeat(timed(100))})
     assert outcomes[A].status == "wrong"

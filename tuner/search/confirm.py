@@ -14,8 +14,9 @@ LEAST_ROUNDS = 3
 ENOUGH_ROUNDS = 7
 MOST_ROUNDS = 21
 _TIGHT = 0.01
-# A clear loser whose turn takes longer than this leaves after the least rounds.
+# A clear loser whose launch takes longer than this leaves after the least rounds, and a far slower one at once.
 _COSTLY_NS = 20e6
+_FAR_SLOWER = 10
 
 
 def run_rounds(
@@ -41,6 +42,7 @@ def run_rounds(
         standings = {entrant: _merge(turns[entrant]) for entrant in playing if turns[entrant][-1].ok}
         playing = list(standings)
         best_ns = min((outcome.median_ns for outcome in standings.values()), default=0)
+        playing = [e for e in playing if min(standings[e].samples_ns) < max(_FAR_SLOWER * best_ns, _COSTLY_NS)]
         rivals = [e for e in playing if min(standings[e].samples_ns) < max(1.5 * best_ns, _COSTLY_NS)]
         if number < LEAST_ROUNDS:
             # A costly loser has no more turns where the least rounds would not fit in the allowance.
