@@ -142,6 +142,27 @@ def test_the_runner_zeroes_an_accumulator_for_each_run_and_explains_mistakes(tmp
     ]
 
 
+def test_the_runner_prepares_and_runs_an_8_bit_layer(tmp_path, pocl, compilers):
+    tuner.tune([{"op": "qgemm", "m": 1, "n": 1, "k": 2}], trials=1, device=str(pocl), dir=tmp_path)
+    cli("export", "c", "--runner", "-o", ".", cwd=tmp_path)
+    (tmp_path / "main.c").write_text("""#include "tuned_runner.h"
+        #define PUT(name, value) tuned_write(&l, name, &value, sizeof value)
+        int main(void) {
+          tuned_session s;
+          tuned_layer l;
+          signed char a[] = {5, -3}, b[] = {9, 2}, zero = 1, y = 0;
+          float half = 0.5f;
+          if (tuned_open(&s, NULL) || tuned_load(&s, "qgemm m=1 n=1 k=2 dtype=int8", &l) || PUT("a", a) ||
+              PUT("b", b) || PUT("a_scale", half) || PUT("b_scale", half) || PUT("y_scale", half) ||
+              PUT("a_zero", zero) || PUT("b_zero", zero) || PUT("y_zero", zero) || tuned_run(&l) ||
+              tuned_read(&l, "c", &y, 1))
+            return puts(s.error), 0;
+          return printf("%d", y), 0;
+        }
+    """)
+    assert output_of(compilers[0], tmp_path / "main.c", tmp_path, "-lOpenCL") == str((4 * 8 - 4 * 1) // 2 + 1)
+
+
 @pytest.mark.parametrize("prefix", ["", "../up", "1st", "a b", "x*/"])
 def test_a_prefix_is_a_name(prefix):
     with pytest.raises(InputError, match="--prefix"):

@@ -53,6 +53,19 @@ def test_version_1_entries_lack_newer_parameters_and_still_run(v1):
     assert "now      ok" in cli("retry", 1, "--device", "cpu", cwd=v1).stdout
 
 
+def test_version_2(tmp_path):
+    v2 = shutil.copytree(FIXTURES / "v2", tmp_path / "v2")
+    campaign = load_campaign(v2 / "campaign.toml")
+    assert (campaign.settings.patience, campaign.settings.max_prepared, len(campaign.problems)) == (5, 1 << 20, 2)
+    table = Table.load(table_path(v2))
+    assert table.exact("qgemm", m=2, n=4, k=16, dtype="uint8", activation="relu").entry["requires"] == ["avx2"]
+    assert table.exact("gemm", m=2, n=4, k=16, math="tf32", residual=True).kernel == "blocked"
+    assert table.lookup("twice", objective="size").entry["measurements"] == {"launches": 1, "size": 2}
+    assert len(cli("export", "csv", cwd=v2).stdout.splitlines()) == 1 + 11
+    assert '"launches"' in cli("export", "t4", cwd=v2).stdout
+    assert "now      ok" in cli("retry", 9, "--device", "cpu", cwd=v2).stdout
+
+
 def version_and_trials(folder):
     columns = "id, tuning_id, created, key, phase, kernel, config, status, median_ns, error, samples_ns, evidence, plan"
     return query(folder, "PRAGMA user_version")[0][0], query(folder, f"SELECT {columns}, recording FROM trials")

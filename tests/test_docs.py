@@ -1,0 +1,86 @@
+"""The manual's examples run, a page at a time and in order, and its links lead somewhere."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import tomllib
+from pathlib import Path
+
+import onnx
+import pytest
+import typer
+
+from tests.helpers import ROOT, cli
+from tests.onnx_helpers import model_of, node, values
+from tuner.api import load_campaign
+from tuner.cli import app
+from tuner.core.campaign import Settings
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLE = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+# These need another machine, or take minutes.
+ONLY_PARSED = {"--at", "--scheduler", "all", "merge", "demo"}
+
+
+def parse(words):
+    command = typer.main.get_command(app)
+    while hasattr(command, "commands"):
+        command, words = command.commands[words[0]], words[1:]
+    command.make_context("tuner", words)
+
+
+def run_commands(text):
+    for line in text.splitlines():
+        name, *words = shlex.split(line, comments=True)
+        if name == "cp":
+            subprocess.run(line, shell=True, check=True)
+        elif name == "tuner" and ONLY_PARSED.intersection(words):
+            parse(words)
+        elif name == "tuner":
+            cli(*(each for word in words for each in (Path().glob(word) if "*" in word else [word])))
+
+
+def load_toml(text):
+    if "problem" in tomllib.loads(text):
+        named = re.match(r"# (\w+\.toml)\n", text)
+        (path := Path(named[1] if named else "campaign.toml")).write_text(text)
+        assert load_campaign(path).problems
+
+
+def compile_c(text, compiler):
+    Path("main.c").write_text(f'#include "tuned_runner.h"\nint main(void) {{\n{text}return 0;\n}}\n')
+    subprocess.run([compiler, "-std=c99", "-Wall", "-Werror", "-Ibuild", "-fsyntax-only", "main.c"], check=True)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+def test_examples(page, tmp_path, monkeypatch, program):
+    monkeypatch.setattr(Settings, "trial_limit", 2)
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "examples", "examples", ignore=shutil.ignore_patterns("results", "reports"))
+    nodes = [node("Conv", "x w", "/layer1/conv2/Conv"), node("Relu", "/layer1/conv2/Conv", "y")]
+    onnx.save(model_of(nodes, {"x": (1, 3, "height", "width")}, {"w": values(8, 3, 3, 3)}), "model.onnx")
+    names = {"__name__": "__main__"}
+    for language, text in EXAMPLE.findall(page.read_text()):
+        if language == "python":
+            exec(text, names)
+        elif language == "sh":
+            run_commands(text)
+        elif language == "toml":
+            load_toml(text)
+        elif language == "c":
+            compile_c(text, program("cc"))
+        else:
+            assert language == "yaml"
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", EXAMPLE.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links():
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", EXAMPLE.sub("", page.read_text())):
+            target = page.parent / path if path else page
+            assert target.exists() and (not anchor or anchor in anchors(target)), f"{page.name}: {path}#{anchor}"
