@@ -8,8 +8,9 @@ import hypothesis
 import pytest
 import threadpoolctl
 
-from tests.helpers import ROOT, cli, exec_url
+from tests.helpers import PLATFORMS, ROOT, cli, exec_url
 from tests.sharing import share
+from tuner.report.figure_cache import FigureCache
 from tuner.runtime.agent.targets import Remote
 from tuner.runtime.devices import list_devices
 from tuner.runtime.drivers import _embedded_library, simulator_environment
@@ -25,8 +26,6 @@ threadpoolctl.threadpool_limits(1)
 
 # Tests start hundreds of interpreters, each of which would otherwise compile the package again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-
-PLATFORMS = {"intel": "Intel(R) OpenCL", "pocl": "Portable Computing Language"}
 
 
 def pytest_addoption(parser):
@@ -48,7 +47,8 @@ def runtimes():
 def pytest_generate_tests(metafunc):
     for fixture, names in (("device", list(runtimes())), ("cpu_device", list(PLATFORMS))):
         if fixture in metafunc.fixturenames:
-            names += [f"{name} by agent" for name in names if getattr(metafunc.module, "BOTH_BACKENDS", False)]
+            if getattr(metafunc.module, "BOTH_BACKENDS", False):
+                names += [f"{name} by agent" for name in names if name != "pocl" or metafunc.config.option.full]
             metafunc.parametrize(fixture, names, indirect=True, scope="session")
 
 
@@ -89,9 +89,11 @@ def private_locks(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def shared_costs(request, monkeypatch):
+def shared_costs(request, monkeypatch, full):
     if not request.node.get_closest_marker("unshared"):
         share(monkeypatch)
+    if not full and not request.node.get_closest_marker("figures"):
+        monkeypatch.setattr(FigureCache, "images", lambda *_: {})
 
 
 @pytest.fixture(scope="session")
@@ -132,10 +134,21 @@ def runner(device):
 
 @pytest.fixture
 def quick_runner(device, full, request):
-    """Each runtime's, for a test of many builds. PoCL's are slow, so it takes part only in the whole matrix."""
+    """Each runtime's, for a test of many builds."""
+    skip_slow_builds(device, full)
+    return request.getfixturevalue("runner")
+
+
+@pytest.fixture
+def quick_cpu(cpu_device, full):
+    """Each CPU runtime in turn, for a test of many builds."""
+    skip_slow_builds(cpu_device, full)
+    return cpu_device
+
+
+def skip_slow_builds(device, full):
     if device.platform == PLATFORMS["pocl"] and not full:
         pytest.skip("PoCL runs this with --full")
-    return request.getfixturevalue("runner")
 
 
 @pytest.fixture(scope="session")

@@ -23,6 +23,7 @@ from tuner.kernels import built_in_operations
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
 TUNER = [sys.executable, "-m", "tuner"]
+PLATFORMS = {"intel": "Intel(R) OpenCL", "pocl": "Portable Computing Language"}
 
 COL2IM = {"op": "col2im", "height": 6, "width": 10, "channels": 24, "groups": 2}
 SMALL_CAMPAIGN = """name = "small"

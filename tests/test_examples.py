@@ -12,7 +12,7 @@ EXAMPLES = ROOT / "examples"
 def few_trials(monkeypatch, full):
     """Only the whole matrix gives the examples their own budgets."""
     if not full:
-        monkeypatch.setattr(Settings, "trial_limit", 4)
+        monkeypatch.setattr(Settings, "trial_limit", 2)
 
 
 @pytest.mark.filterwarnings("error::UserWarning")

@@ -24,9 +24,7 @@ def tune(space=SPACE, **more):
     return tune_kernel("k", SOURCE, 64, [np.zeros_like(X), X], space, **more)
 
 
-def test_scripts_give_the_same_configs_and_keys_under_both_tuners(pocl, monkeypatch):
-    monkeypatch.delenv("OCL_ICD_FILENAMES", raising=False)  # This process has added Intel's runtime to it.
-
+def test_scripts_give_the_same_configs_and_keys_under_both_tuners(intel):
     def run(module):
         done = subprocess.run([sys.executable, Path(__file__).with_name("scripts.py"), module], capture_output=True)
         assert done.returncode == 0, done.stderr.decode()

@@ -12,7 +12,18 @@ import distributed
 import pytest
 
 import tuner
-from tests.helpers import PAPER_GPU, ROOT, SMALL_CAMPAIGN, cli, query, searched, started, stored_so_far, wait_until
+from tests.helpers import (
+    PAPER_GPU,
+    PLATFORMS,
+    ROOT,
+    SMALL_CAMPAIGN,
+    cli,
+    query,
+    searched,
+    started,
+    stored_so_far,
+    wait_until,
+)
 from tuner.api import load_campaign
 from tuner.checking.expected import ExpectedOutputs
 from tuner.core.kernel import first_default
@@ -107,9 +118,9 @@ def test_users_files_travel_and_nothing_else_does(project, tmp_path):
 def test_two_runtimes_give_two_tables_and_one_report_and_another_version_is_refused(cluster, project, pocl, intel):
     other = shutil.copytree(ROOT / "tuner", project.parent / "other" / "tuner")
     (other / "version.py").write_text('__version__ = "0.0.1"\n')
-    cluster.worker("outdated", "intel", PYTHONPATH=str(other.parent))
+    cluster.worker("outdated", PLATFORMS["intel"], PYTHONPATH=str(other.parent))
     cluster.worker("first", "pocl")
-    cluster.worker("second", "intel")
+    cluster.worker("second", PLATFORMS["intel"])
     cluster.wait_for(3)
     done = cli("run", "c.toml", "--scheduler", cluster.address, cwd=project)
     assert "is refused: it has opencl-tuner 0.0.1" in done.stderr
@@ -130,7 +141,7 @@ def test_killed_workers_and_coordinators_lose_and_double_nothing(cluster, tmp_pa
         wait_until(lambda: len(stored_so_far(tmp_path)) >= len(kept) + 2)
         assert searched(tmp_path)[: len(kept)] == kept
 
-    alone = cluster.worker("alone", "intel")
+    alone = cluster.worker("alone", PLATFORMS["intel"])
     cluster.wait_for(1)
     with started(tmp_path, *command, "--wait", "1s") as run:
         after_more_trials()
@@ -139,11 +150,11 @@ def test_killed_workers_and_coordinators_lose_and_double_nothing(cluster, tmp_pa
         assert run.returncode == 3
     assert "still running, or was interrupted" in (tmp_path / "reports" / "index.html").read_text()
 
-    kept, first = searched(tmp_path), cluster.worker("first", "intel")
+    kept, first = searched(tmp_path), cluster.worker("first", PLATFORMS["intel"])
     with started(tmp_path, *command, "--wait", "100s") as run:
         after_more_trials()
         first.kill()
-        cluster.worker("late twin", "intel")
+        cluster.worker("late twin", PLATFORMS["intel"])
         kept = searched(tmp_path)
         wait_until(lambda: query(tmp_path, "SELECT count(*) FROM tunings") == [(3,)])
     assert "late twin" in cli("run", *command, cwd=tmp_path).stderr

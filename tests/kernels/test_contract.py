@@ -1,5 +1,6 @@
 """The contract of every kernel found: its default, and any legal config, is right on any size."""
 
+import collections
 import dataclasses
 import itertools
 import json
@@ -7,7 +8,7 @@ import random
 
 import pytest
 
-from tests.helpers import PAPER_GPU, make_case, problem_of
+from tests.helpers import PAPER_GPU, PLATFORMS, make_case, problem_of
 from tests.kernels.problems import MATRICES, awkward_problems, fused
 from tests.onnx_helpers import convolve
 from tuner.checking.accuracy import Reference
@@ -38,10 +39,14 @@ def answers(problem):
         yield Case(case.inputs, OutputCheck({"y": theirs}))
 
 
-def check(runner, problem, *, defaults, randoms, every_route):
+def spent(ran, most):
+    return {name for name, count in ran.items() if count >= most}
+
+
+def check(runner, problem, *, defaults, randoms, every_route, without=()):
     """Returns the names of the kernels that ran."""
     cases, rng = list(answers(problem)), random.Random(problem.label)
-    kernels = problem.kernels(runner.device)
+    kernels = {name: kernel for name, kernel in problem.kernels(runner.device).items() if name not in without}
     for name, kernel in kernels.items():
         devices = [dataclasses.replace(device, features=runner.device.features) for device in defaults]
         configs = [first_default([problem.kernels(device)[name]]).config for device in devices]
@@ -66,29 +71,35 @@ def test_every_operation_has_problems_to_try():
 
 @pytest.mark.parametrize("op", OPS)
 def test_defaults_and_random_configs_are_right(runner, op, full):
-    ran = set()
+    """In a sample each kernel runs on three problems, and under PoCL, whose builds are slow, on one."""
+    ran, is_slow = collections.Counter(), runner.device.platform == PLATFORMS["pocl"]
     for number, problem in enumerate(awkward_problems(op, full=full)):
-        defaults = [runner.device, *[PAPER_GPU] * (number % 4 == 0)] if full else [runner.device] * (number == 0)
-        ran |= check(runner, problem, defaults=defaults, randoms=1, every_route=full)
-    assert ran == kernel_names(op, runner)
+        if full:
+            how = {"defaults": [runner.device, *[PAPER_GPU] * (number % 4 == 0)]}
+        else:
+            how = {"defaults": [runner.device] * (number == 0 and not is_slow)}
+            how["without"] = spent(ran, 1 if is_slow else 3)
+        ran.update(check(runner, problem, randoms=1, every_route=full, **how))
+    assert ran.keys() == kernel_names(op, runner)
 
 
 @pytest.mark.parametrize("op", OPS)
 def test_oclgrind_finds_no_bad_access_or_race(simulator, op, full):
-    ran = set()
-    for number, problem in enumerate(awkward_problems(op, full=full, seed=1)):
+    ran, problems = collections.Counter(), awkward_problems(op, full=full, seed=1)
+    for number, problem in enumerate(sorted(problems, key=lambda problem: problem.bytes_moved)):
         problem = fused(problem, 3 * number) if op in FUSING_OPS and number % 3 else problem
-        ran |= check(simulator, problem, defaults=[PAPER_GPU] * (full and number % 2 == 0), randoms=1, every_route=full)
-    assert ran == kernel_names(op, simulator)
+        how = {"defaults": [PAPER_GPU] * (full and number % 2 == 0), "without": () if full else spent(ran, 3)}
+        ran.update(check(simulator, problem, randoms=1, every_route=full, **how))
+    assert ran.keys() == kernel_names(op, simulator)
 
 
 @pytest.mark.parametrize("op", FUSING_OPS)
 def test_every_kernel_applies_the_epilogue(quick_runner, op, full):
-    ran = set()
+    ran = collections.Counter()
     for number, problem in enumerate(awkward_problems(op, full=full, seed=2), len(op)):
-        defaults = [quick_runner.device] * (full and number % 2 == 0)
-        ran |= check(quick_runner, fused(problem, number), defaults=defaults, randoms=1, every_route=False)
-    assert ran == kernel_names(op, quick_runner)
+        how = {"defaults": [quick_runner.device] * (full and number % 2 == 0), "without": () if full else spent(ran, 2)}
+        ran.update(check(quick_runner, fused(problem, number), randoms=1, every_route=False, **how))
+    assert ran.keys() == kernel_names(op, quick_runner)
 
 
 @pytest.mark.parametrize("width", [8, 16])

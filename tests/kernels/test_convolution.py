@@ -25,7 +25,8 @@ def test_every_winograd_variant_passes_and_one_dropped_filter_position_fails(qui
         damaged[:, -1, 0] = 0
         configs = kernel.route_defaults().values()
         assert {config["TILE"] for config in configs} >= {3: {2, 4, 6}, 5: {2, 4}, 7: {2}}[taps]
-        for config in configs:
+        # A sample takes the longest tile, which is the least accurate.
+        for config in configs if full else [max(configs, key=lambda config: config["TILE"])]:
             assert quick_runner.run(kernel.plan(config), case, None).ok
             assert (
                 quick_runner.run(kernel.plan(config), Case({**case.inputs, "w": damaged}, case.answer), None).status

@@ -72,7 +72,7 @@ def require_right(runner, problem, plan):
 
 @pytest.mark.parametrize("op", OPS)
 def test_random_configs_are_right(quick_runner, op, full):
-    for problem, plan in trials(op, quick_runner.device, 60 if full else 6, seed=0):
+    for problem, plan in trials(op, quick_runner.device, 60 if full else 4, seed=0):
         require_right(quick_runner, problem, plan)
 
 

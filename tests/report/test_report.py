@@ -26,6 +26,8 @@ from tuner.store.folder import Folder
 from tuner.store.tables import write_table
 from tuner.tuning.confirmation import measured_part
 
+pytestmark = pytest.mark.figures
+
 NASTY = "=cmd|../../<script>alert(1)</script> $\\frac{$ \x01"
 KERNEL, PARAMETER = "$x_$<b>", "$\\bad$"
 CONFIGS = [{"A": a, PARAMETER: b, "X": x} for a, b, x in itertools.product((1, 2, 4), (0, 1), (8, 16))]

@@ -45,8 +45,8 @@ def scale_plan(fault, n):
 
 
 @pytest.mark.parametrize("n", [SMALL, SCREENED])
-def test_faults_get_their_status_and_evidence_and_spare_the_next_config(runner, n):
-    case = scale_case(n)
+def test_faults_get_their_status_and_evidence_and_spare_the_next_config(quick_runner, n):
+    runner, case = quick_runner, scale_case(n)
     expectations = {
         1: ("build_failed", {}),
         2: ("wrong", {"buffer": "y", "index": [n - 7]}),
@@ -93,11 +93,11 @@ def test_a_crash_and_a_hang_each_cost_one_trial(cpu_device):
 
 
 @pytest.mark.parametrize("builders", [0, 2])
-def test_an_endless_build_has_its_own_deadline(cpu_device, builders):
+def test_an_endless_build_has_its_own_deadline(quick_cpu, builders):
     doubling = "".join(f"#define M{i + 1} M{i} M{i}\n" for i in range(40))
     plan = scale_plan(0, SMALL)
     endless = dataclasses.replace(plan.launches[0], source=f"#define M0\n{doubling}M40\n{FAULTS}")
-    with Runner(cpu_device, Deadlines(build_s=2), builders) as runner:
+    with Runner(quick_cpu, Deadlines(build_s=2), builders) as runner:
         runner.prepare(Plan(plan.buffers, [endless]))
         outcome = runner.run(Plan(plan.buffers, [endless]), scale_case(SMALL), None)
     assert (outcome.status, outcome.evidence["step"]) == ("timeout", "build")

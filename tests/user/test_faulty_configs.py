@@ -28,7 +28,7 @@ def tune(folder, faults, **options):
     )
 
 
-def test_every_fault_gets_its_status_and_a_good_config_wins(tmp_path, cpu_device, capfd):
+def test_every_fault_gets_its_status_and_a_good_config_wins(tmp_path, quick_cpu, capfd):
     expected = {
         1: ("build_failed", "error"),
         2: ("wrong", f"args[1][{N - 7}] is"),
@@ -46,7 +46,7 @@ def test_every_fault_gets_its_status_and_a_good_config_wins(tmp_path, cpu_device
     }
     # Each fault is followed by a good config; the kernel takes numbers from 100 up as no fault.
     order = [number for fault in [*expected, 13] for number in (fault, 100 + fault)]
-    result = tune(tmp_path, order, device=str(cpu_device), sampler="exhaustive")
+    result = tune(tmp_path, order, device=str(quick_cpu), sampler="exhaustive")
     trials = result.trials.set_index("FAULT")
     assert list(trials.index) == order
     for fault, (status, evidence) in expected.items():
