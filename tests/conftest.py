@@ -1,3 +1,4 @@
+import collections
 import functools
 import os
 import shutil
@@ -93,7 +94,7 @@ def shared_costs(request, monkeypatch, full):
     if not request.node.get_closest_marker("unshared"):
         share(monkeypatch)
     if not full and not request.node.get_closest_marker("figures"):
-        monkeypatch.setattr(FigureCache, "images", lambda *_: {})
+        monkeypatch.setattr(FigureCache, "images", lambda *_: collections.defaultdict(str))
 
 
 @pytest.fixture(scope="session")

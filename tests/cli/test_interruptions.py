@@ -109,6 +109,7 @@ def test_a_full_disk_leaves_the_store_and_the_table_whole(folder, small_disk):
     cli("run", "c.toml", "--dir", small_disk, cwd=folder)
 
 
+@pytest.mark.figures
 def test_a_failed_write_leaves_the_old_file_and_no_draft(folder):
     cli("run", "c.toml", cwd=folder)
 

@@ -24,7 +24,10 @@ def tune(space=SPACE, **more):
     return tune_kernel("k", SOURCE, 64, [np.zeros_like(X), X], space, **more)
 
 
-def test_scripts_give_the_same_configs_and_keys_under_both_tuners(intel):
+def test_scripts_give_the_same_configs_and_keys_under_both_tuners(intel, tmp_path, monkeypatch):
+    # This hides the system's drivers, so that both tuners see Intel's runtime alone.
+    monkeypatch.setenv("OCL_ICD_VENDORS", str(tmp_path))
+
     def run(module):
         done = subprocess.run([sys.executable, Path(__file__).with_name("scripts.py"), module], capture_output=True)
         assert done.returncode == 0, done.stderr.decode()

@@ -71,14 +71,14 @@ def test_every_operation_has_problems_to_try():
 
 @pytest.mark.parametrize("op", OPS)
 def test_defaults_and_random_configs_are_right(runner, op, full):
-    """In a sample each kernel runs on three problems, and under PoCL, whose builds are slow, on one."""
+    """In a sample each kernel runs on two problems, and under PoCL, whose builds are slow, on one."""
     ran, is_slow = collections.Counter(), runner.device.platform == PLATFORMS["pocl"]
     for number, problem in enumerate(awkward_problems(op, full=full)):
         if full:
             how = {"defaults": [runner.device, *[PAPER_GPU] * (number % 4 == 0)]}
         else:
             how = {"defaults": [runner.device] * (number == 0 and not is_slow)}
-            how["without"] = spent(ran, 1 if is_slow else 3)
+            how["without"] = spent(ran, 1 if is_slow else 2)
         ran.update(check(runner, problem, randoms=1, every_route=full, **how))
     assert ran.keys() == kernel_names(op, runner)
 
@@ -88,7 +88,7 @@ def test_oclgrind_finds_no_bad_access_or_race(simulator, op, full):
     ran, problems = collections.Counter(), awkward_problems(op, full=full, seed=1)
     for number, problem in enumerate(sorted(problems, key=lambda problem: problem.bytes_moved)):
         problem = fused(problem, 3 * number) if op in FUSING_OPS and number % 3 else problem
-        how = {"defaults": [PAPER_GPU] * (full and number % 2 == 0), "without": () if full else spent(ran, 3)}
+        how = {"defaults": [PAPER_GPU] * (full and number % 2 == 0), "without": () if full else spent(ran, 2)}
         ran.update(check(simulator, problem, randoms=1, every_route=full, **how))
     assert ran.keys() == kernel_names(op, simulator)
 

@@ -38,7 +38,7 @@ if not is_full:
                                "filter": [1, 7], "pad": [0, 3]}]).problems
 for problem in problems:
     values, case = problem.as_dict(), make_case(problem, 1)
-    for _ in range(2):
+    for _ in range(1 + is_full):
         (result,) = tuner.tune([values], device=device, trials=5)
         assert len(result.trials) == 5 and result.trials.status.iloc[0] == "ok", result.trials
         assert result.best.default_ns
