@@ -134,7 +134,7 @@ def _onnx_runtime(p: Any, inputs: Arrays) -> Peer:
     """With its weights as constants, so that it prepares them once, as we do."""
     x, w = _channels_first(p, inputs)
     y, time_ns = _onnx_node("ConvTranspose" if p.is_transposed else "Conv", p, x, {"w": w})
-    return Peer("ONNX Runtime", _in_our_layout(p, y), time_ns)
+    return Peer("ONNX Runtime", _in_our_layout(p, y), time_ns, p.dtype == "float32")
 
 
 def _qlinear_conv(problem: Problem, inputs: Arrays, is_symmetric: bool) -> Peer:
