@@ -17,9 +17,13 @@ def entry(name, problem, kernel="direct", gain=1, **config):
     return {"name": name, "problem": problem.as_dict(), "kernel": kernel, "config": config, **times}
 
 
-def lent(problem, *entries):
+def matched(problem, *entries):
     table = Table({"format": "tuner-table", "version": 1, "device": {}, "entries": list(entries)})
-    match, _ = guess(table, problem, PAPER_GPU, None)
+    return guess(table, problem, PAPER_GPU, None)[0]
+
+
+def lent(problem, *entries):
+    match = matched(problem, *entries)
     assert match is None or problem.kernels(PAPER_GPU)[match.kernel].fits(match.config)
     return match and match.entry["name"]
 
@@ -49,3 +53,25 @@ def test_nothing_less_accurate_or_of_another_design_lends():
         entry("layout", layer(14, 64, 64, 5, layout="nchw")),
     ):
         assert lent(layer(14, 64, 64, 5), other) is None, other["name"]
+
+
+def test_a_default_that_won_stands_for_this_layers_own_default():
+    problem, plain = layer(20, 256, 256), entry("plain", layer(14, 256, 256))
+    own = first_default(problem.kernels(PAPER_GPU).values()).config
+    assert own != plain["config"]
+    assert matched(problem, plain).config == own
+    assert matched(problem, entry("tuned", layer(14, 256, 256), MR=2)).config["MR"] == 2
+
+
+def test_an_entry_that_could_not_try_a_winning_algorithm_does_not_lend():
+    pointwise = entry("pointwise", layer(14, 576, 64), gain=1.5)
+    winograd = entry("winograd", layer(20, 64, 64, 3), kernel="winograd", gain=1.5)
+    assert lent(layer(14, 64, 64, 3), pointwise) == "pointwise"
+    assert lent(layer(14, 64, 64, 3), pointwise, winograd) == "winograd"
+
+
+def test_another_algorithm_is_lent_only_by_an_entry_that_gained_by_switching_to_it():
+    problem = layer(28, 64, 64, 3)
+    assert lent(problem, entry("gained", layer(20, 64, 64, 3), kernel="winograd", gain=1.5)) == "gained"
+    assert lent(problem, entry("tied", layer(20, 64, 64, 3), kernel="winograd", gain=1.02)) is None
+    assert lent(problem, entry("its default", layer(28, 128, 128, 3), kernel="winograd", gain=1.5)) is None

@@ -19,6 +19,7 @@ _WEIGHTS = (1, 0.3, 0.3)
 # An entry that is twice as slow as the table's trend for its sizes was tuned badly, and counts as this much further.
 _SLOWNESS, _LEAST_FOR_TREND = 1.0, 8
 # The default follows the sizes, so it is as good as a neighbour this far away; or further, if that beat it by much.
+# A neighbour that won with another algorithm than the default's reaches only as far as its gain takes it.
 _REACH, _REACH_FOR_DOUBLE_SPEED = 2.0, 4.0
 _OTHER_WINDOW, _OTHER_CACHE = 0.05, 0.5
 _SAME = ("op", "dtype", "weight_dtype", "layout", "transpose_b")
@@ -40,16 +41,24 @@ def borrow(table: Table, operation: Any, fields: Any, device: Device, objective:
         + _OTHER_CACHE * (e.get("cache") == "cold")
         for e in entries
     ]
-    for row in np.argsort(
-        distances + penalties + _SLOWNESS * _slowness(entries, places) * (distances > 0), kind="stable"
-    ):
-        entry = entries[row]
+    ranks = distances + penalties + _SLOWNESS * _slowness(entries, places) * (distances > 0)
+    default, contenders = first_default(kernels.values()), kernels.keys() & {entry["kernel"] for entry in entries}
+    for row in np.argsort(ranks, kind="stable"):
+        entry, is_switch = entries[row], entries[row]["kernel"] != default.kernel
         gain = max(1, (entry.get("default_ns") or 0) / (entry["median_ns"] or 1))
-        if distances[row] <= _REACH + _REACH_FOR_DOUBLE_SPEED * math.log2(gain) and entry["kernel"] in kernels:
-            with contextlib.suppress(InputError, TypeError):
-                candidate = first_default([kernels[entry["kernel"]]], entry["config"])
-                if entry["config"].keys() <= candidate.config.keys():  # A depthwise layer has other parameters.
-                    return entry, candidate
+        reach = _REACH * (not is_switch) + _REACH_FOR_DOUBLE_SPEED * math.log2(gain)
+        if distances[row] > reach or entry["kernel"] not in kernels:
+            continue
+        with contextlib.suppress(InputError, TypeError):
+            theirs = Problem.parse(operation, entry["problem"]).kernels(device)
+            winner, their_default = Candidate(entry["kernel"], entry["config"]), first_default(theirs.values())
+            # A winner says nothing of an algorithm that it never met. A gain within one is no reason to switch to it.
+            is_gain_within = is_switch and distances[row] > 0 and winner.kernel == their_default.kernel
+            if is_gain_within or not contenders <= theirs.keys():
+                continue
+            candidate = first_default([kernels[winner.kernel]], winner.config)
+            if winner.config.keys() <= candidate.config.keys():  # A depthwise layer has other parameters.
+                return entry, default if winner == their_default and not is_switch else candidate
     return None
 
 
