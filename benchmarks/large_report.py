@@ -52,7 +52,9 @@ def fill(store: Store, run_id: int, problem: Problem, device: object, rng: rando
     measured = measured_part(
         outcomes[best], outcomes[default], kernels[best.kernel].plan(best.config), device, "events"
     )
-    store.finish_tuning(tuning_id, {"problem": problem.as_dict(), **vars(best), **measured})
+    store.finish_tuning(
+        tuning_id, {"problem": problem.as_dict(), "kernel": best.kernel, "config": best.config, **measured}
+    )
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, so that --help and lookup start quickly."""
 
+import gc
 import sys
 import warnings
 from typing import Annotated
@@ -43,6 +44,8 @@ def _tuner(
 
 
 def main() -> None:
+    # At Python's own threshold, a large report spends a quarter of its time looking for garbage among its trials.
+    gc.set_threshold(50_000)
     tolerate_narrow_encodings()
     warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
     try:

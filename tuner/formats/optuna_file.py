@@ -2,11 +2,12 @@
 
 import contextlib
 import datetime
+import functools
 import json
 import sqlite3
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from tuner.version import __version__
 
 _MARK = "opencl-tuner"
 _MAX_NAME = 400
+_Insert = Callable[..., int | None]
 
 
 def trials_optuna(tunings: Iterable[Tuning]) -> bytes:
@@ -30,22 +32,20 @@ def trials_optuna(tunings: Iterable[Tuning]) -> bytes:
 
         def connect() -> sqlite3.Connection:
             connection = sqlite3.connect(path)
-            connection.execute("PRAGMA synchronous = OFF")  # It is a draft, and Optuna commits for each change.
+            connection.execute("PRAGMA synchronous = OFF")  # It is a draft.
             return connection
 
         storage = optuna.storages.RDBStorage(f"sqlite:///{path}", engine_kwargs={"creator": connect})
-        studies: dict[str, list[Trial]] = {}
-        for tuning in tunings:
-            for kernel in dict.fromkeys(trial.candidate.kernel for trial in tuning.verdicts):
-                name = f"{tuning.label}: {kernel} on {tuning.run.device}, {tuning.run.cache}"[:_MAX_NAME]
-                name += f" ({tuning.id}, {len(studies)})" if name in studies else ""
-                studies[name] = [trial for trial in tuning.verdicts if trial.candidate.kernel == kernel]
-                _describe(optuna.create_study(storage=storage, study_name=name), tuning, kernel)
         storage.remove_session()
         storage.engine.dispose()
+        names: set[str] = set()
         with contextlib.closing(connect()) as connection, connection:
-            for study_id, name in connection.execute("SELECT study_id, study_name FROM studies").fetchall():
-                _insert_trials(connection, study_id, studies[name])
+            for tuning in tunings:
+                for kernel in dict.fromkeys(trial.candidate.kernel for trial in tuning.verdicts):
+                    name = f"{tuning.label}: {kernel} on {tuning.run.device}, {tuning.run.cache}"[:_MAX_NAME]
+                    name += f" ({tuning.id}, {len(names)})" if name in names else ""
+                    names.add(name)
+                    _insert_study(functools.partial(_insert, connection), name, tuning, kernel)
         return path.read_bytes()
 
 
@@ -59,21 +59,24 @@ def require_replaceable(path: Path) -> None:
                 raise InputError(f"{path}: it has the study {name!r}, which an export would replace; give another path")
 
 
-def _describe(study: optuna.Study, tuning: Tuning, kernel: str) -> None:
+def _insert(connection: sqlite3.Connection, table: str, **values: Any) -> int | None:
+    """Write a row of Optuna's tables directly, since its own calls make several queries for each value."""
+    query = f"INSERT INTO {table} ({', '.join(values)}) VALUES ({', '.join('?' * len(values))})"
+    return connection.execute(query, tuple(values.values())).lastrowid
+
+
+def _insert_study(insert: _Insert, name: str, tuning: Tuning, kernel: str) -> None:
+    study_id = insert("studies", study_name=name)
+    insert("study_directions", study_id=study_id, direction="MINIMIZE", objective=0)
     about = {_MARK: __version__, "objective": "median_ns", "problem": tuning.problem, "driver": tuning.run.driver}
     if tuning.entry and tuning.entry["kernel"] == kernel:
-        about["confirmed"] = {name: tuning.entry[name] for name in ("config", "median_ns", "interval_ns")}
-    for name, value in about.items():
-        study.set_user_attr(name, value)
+        about["confirmed"] = {key: tuning.entry[key] for key in ("config", "median_ns", "interval_ns")}
+    for key, value in about.items():
+        insert("study_user_attributes", study_id=study_id, key=key, value_json=json.dumps(value))
+    _insert_trials(insert, study_id, [trial for trial in tuning.verdicts if trial.candidate.kernel == kernel])
 
 
-def _insert_trials(connection: sqlite3.Connection, study_id: int, trials: Sequence[Trial]) -> None:
-    """Write Optuna's tables directly, since its own `add_trials` makes several queries for each parameter."""
-
-    def insert(table: str, **values: Any) -> int | None:
-        query = f"INSERT INTO {table} ({', '.join(values)}) VALUES ({', '.join('?' * len(values))})"
-        return connection.execute(query, tuple(values.values())).lastrowid
-
+def _insert_trials(insert: _Insert, study_id: int | None, trials: Sequence[Trial]) -> None:
     configs = _distinct_configs(trials)
     choices = _distributions(configs)
     texts = {name: distribution_to_json(each) for name, each in choices.items()}

@@ -6,6 +6,7 @@ import math
 import matplotlib
 import numpy as np
 from matplotlib import ticker
+from matplotlib.collections import PolyCollection
 from matplotlib.colors import LogNorm
 
 from tuner.core.objective import TIME, Objective, front
@@ -136,7 +137,8 @@ def _algorithms(tuning: Tuning) -> Chart | None:
     if len(names) < 2 and not stages:
         return None
     figure, axes = bar_chart("Each algorithm's best (* not confirmed)", names, left=1.3, bottom=0.45)
-    colours, bars = dict(zip(stages, itertools.cycle(canvas.COLOURS[1:]))), {}
+    colours = dict(zip(stages, itertools.cycle(canvas.COLOURS[1:])))
+    boxes: dict[tuple[str, str], list[list[tuple[float, float]]]] = {}
     # A hopeless algorithm runs off the edge, so that the others' stages can be told apart.
     times_ns = [best[name].outcome.median_ns for name in names]
     limit = min(max(times_ns), _SLOW * times_ns[0])
@@ -146,11 +148,16 @@ def _algorithms(tuning: Tuning) -> Chart | None:
         rest = ("between launches", canvas.PALE) if own else ("one stage", canvas.COLOURS[0])
         for label, own_ns, colour in [*parts, (rest[0], time_ns - sum(own.values()), rest[1])]:
             if (width := own_ns * total / time_ns) > 0:
-                bars[label] = axes.broken_barh([(start, width)], (row - 0.34, 0.68), color=colour, linewidth=0)
-                start += width
+                end, top, bottom = start + width, row - 0.34, row + 0.34
+                boxes.setdefault((label, colour), []).append([(start, top), (end, top), (end, bottom), (start, bottom)])
+                start = end
         is_winner = best[name].candidate == winner_of(tuning)
         mark = ", winner" if is_winner else "*" * (best[name].phase != "confirm")
         beside_bar(axes, total, row, f"{'… ' * (time_ns > limit)}{format_ns(time_ns)}{mark}", is_bold=is_winner)
+    bars = {
+        label: axes.add_collection(PolyCollection(corners, color=colour, linewidth=0), autolim=False)
+        for (label, colour), corners in boxes.items()
+    }
     axes.set_xlim(0, max(1.4 * limit, 1.75 * times_ns[0]))
     figure.legend(bars.values(), list(bars), loc="lower center", ncols=4, **_LEGEND)
     return figure
