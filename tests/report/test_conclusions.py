@@ -64,8 +64,13 @@ LOOKED = " direct looked faster in the search, whose times are rougher than the 
             "A previous winner keeps its place, since no finalist beat it in enough rounds.",
         ),
         (timed([100]), None, ""),
+        (
+            RIVALS,
+            [(1, 1200, 0)],
+            "winograd has a shorter time only from the search, where direct took 900 ns; the confirmation ran slower.",
+        ),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_why_it_won(searched, confirmed, sentence):
     assert conclusions.why_it_won(tuning_of(searched, confirmed)) == sentence
@@ -96,6 +101,19 @@ def test_the_winner_leads_the_algorithms_and_other_devices_winners_are_no_finali
 def test_what_bounds_it(time_ns, amounts, start):
     assert conclusions.what_bounds_it(tuning := tuning_of(timed([time_ns]), **amounts)).startswith(start)
     assert share_of(tuning).part < 1
+
+
+@pytest.mark.parametrize(
+    ("gemm_ns", "sentence"),
+    [
+        (700, "Its matrix products bound it: they take 70% of its stages' time."),
+        (300, "Its transforms, which mostly move memory, bound it: they take 70% of its stages' time."),
+    ],
+)
+def test_winograd_is_bound_by_its_longer_part_whatever_a_direct_convolutions_flops(gemm_ns, sentence):
+    tuning = tuning_of(RIVALS[:1], flops=20000, nbytes=100)
+    tuning.entry["stages_ns"] = {"input": 900 - gemm_ns, "gemm": gemm_ns, "output": 100}
+    assert conclusions.what_bounds_it(tuning) == sentence
 
 
 def test_good_values():

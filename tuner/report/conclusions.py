@@ -69,15 +69,24 @@ def why_it_won(tuning: Tuning) -> str:
     first = min(searched, key=lambda each: each.outcome.median_ns, default=winner)
     if (looked := route_name(first.candidate)) != name:
         sentence += f" {looked} looked faster in the search, whose times are rougher than the confirmation's."
+    elif shorter := [n for n, t in others if t.phase != "confirm" and t.outcome.median_ns < winner.outcome.median_ns]:
+        sentence += (
+            f" {shorter[0]} has a shorter time only from the search, where {name} took"
+            f" {format_ns(first.outcome.median_ns)}; the confirmation ran slower."
+        )
     return sentence.strip()
 
 
 def _advantage(tuning: Tuning, winner: Trial, rival: Trial) -> str:
     own, other = (_ADVANTAGES.get(each.candidate.kernel) for each in (winner, rival))
-    if tuning.details.get("origin", {}).get("kind") == "built-in" and own and own != other:
+    if _is_built_in(tuning) and own and own != other:
         return f": {own}"
     launches = [max(1, len(each.outcome.stages_ns.keys() - {"prepare"})) for each in (winner, rival)]
     return f": it has {launches[0]} stage(s), against {launches[1]}" if launches[0] < launches[1] else ""
+
+
+def _is_built_in(tuning: Tuning) -> bool:
+    return bool(tuning.details.get("origin", {}).get("kind") == "built-in")
 
 
 def what_bounds_it(tuning: Tuning) -> str:
@@ -89,6 +98,11 @@ def what_bounds_it(tuning: Tuning) -> str:
     reached = f"{share.part:.0%} of the " + ("copy rate" if share.ceiling == "copy" else f"rate of {share.ceiling}")
     if launching >= max(_EXPLAINS, share.part):
         return f"Launches bound it: {launches} empty one(s) would take {format_ns(launches * ceilings.launch_ns)}."
+    # The share counts a direct convolution's FLOPs, which Winograd does not do.
+    if _is_built_in(tuning) and entry["kernel"] == "winograd" and "gemm" in (stages := entry.get("stages_ns", {})):
+        if (products := stages["gemm"] / sum(stages.values())) >= 0.5:
+            return f"Its matrix products bound it: they take {products:.0%} of its stages' time."
+        return f"Its transforms, which mostly move memory, bound it: they take {1 - products:.0%} of its stages' time."
     if share.part >= _EXPLAINS:
         return f"{'Memory' if share.ceiling == 'copy' else 'Arithmetic'} bounds it: it reaches {reached}."
     if not tuning.details["flops"]:
