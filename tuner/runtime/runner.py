@@ -159,7 +159,6 @@ class Runner:
         """Build, check and, given a `sampling`, time a plan, and then `observe` it. Raises DeviceError where the
         device is lost.
         """
-        self._spent = Counter()
         is_fresh, has_raised = self._worker is None or self._loaded is None, False
         while True:
             try:
@@ -183,17 +182,25 @@ class Runner:
             is_fresh, has_raised = True, raised
         if outcome.status in ("build_failed", "crashed") and not self.device.target:
             _require_disk_space()
-        return dataclasses.replace(outcome, spent_s=dict(self._spent))
+        spent, self._spent = self._spent, Counter()
+        return dataclasses.replace(outcome, spent_s=dict(spent))
 
     def run_ahead(self, plans: Sequence[Plan], case: Case, sampling: Sampling) -> None:
-        """Launch plans that are about to be `run` in this order, so that over a link they share one round trip."""
+        """Launch plans that are about to be `run` in this order, so that over a link they share one round trip.
+
+        The time that this takes is counted in the first one's outcome.
+        """
         known = {plan: self._first_ns[plan] for plan in plans if plan in self._first_ns}
         self._ahead = {}
         if self._worker and len(known) == len(plans) and not any(map(sampling.needs_no_more, known.values())):
             try:
                 self._cool(self._worker)
-                self._load(self._worker, case)
-                self._ahead = self._worker.call("take_turns", known, sampling)
+                with self._timed("timing"):
+                    self._load(self._worker, case)
+                    self._ahead = self._worker.call("take_turns", known, sampling)
+                # The first turn's wait for the compiler includes the later ones'.
+                if isinstance(turn := next(iter(self._ahead.values()), None), tuple):
+                    self._spent.update({"building": turn[0].building_s, "timing": -turn[0].building_s})
             except (TrialFailure, LinkLost):  # Run singly, they show which is at fault.
                 self._retire_worker()
 
@@ -253,7 +260,7 @@ class Runner:
             if not turn:
                 self._load(worker, case)
                 first = worker.call("launch_checked")
-            self._spent.update({"building": first.building_s, "checking": -first.building_s})
+                self._spent.update({"building": first.building_s, "checking": -first.building_s})
             if self.device.kind == "simulator" and (log := worker.take_log()):
                 raise _simulator_finding(log)
             error = _judge(case.answer, first.outputs, "")

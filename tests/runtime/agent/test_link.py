@@ -131,6 +131,19 @@ def test_a_fault_in_a_round_that_ran_ahead_is_its_own_configs(agent, intel):
         assert [runner.run(plan, case, Sampling()).status for plan in plans] == ["ok", "wrong", "ok"]
 
 
+def test_a_round_that_ran_ahead_counts_its_builds_once_and_no_time_below_zero(agent, intel):
+    case, plans = scale_case(SCREENED), [scale_plan(fault, SCREENED) for fault in (16, 17)]
+    with Runner(device_at(exec_url(agent, _embedded_library()), intel), Deadlines(), builders=0) as runner:
+        runner._first_ns.update(dict.fromkeys(plans, 1e6))
+        built_s = runner._worker.link.building_s
+        runner.run_ahead(plans, case, Sampling())
+        spent = [runner.run(plan, case, Sampling()).spent_s for plan in plans]
+        built_s = runner._worker.link.building_s - built_s
+    assert built_s > 0
+    assert sum(each.get("building", 0) for each in spent) == pytest.approx(built_s)
+    assert min(seconds for each in spent for seconds in each.values()) >= 0
+
+
 @pytest.fixture(scope="module")
 def checked_agent(tmp_path_factory, program):
     path = tmp_path_factory.mktemp("checked") / "agent"
