@@ -1,5 +1,6 @@
 """The kernels for matrix units. A device without those runs their instructions' portable twins."""
 
+import contextlib
 import dataclasses
 import random
 
@@ -14,6 +15,7 @@ from tuner.api import load_campaign
 from tuner.checking.accuracy import Reference
 from tuner.checking.case import Case, OutputCheck
 from tuner.core import Grid, first_default
+from tuner.core.plan import Misfit
 from tuner.lookup import FUSING_OPS, QUANTIZED_OPS, Table
 
 UNITS = ("wgmma", "mma")
@@ -56,8 +58,16 @@ def trials(op, device, count, seed):
         grid = Grid(kernel.routes[0].stages[""].space)
         configs = [grid.config(point) for point in rng.sample(list(grid.listing.points), min(200, grid.listing.count))]
         configs.sort(key=lambda config: -(config["PATCH"] or config["SPLIT"] > 1) * (number % 5 < 4))
-        plans = map(kernel.plan, filter(kernel.fits, configs))
+        plans = (repeated(kernel, config, rng) for config in filter(kernel.fits, configs))
         yield problem, next(plan for plan in plans if has_room(plan, device))
+
+
+def repeated(kernel, config, rng):
+    """Only a large problem's space has REPEATS, but any problem has a plan with them."""
+    if config["COPIERS"] and config["SPLIT"] == 1:
+        with contextlib.suppress(Misfit):
+            return kernel.plan(config | {"REPEATS": rng.randint(1, 3)})
+    return kernel.plan(config)
 
 
 def has_room(plan, device):
@@ -84,6 +94,17 @@ def test_halves_that_run_along_n_need_no_other_launch(quick_runner, design, row_
     config = {"KB": row_bytes, "NR": 16 if design == "wgmma" else 8, "MR": 1, "STAGES": 2, "SPLIT": 1}
     plan = kernel.plan(first_default([kernel], config).config)
     assert [launch.defines["KB"] for launch in plan.launches] == [row_bytes]
+    require_right(quick_runner, problem, plan)
+
+
+@pytest.mark.parametrize("design", UNITS)
+@pytest.mark.parametrize("split", [1, 2])
+def test_tf32_that_runs_along_n_is_not_rewritten(quick_runner, design, split):
+    sizes = {"batch": 2, "m": 43, "n": 140, "k": 268}
+    problem = problem_of({"op": "gemm", **sizes, "math": "tf32", "bias": True, "residual": True, "activation": "relu"})
+    kernel = problem.kernels(dataclasses.replace(quick_runner.device, features=UNITS))[design]
+    plan = kernel.plan(first_default([kernel], {"MR": 2, "NR": 2, "STAGES": 2, "SPLIT": split}).config)
+    assert [launch.entry for launch in plan.launches] == ["product", "add_partial_sums"][:split]
     require_right(quick_runner, problem, plan)
 
 

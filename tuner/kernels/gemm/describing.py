@@ -60,8 +60,9 @@ def on_matrix_units(p: AnyGemm) -> MatrixProduct:
     assert plain.weights
     depth, writes, is_integer = operand.depth(p.k), _a_operand(p, operand), isinstance(p, QGemm)
     args = ["a_operand" if writes else "a", "b", "c"]
-    # The matrix units can transpose halves as they read them.
-    runs_along_n = not p.transpose_b and p.dtype == "float16" and depth == p.k and p.n % 8 == 0 and p.n >= 32
+    # Halves and tf32 can be read as they are, in whole chunks along N.
+    has_chunks = operand.name in ("f16", "tf32") and operand.depth(p.n) == p.n and p.n >= 32
+    runs_along_n = not p.transpose_b and depth == p.k and has_chunks
     if depth != p.k or not (p.transpose_b or runs_along_n):
         rows = row_macros((1, 0), outer_step=p.k) if p.transpose_b else row_macros((p.n, 1), outer_step=p.k * p.n)
         place = plain.b_sets * p.n, p.k, 1 if p.transpose_b else p.n, {**rows, "IS_B": True}

@@ -47,19 +47,20 @@ def _space(matrix: MatrixProduct, design: str) -> Space:
     product, is_wgmma = matrix.product, design == "wgmma"
     k_bytes, sums = product.k * matrix.operand.nbytes, product.m * product.n * matrix.phases
     columns = [1, 2, 4, 6, 8, 12, 16, 24, 32] if is_wgmma else [2, 4, 6, 8]
+    m, n = (product.n, product.m) if matrix.is_swapped else (product.m, product.n)
     return Space(
         {
-            "WARPS_M": covering([4, 8, 12, 16] if is_wgmma else [1, 2, 4, 8], max(2, ceil_div(product.m, 16))),
-            "WARPS_N": covering([1, 2] if is_wgmma else [1, 2, 4], ceil_div(product.n, 16)),
-            "MR": powers_of_two(4, ceil_div(product.m, 64 if is_wgmma else 16)),
-            "NR": covering(columns, ceil_div(product.n, 8)),
-            "KB": covering([64, 128], k_bytes),
+            "WARPS_M": covering([4, 8, 12, 16] if is_wgmma else [1, 2, 4, 8], max(2, ceil_div(m, 16))),
+            "WARPS_N": covering([1, 2] if is_wgmma else [1, 2, 4], ceil_div(n, 16)),
+            "MR": powers_of_two(4, ceil_div(m, 64 if is_wgmma else 16)),
+            "NR": covering(columns, ceil_div(n, 8)),
+            "KB": [128] if matrix.is_swapped else covering([64, 128], k_bytes),
             "STAGES": covering([2, 3, 4, 5, 6, 8], max(3, ceil_div(k_bytes, 64) + 1)),
             "OVERLAP": [0, 1][: 1 + is_wgmma],
             "COPIERS": [0, 4][: 1 + is_wgmma],
             "PATCH": [0, 1][: 1 + bool(matrix.patch)],
             "SPLIT": powers_of_two(min(16, max(1, k_bytes // 512)) if product.is_small else 1),
-            "REPEATS": [each for each in (1, 2, 3, 4, 6, 8, 12) if each == 1 or (is_wgmma and each * _SHARE <= sums)],
+            "REPEATS": [each for each in (*range(1, 9), 12) if each == 1 or (is_wgmma and each * _SHARE <= sums)],
         },
         rules=[
             "2 <= WARPS_M * WARPS_N <= 16",
@@ -69,16 +70,18 @@ def _space(matrix: MatrixProduct, design: str) -> Space:
             "REPEATS == 1 or COPIERS and SPLIT == 1",  # only copiers are free while the sums are stored
             # A patch has two buffers, and the ring may not run so far ahead that it needs a third.
             "not PATCH or STAGES <= TAPS + 1 or DEPTH_BYTES <= 2 * KB",
-            "TRANSPOSED or 16 * NR % KB == 0",  # a warp takes whole squares of a B that runs along N
+            # A B that runs along N is copied in whole squares.
+            "TRANSPOSED or (MR * WARPS_M % 2 if SWAPPED else 16 * NR % KB) == 0",
             "WARPS_N == 1 or 8 * NR * WARPS_N < 2 * N",
             "MR == 1 or 16 * MR * WARPS_M < 2 * M",
         ],
         sizes={
-            "M": product.m,
-            "N": product.n,
+            "M": m,
+            "N": n,
             "TAPS": matrix.taps,
             "DEPTH_BYTES": matrix.depth_bytes,
             "TRANSPOSED": product.is_transposed,
+            "SWAPPED": matrix.is_swapped,
         },
     )
 
@@ -87,8 +90,8 @@ def _plan(matrix: MatrixProduct, design: str, config: Config) -> Plan:
     product, tiling, split = matrix.product, tiling_of(matrix, config), config["SPLIT"]
     if design == "wgmma" and tiling.local_bytes > _WGMMA_LOCAL_BYTES:
         raise Misfit("it needs more local memory than the matrix units have")
-    vector, threads = min(4 if matrix.c_bytes == 4 else 8, tiling.pass_n // 2), 32 * tiling.warps
-    element = ELEMENT_TYPES[matrix.operand.dtype]
+    vector = 2 if matrix.is_swapped else min(4 if matrix.c_bytes == 4 else 8, tiling.pass_n // 2)
+    threads, element = 32 * tiling.warps, ELEMENT_TYPES[matrix.operand.dtype]
     pitches = matrix.patch.pitches if matrix.patch and config["PATCH"] else ()
     defines = {
         **{**product.defines, "A_TYPE": element, "B_TYPE": element, **matrix.operand.macros, **config},
@@ -99,9 +102,11 @@ def _plan(matrix: MatrixProduct, design: str, config: Config) -> Plan:
             **dict(zip(("PITCH_H", "PITCH_W"), pitches, strict=False)),
         },
         **{"PASS_N": tiling.pass_n, "SUMS_AT": tiling.sums_at, "LOCAL_BYTES": tiling.local_bytes},
-        **{"COLUMNS_AT": tiling.columns_at, "ROW_SUMS_AT": tiling.columns_at + COLUMN_BYTES * tiling.tile_n},
+        **{"COLUMNS_AT": tiling.extras_at, "ROW_SUMS_AT": tiling.extras_at + COLUMN_BYTES * tiling.tile_n},
+        **{"SIGNALS": tiling.has_signals, "SIGNALS_AT": tiling.extras_at},
+        **{"B_BYTES": tiling.b_bytes, "HALF_PASSES": tiling.has_half_passes, "SWAPPED": matrix.is_swapped},
         "STEPS": ceil_div(min(config["KB"], matrix.depth_bytes * (1 if pitches else matrix.taps)), 32),
-        **(_wgmma_macros(4 * config["NR"]) if design == "wgmma" else {}),
+        **(_wgmma_macros(4 * config["NR"], matrix.is_swapped) if design == "wgmma" else {}),
     }
     launch = functools.partial(Launch, design_source(product.rows, "matrix"), defines=defines)
     a, b, *outputs = product.launch_args
@@ -122,10 +127,13 @@ def _plan(matrix: MatrixProduct, design: str, config: Config) -> Plan:
     return Plan([*matrix.buffers, *scratch], [*(each for _, each in matrix.writes), *launches])
 
 
-def _wgmma_macros(count: int) -> dict[str, str]:
-    registers = ", ".join(f"%{number}" for number in range(count))
+def _wgmma_macros(count: int, is_swapped: bool) -> dict[str, str]:
+    def registers(start: int, stop: int) -> str:
+        return "{" + ", ".join(f"%{number}" for number in range(start, stop)) + "}"
+
+    operands = f"{registers(count, count + 4)}, %{count + 4}" if is_swapped else f"%{count}, %{count + 1}"
     return {
-        "WGMMA_OPERANDS": f'"{{{registers}}}, %{count}, %{count + 1}"',
+        "WGMMA_OPERANDS": f'"{registers(0, count)}, {operands}"',
         "WGMMA_SUMS(s)": ", ".join(f"SUM_REGISTER(s[{number}])" for number in range(count)),
     }
 

@@ -13,6 +13,8 @@ from tuner.kernels.gemm.product import Product
 _COPY_CYCLES, _BARRIER_CYCLES, _TILE_CYCLES, _START_CYCLES, _LAUNCH_CYCLES = 1200, 80, 430, 2200, 14000
 # An 8-bit product keeps three words for each column of two tiles in local memory.
 COLUMN_BYTES = 24
+# Each stage of the ring has two signals.
+_SIGNAL_BYTES = 16
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,17 @@ class MatrixProduct:
     def c_bytes(self) -> int:
         return self.buffers[-1].nbytes // self.buffers[-1].size
 
+    @functools.cached_property
+    def has_plain_halves(self) -> bool:
+        """Say whether C's rows are whole chunks of halves, with no residual to add."""
+        defines = self.product.defines
+        return self.c_bytes == 2 and self.product.n % 8 == 0 and not (defines["RESIDUAL"] or defines.get("NCHW"))
+
+    @property
+    def is_swapped(self) -> bool:
+        """Say whether the instructions compute the transpose of C, as units.cl explains."""
+        return self.operand.nbytes == 4 and not self.product.is_transposed
+
     @property
     def depth_bytes(self) -> int:
         return self.product.k // self.taps * self.operand.nbytes
@@ -51,7 +64,7 @@ class MatrixProduct:
 
 @dataclass(frozen=True)
 class Tiling:
-    """These are the sizes that follow from a config, as matrix.cl works them out."""
+    """These are the sizes that follow from a config, as matrix.cl and slabs.cl work them out."""
 
     tile_m: int
     tile_n: int
@@ -60,30 +73,48 @@ class Tiling:
     slabs: int
     groups: int
     warps: int
+    has_signals: bool
+    has_half_passes: bool
     pass_n: int
+    b_bytes: int
     sums_at: int
-    columns_at: int
+    extras_at: int
     local_bytes: int
 
 
 def tiling_of(matrix: MatrixProduct, config: Config) -> Tiling:
     product, patch, kb = matrix.product, matrix.patch if config["PATCH"] else None, config["KB"]
     tile_m, tile_n = 16 * config["MR"] * config["WARPS_M"], 8 * config["NR"] * config["WARPS_N"]
+    tile_m, tile_n = (tile_n, tile_m) if matrix.is_swapped else (tile_m, tile_n)
     rows, patch_rows = (patch.rows, tile_m + patch.halo) if patch else (product.m, 0)
     blocks = ceil_div(matrix.depth_bytes, kb)
     slabs = blocks * matrix.taps if patch else ceil_div(matrix.depth_bytes * matrix.taps, kb * config["SPLIT"])
-    stages, pass_n = min(config["STAGES"], slabs), math.gcd(8 * config["NR"], 32 if matrix.c_bytes == 4 else 64)
+    warps, repeats, is_integer = config["WARPS_M"] * config["WARPS_N"], config["REPEATS"], matrix.operand.nbytes == 1
+    # 8-bit copiers also read the slabs, for their rows' sums, so they keep in step with the other warps.
+    has_signals = bool(config["COPIERS"]) and not is_integer
+    ring_tiles = repeats if has_signals else 1
+    stages = min(config["STAGES"], slabs * ring_tiles)
     a_slot, b_bytes = round_up((patch_rows or tile_m) * kb, 1024), stages * round_up(tile_n * kb, 1024)
-    a_slots, ahead = min(2, blocks) if patch else stages, config["STAGES"] - 1 - config["OVERLAP"]
-    first_slots = min(a_slots, ceil_div(ahead, matrix.taps) if patch else ahead)
-    sums_at = b_bytes + first_slots * a_slot if config["REPEATS"] > 1 else 0
-    warps = config["WARPS_M"] * config["WARPS_N"] + config["COPIERS"]
-    columns_at = max(b_bytes + a_slots * a_slot, sums_at + warps * 16 * (pass_n + 8) * 4)
-    local_bytes = columns_at + (COLUMN_BYTES * tile_n + 4 * round_up(patch_rows or tile_m, 4)) * (
-        matrix.operand.nbytes == 1
+    a_slots, ahead = min(2, blocks * ring_tiles) if patch else stages, config["STAGES"] - 1 - config["OVERLAP"]
+    first_slots = a_slots if has_signals else min(a_slots, ceil_div(ahead, matrix.taps) if patch else ahead)
+    sums_at = b_bytes + first_slots * a_slot if repeats > 1 else 0
+    pass_n = math.gcd(8 * config["NR"], 32 if matrix.c_bytes == 4 else 64)
+    has_half_passes = matrix.has_plain_halves and config["SPLIT"] == 1 and pass_n > 8
+    sums_bytes = 0 if matrix.is_swapped else warps * 16 * (pass_n + 8) * (2 if has_half_passes else 4)
+    extras_at = max(b_bytes + a_slots * a_slot, sums_at + sums_bytes)
+    extras = COLUMN_BYTES * tile_n + 4 * round_up(patch_rows or tile_m, 4) if is_integer else 0
+    return Tiling(
+        *(tile_m, tile_n, rows, patch_rows, slabs),
+        groups=ceil_div(ceil_div(rows, tile_m) * ceil_div(product.n, tile_n) * matrix.phases, repeats),
+        warps=warps + config["COPIERS"],
+        has_signals=has_signals,
+        has_half_passes=has_half_passes,
+        pass_n=pass_n,
+        b_bytes=b_bytes,
+        sums_at=sums_at,
+        extras_at=extras_at,
+        local_bytes=extras_at + extras + _SIGNAL_BYTES * config["STAGES"] * has_signals,
     )
-    groups = ceil_div(ceil_div(rows, tile_m) * ceil_div(product.n, tile_n) * matrix.phases, config["REPEATS"])
-    return Tiling(tile_m, tile_n, rows, patch_rows, slabs, groups, warps, pass_n, sums_at, columns_at, local_bytes)
 
 
 def estimate_cycles(matrix: MatrixProduct, design: str, config: Config, device: Device) -> float:

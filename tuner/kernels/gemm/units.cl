@@ -7,10 +7,13 @@
 // MR, NR         a warp sums MR tiles of 16 rows by NR tiles of 8 columns
 // WGMMA_OPERANDS, WGMMA_SUMS(s)   generated: the instruction's registers, and their constraints
 //
-// A row of B in local memory is a column's slab of K. Without TRANSPOSE_B, B has halves that run along N: each square
-// of SLAB_K columns by SLAB_K of K is then stored the other way round, and the instructions transpose it.
+// A row of B in local memory is a column's slab of K. Without TRANSPOSE_B, B runs along N: each square of SLAB_K columns
+// by SLAB_K of K is then stored the other way round. The instructions can transpose halves, but not tf32.
 //
-// sums[i][4 * j + e] is row lane / 4 + e / 2 * 8 of tile i, and column 8 * j + lane % 4 * 2 + e % 2.
+// SWAPPED        1: B is tf32 and runs along N, so the instructions compute the transpose of C. B is then their first
+//                operand, which registers can hold in any order, and A is their second. KB is 128
+//
+// sums[i][4 * j + e] is the instructions' row lane / 4 + e / 2 * 8 of tile i, and their column 8 * j + lane % 4 * 2 + e % 2.
 
 #if QUANTIZED
 #define SUM uint
@@ -21,10 +24,20 @@
 #endif
 #define TEAM (WGMMA ? 4 : 1)
 #define SLAB_K (KB / OPERAND_BYTES)
-#define B_PLACE(n, k) (TRANSPOSE_B ? (n) * KB + (k) * OPERAND_BYTES : ((n) / SLAB_K * SLAB_K + (k)) * KB + (n) % SLAB_K * 2)
+#define IN_SQUARES(n, k) (((n) / SLAB_K * SLAB_K + (k)) * KB + (n) % SLAB_K * OPERAND_BYTES)
+// These two describe the instructions' second operand.
+#define ALONG_K (TRANSPOSE_B || SWAPPED)
+#define B_PLACE(n, k) (ALONG_K ? (n) * KB + (k) * OPERAND_BYTES : IN_SQUARES(n, k))
 #define TILE_STEP (TEAM * 16 * KB)
 // A 16-byte chunk's place in its row is XORed with bits of its address, so that eight rows fall on different banks.
 #define SWIZZLED(at) ((at) ^ ((at) >> 3 & (KB - 16)))
+
+// Where SWAPPED, a lane's two rows of the tile that starts at `first` stand for this column of B and the next. Two tiles
+// share 32 columns, in an order that spreads a warp's reads over all banks.
+INLINE uint paired_column(uint first) {
+  const uint row = get_local_id(0) % 32 / 4;
+  return first / 32 * 32 + first % 32 / 2 + row / 2 % 2 * 16 + row / 4 * 4 + row % 2 * 2;
+}
 
 #ifdef __NV_CL_C_VERSION
 
@@ -78,6 +91,27 @@ INLINE uint add_bytes(uint word, uint sum) {
 #define COMMIT_COPIES() asm volatile("cp.async.commit_group;" ::: "memory")
 #define WARP_BARRIER() asm volatile("bar.warp.sync 0xffffffff;" ::: "memory")
 
+// Where SWAPPED, it reads one step of the first operand's tile that would be `at`, were it stored along K.
+INLINE uint4 load_pairs(const local uchar *memory, uint at, int step) {
+  const uint place = IN_SQUARES(paired_column(at / KB), (uint)get_local_id(0) % 4);
+  memory += step * 8 * KB;
+  return (uint4)(*(const local uint2 *)(memory + SWIZZLED(place)), *(const local uint2 *)(memory + SWIZZLED(place + 4 * KB)));
+}
+
+// A signal is complete once `count` have given it, and then begins its next round. Each copier gives one when its copies
+// land, and each warp that multiplies gives one when it has read them.
+#define START_SIGNAL(signal, count) asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(ADDRESS(signal)), "n"(count) : "memory")
+#define SIGNAL_COPIED(signal) asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(ADDRESS(signal)) : "memory")
+#define SIGNAL_READ(signal)                                                           \
+  asm volatile("{.reg .pred p; setp.eq.u32 p, %1, 0; @p mbarrier.arrive.shared.b64 _, [%0];}" \
+               ::"r"(ADDRESS(signal)), "r"((uint)get_local_id(0) % 32) : "memory")
+#define AWAIT_READ(signal, round)                                                                        \
+  asm volatile("{.reg .pred p; again: mbarrier.try_wait.parity.shared.b64 p, [%0], %1; @!p bra again;}" \
+               ::"r"(ADDRESS(signal)), "r"((round) % 2) : "memory")
+#define AWAIT_COPIED(signal, round, multiplies) \
+  if (multiplies) { AWAIT_READ(signal, round); asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+#define FINISH_COPIES() asm volatile("cp.async.wait_all;" ::: "memory")
+
 #if WGMMA
 
 #define AWAIT_COPIES(pending) asm volatile("cp.async.wait_group %0; fence.proxy.async.shared::cta;" ::"n"(pending) : "memory")
@@ -90,14 +124,32 @@ INLINE ulong descriptor(const local uchar *p) {
   return upsample((KB == 128 ? 1u : 2u) << 30 | 8 * KB / 16, SLAB_K * KB / 16 << 16 | (ADDRESS(p) & 0x3FFFF) >> 4);
 }
 
-// `a` and `b` are where the team's first rows would be without the swizzle.
+#define BEGIN_SUMS() asm volatile("wgmma.fence.sync.aligned;" ::: "memory")
+#define COMMIT_SUMS() asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory")
+#define INSTRUCTION "wgmma.mma_async.sync.aligned.m64n" TEXT(WARP_N) STEP_AND_TYPES TYPES " " WGMMA_OPERANDS ", " WGMMA_FLAGS
+#define COLUMNS_FOR(step) "l"(columns + B_PLACE(0, step * 32 / OPERAND_BYTES) / 16)
+
+// `a` and `b` are where the team's first rows of the two operands would be without the swizzle.
 INLINE void multiply(SUM sums[MR][4 * NR], const local uchar *memory, int a, int b) {
-  const ulong rows = descriptor(memory + a), columns = descriptor(memory + b);
-  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+  const ulong columns = descriptor(memory + b);
+#if SWAPPED
+  // Two steps are under way at a time. With more, the registers run out, and the compiler waits after each.
+  UNROLL for (int step = 0; step < STEPS; step++) {
+    uint4 rows[MR];
+    UNROLL for (int i = 0; i < MR; i++) rows[i] = load_pairs(memory, a + i * TILE_STEP + get_local_id(0) / 32 % TEAM * 16 * KB, step);
+    BEGIN_SUMS();
+    UNROLL for (int i = 0; i < MR; i++)
+      asm volatile(INSTRUCTION : WGMMA_SUMS(sums[i]) : "r"(rows[i].x), "r"(rows[i].y), "r"(rows[i].z), "r"(rows[i].w), COLUMNS_FOR(step) : "memory");
+    COMMIT_SUMS();
+    AWAIT_SUMS(1);
+  }
+#else
+  const ulong rows = descriptor(memory + a);
+  BEGIN_SUMS();
   UNROLL for (int step = 0; step < STEPS; step++) UNROLL for (int i = 0; i < MR; i++)
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" TEXT(WARP_N) STEP_AND_TYPES TYPES " " WGMMA_OPERANDS ", " WGMMA_FLAGS
-                 : WGMMA_SUMS(sums[i]) : "l"(rows + (i * TILE_STEP + step * 32) / 16), "l"(columns + B_PLACE(0, step * 32 / OPERAND_BYTES) / 16) : "memory");
-  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+    asm volatile(INSTRUCTION : WGMMA_SUMS(sums[i]) : "l"(rows + (i * TILE_STEP + step * 32) / 16), COLUMNS_FOR(step) : "memory");
+  COMMIT_SUMS();
+#endif
 }
 
 #else
@@ -125,14 +177,15 @@ INLINE void multiply_fragments(SUM *s, uint4 a, uint2 b) {
 
 INLINE void multiply(SUM sums[MR][4 * NR], const local uchar *memory, int a, int b) {
   const int lane = get_local_id(0) % 32;
-  a = SWIZZLED(a + lane % 16 * KB + lane / 16 * 16);
-  b = SWIZZLED(b + (TRANSPOSE_B ? (lane % 8 + lane / 16 * 8) * KB + lane / 8 % 2 * 16 : lane % 16 * KB + lane / 16 * 16));
+  const int own = SWIZZLED(a + lane % 16 * KB + lane / 16 * 16);
+  b = SWIZZLED(b + (ALONG_K ? (lane % 8 + lane / 16 * 8) * KB + lane / 8 % 2 * 16 : lane % 16 * KB + lane / 16 * 16));
   UNROLL for (int step = 0; step < STEPS; step++) {
     uint4 rows[MR];
-    UNROLL for (int i = 0; i < MR; i++) rows[i] = load_fragments(memory + (a ^ step * 32) + i * TILE_STEP, false);
+    UNROLL for (int i = 0; i < MR; i++)
+      rows[i] = SWAPPED ? load_pairs(memory, a + i * TILE_STEP, step) : load_fragments(memory + (own ^ step * 32) + i * TILE_STEP, false);
     UNROLL for (int j = 0; j < NR; j += 2) {
       const int at = B_PLACE(j * 8, step * 32 / OPERAND_BYTES);
-      const uint4 columns = load_fragments(memory + (b ^ at % KB) + at / KB * KB, !TRANSPOSE_B);
+      const uint4 columns = load_fragments(memory + (b ^ at % KB) + at / KB * KB, !ALONG_K);
       UNROLL for (int i = 0; i < MR; i++) {
         multiply_fragments(sums[i] + 4 * j, rows[i], columns.lo);
         multiply_fragments(sums[i] + 4 * j + 4, rows[i], columns.hi);
@@ -150,6 +203,21 @@ INLINE void multiply(SUM sums[MR][4 * NR], const local uchar *memory, int a, int
 #define AWAIT_SUMS(pending) (void)0
 #define SETTLE(sum)
 #define WARP_BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
+// Here all warps keep in step, so one barrier for each slab stands for both of its signals.
+#define START_SIGNAL(signal, count) *(signal) = 0
+#define SIGNAL_COPIED(signal) (void)0
+#define SIGNAL_READ(signal) (void)0
+#define AWAIT_READ(signal, round) (void)0
+#define AWAIT_COPIED(signal, round, multiplies) barrier(CLK_LOCAL_MEM_FENCE)
+#define FINISH_COPIES() (void)0
+
+#if HALF_PASSES
+INLINE uint to_words2(float2 pair) {
+  uint word;
+  vstore_half2(pair, 0, (half *)&word);
+  return word;
+}
+#endif
 
 INLINE void copy_chunk(local uchar *to, const global void *from, bool is_present) {
   *(local uint4 *)to = is_present ? *(const global uint4 *)from : (uint4)0;
@@ -176,10 +244,12 @@ INLINE uint add_bytes(uint word, uint sum) {
 static void multiply(SUM sums[MR][4 * NR], const local uchar *memory, int a, int b) {
   const int lane = get_local_id(0) % 32, warp = get_local_id(0) / 32;
   ROLLED for (int i = 0; i < MR; i++) ROLLED for (int e = 0; e < 4 * NR; e++) {
-    const int row = a + i * TILE_STEP + (warp % TEAM * 16 + lane / 4 + e % 4 / 2 * 8) * KB;
+    const int first = a / KB + (i * TEAM + warp % TEAM) * 16;
+    const int row = SWAPPED ? paired_column(first) + e % 4 / 2 : first + lane / 4 + e % 4 / 2 * 8;
     const int column = e / 4 * 8 + lane % 4 * 2 + e % 2;
     ROLLED for (int k = 0; k < 32 * STEPS / OPERAND_BYTES; k++)
-      sums[i][e] += OPERAND_AT(OPERAND, row + k * OPERAND_BYTES) * OPERAND_AT(OPERAND_B, b + B_PLACE(column, k));
+      sums[i][e] += OPERAND_AT(OPERAND, SWAPPED ? IN_SQUARES(row, k) : row * KB + k * OPERAND_BYTES) *
+                    OPERAND_AT(OPERAND_B, b + B_PLACE(column, k));
   }
 }
 
