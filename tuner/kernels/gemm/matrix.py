@@ -15,7 +15,7 @@ from tuner.kernels.gemm.product import design_source
 # The wgmma feature is proved with this much local memory, although the driver reports 48 KiB.
 _WGMMA_LOCAL_BYTES = 224 << 10
 # The default sampler passes over configs whose estimate is more than this many times the best one.
-_PROMISING = 1.25
+_PROMISING = 1.3
 # A product needs this many sums for each tile that a work-group repeats, or too few work-groups would be left.
 _SHARE = 1 << 19
 

@@ -10,7 +10,7 @@ from tuner.kernels.gemm.operand import Operand
 from tuner.kernels.gemm.product import Product
 
 # These are the latencies of a slab's copy and barrier, of a tile's and a work-group's start, and of a second launch.
-_COPY_CYCLES, _BARRIER_CYCLES, _TILE_CYCLES, _START_CYCLES, _LAUNCH_CYCLES = 1200, 80, 430, 2200, 14000
+_COPY_CYCLES, _BARRIER_CYCLES, _TILE_CYCLES, _START_CYCLES, _LAUNCH_CYCLES = 730, 90, 270, 2400, 17000
 # An 8-bit product keeps three words for each column of two tiles in local memory.
 COLUMN_BYTES = 24
 # Each stage of the ring has two signals.
@@ -120,7 +120,7 @@ def tiling_of(matrix: MatrixProduct, config: Config) -> Tiling:
 def estimate_cycles(matrix: MatrixProduct, design: str, config: Config, device: Device) -> float:
     """Estimate a compute unit's cycles, from its work-groups' throughput and from the waits of those that run together.
 
-    The constants are fitted to an H200's times. They only order configs, for a default and for the search.
+    The constants are fitted to an H100's times. They only order configs, for a default and for the search.
     """
     tiling, kb, rows, columns = tiling_of(matrix, config), config["KB"], config["MR"], config["NR"]
     warps, is_wgmma = tiling.warps - config["COPIERS"], design == "wgmma"
@@ -130,10 +130,10 @@ def estimate_cycles(matrix: MatrixProduct, design: str, config: Config, device: 
     copied = kb * (tiling.tile_n + (tiling.patch_rows / matrix.taps or tiling.tile_m))
     read = kb * warps * (rows * (16 + 2 * columns) if is_wgmma else 16 * rows + 8 * columns)
     multiplying = tiling.tile_m * tiling.tile_n * kb / 8192 * (1 if is_wgmma else 1.6) * max(1, 4 / warps)
-    slab = max(multiplying, (read + copied) / (170 if is_wgmma else 128)) + _BARRIER_CYCLES
-    stored = tiling.tile_m * tiling.tile_n * (2 if matrix.c_bytes == 2 and config["SPLIT"] == 1 else 4) / 19
-    pauses = 240 * (not config["COPIERS"]) + 32 * (not config["OVERLAP"])
-    waiting = max(slab + pauses, _COPY_CYCLES / (config["STAGES"] - 1 - config["OVERLAP"]))
+    slab = max(multiplying, (read + copied) / (260 if is_wgmma else 128)) + _BARRIER_CYCLES + copied / 760
+    stored = tiling.tile_m * tiling.tile_n * (2 if matrix.c_bytes == 2 and config["SPLIT"] == 1 else 4) / 43
+    pauses = 200 * (not config["COPIERS"]) + 100 * (not config["OVERLAP"])
+    waiting = math.hypot(slab + pauses, _COPY_CYCLES / (config["STAGES"] - 1 - config["OVERLAP"]))
     alone = _START_CYCLES + config["REPEATS"] * (_TILE_CYCLES + tiling.slabs * waiting + stored)
     busy = groups * config["REPEATS"] * (tiling.slabs * slab + stored / 2)
     return math.hypot(busy, ceil_div(groups, resident) * alone) + (_LAUNCH_CYCLES if config["SPLIT"] > 1 else 0)
