@@ -100,7 +100,7 @@ INLINE void store_tile(STORE_PARAMETERS) {
         local PASSED *to = own + (lane / 4 + e % 4 * 4) * PASS_PITCH + column;
         const PASTE(SUM, 2) pair = (PASTE(SUM, 2))(sums[i][pass / 2 + e], sums[i][pass / 2 + e + 1]);
 #if HALF_PASSES
-        *(local uint *)to = to_words2(ACTIVATED(2, BIASED(2, pair, group_of(product) * N + min(first_column + column, N - 2), 2, true)));
+        store_halves(ACTIVATED(2, BIASED(2, pair, group_of(product) * N + min(first_column + column, N - 2), 2, true)), to);
 #else
         *(local PASTE(SUM, 2) *)to = pair;
 #endif

@@ -88,6 +88,12 @@ INLINE uint add_bytes(uint word, uint sum) {
   return sum;
 }
 
+INLINE void store_halves(float2 pair, local ushort *to) {
+  uint word;
+  asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(pair.x), "f"(pair.y));
+  *(local uint *)to = word;
+}
+
 #define COMMIT_COPIES() asm volatile("cp.async.commit_group;" ::: "memory")
 #define WARP_BARRIER() asm volatile("bar.warp.sync 0xffffffff;" ::: "memory")
 
@@ -211,13 +217,7 @@ INLINE void multiply(SUM sums[MR][4 * NR], const local uchar *memory, int a, int
 #define AWAIT_COPIED(signal, round, multiplies) barrier(CLK_LOCAL_MEM_FENCE)
 #define FINISH_COPIES() (void)0
 
-#if HALF_PASSES
-INLINE uint to_words2(float2 pair) {
-  uint word;
-  vstore_half2(pair, 0, (half *)&word);
-  return word;
-}
-#endif
+INLINE void store_halves(float2 pair, local ushort *to) { vstore_half2(pair, 0, (local half *)to); }
 
 INLINE void copy_chunk(local uchar *to, const global void *from, bool is_present) {
   *(local uint4 *)to = is_present ? *(const global uint4 *)from : (uint4)0;
