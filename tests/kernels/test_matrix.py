@@ -132,6 +132,13 @@ def work(plan):
     return np.prod(launch.global_size) * 4 * launch.defines["MR"] * launch.defines["NR"] * max(64, launch.defines["K"])
 
 
+@pytest.mark.parametrize(("rows", "offset"), [(1 << 20, "uint"), ((1 << 20) + 1, "ulong")])
+def test_offsets_are_as_wide_as_the_bytes_of_a_need(rows, offset):
+    problem = problem_of({"op": "gemm", "m": rows, "n": 8, "k": 1024, "math": "tf32"})
+    kernel = problem.kernels(dataclasses.replace(PAPER_GPU, features=UNITS, max_buffer_bytes=8 << 30))["mma"]
+    assert kernel.plan(first_default([kernel]).config).launches[-1].defines["A_OFFSET"] == offset
+
+
 def test_a_split_keeps_float32s_range(quick_runner):
     problem = problem_of({"op": "gemm", "m": 8, "n": 8, "k": 8, "math": "split"})
     inputs = dict(make_case(problem, seed=0).inputs)

@@ -137,7 +137,7 @@ INLINE void compute_tile(OWN_PARAMETERS, local uchar *memory, uint repeat, bool 
   const uint tile = TILE_OF(repeat), group = tile / PHASES, product = get_group_id(2) * PHASES + tile % PHASES;
   const uint band = group / (BAND * TILES_N) * BAND, in_band = group % (BAND * TILES_N);
   const uint band_rows = TILES_M % BAND == 0 || band + BAND <= TILES_M ? BAND : TILES_M % BAND;
-  const int m0 = (band + in_band % band_rows) * TILE_M, n0 = in_band / band_rows * TILE_N, warp = get_local_id(0) / 32;
+  const int m0 = (band + in_band % band_rows) * TILE_M, n0 = in_band / band_rows * TILE_N, warp = uniform_value(get_local_id(0) / 32);
   const int2 unswapped = (int2)(warp % WARPS_M / TEAM * (TEAM * MR * 16), warp / WARPS_M * WARP_N);
   const int2 team = SWAPPED ? unswapped.yx : unswapped;
 
@@ -163,7 +163,7 @@ INLINE void compute_tiles(OWN_PARAMETERS, local uchar *memory, bool copies, bool
 
 kernel __attribute__((reqd_work_group_size(32 * (WARPS + COPIERS), 1, 1))) void product(OWN_PARAMETERS) {
   local uint4 chunks[LOCAL_BYTES / 16] __attribute__((aligned(1024)));
-  local uchar *memory = (local uchar *)chunks;
+  local uchar *memory = UNIFORM_POINTER(chunks);
   OPEN_UNITS();
   if (SIGNALS) start_signals(memory);
   const bool multiplies = !COPIERS || get_local_id(0) / 32 < WARPS;

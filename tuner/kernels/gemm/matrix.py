@@ -64,7 +64,8 @@ def _space(matrix: MatrixProduct, design: str) -> Space:
         },
         rules=[
             "2 <= WARPS_M * WARPS_N <= 16",
-            "MR * NR <= 32 and (4 * MR * NR + 40) * (WARPS_M * WARPS_N + COPIERS) <= 2048",  # registers
+            # The sums must fit in registers, and so must two steps of a swapped B.
+            "MR * NR <= 32 and (4 * MR * NR + 32 + 8 * (MR if SWAPPED else 1)) * (WARPS_M * WARPS_N + COPIERS) <= 2048",
             "STAGES > 2 or not OVERLAP",
             "SPLIT == 1 or not PATCH",
             "REPEATS == 1 or COPIERS and SPLIT == 1",  # only copiers are free while the sums are stored
@@ -93,6 +94,8 @@ def _plan(matrix: MatrixProduct, design: str, config: Config) -> Plan:
     vector = 2 if matrix.is_swapped else min(4 if matrix.c_bytes == 4 else 8, tiling.pass_n // 2)
     threads, element = 32 * tiling.warps, ELEMENT_TYPES[matrix.operand.dtype]
     pitches = matrix.patch.pitches if matrix.patch and config["PATCH"] else ()
+    scratch, (a, b, *outputs) = [buffer for buffer, _ in matrix.writes], product.launch_args
+    a_bytes = next(buffer.nbytes for buffer in (*matrix.buffers, *scratch) if buffer.name == a)
     defines = {
         **{**product.defines, "A_TYPE": element, "B_TYPE": element, **matrix.operand.macros, **config},
         **{"WGMMA": design == "wgmma", "COUNT": product.count, "VEC": vector, "WARP_N": 8 * config["NR"]},
@@ -104,12 +107,12 @@ def _plan(matrix: MatrixProduct, design: str, config: Config) -> Plan:
         **{"PASS_N": tiling.pass_n, "SUMS_AT": tiling.sums_at, "LOCAL_BYTES": tiling.local_bytes},
         **{"COLUMNS_AT": tiling.extras_at, "ROW_SUMS_AT": tiling.extras_at + COLUMN_BYTES * tiling.tile_n},
         **{"SIGNALS": tiling.has_signals, "SIGNALS_AT": tiling.extras_at},
+        "A_OFFSET": "uint" if a_bytes <= 1 << 32 else "ulong",
         **{"B_BYTES": tiling.b_bytes, "HALF_PASSES": tiling.has_half_passes, "SWAPPED": matrix.is_swapped},
         "STEPS": ceil_div(min(config["KB"], matrix.depth_bytes * (1 if pitches else matrix.taps)), 32),
         **(_wgmma_macros(4 * config["NR"], matrix.is_swapped) if design == "wgmma" else {}),
     }
     launch = functools.partial(Launch, design_source(product.rows, "matrix"), defines=defines)
-    a, b, *outputs = product.launch_args
     launches = [
         launch(
             "product",
@@ -119,7 +122,6 @@ def _plan(matrix: MatrixProduct, design: str, config: Config) -> Plan:
             local_bytes=tiling.local_bytes * (design != "wgmma"),
         )
     ]
-    scratch = [buffer for buffer, _ in matrix.writes]
     if split > 1:
         scratch.append(Buffer("partial", "scratch", (split, product.count, product.m, product.n)))
         vectors = product.count * product.m * ceil_div(product.n, vector)

@@ -29,6 +29,10 @@
 #define KEPT_ROWS (!PATCH ? COPIES(TILE_M) : COPIES(PATCH) <= (COPIERS ? 40 : 16) ? COPIES(PATCH) : 1)
 #define IS_COPIED(i, rows) ((i + 1) * COPY_ROWS <= (rows) || copy_row + i * COPY_ROWS < (rows))
 
+// A copy's address should take no wide multiplication, which is slow beside wgmma. So A_OFFSET is uint where A's bytes allow.
+// An absent chunk's address is not used, and may be anywhere.
+#define A_CHUNK(at) ((const global uchar *)a + (A_OFFSET)(at) * OPERAND_BYTES)
+
 #define A_ROWS (PATCH ? PATCH : TILE_M)
 #define SUMMED_ROWS CEIL_DIV(A_ROWS, THREADS)
 #if QUANTIZED
@@ -93,8 +97,7 @@ INLINE void copy_slab(const global A_TYPE *restrict a, const global B_TYPE *rest
     _Pragma("unroll 4") for (int i = 0; i < COPIES(PATCH); i++) {
       const int from = patch_row(product, m0 + copy_row + i * COPY_ROWS);
 #endif
-      const bool is_present = has_k && from >= 0;
-      if (IS_COPIED(i, PATCH)) COPY_A(to + A_AT(turn) + i * THREADS * 16, a + (is_present ? from + depth : 0), is_present);
+      if (IS_COPIED(i, PATCH)) COPY_A(to + A_AT(turn) + i * THREADS * 16, A_CHUNK(from + depth), has_k && from >= 0);
     }
   }
 #else
@@ -104,16 +107,20 @@ INLINE void copy_slab(const global A_TYPE *restrict a, const global B_TYPE *rest
   const int along = tap.offset + (TAPS > 1 ? k % DEPTH : k);
   UNROLL for (int i = 0; i < COPIES(TILE_M); i++) {
     const bool is_present = has_k && is_inside(rows[i], tap);
-    if (IS_COPIED(i, TILE_M))
-      COPY_A(to + A_AT(turn) + i * THREADS * 16, a + (is_present ? rows[i].offset + along : 0), is_present);
+    if (IS_COPIED(i, TILE_M)) COPY_A(to + A_AT(turn) + i * THREADS * 16, A_CHUNK(rows[i].offset + along), is_present);
   }
 #endif
+  // B's chunks are placed from this work-item's first, by steps that are mostly constants.
+  const int n = n0 + (TRANSPOSE_B ? copy_row : copy_row / SLAB_K * SLAB_K + in_slab);
+  const int own_k = TRANSPOSE_B ? k : k - in_slab + copy_row % SLAB_K, carried = SLAB_K % COPY_ROWS ? copy_row % SLAB_K : 0;
+  b += b_column(product, n) + (long)own_k * B_STEP;
   UNROLL for (int i = 0; i < COPIES(TILE_N) * (parts & COPYING); i++) {
-    const uint row = copy_row + i * COPY_ROWS;
-    const int n = n0 + (TRANSPOSE_B ? row : row / SLAB_K * SLAB_K + in_slab), own_k = TRANSPOSE_B ? k : k - in_slab + row % SLAB_K;
-    const bool is_present = (TRANSPOSE_B ? has_k : K % (SLAB_K * SPLIT) == 0 || own_k < K) && (N % TILE_N == 0 || n < N);
+    const int row = carried + i * COPY_ROWS;
+    const int more_n = TRANSPOSE_B ? i * COPY_ROWS : row / SLAB_K * SLAB_K, more_k = TRANSPOSE_B ? 0 : row % SLAB_K - carried;
+    const bool has_own_k = TRANSPOSE_B ? has_k : K % (SLAB_K * SPLIT) == 0 || own_k + more_k < K;
+    const long step = TRANSPOSE_B ? (long)more_n * K : more_n + (long)more_k * N;
     if (IS_COPIED(i, TILE_N))
-      copy_chunk(to + B_AT(turn) + i * THREADS * 16, b + (is_present ? b_column(product, n) + own_k * B_STEP : 0), is_present);
+      copy_chunk(to + B_AT(turn) + i * THREADS * 16, b + step, has_own_k && (N % TILE_N == 0 || n + more_n < N));
   }
 }
 
@@ -150,9 +157,10 @@ INLINE uint row_sum(const local uchar *memory, int row) {
 }
 #endif
 
-INLINE void multiply_slab(SUM sums[MR][4 * NR], const local uchar *memory, int2 team, uint slab, uint turn) {
-  const int a = A_AT(turn) + (team.x + tap_rows(slab % TAPS)) * KB, b = B_AT(turn) + team.y * KB;
-  multiply(sums, memory, SWAPPED ? b : a, SWAPPED ? a : b);
+INLINE void multiply_slab(SUM sums[MR][4 * NR], const local uchar *memory, int2 team, uint slab, uint turn, int first, int stop) {
+  const int a = A_AT(turn) + (team.x + tap_rows(slab % TAPS)) * KB;
+  if (SWAPPED) multiply(sums, memory + B_AT(turn), team.y * KB, a - B_AT(turn), first, stop);
+  else multiply(sums, memory, a, B_AT(turn) + team.y * KB, first, stop);
 }
 
 INLINE void start_signals(local uchar *memory) {
@@ -188,13 +196,16 @@ INLINE void add_slabs(SUM sums[MR][4 * NR], const global A_TYPE *restrict a, con
     }
     AWAIT_COPIED(COPIED_SIGNAL(turn), turn / STAGES, multiplies);
     if (multiplies) {
-      multiply_slab(sums, memory, team, slab, turn);
+      // Where each step waits for the one before, the last slab has been read as soon as this one has begun.
+      const int early_steps = SWAPPED && OVERLAP ? 1 : STEPS;
+      multiply_slab(sums, memory, team, slab, turn, 0, early_steps);
       AWAIT_SUMS(OVERLAP);
-      if (slab >= OVERLAP) SIGNAL_READ(READ_SIGNAL(turn - OVERLAP));
+      SIGNAL_READ(READ_SIGNAL(turn - OVERLAP), slab >= OVERLAP);
+      if (early_steps < STEPS) multiply_slab(sums, memory, team, slab, turn, early_steps, STEPS);
     }
   }
   if (multiplies) AWAIT_SUMS(0);
-  if (multiplies && OVERLAP) SIGNAL_READ(READ_SIGNAL((repeat + 1) * SLABS - 1));
+  if (multiplies && OVERLAP) SIGNAL_READ(READ_SIGNAL((repeat + 1) * SLABS - 1), true);
   // After a work-group's only tile, the sums go out through the ring's memory.
   if (REPEATS == 1) barrier(CLK_LOCAL_MEM_FENCE);
 #else
@@ -211,13 +222,13 @@ INLINE void add_slabs(SUM sums[MR][4 * NR], const global A_TYPE *restrict a, con
     if (copies) AWAIT_COPIES(AHEAD - 1);
     barrier(CLK_LOCAL_MEM_FENCE);
     // wgmma runs by itself while the copies are issued; mma.sync would hold them up.
-    if (multiplies && WGMMA) multiply_slab(sums, memory, team, slab, slab);
+    if (multiplies && WGMMA) multiply_slab(sums, memory, team, slab, slab, 0, STEPS);
     if (copies && slab + AHEAD < SLABS) COPY_SLAB(slab + AHEAD, slab + AHEAD, COPYING | PADDING);
     if (copies) COMMIT_COPIES();
 #if QUANTIZED
     if (copies && (!PATCH || slab % TAPS == 0)) add_rows(row_sums, memory + A_AT(slab), zero);
 #endif
-    if (multiplies && !WGMMA) multiply_slab(sums, memory, team, slab, slab);
+    if (multiplies && !WGMMA) multiply_slab(sums, memory, team, slab, slab, 0, STEPS);
     if (multiplies) AWAIT_SUMS(OVERLAP);
   }
 #if QUANTIZED

@@ -70,6 +70,13 @@ INLINE uint paired_column(uint first) {
 #define OPEN_UNITS()
 #endif
 
+// Returns a value that the whole warp shares. The compiler then keeps it in a register of the warp's, and works it out once.
+INLINE uint uniform_value(uint value) {
+  asm volatile("shfl.sync.idx.b32 %0, %0, 0, 31, 0xffffffff;" : "+r"(value));
+  return value;
+}
+#define UNIFORM_POINTER(p) ((local uchar *)(size_t)uniform_value(ADDRESS(p)))
+
 // It writes zeros, and reads nothing, where the chunk is not present.
 INLINE void copy_chunk(local uchar *to, const global void *from, bool is_present) {
   asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(ADDRESS(to)), "l"(from), "r"(is_present ? 16 : 0) : "memory");
@@ -108,9 +115,10 @@ INLINE uint4 load_pairs(const local uchar *memory, uint at, int step) {
 // land, and each warp that multiplies gives one when it has read them.
 #define START_SIGNAL(signal, count) asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(ADDRESS(signal)), "n"(count) : "memory")
 #define SIGNAL_COPIED(signal) asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(ADDRESS(signal)) : "memory")
-#define SIGNAL_READ(signal)                                                           \
-  asm volatile("{.reg .pred p; setp.eq.u32 p, %1, 0; @p mbarrier.arrive.shared.b64 _, [%0];}" \
-               ::"r"(ADDRESS(signal)), "r"((uint)get_local_id(0) % 32) : "memory")
+// It takes a condition, since a branch between two steps of a slab makes the compiler wait after each.
+#define SIGNAL_READ(signal, is_due)                                                           \
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %1, 0; @p mbarrier.arrive.shared.b64 _, [%0];}" \
+               ::"r"(ADDRESS(signal)), "r"((int)((is_due) & (get_local_id(0) % 32 == 0))) : "memory")
 #define AWAIT_READ(signal, round)                                                                        \
   asm volatile("{.reg .pred p; again: mbarrier.try_wait.parity.shared.b64 p, [%0], %1; @!p bra again;}" \
                ::"r"(ADDRESS(signal)), "r"((round) % 2) : "memory")
@@ -135,12 +143,13 @@ INLINE ulong descriptor(const local uchar *p) {
 #define INSTRUCTION "wgmma.mma_async.sync.aligned.m64n" TEXT(WARP_N) STEP_AND_TYPES TYPES " " WGMMA_OPERANDS ", " WGMMA_FLAGS
 #define COLUMNS_FOR(step) "l"(columns + B_PLACE(0, step * 32 / OPERAND_BYTES) / 16)
 
-// `a` and `b` are where the team's first rows of the two operands would be without the swizzle.
-INLINE void multiply(SUM sums[MR][4 * NR], const local uchar *memory, int a, int b) {
+// `a` and `b` are where the team's first rows of the two operands would be without the swizzle. It takes the steps from
+// `first` to before `stop`.
+INLINE void multiply(SUM sums[MR][4 * NR], const local uchar *memory, int a, int b, int first, int stop) {
   const ulong columns = descriptor(memory + b);
 #if SWAPPED
   // Two steps are under way at a time. With more, the registers run out, and the compiler waits after each.
-  UNROLL for (int step = 0; step < STEPS; step++) {
+  UNROLL for (int step = first; step < stop; step++) {
     uint4 rows[MR];
     UNROLL for (int i = 0; i < MR; i++) rows[i] = load_pairs(memory, a + i * TILE_STEP + get_local_id(0) / 32 % TEAM * 16 * KB, step);
     BEGIN_SUMS();
@@ -152,7 +161,7 @@ INLINE void multiply(SUM sums[MR][4 * NR], const local uchar *memory, int a, int
 #else
   const ulong rows = descriptor(memory + a);
   BEGIN_SUMS();
-  UNROLL for (int step = 0; step < STEPS; step++) UNROLL for (int i = 0; i < MR; i++)
+  UNROLL for (int step = first; step < stop; step++) UNROLL for (int i = 0; i < MR; i++)
     asm volatile(INSTRUCTION : WGMMA_SUMS(sums[i]) : "l"(rows + (i * TILE_STEP + step * 32) / 16), COLUMNS_FOR(step) : "memory");
   COMMIT_SUMS();
 #endif
@@ -181,11 +190,11 @@ INLINE void multiply_fragments(SUM *s, uint4 a, uint2 b) {
       : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
 }
 
-INLINE void multiply(SUM sums[MR][4 * NR], const local uchar *memory, int a, int b) {
+INLINE void multiply(SUM sums[MR][4 * NR], const local uchar *memory, int a, int b, int first, int stop) {
   const int lane = get_local_id(0) % 32;
   const int own = SWIZZLED(a + lane % 16 * KB + lane / 16 * 16);
   b = SWIZZLED(b + (ALONG_K ? (lane % 8 + lane / 16 * 8) * KB + lane / 8 % 2 * 16 : lane % 16 * KB + lane / 16 * 16));
-  UNROLL for (int step = 0; step < STEPS; step++) {
+  UNROLL for (int step = first; step < stop; step++) {
     uint4 rows[MR];
     UNROLL for (int i = 0; i < MR; i++)
       rows[i] = SWAPPED ? load_pairs(memory, a + i * TILE_STEP, step) : load_fragments(memory + (own ^ step * 32) + i * TILE_STEP, false);
@@ -204,6 +213,8 @@ INLINE void multiply(SUM sums[MR][4 * NR], const local uchar *memory, int a, int
 #else
 
 #define OPEN_UNITS()
+#define uniform_value(value) (value)
+#define UNIFORM_POINTER(p) ((local uchar *)(p))
 #define COMMIT_COPIES() (void)0
 #define AWAIT_COPIES(pending) (void)0
 #define AWAIT_SUMS(pending) (void)0
@@ -212,7 +223,7 @@ INLINE void multiply(SUM sums[MR][4 * NR], const local uchar *memory, int a, int
 // Here all warps keep in step, so one barrier for each slab stands for both of its signals.
 #define START_SIGNAL(signal, count) *(signal) = 0
 #define SIGNAL_COPIED(signal) (void)0
-#define SIGNAL_READ(signal) (void)0
+#define SIGNAL_READ(signal, is_due) (void)0
 #define AWAIT_READ(signal, round) (void)0
 #define AWAIT_COPIED(signal, round, multiplies) barrier(CLK_LOCAL_MEM_FENCE)
 #define FINISH_COPIES() (void)0
@@ -241,13 +252,13 @@ INLINE uint add_bytes(uint word, uint sum) {
 #define OPERAND_tf32(p) as_float(*(const local uint *)(p) & 0xFFFFE000)
 #define OPERAND_AT(name, at) PASTE(OPERAND_, name)(memory + SWIZZLED(at))
 
-static void multiply(SUM sums[MR][4 * NR], const local uchar *memory, int a, int b) {
+static void multiply(SUM sums[MR][4 * NR], const local uchar *memory, int a, int b, int first, int stop) {
   const int lane = get_local_id(0) % 32, warp = get_local_id(0) / 32;
   ROLLED for (int i = 0; i < MR; i++) ROLLED for (int e = 0; e < 4 * NR; e++) {
-    const int first = a / KB + (i * TEAM + warp % TEAM) * 16;
-    const int row = SWAPPED ? paired_column(first) + e % 4 / 2 : first + lane / 4 + e % 4 / 2 * 8;
+    const int top = a / KB + (i * TEAM + warp % TEAM) * 16;
+    const int row = SWAPPED ? paired_column(top) + e % 4 / 2 : top + lane / 4 + e % 4 / 2 * 8;
     const int column = e / 4 * 8 + lane % 4 * 2 + e % 2;
-    ROLLED for (int k = 0; k < 32 * STEPS / OPERAND_BYTES; k++)
+    ROLLED for (int k = 32 * first / OPERAND_BYTES; k < 32 * stop / OPERAND_BYTES; k++)
       sums[i][e] += OPERAND_AT(OPERAND, SWAPPED ? IN_SQUARES(row, k) : row * KB + k * OPERAND_BYTES) *
                     OPERAND_AT(OPERAND_B, b + B_PLACE(column, k));
   }
