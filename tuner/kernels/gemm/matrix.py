@@ -151,10 +151,14 @@ def _cost(matrix: MatrixProduct, design: str) -> float:
 @functools.lru_cache(maxsize=16)
 def _best_estimate(matrix: MatrixProduct, design: str, device: Device) -> tuple[float, Config]:
     most = _WGMMA_LOCAL_BYTES if design == "wgmma" else device.local_memory_bytes
-    fitting = (config for config in _space(matrix, design) if tiling_of(matrix, config).local_bytes <= most)
-    estimates = ((estimate_cycles(matrix, design, config, device), config) for config in fitting)
+    estimates = (
+        (estimate_cycles(matrix, design, config, tiling, device), config)
+        for config in _space(matrix, design)
+        if (tiling := tiling_of(matrix, config)).local_bytes <= most
+    )
     return min(estimates, key=lambda pair: pair[0], default=(math.inf, {}))
 
 
 def _suits(matrix: MatrixProduct, design: str, config: Config, device: Device) -> bool:
-    return estimate_cycles(matrix, design, config, device) <= _PROMISING * _best_estimate(matrix, design, device)[0]
+    cycles = estimate_cycles(matrix, design, config, tiling_of(matrix, config), device)
+    return cycles <= _PROMISING * _best_estimate(matrix, design, device)[0]

@@ -99,6 +99,7 @@ def tiling_of(matrix: MatrixProduct, config: Config) -> Tiling:
     first_slots = a_slots if has_signals else min(a_slots, ceil_div(ahead, matrix.taps) if patch else ahead)
     sums_at = b_bytes + first_slots * a_slot if repeats > 1 else 0
     pass_n = math.gcd(8 * config["NR"], 32 if matrix.c_bytes == 4 else 64)
+    # Finished halves are stored a whole chunk at a time, and a pass of 8 columns has only half a chunk for each lane.
     has_half_passes = matrix.has_plain_halves and config["SPLIT"] == 1 and pass_n > 8
     sums_bytes = 0 if matrix.is_swapped else warps * 16 * (pass_n + 8) * (2 if has_half_passes else 4)
     extras_at = max(b_bytes + a_slots * a_slot, sums_at + sums_bytes)
@@ -117,12 +118,12 @@ def tiling_of(matrix: MatrixProduct, config: Config) -> Tiling:
     )
 
 
-def estimate_cycles(matrix: MatrixProduct, design: str, config: Config, device: Device) -> float:
+def estimate_cycles(matrix: MatrixProduct, design: str, config: Config, tiling: Tiling, device: Device) -> float:
     """Estimate a compute unit's cycles, from its work-groups' throughput and from the waits of those that run together.
 
     The constants are fitted to an H100's times. They only order configs, for a default and for the search.
     """
-    tiling, kb, rows, columns = tiling_of(matrix, config), config["KB"], config["MR"], config["NR"]
+    kb, rows, columns = config["KB"], config["MR"], config["NR"]
     warps, is_wgmma = tiling.warps - config["COPIERS"], design == "wgmma"
     groups = ceil_div(tiling.groups * matrix.product.count // matrix.phases * config["SPLIT"], device.compute_units)
     registers = 32 * tiling.warps * (4 * rows * columns + 48)
