@@ -18,7 +18,7 @@ from tuner.core.problem import BoundProblem, Problem
 from tuner.kernels import built_in_operations
 from tuner.lookup import FORMAT, VERSION, Table
 from tuner.resolving import resolve
-from tuner.runtime.locks import exclusive
+from tuner.runtime.devices.locks import exclusive
 from tuner.store.tables import load_table
 from tuner.tuning.preflight import choose_devices, open_runner
 

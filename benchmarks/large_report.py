@@ -18,10 +18,10 @@ from tuner.core.kernel import Candidate
 from tuner.core.problem import Problem
 from tuner.core.space import Grid
 from tuner.core.trial import Outcome, Trial
-from tuner.runtime.devices import list_devices
+from tuner.runtime.devices.selection import list_devices
 from tuner.store.database import Store
 from tuner.store.folder import Folder
-from tuner.tuning.confirmation import measured_part
+from tuner.tuning.winners.confirmation import measured_part
 
 PROBLEMS, TRIALS = 100, 500
 

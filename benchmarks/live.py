@@ -9,15 +9,15 @@ from tuner.core.campaign import Campaign, Settings
 from tuner.core.kernel import Candidate
 from tuner.core.problem import BoundProblem, Problem
 from tuner.fleet.run import run_campaign
-from tuner.runtime.locks import exclusive
-from tuner.runtime.runner import Runner
-from tuner.runtime.timing import Sampling
+from tuner.runtime.devices.locks import exclusive
+from tuner.runtime.trials.runner import Runner
+from tuner.runtime.trials.timing import Sampling
 from tuner.search.confirm import run_rounds
 from tuner.store.folder import Folder
 from tuner.store.records import Tuning
-from tuner.tuning.evaluator import Evaluator
+from tuner.tuning.measuring.evaluator import Evaluator
+from tuner.tuning.measuring.trial_data import TrialData
 from tuner.tuning.preflight import choose_devices, open_runner
-from tuner.tuning.trial_data import TrialData
 
 _ALLOWANCE_S = 15
 _TURN = Sampling(allowance_s=0.02)

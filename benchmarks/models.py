@@ -19,9 +19,9 @@ from tuner import ops
 from tuner.cli.options import assignments
 from tuner.core import Array, Arrays
 from tuner.core.problem import Problem
-from tuner.formats.onnx_model import ModelOptions
-from tuner.formats.onnx_model.campaign import Model
-from tuner.formats.onnx_model.samples import layer_inputs, needed_tensors
+from tuner.model import ModelOptions
+from tuner.model.layers.campaign import Model
+from tuner.model.reading.samples import layer_inputs, needed_tensors
 
 
 def sample(shape: tuple[int, ...], element: int, is_photograph: bool) -> Array:

@@ -16,7 +16,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tuner.runtime.devices import list_devices, select
+from tuner.runtime.devices.selection import list_devices, select
 
 _ROUNDS = 7
 _DATA = """

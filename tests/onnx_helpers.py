@@ -5,8 +5,8 @@ import onnx
 import onnxruntime
 
 from tuner.api import load_campaign
-from tuner.formats.onnx_model import ModelOptions
-from tuner.formats.onnx_model.graph import session
+from tuner.model import ModelOptions
+from tuner.model.reading.graph import session
 
 onnxruntime.set_default_logger_severity(4)
 

@@ -3,10 +3,11 @@
 import os
 import threading
 
-from tuner.runtime.process import Worker
-from tuner.runtime.runner import Runner
+from tuner.runtime.processes.worker_process import Worker
+from tuner.runtime.trials.runner import Runner
 from tuner.search.confirm import run_rounds
-from tuner.tuning import evaluator, examination
+from tuner.tuning.measuring import evaluator
+from tuner.tuning.winners import examination
 
 _DEVICE_FACTS = ("devices", "ceilings", "clock_readings")
 _facts, _idle_workers = {}, {}

@@ -52,11 +52,6 @@ _MODULES = ("lookup", "observers", "ops", "search")
 
 __all__ = sorted(_HOMES)
 
-# Pickles of the first release name their classes in these modules, which this package now stands for.
-_HOMES |= {"Grid": "core.space", "Minimum": "search"}
-for _old in ("accuracy", "device", "expression", "kernel", "operation", "plan", "search.alone", "source", "space"):
-    sys.modules[f"tuner.{_old}"] = sys.modules[__name__]
-
 
 def __getattr__(name: str) -> Any:
     if name in _MODULES:

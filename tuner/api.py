@@ -14,17 +14,17 @@ from tuner.core.fields import MATHS
 from tuner.errors import InputError, unknown
 from tuner.fleet.run import run_campaign
 from tuner.formats.campaign_file import find_campaign, listed_files, read_campaign, read_problems
-from tuner.formats.onnx_model import ModelOptions, read_model
 from tuner.kernels.common.arithmetic import Arithmetic
 from tuner.lookup import spell_word
+from tuner.model import ModelOptions, read_model
 from tuner.observers import Observer
 from tuner.runtime.agent.targets import Remote
 from tuner.store.folder import Folder
+from tuner.tuning.measuring.single_launch import launch_once
 from tuner.tuning.preflight import choose_devices
 from tuner.tuning.progress import python_progress
 from tuner.tuning.result import Result
-from tuner.tuning.single_launch import launch_once
-from tuner.tuning.stored_problem import from_a_call
+from tuner.tuning.stored.stored_problem import from_a_call
 from tuner.user.arguments import Step
 from tuner.user.call import Call, problem_of_call
 from tuner.user.catalog import find_operations

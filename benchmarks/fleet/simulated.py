@@ -9,7 +9,7 @@ from typing import Any
 from tuner.core.device import Ceilings, Device
 from tuner.core.trial import Outcome
 from tuner.fleet import dask_worker
-from tuner.runtime.timing import Clock
+from tuner.runtime.trials.timing import Clock
 
 DEVICE = Device(
     platform="Simulation",

@@ -28,15 +28,15 @@ from tuner.core.problem import BoundProblem, Problem
 from tuner.core.trial import Outcome
 from tuner.kernels import built_in_operations
 from tuner.lookup import Table
-from tuner.runtime.locks import exclusive
-from tuner.runtime.runner import Runner
-from tuner.runtime.timing import Sampling
+from tuner.runtime.devices.locks import exclusive
+from tuner.runtime.trials.runner import Runner
+from tuner.runtime.trials.timing import Sampling
 from tuner.store.folder import Folder
 from tuner.store.tables import load_table
 from tuner.support.units import format_number
-from tuner.tuning.evaluator import Evaluator
+from tuner.tuning.measuring.evaluator import Evaluator
+from tuner.tuning.measuring.trial_data import TrialData
 from tuner.tuning.preflight import choose_devices, open_runner
-from tuner.tuning.trial_data import TrialData
 
 ROUNDS = 7
 DATA_SEED = 1 << 41

@@ -22,12 +22,12 @@ from benchmarks.kernels.suites import suite
 from tuner.cli.output import show
 from tuner.core.problem import BoundProblem, Problem
 from tuner.lookup import Table
-from tuner.runtime.locks import exclusive
-from tuner.runtime.runner import Runner
+from tuner.runtime.devices.locks import exclusive
+from tuner.runtime.trials.runner import Runner
 from tuner.store.tables import load_table
-from tuner.tuning.evaluator import Evaluator
+from tuner.tuning.measuring.evaluator import Evaluator
+from tuner.tuning.measuring.trial_data import TrialData
 from tuner.tuning.preflight import choose_devices, open_runner
-from tuner.tuning.trial_data import TrialData
 
 FORMS: dict[str, dict[str, Any]] = {
     "bare": {},

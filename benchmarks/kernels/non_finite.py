@@ -21,13 +21,13 @@ from tuner.cli.output import show
 from tuner.core import Plan
 from tuner.core.problem import BoundProblem, Problem
 from tuner.kernels import built_in_operations
-from tuner.runtime.locks import exclusive
-from tuner.runtime.protocol import Deadlines
-from tuner.runtime.runner import Runner
+from tuner.runtime.devices.locks import exclusive
+from tuner.runtime.processes.protocol import Deadlines
+from tuner.runtime.trials.runner import Runner
 from tuner.store.tables import load_table
-from tuner.tuning.evaluator import Evaluator
+from tuner.tuning.measuring.evaluator import Evaluator
+from tuner.tuning.measuring.trial_data import TrialData
 from tuner.tuning.preflight import choose_devices
-from tuner.tuning.trial_data import TrialData
 
 
 def without_redoing(plan: Plan) -> Plan:

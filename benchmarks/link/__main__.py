@@ -19,11 +19,11 @@ from pathlib import Path
 from tuner.api import load_campaign
 from tuner.core.campaign import Settings
 from tuner.core.problem import BoundProblem
-from tuner.runtime.agent.building import build_agent
+from tuner.runtime.agent.compiler import build_agent
 from tuner.runtime.agent.targets import Remote
-from tuner.runtime.timing import Sampling
+from tuner.runtime.trials.timing import Sampling
+from tuner.tuning.measuring.trial_data import TrialData
 from tuner.tuning.preflight import choose_devices, open_runner
-from tuner.tuning.trial_data import TrialData
 
 ROUNDS = 15
 SHAPER = [sys.executable, str(Path(__file__).with_name("shaper.py"))]

@@ -69,7 +69,7 @@ def ours(course: Course, device: int, folder: Path, **settings: Any) -> Any:
 def peer(course: Course, platform_name: str) -> dict[str, Any]:
     import kernel_tuner
 
-    from tuner.runtime.opencl import cl  # This shows the loader Intel's runtime too.
+    from tuner.runtime.backends.opencl import cl  # This shows the loader Intel's runtime too.
 
     a, b, c = matrices(course.n)
     results, about = kernel_tuner.tune_kernel(

@@ -10,8 +10,8 @@ from tests.helpers import BOWL, bowl, searched, table_path
 from tuner import InputError
 from tuner.compat.kernel_tuner import tune_kernel
 from tuner.lookup import Table
-from tuner.runtime.drivers import _embedded_library
-from tuner.tuning import confirmation
+from tuner.runtime.devices.drivers import _embedded_library
+from tuner.tuning.winners import confirmation
 
 X = np.arange(1, 65, dtype=np.float32)
 SOURCE = "kernel void k(global float *y, global float *x) { y[get_global_id(0)] = F * x[get_global_id(0)]; }"

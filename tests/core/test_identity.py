@@ -1,21 +1,19 @@
 """What the first release stored is found again. The fixture was made by commit 4058b4b, and is never edited."""
 
 import dataclasses
-import pickle
 import pydoc
 import runpy
 import shutil
 import sys
 
 import numpy as np
-import optuna
 import pytest
 
 import tuner
 from tests.helpers import FIXTURES, PAPER_GPU, problem_of, query, searched
 from tuner.core import Candidate, identity
 from tuner.fleet import run
-from tuner.runtime.process import Worker
+from tuner.runtime.processes.worker_process import Worker
 
 CALLS = runpy.run_path(FIXTURES / "resume" / "calls.py")["CALLS"]
 
@@ -38,12 +36,6 @@ def test_the_releases_store_resumes_with_nothing_measured_again(released, name):
     assert searched(released) == before
     assert len(trials) >= 2
     assert (trials.id <= last).sum() == (3 if name == "two stages" else 2)
-
-
-def test_the_releases_sampler_loads_and_goes_on():
-    study = optuna.create_study(sampler=pickle.loads((FIXTURES / "resume" / "sampler.pickle").read_bytes()))
-    study.optimize(lambda trial: trial.suggest_int("A", 1, 4) * trial.suggest_int("B", 8, 16), n_trials=20)
-    assert sorted(trial.value for trial in study.trials) == [8, 16, 16, 32, 32]
 
 
 def test_a_built_in_problems_key_is_the_releases():

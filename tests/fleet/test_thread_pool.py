@@ -14,7 +14,7 @@ from tuner.fleet import run, thread_pool
 from tuner.fleet.assignment import Assignment
 from tuner.fleet.events import Declined
 from tuner.kernels import col2im
-from tuner.runtime.locks import exclusive
+from tuner.runtime.devices.locks import exclusive
 from tuner.store.database import Store
 from tuner.store.folder import Folder
 

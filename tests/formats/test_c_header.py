@@ -15,8 +15,8 @@ from tuner.fleet.run import run_campaign
 from tuner.formats.c_header import c_header, require_prefix
 from tuner.store.folder import Folder
 from tuner.store.tables import write_table
-from tuner.tuning.export_plans import gather_entries
 from tuner.tuning.progress import Progress
+from tuner.tuning.stored.export_plans import gather_entries
 
 EXAMPLE = ROOT / "examples" / "c"
 STRICT = ["-Wall", "-Wextra", "-pedantic", "-Werror"]

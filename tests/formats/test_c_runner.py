@@ -16,7 +16,7 @@ from tuner.core import first_default
 from tuner.formats.c_header import c_header, runner_header
 from tuner.lookup import identity_of
 from tuner.store.tables import write_table
-from tuner.tuning.export_plans import gather_entries
+from tuner.tuning.stored.export_plans import gather_entries
 
 STRICT = ["-Wall", "-Wextra", "-pedantic", "-Werror"]
 SOURCE = """

@@ -14,8 +14,8 @@ from tuner.checking.case import Case, OutputCheck
 from tuner.core import first_default
 from tuner.kernels.common.launches import channels_last
 from tuner.lookup import ACTIVATIONS
-from tuner.runtime.protocol import Deadlines
-from tuner.runtime.runner import Runner
+from tuner.runtime.processes.protocol import Deadlines
+from tuner.runtime.trials.runner import Runner
 
 LARGEST = float(np.finfo(np.float32).max)
 CONV = {"op": "conv2d", "batch": 2, "height": 11, "width": 12, "channels": 5, "out_channels": 11, "filter": 3, "pad": 1}

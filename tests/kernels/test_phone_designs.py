@@ -10,8 +10,8 @@ from tests.helpers import PAPER_GPU, make_case, problem_of
 from tuner import InputError, ops
 from tuner.core import first_default
 from tuner.core.plan import MemoryLimits, scratch_bytes
-from tuner.runtime.protocol import Deadlines
-from tuner.runtime.runner import Runner
+from tuner.runtime.processes.protocol import Deadlines
+from tuner.runtime.trials.runner import Runner
 
 IMAGES = {"image_formats": ("float32x4", "float16x4", "uint32x4"), "max_image_sizes": (16384, 16384)}
 MALI = dataclasses.replace(PAPER_GPU, has_own_local_memory=False, shares_host_memory=True, features=("half",), **IMAGES)

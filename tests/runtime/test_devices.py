@@ -5,7 +5,7 @@ import pytest
 from tests.helpers import PAPER_GPU
 from tuner.core.device import file_name
 from tuner.errors import DeviceError
-from tuner.runtime.devices import by_preference, list_devices, select
+from tuner.runtime.devices.selection import by_preference, list_devices, select
 
 pytestmark = pytest.mark.unshared
 

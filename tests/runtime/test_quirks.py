@@ -11,12 +11,12 @@ import pytest
 
 import tuner
 from tests.helpers import COL2IM, ROOT, query
+from tuner.runtime.backends.opencl import PyOpenCL
+from tuner.runtime.backends.programs import Programs
 from tuner.runtime.in_process import shared_queue
-from tuner.runtime.opencl import PyOpenCL
-from tuner.runtime.programs import Programs
-from tuner.runtime.protocol import Deadlines
-from tuner.runtime.runner import Runner
-from tuner.runtime.timing import Clock
+from tuner.runtime.processes.protocol import Deadlines
+from tuner.runtime.trials.runner import Runner
+from tuner.runtime.trials.timing import Clock
 
 QUIRKY = {"PYTHONPATH": f"{Path(__file__).with_name('quirky_driver')}{os.pathsep}{ROOT}"}
 # Each route's default is a GPU's, of 128 work-items. The whole matrix takes all of the demo's problems.
@@ -25,7 +25,7 @@ import dataclasses, sys, numpy as np, tuner
 from tests.helpers import make_case
 from tuner import ops
 from tuner.api import load_campaign
-from tuner.runtime import description
+from tuner.runtime.devices import description
 from tuner.tuning import preflight
 device, is_full = sys.argv[1], sys.argv[2] == "True"
 describe, listed = description.describe, preflight.list_devices

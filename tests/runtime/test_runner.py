@@ -14,11 +14,11 @@ from tuner.core.operation import Tolerance
 from tuner.core.plan import Buffer, Launch, Plan
 from tuner.errors import DeviceError
 from tuner.runtime.agent.worker import AgentWorker
-from tuner.runtime.builders import Builders
-from tuner.runtime.process import Worker
-from tuner.runtime.protocol import SCREEN_BYTES, Deadlines
-from tuner.runtime.runner import Runner
-from tuner.runtime.timing import Sampling
+from tuner.runtime.processes.protocol import SCREEN_BYTES, Deadlines
+from tuner.runtime.processes.worker_process import Worker
+from tuner.runtime.trials.builders import Builders
+from tuner.runtime.trials.runner import Runner
+from tuner.runtime.trials.timing import Sampling
 from tuner.support.source import load_source
 
 pytestmark = pytest.mark.unshared

@@ -3,7 +3,14 @@ import itertools
 import pytest
 
 from tuner.errors import DeviceError
-from tuner.runtime.thermal import ALL_ZONES, Thermometer, parse_zones, read_zones, wait_until_cool, zones_to_watch
+from tuner.runtime.devices.thermal import (
+    ALL_ZONES,
+    Thermometer,
+    parse_zones,
+    read_zones,
+    wait_until_cool,
+    zones_to_watch,
+)
 
 PHONE = "0 87 soc\n1 4100 vbat\n2 41200 cpu-1-0-usr\n3 455 gpuss-0\n4 -273000 gpu-off\n5 31 battery\nnonsense\n"
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tuner.runtime.timing import Clock, Sampling, agreed_clock, judge_clock
+from tuner.runtime.trials.timing import Clock, Sampling, agreed_clock, judge_clock
 
 
 @pytest.mark.parametrize(

@@ -17,8 +17,8 @@ from tuner.store.database import Store
 from tuner.store.folder import Folder
 from tuner.store.merge_folders import merge_folders
 from tuner.store.tables import update_table
-from tuner.tuning.stored_problem import winning_tunings
-from tuner.tuning.table_publisher import TablePublisher
+from tuner.tuning.stored.stored_problem import winning_tunings
+from tuner.tuning.winners.table_publisher import TablePublisher
 
 PROBLEM = problem_of(COL2IM).as_dict()
 CAMPAIGN = Campaign("made up", [], Settings())

@@ -13,7 +13,7 @@ from tuner.kernels import built_in_operations
 from tuner.lookup import Table, TableError, describe_older
 from tuner.resolving import resolve
 from tuner.store.tables import write_table
-from tuner.tuning.export_plans import gather_entries
+from tuner.tuning.stored.export_plans import gather_entries
 
 GEMM = problem_of({"op": "gemm", "m": 256, "n": 256, "k": 64})
 

@@ -15,11 +15,11 @@ import pytest
 
 import tuner
 from tests.helpers import exec_url, query, searched, table_path
-from tuner.runtime import locks
 from tuner.runtime.agent.targets import Remote
-from tuner.runtime.process import Worker
-from tuner.tuning import confirmation
-from tuner.tuning.evaluator import Evaluator
+from tuner.runtime.devices import locks
+from tuner.runtime.processes.worker_process import Worker
+from tuner.tuning.measuring.evaluator import Evaluator
+from tuner.tuning.winners import confirmation
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*drifted|.*waiting for")
 

@@ -8,9 +8,9 @@ import pytest
 import tuner
 from tests.helpers import COL2IM, query
 from tuner.core import Outcome
-from tuner.runtime.runner import Runner
+from tuner.runtime.trials.runner import Runner
 from tuner.search.confirm import run_rounds
-from tuner.tuning import evaluator
+from tuner.tuning.measuring import evaluator
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import types
 import pytest
 
 from tuner.core import Candidate, Outcome
-from tuner.tuning.control import Control
+from tuner.tuning.searching.drift_control import Control
 
 
 @pytest.mark.parametrize(("later", "note"), [([100, 160, 101], None), ([104, 125, 130], "took 25% longer")])

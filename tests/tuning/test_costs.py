@@ -8,10 +8,10 @@ import pytest
 import tuner
 from tests.helpers import COL2IM, PAPER_GPU
 from tuner.core import Grid, Outcome
-from tuner.core.occupancy import promise
-from tuner.runtime import facts
-from tuner.runtime.runner import Runner
-from tuner.runtime.timing import Sampling
+from tuner.core.occupancy import occupancy
+from tuner.runtime.devices import measurement_cache as facts
+from tuner.runtime.trials.runner import Runner
+from tuner.runtime.trials.timing import Sampling
 from tuner.search.study import Study
 
 
@@ -58,13 +58,13 @@ def test_a_clear_loser_is_timed_once_only_where_first_launches_are_known_to_be_t
 def test_a_cold_search_starts_with_plans_that_fill_the_device():
     def promised(config):
         launch = tuner.Launch("", "k", [], [(1 << 16) // config["RUN"]], [config["WG"]])
-        return promise(tuner.Plan([], [launch]), PAPER_GPU)
+        return occupancy(tuner.Plan([], [launch]), PAPER_GPU)
 
     assert promised({"WG": 128, "RUN": 1}) == 1
     assert promised({"WG": 1, "RUN": 1}) < 0.05 > promised({"WG": 4, "RUN": 4096})
     space = tuner.Space({"WG": [1, 2, 4, 8, 32, 128], "RUN": [1, 4, 64, 512]})
     led, blind = (
-        sum(promised(Study(space, "gp", seed, promise=p).ask()) for seed in range(20)) for p in (promised, None)
+        sum(promised(Study(space, "gp", seed, occupancy=p).ask()) for seed in range(20)) for p in (promised, None)
     )
     assert led > 2 * blind
 

@@ -12,7 +12,7 @@ from tuner.core.kernel import first_default
 from tuner.fleet import run
 from tuner.fleet.run import run_campaign
 from tuner.lookup import Table
-from tuner.runtime.runner import Runner
+from tuner.runtime.trials.runner import Runner
 from tuner.store.folder import Folder
 from tuner.tuning import preflight
 from tuner.tuning.progress import Progress

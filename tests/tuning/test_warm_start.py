@@ -9,7 +9,7 @@ from tuner.core.campaign import Campaign, Settings
 from tuner.core.kernel import Candidate
 from tuner.core.trial import Outcome, Trial
 from tuner.store.database import Store
-from tuner.tuning.warm_start import find_related_searches
+from tuner.tuning.searching.warm_start import find_related_searches
 
 PLAN = tuner.Plan([], [tuner.Launch("", "k", [], [1])])
 

@@ -9,7 +9,7 @@ import pytest
 
 import tuner
 from tests.helpers import cli, query, searched
-from tuner.runtime.process import Worker
+from tuner.runtime.processes.worker_process import Worker
 
 UPDATE = """kernel void k(global float *w, const global float *g) {
   const int i = get_global_id(0);

@@ -10,9 +10,9 @@ import tuner
 from tests.helpers import cli, table_path
 from tuner import Image, ImageSampler, InOut, Out, Scratch, Step
 from tuner.core import Outcome
-from tuner.runtime import simulator
-from tuner.runtime.sanitizer import Sanitized
-from tuner.tuning import examination
+from tuner.runtime.oclgrind import simulator
+from tuner.runtime.oclgrind.sanitizer import Sanitized
+from tuner.tuning.winners import examination
 
 RNG = np.random.default_rng(0)
 X = RNG.uniform(1, 2, 128).astype(np.float32)

@@ -10,8 +10,8 @@ from tests.helpers import cli, exec_url, query, searched, table_path
 from tuner import Image, InOut, InputError, Out, Scratch, Step
 from tuner.checking import expected as expected_module
 from tuner.checking.accuracy import Reference
-from tuner.runtime.drivers import _embedded_library
-from tuner.tuning import confirmation, examination
+from tuner.runtime.devices.drivers import _embedded_library
+from tuner.tuning.winners import confirmation, examination
 
 RNG = np.random.default_rng(0)
 X = RNG.uniform(1, 2, 64).astype(np.float32)

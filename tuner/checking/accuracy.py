@@ -92,8 +92,8 @@ class Reference:
         return self._judge_whole(flat)
 
     def _judge_whole(self, got: Array) -> Verdict:
-        if self.tolerance._near:
-            return self._judge_steps(got, np.flatnonzero(got != self._flat), self.tolerance._near)
+        if self.tolerance.off_by_one:
+            return self._judge_steps(got, np.flatnonzero(got != self._flat), self.tolerance.off_by_one)
         return self._judge_element(self._worst(got))
 
     def _judge_steps(self, got: Array, differing: Array, share: float) -> Verdict:
@@ -186,7 +186,7 @@ class TiedReference(Reference):
 
     def _judge_whole(self, got: Array) -> Verdict:
         is_off = np.all([got != each for each in (self._flat, *self._either)], axis=0)
-        return self._judge_steps(got, np.flatnonzero(is_off), self.tolerance._near)
+        return self._judge_steps(got, np.flatnonzero(is_off), self.tolerance.off_by_one)
 
 
 def poison_of(expected: Any) -> Array:

@@ -22,7 +22,7 @@ def build(
     abi: Annotated[str | None, typer.Option(metavar="arm64-v8a", help="With --ndk: the phone's ABI.")] = None,
 ) -> None:
     """Build the agent, for --agent or for --at exec:COMMAND."""
-    from tuner.runtime.agent.building import build_agent, named_compiler, ndk_compiler
+    from tuner.runtime.agent.compiler import build_agent, named_compiler, ndk_compiler
     from tuner.store.folder import require_not_results
 
     if (cc is not None and ndk) or (abi and not ndk):

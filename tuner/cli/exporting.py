@@ -54,7 +54,7 @@ def _export_c(
 ) -> None:
     from tuner.formats.c_header import c_header, require_prefix, runner_header
     from tuner.store.folder import Folder
-    from tuner.tuning.export_plans import gather_entries
+    from tuner.tuning.stored.export_plans import gather_entries
 
     prefix, folder = require_prefix(prefix), Folder(root)
     if output is None or output.is_file():

@@ -12,7 +12,7 @@ def devices(at: options.At = None, agent: options.Agent = None, as_json: options
     """List the OpenCL devices. The first is the default."""
     from tuner.core.device import facts
     from tuner.runtime.agent.targets import Remote
-    from tuner.runtime.devices import usable
+    from tuner.runtime.devices.selection import usable
     from tuner.support.units import format_bytes
     from tuner.tuning.preflight import find_devices
 

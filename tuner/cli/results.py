@@ -15,8 +15,8 @@ from tuner.store.folder import Folder
 from tuner.store.records import Tuning
 from tuner.support.units import format_bytes, format_ns
 from tuner.tuning.preflight import check_problems, choose_devices
-from tuner.tuning.retry import Retried
-from tuner.tuning.verify import Verified
+from tuner.tuning.stored.retry import Retried
+from tuner.tuning.stored.verify import Verified
 
 
 def show_problems(campaign: Campaign, device: str | None, remote: Remote, check: bool, as_json: bool) -> None:

@@ -79,7 +79,7 @@ def run(
     from tuner.cli.results import show_problems, show_results
     from tuner.fleet.coordinator import Unfinished
     from tuner.fleet.run import run_campaign
-    from tuner.formats.onnx_model import ModelOptions
+    from tuner.model import ModelOptions
     from tuner.runtime.agent.targets import Remote
     from tuner.store.folder import Folder
     from tuner.store.tables import load_table
@@ -148,7 +148,7 @@ def retry(
     from tuner.cli.results import show_retried
     from tuner.runtime.agent.targets import Remote
     from tuner.store.folder import Folder
-    from tuner.tuning.retry import retry_trial
+    from tuner.tuning.stored.retry import retry_trial
 
     remote = Remote.parse(at, agent)
     retried = retry_trial(
@@ -185,7 +185,7 @@ def verify(
     from tuner.runtime.agent.targets import Remote
     from tuner.store.folder import folder_of_table, require_not_results
     from tuner.store.tables import load_table, write_table
-    from tuner.tuning.verify import verify_table
+    from tuner.tuning.stored.verify import verify_table
 
     loaded, remote = load_table(table), Remote.parse(at, agent)
     settings = Settings().override(timeout=timeout, sanitize=sanitize, max_temperature=max_temperature)

@@ -38,8 +38,8 @@ _BUILD_VARIABLES = ("PYOPENCL_BUILD_OPTIONS", "POCL_EXTRA_BUILD_FLAGS")
 # after a bar stay out. Any other record of ours makes the key random, so that the trial is measured again.
 OWN_OBJECTS = {
     "tuner.checking.expected.Expected": "Expected values tolerance",
-    "tuner.core.kernel.Kernel": "Kernel name plan space default supports stages small _cost _suits | requires",
-    "tuner.core.kernel.Stage": "Stage name space default _suits",
+    "tuner.core.kernel.Kernel": "Kernel name plan space default supports stages small cost suits | requires",
+    "tuner.core.kernel.Stage": "Stage name space default suits",
     "tuner.core.operation.Baseline": "Baseline config source | entry global_size local_size",
     "tuner.core.operation.Operation": "Operation name fields buffers kernels reference check inputs tolerance flops "
     "examples _origin | _config_inputs _trusts_check _needs_features",
@@ -48,7 +48,7 @@ OWN_OBJECTS = {
     "tuner.core.plan.LocalMemory": "LocalMemory nbytes",
     "tuner.core.plan.Plan": "Plan buffers launches",
     "tuner.core.space.Space": "Space parameters rules sizes",
-    "tuner.core.operation.Tolerance": f"Tolerance {' '.join(TOLERANCE_FIELDS)} | _least _near",
+    "tuner.core.operation.Tolerance": f"Tolerance {' '.join(TOLERANCE_FIELDS)} | _least off_by_one",
     "tuner.formats.t1.reader._check_sums": "_check_sums",
     "tuner.user.arguments.ArraySlot": "ArraySlot name role element shape values | image normalized given",
     "tuner.user.arguments.InOut": "InOut initial",
@@ -141,8 +141,13 @@ text_digest = functools.lru_cache(maxsize=256)(digest)
 
 
 def tolerance_to_json(tolerance: Tolerance) -> dict[str, Any]:
-    added = [name for name in ("_least", "_near") if getattr(tolerance, name)]
-    return {name: getattr(tolerance, name) for name in (*TOLERANCE_FIELDS, *added)}
+    optional = {"_least": tolerance._least, "_near": tolerance.off_by_one}
+    stored = {name: getattr(tolerance, name) for name in TOLERANCE_FIELDS}
+    return stored | {name: value for name, value in optional.items() if value}
+
+
+def tolerance_from_json(data: Mapping[str, Any]) -> Tolerance:
+    return Tolerance(**{"off_by_one" if name == "_near" else name: value for name, value in data.items()})
 
 
 def plan_to_json(plan: Plan) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tuner.core.device import FEATURES, Device, misfit
-from tuner.core.occupancy import promise
+from tuner.core.occupancy import occupancy
 from tuner.core.plan import NO_LIMITS, MemoryLimits, Misfit, Plan
 from tuner.core.space import Config, Grid, Space, config_key, describe_config
 from tuner.errors import InputError, unknown
@@ -30,7 +30,7 @@ class Stage:
     space: Space
     default: Callable[[Device], Config] = lambda device: {}
     # A built-in space holds designs for GPUs and CPUs. The default sampler passes over those that suit the other.
-    _suits: Callable[[Config, Device], bool] = field(default=lambda config, device: True, repr=False, kw_only=True)
+    suits: Callable[[Config, Device], bool] = field(default=lambda config, device: True, repr=False, kw_only=True)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -52,8 +52,8 @@ class Kernel:
     stages: Callable[[Any, Config], Sequence[Stage]] | None = None
     small: Callable[[Any, Config], Any] | None = None
     # A rough cost on a device, where a built-in operation's first kernel is not always the best to run untuned.
-    _cost: Callable[[Any, Device], float] = field(default=lambda fields, device: math.inf, repr=False)
-    _suits: Callable[[Any, Config, Device], bool] = field(default=lambda fields, config, device: True, repr=False)
+    cost: Callable[[Any, Device], float] = field(default=lambda fields, device: math.inf, repr=False)
+    suits: Callable[[Any, Config, Device], bool] = field(default=lambda fields, config, device: True, repr=False)
     requires: Sequence[str] = ()
 
     def __post_init__(self) -> None:
@@ -95,8 +95,8 @@ def stage_config(config: Config, stage: str) -> dict[str, Any]:
 
 
 def kernel_as_stage(name: str, kernel: Kernel, fields: Any) -> Stage:
-    default, suits = functools.partial(kernel.default, fields), functools.partial(kernel._suits, fields)
-    return Stage(name, kernel.space(fields), default, _suits=suits)
+    default, suits = functools.partial(kernel.default, fields), functools.partial(kernel.suits, fields)
+    return Stage(name, kernel.space(fields), default, suits=suits)
 
 
 def routes(kernel: Kernel, fields: Any) -> list[Route]:
@@ -168,11 +168,11 @@ class BoundKernel(KernelRoutes):
         return bool(stage.default(self._device))
 
     def suits(self, stage: Stage, part: Config) -> bool:
-        return stage._suits(part, self._device)
+        return stage.suits(part, self._device)
 
-    def promise(self, config: Config) -> float:
+    def occupancy(self, config: Config) -> float:
         try:
-            return max(0.0, promise(self.plan(config), self._device))
+            return max(0.0, occupancy(self.plan(config), self._device))
         except (ZeroDivisionError, Misfit):
             return 0
 

@@ -10,7 +10,7 @@ _LOCKSTEP, _ENOUGH_RESIDENT = 32, 256
 _MOST_RESIDENT_GROUPS = 16
 
 
-def promise(plan: Plan, device: Device) -> float:
+def occupancy(plan: Plan, device: Device) -> float:
     """Return the least, over a plan's launches, of the part of the device that it can keep busy."""
     return min((_busy_part(launch, device) for launch in plan.launches if launch.stage != PREPARE), default=1)
 

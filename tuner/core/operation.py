@@ -33,7 +33,7 @@ class Tolerance:
     # Beside rtol or atol, a difference of this much always passes, as under KTT.
     _least: float = field(default=0.0, repr=False)
     # This share of an 8-bit layer's outputs, or two of them, may be off by one.
-    _near: float = field(default=0.0, repr=False)
+    off_by_one: float = field(default=0.0, repr=False)
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():

@@ -101,8 +101,8 @@ class Problem:
     @property
     def tolerance(self) -> Tolerance:
         tolerance = self.operation.tolerance(self.fields)
-        if tolerance._near and self.max_error is not None:
-            return Tolerance(_near=min(tolerance._near, self.max_error))
+        if tolerance.off_by_one and self.max_error is not None:
+            return Tolerance(off_by_one=min(tolerance.off_by_one, self.max_error))
         return tolerance if self.max_error is None else Tolerance(max_error=self.max_error, floor=tolerance.floor)
 
     def kernels(self, device: Device, memory: MemoryLimits = NO_LIMITS) -> dict[str, BoundKernel]:
@@ -111,7 +111,7 @@ class Problem:
         if not kernels:
             raise InputError(self.lacking(self._supported()[0].name, device))
         if self.max_error is None:  # The cheapest may be too inaccurate for a limit of the user's own.
-            kernels.sort(key=lambda kernel: kernel._cost(self.fields, device))
+            kernels.sort(key=lambda kernel: kernel.cost(self.fields, device))
         return {kernel.name: BoundKernel(kernel, self.fields, device, memory) for kernel in kernels}
 
     def lacking(self, name: str, device: Device) -> str | None:

@@ -9,7 +9,7 @@ from tuner.errors import InputError
 from tuner.fleet.events import Declined, Done, Handler, Notice, Progressed
 from tuner.fleet.missing_files import explain_missing_file
 from tuner.fleet.scheduler import DeviceSlot
-from tuner.runtime.runner import Runner
+from tuner.runtime.trials.runner import Runner
 from tuner.store.database import Store
 from tuner.store.folder import Folder
 from tuner.tuning.device_tuner import DeviceTuner

@@ -17,7 +17,7 @@ from tuner.store.database import Store
 from tuner.store.folder import Folder
 from tuner.store.records import Tuning
 from tuner.tuning.progress import Position, Progress
-from tuner.tuning.table_publisher import TablePublisher
+from tuner.tuning.winners.table_publisher import TablePublisher
 
 # With several types of device, this part of a time budget is kept for timing each one's winners on the others.
 _CROSS_TIMING_PART = 0.08

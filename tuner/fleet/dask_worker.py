@@ -19,9 +19,9 @@ from tuner.fleet.assignment import Assignment, carry_out, decline, device_tuner
 from tuner.fleet.campaign_bundle import CampaignBundle, unpack
 from tuner.fleet.events import Event, Notice
 from tuner.fleet.missing_files import explain_missing_file
-from tuner.runtime.devices import list_devices, select
-from tuner.runtime.locks import exclusive
-from tuner.runtime.sanitizer import require_simulator
+from tuner.runtime.devices.locks import exclusive
+from tuner.runtime.devices.selection import list_devices, select
+from tuner.runtime.oclgrind.sanitizer import require_simulator
 from tuner.store.database import Store
 from tuner.store.folder import Folder
 from tuner.support.host import boot_id

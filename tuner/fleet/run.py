@@ -16,18 +16,18 @@ from tuner.fleet.single_device import SingleDevice
 from tuner.fleet.thread_pool import ThreadPool
 from tuner.lookup import Table
 from tuner.runtime.agent.targets import HERE, Remote
-from tuner.runtime.devices import devices_of
-from tuner.runtime.process import Worker
-from tuner.runtime.protocol import Deadlines
-from tuner.runtime.sanitizer import require_simulator
+from tuner.runtime.devices.selection import devices_of
+from tuner.runtime.oclgrind.sanitizer import require_simulator
+from tuner.runtime.processes.protocol import Deadlines
+from tuner.runtime.processes.worker_process import Worker
 from tuner.store.database import Store
 from tuner.store.folder import Folder
 from tuner.store.recordings import Recordings
 from tuner.support.units import parse_seconds
-from tuner.tuning.measurements import require_measurable
+from tuner.tuning.measuring.measurements import require_measurable
 from tuner.tuning.preflight import check_problems, choose_devices
 from tuner.tuning.progress import Progress
-from tuner.tuning.table_publisher import table_entries
+from tuner.tuning.winners.table_publisher import table_entries
 
 DEFAULT_WAIT_S = 15.0
 

@@ -13,10 +13,10 @@ from tuner.fleet.assignment import Assignment, carry_out, device_tuner
 from tuner.fleet.events import Handler, Joined, Surveyed
 from tuner.fleet.preloading import is_tiny
 from tuner.fleet.scheduler import DeviceSlot
-from tuner.runtime.drivers import install_advice
-from tuner.runtime.locks import exclusive
-from tuner.runtime.process import Worker
-from tuner.runtime.runner import Runner
+from tuner.runtime.devices.drivers import install_advice
+from tuner.runtime.devices.locks import exclusive
+from tuner.runtime.processes.worker_process import Worker
+from tuner.runtime.trials.runner import Runner
 from tuner.store.database import Store
 from tuner.store.folder import Folder
 from tuner.tuning.device_tuner import DeviceTuner

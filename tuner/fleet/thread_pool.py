@@ -15,8 +15,8 @@ from tuner.errors import DeviceError
 from tuner.fleet.assignment import Assignment, carry_out, decline, device_tuner
 from tuner.fleet.events import Event, Failed, Handler, Joined, Lost, Notice, drain
 from tuner.fleet.scheduler import DeviceSlot
-from tuner.runtime.locks import exclusive
-from tuner.runtime.runner import Runner
+from tuner.runtime.devices.locks import exclusive
+from tuner.runtime.trials.runner import Runner
 from tuner.search.study import quiet_optuna
 from tuner.store.database import Store
 from tuner.store.folder import Folder

@@ -18,8 +18,8 @@ from tuner.errors import InputError, located, unknown
 from tuner.kernels import built_in_operations
 from tuner.lookup import Table, TableWarning, find_table, is_same_driver
 from tuner.resolving import Resolution, resolve
+from tuner.runtime.backends.programs import WorkGroupTooLarge
 from tuner.runtime.in_process import Prepared, device_of, is_device_array, on_device, require_like, shared_queue
-from tuner.runtime.programs import WorkGroupTooLarge
 from tuner.store.tables import load_table
 
 # Each table has the problems for which the caller was told that the default runs.

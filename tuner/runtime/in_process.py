@@ -12,11 +12,11 @@ import pyopencl.array
 
 from tuner.core import PREPARE, Buffer, Device, Launch, Plan
 from tuner.errors import DeviceError, InputError
-from tuner.runtime import description
-from tuner.runtime.backend import BuildError, Call, DriverError
-from tuner.runtime.devices import by_preference, select, usable
-from tuner.runtime.opencl import PyOpenCL
-from tuner.runtime.programs import Programs, arguments_of, require_work_group
+from tuner.runtime.backends.interface import BuildError, Call, DriverError
+from tuner.runtime.backends.opencl import PyOpenCL
+from tuner.runtime.backends.programs import Programs, arguments_of, require_work_group
+from tuner.runtime.devices import description
+from tuner.runtime.devices.selection import by_preference, select, usable
 
 # Queues, contexts and built programs are shared by all threads.
 _SHARED = threading.RLock()

@@ -103,7 +103,7 @@ class _RouteSearch:
                 functools.partial(self._admits, name),
                 kernel.has_default(stage),
                 self._related(name, related),
-                None if name else kernel.promise,
+                None if name else kernel.occupancy,
             )
             for name, stage in route.stages.items()
         }

@@ -25,7 +25,7 @@ _POWER_BONUS = 2.0  # A config's score is expected to be up to this much higher 
 _SHARPNESS = 3  # Speeds are raised to this power, which sets the few fast configs further apart from the rest.
 # A start is the most promising of this many random configs, and a later trial of this many proposals.
 _START_CHOICES, _LATER_CHOICES = 8, 4
-# What a plan promises counts fully for this many trials, and then ever less.
+# A plan's occupancy counts fully for this many trials, and then ever less.
 _LED_BY_PLANS = 10
 
 # Under transfer, speed = level + slopes · guesses + a Gaussian process. These are the priors' means and deviations.
@@ -51,7 +51,7 @@ class GpStrategy(Strategy):
             if is_led:
                 return self._legal(self._rng.permutation(self._near(self._array(history)[:1])))
             drawn = self._some(self.grid.listing.points)[:_START_CHOICES]
-            return self._by_promise(drawn, np.exp(self._expected(drawn)), history, _START_CHOICES)
+            return self._by_occupancy(drawn, np.exp(self._expected(drawn)), history, _START_CHOICES)
         kept = modelled_rows(values, self._rng)
         points, scores = self._array(measured)[kept], _scores(values[kept], self._local)
         if len(values) >= max(self._fitted_at + _REFIT_EVERY, 1.1 * self._fitted_at):
@@ -66,18 +66,18 @@ class GpStrategy(Strategy):
         residuals = scores - expected[:count]  # The trials soon correct the bonus, which is a trend too.
         mean, deviation = self._surrogate.predict(points, residuals, pending, candidates, expected[:, None])
         gain = mean + expected[-len(candidates) :] - scores.max()
-        return self._by_promise(candidates, _improvement(gain, deviation), history, _LATER_CHOICES)
+        return self._by_occupancy(candidates, _improvement(gain, deviation), history, _LATER_CHOICES)
 
     def _expected(self, points: PointArray) -> Floats:
         return _POWER_BONUS * self._surrogate.powers_of_two(points)
 
-    def _by_promise(self, candidates: PointArray, merits: Floats, history: History, count: int) -> Iterable[Point]:
-        """Order candidates by their merits. The first few are weighed by what their plans promise, ever less."""
+    def _by_occupancy(self, candidates: PointArray, merits: Floats, history: History, count: int) -> Iterable[Point]:
+        """Order candidates by their merits. The first few are weighed by what their plans occupancy, ever less."""
         rows, weight = np.argsort(-merits, kind="stable"), min(1, _LED_BY_PLANS / (1 + len(history)))
         pairs = ((tuple(candidates[row].tolist()), merits[row]) for row in rows)
         fresh = (pair for pair in pairs if pair[0] not in history and self.grid.is_legal(pair[0]))
-        while some := dict(itertools.islice(fresh, count if self._promise else 1)):
-            factors = {point: self._promise(self.grid.config(point)) if self._promise else 1 for point in some}
+        while some := dict(itertools.islice(fresh, count if self._occupancy else 1)):
+            factors = {point: self._occupancy(self.grid.config(point)) if self._occupancy else 1 for point in some}
             yield from sorted(some, key=lambda point: -some[point] * factors[point] ** weight)
 
     def _guided(self, measured: Mapping[Point, float], pending: PointArray) -> Iterable[Point]:

@@ -22,7 +22,7 @@ _TPE_TRIES = 40
 class Strategy:
     """This strategy chooses points at random. `admit` can refuse a legal config, such as one past a device's
     limits, at no cost in trials. `local` says that the first config is an expert's choice, and far better than a random
-    one. `related` has the nearest first. `promise` guesses from 0 to 1 how well a config's plan uses the device.
+    one. `related` has the nearest first. `occupancy` guesses from 0 to 1 how well a config's plan uses the device.
     """
 
     def __init__(
@@ -33,9 +33,9 @@ class Strategy:
         admit: Callable[[Config], bool] | None = None,
         local: bool = False,
         related: Sequence[Timings] = (),
-        promise: Callable[[Config], float] | None = None,
+        occupancy: Callable[[Config], float] | None = None,
     ) -> None:
-        self._promise = promise
+        self._occupancy = occupancy
         self.grid = Grid(space)
         self._admit, self._local, self._related = admit, local, related
         self._rng = np.random.default_rng(seed)

@@ -19,7 +19,7 @@ SAMPLERS: dict[str, type[Strategy]] = {
 
 
 class Study:
-    """It owns one space's Optuna study. `admit`, `local`, `related` and `promise` are those of a Strategy.
+    """It owns one space's Optuna study. `admit`, `local`, `related` and `occupancy` are those of a Strategy.
 
     The study is made when a config is first asked for, so a space of one config never imports Optuna.
     """
@@ -32,10 +32,10 @@ class Study:
         admit: Callable[[Config], bool] | None = None,
         local: bool = False,
         related: Sequence[Timings] = (),
-        promise: Callable[[Config], float] | None = None,
+        occupancy: Callable[[Config], float] | None = None,
     ) -> None:
         self._grid, self._seed = Grid(space), seed
-        self._strategy = SAMPLERS[sampler](space, seed, admit=admit, local=local, related=related, promise=promise)
+        self._strategy = SAMPLERS[sampler](space, seed, admit=admit, local=local, related=related, occupancy=occupancy)
         self._open: dict[Point, Any] = {}
         self._known: set[Point] = set()
         # These are the configs that Optuna has not heard of yet, with their values, or None while they are measured.

@@ -13,23 +13,23 @@ from tuner.core.campaign import Campaign
 from tuner.core.identity import timing_conditions
 from tuner.core.problem import BoundProblem
 from tuner.errors import located
-from tuner.runtime.runner import Runner
-from tuner.runtime.timing import Sampling
+from tuner.runtime.trials.runner import Runner
+from tuner.runtime.trials.timing import Sampling
 from tuner.search.objectives import ObjectiveAllocator
 from tuner.store.database import Store
 from tuner.store.folder import Folder
 from tuner.support.units import format_number
-from tuner.tuning.confirmation import Confirmation, measured_part, objective_part, problem_part
-from tuner.tuning.evaluator import Evaluator
-from tuner.tuning.examination import examine
-from tuner.tuning.measurements import Meter
+from tuner.tuning.measuring.evaluator import Evaluator
+from tuner.tuning.measuring.measurements import Meter
+from tuner.tuning.measuring.trial_data import SEARCH_DATA_SEED, TrialData
+from tuner.tuning.measuring.validation import validate_arguments, validate_parameters
 from tuner.tuning.peak import peak_of
-from tuner.tuning.problem_search import ProblemSearch
 from tuner.tuning.progress import Position
-from tuner.tuning.trial_data import SEARCH_DATA_SEED, TrialData
-from tuner.tuning.trial_log import ON_A_SAMPLE, TrialLog
-from tuner.tuning.validation import validate_arguments, validate_parameters
-from tuner.tuning.warm_start import find_related_searches
+from tuner.tuning.searching.problem_search import ProblemSearch
+from tuner.tuning.searching.warm_start import find_related_searches
+from tuner.tuning.stored.trial_log import ON_A_SAMPLE, TrialLog
+from tuner.tuning.winners.confirmation import Confirmation, measured_part, objective_part, problem_part
+from tuner.tuning.winners.examination import examine
 
 
 class DeviceTuner:

@@ -7,7 +7,7 @@ from tuner.core.problem import Problem
 from tuner.kernels.common.arithmetic import Arithmetic
 from tuner.kernels.common.quantization import Quantization
 from tuner.kernels.gemm.operand import operand_of
-from tuner.runtime.runner import Runner
+from tuner.runtime.trials.runner import Runner
 
 # The units are as fast on bfloat16 as on float16, and on either sign of bytes.
 _MEASURED_AS = {"f16": "f16", "bf16": "f16", "tf32": "tf32", "s8": "s8", "u8": "s8"}

@@ -11,9 +11,9 @@ from tuner.core.plan import NO_LIMITS, MemoryLimits
 from tuner.core.problem import Problem
 from tuner.errors import InputError, located
 from tuner.runtime.agent.targets import HERE, Remote
-from tuner.runtime.devices import by_preference, list_devices, select, usable
-from tuner.runtime.protocol import Deadlines
-from tuner.runtime.runner import Runner
+from tuner.runtime.devices.selection import by_preference, list_devices, select, usable
+from tuner.runtime.processes.protocol import Deadlines
+from tuner.runtime.trials.runner import Runner
 from tuner.support.host import available_host_bytes
 from tuner.support.units import format_bytes
 

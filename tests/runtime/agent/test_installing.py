@@ -10,7 +10,7 @@ import subprocess
 import pytest
 
 from tests.helpers import cli
-from tuner.runtime.agent import building
+from tuner.runtime.agent import compiler as building
 from tuner.runtime.agent.installing import install
 from tuner.runtime.agent.shells import Shell
 

@@ -16,14 +16,14 @@ from tests.helpers import COL2IM, exec_url, query, wait_until
 from tests.runtime.test_runner import SCREENED, SMALL, scale_case, scale_plan
 from tuner.errors import DeviceError, TunerError
 from tuner.runtime.agent import link
-from tuner.runtime.agent.building import build_agent
+from tuner.runtime.agent.compiler import build_agent
 from tuner.runtime.agent.link import Command, Link
 from tuner.runtime.agent.targets import Remote
 from tuner.runtime.agent.worker import AgentWorker
-from tuner.runtime.drivers import _embedded_library
-from tuner.runtime.protocol import Deadlines, TrialFailure
-from tuner.runtime.runner import Runner
-from tuner.runtime.timing import Sampling
+from tuner.runtime.devices.drivers import _embedded_library
+from tuner.runtime.processes.protocol import Deadlines, TrialFailure
+from tuner.runtime.trials.runner import Runner
+from tuner.runtime.trials.timing import Sampling
 
 
 def device_at(url, like):

@@ -16,8 +16,8 @@ from tuner.compat.kernel_tuner.expressions import evaluate, pasted
 from tuner.core import Config, Device, Plan
 from tuner.core.problem import Problem
 from tuner.errors import DeviceError, InputError
-from tuner.runtime.devices import by_preference, list_devices
-from tuner.runtime.drivers import is_embedded
+from tuner.runtime.devices.drivers import is_embedded
+from tuner.runtime.devices.selection import by_preference, list_devices
 from tuner.support.source import without_comments
 from tuner.user.call import Call, problem_of_call
 from tuner.user.program import Programs

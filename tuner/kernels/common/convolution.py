@@ -274,7 +274,7 @@ def small(p: AnyConvolution, config: Config) -> AnyConvolution:
 
 
 IMPLICIT_GEMM = product.kernel(
-    "direct", lambda p: (implicit_product(p), p.buffers, []), small=small, _cost=implicit_cost
+    "direct", lambda p: (implicit_product(p), p.buffers, []), small=small, cost=implicit_cost
 )
 HALF_GEMM = product.kernel(
     "half",
@@ -282,5 +282,5 @@ HALF_GEMM = product.kernel(
     requires=("half",),
     supports=lambda p: p.math == "float16",
     small=small,
-    _cost=lambda p, device: implicit_cost(p, device) * product.half_cost(device),
+    cost=lambda p, device: implicit_cost(p, device) * product.half_cost(device),
 )

@@ -113,7 +113,11 @@ class Quantization:
         return {name: drawn[name] for name in self.epilogue_args[1:]}
 
     def output_tolerance(self) -> Tolerance:
-        return Tolerance(floor=bending_range(self.activation)[1] / 4) if self.is_real else Tolerance(_near=_OFF_BY_ONE)
+        return (
+            Tolerance(floor=bending_range(self.activation)[1] / 4)
+            if self.is_real
+            else Tolerance(off_by_one=_OFF_BY_ONE)
+        )
 
 
 def needs_wide_sums(length: int, has_bias: bool) -> bool:

@@ -89,5 +89,5 @@ def with_depthwise(product: Kernel) -> Kernel:
         space=lambda p: design(p).space(p),
         default=lambda p, device: design(p).default(p, device),
         plan=lambda p, config: design(p).plan(p, config),
-        _suits=lambda p, config, device: design(p)._suits(p, config, device),
+        suits=lambda p, config, device: design(p).suits(p, config, device),
     )

@@ -117,6 +117,6 @@ PLANAR = Kernel(
     default=_default,
     plan=_plan,
     small=convolution.small,
-    _cost=_cost,
-    _suits=lambda p, config, device: config["VEC"] >= min(device.vector_width, _sizes(p).line / 2),
+    cost=_cost,
+    suits=lambda p, config, device: config["VEC"] >= min(device.vector_width, _sizes(p).line / 2),
 )

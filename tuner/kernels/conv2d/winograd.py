@@ -206,5 +206,5 @@ WINOGRAD = Kernel(
     stages=_stages,
     plan=_plan,
     small=convolution.small,
-    _cost=_cost,
+    cost=_cost,
 )

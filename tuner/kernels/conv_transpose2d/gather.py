@@ -75,6 +75,6 @@ GATHER = Kernel(
     small=small,
     plan=lambda p, config: Plan(buffers(p), [launch(p, config)]),
     # Untuned, it has under half of the implicit GEMM's rate, but no idle columns.
-    _cost=lambda p, device: 2.5 * flops(p),
-    _suits=lambda p, config, device: (device.kind != "cpu" and device.has_own_local_memory) or config["SPLIT"] == 1,
+    cost=lambda p, device: 2.5 * flops(p),
+    suits=lambda p, config, device: (device.kind != "cpu" and device.has_own_local_memory) or config["SPLIT"] == 1,
 )

@@ -22,14 +22,14 @@ OPERATION = Operation(
     tolerance=lambda p: p.under_math(p.sum_tolerance(p.k, p.k)),
     flops=flops,
     kernels=[
-        product.kernel("blocked", lambda p: (product_of(p), p.buffers, []), small=small, _cost=lambda p, _: flops(p)),
+        product.kernel("blocked", lambda p: (product_of(p), p.buffers, []), small=small, cost=lambda p, _: flops(p)),
         product.kernel(
             "half",
             lambda p: (dataclasses.replace(product_of(p), arithmetic="half", b_layout="PACKED"), p.buffers, []),
             requires=("half",),
             supports=lambda p: p.math == "float16",
             small=small,
-            _cost=lambda p, device: flops(p) * product.half_cost(device),
+            cost=lambda p, device: flops(p) * product.half_cost(device),
         ),
         Kernel(
             name="thin",
@@ -38,8 +38,8 @@ OPERATION = Operation(
             default=lambda p, device: thin.default(product_of(p), device),
             plan=lambda p, config: Plan(p.buffers, [thin.launch(product_of(p), config)]),
             small=lambda p, config: dataclasses.replace(p, n=shrink(p.n, 16), k=shrink(p.k, 256)),
-            _cost=_thin_cost,
-            _suits=lambda p, config, device: thin.suits(product_of(p), config, device),
+            cost=_thin_cost,
+            suits=lambda p, config, device: thin.suits(product_of(p), config, device),
         ),
         *matrix.kernels(on_matrix_units, has_operands, small),
     ],

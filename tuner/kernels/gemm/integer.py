@@ -43,7 +43,7 @@ def kernels(
             requires=() if each == "bytes" else (each,),
             supports=functools.partial(applies, each),
             small=small,
-            _cost=functools.partial(cost, each),
+            cost=functools.partial(cost, each),
         )
         for each in ("bytes", *DOT_PRODUCTS)
     ]

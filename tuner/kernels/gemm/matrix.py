@@ -35,8 +35,8 @@ def kernels(
             default=lambda p, device: _best_estimate(describe(p), design, device)[1],
             plan=lambda p, config: _plan(describe(p), design, config),
             small=small,
-            _cost=lambda p, device: _cost(describe(p), design),
-            _suits=lambda p, config, device: _suits(describe(p), design, config, device),
+            cost=lambda p, device: _cost(describe(p), design),
+            suits=lambda p, config, device: _suits(describe(p), design, config, device),
         )
 
     return [kernel("wgmma"), kernel("mma")]

@@ -248,7 +248,7 @@ def kernel(
         space=lambda p: space(describe(p)[0]),
         default=lambda p, device: default(describe(p)[0], device),
         plan=plan,
-        _suits=lambda p, config, device: suits(config, device),
+        suits=lambda p, config, device: suits(config, device),
         **more,
     )
 
@@ -277,7 +277,7 @@ def launch(product: Product, config: Config) -> Launch:
 
 
 def as_stage(product: Product) -> Stage:
-    return Stage("gemm", space(product), functools.partial(default, product), _suits=suits)
+    return Stage("gemm", space(product), functools.partial(default, product), suits=suits)
 
 
 @functools.cache

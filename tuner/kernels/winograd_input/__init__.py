@@ -84,7 +84,7 @@ NHWC = Kernel(
     space=lambda p: winograd.tile_space(p.batch * math.prod(p.tiles), p.channels),
     default=lambda p, device: winograd.tile_default(p, p.channels, device),
     small=small,
-    _suits=winograd.suits,
+    suits=winograd.suits,
     plan=lambda p, config: Plan(buffers(p), [nhwc_launch(p, config)]),
 )
 NCHW = Kernel(
@@ -93,7 +93,7 @@ NCHW = Kernel(
     space=nchw_space,
     default=nchw_default,
     small=small,
-    _suits=winograd.suits,
+    suits=winograd.suits,
     plan=lambda p, config: Plan(buffers(p), [nchw_launch(p, config)]),
 )
 

@@ -65,7 +65,7 @@ TRANSFORM = Kernel(
     default=default,
     small=small,
     plan=lambda p, config: Plan(buffers(p), [launch(p, config)]),
-    _suits=winograd.suits,
+    suits=winograd.suits,
 )
 
 

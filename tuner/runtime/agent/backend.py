@@ -13,9 +13,9 @@ from tuner.core import Array, Buffer, LocalMemory
 from tuner.core.image import FORMATS, ImageSampler, sampler_codes
 from tuner.core.plan import image_format
 from tuner.runtime.agent.link import Command, Link
-from tuner.runtime.backend import ArgumentInfo, Call, DriverError, KernelLimits, Reply, Timing
-from tuner.runtime.protocol import Step
-from tuner.runtime.thermal import Zone, parse_zones
+from tuner.runtime.backends.interface import ArgumentInfo, Call, DriverError, KernelLimits, Reply, Timing
+from tuner.runtime.devices.thermal import Zone, parse_zones
+from tuner.runtime.processes.protocol import Step
 
 T = TypeVar("T")
 

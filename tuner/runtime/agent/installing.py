@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tuner.errors import DeviceError
-from tuner.runtime.agent.building import (
+from tuner.runtime.agent.compiler import (
     agent_source,
     architecture_of,
     build_agent,

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from tuner.core.device import Target
 from tuner.errors import DeviceError
-from tuner.runtime.backend import BuildError, DriverError, Reply
-from tuner.runtime.child import Child, describe_ending
-from tuner.runtime.protocol import Deadlines, LinkLost, Step, TrialFailure, crashed, timed_out
+from tuner.runtime.backends.interface import BuildError, DriverError, Reply
+from tuner.runtime.processes.child import Child, describe_ending
+from tuner.runtime.processes.protocol import Deadlines, LinkLost, Step, TrialFailure, crashed, timed_out
 
 T = TypeVar("T")
 

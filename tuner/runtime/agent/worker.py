@@ -7,7 +7,7 @@ from tuner.core.device import Target
 from tuner.errors import TunerError
 from tuner.runtime.agent.backend import AgentBackend
 from tuner.runtime.agent.link import Link
-from tuner.runtime.protocol import Deadlines, WorkerError
+from tuner.runtime.processes.protocol import Deadlines, WorkerError
 from tuner.runtime.worker.trial_executor import TrialExecutor, as_failure
 
 

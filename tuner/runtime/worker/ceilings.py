@@ -12,9 +12,9 @@ import numpy as np
 from tuner.core import Ceilings, Device, Launch
 from tuner.core.device import FEATURE_OPTIONS
 from tuner.core.plan import program_text
-from tuner.runtime.backend import Backend, Call
-from tuner.runtime.programs import Programs, work_group_limit
-from tuner.runtime.protocol import TrialFailure
+from tuner.runtime.backends.interface import Backend, Call
+from tuner.runtime.backends.programs import Programs, work_group_limit
+from tuner.runtime.processes.protocol import TrialFailure
 from tuner.runtime.worker.timers import Timer
 from tuner.support.source import load_source
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from tuner.checking.accuracy import POISON_BITS
 from tuner.core import Array, Device, LocalMemory
-from tuner.runtime.backend import Backend, Call, Reply, Timing, upload
-from tuner.runtime.fillers import Filler, filling
-from tuner.runtime.programs import Programs
+from tuner.runtime.backends.interface import Backend, Call, Reply, Timing, upload
+from tuner.runtime.backends.programs import Programs
+from tuner.runtime.trials.fillers import Filler, filling
 
 # Drivers understate their caches: NVIDIA's says 4 MB of a 60 MB L2, and Intel's gives one core's L2.
 _MIN_EVICTION_BYTES = 256 << 20

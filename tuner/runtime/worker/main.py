@@ -11,7 +11,7 @@ import threading
 import traceback
 from typing import IO, Any
 
-from tuner.runtime.protocol import send
+from tuner.runtime.processes.protocol import send
 
 _PR_SET_PDEATHSIG = 1
 
@@ -24,7 +24,7 @@ def main() -> None:
     inbox: queue.SimpleQueue[tuple[str, tuple[Any, ...]]] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests, replies, inbox), daemon=True).start()
 
-    from tuner.runtime.opencl import PyOpenCL  # A driver may print as it loads.
+    from tuner.runtime.backends.opencl import PyOpenCL  # A driver may print as it loads.
     from tuner.runtime.worker.trial_executor import TrialExecutor, as_failure
 
     backend = PyOpenCL(announce=lambda step: send(replies, ("step", step)))

@@ -6,9 +6,9 @@ import re
 from typing import Any
 
 from tuner.core.plan import ELEMENT_TYPES, Launch, program_text
-from tuner.runtime.backend import ArgumentInfo, Backend, BuildError, DriverError
-from tuner.runtime.programs import Programs
-from tuner.runtime.signature import Parameter, Signature
+from tuner.runtime.backends.interface import ArgumentInfo, Backend, BuildError, DriverError
+from tuner.runtime.backends.programs import Programs
+from tuner.runtime.trials.signature import Parameter, Signature
 
 _DTYPES = {name: dtype for dtype, name in ELEMENT_TYPES.items()}
 _SPACES = {0x119B: "global", 0x119C: "local", 0x119D: "constant"}

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from tuner.runtime.backend import Backend, Call, Reply, Timing
-from tuner.runtime.timing import Clock
+from tuner.runtime.backends.interface import Backend, Call, Reply, Timing
+from tuner.runtime.trials.timing import Clock
 
 Durations = dict[str, float]
 """These are nanoseconds by stage, and under "" those of the whole."""

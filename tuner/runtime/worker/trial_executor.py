@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 
 from tuner.checking.case import Outputs
 from tuner.core import PREPARE, Arrays, Buffer, Ceilings, Device, Launch, Plan
-from tuner.runtime.backend import Backend, BuildError, DriverError, KernelLimits, Reply
-from tuner.runtime.description import find_devices
-from tuner.runtime.drivers import compiles_at_launch
-from tuner.runtime.fillers import Filler
-from tuner.runtime.programs import Programs, WorkGroupTooLarge, make_call, require_work_group
-from tuner.runtime.protocol import MAX_LOG_CHARACTERS, TrialFailure
-from tuner.runtime.signature import Signature
-from tuner.runtime.thermal import ALL_ZONES, Thermometer, zones_to_watch
-from tuner.runtime.timing import VERY_LONG_NS, WARM_UP_S, Clock, Sampling
+from tuner.runtime.backends.interface import Backend, BuildError, DriverError, KernelLimits, Reply
+from tuner.runtime.backends.programs import Programs, WorkGroupTooLarge, make_call, require_work_group
+from tuner.runtime.devices.description import find_devices
+from tuner.runtime.devices.drivers import compiles_at_launch
+from tuner.runtime.devices.thermal import ALL_ZONES, Thermometer, zones_to_watch
+from tuner.runtime.processes.protocol import MAX_LOG_CHARACTERS, TrialFailure
+from tuner.runtime.trials.fillers import Filler
+from tuner.runtime.trials.signature import Signature
+from tuner.runtime.trials.timing import VERY_LONG_NS, WARM_UP_S, Clock, Sampling
 from tuner.runtime.worker.bitcode import Bitcode
 from tuner.runtime.worker.ceilings import CeilingsMeter
 from tuner.runtime.worker.harness import Harness

@@ -1,0 +1,226 @@
+"""From a model's layers to problems, with an account of what they cover."""
+
+import dataclasses
+import fnmatch
+import json
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tuner.core import Arrays
+from tuner.core.campaign import Campaign, OmittedLayer, Settings
+from tuner.core.fields import read_size
+from tuner.core.problem import Problem
+from tuner.errors import InputError, unknown
+from tuner.formats.campaign_file import MAX_PROBLEMS
+from tuner.kernels import built_in_operations
+from tuner.lookup import file_digest, spell_word
+from tuner.model import ModelOptions
+from tuner.model.layers.float_layers import FLOAT_TYPES, float_layer
+from tuner.model.layers.fusion import fuse
+from tuner.model.layers.nodes import READERS, UNREAD, Layer, LeftOut, name_of
+from tuner.model.layers.qdq import qdq_layer, reads_dequantized
+from tuner.model.layers.quantized import OPERATORS, fuse_operator, operator_layer
+from tuner.model.reading.attributes import why_not_understood
+from tuner.model.reading.graph import Graph
+from tuner.model.reading.inputs import fix_inputs
+from tuner.model.reading.loading import load_model
+from tuner.model.reading.samples import SampleRun, layer_inputs, needed_tensors, overflows_float16
+
+# A winner is checked on the real values of up to this many of the nodes that it stands for.
+_SAMPLES = 4
+
+
+class Model:
+    """It owns a model's graph and sample run, its layers with their problems, and the layers that have none."""
+
+    def __init__(self, path: Path, options: ModelOptions) -> None:
+        for name, value, allowed in (
+            ("layout", options.layout, ("nchw", "nhwc")),
+            ("dtype", options.dtype, FLOAT_TYPES.values()),
+        ):
+            if value is not None and spell_word(value) not in allowed:
+                raise InputError(f"--{name}: {unknown(name, value, allowed)}")
+        self._path, self._options, model = path, options, load_model(path)
+        samples = fix_inputs(model, options)
+        self.graph = Graph(model, path.parent, {})
+        self.run = SampleRun(model, path.parent, samples, self.graph) if samples else None
+        if self.run and (measured := self.run.shapes(self.graph)):
+            self.graph = Graph(model, path.parent, measured)
+        self.layers: list[tuple[Layer, Problem]] = []
+        self.omitted: list[OmittedLayer] = []
+        # Why each QDQ layer that --fuse cannot make an 8-bit one stays a float one, by its node's output.
+        self.kept_float: dict[str, str] = {}
+        self.fusable, taken = 0, set[int]()
+        # Of two layers whose outputs are added, the later one takes the other's as its residual.
+        for node in filter(_is_layer, reversed(self.graph.nodes)):
+            try:
+                layer = self._layer(node)
+                problem, fused = self._problem(layer), self._fused(layer, taken)
+                self.fusable += bool(fused.fused)
+                self.layers.insert(0, (fused, self._problem(fused)) if options.fuse else (layer, problem))
+            except LeftOut as reason:
+                self.omitted.insert(0, OmittedLayer(name_of(node), node.op_type, str(reason)))
+        nested = "it is inside an If, Loop or Scan; export that part as a model of its own"
+        self.omitted += [OmittedLayer(name_of(n), n.op_type, nested) for n in self.graph.nested if _is_layer(n)]
+
+    def _fused(self, layer: Layer, taken: set[int]) -> Layer:
+        if not layer.tensors and reads_dequantized(layer.node, self.graph):
+            try:
+                return self._in_bytes(layer, taken)
+            except LeftOut as reason:
+                self.kept_float[layer.node.output[0]] = f"in each, {reason}"
+        fused = layer.copy()
+        (fuse_operator if layer.tensors else fuse)(fused, self.graph, taken)
+        return fused
+
+    def _in_bytes(self, layer: Layer, taken: set[int]) -> Layer:
+        """Return a QDQ layer as an 8-bit one. Raises LeftOut, and takes no node, where it cannot be."""
+        if self._options.dtype is not None:
+            raise LeftOut("the type is the one that --dtype gives")
+        quantized, places = qdq_layer(layer.node, self.graph, taken)
+        self._problem(quantized)  # The operation may refuse its sizes.
+        taken |= places
+        return quantized
+
+    def _layer(self, node: Any) -> Layer:
+        if reason := UNREAD.get(node.op_type) or why_not_understood(node, self.graph.opsets):
+            raise LeftOut(reason)
+        if node.op_type in OPERATORS:
+            return operator_layer(node, self.graph)
+        dtype = self._options.dtype and spell_word(self._options.dtype)
+        return float_layer(node, self.graph, dtype, self._options.fuse)
+
+    def _problem(self, layer: Layer) -> Problem:
+        values = dict(layer.fields)
+        if not values["op"].endswith("gemm"):
+            values["layout"] = self._options.layout or values.get("layout", "nchw")
+        try:
+            problem = Problem.parse(built_in_operations()[values["op"]], values)
+        except InputError as error:
+            raise LeftOut(str(error)) from None
+        return dataclasses.replace(problem, where=f"{self._path}: node {name_of(layer.node)}")
+
+
+def campaign_of_model(path: Path, options: ModelOptions) -> Campaign:
+    model = Model(path, options)
+    total, omitted = len(model.layers) + len(model.omitted), list(model.omitted)
+    groups = _chosen(model, options, omitted)
+    others = _other_nodes(model)
+    notes = _left_out_notes(omitted, others)
+    if not groups:
+        raise InputError("\n  ".join(["it has no Conv, ConvTranspose, Gemm or MatMul that can be tuned", *notes]))
+    if len(groups) > MAX_PROBLEMS:
+        raise InputError(f"it has {len(groups):,} distinct layers, past the limit of {MAX_PROBLEMS:,}; give --top")
+    sampled = [layer for _, layers in groups for layer in layers[:_SAMPLES]]
+    halves = [layer for layer in sampled if layer.fields["dtype"] == "float16"]
+    wanted = {name for layer in sampled for name in needed_tensors(layer)} | {layer.output for layer in halves}
+    values = model.run.values(wanted, model.graph) if model.run else {}
+    problems = []
+    for problem, layers in groups:
+        samples = [
+            layer_inputs(each, problem, values) for each in layers[:_SAMPLES] if needed_tensors(each) <= values.keys()
+        ]
+        problems.append(dataclasses.replace(problem, samples=samples))
+    coverage = [
+        f"{total - len(omitted)} of its {total} convolutions and products are tuned, as {len(groups)} problem(s)"
+    ]
+    if model.fusable and not options.fuse:
+        coverage.append(f"they are tuned bare, and an engine would fuse other nodes into {model.fusable}; give --fuse")
+    if model.graph.overridable and options.fuse:
+        count = len(model.graph.overridable)
+        coverage.append(f"{count} of its weights are inputs too, so they are not folded; export them as constants")
+    coverage += _sample_notes(sampled, values) if model.run else []
+    coverage += _quantization_notes(model, [layer for _, layers in groups for layer in layers])
+    campaign = Campaign(path.stem, problems, Settings(), notes, coverage, omitted, other_nodes=others)
+    return dataclasses.replace(campaign, model=_identity(path, model, options), unchosen=_unchosen(model, problems))
+
+
+def _identity(path: Path, model: Model, options: ModelOptions) -> dict[str, Any]:
+    """Return what the nodes' names belong to, as a table's `models` have it."""
+    given = {"layout": options.layout, "dtype": options.dtype}
+    return {
+        "path": str(path.absolute()),
+        "digest": file_digest(path),
+        "shapes": {name: list(model.graph.shape(name) or ()) for name in model.graph.inputs},
+        "options": {name: spell_word(value) for name, value in given.items() if value},
+        "layers": [name_of(layer.node) for layer, _ in model.layers],
+    }
+
+
+def _unchosen(model: Model, chosen: Sequence[Problem]) -> list[Problem]:
+    """Return a problem for each layer that --only or --top leaves out."""
+    names = {node for problem in chosen for node in problem.nodes}
+    return [_with_nodes(problem, [layer]) for layer, problem in model.layers if name_of(layer.node) not in names]
+
+
+def _sample_notes(layers: Sequence[Layer], values: Arrays) -> list[str]:
+    """Say where the sample overflows, and which layers it gives no values to."""
+    overflowing, unreached = [], []
+    for layer in layers:
+        if not needed_tensors(layer) <= values.keys():
+            unreached.append(name_of(layer.node))
+        elif layer.fields["dtype"] == "float16" and overflows_float16(layer, values):
+            overflowing.append(name_of(layer.node))
+
+    notes = []
+    if overflowing:
+        notes.append(f"the sample overflows float16 at {', '.join(overflowing)}; run those layers in float32")
+    if unreached:
+        notes.append(f"the sample's values cannot be read at {', '.join(unreached)}, so only drawn ones check those")
+    return notes
+
+
+def _quantization_notes(model: Model, layers: Sequence[Layer]) -> list[str]:
+    """Say which QDQ layers are tuned as floats, and whether --fuse would change that."""
+    floats = [layer.node for layer in layers if not layer.tensors and reads_dequantized(layer.node, model.graph)]
+    counts = Counter(model.kept_float.get(node.output[0], "with --fuse they are tuned in 8 bits") for node in floats)
+    return [f"it is quantized (QDQ), and {n} such layer(s) are tuned as floats; {why}" for why, n in counts.items()]
+
+
+def _is_layer(node: Any) -> bool:
+    return node.op_type in READERS or node.op_type in OPERATORS or node.op_type in UNREAD
+
+
+def _chosen(model: Model, options: ModelOptions, omitted: list[OmittedLayer]) -> list[tuple[Problem, list[Layer]]]:
+    """Merge equal layers, and keep those that --only and --top ask for. The others are added to `omitted`."""
+    patterns = [options.only] if isinstance(options.only, str) else list(options.only)
+    names = [name_of(layer.node) for layer, _ in model.layers]
+    matches = {each: {n for n in names if n == each or fnmatch.fnmatchcase(n, str(each))} for each in patterns}
+    for pattern in (pattern for pattern, found in matches.items() if names and not found):
+        raise InputError(f"--only {pattern!r} matches no layer that can be tuned; they have names like {names[0]!r}")
+    merged: dict[str, tuple[Problem, list[Layer]]] = {}
+    for (layer, problem), name in zip(model.layers, names, strict=True):
+        if patterns and not any(name in found for found in matches.values()):
+            omitted.append(OmittedLayer(name, layer.node.op_type, "it does not match --only"))
+        else:
+            merged.setdefault(json.dumps(problem.as_dict()), (problem, []))[1].append(layer)
+    groups = [(_with_nodes(problem, layers), layers) for problem, layers in merged.values()]
+    top = len(groups) if options.top is None else read_size("--top", options.top)
+    cheapest = sorted(groups, key=lambda group: -group[0].cost)[top:]
+    reason = f"it is not among the {top} costliest (--top)"
+    omitted += [OmittedLayer(name_of(e.node), e.node.op_type, reason) for _, layers in cheapest for e in layers]
+    return [group for group in groups if not any(group is other for other in cheapest)]
+
+
+def _with_nodes(problem: Problem, layers: Sequence[Layer]) -> Problem:
+    fused = {name_of(layer.node): list(map(name_of, layer.fused)) for layer in layers if layer.fused}
+    return dataclasses.replace(problem, nodes=tuple(name_of(layer.node) for layer in layers), fused=fused)
+
+
+def _other_nodes(model: Model) -> list[OmittedLayer]:
+    """Return the nodes that run, and are neither layers nor fused into one."""
+    covered = {node.output[0] for layer, _ in model.layers for node in layer.fused} | model.graph.constants
+    others = [node for node in model.graph.nodes if not _is_layer(node) and covered.isdisjoint(node.output)]
+    return [OmittedLayer(name_of(node), node.op_type, "there is no operation for it") for node in others]
+
+
+def _left_out_notes(omitted: Sequence[OmittedLayer], others: Sequence[OmittedLayer]) -> list[str]:
+    by_reason: dict[str, list[str]] = {}
+    for layer in omitted:
+        by_reason.setdefault(layer.reason, []).append(layer.node)
+    notes = [f"{', '.join(names)}: {reason}" for reason, names in by_reason.items()]
+
+    counts = ", ".join(f"{count} {op_type}" for op_type, count in Counter(n.op_type for n in others).most_common())
+    return notes + [f"{counts}: there is no operation for these"] * bool(others)

@@ -1,0 +1,226 @@
+"""Each tensor's shape, in one pass over the nodes.
+
+onnx infers a node's shapes, and ONNX Runtime computes the small constants that later shapes depend on. Large constants
+are never made, so the memory is bounded whatever a model would fold to.
+"""
+
+import contextlib
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper, numpy_helper
+
+from tuner.core import Array
+from tuner.model.layers.nodes import LeftOut, transposed_output
+from tuner.model.reading.attributes import RUNTIME_DOMAIN, attributes_of, default_attributes, why_not_understood
+from tuner.model.reading.loading import all_nodes, domain_of, overridable_weights, subgraphs
+
+Shape = tuple[int, ...]
+
+_MAX_ELEMENTS, _MAX_FOLDED_BYTES, _MAX_PROBE_BYTES = 1 << 16, 64 << 20, 256 << 20
+# Weights of up to this many elements are read for a moment, where their range decides a rewrite.
+_MAX_WEIGHT_ELEMENTS = 1 << 26
+# Shape inference is shown the constants of up to this many elements.
+_SHOWN_ELEMENTS = 1024
+_IR_VERSION = 10
+_RANDOM = ("Random", "Bernoulli", "Multinomial")
+# These have the shapes of a standard operator. So do pools, whose latest inference has ONNX Runtime's ceil_mode.
+_STANDARD = {
+    **{(RUNTIME_DOMAIN, f"Fused{name}"): name for name in ("Conv", "Gemm")},
+    **{(RUNTIME_DOMAIN, name): name for name in ("QuantizeLinear", "DequantizeLinear")},
+    **{("", name): name for name in ("MaxPool", "AveragePool", "LpPool")},
+}
+
+
+class Graph:
+    """It owns what is known of a model's tensors. `nodes` has those that run, with the taken branch of each If whose
+    condition is constant, and `nested` those in other subgraphs. `measured` has shapes that a sample run gave.
+
+    `constants` are the same in every run at these input shapes. `overridable` has the weights that are inputs too:
+    their stored values give shapes, but they are not constants, and neither is what is computed from them.
+    """
+
+    def __init__(self, model: Any, folder: Path, measured: Mapping[str, Shape]) -> None:
+        self._model, self._folder, self._measured = model, folder, measured
+        self.opsets = {entry.domain: entry.version for entry in model.opset_import}
+        self.types: dict[str, Any] = {value.name: value.type for value in model.graph.input}
+        weights = {tensor.name for tensor in model.graph.initializer}
+        self.inputs = [name for name in self.types if name not in weights]
+        self.nodes: list[Any] = []
+        self.nested: list[Any] = []
+        self.constants: set[str] = set()
+        self.overridable = overridable_weights(model)
+        self.readers: dict[str, list[int]] = defaultdict(list)
+        self.makers: dict[str, Any] = {}
+        self.outputs = {value.name for value in model.graph.output}
+        self._known: set[str] = set()
+        self._stored: dict[str, Any] = {}
+        self._values: dict[str, Array] = {}
+        self._folded_bytes = 0
+        self._walk(model.graph)
+
+    def shape(self, name: str) -> Shape | None:
+        tensor = self.types.get(name, onnx.TypeProto()).tensor_type
+        is_known = tensor.HasField("shape") and all(dim.HasField("dim_value") for dim in tensor.shape.dim)
+        return tuple(dim.dim_value for dim in tensor.shape.dim) if is_known else None
+
+    def known_shapes(self, names: Sequence[str]) -> list[Shape]:
+        """Return the shapes of a layer's inputs. Raises LeftOut where one is unknown or empty."""
+        shapes = [self.shape(name) if name else (0,) for name in names]
+        if None in shapes:
+            advice = "where it depends on data, give a sample as --input"
+            raise LeftOut(f"shape inference did not find the shape of an input; {advice}")
+        if any(0 in (shape or ()) for shape in shapes):
+            raise LeftOut("an input is missing or empty")
+        return [shape or () for shape in shapes]
+
+    def element(self, name: str) -> int:
+        return int(self.types.get(name, onnx.TypeProto()).tensor_type.elem_type)
+
+    def size(self, name: str) -> float:
+        return math.inf if (shape := self.shape(name)) is None else math.prod(shape)
+
+    def understands(self, node: Any) -> bool:
+        return why_not_understood(node, self.opsets) is None
+
+    def attributes(self, node: Any) -> dict[str, Any]:
+        """Return a node's attributes, with the defaults of the model's opset."""
+        return default_attributes(node, self.opsets) | attributes_of(node)
+
+    def constant(self, name: str) -> Array | None:
+        """Return a small constant's values. They are None where they are in a file that is missing."""
+        return self._value(name) if name in self.constants else None
+
+    def large_constant(self, name: str) -> Array | None:
+        """Do as `constant` does, also for a layer's stored weights."""
+        return self._value(name, _MAX_WEIGHT_ELEMENTS) if name in self.constants else None
+
+    def _value(self, name: str, most_elements: int = _MAX_ELEMENTS) -> Array | None:
+        if name in self._stored and self.size(name) <= most_elements:
+            with contextlib.suppress(OSError, ValueError, TypeError, KeyError, onnx.checker.ValidationError):
+                copy = onnx.TensorProto.FromString(self._stored[name].SerializeToString())
+                return numpy_helper.to_array(copy, str(self._folder))
+        return self._values.get(name)
+
+    def _walk(self, graph: Any) -> None:
+        for tensor in graph.initializer:
+            self._store(tensor.name, tensor)
+        for node in graph.node:
+            kind = domain_of(node), node.op_type
+            condition = self.constant(node.input[0]) if kind == ("", "If") and node.input else None
+            if kind == ("", "Constant") and node.attribute and node.attribute[0].HasField("t"):
+                self._store(node.output[0], node.attribute[0].t)
+            elif condition is not None:
+                wanted = "then_branch" if condition.all() else "else_branch"
+                for branch in [attribute.g for attribute in node.attribute if attribute.name == wanted]:
+                    self._walk(branch)
+                    for inner, outer in zip(branch.output, node.output, strict=False):
+                        self._add(helper.make_node("Identity", [inner.name], [outer]))
+            else:
+                self._add(node)
+
+    def _store(self, name: str, tensor: Any) -> None:
+        self._stored[name], self.types[name] = tensor, helper.make_tensor_type_proto(tensor.data_type, tensor.dims)
+        self._known.add(name)
+        if name not in self.overridable:
+            self.constants.add(name)
+
+    def _add(self, node: Any) -> None:
+        inner = [each for graph in subgraphs(node) for each in all_nodes(graph)]
+        outer = [name for each in inner for name in each.input] + [v.name for g in subgraphs(node) for v in g.output]
+        reads = list(dict.fromkeys([*filter(None, node.input), *(name for name in outer if name in self.types)]))
+        for name in reads:
+            self.readers[name].append(len(self.nodes))
+        self.nodes.append(node)
+        self.makers |= dict.fromkeys(node.output, node)
+        self.nested += inner
+        self._infer(node, reads)
+        outputs = list(filter(None, node.output))
+        for name in self._measured.keys() & outputs:
+            element = self.element(name) or self.element(reads[0] if reads else "")
+            self.types[name] = helper.make_tensor_type_proto(element, self._measured[name])
+
+        reads_shape = not domain_of(node) and node.op_type in ("Shape", "Size")
+        if reads_shape and reads and (shape := self.shape(reads[0])) is not None:
+            ends = {attribute.name: attribute.i for attribute in node.attribute}
+            sizes = shape[ends.get("start") : ends.get("end")] if node.op_type == "Shape" else math.prod(shape) % 2**63
+            self._values[outputs[0]] = np.array(sizes, np.int64)
+            self._known.add(outputs[0])
+            self.constants.add(outputs[0])
+        elif self._known.issuperset(reads) and not inner and not self._is_random(node):
+            self._known.update(outputs)
+            self.constants.update(outputs if self.constants.issuperset(reads) else ())
+            is_small = all(self.size(name) <= _MAX_ELEMENTS for name in outputs) or node.op_type == "NonZero"
+            values = {name: self._value(name) for name in reads} if is_small else {"": None}
+            if self._folded_bytes < _MAX_FOLDED_BYTES and all(each is not None for each in values.values()):
+                for name, result in self._run(node, values):
+                    self._values[name] = result
+                    self._folded_bytes += result.nbytes
+        elif domain_of(node) and any(self.shape(name) is None for name in outputs):
+            self._probe(node, reads)
+
+    def _is_random(self, node: Any) -> bool:
+        if node.op_type == "Dropout" and any(node.input[2:3]):
+            training = self._value(node.input[2])
+            return training is None or bool(training.any())
+        return bool(node.op_type.startswith(_RANDOM))
+
+    def _infer(self, node: Any, reads: Sequence[str]) -> None:
+        if not all(name in self.types for name in reads):
+            return
+        opsets = self.opsets
+        if like := _STANDARD.get((domain_of(node), node.op_type)):
+            standard = helper.make_node(like, node.input[:3], node.output)
+            standard.attribute.extend(each for each in node.attribute if not each.name.startswith("activation"))
+            node, opsets = standard, {"": onnx.defs.onnx_opset_version()}
+        shown = {name: self._value(name) for name in reads if self.size(name) <= _SHOWN_ELEMENTS}
+        initializers = [numpy_helper.from_array(each, name) for name, each in shown.items() if each is not None]
+        with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError):
+            inferred = onnx.shape_inference.infer_shapes(self._alone(node, reads, opsets, initializers)).graph
+            self.types |= {value.name: value.type for value in inferred.output if value.HasField("type")}
+        shapes = [self.shape(name) for name in node.input[:2]]
+        if (domain_of(node), node.op_type) == ("", "ConvTranspose") and None not in shapes:
+            with contextlib.suppress(LeftOut):  # Under SAME, onnx adds output_padding, and ONNX Runtime does not.
+                sizes = transposed_output(node, [shape or () for shape in shapes])
+                self.types[node.output[0]] = helper.make_tensor_type_proto(self.element(node.input[0]), sizes)
+
+    def _probe(self, node: Any, reads: Sequence[str]) -> None:
+        """Run one of ONNX Runtime's own operators, which onnx does not know, on zeros, for its outputs' shapes."""
+        if 8 * sum(map(self.size, reads)) <= _MAX_PROBE_BYTES and all(map(self.element, reads)):
+            values = {name: self._value(name) for name in reads}
+            for name in [name for name in reads if values[name] is None]:
+                values[name] = np.zeros(self.shape(name) or (), helper.tensor_dtype_to_np_dtype(self.element(name)))
+            list(self._run(node, values))
+
+    def _run(self, node: Any, values: Mapping[str, Any]) -> Iterator[tuple[str, Array]]:
+        opsets, results = dict(self.opsets), []
+        with contextlib.suppress(Exception):  # ONNX Runtime's errors have no other common class.
+            if not domain_of(node):  # It may not have the newest opset yet, while it has this operator's.
+                opsets = {"": max(7, onnx.defs.get_schema(node.op_type, opsets[""]).since_version)}
+            results = session(self._alone(node, list(values), opsets, [])).run(None, dict(values))
+        for name, result in zip(filter(None, node.output), results, strict=False):
+            if isinstance(result, np.ndarray):
+                element = helper.np_dtype_to_tensor_dtype(result.dtype)
+                self.types[name] = helper.make_tensor_type_proto(element, result.shape)
+                yield name, result
+
+    def _alone(self, node: Any, reads: Sequence[str], opsets: Mapping[str, int], initializers: list[Any]) -> Any:
+        inputs = [helper.make_value_info(name, self.types[name]) for name in reads]
+        outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
+        imports = [helper.make_opsetid(*pair) for pair in opsets.items()]
+        graph = helper.make_graph([node], "node", inputs, outputs, initializers)
+        return helper.make_model(graph, ir_version=_IR_VERSION, opset_imports=imports)
+
+
+def session(model: Any) -> Any:
+    """Open a model as it is written. Optimising would rename tensors, and fold constants of any size."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level, options.enable_cpu_mem_arena = 1, 4, False
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])

@@ -1,0 +1,80 @@
+"""Built programs, and the kernels that are made from them, on either backend."""
+
+import contextlib
+import math
+import os
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from tuner.core import Device
+from tuner.core.plan import Launch, program_text
+from tuner.runtime.backends.interface import Backend, BuildError, Call, DriverError, KernelLimits
+
+
+class WorkGroupTooLarge(Exception):
+    """A built kernel allows fewer work-items than its device, as where it uses many registers."""
+
+    def __init__(self, launch: Launch, limit: int) -> None:
+        size = math.prod(launch.local_size or ())
+        super().__init__(f"the work-group has {size} work-items, and as it was built {launch.entry} allows {limit}")
+        self.limit = limit
+
+
+def work_group_limit(limits: KernelLimits, device: Device) -> int:
+    """Return a built kernel's limit. NVIDIA's says 256 of kernels that launch at 1,024, so there it is ignored."""
+    return device.max_work_group_size if device.platform.startswith("NVIDIA") else limits.work_group_size
+
+
+def require_work_group(limits: KernelLimits, launch: Launch, device: Device) -> None:
+    if math.prod(launch.local_size or ()) > (limit := work_group_limit(limits, device)):
+        raise WorkGroupTooLarge(launch, limit)
+
+
+class Programs:
+    """It owns one device's built programs. Launches that differ only in their sizes share a build."""
+
+    def __init__(self, backend: Backend, device: Device, kept: int) -> None:
+        self._backend, self._kept = backend, kept
+        # Inlining a function with restrict parameters leaves an intrinsic that Oclgrind cannot run.
+        self._options = ["-Drestrict=", "-D__restrict=", "-D__restrict__="] if device.kind == "simulator" else []
+        self._built: OrderedDict[tuple[str, Sequence[str]], Any] = OrderedDict()
+
+    def get(self, launch: Launch, binary: bytes | None = None, wait: bool = True) -> Any:
+        return self.build(program_text(launch), launch.options, binary, wait)
+
+    def build(self, text: str, options: Sequence[str] = (), binary: bytes | None = None, wait: bool = True) -> Any:
+        """Return a program. A caller that does not `wait` must `forget` it where a BuildError comes later."""
+        key = text, tuple(options)
+        if key not in self._built:
+            flags = " ".join([*options, *self._options, os.environ.get("PYOPENCL_BUILD_OPTIONS", "")]).strip()
+            program = (binary and self._load(binary, flags)) or self._backend.build(text, flags)
+            if wait:
+                self._backend.wait()
+            self._built[key] = program
+            if len(self._built) > self._kept:
+                self._built.popitem(last=False)
+        self._built.move_to_end(key)
+        return self._built[key]
+
+    def forget(self, launches: Iterable[Launch]) -> None:
+        for launch in launches:
+            self._built.pop((program_text(launch), tuple(launch.options)), None)
+
+    def _load(self, binary: bytes, flags: str) -> Any:
+        self._backend.wait()
+        with contextlib.suppress(DriverError, BuildError):  # A driver may refuse a binary that it made.
+            program = self._backend.build(binary, flags)
+            return program if self._backend.entries(program) else None
+        return None
+
+
+def arguments_of(launch: Launch, buffers: Mapping[str, Any]) -> list[Any]:
+    return [buffers[argument] if isinstance(argument, str) else argument for argument in launch.args]
+
+
+def make_call(backend: Backend, program: Any, launch: Launch, buffers: Mapping[str, Any]) -> Call:
+    """Return a launch as a kernel object of its own, with its arguments set."""
+    kernel = backend.kernel(program, launch.entry)
+    backend.set_arguments(kernel, arguments_of(launch, buffers))
+    return Call(kernel, launch.global_size, launch.local_size)

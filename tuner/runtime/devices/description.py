@@ -1,0 +1,100 @@
+"""Describing a backend's devices, from what their driver reports."""
+
+import dataclasses
+import re
+from typing import Any
+
+from tuner.core import Device
+from tuner.core.device import pci_slot
+from tuner.core.image import FORMATS
+from tuner.lookup import identify
+from tuner.runtime.backends.interface import Backend, DriverError
+from tuner.runtime.devices.features import (
+    CPU_BIT,
+    GPU_BIT,
+    likely_features,
+    probe_source,
+    reported,
+    reported_features,
+    works,
+)
+from tuner.runtime.devices.measurement_cache import keep, recall
+
+_OWN_LOCAL_MEMORY = 1
+# Of the GPUs that Mesa drives, these keep local memory in ordinary memory.
+_WITHOUT_LOCAL_MEMORY = re.compile("Mali|V3D|Vivante", re.IGNORECASE)
+
+
+def find_devices(backend: Backend, with_features: bool = True) -> dict[Device, Any]:
+    """Return each device once, with its handle. A driver that is registered twice shows its devices twice."""
+    found: dict[Device, Any] = {}
+    for handle in backend.handles():
+        found.setdefault(describe(handle, backend if with_features else None), handle)
+    return found
+
+
+def describe(handle: Any, prover: Backend | None) -> Device:
+    """Describe a device. What only a context shows is found with a `prover`, unless it is known already."""
+    identity, reported_driver = identify(handle), handle.driver_version.strip()
+    platform = identity.platform
+    kind = "gpu" if handle.type & GPU_BIT else "cpu" if handle.type & CPU_BIT else "accelerator"
+    device = Device(
+        platform=platform,
+        name=identity.model,
+        driver=identity.driver,
+        reported_name=identity.name if identity.name != identity.model else "",
+        reported_driver=reported_driver if reported_driver != identity.driver else "",
+        kind="simulator" if platform == "Oclgrind" else kind,
+        slot=_slot(handle),
+        compute_units=handle.max_compute_units,
+        vector_width=max(4, handle.native_vector_width_float),
+        max_work_group_size=handle.max_work_group_size,
+        max_work_item_sizes=tuple(handle.max_work_item_sizes),
+        local_memory_bytes=handle.local_mem_size,
+        global_memory_bytes=handle.global_mem_size,
+        max_buffer_bytes=handle.max_mem_alloc_size,
+        vendor_id=handle.vendor_id,
+        features=reported_features(handle),
+        shares_host_memory=bool(reported(handle, "host_unified_memory")),
+        versions=(handle.platform.version, handle.version, handle.opencl_c_version),
+        has_own_local_memory=_has_own_local_memory(handle),
+        max_image_sizes=(handle.image2d_max_width, handle.image2d_max_height),
+    )
+    if prover is None:
+        return device
+    likely = likely_features(handle)
+    fact = ["features", handle.extensions, bool(handle.image_support), likely, probe_source()]
+    if (found := recall(device, fact)) is None:
+        try:
+            prover.open(handle)
+            prover.wait()
+            codes = prover.image_formats() if handle.image_support else ()
+            found = [name for name in likely if works(prover, name)], [n for n, c in FORMATS.items() if c in codes]
+        except DriverError:  # A device that cannot be opened says so when it is chosen.
+            return device
+        if found[0] == likely:  # A proof that failed may have met a busy device.
+            keep(device, fact, found)
+    return dataclasses.replace(device, features=(*device.features, *found[0]), image_formats=tuple(found[1]))
+
+
+def _has_own_local_memory(handle: Any) -> bool:
+    """rusticl says of every device that its local memory is global memory, so there a GPU's name decides."""
+    if handle.platform.name.strip() == "rusticl" and handle.type & GPU_BIT:
+        return not _WITHOUT_LOCAL_MEMORY.search(handle.name)
+    return bool(handle.local_mem_type == _OWN_LOCAL_MEMORY)
+
+
+def _slot(handle: Any) -> str:
+    """Return the bus address where there is one: unlike a list position, CUDA_VISIBLE_DEVICES does not move it."""
+    siblings = handle.platform.get_devices()
+    if "cl_nv_device_attribute_query" in handle.extensions:
+        addresses = list(map(_pci_address, siblings))
+        if len(set(addresses)) == len(siblings) and None not in addresses[0]:
+            return pci_slot(*addresses[siblings.index(handle)])
+    return str(siblings.index(handle) if handle in siblings else 0)
+
+
+def _pci_address(handle: Any) -> tuple[Any, Any, int]:
+    """Return an NVIDIA card's domain, bus and device number. The low three bits of its slot are the PCI function."""
+    number = (reported(handle, "pci_slot_id_nv") or 0) >> 3
+    return reported(handle, "pci_domain_id_nv"), reported(handle, "pci_bus_id_nv"), number

@@ -1,0 +1,1 @@
+"""Running launches under the Oclgrind simulator, and reading what it finds."""

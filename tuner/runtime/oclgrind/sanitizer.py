@@ -1,0 +1,192 @@
+"""Running launches under Oclgrind, which sees the stray reads, unset values and races that a device can hide."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from tuner.core import Arrays, Device, Launch, Outcome, Plan
+from tuner.errors import InputError
+from tuner.runtime.devices.drivers import simulator_advice, simulator_environment
+from tuner.runtime.oclgrind.log import is_likely_unset
+from tuner.runtime.oclgrind.simulated_code.unset_memory import FILL_BYTES
+from tuner.runtime.oclgrind.simulator import Found, Mode, Simulator, Start
+from tuner.runtime.processes.protocol import TrialFailure
+
+# The race detector takes about 50 bytes of memory, and this long, for each byte of the buffers.
+_RACE_S_BY_BYTE, _MAX_RACE_BYTES = 40e-9, 12 << 20
+# Where the buffers are larger, races are sought on this much of the start of each.
+_SHORTENED_BYTES = 2 << 20
+# Looking for unset values, with the optimiser off, takes up to this many times as long.
+_UNSET_SLOWDOWN = 10
+# For up to so many work-items, an estimate from two work-groups may be mostly fixed costs, so all are tried.
+_FEW_WORK_ITEMS = 1 << 17
+# This stands for a report where the detector of unset values cannot run a kernel.
+_UNREPORTED = {"message": "Oclgrind: Uninitialized value read", "sanitizer": "Oclgrind", "log": ""}
+
+# Given a launch's number and what it has left under two fillings of unset memory, says whether the results suffer.
+Matters = Callable[[int, Arrays, Arrays], bool]
+
+
+class Sanitized(NamedTuple):
+    """What Oclgrind found. `scope` says what it simulated to the end, if anything, and `unexamined` what it did not.
+
+    It `has_doubts` where it reported races that may be harmless.
+    """
+
+    finding: Outcome | None = None
+    scope: str | None = None
+    unexamined: str = ""
+    has_doubts: bool = False
+
+
+def require_simulator() -> None:
+    if simulator_environment() is None:
+        raise InputError(simulator_advice())
+
+
+def sanitize(starts: Sequence[Start], device: Device, seconds: float, unset_matters: Matters | None) -> Sanitized:
+    """Simulate a plan's launches within a time, under a device's limits. The device's own check judges their values.
+
+    Every launch's first and last work-groups come first, since most faults show there. Then, where time allows, come
+    the same again for unset values, and all work-groups. Without `unset_matters`, unset values are not sought.
+    """
+    with _simulator(device, seconds) as simulator:
+        try:
+            return _simulate_in_passes(simulator, starts, unset_matters)
+        except Found as found:
+            return Sanitized(found.outcome)
+        except TrialFailure as failure:
+            is_late = failure.status == "timeout"
+            cause = f"Oclgrind did not finish in {seconds:g} s" if is_late else f"under Oclgrind, {failure}"
+            return Sanitized(unexamined=f"races and unset values, since {cause}")
+
+
+def _simulate_in_passes(simulator: Simulator, starts: Sequence[Start], unset_matters: Matters | None) -> Sanitized:
+    firsts = [_first_pass(simulator, start) for start in starts]
+    launches, work_s = [start.plan.launches[0] for start in starts], [seconds for _, seconds in firsts]
+
+    # The optimiser removes reads of unset values, and some races too.
+    unset = [
+        Mode(False, _bytes_of(start) <= _SHORTENED_BYTES, finds_unset=True, is_optimised=False) for start in starts
+    ]
+    passes = [(_UNSET_SLOWDOWN * sum(work_s), "unset", unset)] if unset_matters else []
+    whole_s = sum(seconds * _group_count(launch) / 2 for launch, seconds in zip(launches, work_s, strict=True))
+    has_more_groups = max(map(_group_count, launches)) > 2
+    is_few = sum(math.prod(launch.global_size) for launch in launches) <= _FEW_WORK_ITEMS
+    if has_more_groups and (is_few or whole_s <= simulator.left_s):
+        passes.append((whole_s, "whole", [mode._replace(is_whole=True) for mode, _ in firsts]))
+
+    # The quicker goes first, since the other may take all the time that is left.
+    finished = [name for _, name, modes in sorted(passes) if _further_pass(simulator, starts, modes, unset_matters)]
+    is_whole = "whole" in finished or not has_more_groups
+    gaps = {
+        "the other work-groups": not is_whole,
+        "races outside the first work-group": not all(mode.finds_races for mode, _ in firsts),
+        "unset values": unset_matters is not None and "unset" not in finished,
+        **dict.fromkeys(sorted(simulator.doubts), True),
+    }
+    scope = "all work-groups" if is_whole else "first and last work-groups"
+    return Sanitized(None, scope, "; ".join(gap for gap, is_open in gaps.items() if is_open), bool(simulator.doubts))
+
+
+def _first_pass(simulator: Simulator, start: Start) -> tuple[Mode, float]:
+    """Simulate the first and last work-groups. Return the mode that worked, and the seconds that their work took."""
+    mode = Mode(finds_races=_bytes_of(start) <= _MAX_RACE_BYTES)
+    if not mode.finds_races:
+        _seek_races_in_first_group(simulator, start)
+    try:
+        taken_s = simulator.run(start, mode).seconds
+    except TrialFailure as failure:
+        if failure.status in ("timeout", "build_failed"):
+            raise
+        # Its optimiser can emit instructions that its interpreter lacks.
+        taken_s = simulator.run(start, mode := mode._replace(is_optimised=False)).seconds
+    return mode, max(taken_s / 10, taken_s - mode.finds_races * _RACE_S_BY_BYTE * _bytes_of(start))
+
+
+def _further_pass(
+    simulator: Simulator, starts: Sequence[Start], modes: Sequence[Mode], unset_matters: Matters | None
+) -> bool:
+    """Simulate each launch in its mode, and say whether all came to their end."""
+    if simulator.left_s <= 0:
+        return False
+    try:
+        for number, (start, mode) in enumerate(zip(starts, modes, strict=True)):
+            if mode.finds_unset and unset_matters:
+                _seek_unset(simulator, start, mode, functools.partial(unset_matters, number))
+            else:
+                simulator.run(start, mode)
+    except TrialFailure:
+        return False
+    return True
+
+
+def _seek_unset(simulator: Simulator, start: Start, mode: Mode, matters: Callable[[Arrays, Arrays], bool]) -> None:
+    """Follow up what Oclgrind's detector reports, even where it then runs out of time or meets code that it lacks."""
+    try:
+        simulator.run(start, mode)
+        reports = simulator.unset
+    except TrialFailure as failure:
+        if failure.status == "timeout" and not simulator.unset:
+            raise
+        reports = simulator.unset or [TrialFailure("wrong", _UNREPORTED)]
+    if reports:
+        _confirm_unset(simulator, start, reports, matters)
+
+
+def _confirm_unset(
+    simulator: Simulator, start: Start, reports: Sequence[TrialFailure], matters: Callable[[Arrays, Arrays], bool]
+) -> None:
+    """Raise Found where the results really depend on unset memory, as other contents of that memory show.
+
+    A report alone proves nothing. Right kernels mask unset values, or copy them into padding that nothing reads.
+    """
+    has_images = any(buffer.image for buffer in start.plan.buffers)
+    likely = [] if has_images else list(filter(is_likely_unset, reports))
+    evidence = (likely or reports)[0].evidence
+    modes = (Mode(finds_races=False, is_optimised=False, fill=byte) for byte in FILL_BYTES)
+    with simulator.overtime(_UNSET_SLOWDOWN) if likely else contextlib.nullcontext():
+        first = simulator.run(start, next(modes)).contents
+        for mode in modes:
+            if matters(first, simulator.run(start, mode).contents):
+                message = f"{evidence['message']}. The output changes with what the unset memory holds"
+                raise Found(TrialFailure("wrong", {**evidence, "message": message}))
+
+
+def _seek_races_in_first_group(simulator: Simulator, start: Start) -> None:
+    """Simulate with only the start of each buffer. That is faithful until the first access past such an end."""
+    buffers, contents = list(start.plan.buffers), dict(start.contents)
+    for place, buffer in enumerate(buffers):
+        if buffer.nbytes > _SHORTENED_BYTES and not buffer.image:
+            values = contents[buffer.name].reshape(-1)
+            contents[buffer.name] = values = values[: _SHORTENED_BYTES // values.itemsize]
+            buffers[place] = dataclasses.replace(buffer, shape=values.shape, _lanes=0)
+    if sum(buffer.nbytes for buffer in buffers) <= 2 * _MAX_RACE_BYTES:
+        try:
+            simulator.run(Start(Plan(buffers, start.plan.launches), contents), Mode())
+        except Found as found:
+            if found.outcome.status != "out_of_bounds":
+                raise
+        except TrialFailure:
+            pass  # The simulation on whole buffers says what is in the way.
+
+
+def _bytes_of(start: Start) -> int:
+    return sum(buffer.nbytes for buffer in start.plan.buffers)
+
+
+def _group_count(launch: Launch) -> int:
+    return math.ceil(math.prod(launch.global_size) / math.prod(launch.local_size or ()))
+
+
+@contextlib.contextmanager
+def _simulator(device: Device, seconds: float) -> Iterator[Simulator]:
+    with tempfile.TemporaryDirectory() as folder:
+        simulator = Simulator(device, seconds, Path(folder))
+        with contextlib.closing(simulator):
+            yield simulator

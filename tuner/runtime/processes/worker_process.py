@@ -1,0 +1,88 @@
+"""The parent's handle on a worker process. It holds the deadlines."""
+
+import contextlib
+import pickle
+import queue
+import sys
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tuner.core import Device
+from tuner.errors import InputError
+from tuner.runtime.agent.worker import AgentWorker
+from tuner.runtime.processes.child import Child
+from tuner.runtime.processes.protocol import (
+    HEARTBEAT_S,
+    Deadlines,
+    Step,
+    TrialFailure,
+    WorkerError,
+    crashed,
+    send,
+    timed_out,
+)
+
+_UNSENDABLE = "a plan holds plain data only, and this one cannot reach the worker process"
+
+
+def start_worker(device: Device, deadlines: Deadlines, environment: Mapping[str, str] | None = None) -> "AnyWorker":
+    return AgentWorker(device.target, deadlines) if device.target else Worker(deadlines, environment)
+
+
+class Worker:
+    """A worker is a fresh interpreter, so it inherits no OpenCL state and a script needs no `__main__` guard."""
+
+    def __init__(self, deadlines: Deadlines, environment: Mapping[str, str] | None = None) -> None:
+        self.deadlines = deadlines
+        # -P keeps the current folder's files from shadowing libraries; ours may not be installed, so it is named.
+        home = str(Path(__file__).parents[3])
+        start = f"import sys; sys.path.append({home!r}); from tuner.runtime.worker.main import main; main()"
+        variables = {"PYOPENCL_NO_CACHE": "1", "OPENBLAS_NUM_THREADS": "1", **(environment or {})}
+        self._child = Child([sys.executable, "-P", "-c", start], variables)
+        self._replies: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        """Run a method of the worker's TrialExecutor. Raises TrialFailure where it fails, hangs or dies."""
+        try:
+            with contextlib.suppress(OSError):  # A dead worker is found below.
+                send(self._child.input, (method, arguments))
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            raise InputError(f"{_UNSENDABLE}: {error}") from None
+        step: Step = "host"
+        while True:
+            limit = self.deadlines.of(step)
+            try:
+                kind, value = self._replies.get(timeout=min(limit + HEARTBEAT_S, threading.TIMEOUT_MAX))
+            except queue.Empty:
+                raise timed_out(step, limit) from None
+            if kind == "step":
+                step = value
+            elif kind == "done":
+                return value
+            elif kind == "failed":
+                raise TrialFailure(*value)
+            elif kind == "unreadable":
+                raise InputError(f"{_UNSENDABLE}: {value}")
+            elif kind == "error":
+                raise WorkerError("crashed", {"message": value.strip().splitlines()[-1], "log": value})
+            else:
+                raise crashed("the worker", step, self._child.ending(), self.take_log())
+
+    def take_log(self) -> str:
+        return self._child.take_log()
+
+    def close(self) -> None:
+        """Kill the worker. Drivers are known to crash or hang in an orderly teardown, and nothing needs one."""
+        self._child.kill()
+
+    def _listen(self) -> None:
+        with self._child.output as replies, contextlib.suppress(Exception):
+            while True:
+                self._replies.put(pickle.load(replies))
+        self._replies.put(("ended", None))
+
+
+AnyWorker = Worker | AgentWorker

@@ -1,0 +1,1 @@
+"""Measuring one candidate: its data, its check and its readings."""

@@ -1,0 +1,28 @@
+"""Running one config once, for its outputs."""
+
+import contextlib
+
+from tuner.checking.expected import ExpectedOutputs
+from tuner.core import Device, describe_config
+from tuner.core.campaign import Settings
+from tuner.core.problem import BoundProblem, Problem
+from tuner.errors import NoWorkingConfig
+from tuner.runtime.devices.locks import exclusive
+from tuner.tuning.measuring.validation import validate_arguments
+from tuner.tuning.preflight import check_problems, open_runner
+from tuner.tuning.progress import Progress
+
+
+def launch_once(problem: Problem, device: Device, settings: Settings) -> None:
+    """Run a problem's default, whose check gets the outputs. Raises NoWorkingConfig, with the evidence, where it
+    fails.
+    """
+    check_problems([problem], device)
+    bound = BoundProblem(problem, device)
+    config, plan = bound.default.config, bound.plan(bound.default)
+    with exclusive(device, None, Progress().notify), contextlib.closing(open_runner(device, settings)) as runner:
+        validate_arguments(bound, runner, ())
+        outcome = runner.run(plan, ExpectedOutputs(problem, 0).case(config, plan), None)
+    if not outcome.ok:
+        detail = f"{outcome.evidence['message']}\n{outcome.evidence.get('log', '')}".strip()
+        raise NoWorkingConfig(f"{problem.operation.name} {describe_config(config)} is {outcome.status}: {detail}")

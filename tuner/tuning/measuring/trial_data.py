@@ -1,0 +1,101 @@
+"""The inputs and expected outputs of one problem's trials."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tuner.checking.accuracy import TiedReference
+from tuner.checking.case import Case, OutputCheck
+from tuner.checking.expected import ExpectedOutputs
+from tuner.checking.sample_reference import SampleReference
+from tuner.core import Array, Arrays, Candidate, Plan
+from tuner.core.identity import FITTED_LIMIT, plan_to_json
+from tuner.core.problem import BoundProblem
+from tuner.runtime.trials.runner import Runner
+from tuner.tuning.measuring.baseline import run_baseline
+
+# The search's inputs do not follow --seed, so that a stored verdict holds under any seed and can be repeated.
+SEARCH_DATA_SEED = 0
+# Scaling a sum and its activation in float32 moves it by up to this part, and so across a tie that is so near.
+_TIE_WIDTH = 4e-6
+
+
+class TrialData:
+    """It owns a problem's data under the latest seed. It uses the runner only where a baseline gives that data."""
+
+    def __init__(self, bound: BoundProblem, runner: Runner) -> None:
+        self._bound, self._problem, self._runner = bound, bound.problem, runner
+        self._held: dict[int, ExpectedOutputs] = {}
+        self._baseline: Plan | None = None
+
+    @property
+    def is_built_in(self) -> bool:
+        return self._problem.is_built_in
+
+    @functools.cached_property
+    def check_kind(self) -> str:
+        """This says what outputs are compared with: a reference, the user's function alone, or a baseline."""
+        if self._problem.operation.reference is None:
+            return "function"
+        return "reference" if self._problem.is_built_in or not self._searched.baseline else "baseline"
+
+    def case(self, candidate: Candidate, data_seed: int) -> Case:
+        if data_seed not in self._held:
+            self.release()  # Only one seed's data is held, since it can take gigabytes.
+            is_kept = data_seed == SEARCH_DATA_SEED and not self._problem.is_built_in
+            expected = self._searched if is_kept else ExpectedOutputs(self._problem, data_seed)
+            self._held[data_seed] = self._completed(expected)
+        return self._held[data_seed].case(candidate.config, self._bound.plan(candidate))
+
+    def real_cases(self) -> Iterator[Case]:
+        """Yield a case for each of a layer's samples."""
+        output, tolerance = self._problem.buffers[-1], self._problem.tolerance
+        for inputs in self._problem.samples:
+            values = self._real_output(inputs)
+            if output.dtype.endswith("int8"):
+                scales = (np.float64(factor) * inputs["y_scale"] for factor in (1 - _TIE_WIDTH, 1 + _TIE_WIDTH))
+                either = [self._real_output({**inputs, "y_scale": scale}) for scale in scales]
+                tied = TiedReference(output.name, values.astype(output.dtype), tolerance, either)
+                yield Case(inputs, OutputCheck({output.name: tied}))
+            else:
+                yield Case(inputs, OutputCheck({output.name: SampleReference(output, values, tolerance.max_error)}))
+
+    def _real_output(self, inputs: Arrays) -> Array:
+        assert self._problem.operation.reference
+        with np.errstate(invalid="ignore"):  # A sample may hold infinities.
+            outputs: Arrays = self._problem.operation.reference(self._problem.fields, inputs)
+        return outputs[self._problem.buffers[-1].name]
+
+    def release(self) -> None:
+        self._held.clear()
+
+    def identity(self, candidate: Candidate) -> list[Any]:
+        """Return the data's part of a trial's key. A built-in problem's fields already decide its data."""
+        if self._problem.is_built_in:
+            return []
+        plan = self._bound.plan(candidate)
+        references = self._completed(self._searched).case(candidate.config, plan).answer.references
+        baseline = self._baseline and plan_to_json(self._baseline)
+        is_usual = all(reference.is_usual for reference in references.values())
+        return [self._searched.digest(candidate.config, plan), baseline, *([] if is_usual else [FITTED_LIMIT])]
+
+    def for_simulator(self, candidate: Candidate) -> tuple[Plan, Arrays, bool]:
+        """Return a plan and inputs to sanitize, and whether they are those of a smaller problem."""
+        small = self._bound.kernels[candidate.kernel].small_fields(candidate.config)
+        problem = self._problem if small is None else dataclasses.replace(self._problem, fields=small)
+        kernel = next(kernel for kernel in problem.operation.kernels if kernel.name == candidate.kernel)
+        is_kept = small is None and not self.is_built_in
+        inputs = (self._searched if is_kept else ExpectedOutputs(problem, SEARCH_DATA_SEED)).inputs_of(candidate.config)
+        return kernel.plan(problem.fields, dict(candidate.config)), inputs, bool(small)
+
+    @functools.cached_property
+    def _searched(self) -> ExpectedOutputs:
+        return ExpectedOutputs(self._problem, SEARCH_DATA_SEED)
+
+    def _completed(self, expected: ExpectedOutputs) -> ExpectedOutputs:
+        if expected.awaits_baseline:
+            self._baseline = run_baseline(self._bound, self._runner, expected)
+        return expected

@@ -1,0 +1,1 @@
+"""The search loop of one problem, and what guides it."""

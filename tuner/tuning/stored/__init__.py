@@ -1,0 +1,1 @@
+"""Working with what a folder already holds: resuming, retrying, verifying and exporting."""

@@ -1,0 +1,173 @@
+"""Finding the plans of tables' entries, for an export. It needs no device."""
+
+import dataclasses
+import shlex
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tuner.core import Device, Entry, Plan, entry_key
+from tuner.core.identity import is_as_tuned, source_hash
+from tuner.core.kernel import Candidate, KernelRoutes
+from tuner.core.problem import Problem
+from tuner.errors import InputError, located
+from tuner.formats.c_header import Exported, gaps_of
+from tuner.formats.c_header.devices import device_key, full_driver
+from tuner.resolving import adopt
+from tuner.store.database import Store
+from tuner.store.folder import Folder, folder_of_table
+from tuner.store.recordings import Recordings
+from tuner.store.records import Tuning
+from tuner.store.tables import load_table, standalone_entries
+from tuner.support.labels import entry_label
+from tuner.tuning.stored.stored_problem import find_stored_problem, winning_tunings
+
+_NAMED_LAYERS = 10
+# An older table does not state its device's limits. Every device has these.
+_LEAST_LIMITS: dict[str, Any] = {
+    **{"kind": "gpu", "vector_width": 1, "max_work_group_size": 64, "max_work_item_sizes": (64, 64, 64)},
+    **{"local_memory_bytes": 16 << 10, "global_memory_bytes": 1 << 62, "max_buffer_bytes": 1 << 62},
+}
+
+
+def gather_entries(
+    tables: Sequence[Path], root: Path, files: Sequence[Path], notify: Callable[[str], None]
+) -> list[Exported]:
+    """Return the tables' entries with their plans. Of two for one device, driver and problem, the later stays."""
+    found: dict[object, list[Exported]] = {}
+    for path in tables:
+        table, folder = load_table(path), folder_of_table(path, root)
+        tunings = winning_tunings(folder, table)
+        for entry in standalone_entries(table):
+            tuning = tunings.get(entry_key(entry))
+            with located(f"{path}: {entry_label(entry)}"):
+                problem = find_stored_problem(entry["problem"], tuning, folder, files, notify)
+                if problem is None:
+                    assert tuning
+                    exported = _recorded(table.device, entry, tuning, folder)
+                elif problem.is_built_in:
+                    exported = _built_in(table.device, entry, problem)
+                else:
+                    exported = _users_own(table.device, entry, problem, _verify_command(path, root, files))
+            key = device_key(table.device), entry_key(entry)
+            found[key] = [*_of_other_drivers(found.pop(key, []), exported), exported]
+    if not found:
+        raise InputError("the tables have no entries; run a campaign first")
+
+    gathered = [each for alike in found.values() for each in alike]
+    if count := sum(not each.is_measured for each in gathered):
+        notify(
+            f"{count} entry(s) were tuned with another source than this release's, so their configs are borrowed and "
+            "they have no time; `tuner verify TABLE -o TABLE` checks and times them"
+        )
+    _report_shared_nodes(gathered, notify)
+    _report_gaps(gathered, notify)
+    return gathered
+
+
+def _of_other_drivers(earlier: Sequence[Exported], later: Exported) -> list[Exported]:
+    """Return the earlier entries of a problem that a later one does not replace. They take its nodes' names."""
+    names = {part: later.entry.get(part, []) for part in ("nodes", "names")}
+    return [
+        dataclasses.replace(each, entry={**each.entry, **names})
+        for each in earlier
+        if full_driver(each.device, each.entry) != full_driver(later.device, later.entry)
+    ]
+
+
+def _built_in(about: Mapping[str, Any], entry: Entry, problem: Problem) -> Exported:
+    """Return an entry as it is, or without a time and with a legal config where the source has changed."""
+    kernel = _kernel(problem, entry["kernel"])
+    config = kernel.completed(entry["config"]) if kernel else {}
+    plan = kernel.plan(config) if kernel and not kernel.objection(config) else None
+    if plan and is_as_tuned(entry, plan):
+        return Exported(about, entry, plan)
+
+    if not plan or "limits" in about:
+        device = _device(about, entry)
+        legal = adopt(entry, device, problem, is_foreign=True).candidate
+        entry = {**entry, "kernel": legal.kernel, "config": legal.config}
+        plan = problem.kernels(device)[legal.kernel].plan(legal.config)
+    return Exported(about, {**entry, "median_ns": 0, "source_hash": source_hash(plan)}, plan, is_measured=False)
+
+
+def _users_own(about: Mapping[str, Any], entry: Entry, problem: Problem, command: str) -> Exported:
+    kernel = _kernel(problem, entry["kernel"])
+    objection = kernel.objection(entry["config"]) if kernel else f"there is no kernel {entry['kernel']!r} for it now"
+    if objection or not kernel:
+        raise InputError(f"its config is not legal: {objection}; tune it again, or let `{command}` take it out")
+    plan = kernel.plan(entry["config"])
+    if not is_as_tuned(entry, plan):
+        raise InputError(f"it was tuned with another source or launch than today's; `{command}` checks and times it")
+
+    inouts, make_inputs = _inouts(plan), problem.operation.inputs
+    made = make_inputs(problem.fields, np.random.default_rng(0)) if make_inputs and inouts else {}
+    return Exported(about, entry, plan, {name for name in inouts if name in made and not np.any(made[name])})
+
+
+def _recorded(about: Mapping[str, Any], entry: Entry, tuning: Tuning, folder: Folder) -> Exported:
+    """Return the entry of a kernel that was tuned in one call, with the plan that was stored then."""
+    winner = Candidate(entry["kernel"], entry["config"])
+    with Store(folder.database) as store:
+        for trial in (trial for trial in reversed(tuning.trials) if trial.candidate == winner):
+            plan, recording = store.plan_and_recording(trial.id)
+            if not is_as_tuned(entry, plan):
+                continue
+            inouts = _inouts(plan)
+            if "zeroed" in recording or not inouts:
+                return Exported(about, entry, plan, recording.get("zeroed", ()))
+            initial = Recordings(folder.recordings).load(recording["inputs"])
+            return Exported(about, entry, plan, {name for name in inouts if not initial[name].any()})
+    raise InputError("the stored source is not the one that this entry was tuned with; run its script again")
+
+
+def _inouts(plan: Plan) -> list[str]:
+    """Return the buffers that a header can mark as starting from zeros."""
+    return [buffer.name for buffer in plan.buffers if buffer.role == "inout" and not buffer.image]
+
+
+def _kernel(problem: Problem, name: str) -> KernelRoutes | None:
+    kernels = (
+        kernel for kernel in problem.operation.kernels if kernel.name == name and kernel.supports(problem.fields)
+    )
+    return next((KernelRoutes(kernel, problem.fields) for kernel in kernels), None)
+
+
+def _device(about: Mapping[str, Any], entry: Entry) -> Device:
+    """Return a table's device, as far as the choice of a config depends on it."""
+    stated = {
+        name: tuple(value) if isinstance(value, list) else value for name, value in about.get("limits", {}).items()
+    }
+    names: dict[str, Any] = {name: str(about.get(name)) for name in ("platform", "name", "driver")}
+    limits = {**_LEAST_LIMITS, "features": tuple(entry.get("requires", ())), **stated}
+    try:
+        return Device(**names, slot="", compute_units=about.get("compute_units") or 1, **limits)
+    except TypeError as error:
+        raise InputError(f'the table\'s "limits" are damaged: {error}') from None
+
+
+def _verify_command(table: Path, root: Path, files: Sequence[Path]) -> str:
+    more = [word for file in files for word in ("--kernels", str(file))] + ["--dir", str(root)] * (root != Path())
+    return shlex.join(["tuner", "verify", str(table), "-o", str(table), *more])
+
+
+def _report_shared_nodes(exported: Sequence[Exported], notify: Callable[[str], None]) -> None:
+    problems = defaultdict(set)
+    for each in exported:
+        for node in each.entry.get("nodes", []):
+            problems[device_key(each.device), str(node)].add(entry_key(each.entry)[1])
+    if shared := [node for (_, node), keys in problems.items() if len(keys) > 1]:
+        notify(f"{len(shared)} node name(s), such as {shared[0]!r}, stand for several problems; find those by problem")
+
+
+def _report_gaps(exported: Sequence[Exported], notify: Callable[[str], None]) -> None:
+    for gap in gaps_of(exported):
+        device = gap.device.get("model", gap.device.get("name"))
+        named = ", ".join(gap.nodes[:_NAMED_LAYERS]) + ", ..." * (len(gap.nodes) > _NAMED_LAYERS)
+        notify(
+            f"the header lacks {len(gap.nodes)} of the {gap.layer_count} layers of {gap.file} ({gap.shapes}) on "
+            f"{device}, and lists them: {named}; a run without --top and --only tunes them all"
+        )

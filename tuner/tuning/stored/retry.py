@@ -1,0 +1,73 @@
+"""Running one stored trial again. It is a diagnosis, and stores nothing."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, cast
+
+from tuner.core import Device, Outcome, Plan, Trial
+from tuner.core.campaign import Settings
+from tuner.core.identity import timing_conditions
+from tuner.core.problem import BoundProblem
+from tuner.errors import DeviceError, InputError
+from tuner.runtime.agent.targets import Remote
+from tuner.runtime.devices.locks import exclusive
+from tuner.runtime.devices.selection import select
+from tuner.runtime.oclgrind.sanitizer import require_simulator
+from tuner.runtime.trials.timing import Sampling
+from tuner.store.database import Store
+from tuner.store.folder import Folder
+from tuner.store.records import Tuning
+from tuner.store.run_devices import is_of
+from tuner.tuning.measuring.evaluator import Evaluator
+from tuner.tuning.measuring.trial_data import SEARCH_DATA_SEED, TrialData
+from tuner.tuning.preflight import find_devices, open_runner
+from tuner.tuning.stored.stored_problem import RecordedCall, find_stored_problem, open_stored_problem
+from tuner.tuning.stored.trial_log import key_of
+from tuner.tuning.winners.examination import examine
+
+
+@dataclass(frozen=True)
+class Retried:
+    """`is_compared` is false where the values could not be, because the comparison is a function in a script."""
+
+    trial: Trial
+    tuning: Tuning
+    device: Device
+    plan: Plan
+    outcome: Outcome
+    is_compared: bool
+
+
+def retry_trial(
+    trial_id: int, folder: Folder, wanted: str | None, remote: Remote, notify: Callable[[str], None], **settings: Any
+) -> Retried:
+    with Store(folder.database) as store:
+        trial, tuning = store.find_trial(trial_id)
+    run = tuning.run
+    chosen = Settings().override(**{**run.settings, "max_temperature": None}).override(**settings)
+    devices = find_devices(remote, notify)
+    same = [device for device in devices if is_of(run.facts, device)]
+    if wanted is None and not same:
+        raise DeviceError(f"the trial ran on {run.device}, which is not here; choose another with --device")
+    device = same[0] if wanted is None else select(devices, wanted)[0]
+    with exclusive(device, None, notify), open_runner(device, chosen, notify=notify) as runner:
+        problem = find_stored_problem(tuning.problem, tuning, folder, (), notify)
+        plans, data = open_stored_problem(problem, tuning, folder, runner)
+        candidate = plans.candidate_of(trial.candidate.kernel, trial.candidate.config)
+        if not plans.fits(candidate):
+            raise InputError(f"trial {trial_id}: its config is no longer legal, or does not fit {device}")
+        conditions = timing_conditions(device, run.cache, runner.clock.timer)
+        is_elsewhere = device not in same or device.driver != run.driver
+        if isinstance(plans, BoundProblem) and (
+            is_elsewhere or key_of(candidate, plans, cast(TrialData, data), conditions) != trial.key
+        ):
+            notify("the device, driver, source or check has changed since this trial was stored")
+        evaluator = Evaluator(plans.plan, data, runner, run.cache)
+        data_seed = SEARCH_DATA_SEED if trial.phase == "search" else tuning.data_seed
+        outcome = evaluator.measure(candidate, Sampling(), data_seed)
+        if outcome.ok and not trial.outcome.evidence.keys().isdisjoint({"examined", "sanitizer", "unsimulated"}):
+            if "sanitizer" in trial.outcome.evidence and chosen.sanitize:
+                require_simulator()
+            outcome = examine(candidate, evaluator, data_seed, chosen.sanitize).failure or outcome
+        is_compared = not (isinstance(data, RecordedCall) and data.lacks_its_check(candidate))
+        return Retried(trial, tuning, device, plans.plan(candidate), outcome, is_compared)

@@ -1,0 +1,144 @@
+"""One problem's trials in the store: those that it inherits, and those that it adds."""
+
+import dataclasses
+import heapq
+import math
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tuner.core import Candidate, Entry, Outcome, Phase, Trial, origin_of
+from tuner.core.campaign import Sanitize
+from tuner.core.identity import trial_key
+from tuner.core.problem import BoundProblem, Problem
+from tuner.core.trial import trial_row
+from tuner.runtime.devices.drivers import simulator_environment
+from tuner.runtime.processes.protocol import Deadlines
+from tuner.runtime.trials.blame import DOUBTFUL_STATUSES
+from tuner.store.database import Store
+from tuner.store.folder import Folder
+from tuner.store.recordings import Recordings
+from tuner.store.records import StageTime
+from tuner.support.labels import with_objective
+from tuner.tuning.measuring.measurements import Meter
+from tuner.tuning.measuring.trial_data import SEARCH_DATA_SEED, TrialData
+from tuner.tuning.stored.stored_problem import keeps_arrays, recording, remove_arrays_of
+
+ON_A_SAMPLE = "on the sample's real values"
+
+
+def stored_origin(problem: Problem, folder: Folder) -> dict[str, str]:
+    origin = dict(origin_of(problem.operation))
+    if "path" in origin and Path(origin["path"]).is_relative_to(folder.root.resolve()):
+        # So that a project can be moved, or checked out elsewhere, with its results.
+        origin["path"] = Path(origin["path"]).relative_to(folder.root.resolve()).as_posix()
+    return origin
+
+
+class TrialLog:
+    """It owns one problem's verdicts during a run, and writes each new trial to the store.
+
+    `tuning_id` also seeds the confirmation's data: it is new for each tuning, and never the search's seed.
+    """
+
+    def __init__(
+        self, bound: BoundProblem, data: TrialData, store: Store, conditions: Sequence[str], meter: Meter
+    ) -> None:
+        self.meter, self._latest = meter, list[dict[str, Any]]()
+        self._bound, self._data, self._store, self._conditions, self.tuning_id = bound, data, store, conditions, 0
+        self.verdicts: dict[Candidate, Outcome] = {}
+        self.searched: set[Candidate] = set()
+        self.inherited: list[Trial] = []
+        self._recordings: Recordings | None = None
+        self._opened = time.time()
+
+    def inherit(self, cache: str, deadlines: Deadlines, sanitize: Sanitize) -> None:
+        """Take the stored trials that still hold: in the space, with the same key, and with their verdict proved."""
+        stored = self._store.history(self._bound.device, self._bound.problem.as_dict(), cache)
+        candidates = filter(self._bound.fits, {trial.candidate for trial in stored})
+        keys = {each: key_of(each, self._bound, self._data, self._conditions) for each in candidates}
+        changed: dict[int, Mapping[str, float]] = {}
+        for trial in stored:
+            is_whole = _stands(trial.outcome, deadlines) and self.meter.accepts(trial.outcome, trial.phase == "search")
+            if keys.get(trial.candidate) == trial.key and is_whole and not _is_set_aside(trial, sanitize):
+                # A metric is a function that may have changed.
+                outcome = self.meter.with_metrics(trial.candidate, trial.outcome)
+                changed |= {} if outcome == trial.outcome else {trial.id: outcome.measurements}
+                self.inherited.append(dataclasses.replace(trial, outcome=outcome))
+                self._note(self.inherited[-1])
+        if changed:
+            self._store.replace_measurements(changed)
+
+    def begin(self, run_id: int, folder: Folder, objective: str, more: Mapping[str, Any]) -> None:
+        problem, origin = self._bound.problem, stored_origin(self._bound.problem, folder)
+        self._recordings = Recordings(folder.recordings, keeps_arrays(origin)) if origin["kind"] == "call" else None
+        amounts = {"flops": problem.flops, "bytes": problem.bytes_moved, "nodes": problem.nodes}
+        details = {
+            "label": with_objective(problem.label, objective),
+            **amounts,
+            "check": self._data.check_kind,
+            "origin": origin,
+            **more,
+        }
+        self.tuning_id = self._store.begin_tuning(run_id, problem.as_dict(), details, self.inherited)
+
+    def record(self, phase: Phase, candidate: Candidate, outcome: Outcome, stages: Sequence[StageTime] = ()) -> None:
+        plan, arrays = self._bound.plan(candidate), None
+        if self._recordings:
+            case = self._data.case(candidate, SEARCH_DATA_SEED if phase == "search" else self.tuning_id)
+            arrays = recording(case, plan, self._bound.problem.tolerance, self._recordings)
+        trial = Trial(0, key_of(candidate, self._bound, self._data, self._conditions), phase, candidate, outcome)
+        self._store.add_trial(self.tuning_id, trial, plan, arrays, stages)
+        self._note(trial)
+        self._latest += [trial_row(candidate, outcome)] * (phase == "search")
+
+    def take_latest(self) -> list[dict[str, Any]]:
+        """Return the search's trials since the last call of this."""
+        latest, self._latest = self._latest, []
+        return latest
+
+    def finish(self, entry: Entry | None) -> None:
+        self._store.finish_tuning(self.tuning_id, entry)
+        if self._recordings:
+            self._recordings.prune(self._store.recordings_in_use(), older_than=self._opened)
+            if not self._recordings.keeps:
+                remove_arrays_of(self._bound.problem.as_dict(), self._store, self._recordings)
+
+    def fastest_ns(self, count: int) -> list[float]:
+        return heapq.nsmallest(count, (outcome.median_ns for outcome in self.verdicts.values() if outcome.ok))
+
+    @property
+    def best_ns(self) -> float:
+        return min(self.fastest_ns(1), default=math.inf)
+
+    def _note(self, trial: Trial) -> None:
+        if trial.phase == "search":
+            self.searched.add(trial.candidate)
+        if trial.overrules(trial.candidate in self.verdicts):
+            self.verdicts[trial.candidate] = trial.outcome
+
+
+def _stands(outcome: Outcome, deadlines: Deadlines) -> bool:
+    """Say whether a stored verdict rests on as much as one would today. A winner is checked again in any case."""
+    evidence = outcome.evidence
+    if outcome.status == "timeout" and deadlines.of(evidence["step"]) > evidence["deadline_s"]:
+        return False
+    if outcome.status in DOUBTFUL_STATUSES:
+        return "repeated" in evidence or "work_group_limit" in evidence
+    # Without the mark, a rounding tie in a sample may have been counted as a fault.
+    return "examined" in evidence or not evidence.get("message", "").startswith(ON_A_SAMPLE)
+
+
+def _is_set_aside(trial: Trial, sanitize: Sanitize) -> bool:
+    """Say whether a trial is a finding of Oclgrind's in a winner, and should not count in this run."""
+    evidence = trial.outcome.evidence
+    if trial.phase == "search" or "sanitizer" not in evidence:
+        return False
+    # Without the mark, a report was taken at its word. The config is simulated again, if it wins again.
+    return not sanitize or ("examined" not in evidence and simulator_environment() is not None)
+
+
+def key_of(candidate: Candidate, bound: BoundProblem, data: TrialData, conditions: Sequence[str]) -> str:
+    problem, plan, identity = bound.problem, bound.plan(candidate), data.identity(candidate)
+    return trial_key(conditions, problem.as_dict(), problem.tolerance, candidate, plan, identity)

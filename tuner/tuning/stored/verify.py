@@ -1,0 +1,121 @@
+"""Checking and timing a table's entries on a device, without searching."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tuner.core import Device, Entry, entry_key
+from tuner.core.campaign import Sanitize, Settings
+from tuner.core.identity import is_as_tuned
+from tuner.core.problem import BoundProblem
+from tuner.errors import InputError
+from tuner.lookup import Table, is_same_driver
+from tuner.report.summary import examination_note
+from tuner.runtime.agent.targets import Remote
+from tuner.runtime.devices.locks import exclusive
+from tuner.runtime.devices.selection import select, usable
+from tuner.runtime.oclgrind.sanitizer import require_simulator
+from tuner.runtime.trials.runner import Runner
+from tuner.runtime.trials.timing import Sampling
+from tuner.store.folder import Folder
+from tuner.store.tables import standalone_entries
+from tuner.support.labels import entry_label
+from tuner.tuning.measuring.evaluator import Evaluator
+from tuner.tuning.preflight import find_devices, open_runner
+from tuner.tuning.stored.stored_problem import RecordedCall, find_stored_problem, open_stored_problem, winning_tunings
+from tuner.tuning.winners.confirmation import FURTHER_S, measured_part
+from tuner.tuning.winners.examination import examine
+
+# Far from the search's seed and from those of confirmations, which count up from 1.
+_DATA_SEED = 1 << 40
+_MEASURED_ANEW = ("sanitized", "unexamined", "stages_ns", "prepare_ns", "prepared_bytes", "measurements")
+
+
+@dataclass(frozen=True)
+class Verified:
+    """`status` is a trial's; or `illegal` where the config does not fit; or `unchecked`, with why in `detail`."""
+
+    old: Entry
+    new: Entry | None
+    status: str
+    detail: str
+    label: str
+
+
+def verify_table(
+    table: Table,
+    wanted: str | None,
+    remote: Remote,
+    folder: Folder,
+    settings: Settings,
+    files: Sequence[Path],
+    notify: Callable[[str], None],
+) -> tuple[Device, list[Verified]]:
+    if settings.sanitize is True:
+        require_simulator()
+    device = _choose_device(table, wanted, find_devices(remote, notify), notify)
+    tunings = winning_tunings(folder, table)
+    results = []
+    with exclusive(device, None, notify), open_runner(device, settings, notify=notify) as runner:
+        for number, entry in enumerate(standalone_entries(table), 1):
+            tuning = tunings.get(entry_key(entry))
+            label = entry_label(entry)
+            try:
+                problem = find_stored_problem(entry["problem"], tuning, folder, files, notify)
+                plans, data = open_stored_problem(problem, tuning, folder, runner)
+                notify(f"[{number}/{len(table.entries)}] {label}")
+                evaluator = Evaluator(plans.plan, data, runner, entry.get("cache", "warm"))
+                results.append(Verified(entry, *_verify(entry, plans, evaluator, runner, settings.sanitize), label))
+            except InputError as error:
+                results.append(Verified(entry, None, "unchecked", str(error), label))
+    return device, results
+
+
+def _verify(
+    entry: Entry, plans: BoundProblem | RecordedCall, evaluator: Evaluator, runner: Runner, sanitize: Sanitize
+) -> tuple[Entry | None, str, str]:
+    candidate = plans.candidate_of(entry["kernel"], entry["config"])
+    if not plans.fits(candidate):
+        lacking = isinstance(plans, BoundProblem) and plans.problem.lacking(candidate.kernel, runner.device)
+        return None, "illegal", lacking or "the config is not in the kernel's space, or does not fit the device"
+    plan = plans.plan(candidate)
+    is_changed = not is_as_tuned(entry, plan)
+    if isinstance(plans, RecordedCall) and is_changed:
+        raise InputError("the stored source is not the one that this entry was tuned with; run its script again")
+    default = None
+    if isinstance(plans, BoundProblem):
+        default, _ = evaluator.measure_shrinking(plans, plans.default, Sampling(best_ns=0), _DATA_SEED)
+    outcomes = evaluator.compare([candidate, default or candidate], _DATA_SEED, lambda: FURTHER_S)
+    outcome, notes = outcomes[candidate], ["its source has changed"] * is_changed
+    new = {name: entry[name] for name in entry if name not in _MEASURED_ANEW}
+    if outcome.ok:
+        failure, examined = examine(candidate, evaluator, _DATA_SEED, sanitize)
+        if failure and "unsimulated" in failure.evidence:
+            raise InputError(f"it passed on the device, but {failure.evidence['message']}")
+        outcome, new = failure or outcome, new | examined
+        notes += filter(None, [examination_note(examined)])
+    if not outcome.ok:
+        return None, outcome.status, outcome.evidence["message"]
+    if isinstance(plans, RecordedCall) and plans.lacks_its_check(candidate):
+        raise InputError("it ran cleanly, but its check is a function in a script; run that to compare its values")
+    new["config"] = dict(candidate.config)
+    if isinstance(plans, BoundProblem) and plans.problem.entry_rules:
+        new = {name: value for name, value in new.items() if name not in ("rules", "rule_values")}
+        new |= plans.problem.entry_rules(candidate.config, runner.device)
+    new |= measured_part(outcome, outcomes[default] if default else None, plan, runner.device, runner.clock.timer)
+    return new, "ok", "; ".join(notes)
+
+
+def _choose_device(
+    table: Table, wanted: str | None, devices: Sequence[Device], notify: Callable[[str], None]
+) -> Device:
+    about = table.device
+    same = [d for d in usable(devices) if table.is_for(d)]
+    device = select(devices, wanted)[0] if wanted is not None else (same or usable(devices))[0]
+    if device not in same:
+        notify(
+            f"the table is for {about.get('model', about.get('name'))} ({about.get('platform')}), and this is {device}"
+        )
+    elif not is_same_driver(device.driver, str(about.get("driver"))):
+        notify(f"the table is from driver {about.get('driver')}, and this is {device.driver}")
+    return device

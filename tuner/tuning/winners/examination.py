@@ -1,0 +1,138 @@
+"""The checks that are too slow for every trial, and that a config must pass to be published."""
+
+import dataclasses
+import re
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tuner.checking.case import Case
+from tuner.core import Arrays, Candidate, Outcome, Plan
+from tuner.core.campaign import Sanitize
+from tuner.core.plan import program_text
+from tuner.runtime.devices.drivers import simulator_environment
+from tuner.runtime.oclgrind.sanitizer import Sanitized, sanitize
+from tuner.runtime.trials.fillers import FILLERS
+from tuner.support.source import without_comments
+from tuner.tuning.measuring.evaluator import Data, Evaluator
+from tuner.tuning.measuring.trial_data import SEARCH_DATA_SEED
+from tuner.tuning.winners.replay import Replay
+
+# Oclgrind gets so long for a winner by default, and so long for each launch where it was asked for.
+_BRIEF_SIMULATION_S, _THOROUGH_SIMULATION_S = 2.0, 60.0
+# Where races were not all simulated, a winner is checked again up to so often, and for up to so long.
+_REPEATS, _REPEATS_S = 20, 0.025
+# Before a source, this numbers each work-group's work-items from the other end.
+_REVERSAL = """
+static size_t tuner_local_id(uint axis) { return get_local_size(axis) - 1 - get_local_id(axis); }
+static size_t tuner_global_id(uint axis) { return get_global_id(axis) - get_local_id(axis) + tuner_local_id(axis); }
+#define get_local_id tuner_local_id
+#define get_global_id tuner_global_id
+"""
+# Code that has one of these may learn a work-item's true place in another way.
+_KNOWS_ITS_PLACE = re.compile(r"sub_group|work_group_(scan|broadcast)|linear_id|\b_*asm|__builtin|shuffle_|#\s*include")
+
+
+class Examined(NamedTuple):
+    """A failure, or else what a table's entry says of the examination."""
+
+    failure: Outcome | None
+    notes: dict[str, str]
+
+
+def examine(
+    candidate: Candidate,
+    evaluator: Evaluator,
+    data_seed: int,
+    setting: Sanitize,
+    announce: Callable[[str], None] = lambda activity: None,
+) -> Examined:
+    """Run a config among other values than poison, and then under Oclgrind.
+
+    The contract test does as much for the built-in kernels, so they are simulated only where that is asked for.
+    """
+    plan, case = evaluator.plan(candidate), evaluator.data.case(candidate, data_seed)
+    is_users = not evaluator.data.is_built_in
+    if not (is_users or setting is True):
+        return Examined(None, {})
+    if is_users and (failure := _among_fillers(evaluator, plan, case)):
+        return Examined(failure, {})
+
+    announce("sanitizing")
+    finding, scope, unexamined, has_doubts = _simulate(candidate, evaluator, setting)
+    if finding:
+        return Examined(finding, {})
+    if setting is True and not scope:
+        evidence = {"message": f"sanitizing was asked for, and could not look for {unexamined}", "unsimulated": True}
+        return Examined(Outcome("launch_failed", evidence=evidence), {})
+    if is_users and setting and unexamined and (failure := _repeatedly(evaluator, plan, case)):
+        return Examined(failure, {})
+    is_undecided = setting and (has_doubts or not scope) and simulator_environment() is not None
+    if is_users and is_undecided and (failure := _in_reverse_order(evaluator, plan, case)):
+        return Examined(failure, {})
+    return Examined(None, {name: text for name, text in (("sanitized", scope), ("unexamined", unexamined)) if text})
+
+
+def expected_simulation_s(data: Data, setting: Sanitize) -> float:
+    """Return the time that a search under a budget should leave for its winner's simulation."""
+    is_wanted = setting is True or (setting and not data.is_built_in)
+    return _BRIEF_SIMULATION_S if is_wanted and simulator_environment() else 0.0
+
+
+def _among_fillers(evaluator: Evaluator, plan: Plan, case: Case) -> Outcome | None:
+    for filler in FILLERS:
+        outcome = evaluator.trials.run(plan, case, filler=filler)
+        if not outcome.ok:
+            where = f"with {filler} in its outputs, scratch, local memory and guard zones"
+            return _explained(outcome, f"it reads memory that it has not written or was not given: {where}, ")
+    return None
+
+
+def _repeatedly(evaluator: Evaluator, plan: Plan, case: Case) -> Outcome | None:
+    until = time.monotonic() + _REPEATS_S
+    for _ in range(_REPEATS):
+        if not (outcome := evaluator.trials.run(plan, case)).ok:
+            return _explained(outcome, "right at first, but after more launches ")
+        if time.monotonic() > until:
+            break
+    return None
+
+
+def _in_reverse_order(evaluator: Evaluator, plan: Plan, case: Case) -> Outcome | None:
+    """Show a race that passes because the device runs work-items in the order of their numbers, as a CPU does."""
+    if any(_KNOWS_ITS_PLACE.search(without_comments(program_text(launch))) for launch in plan.launches):
+        return None
+    launches = [dataclasses.replace(launch, source=_REVERSAL + launch.source) for launch in plan.launches]
+    outcome = evaluator.trials.run(dataclasses.replace(plan, launches=launches), case)
+    cause = "it has a race, such as a missing barrier: with its work-items in reverse order, "
+    return _explained(outcome, cause) if outcome.status == "wrong" else None
+
+
+def _explained(failure: Outcome, cause: str) -> Outcome:
+    message = cause * (failure.status in ("wrong", "out_of_bounds")) + failure.evidence["message"]
+    return dataclasses.replace(failure, evidence={**failure.evidence, "message": message, "examined": True})
+
+
+def _simulate(candidate: Candidate, evaluator: Evaluator, setting: Sanitize) -> Sanitized:
+    runner = evaluator.runner
+    if runner.device.kind == "simulator" and (evaluator.data.is_built_in or simulator_environment() is None):
+        return Sanitized(scope="all work-groups")
+    if not setting or simulator_environment() is None:
+        cause = "Oclgrind is not installed" if setting else "sanitizing is off"
+        return Sanitized(unexamined=f"races and unset values, since {cause}")
+
+    plan, inputs, is_small = evaluator.data.for_simulator(candidate)
+    replay = Replay(runner, plan, inputs)
+    if replay.failure:
+        return Sanitized(_explained(replay.failure, "on its small problem, " * is_small))
+
+    def unset_matters(number: int, first: Arrays, second: Arrays) -> bool:
+        answer = None if is_small else evaluator.data.case(candidate, SEARCH_DATA_SEED).answer
+        return replay.difference_matters(number, first, second, answer)
+
+    seconds = _THOROUGH_SIMULATION_S * len(replay.starts) if setting is True else _BRIEF_SIMULATION_S
+    # A built-in kernel may fill the padding of its own scratch with anything.
+    result = sanitize(replay.starts, runner.device, seconds, None if evaluator.data.is_built_in else unset_matters)
+    if result.finding:
+        return Sanitized(_explained(result.finding, ""))
+    return result._replace(scope=f"a small problem, {result.scope}") if is_small and result.scope else result
