@@ -1,7 +1,6 @@
 """An OpenCL auto-tuner. Names load on first use, so that `import tuner.lookup` stays light."""
 
 import importlib
-import sys
 from typing import TYPE_CHECKING, Any
 
 from tuner.version import __version__ as __version__
