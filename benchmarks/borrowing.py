@@ -20,7 +20,7 @@ from tuner.lookup import FORMAT, VERSION, Table
 from tuner.resolving import resolve
 from tuner.runtime.devices.locks import exclusive
 from tuner.store.tables import load_table
-from tuner.tuning.preflight import choose_devices, open_runner
+from tuner.tuning.preflight.device_choice import choose_devices, open_runner
 
 
 def borrowed(table: Table, entry: dict, bound: BoundProblem) -> tuple[str, Candidate | None]:

@@ -21,7 +21,7 @@ from tuner.core.trial import Outcome, Trial
 from tuner.runtime.devices.selection import list_devices
 from tuner.store.database import Store
 from tuner.store.folder import Folder
-from tuner.tuning.winners.confirmation import measured_part
+from tuner.tuning.winners.entry import measured_part
 
 PROBLEMS, TRIALS = 100, 500
 

@@ -12,12 +12,12 @@ from tuner.fleet.run import run_campaign
 from tuner.runtime.devices.locks import exclusive
 from tuner.runtime.trials.runner import Runner
 from tuner.runtime.trials.timing import Sampling
-from tuner.search.confirm import run_rounds
+from tuner.search.timing_rounds import run_rounds
 from tuner.store.folder import Folder
 from tuner.store.records import Tuning
 from tuner.tuning.measuring.evaluator import Evaluator
 from tuner.tuning.measuring.trial_data import TrialData
-from tuner.tuning.preflight import choose_devices, open_runner
+from tuner.tuning.preflight.device_choice import choose_devices, open_runner
 
 _ALLOWANCE_S = 15
 _TURN = Sampling(allowance_s=0.02)

@@ -5,9 +5,9 @@ import threading
 
 from tuner.runtime.processes.worker_process import Worker
 from tuner.runtime.trials.runner import Runner
-from tuner.search.confirm import run_rounds
+from tuner.search.timing_rounds import run_rounds
 from tuner.tuning.measuring import evaluator
-from tuner.tuning.winners import examination
+from tuner.tuning.winners import hidden_faults
 
 _DEVICE_FACTS = ("devices", "ceilings", "clock_readings")
 _facts, _idle_workers = {}, {}
@@ -20,7 +20,7 @@ def _conditions(environment):
 
 def skip_simulation(monkeypatch):
     """Tune as though Oclgrind were not installed, which spares a second for each winner."""
-    monkeypatch.setattr(examination, "simulator_environment", lambda: None)
+    monkeypatch.setattr(hidden_faults, "simulator_environment", lambda: None)
 
 
 def share(monkeypatch):

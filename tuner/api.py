@@ -20,11 +20,11 @@ from tuner.model import ModelOptions, read_model
 from tuner.observers import Observer
 from tuner.runtime.agent.targets import Remote
 from tuner.store.folder import Folder
-from tuner.tuning.measuring.single_launch import launch_once
-from tuner.tuning.preflight import choose_devices
+from tuner.tuning.preflight.device_choice import choose_devices
 from tuner.tuning.progress import python_progress
+from tuner.tuning.recording.recorded_call import from_a_call
 from tuner.tuning.result import Result
-from tuner.tuning.stored.stored_problem import from_a_call
+from tuner.tuning.single_launch import launch_once
 from tuner.user.arguments import Step
 from tuner.user.call import Call, problem_of_call
 from tuner.user.catalog import find_operations

@@ -36,7 +36,7 @@ from tuner.store.tables import load_table
 from tuner.support.units import format_number
 from tuner.tuning.measuring.evaluator import Evaluator
 from tuner.tuning.measuring.trial_data import TrialData
-from tuner.tuning.preflight import choose_devices, open_runner
+from tuner.tuning.preflight.device_choice import choose_devices, open_runner
 
 ROUNDS = 7
 DATA_SEED = 1 << 41

@@ -27,7 +27,7 @@ from tuner.runtime.trials.runner import Runner
 from tuner.store.tables import load_table
 from tuner.tuning.measuring.evaluator import Evaluator
 from tuner.tuning.measuring.trial_data import TrialData
-from tuner.tuning.preflight import choose_devices, open_runner
+from tuner.tuning.preflight.device_choice import choose_devices, open_runner
 
 FORMS: dict[str, dict[str, Any]] = {
     "bare": {},

@@ -23,7 +23,7 @@ from tuner.runtime.agent.compiler import build_agent
 from tuner.runtime.agent.targets import Remote
 from tuner.runtime.trials.timing import Sampling
 from tuner.tuning.measuring.trial_data import TrialData
-from tuner.tuning.preflight import choose_devices, open_runner
+from tuner.tuning.preflight.device_choice import choose_devices, open_runner
 
 ROUNDS = 15
 SHAPER = [sys.executable, str(Path(__file__).with_name("shaper.py"))]

@@ -27,12 +27,12 @@ from tuner.core.space import describe_config
 from tuner.report.summary import time_spent
 from tuner.runtime.devices.selection import list_devices, select
 from tuner.runtime.trials.timing import Sampling
-from tuner.search.confirm import run_rounds
+from tuner.search.timing_rounds import run_rounds
 from tuner.store.database import Store
 from tuner.store.folder import Folder
 from tuner.tuning.measuring.evaluator import Evaluator
-from tuner.tuning.preflight import open_runner
-from tuner.tuning.stored.stored_problem import RecordedCall
+from tuner.tuning.preflight.device_choice import open_runner
+from tuner.tuning.recording.recorded_call import RecordedCall
 
 CACHES = ("POCL_CACHE_DIR", "CUDA_CACHE_PATH", "XDG_CACHE_HOME")
 

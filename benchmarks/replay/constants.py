@@ -18,7 +18,7 @@ import pandas as pd
 import threadpoolctl
 
 from benchmarks.replay.recorded import recorded
-from tuner.search import gp
+from tuner.search.samplers import gp
 
 BUDGETS = [25, 50, 100]
 NAMES = ("_RANDOM_STARTS", "_POWER_BONUS", "_SHARPNESS")
@@ -30,7 +30,7 @@ _FIRST_SEED = 1000
 def replay(variant: tuple[float, ...], path: Path, seed: int, trials: int) -> dict[object, object]:
     space, recorded_times = recorded(path)
     with mock.patch.multiple(gp, **dict(zip(NAMES, variant, strict=False))), threadpoolctl.threadpool_limits(1):
-        strategy, history = gp.GpStrategy(space, seed), {}
+        strategy, history = gp.GpSampler(space, seed), {}
         while len(history) < trials:
             point = strategy.choose(history)
             history[point] = recorded_times[tuple(strategy.grid.config(point).values())]

@@ -24,7 +24,7 @@ from tuner.report.parameter_analysis import local_sizes
 from tuner.store.database import Store
 from tuner.store.folder import Folder
 from tuner.store.tables import write_table
-from tuner.tuning.winners.confirmation import measured_part
+from tuner.tuning.winners.entry import measured_part
 
 pytestmark = pytest.mark.figures
 

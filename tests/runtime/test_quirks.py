@@ -26,12 +26,12 @@ from tests.helpers import make_case
 from tuner import ops
 from tuner.api import load_campaign
 from tuner.runtime.devices import description
-from tuner.tuning import preflight
+from tuner.tuning.preflight import device_choice
 device, is_full = sys.argv[1], sys.argv[2] == "True"
-describe, listed = description.describe, preflight.list_devices
+describe, listed = description.describe, device_choice.list_devices
 description.describe = lambda *args: dataclasses.replace(describe(*args), kind="gpu" if "Intel" in device else "cpu")
 if "Intel" in device:
-    preflight.list_devices = lambda: [dataclasses.replace(each, kind="gpu") for each in listed()]
+    device_choice.list_devices = lambda: [dataclasses.replace(each, kind="gpu") for each in listed()]
 problems = load_campaign("demo").problems
 if not is_full:
     problems = load_campaign([{"op": "conv2d", "height": 16, "width": 16, "channels": 32, "out_channels": 64,

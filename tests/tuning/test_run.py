@@ -14,7 +14,7 @@ from tuner.fleet.run import run_campaign
 from tuner.lookup import Table
 from tuner.runtime.trials.runner import Runner
 from tuner.store.folder import Folder
-from tuner.tuning import preflight
+from tuner.tuning.preflight import capacity, device_choice
 from tuner.tuning.progress import Progress
 
 OTHER = {**COL2IM, "batch": 2}
@@ -86,7 +86,7 @@ def test_device_limits_cost_no_trials(tmp_path, pocl, monkeypatch):
 
 
 def test_the_default_device_gives_way_to_one_that_works(tmp_path, monkeypatch):
-    working = preflight.list_devices()[0]
+    working = device_choice.list_devices()[0]
     broken = dataclasses.replace(working, name="Listed but broken")
     monkeypatch.setattr(run, "devices_of", lambda *_: [broken, working])
     with pytest.warns(UserWarning, match="Listed but broken .* does not work"):
@@ -96,7 +96,7 @@ def test_the_default_device_gives_way_to_one_that_works(tmp_path, monkeypatch):
 
 
 def test_a_problem_too_large_for_the_host_is_refused_before_anything_runs(tmp_path, monkeypatch):
-    monkeypatch.setattr(preflight, "available_host_bytes", lambda: 1 << 20)
+    monkeypatch.setattr(capacity, "available_host_bytes", lambda: 1 << 20)
     monkeypatch.setattr(Runner, "__enter__", lambda self: pytest.fail("a device was opened"))
     with pytest.raises(tuner.InputError, match=r"problem 2 .*too large for the host.*reduce"):
         tuner.tune([COL2IM, {**COL2IM, "batch": 100}], dir=tmp_path)

@@ -12,7 +12,7 @@ from tuner import Image, ImageSampler, InOut, Out, Scratch, Step
 from tuner.core import Outcome
 from tuner.runtime.oclgrind import simulator
 from tuner.runtime.oclgrind.sanitizer import Sanitized
-from tuner.tuning.winners import examination
+from tuner.tuning.winners import hidden_faults
 
 RNG = np.random.default_rng(0)
 X = RNG.uniform(1, 2, 128).astype(np.float32)
@@ -51,7 +51,7 @@ class Kernel(NamedTuple):
 @pytest.fixture(autouse=True)
 def unhurried(monkeypatch, oclgrind):
     """No verdict here may depend on how busy the machine is."""
-    monkeypatch.setattr(examination, "_BRIEF_SIMULATION_S", 60)
+    monkeypatch.setattr(hidden_faults, "_BRIEF_SIMULATION_S", 60)
 
 
 @pytest.fixture
@@ -266,7 +266,7 @@ def test_sanitize_false_sets_a_stored_finding_aside(tmp_path, intel):
 def test_a_stored_report_that_was_taken_at_its_word_is_simulated_again(tmp_path, intel, monkeypatch):
     kernel, report = Kernel("y[i] = x[i];", X, X), {"message": "Oclgrind: Uninitialized value", "sanitizer": "Oclgrind"}
     with monkeypatch.context() as earlier:
-        earlier.setattr(examination, "_simulate", lambda *_: Sanitized(Outcome("wrong", evidence=report)))
+        earlier.setattr(hidden_faults, "_simulate", lambda *_: Sanitized(Outcome("wrong", evidence=report)))
         assert list(kernel.tune(tmp_path, intel).trials.status) == ["wrong"]
     assert kernel.tune(tmp_path, intel).best.unexamined == ""
 

@@ -11,7 +11,7 @@ from tuner import Image, InOut, InputError, Out, Scratch, Step
 from tuner.checking import expected as expected_module
 from tuner.checking.accuracy import Reference
 from tuner.runtime.devices.drivers import _embedded_library
-from tuner.tuning.winners import confirmation, examination
+from tuner.tuning.winners import confirmation, hidden_faults
 
 RNG = np.random.default_rng(0)
 X = RNG.uniform(1, 2, 64).astype(np.float32)
@@ -193,7 +193,7 @@ def racy(tune, size=64, **options):
     "options", [{}, {"size": 1 << 21}, {"options": "-cl-std=CL3.0"}, {"options": "-cl-std=CL3.0", "sanitize": True}]
 )
 def test_a_missing_barrier(tune, oclgrind, monkeypatch, options):
-    monkeypatch.setattr(examination, "_BRIEF_SIMULATION_S", 30)
+    monkeypatch.setattr(hidden_faults, "_BRIEF_SIMULATION_S", 30)
     result = racy(tune, **options, space={"WRONG": [1]})
     assert "data race" in result.trials.evidence[0]
     assert racy(tune, **options).table.entries[0]["sanitized"]
@@ -208,7 +208,7 @@ def test_a_race_in_a_later_step(tmp_path, oclgrind):
 
 
 def test_without_oclgrind_the_entry_says_what_was_not_examined(tune, tmp_path, monkeypatch):
-    monkeypatch.setattr(examination, "simulator_environment", lambda: None)
+    monkeypatch.setattr(hidden_faults, "simulator_environment", lambda: None)
     result = racy(tune, space={"WRONG": [0]})
     assert result.best.unexamined == "races and unset values, since Oclgrind is not installed"
     assert "sanitized" not in result.table.entries[0]

@@ -14,7 +14,7 @@ def devices(at: options.At = None, agent: options.Agent = None, as_json: options
     from tuner.runtime.agent.targets import Remote
     from tuner.runtime.devices.selection import usable
     from tuner.support.units import format_bytes
-    from tuner.tuning.preflight import find_devices
+    from tuner.tuning.preflight.device_choice import find_devices
 
     found = find_devices(Remote.parse(at, agent), say)
     usable(found)

@@ -14,7 +14,8 @@ from tuner.runtime.agent.targets import Remote
 from tuner.store.folder import Folder
 from tuner.store.records import Tuning
 from tuner.support.units import format_bytes, format_ns
-from tuner.tuning.preflight import check_problems, choose_devices
+from tuner.tuning.preflight.capacity import check_problems
+from tuner.tuning.preflight.device_choice import choose_devices
 from tuner.tuning.stored.retry import Retried
 from tuner.tuning.stored.verify import Verified
 

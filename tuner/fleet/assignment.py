@@ -13,7 +13,7 @@ from tuner.runtime.trials.runner import Runner
 from tuner.store.database import Store
 from tuner.store.folder import Folder
 from tuner.tuning.device_tuner import DeviceTuner
-from tuner.tuning.preflight import check_problems
+from tuner.tuning.preflight.capacity import check_problems
 
 
 @dataclass(frozen=True)

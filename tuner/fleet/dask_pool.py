@@ -23,7 +23,7 @@ from tuner.fleet.events import Event, Failed, Handler, Joined, Lost, Notice, dra
 from tuner.fleet.scheduler import DeviceSlot
 from tuner.store.database import Store
 from tuner.store.folder import Folder
-from tuner.tuning.stored.trial_log import stored_origin
+from tuner.tuning.recording.trial_log import stored_origin
 
 _CONNECT_S = 5
 _POLL_S = 1.0

@@ -25,7 +25,7 @@ from tuner.runtime.oclgrind.sanitizer import require_simulator
 from tuner.store.database import Store
 from tuner.store.folder import Folder
 from tuner.support.host import boot_id
-from tuner.tuning.preflight import open_runner
+from tuner.tuning.preflight.device_choice import open_runner
 from tuner.user.catalog import explain_error
 
 STORE_METHODS = (

@@ -23,7 +23,7 @@ def is_tiny(campaign: Campaign) -> bool:
 
 def preload(campaign: Campaign, writes_report: bool) -> threading.Thread:
     """Start the imports. The caller joins the thread before it times a CPU, and before it imports any of them."""
-    names = ["tuner.search.sampler", *["scipy.optimize", "scipy.special"] * (campaign.settings.sampler == "gp")]
+    names = ["tuner.search.optuna_adapter", *["scipy.optimize", "scipy.special"] * (campaign.settings.sampler == "gp")]
     names += ["tuner.report.page", "tuner.report.figures", "matplotlib.backends.backend_svg"] * writes_report
 
     def load() -> None:

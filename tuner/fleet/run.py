@@ -24,8 +24,9 @@ from tuner.store.database import Store
 from tuner.store.folder import Folder
 from tuner.store.recordings import Recordings
 from tuner.support.units import parse_seconds
-from tuner.tuning.measuring.measurements import require_measurable
-from tuner.tuning.preflight import check_problems, choose_devices
+from tuner.tuning.measuring.meter import require_measurable
+from tuner.tuning.preflight.capacity import check_problems
+from tuner.tuning.preflight.device_choice import choose_devices
 from tuner.tuning.progress import Progress
 from tuner.tuning.winners.table_publisher import table_entries
 

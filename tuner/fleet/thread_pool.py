@@ -20,7 +20,7 @@ from tuner.runtime.trials.runner import Runner
 from tuner.search.study import quiet_optuna
 from tuner.store.database import Store
 from tuner.store.folder import Folder
-from tuner.tuning.preflight import open_runner
+from tuner.tuning.preflight.device_choice import open_runner
 
 _IDLE_S, _STOP_S = 1.0, 3.0
 

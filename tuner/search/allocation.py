@@ -9,9 +9,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from tuner.core import BoundKernel, Candidate, Config, Grid, Outcome, Route, stage_config
 from tuner.core.space import config_key
 from tuner.search.repeated_error import RepeatedError
-from tuner.search.strategy import Timings
+from tuner.search.samplers.base import Timings
+from tuner.search.samplers.transfer_prior import LEAST_TIMINGS
 from tuner.search.study import Study
-from tuner.search.transfer_prior import LEAST_TIMINGS
 
 # A route's share of the trials, against 1 for the leader, while it has no time of its own.
 _SHARE_UNTIMED = 0.3

@@ -8,9 +8,9 @@ from typing import Any
 from tuner.core import Grid, Space, describe_config
 from tuner.core.campaign import Settings
 from tuner.errors import InputError, NoWorkingConfig
-from tuner.search.strategy import Timings
+from tuner.search.samplers.base import Timings
+from tuner.search.samplers.transfer_prior import read_history
 from tuner.search.study import Study
-from tuner.search.transfer_prior import read_history
 
 
 @dataclass(frozen=True)

@@ -7,19 +7,19 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from tuner.core import Config, Grid, Point, Space
-from tuner.search.gp import GpStrategy
-from tuner.search.strategy import ExhaustiveStrategy, Strategy, Timings, TpeStrategy
+from tuner.search.samplers.base import ExhaustiveSampler, PointSampler, Timings, TpeSampler
+from tuner.search.samplers.gp import GpSampler
 
-SAMPLERS: dict[str, type[Strategy]] = {
-    "gp": GpStrategy,
-    "tpe": TpeStrategy,
-    "random": Strategy,
-    "exhaustive": ExhaustiveStrategy,
+SAMPLERS: dict[str, type[PointSampler]] = {
+    "gp": GpSampler,
+    "tpe": TpeSampler,
+    "random": PointSampler,
+    "exhaustive": ExhaustiveSampler,
 }
 
 
 class Study:
-    """It owns one space's Optuna study. `admit`, `local`, `related` and `occupancy` are those of a Strategy.
+    """It owns one space's Optuna study. `admit`, `local`, `related` and `occupancy` are those of a PointSampler.
 
     The study is made when a config is first asked for, so a space of one config never imports Optuna.
     """
@@ -45,7 +45,7 @@ class Study:
         """Return a legal config that was neither asked for nor told before, or None where there is none."""
         if len(self._known) >= math.prod(self._grid.shape):
             return None
-        from tuner.search.sampler import SpaceExhausted
+        from tuner.search.optuna_adapter import SpaceExhausted
 
         with quiet_optuna():
             self._catch_up()
@@ -76,9 +76,9 @@ class Study:
     def _study(self) -> Any:
         import optuna
 
-        from tuner.search.sampler import StrategySampler
+        from tuner.search.optuna_adapter import OptunaAdapter
 
-        return optuna.create_study(sampler=StrategySampler(self._grid.space, lambda: self._strategy, self._seed))
+        return optuna.create_study(sampler=OptunaAdapter(self._grid.space, lambda: self._strategy, self._seed))
 
     def _catch_up(self) -> None:
         import optuna

@@ -20,16 +20,17 @@ from tuner.store.database import Store
 from tuner.store.folder import Folder
 from tuner.support.units import format_number
 from tuner.tuning.measuring.evaluator import Evaluator
-from tuner.tuning.measuring.measurements import Meter
+from tuner.tuning.measuring.meter import Meter
 from tuner.tuning.measuring.trial_data import SEARCH_DATA_SEED, TrialData
-from tuner.tuning.measuring.validation import validate_arguments, validate_parameters
 from tuner.tuning.peak import peak_of
+from tuner.tuning.preflight.source_mistakes import require_matching_arguments, require_tunable_parameters
 from tuner.tuning.progress import Position
+from tuner.tuning.recording.trial_log import ON_A_SAMPLE, TrialLog
 from tuner.tuning.searching.problem_search import ProblemSearch
 from tuner.tuning.searching.warm_start import find_related_searches
-from tuner.tuning.stored.trial_log import ON_A_SAMPLE, TrialLog
-from tuner.tuning.winners.confirmation import Confirmation, measured_part, objective_part, problem_part
-from tuner.tuning.winners.examination import examine
+from tuner.tuning.winners.confirmation import Confirmation
+from tuner.tuning.winners.entry import measured_part, objective_part, problem_part
+from tuner.tuning.winners.hidden_faults import find_hidden_faults
 
 
 class DeviceTuner:
@@ -124,7 +125,7 @@ class DeviceTuner:
             if not outcome.ok:
                 message = f"{ON_A_SAMPLE}, {outcome.evidence['message']}"
                 return dataclasses.replace(outcome, evidence={**outcome.evidence, "message": message, "examined": True})
-        failure, notes = examine(winner, evaluator, data_seed, self._settings.sanitize, report)
+        failure, notes = find_hidden_faults(winner, evaluator, data_seed, self._settings.sanitize, report)
         return failure or {**samples, **notes}
 
     @functools.cached_property
@@ -147,10 +148,10 @@ class DeviceTuner:
     def _resume(self, index: int) -> tuple[BoundProblem, TrialData, TrialLog]:
         bound, data, log = self._bind(index)
         if not bound.problem.is_built_in:
-            validate_parameters(bound, self._runner)
+            require_tunable_parameters(bound, self._runner)
         log.inherit(self._settings.cache, self._runner.deadlines, self._settings.sanitize)
         if not bound.problem.is_built_in and log.best_ns == math.inf:
-            validate_arguments(bound, self._runner, failed=log.verdicts)
+            require_matching_arguments(bound, self._runner, failed=log.verdicts)
         if not bound.problem.is_built_in and not self._campaign.eligible:
             validate_check(data.case(bound.default, SEARCH_DATA_SEED), bound.plan(bound.default))
         known = {"arguments": bound.problem.arguments, "model": self._campaign.model}

@@ -16,8 +16,8 @@ from tuner.core.campaign import Campaign, Settings
 from tuner.errors import InputError
 from tuner.fleet.run import run_campaign
 from tuner.store.folder import Folder
-from tuner.tuning.measuring.single_launch import launch_once
-from tuner.tuning.stored.stored_problem import from_a_call
+from tuner.tuning.recording.recorded_call import from_a_call
+from tuner.tuning.single_launch import launch_once
 
 __all__ = ["NVMLObserver", "run_kernel", "tune_kernel"]
 

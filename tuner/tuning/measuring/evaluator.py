@@ -10,9 +10,9 @@ from tuner.core import Arrays, Candidate, Outcome, Plan
 from tuner.core.problem import BoundProblem
 from tuner.runtime.trials.runner import Runner
 from tuner.runtime.trials.timing import Sampling
-from tuner.search.confirm import run_rounds
+from tuner.search.timing_rounds import run_rounds
 from tuner.tuning.measuring.closer_look import CloserLook
-from tuner.tuning.measuring.measurements import Meter
+from tuner.tuning.measuring.meter import Meter
 
 # With the checked launch and a warm-up, each turn reaches its fourth launch.
 _TURN = Sampling(allowance_s=0.01, least=2, is_turn=True)

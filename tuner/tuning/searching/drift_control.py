@@ -11,7 +11,7 @@ _EVERY = 10
 _NOTABLE = 0.1
 
 
-class Control:
+class DriftControl:
     """The control is the first config that passes in a run's search of a problem. Its drift is its time now over its
     time then.
     """

@@ -17,11 +17,11 @@ from tuner.runtime.trials.timing import Sampling
 from tuner.search.objectives import ObjectiveAllocator
 from tuner.tuning.measuring.evaluator import Evaluator
 from tuner.tuning.measuring.trial_data import SEARCH_DATA_SEED, TrialData
-from tuner.tuning.searching.drift_control import Control
+from tuner.tuning.recording.trial_log import TrialLog
+from tuner.tuning.searching.drift_control import DriftControl
 from tuner.tuning.searching.stage_cache import StageCache
-from tuner.tuning.stored.trial_log import TrialLog
 from tuner.tuning.winners.confirmation import CONFIRM_SHARE, estimate_s
-from tuner.tuning.winners.examination import expected_simulation_s
+from tuner.tuning.winners.hidden_faults import expected_simulation_s
 
 # When time is up and nothing has worked yet, this many more trials may go into finding an entry.
 _GRACE_TRIALS = 10
@@ -38,7 +38,7 @@ class ProblemSearch:
         self._bound, self._data, self._log, self._runner, self._settings = bound, data, log, runner, settings
         self._evaluator = Evaluator(bound.plan, data, runner, settings.cache, log.meter)
         self._queued: list[Candidate] = []
-        self.control = Control(Evaluator(bound.plan, data, runner, settings.cache))
+        self.control = DriftControl(Evaluator(bound.plan, data, runner, settings.cache))
         self.stages = StageCache(bound, stage_conditions(bound.device, settings.cache, runner.clock.timer))
         self.data_s = 0.0
 

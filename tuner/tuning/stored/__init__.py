@@ -1,1 +1,1 @@
-"""Working with what a folder already holds: resuming, retrying, verifying and exporting."""
+"""The commands that work from what a folder already holds: `retry`, `verify` and `export c`."""

@@ -20,10 +20,11 @@ from tuner.store.records import Tuning
 from tuner.store.run_devices import is_of
 from tuner.tuning.measuring.evaluator import Evaluator
 from tuner.tuning.measuring.trial_data import SEARCH_DATA_SEED, TrialData
-from tuner.tuning.preflight import find_devices, open_runner
-from tuner.tuning.stored.stored_problem import RecordedCall, find_stored_problem, open_stored_problem
-from tuner.tuning.stored.trial_log import key_of
-from tuner.tuning.winners.examination import examine
+from tuner.tuning.preflight.device_choice import find_devices, open_runner
+from tuner.tuning.recording.recorded_call import RecordedCall
+from tuner.tuning.recording.trial_log import key_of
+from tuner.tuning.stored.stored_problem import find_stored_problem, open_stored_problem
+from tuner.tuning.winners.hidden_faults import find_hidden_faults
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,6 @@ def retry_trial(
         if outcome.ok and not trial.outcome.evidence.keys().isdisjoint({"examined", "sanitizer", "unsimulated"}):
             if "sanitizer" in trial.outcome.evidence and chosen.sanitize:
                 require_simulator()
-            outcome = examine(candidate, evaluator, data_seed, chosen.sanitize).failure or outcome
+            outcome = find_hidden_faults(candidate, evaluator, data_seed, chosen.sanitize).failure or outcome
         is_compared = not (isinstance(data, RecordedCall) and data.lacks_its_check(candidate))
         return Retried(trial, tuning, device, plans.plan(candidate), outcome, is_compared)

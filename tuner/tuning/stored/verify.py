@@ -21,10 +21,12 @@ from tuner.store.folder import Folder
 from tuner.store.tables import standalone_entries
 from tuner.support.labels import entry_label
 from tuner.tuning.measuring.evaluator import Evaluator
-from tuner.tuning.preflight import find_devices, open_runner
-from tuner.tuning.stored.stored_problem import RecordedCall, find_stored_problem, open_stored_problem, winning_tunings
-from tuner.tuning.winners.confirmation import FURTHER_S, measured_part
-from tuner.tuning.winners.examination import examine
+from tuner.tuning.preflight.device_choice import find_devices, open_runner
+from tuner.tuning.recording.recorded_call import RecordedCall
+from tuner.tuning.stored.stored_problem import find_stored_problem, open_stored_problem, winning_tunings
+from tuner.tuning.winners.confirmation import FURTHER_S
+from tuner.tuning.winners.entry import measured_part
+from tuner.tuning.winners.hidden_faults import find_hidden_faults
 
 # Far from the search's seed and from those of confirmations, which count up from 1.
 _DATA_SEED = 1 << 40
@@ -89,7 +91,7 @@ def _verify(
     outcome, notes = outcomes[candidate], ["its source has changed"] * is_changed
     new = {name: entry[name] for name in entry if name not in _MEASURED_ANEW}
     if outcome.ok:
-        failure, examined = examine(candidate, evaluator, _DATA_SEED, sanitize)
+        failure, examined = find_hidden_faults(candidate, evaluator, _DATA_SEED, sanitize)
         if failure and "unsimulated" in failure.evidence:
             raise InputError(f"it passed on the device, but {failure.evidence['message']}")
         outcome, new = failure or outcome, new | examined

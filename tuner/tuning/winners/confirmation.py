@@ -2,25 +2,18 @@
 
 import functools
 import itertools
-import json
-import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tuner.core import Candidate, Device, Outcome, describe_config, interval, origin_of
+from tuner.core import Candidate, Outcome, describe_config
 from tuner.core.campaign import Campaign
-from tuner.core.identity import build_hash, plan_hash, source_hash
-from tuner.core.objective import Objective, as_time, front
-from tuner.core.plan import PREPARE, Plan, scratch_bytes
-from tuner.core.problem import Problem, field_defaults
+from tuner.core.objective import as_time, front
 from tuner.runtime.trials.timing import VERY_LONG_NS
-from tuner.search.confirm import ENOUGH_ROUNDS, FINALISTS, LEAST_ROUNDS, choose_winner
-from tuner.store.node_names import use_of, with_uses
+from tuner.search.timing_rounds import ENOUGH_ROUNDS, FINALISTS, LEAST_ROUNDS, choose_winner
 from tuner.support.units import format_ns
 from tuner.tuning.measuring.evaluator import Evaluator
-from tuner.tuning.stored.trial_log import TrialLog
-from tuner.version import __version__
+from tuner.tuning.recording.trial_log import TrialLog
 
 # Past enough rounds, a confirmation of noisy times goes on for up to this part of its search's time, and these seconds.
 _FURTHER_SHARE, FURTHER_S = 0.1, 3.0
@@ -173,50 +166,3 @@ class Confirmation:
 
     def _is_eligible(self, candidate: Candidate) -> bool:
         return self._eligible is None or self._eligible(candidate.config)
-
-
-def problem_part(problem: Problem, winner: Candidate, device: Device, model: Mapping[str, Any]) -> dict[str, Any]:
-    # A T1 file's name need not be given in a lookup, unless two files have the same kernel.
-    defaults = problem.fields if origin_of(problem.operation)["kind"] == "t1" else field_defaults(problem.operation)
-    defaults = {**defaults, **{name: problem.fields[name] for name in problem.optional}}
-    requires = next(list(kernel.requires) for kernel in problem.operation.kernels if kernel.name == winner.kernel)
-    described = (
-        {"operation": problem.description} if problem.is_built_in else {"defaults": json.loads(json.dumps(defaults))}
-    )
-    return {
-        **with_uses({"problem": problem.as_dict(), **described}, [use_of(problem, model)]),
-        **({"arguments": problem.arguments} if problem.arguments else {}),
-        "kernel": winner.kernel,
-        "config": dict(winner.config),
-        **({"requires": requires} if requires else {}),
-        **(problem.entry_rules(winner.config, device) if problem.entry_rules else {}),
-    }
-
-
-def objective_part(objective: Objective, outcome: Outcome, default: Outcome | None) -> dict[str, Any]:
-    """JSON has no NaN, so such a measurement is left out."""
-    measurements = {name: value for name, value in outcome.measurements.items() if math.isfinite(value)}
-    default_value = objective.value(default) if default else math.nan
-    aimed = {"objective": objective.key, "default_value": default_value if math.isfinite(default_value) else None}
-    return {**(aimed if objective.key else {}), **({"measurements": measurements} if measurements else {})}
-
-
-def measured_part(outcome: Outcome, default: Outcome | None, plan: Plan, device: Device, timer: str) -> dict[str, Any]:
-    low, high = interval(outcome.samples_ns)
-    stages = {stage: round(time_ns) for stage, time_ns in outcome.stages_ns.items()}
-    prepare_ns, (scratch, prepared) = stages.pop(PREPARE, None), scratch_bytes(plan)
-    return {
-        "median_ns": math.ceil(outcome.median_ns),
-        "interval_ns": [math.floor(low), math.ceil(high)],
-        "default_ns": math.ceil(default.median_ns) if default and default.ok else None,
-        **({"stages_ns": stages} if stages else {}),
-        **({} if prepare_ns is None else {"prepare_ns": prepare_ns, "prepared_bytes": prepared}),
-        "scratch_bytes": scratch,
-        "error": float(f"{min(outcome.error or 0, 1e300):.3g}"),
-        "source_hash": source_hash(plan),
-        "build_hash": build_hash(plan),
-        "plan_hash": plan_hash(plan),
-        "driver": device.driver,
-        "timer": timer,
-        "tuner_version": __version__,
-    }

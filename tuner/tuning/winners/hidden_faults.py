@@ -33,20 +33,20 @@ static size_t tuner_global_id(uint axis) { return get_global_id(axis) - get_loca
 _KNOWS_ITS_PLACE = re.compile(r"sub_group|work_group_(scan|broadcast)|linear_id|\b_*asm|__builtin|shuffle_|#\s*include")
 
 
-class Examined(NamedTuple):
+class Findings(NamedTuple):
     """A failure, or else what a table's entry says of the examination."""
 
     failure: Outcome | None
     notes: dict[str, str]
 
 
-def examine(
+def find_hidden_faults(
     candidate: Candidate,
     evaluator: Evaluator,
     data_seed: int,
     setting: Sanitize,
     announce: Callable[[str], None] = lambda activity: None,
-) -> Examined:
+) -> Findings:
     """Run a config among other values than poison, and then under Oclgrind.
 
     The contract test does as much for the built-in kernels, so they are simulated only where that is asked for.
@@ -54,23 +54,23 @@ def examine(
     plan, case = evaluator.plan(candidate), evaluator.data.case(candidate, data_seed)
     is_users = not evaluator.data.is_built_in
     if not (is_users or setting is True):
-        return Examined(None, {})
+        return Findings(None, {})
     if is_users and (failure := _among_fillers(evaluator, plan, case)):
-        return Examined(failure, {})
+        return Findings(failure, {})
 
     announce("sanitizing")
     finding, scope, unexamined, has_doubts = _simulate(candidate, evaluator, setting)
     if finding:
-        return Examined(finding, {})
+        return Findings(finding, {})
     if setting is True and not scope:
         evidence = {"message": f"sanitizing was asked for, and could not look for {unexamined}", "unsimulated": True}
-        return Examined(Outcome("launch_failed", evidence=evidence), {})
+        return Findings(Outcome("launch_failed", evidence=evidence), {})
     if is_users and setting and unexamined and (failure := _repeatedly(evaluator, plan, case)):
-        return Examined(failure, {})
+        return Findings(failure, {})
     is_undecided = setting and (has_doubts or not scope) and simulator_environment() is not None
     if is_users and is_undecided and (failure := _in_reverse_order(evaluator, plan, case)):
-        return Examined(failure, {})
-    return Examined(None, {name: text for name, text in (("sanitized", scope), ("unexamined", unexamined)) if text})
+        return Findings(failure, {})
+    return Findings(None, {name: text for name, text in (("sanitized", scope), ("unexamined", unexamined)) if text})
 
 
 def expected_simulation_s(data: Data, setting: Sanitize) -> float:

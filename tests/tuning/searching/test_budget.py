@@ -9,7 +9,7 @@ import tuner
 from tests.helpers import COL2IM, query
 from tuner.core import Outcome
 from tuner.runtime.trials.runner import Runner
-from tuner.search.confirm import run_rounds
+from tuner.search.timing_rounds import run_rounds
 from tuner.tuning.measuring import evaluator
 
 

@@ -19,7 +19,7 @@ _MAX_REFUSED = 100_000
 _TPE_TRIES = 40
 
 
-class Strategy:
+class PointSampler:
     """This strategy chooses points at random. `admit` can refuse a legal config, such as one past a device's
     limits, at no cost in trials. `local` says that the first config is an expert's choice, and far better than a random
     one. `related` has the nearest first. `occupancy` guesses from 0 to 1 how well a config's plan uses the device.
@@ -70,7 +70,7 @@ class Strategy:
             listing = self.grid.draw_again(int(self._rng.integers(1 << 31)))
 
 
-class ExhaustiveStrategy(Strategy):
+class ExhaustiveSampler(PointSampler):
     """It walks the space in its own order."""
 
     _walk: Iterator[Point] | None = None
@@ -83,7 +83,7 @@ class ExhaustiveStrategy(Strategy):
         return self._walk
 
 
-class TpeStrategy(Strategy):
+class TpeSampler(PointSampler):
     """It uses Optuna's TPE on value indices. It knows no rules and repeats itself, so it is asked for more."""
 
     def _proposals(self, history: History) -> Iterable[Point]:

@@ -7,8 +7,8 @@ import numpy as np
 
 from tuner.core import Grid, PointArray
 from tuner.errors import InputError
-from tuner.search.strategy import Timings
-from tuner.search.surrogate import Floats, Surrogate, modelled_rows
+from tuner.search.samplers.base import Timings
+from tuner.search.samplers.surrogate import Floats, Surrogate, modelled_rows
 
 LEAST_TIMINGS = 4
 _BEST_POINTS = 50

@@ -9,9 +9,9 @@ import numpy as np
 import scipy
 
 from tuner.core import Point, PointArray
-from tuner.search.strategy import History, Strategy
-from tuner.search.surrogate import Floats, Surrogate, modelled_rows
-from tuner.search.transfer_prior import TransferPrior, make_prior
+from tuner.search.samplers.base import History, PointSampler
+from tuner.search.samplers.surrogate import Floats, Surrogate, modelled_rows
+from tuner.search.samplers.transfer_prior import TransferPrior, make_prior
 
 _LOCAL_STARTS = 3
 # Around an expert's choice, a config far from all that were measured is taken to have this part of the best speed.
@@ -37,7 +37,7 @@ _GUIDED = 16
 _PRIOR_STARTS = 3
 
 
-class GpStrategy(Strategy):
+class GpSampler(PointSampler):
     _fitted_at = 0
 
     def _proposals(self, history: History) -> Iterable[Point]:

@@ -2,7 +2,7 @@ import itertools
 
 from tuner.core.kernel import Candidate
 from tuner.core.trial import Outcome, interval
-from tuner.search.confirm import ENOUGH_ROUNDS, LEAST_ROUNDS, MOST_ROUNDS, choose_winner, run_rounds
+from tuner.search.timing_rounds import ENOUGH_ROUNDS, LEAST_ROUNDS, MOST_ROUNDS, choose_winner, run_rounds
 
 A, B, C = (Candidate("k", {"V": value}) for value in "abc")
 WRONG = Outcome("wrong", evidence={"message": "wrong"})

@@ -19,7 +19,7 @@ _NOT_TYPES = "return|else|case|do|sizeof|if|ifdef|ifndef|elif|define|defined|und
 _POINTER = r"(?:u?(?:char|short|int|long)|half|float|double|void)\d*\s*\*"
 
 
-def validate_arguments(bound: BoundProblem, runner: Runner, failed: Container[Candidate]) -> None:
+def require_matching_arguments(bound: BoundProblem, runner: Runner, failed: Container[Candidate]) -> None:
     """Raise InputError where arguments do not match the signature. That may follow the config, so a few are tried."""
     for kernel in bound.kernels.values():
         complaints = []
@@ -38,7 +38,7 @@ def validate_arguments(bound: BoundProblem, runner: Runner, failed: Container[Ca
                 _refuse_declared_macros(launch, runner)
 
 
-def validate_parameters(bound: BoundProblem, runner: Runner) -> None:
+def require_tunable_parameters(bound: BoundProblem, runner: Runner) -> None:
     """Raise InputError where a source defines a tuned parameter itself, whatever value it is given."""
     for kernel in bound.kernels.values():
         for route, default in kernel.route_defaults().items():

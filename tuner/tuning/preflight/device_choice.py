@@ -3,21 +3,12 @@
 import re
 from collections.abc import Callable, Sequence
 
-from tuner.checking.expected import host_bytes
-from tuner.core import Device, buffers_misfit, first_default
+from tuner.core import Device
 from tuner.core.campaign import Settings
-from tuner.core.device import machine_of
-from tuner.core.plan import NO_LIMITS, MemoryLimits
-from tuner.core.problem import Problem
-from tuner.errors import InputError, located
 from tuner.runtime.agent.targets import HERE, Remote
 from tuner.runtime.devices.selection import by_preference, list_devices, select, usable
 from tuner.runtime.processes.protocol import Deadlines
 from tuner.runtime.trials.runner import Runner
-from tuner.support.host import available_host_bytes
-from tuner.support.units import format_bytes
-
-_ADVICE = "reduce the problem's sizes, such as batch"
 
 
 def find_devices(remote: Remote, notify: Callable[[str], None]) -> list[Device]:
@@ -54,24 +45,3 @@ def open_runner(
 ) -> Runner:
     deadlines = Deadlines(settings.build_timeout, settings.timeout)
     return Runner(device, deadlines, neighbours=neighbours, max_celsius=settings.max_temperature, notify=notify)
-
-
-def check_problems(problems: Sequence[Problem], device: Device, memory: MemoryLimits = NO_LIMITS) -> None:
-    available = available_host_bytes()
-    for problem in problems:
-        with located(problem.where or problem.label):
-            _check(problem, device, available)
-            first_default(problem.kernels(device, memory).values())
-
-
-def _check(problem: Problem, device: Device, available: int) -> None:
-    for buffer in problem.buffers:
-        if min(buffer.shape, default=1) < 1:
-            raise InputError(f"{buffer.name} has the shape {list(buffer.shape)}, and OpenCL has no empty buffers")
-    if objection := buffers_misfit(problem.buffers, device):
-        raise InputError(f"too large for the device: {objection}; {_ADVICE}")
-    # A CPU device's buffers, and their copies for screening, are host memory too.
-    needed = host_bytes(problem) + (2 * problem.bytes_moved if device.kind == "cpu" and not machine_of(device) else 0)
-    if needed > available:
-        sizes = f"checking it takes {format_bytes(needed)} of memory, and {format_bytes(available)} is free"
-        raise InputError(f"too large for the host: {sizes}; {_ADVICE}")

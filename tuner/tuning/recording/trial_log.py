@@ -21,9 +21,9 @@ from tuner.store.folder import Folder
 from tuner.store.recordings import Recordings
 from tuner.store.records import StageTime
 from tuner.support.labels import with_objective
-from tuner.tuning.measuring.measurements import Meter
+from tuner.tuning.measuring.meter import Meter
 from tuner.tuning.measuring.trial_data import SEARCH_DATA_SEED, TrialData
-from tuner.tuning.stored.stored_problem import keeps_arrays, recording, remove_arrays_of
+from tuner.tuning.recording.recorded_call import keeps_arrays, recording, remove_arrays_of
 
 ON_A_SAMPLE = "on the sample's real values"
 

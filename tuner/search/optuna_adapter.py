@@ -15,9 +15,9 @@ from optuna.trial import FrozenTrial, TrialState
 from tuner.core import Config, Grid, Point, Space
 from tuner.core.campaign import Settings
 from tuner.errors import InputError
-from tuner.search.gp import GpStrategy
-from tuner.search.strategy import History, Strategy, Timings
-from tuner.search.transfer_prior import read_history
+from tuner.search.samplers.base import History, PointSampler, Timings
+from tuner.search.samplers.gp import GpSampler
+from tuner.search.samplers.transfer_prior import read_history
 
 _CHOSEN = "opencl-tuner:config"
 
@@ -26,10 +26,10 @@ class SpaceExhausted(optuna.TrialPruned):
     """Every legal config has been proposed. As a kind of pruning, it ends `optimize` without an error."""
 
 
-class StrategySampler(optuna.samplers.BaseSampler):
+class OptunaAdapter(optuna.samplers.BaseSampler):
     """It chooses a trial's whole config at once, and hands out its values as they are asked for."""
 
-    def __init__(self, space: Space, make_strategy: Callable[[], Strategy], seed: int | None) -> None:
+    def __init__(self, space: Space, make_strategy: Callable[[], PointSampler], seed: int | None) -> None:
         self._grid, self._make_strategy = Grid(space), make_strategy
         self._others = optuna.samplers.TPESampler(seed=seed)
         self._lock = threading.RLock()
@@ -116,7 +116,7 @@ class StrategySampler(optuna.samplers.BaseSampler):
         return self._states[key]
 
 
-class Sampler(StrategySampler):
+class Sampler(OptunaAdapter):
     """This is the tuner's default search, for `optuna.create_study(sampler=Sampler(space))`.
 
     It proposes only the space's legal configs, each once, and stops the study when none is left. Trials that fail,
@@ -128,13 +128,13 @@ class Sampler(StrategySampler):
         space = space if isinstance(space, Space) else Space(space)
         seed = None if seed is None else Settings().override(seed=seed).seed
         related = read_history(Grid(space), history)
-        super().__init__(space, functools.partial(GpStrategy, space, seed, related=related), seed)
+        super().__init__(space, functools.partial(GpSampler, space, seed, related=related), seed)
 
 
 class _StudyState:
     """It keeps one study's trials as points, beside the strategy that chooses the next."""
 
-    def __init__(self, strategy: Strategy) -> None:
+    def __init__(self, strategy: PointSampler) -> None:
         self.strategy = strategy
         self.points: dict[int, Point] = {}
         self.distributions: dict[str, BaseDistribution] = {}

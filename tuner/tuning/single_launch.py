@@ -8,8 +8,9 @@ from tuner.core.campaign import Settings
 from tuner.core.problem import BoundProblem, Problem
 from tuner.errors import NoWorkingConfig
 from tuner.runtime.devices.locks import exclusive
-from tuner.tuning.measuring.validation import validate_arguments
-from tuner.tuning.preflight import check_problems, open_runner
+from tuner.tuning.preflight.capacity import check_problems
+from tuner.tuning.preflight.device_choice import open_runner
+from tuner.tuning.preflight.source_mistakes import require_matching_arguments
 from tuner.tuning.progress import Progress
 
 
@@ -21,7 +22,7 @@ def launch_once(problem: Problem, device: Device, settings: Settings) -> None:
     bound = BoundProblem(problem, device)
     config, plan = bound.default.config, bound.plan(bound.default)
     with exclusive(device, None, Progress().notify), contextlib.closing(open_runner(device, settings)) as runner:
-        validate_arguments(bound, runner, ())
+        require_matching_arguments(bound, runner, ())
         outcome = runner.run(plan, ExpectedOutputs(problem, 0).case(config, plan), None)
     if not outcome.ok:
         detail = f"{outcome.evidence['message']}\n{outcome.evidence.get('log', '')}".strip()

@@ -1,0 +1,1 @@
+"""Before the first trial: choosing devices, and refusing a problem that no trial could pass."""

@@ -1,0 +1,1 @@
+"""Keeping a problem's trials in the store, so that a later run can resume or repeat them."""
