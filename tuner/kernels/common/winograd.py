@@ -58,7 +58,7 @@ class Variant:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Tiling(Variant):
+class TiledImages(Variant):
     """This is a variant over a batch of images. `height` and `width` are those of the convolution's input."""
 
     batch: Size = 1
@@ -86,7 +86,7 @@ class Tiling(Variant):
         return min(down, self.height), min(across, self.width)
 
 
-AnyTiling = TypeVar("AnyTiling", bound=Tiling)
+AnyTiledImages = TypeVar("AnyTiledImages", bound=TiledImages)
 
 
 @functools.cache
@@ -96,7 +96,7 @@ def source_with_constants(name: str, which: str, tile: tuple[int, int], taps: tu
     return "".join(map(product_macro, ("TRANSFORM_H", "TRANSFORM_W"), matrices)) + source(name)
 
 
-def tiling_macros(p: Tiling, channels: int, in_pipeline: bool) -> dict[str, Any]:
+def tiling_macros(p: TiledImages, channels: int, in_pipeline: bool) -> dict[str, Any]:
     """Alone, a transformed tensor is [batch, points, tiles, channels] in the problem's dtype. In a pipeline it is
     [points, batch, tiles, channels], so that each point is one matrix, and float: half would lose the result.
     """
@@ -143,12 +143,12 @@ def tile_default(p: Variant, channels: int, device: Device) -> Config:
     return {"VEC": vector, "RUN": 1, "LOCAL_C": across, "LOCAL_T": 128 // across}
 
 
-def tile_sizes(p: Tiling, channels: int, config: Config) -> tuple[Sequence[int], Sequence[int]]:
+def tile_sizes(p: TiledImages, channels: int, config: Config) -> tuple[Sequence[int], Sequence[int]]:
     work_items = ceil_div(channels, config["VEC"]), ceil_div(p.batch * math.prod(p.tiles), config["RUN"])
     return cover(work_items, (config["LOCAL_C"], config["LOCAL_T"]))
 
 
-def shrunk(p: AnyTiling) -> AnyTiling:
+def shrunk(p: AnyTiledImages) -> AnyTiledImages:
     """Return the same problem with few images and tiles."""
     height, width = (
         shrink(size, 2 * p.tile[i], p.filter[i] + sum(p.pad)) for i, size in enumerate((p.height, p.width))

@@ -17,7 +17,7 @@ from tuner.kernels.common.activation import error_gain
 from tuner.kernels.common.convolution import Convolution, phases
 from tuner.kernels.common.cook_toom import MAX_LONG_SPAN, MAX_SPAN, amplification
 from tuner.kernels.common.launches import MAX_ELEMENTS, in_stages
-from tuner.kernels.common.winograd import Tiling, winograd_tile
+from tuner.kernels.common.winograd import TiledImages, winograd_tile
 from tuner.kernels.gemm import product
 from tuner.kernels.gemm.weights import PANEL
 from tuner.kernels.winograd_filter.definition import WinogradFilter
@@ -31,7 +31,7 @@ _CHEAPEST_TILES = 2
 _LAUNCH_FLOPS = 1.5e6
 
 
-class _Uncropped(Tiling):
+class _Uncropped(TiledImages):
     """In a pipeline the tiles always cover the output, and may be as long as is accurate."""
 
     max_span = MAX_LONG_SPAN

@@ -8,11 +8,11 @@ import numpy as np
 from tuner.core import Arrays, Buffer
 from tuner.core.fields import Size
 from tuner.kernels.common.launches import channels_last, check_indexable, image_shape
-from tuner.kernels.common.winograd import Tiling
+from tuner.kernels.common.winograd import TiledImages
 
 
 @dataclass(frozen=True, kw_only=True)
-class WinogradInput(Tiling):
+class WinogradInput(TiledImages):
     channels: Size
 
     def __post_init__(self) -> None:

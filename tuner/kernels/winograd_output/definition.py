@@ -8,11 +8,11 @@ import numpy as np
 from tuner.core import Arrays, Buffer
 from tuner.core.fields import Size
 from tuner.kernels.common.launches import check_indexable, image_shape, in_layout
-from tuner.kernels.common.winograd import Tiling
+from tuner.kernels.common.winograd import TiledImages
 
 
 @dataclass(frozen=True, kw_only=True)
-class WinogradOutput(Tiling):
+class WinogradOutput(TiledImages):
     out_channels: Size
     bias: bool = False
 
