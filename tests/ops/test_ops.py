@@ -11,8 +11,9 @@ from tests.helpers import COL2IM, make_case, problem_of
 from tuner import InputError, ops
 from tuner.lookup import Table, TableWarning
 from tuner.ops import dispatch
-from tuner.runtime import in_process
-from tuner.runtime.in_process import device_of
+from tuner.runtime.backends.opencl import PyOpenCL
+from tuner.runtime.in_process.executable import Executable
+from tuner.runtime.in_process.queues import device_of
 from tuner.store.tables import write_table
 
 TRANSPOSED = {"height": 5, "width": 4, "channels": 6, "out_channels": 5, "filter": [3, 2], "stride": 2, "bias": True}
@@ -25,10 +26,13 @@ def case_of(**values):
 
 @pytest.fixture
 def launched(monkeypatch):
-    launches, arguments_of = [], in_process.arguments_of
-    monkeypatch.setattr(
-        in_process, "arguments_of", lambda each, more: launches.append(each) or arguments_of(each, more)
-    )
+    launches, enqueue = [], Executable._enqueue
+
+    def record(executable, built):
+        launches.extend(each.launch for each in built)
+        enqueue(executable, built)
+
+    monkeypatch.setattr(Executable, "_enqueue", record)
     return launches
 
 
@@ -58,7 +62,7 @@ def test_a_prepared_layer_transforms_its_weights_once_and_builds_nothing_more(de
     x, w = inputs.values()
     layer = ops.prepare(ops.conv2d, x.shape, w, kernel="winograd", config={"TILE": 2}, device=str(device))
     assert [launch.stage for launch in launched] == ["prepare"]
-    monkeypatch.setattr(in_process.PyOpenCL, "build", lambda *_: pytest.fail("a program was built again"))
+    monkeypatch.setattr(PyOpenCL, "build", lambda *_: pytest.fail("a program was built again"))
     on_device = pyopencl.array.to_device(ops.get_queue(str(device)), x)
     out = layer(pyopencl.array.to_device(on_device.queue, -x))
     assert reference.judge(-out.get()).complaint is None

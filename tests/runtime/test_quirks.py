@@ -13,7 +13,7 @@ import tuner
 from tests.helpers import COL2IM, ROOT, query
 from tuner.runtime.backends.opencl import PyOpenCL
 from tuner.runtime.backends.programs import Programs
-from tuner.runtime.in_process import shared_queue
+from tuner.runtime.in_process.queues import shared_queue
 from tuner.runtime.processes.protocol import Deadlines
 from tuner.runtime.trials.runner import Runner
 from tuner.runtime.trials.timing import Clock

@@ -122,6 +122,11 @@ class Launch:
             if not (is_value or isinstance(argument, str | LocalMemory | ImageSampler | None)):
                 raise InputError(f"{self.entry}: the argument {argument!r} has no fixed width; use np.int32(...), say")
 
+    @property
+    def buffer_names(self) -> list[str]:
+        """The names of the buffers among the arguments."""
+        return [argument for argument in self.args if isinstance(argument, str)]
+
 
 class Misfit(InputError):
     """This is raised where a config has no plan, and the config is then passed over like an illegal one."""

@@ -14,8 +14,9 @@ from typing import Any, Unpack
 from tuner.errors import InputError
 from tuner.lookup import spell_word
 from tuner.ops.dispatch import Choice, Example, as_array, run
+from tuner.ops.prepared import Prepared
 from tuner.ops.quantization import quantization_of, require_room_for_bias
-from tuner.runtime.in_process import Prepared, shared_queue
+from tuner.runtime.in_process.queues import shared_queue
 
 __all__ = [
     "col2im",

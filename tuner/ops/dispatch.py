@@ -17,9 +17,11 @@ from tuner.core.problem import Problem
 from tuner.errors import InputError, located, unknown
 from tuner.kernels import built_in_operations
 from tuner.lookup import Table, TableWarning, find_table, is_same_driver
+from tuner.ops.prepared import Prepared
 from tuner.resolving import Resolution, resolve
 from tuner.runtime.backends.programs import WorkGroupTooLarge
-from tuner.runtime.in_process import Prepared, device_of, is_device_array, on_device, require_like, shared_queue
+from tuner.runtime.in_process.arrays import is_device_array, on_device, require_like
+from tuner.runtime.in_process.queues import device_of, shared_queue
 from tuner.store.tables import load_table
 
 # Each table has the problems for which the caller was told that the default runs.

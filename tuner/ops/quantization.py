@@ -8,7 +8,7 @@ import numpy as np
 
 from tuner.errors import InputError
 from tuner.kernels.common.quantization import SAFE_BIAS, needs_wide_sums
-from tuner.runtime.in_process import is_device_array, on_host
+from tuner.runtime.in_process.arrays import is_device_array, on_host
 
 
 def quantization_of(

@@ -23,6 +23,8 @@ _Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
 def _explained(method: _Method) -> _Method:
+    """Make a method raise pyopencl's errors as DriverError, as every backend does."""
+
     @functools.wraps(method)
     def explained(*arguments: Any, **keywords: Any) -> Any:
         try:
@@ -34,16 +36,23 @@ def _explained(method: _Method) -> _Method:
 
 
 class PyOpenCL:
-    """It works on a caller's `queue`, or on the one that `open` makes. `announce` starts a step's deadline."""
+    """A `Backend` on a caller's `queue`, or on the one that `open` makes.
+
+    `announce` tells a worker's parent which step begins, so that the parent starts that step's deadline.
+    """
 
     is_remote = False
 
     def __init__(self, queue: Any = None, announce: Callable[[Step], None] = lambda step: None) -> None:
-        self.queue, self._announce, self.building_s = queue, announce, 0.0
+        self.queue = queue
+        self.building_s = 0.0
         self._context = queue and queue.context
-        self._quiet_until, self._samplers = 0.0, dict[ImageSampler, Any]()
+        self._samplers: dict[ImageSampler, Any] = {}
+        self._announce = announce
+        self._quiet_until = 0.0
 
     def begin(self, step: Step) -> None:
+        """Announce a step. Launches that follow each other quickly are announced only once in a heartbeat."""
         if step != "run" or time.perf_counter() >= self._quiet_until:
             self._announce(step)
             self._quiet_until = time.perf_counter() + HEARTBEAT_S if step == "run" else 0.0
@@ -108,7 +117,11 @@ class PyOpenCL:
         # The bare program class, because pyopencl's own cache takes a lock that a killed worker would leave
         # behind, and its wrapper drops the program, with its log, when a build fails.
         handle = self.queue.device
-        program = cl._cl._Program(self._context, *([content] if isinstance(content, str) else [[handle], [content]]))
+        if isinstance(content, str):
+            program = cl._cl._Program(self._context, content)
+        else:
+            program = cl._cl._Program(self._context, [handle], [content])
+
         # Intel's compiler logs text on success, which pyopencl makes a warning.
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
             try:
@@ -130,23 +143,29 @@ class PyOpenCL:
     def kernel(self, program: Any, entry: str) -> Any:
         return cl.Kernel(program, entry)
 
-    @_explained
     def set_arguments(self, kernel: Any, arguments: Sequence[Any]) -> None:
-        for index, argument in enumerate(arguments):
-            if isinstance(argument, LocalMemory):
-                kernel.set_arg(index, cl.LocalMemory(argument.nbytes))
-            elif isinstance(argument, ImageSampler):
-                if argument not in self._samplers:  # A kernel does not keep its arguments alive.
-                    self._samplers[argument] = cl.Sampler(self._context, *sampler_codes(argument))
-                kernel.set_arg(index, self._samplers[argument])
-            else:
-                kernel.set_arg(index, argument.tobytes() if isinstance(argument, np.generic | np.ndarray) else argument)
+        for position, argument in enumerate(arguments):
+            self.set_argument(kernel, position, argument)
+
+    @_explained
+    def set_argument(self, kernel: Any, position: int, argument: Any) -> None:
+        if isinstance(argument, LocalMemory):
+            kernel.set_arg(position, cl.LocalMemory(argument.nbytes))
+        elif isinstance(argument, ImageSampler):
+            if argument not in self._samplers:  # A kernel does not keep its arguments alive.
+                self._samplers[argument] = cl.Sampler(self._context, *sampler_codes(argument))
+            kernel.set_arg(position, self._samplers[argument])
+        elif isinstance(argument, np.generic | np.ndarray):
+            kernel.set_arg(position, argument.tobytes())
+        else:
+            kernel.set_arg(position, argument)
 
     @_explained
     def limits(self, kernel: Any, then: Callable[[KernelLimits], None] = lambda _: None) -> Reply[KernelLimits]:
         info = cl.kernel_work_group_info
         asked = info.WORK_GROUP_SIZE, info.LOCAL_MEM_SIZE, info.COMPILE_WORK_GROUP_SIZE
-        then(limits := KernelLimits(*(kernel.get_work_group_info(what, self.queue.device) for what in asked)))
+        limits = KernelLimits(*(kernel.get_work_group_info(what, self.queue.device) for what in asked))
+        then(limits)
         return lambda: limits
 
     def arguments(self, kernel: Any) -> list[ArgumentInfo | None]:
@@ -164,6 +183,7 @@ class PyOpenCL:
         if compiles:
             self.begin("build")
         start = time.perf_counter_ns()
+
         # Several launches wait for an event until all are in the queue, so that Python's pauses fall between none.
         gate = [cl.UserEvent(self._context)] if len(calls) > 1 and repeats == 1 else []
         try:
@@ -171,6 +191,7 @@ class PyOpenCL:
         finally:
             for event in gate:
                 event.set_status(cl.command_execution_status.COMPLETE)
+
         if compiles:
             self.wait_until_running(events[0])
             self.building_s += 1e-9 * (time.perf_counter_ns() - start)

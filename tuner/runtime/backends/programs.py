@@ -32,7 +32,7 @@ def require_work_group(limits: KernelLimits, launch: Launch, device: Device) -> 
 
 
 class Programs:
-    """It owns one device's built programs. Launches that differ only in their sizes share a build."""
+    """One device's most recently used programs. Launches that differ only in their sizes share a build."""
 
     def __init__(self, backend: Backend, device: Device, kept: int) -> None:
         self._backend, self._kept = backend, kept
@@ -62,6 +62,7 @@ class Programs:
             self._built.pop((program_text(launch), tuple(launch.options)), None)
 
     def _load(self, binary: bytes, flags: str) -> Any:
+        """Return the program in a binary, or None where the driver cannot use it."""
         self._backend.wait()
         with contextlib.suppress(DriverError, BuildError):  # A driver may refuse a binary that it made.
             program = self._backend.build(binary, flags)

@@ -1,0 +1,39 @@
+import numpy as np
+import pyopencl as cl
+import pyopencl.array
+import pytest
+
+from tuner import Buffer, Launch, Plan
+from tuner.runtime.in_process.executable import Executable
+from tuner.runtime.in_process.queues import shared_queue
+
+SOURCE = """
+kernel void add(global const int *a, global const int *b, global int *sum, int factor) {
+    sum[get_global_id(0)] = factor * (a[get_global_id(0)] + b[get_global_id(0)]);
+}
+"""
+ROLES = {"w": "input", "a": "input", "b": "input", "doubled": "scratch", "first": "output", "second": "output"}
+PLAN = Plan(
+    [Buffer(name, role, [64], "int32") for name, role in ROLES.items()],
+    [
+        Launch(SOURCE, "add", ["w", "w", "doubled", np.int32(1)], [64], stage="prepare"),
+        Launch(SOURCE, "add", ["a", "doubled", "first", np.int32(3)], [64]),
+        Launch(SOURCE, "add", ["first", "b", "second", np.int32(5)], [64]),
+    ],
+)
+
+
+@pytest.mark.parametrize("is_out_of_order", [False, True])
+def test_any_plan_runs_on_the_arrays_that_each_run_names(device, is_out_of_order):
+    queue = shared_queue(str(device))
+    if is_out_of_order:
+        queue = cl.CommandQueue(queue.context, properties=cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE)
+    w = np.arange(64, dtype=np.int32)
+    executable = Executable(queue, PLAN, {"w": cl.array.to_device(queue, w)})
+
+    for a, b in np.random.default_rng(0).integers(-99, 99, (3, 2, 64), np.int32):
+        given = {"a": a, "b": b, "first": 0 * a, "second": 0 * a}
+        arrays = {name: cl.array.to_device(queue, values) for name, values in given.items()}
+        executable.run(arrays)
+        np.testing.assert_array_equal(arrays["first"].get(), 3 * (a + 2 * w))
+        np.testing.assert_array_equal(arrays["second"].get(), 5 * (3 * (a + 2 * w) + b))
