@@ -26,7 +26,8 @@ from tuner.tuning.recording.recorded_call import from_a_call
 from tuner.tuning.result import Result
 from tuner.tuning.single_launch import launch_once
 from tuner.user.arguments import Step
-from tuner.user.call import Call, problem_of_call
+from tuner.user.call import KernelCall
+from tuner.user.call_problem import problem_of_call
 from tuner.user.catalog import find_operations
 
 PathLike = str | os.PathLike[str]
@@ -174,7 +175,7 @@ def tune_kernel(
     optional = {"sizes": sizes, "constants": constants, "rules": rules, "default": default, "problem": problem}
     optional |= {"options": options, "include_dirs": include_dirs}  # type: ignore[dict-item]
     given: dict[str, Any] = {**launch, **checks, **{keyword: value for keyword, value in optional.items() if value}}
-    call = Call(**given, space=space, steps=steps, defines=defines, flops=flops, name=name)
+    call = KernelCall(**given, space=space, steps=steps, defines=defines, flops=flops, name=name)
     budget = {"trials": trials, "time": time, "patience": patience, "timeout": timeout, "build_timeout": build_timeout}
     search = {"seed": seed, "sampler": sampler, "cache": cache, "objective": objective, "maximize": maximize}
     settings = Settings().override(**budget, **search, sanitize=sanitize, max_temperature=max_temperature)
@@ -211,7 +212,7 @@ def run_kernel(
     space = {name: [value] for name, value in (config or {}).items()}
     given = {name: value for name, value in keywords.items() if value is not None}
     keep = lambda found, _: outputs.extend(found)  # noqa: E731
-    call = Call(source=source, entry=entry, args=args, space=space, check=keep, trusts_check=True, **given)
+    call = KernelCall(source=source, entry=entry, args=args, space=space, check=keep, trusts_check=True, **given)
     problem, settings = problem_of_call(call), Settings().override(timeout=timeout)
     launch_once(problem, choose_devices(device, Remote.parse(at, agent))[0][0], settings)
     return outputs

@@ -11,7 +11,8 @@ from tests.helpers import PAPER_GPU, cli, table_path
 from tuner.core import parse
 from tuner.lookup import Table, TableError, evaluate
 from tuner.store.tables import write_table
-from tuner.user.call import Call, problem_of_call
+from tuner.user.call import KernelCall
+from tuner.user.call_problem import problem_of_call
 
 SOURCE = """kernel void twice(global float *y, global const float *x, int n) {
   for (int i = get_global_id(0) * BLOCK, end = i + BLOCK; i < end; i++) y[i] = 2 * x[i];
@@ -28,7 +29,7 @@ def table_of(folder, *blocks, **changes):
     entries = []
     for size, block in blocks or [(1024, 64)]:
         given = {"space": {"BLOCK": [block]}, "sizes": {"N": size}, "global_size": "ceil_div(N, BLOCK)", **changes}
-        problem = problem_of_call(Call(source=SOURCE, entry="twice", **{**arguments(size), **given}))
+        problem = problem_of_call(KernelCall(source=SOURCE, entry="twice", **{**arguments(size), **given}))
         entry = {"problem": problem.as_dict(), "defaults": {}, "kernel": "twice", "config": {"BLOCK": block}}
         entries.append({**entry, "median_ns": 1, **problem.entry_rules(entry["config"], PAPER_GPU)})
     write_table(folder / "table.json", PAPER_GPU, entries)

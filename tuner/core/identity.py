@@ -50,13 +50,13 @@ OWN_OBJECTS = {
     "tuner.core.space.Space": "Space parameters rules sizes",
     "tuner.core.operation.Tolerance": f"Tolerance {' '.join(TOLERANCE_FIELDS)} | _least off_by_one",
     "tuner.formats.t1.reader._check_sums": "_check_sums",
-    "tuner.user.arguments.ArraySlot": "ArraySlot name role element shape values | image normalized given",
+    "tuner.user.slots.ArraySlot": "ArraySlot name role element shape values | image normalized given",
     "tuner.user.arguments.InOut": "InOut initial",
     "tuner.user.arguments.Local": "Local bytes_expr",
     "tuner.user.arguments.Out": "Out array shape dtype",
     "tuner.user.arguments.Scalar": "Scalar expr dtype",
     "tuner.user.arguments.Scratch": "Scratch array shape dtype",
-    "tuner.user.call._check": "_check",
+    "tuner.user.call_problem._check": "_check",
     "tuner.user.elements.Element": "Element dtype base width is_padded is_opaque",
 }
 

@@ -10,7 +10,9 @@ import numpy as np
 
 from tuner.core import Config, Device, Space, parse
 from tuner.errors import InputError
-from tuner.user.arguments import ArraySlot, Local, Out, Scalar, Scratch, Step, as_amounts
+from tuner.user.amounts import as_amounts
+from tuner.user.arguments import Local, Out, Scalar, Scratch, Step
+from tuner.user.slots import ArraySlot
 
 
 def entry_rules(

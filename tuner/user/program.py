@@ -7,102 +7,146 @@ import re
 import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from tuner.core import Candidate, Config
 from tuner.errors import InputError
 from tuner.support.source import load_source, without_comments
-from tuner.user.arguments import evaluate, generate
+from tuner.user.amounts import evaluate, generate
+from tuner.user.call import KernelCall
 
-if TYPE_CHECKING:
-    from tuner.user.call import Call
+_CACHED_SOURCES = 256
+_CACHED_PROGRAMS = 4096
 
 
 class Program(NamedTuple):
+    """All that the compiler is given for one config."""
+
     source: str
     options: Sequence[str]
     defines: Mapping[str, Any]
 
 
-class Programs:
-    """It makes each config's program, and calls the user's generators once for each."""
+class _Options(NamedTuple):
+    """Compiler options, with the include folders taken out."""
 
-    def __init__(self, call: "Call", sizes: Mapping[str, Any]) -> None:
-        self._call, self._sizes = call, sizes
-        self._load: Callable[..., str] = functools.lru_cache(256)(_load)
-        self._of = functools.lru_cache(4096)(self._make)
-        self._fixed = None if callable(call.options) else _split_options(call.options, call.include_dirs)
-        if self._fixed and not callable(call.source):
-            self.load(call.source)
+    flags: list[str]
+    folders: tuple[str, ...]
 
-    def of(self, config: Config) -> Program:
-        return self._of(Candidate("", config))
 
-    def load(self, source: Any, folders: tuple[str, ...] | None = None) -> str:
+class ProgramMaker:
+    """The maker of each config's program. It calls the user's generators once for each config."""
+
+    def __init__(self, call: KernelCall, sizes: Mapping[str, Any]) -> None:
+        self._call = call
+        self._sizes = sizes
+        self._read_once: Callable[..., str] = functools.lru_cache(_CACHED_SOURCES)(_read_source)
+        self._make_once = functools.lru_cache(_CACHED_PROGRAMS)(self._make)
+
+        self._fixed_options = None if callable(call.options) else _split_options(call.options, call.include_dirs)
+        if self._fixed_options and not callable(call.source):
+            self.load_source(call.source)  # So that a missing file is reported at once.
+
+    def for_config(self, config: Config) -> Program:
+        return self._make_once(Candidate("", config))  # A candidate can be hashed, and a config cannot.
+
+    def load_source(self, source: Any, folders: tuple[str, ...] | None = None) -> str:
+        """Return a source's text with its includes inlined. `folders` replaces the call's own include folders."""
         if not isinstance(source, str | os.PathLike):
             raise InputError(f"source: give OpenCL text or a Path, not {type(source).__name__}")
-        usual = self._fixed or _split_options((), self._call.include_dirs)
-        return self._load(source, usual[1] if folders is None else folders)
+        if folders is None:
+            folders = (self._fixed_options or _split_options((), self._call.include_dirs)).folders
+        return self._read_once(source, folders)
 
     def _make(self, candidate: Candidate) -> Program:
-        call, config = self._call, candidate.config
+        call = self._call
+        config = candidate.config
         names = {**self._sizes, **config}
-        given = generate("options", call.options, dict(names), config) if callable(call.options) else ()
-        options, folders = self._fixed or _split_options(given, call.include_dirs)
-        is_generated = callable(call.source)
-        source = self.load(
-            generate("source", call.source, dict(names), config) if callable(call.source) else call.source, folders
-        )
-        derived = evaluate(call.defines, names) or {}
-        if not isinstance(derived, Mapping):
-            raise InputError(f"defines: the function must return a dict by name, not {derived!r:.60}")
-        derived = {n: evaluate(value, names) if inspect.isfunction(value) else value for n, value in derived.items()}
-        # A macro that the source never names is left out, so configs that differ only in launch sizes share a build.
-        texts = " ".join(
-            [*options, *(value for value in (*names.values(), *derived.values()) if isinstance(value, str))]
-        )
-        words, offered = words_of(source), call.macros(names) if call.macros else config
-        macros = {name: value for name, value in offered.items() if name in words or "##" in words or name in texts}
-        macros = {**{name: self._sizes[name] for name in call.sizes}, **macros}
-        own = re.findall(r"#\s*define\s+(\w+)", source) if is_generated else ()  # A generator may write its values in.
-        guarded = re.findall(r"#\s*(?:ifndef|if\s*!\s*defined)[\s(]+(\w+)", source) if own else ()
-        return Program(
-            source, options, {**{n: v for n, v in macros.items() if n not in own or n in guarded}, **derived}
-        )
+
+        options = self._fixed_options
+        if options is None:
+            options = _split_options(generate("options", call.options, dict(names), config), call.include_dirs)
+
+        given = generate("source", call.source, dict(names), config) if callable(call.source) else call.source
+        source = self.load_source(given, options.folders)
+
+        defines = self._given_defines(names)
+        offered = call.macros(names) if call.macros else config
+        texts = [value for value in (*names.values(), *defines.values()) if isinstance(value, str)]
+        macros = {name: self._sizes[name] for name in call.sizes}
+        macros |= _used_macros(offered, source, [*options.flags, *texts])
+        if callable(call.source):
+            macros = _without_those_defined_in(source, macros)
+        return Program(source, options.flags, {**macros, **defines})
+
+    def _given_defines(self, names: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the call's `defines`, with each function replaced by its value."""
+        defines = evaluate(self._call.defines, names) or {}
+        if not isinstance(defines, Mapping):
+            raise InputError(f"defines: the function must return a dict by name, not {defines!r:.60}")
+        return {name: evaluate(value, names) if inspect.isfunction(value) else value for name, value in defines.items()}
 
 
-@functools.lru_cache(256)
+@functools.lru_cache(_CACHED_SOURCES)
 def words_of(source: str) -> frozenset[str]:
+    """Return the words of a source outside its comments, and `##` if it pastes tokens."""
     return frozenset(re.findall(r"\w+|##", without_comments(source).replace("\\\n", "")))
 
 
-def _load(source: str | os.PathLike[str], folders: Sequence[str]) -> str:
+def _used_macros(macros: Mapping[str, Any], source: str, other_texts: Sequence[str]) -> dict[str, Any]:
+    """Leave out the macros that nothing names, so that configs that differ only in launch sizes share a build."""
+    words = words_of(source)
+    if "##" in words:  # Pasted tokens can name any macro.
+        return dict(macros)
+    other_text = " ".join(other_texts)
+    return {name: value for name, value in macros.items() if name in words or name in other_text}
+
+
+def _without_those_defined_in(source: str, macros: Mapping[str, Any]) -> dict[str, Any]:
+    """Leave out the macros whose values a generator wrote into the source, unless they are only its defaults."""
+    defined = re.findall(r"#\s*define\s+(\w+)", source)
+    guarded = re.findall(r"#\s*(?:ifndef|if\s*!\s*defined)[\s(]+(\w+)", source) if defined else ()
+    return {name: value for name, value in macros.items() if name not in defined or name in guarded}
+
+
+def _read_source(source: str | os.PathLike[str], folders: Sequence[str]) -> str:
     is_file_name = isinstance(source, str) and re.fullmatch(r"[^\n{#]+\.\w+", source)
     return load_source(Path(source) if is_file_name else source, folders)
 
 
-def _split_options(given: Any, include_dirs: Any) -> tuple[list[str], tuple[str, ...]]:
-    """Folders given with -I join `include_dirs`, so that their files are inlined and count in the source's hash."""
-    for what, text in {"options": given, "include_dirs": include_dirs}.items():
-        items = text if isinstance(text, list | tuple) else [text]
-        if any(map(callable, items)) or not isinstance(text, Iterable | os.PathLike):
-            raise InputError(f"{what}: give text or a list of it, not {text!r:.60}")
+def _split_options(options: Any, include_dirs: Any) -> _Options:
+    """Move the folders given with -I to `include_dirs`, so that their files are inlined and count in the hash."""
+    _require_texts("options", options)
+    _require_texts("include_dirs", include_dirs)
+
+    flags = []
     folders = [include_dirs] if isinstance(include_dirs, str | os.PathLike) else list(include_dirs)
-    if isinstance(given, str):
-        words = iter(shlex.split(given, posix=False))
-    else:
-        words = iter(word for item in given for word in _option_words(str(item)))
-    options = []
+    words = iter(_option_words(options))
     for word in words:
         if word.startswith("-I"):
-            folders.append((word[2:].strip() or next(words, "")).strip("\"'"))
+            quoted = word.removeprefix("-I").strip() or next(words, "")
+            folders.append(quoted.strip("\"'"))
         else:
-            options.append(word)
+            flags.append(word)
+
     for folder in folders:
         if not Path(folder).is_dir():
             raise InputError(f"include_dirs: {folder} is not a folder")
-    return options, tuple(map(str, folders))
+    return _Options(flags, tuple(map(str, folders)))
 
 
-def _option_words(item: str) -> list[str]:
-    return [item] if " -" not in item else shlex.split(item, posix=False)
+def _require_texts(what: str, given: Any) -> None:
+    items = given if isinstance(given, list | tuple) else [given]
+    if any(map(callable, items)) or not isinstance(given, Iterable | os.PathLike):
+        raise InputError(f"{what}: give text or a list of it, not {given!r:.60}")
+
+
+def _option_words(options: Any) -> list[str]:
+    """Split options into words. An item of a list stays whole, spaces and all, unless it holds several options."""
+    if isinstance(options, str):
+        return shlex.split(options, posix=False)
+
+    words = []
+    for item in map(str, options):
+        words += shlex.split(item, posix=False) if " -" in item else [item]
+    return words

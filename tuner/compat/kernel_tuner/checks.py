@@ -19,7 +19,7 @@ from tuner.core import Array, Arrays, Buffer, Plan, Tolerance
 from tuner.core.problem import Problem
 from tuner.core.space import config_key
 from tuner.errors import InputError
-from tuner.user.call import Call
+from tuner.user.call import KernelCall
 from tuner.user.elements import Element
 
 # These are numpy.allclose's own relative tolerance, and Kernel Tuner's absolute one.
@@ -65,7 +65,7 @@ def verifying(verify: Any, arguments: Arguments, atol: float) -> Callable[..., b
     return check
 
 
-def with_answers(call: Call, arguments: Arguments, atol: float) -> Call:
+def with_answers(call: KernelCall, arguments: Arguments, atol: float) -> KernelCall:
     """Return a call that compares its outputs with the script's answers.
 
     Our own comparison of integers is exact. An `atol` that lets them differ, as for pixels, takes a check of its own.

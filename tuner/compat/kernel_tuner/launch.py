@@ -19,8 +19,9 @@ from tuner.errors import DeviceError, InputError
 from tuner.runtime.devices.drivers import is_embedded
 from tuner.runtime.devices.selection import by_preference, list_devices
 from tuner.support.source import without_comments
-from tuner.user.call import Call, problem_of_call
-from tuner.user.program import Programs
+from tuner.user.call import KernelCall
+from tuner.user.call_problem import problem_of_call
+from tuner.user.program import ProgramMaker
 
 _USUAL_BLOCK = (256, 1, 1)
 _USUAL_NAMES = ("block_size_x", "block_size_y", "block_size_z")
@@ -93,7 +94,7 @@ def call_of(
     options: Sequence[str] | None,
     defines: Mapping[str, Any] | None,
     answer: Sequence[Any] | None,
-) -> tuple[Call, Arguments]:
+) -> tuple[KernelCall, Arguments]:
     """Return a call that lacks only its check, and the script's arguments."""
     if lang is not None and lang.lower() != "opencl":
         raise InputError(f"lang={lang!r} is not supported; only OpenCL kernels can be run")
@@ -105,14 +106,16 @@ def call_of(
     text = (
         ""
         if callable(source)
-        else without_comments(Programs(Call(source=source, space={}, options=options or ()), {}).load(source))
+        else without_comments(
+            ProgramMaker(KernelCall(source=source, space={}, options=options or ()), {}).load_source(source)
+        )
     )
     if "__global__" in text and not re.search(r"\b(__)?kernel\b", text):
         raise InputError("this is a CUDA kernel, and only OpenCL kernels can be run")
 
     arguments = Arguments.of(given, answer, "" if name in space else text, name)
     size = None if callable(grid.problem_size) else grid.problem_size
-    call = Call(
+    call = KernelCall(
         source=source,
         entry=name,
         args=arguments.for_call(),
@@ -128,7 +131,7 @@ def call_of(
     return call, arguments
 
 
-def problem_of(call: Call) -> Problem:
+def problem_of(call: KernelCall) -> Problem:
     """Turn a call into a problem. Where the kernel's name is a parameter, each config launches the kernel it names."""
     name = str(call.entry)
     if not isinstance(call.space, Mapping) or name not in call.space:

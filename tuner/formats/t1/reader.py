@@ -16,8 +16,10 @@ from tuner.core.expression import MAX_LIST_STEPS, parse
 from tuner.errors import InputError, located, unknown
 from tuner.formats.t1.data import DataReader, find_file
 from tuner.formats.t1.document import Document, Extent, KernelPart, Parameter, ReferenceArgument, read_document
-from tuner.user.arguments import InOut, Local, whole
-from tuner.user.call import Call, problem_of_call
+from tuner.user.amounts import whole_number
+from tuner.user.arguments import InOut, Local
+from tuner.user.call import KernelCall
+from tuner.user.call_problem import problem_of_call
 
 _SAMPLERS = {"deterministic": "exhaustive", "brute_force": "exhaustive", "random": "random", "random_sample": "random"}
 # Under KTT a difference up to this always passes, and it is the threshold where a file gives none.
@@ -47,7 +49,7 @@ def read_t1(path: Path) -> Campaign:
         )
 
 
-def _call(path: Path, kernel: KernelPart, space: Space, default: Mapping[str, Any]) -> Call:
+def _call(path: Path, kernel: KernelPart, space: Space, default: Mapping[str, Any]) -> KernelCall:
     is_kernel_tuner = kernel.ProblemSize is not None
     reader = DataReader(path.parent, space.parameters, space.sizes, normal=is_kernel_tuner)
     names = [argument.Name for argument in kernel.Arguments]
@@ -74,7 +76,7 @@ def _call(path: Path, kernel: KernelPart, space: Space, default: Mapping[str, An
                 )
     global_size, local_size = _launch_sizes(kernel)
     source = find_file(path.parent, kernel.KernelFile)
-    return Call(
+    return KernelCall(
         source=source,
         entry=kernel.KernelName,
         args=[*args, *[Local(kernel.SharedMemory)] * bool(kernel.SharedMemory)],
@@ -149,8 +151,8 @@ def _kernel_tuner_macros(source: bytes, total: list[str], local: list[str], name
     """Return the macros that Kernel Tuner adds by itself."""
     macros = {"kernel_tuner": 1}
     for axis, work_items, size in zip("xyz", total, local, strict=True):
-        macros[f"block_size_{axis}"] = whole(size, names)
-        macros[f"grid_size_{axis}"] = whole(work_items, names) // whole(size, names)
+        macros[f"block_size_{axis}"] = whole_number(size, names)
+        macros[f"grid_size_{axis}"] = whole_number(work_items, names) // whole_number(size, names)
     # Each one that is defined costs a build for each of its values.
     return {
         n: value for n, value in macros.items() if n not in names and (n.encode() in source or b"include" in source)

@@ -17,7 +17,7 @@ from tuner.runtime.trials.signature import mismatches
 from tuner.support.source import load_source
 from tuner.tuning.measuring.closer_look import CloserLook
 from tuner.tuning.preflight.source_mistakes import some_configs
-from tuner.user.call import launch_size
+from tuner.user.amounts import launch_size
 
 _MOST_STAND_INS = 30
 
