@@ -10,8 +10,8 @@ from tuner.core.kernel import Candidate
 from tuner.core.problem import BoundProblem, Problem
 from tuner.fleet.run import run_campaign
 from tuner.runtime.devices.locks import exclusive
+from tuner.runtime.protocol.sampling import Sampling
 from tuner.runtime.trials.runner import Runner
-from tuner.runtime.trials.timing import Sampling
 from tuner.search.timing_rounds import run_rounds
 from tuner.store.folder import Folder
 from tuner.store.records import Tuning
@@ -46,7 +46,7 @@ def rounds_ns(
 ) -> list[float]:
     """Return median nanoseconds over shuffled rounds. Every turn is checked."""
     evaluator = Evaluator(bound.plan, TrialData(bound, runner), runner, cache)
-    runner.prepare(*map(bound.plan, candidates))
+    runner.builders.prepare(*map(bound.plan, candidates))
     for candidate in candidates:
         evaluator.measure(candidate, _TURN, 0)
     outcomes = run_rounds(candidates, lambda each: evaluator.measure(each, _TURN, 0), allowance_s, 0)

@@ -13,9 +13,9 @@ from tests.helpers import PLATFORMS, ROOT, cli, exec_url
 from tests.sharing import share, skip_simulation
 from tuner.report.figure_cache import FigureCache
 from tuner.runtime.agent.targets import Remote
-from tuner.runtime.devices.drivers import _embedded_library, simulator_environment
 from tuner.runtime.devices.selection import list_devices
-from tuner.runtime.processes.protocol import Deadlines
+from tuner.runtime.machine.drivers import _embedded_library, simulator_environment
+from tuner.runtime.protocol.deadlines import Deadlines
 from tuner.runtime.trials.runner import Runner
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)

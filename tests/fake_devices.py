@@ -1,6 +1,6 @@
 """Stand-ins for pyopencl's devices, which answer as the drivers of hardware that no test machine has."""
 
-from tuner.runtime.devices.description import describe
+from tuner.runtime.backends.description import describe
 
 _ANSWERS = {
     **{"type": 4, "vendor_id": 1, "extensions": "", "opencl_c_version": "OpenCL C 1.2", "image_support": 0},

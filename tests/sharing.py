@@ -4,7 +4,7 @@ import os
 import threading
 
 from tuner.runtime.processes.worker_process import Worker
-from tuner.runtime.trials.runner import Runner
+from tuner.runtime.trials.supervisor import Supervisor
 from tuner.search.timing_rounds import run_rounds
 from tuner.tuning.measuring import evaluator
 from tuner.tuning.winners import hidden_faults
@@ -25,7 +25,7 @@ def skip_simulation(monkeypatch):
 
 def share(monkeypatch):
     """Measure each device's facts once, hand a sound worker on to the next run, and confirm in the fewest rounds."""
-    start, call, start_worker, close = Worker.__init__, Worker.call, Runner._start_worker, Runner.close
+    start, call, start_worker, close = Worker.__init__, Worker.call, Supervisor.start, Supervisor.close
     end = Worker.close
 
     def remember_conditions(worker, deadlines, environment=None):
@@ -41,26 +41,26 @@ def share(monkeypatch):
             _facts[key] = call(worker, method, *arguments)
         return _facts[key]
 
-    def take_worker(runner, fate):
-        runner._worker = _idle_workers.pop((*_conditions(runner._environment), runner.device), None)
-        if runner._worker is None:
-            return start_worker(runner, fate)
-        runner.spare = None
-        runner._worker.deadlines = runner.deadlines
-        return runner._worker
+    def take_worker(supervisor, is_restart=False):
+        supervisor.worker = _idle_workers.pop((*_conditions(supervisor._environment), supervisor.device), None)
+        if supervisor.worker is None:
+            return start_worker(supervisor, is_restart)
+        supervisor.spare = None
+        supervisor.worker.deadlines = supervisor.deadlines
+        return supervisor.worker
 
-    def keep_worker(runner):
+    def keep_worker(supervisor):
         # A worker dies with the thread that started it, and Oclgrind reports only a process's first findings.
-        conditions = runner.device.kind != "simulator" and getattr(runner._worker, "conditions", None)
+        conditions = supervisor.device.kind != "simulator" and getattr(supervisor.worker, "conditions", None)
         if conditions and conditions not in _idle_workers and threading.current_thread() is threading.main_thread():
-            _idle_workers[conditions], runner._worker = runner._worker, None
-        close(runner)
+            _idle_workers[conditions], supervisor.worker = supervisor.worker, None
+        close(supervisor)
 
     monkeypatch.setattr(Worker, "__init__", remember_conditions)
     monkeypatch.setattr(Worker, "call", call_once)
     monkeypatch.setattr(Worker, "close", lambda worker: worker in _idle_workers.values() or end(worker))
-    monkeypatch.setattr(Runner, "_start_worker", take_worker)
-    monkeypatch.setattr(Runner, "close", keep_worker)
+    monkeypatch.setattr(Supervisor, "start", take_worker)
+    monkeypatch.setattr(Supervisor, "close", keep_worker)
     monkeypatch.setattr(
         evaluator,
         "run_rounds",

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from tuner.core import Device
 from tuner.errors import DeviceError, InputError
-from tuner.runtime.devices.energy import Counter, NoCounter, find_counter
+from tuner.runtime.machine.energy import Counter, NoCounter, find_counter
 from tuner.support.units import parse_seconds
 
 __all__ = ["Energy", "Observer"]

@@ -4,12 +4,15 @@ import contextlib
 import os
 import random
 import time
+from types import SimpleNamespace
 from typing import Any
 
-from tuner.core.device import Ceilings, Device
+from tuner.core.device import Device
 from tuner.core.trial import Outcome
 from tuner.fleet import dask_worker
-from tuner.runtime.trials.timing import Clock
+from tuner.runtime.protocol.clock import Clock
+from tuner.runtime.protocol.deadlines import Deadlines
+from tuner.runtime.trials.builders import Builders
 
 DEVICE = Device(
     platform="Simulation",
@@ -30,21 +33,16 @@ TRIAL_S, TURN_S = 0.5, 0.02
 
 
 class SimulatedRunner:
-    builders, builds_alongside, watches_heat, clock = 0, False, False, Clock()
+    clock = Clock()
+    heat = SimpleNamespace(is_watched=False)
+    ceilings = SimpleNamespace(known=lambda: None)
 
     def __init__(self, device: Device, *_: object) -> None:
-        self.device, self._built = device, set()
+        self.device, self.deadlines, self._built = device, Deadlines(), set()
+        self.builders = Builders(device, self.deadlines, count=0)
+        self.builders.work_alongside = False
 
-    def ceilings(self) -> Ceilings | None:
-        return None
-
-    def prepare(self, *plans: object, if_started: bool = False) -> None:
-        """Build nothing ahead."""
-
-    def first_built(self, plans: object) -> int:
-        return 0
-
-    def run(self, plan: Any, case: object, sampling: object, observe: object = None) -> Outcome:
+    def run(self, plan: Any, case: object, sampling: object, observe: object = None, filler: object = None) -> Outcome:
         launches = str([(each.defines, each.local_size) for each in plan.launches])
         time.sleep(TURN_S if launches in self._built else TRIAL_S)
         self._built.add(launches)

@@ -29,8 +29,8 @@ from tuner.core.trial import Outcome
 from tuner.kernels import built_in_operations
 from tuner.lookup import Table
 from tuner.runtime.devices.locks import exclusive
+from tuner.runtime.protocol.sampling import Sampling
 from tuner.runtime.trials.runner import Runner
-from tuner.runtime.trials.timing import Sampling
 from tuner.store.folder import Folder
 from tuner.store.tables import load_table
 from tuner.support.units import format_number
@@ -91,7 +91,7 @@ def measure(problem: Problem, table: Table, runner: Runner, cache: str, halves: 
             theirs.append([peer.time_ns() for peer in peers])
             untuned.append(checked(evaluator, default).median_ns)
             if number % 3 == 0:
-                ceilings.append(runner.ceilings())
+                ceilings.append(runner.ceilings.measure())
     if None in ceilings:
         raise SystemExit("the device's ceilings could not be measured")
     time_ns = statistics.median(outcome.median_ns for outcome in ours)

@@ -22,7 +22,7 @@ from tuner.core import Plan
 from tuner.core.problem import BoundProblem, Problem
 from tuner.kernels import built_in_operations
 from tuner.runtime.devices.locks import exclusive
-from tuner.runtime.processes.protocol import Deadlines
+from tuner.runtime.protocol.deadlines import Deadlines
 from tuner.runtime.trials.runner import Runner
 from tuner.store.tables import load_table
 from tuner.tuning.measuring.evaluator import Evaluator

@@ -184,8 +184,8 @@ def _clblast(p: Any, inputs: Arrays, device: Device) -> Iterator[Peer]:
     """By the wall clock, since it launches several kernels and reports only the last."""
     import pyopencl.array
 
+    from tuner.runtime.backends.description import find_devices
     from tuner.runtime.backends.opencl import PyOpenCL, cl
-    from tuner.runtime.devices.description import find_devices
 
     try:
         library = ctypes.CDLL("libclblast.so.1")

@@ -21,7 +21,7 @@ from tuner.core.campaign import Settings
 from tuner.core.problem import BoundProblem
 from tuner.runtime.agent.compiler import build_agent
 from tuner.runtime.agent.targets import Remote
-from tuner.runtime.trials.timing import Sampling
+from tuner.runtime.protocol.sampling import Sampling
 from tuner.tuning.measuring.trial_data import TrialData
 from tuner.tuning.preflight.device_choice import choose_devices, open_runner
 

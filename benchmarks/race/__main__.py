@@ -26,7 +26,7 @@ from tuner.core.kernel import Candidate
 from tuner.core.space import describe_config
 from tuner.report.summary import time_spent
 from tuner.runtime.devices.selection import list_devices, select
-from tuner.runtime.trials.timing import Sampling
+from tuner.runtime.protocol.sampling import Sampling
 from tuner.search.timing_rounds import run_rounds
 from tuner.store.database import Store
 from tuner.store.folder import Folder

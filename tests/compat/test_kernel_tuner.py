@@ -10,7 +10,7 @@ from tests.helpers import BOWL, bowl, searched, table_path
 from tuner import InputError
 from tuner.compat.kernel_tuner import tune_kernel
 from tuner.lookup import Table
-from tuner.runtime.devices.drivers import _embedded_library
+from tuner.runtime.machine.drivers import _embedded_library
 from tuner.tuning.winners import confirmation
 
 X = np.arange(1, 65, dtype=np.float32)

@@ -14,7 +14,7 @@ from tuner.checking.case import Case, OutputCheck
 from tuner.core import first_default
 from tuner.kernels.common.launches import channels_last
 from tuner.lookup import ACTIVATIONS
-from tuner.runtime.processes.protocol import Deadlines
+from tuner.runtime.protocol.deadlines import Deadlines
 from tuner.runtime.trials.runner import Runner
 
 LARGEST = float(np.finfo(np.float32).max)

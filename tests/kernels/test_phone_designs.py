@@ -10,7 +10,7 @@ from tests.helpers import PAPER_GPU, make_case, problem_of
 from tuner import InputError, ops
 from tuner.core import first_default
 from tuner.core.plan import MemoryLimits, scratch_bytes
-from tuner.runtime.processes.protocol import Deadlines
+from tuner.runtime.protocol.deadlines import Deadlines
 from tuner.runtime.trials.runner import Runner
 
 IMAGES = {"image_formats": ("float32x4", "float16x4", "uint32x4"), "max_image_sizes": (16384, 16384)}

@@ -12,11 +12,11 @@ import pytest
 import tuner
 from tests.helpers import COL2IM, ROOT, query
 from tuner.runtime.backends.opencl import PyOpenCL
-from tuner.runtime.backends.programs import Programs
+from tuner.runtime.backends.programs import ProgramCache
 from tuner.runtime.in_process.queues import shared_queue
-from tuner.runtime.processes.protocol import Deadlines
+from tuner.runtime.protocol.clock import Clock
+from tuner.runtime.protocol.deadlines import Deadlines
 from tuner.runtime.trials.runner import Runner
-from tuner.runtime.trials.timing import Clock
 
 QUIRKY = {"PYTHONPATH": f"{Path(__file__).with_name('quirky_driver')}{os.pathsep}{ROOT}"}
 # Each route's default is a GPU's, of 128 work-items. The whole matrix takes all of the demo's problems.
@@ -25,7 +25,7 @@ import dataclasses, sys, numpy as np, tuner
 from tests.helpers import make_case
 from tuner import ops
 from tuner.api import load_campaign
-from tuner.runtime.devices import description
+from tuner.runtime.backends import description
 from tuner.tuning.preflight import device_choice
 device, is_full = sys.argv[1], sys.argv[2] == "True"
 describe, listed = description.describe, device_choice.list_devices
@@ -81,7 +81,9 @@ def test_constant_event_times_give_way_to_the_hosts_clock(tmp_path, rusticl):
 
 
 def test_a_binary_that_the_driver_refuses_is_built_from_source(device):
-    program = Programs(PyOpenCL(shared_queue(str(device))), device, 1).build("kernel void k() {}", (), b"not a binary")
+    program = ProgramCache(PyOpenCL(shared_queue(str(device))), device, 1).build(
+        "kernel void k() {}", (), b"not a binary"
+    )
     assert [kernel.function_name for kernel in program.all_kernels()] == ["k"]
 
 

@@ -9,9 +9,9 @@ import tuner
 from tests.helpers import COL2IM, PAPER_GPU
 from tuner.core import Grid, Outcome
 from tuner.core.occupancy import occupancy
-from tuner.runtime.devices import measurement_cache as facts
+from tuner.runtime.machine import measurement_cache as facts
+from tuner.runtime.protocol.sampling import Sampling
 from tuner.runtime.trials.runner import Runner
-from tuner.runtime.trials.timing import Sampling
 from tuner.search.study import Study
 
 

@@ -8,7 +8,7 @@ import pytest
 import tuner
 from tests.helpers import cli, exec_url, query, table_path
 from tuner import Baseline, Derived, Image, ImageSampler, InOut, InputError, Out, Scratch, Step
-from tuner.runtime.devices.drivers import _embedded_library
+from tuner.runtime.machine.drivers import _embedded_library
 
 X = np.random.default_rng(0).uniform(1, 2, 64).astype(np.float32)
 PIXELS = np.random.default_rng(0).uniform(1, 2, (5, 7, 4)).astype(np.float32)

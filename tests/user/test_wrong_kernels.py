@@ -10,7 +10,7 @@ from tests.helpers import cli, exec_url, query, searched, table_path
 from tuner import Image, InOut, InputError, Out, Scratch, Step
 from tuner.checking import expected as expected_module
 from tuner.checking.accuracy import Reference
-from tuner.runtime.devices.drivers import _embedded_library
+from tuner.runtime.machine.drivers import _embedded_library
 from tuner.tuning.winners import confirmation, hidden_faults
 
 RNG = np.random.default_rng(0)

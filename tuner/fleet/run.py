@@ -18,8 +18,8 @@ from tuner.lookup import Table
 from tuner.runtime.agent.targets import HERE, Remote
 from tuner.runtime.devices.selection import devices_of
 from tuner.runtime.oclgrind.sanitizer import require_simulator
-from tuner.runtime.processes.protocol import Deadlines
 from tuner.runtime.processes.worker_process import Worker
+from tuner.runtime.protocol.deadlines import Deadlines
 from tuner.store.database import Store
 from tuner.store.folder import Folder
 from tuner.store.recordings import Recordings

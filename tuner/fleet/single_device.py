@@ -13,8 +13,8 @@ from tuner.fleet.assignment import Assignment, carry_out, device_tuner
 from tuner.fleet.events import Handler, Joined, Surveyed
 from tuner.fleet.preloading import is_tiny
 from tuner.fleet.scheduler import DeviceSlot
-from tuner.runtime.devices.drivers import install_advice
 from tuner.runtime.devices.locks import exclusive
+from tuner.runtime.machine.drivers import install_advice
 from tuner.runtime.processes.worker_process import Worker
 from tuner.runtime.trials.runner import Runner
 from tuner.store.database import Store
@@ -53,7 +53,7 @@ class SingleDevice:
                 waited_s += time.monotonic() - asked
                 try:
                     runner = open_runner(device, self._campaign.settings, notify=self._notify_once)
-                    runner.spare, runner.starts_builders_early = (
+                    runner.supervisor.spare, runner.builders.opens_early = (
                         None if failures else spare,
                         not is_tiny(self._campaign),
                     )
@@ -67,7 +67,7 @@ class SingleDevice:
 
     def wind_down(self, held: contextlib.ExitStack) -> None:
         """Begin to end the builders, which can go on while the report is drawn."""
-        held.callback((ending := threading.Thread(target=self._runner.stop_building)).join)
+        held.callback((ending := threading.Thread(target=self._runner.builders.close)).join)
         ending.start()
 
     def start(self, assignment: Assignment) -> None:

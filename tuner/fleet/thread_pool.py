@@ -63,7 +63,7 @@ class ThreadPool:
         for assignments in self._assignments.values():
             assignments.put(None)
         for runner in list(self._runners.values()):
-            runner.stop_building()
+            runner.builders.close()
         for thread in self._threads:
             thread.join(max(0, until - time.monotonic()))
         self._held.close()

@@ -13,8 +13,8 @@ from tuner.core.campaign import Campaign
 from tuner.core.identity import timing_conditions
 from tuner.core.problem import BoundProblem
 from tuner.errors import located
+from tuner.runtime.protocol.sampling import Sampling
 from tuner.runtime.trials.runner import Runner
-from tuner.runtime.trials.timing import Sampling
 from tuner.search.objectives import ObjectiveAllocator
 from tuner.store.database import Store
 from tuner.store.folder import Folder
@@ -132,7 +132,7 @@ class DeviceTuner:
     def _run_id(self) -> int:
         device, timer = self._runner.device, self._runner.clock.timer
         ceilings = (
-            None if device.kind == "simulator" else self._store.ceilings(device, timer) or self._runner.known_ceilings()
+            None if device.kind == "simulator" else self._store.ceilings(device, timer) or self._runner.ceilings.known()
         )
         return self._store.begin_run(self._campaign, device, ceilings, timer)
 

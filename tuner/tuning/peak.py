@@ -25,12 +25,12 @@ def peak_of(problem: Problem, runner: Runner) -> dict[str, Any]:
         return {}
     operand, units = operand_of(problem.fields), [each for each in ("wgmma", "mma") if each in features]
     if operand and units:
-        rate = (runner.known_peak(units[0], _MEASURED_AS[operand.name]) or 0) / operand.parts
+        rate = (runner.ceilings.known_peak(units[0], _MEASURED_AS[operand.name]) or 0) / operand.parts
         name = f"{_NAMES[operand.name]} matrix units"
     elif isinstance(fields, Quantization) and (dots := [each for each in DOT_PRODUCTS if each in features]):
-        rate, name = runner.known_peak(dots[0], "") or 0, "8-bit dot products"
+        rate, name = runner.ceilings.known_peak(dots[0], "") or 0, "8-bit dot products"
     elif isinstance(fields, Arithmetic) and fields.math == "float16" and "half" in features:
-        rate, name = runner.known_peak("half", "") or 0, "half FMA"
+        rate, name = runner.ceilings.known_peak("half", "") or 0, "half FMA"
     else:
         return {}
     return {"peak": {"name": name, "flops_per_ns": rate}} if rate else {}

@@ -13,17 +13,18 @@ import pytest
 
 import tuner
 from tests.helpers import COL2IM, exec_url, query, wait_until
-from tests.runtime.test_runner import SCREENED, SMALL, scale_case, scale_plan
+from tests.runtime.trials.test_runner import SCREENED, SMALL, scale_case, scale_plan
 from tuner.errors import DeviceError, TunerError
 from tuner.runtime.agent import link
 from tuner.runtime.agent.compiler import build_agent
 from tuner.runtime.agent.link import Command, Link
 from tuner.runtime.agent.targets import Remote
 from tuner.runtime.agent.worker import AgentWorker
-from tuner.runtime.devices.drivers import _embedded_library
-from tuner.runtime.processes.protocol import Deadlines, TrialFailure
+from tuner.runtime.machine.drivers import _embedded_library
+from tuner.runtime.protocol.deadlines import Deadlines
+from tuner.runtime.protocol.failures import TrialFailure
+from tuner.runtime.protocol.sampling import Sampling
 from tuner.runtime.trials.runner import Runner
-from tuner.runtime.trials.timing import Sampling
 
 
 def device_at(url, like):
@@ -98,7 +99,7 @@ def test_a_config_that_brings_its_target_down_every_time_cannot_end_the_run(agen
 def test_the_agent_ends_in_a_hung_kernel_when_its_pipe_closes(agent, intel):
     device = device_at(exec_url(agent, _embedded_library()), intel)
     with Runner(device, Deadlines(run_s=0.5)) as runner:
-        worker, case = runner._worker, scale_case(SMALL)
+        worker, case = runner.supervisor.worker, scale_case(SMALL)
         worker.call("load", case.inputs)
         worker.call("build", scale_plan(11, SMALL), [None])
         with pytest.raises(TrialFailure, match="did not end"):
@@ -118,7 +119,7 @@ def test_a_trial_is_two_round_trips_a_round_is_one_and_its_data_stays_on_the_tar
         monkeypatch.setattr(Link, "_read", lambda self, size: (received.append(size), read(self, size))[1])
         plans = [scale_plan(16, SCREENED), scale_plan(17, SCREENED)]
         assert all(runner.run(plan, case, Sampling()).ok for plan in plans)
-        runner.run_ahead(plans, case, Sampling())
+        runner.measurer.run_ahead(plans, case, Sampling())
         assert all(runner.run(plan, case, Sampling()).ok for plan in plans)
     assert sum(chunk.endswith(struct.pack("<III", Command.FLUSH, 0, 0)) for chunk in sent) == 2 + 2 + 1
     assert sum(map(len, sent)) + sum(received) < 200_000
@@ -128,19 +129,19 @@ def test_a_fault_in_a_round_that_ran_ahead_is_its_own_configs(agent, intel):
     case, plans = scale_case(SCREENED), [scale_plan(fault, SCREENED) for fault in (0, 9, 16)]
     with Runner(device_at(exec_url(agent, _embedded_library()), intel), Deadlines()) as runner:
         assert runner.run(plans[0], case, Sampling()).ok
-        runner._first_ns.update(dict.fromkeys(plans, 1e6))
-        runner.run_ahead(plans, case, Sampling())
+        runner.measurer._passed[runner.supervisor.worker] = dict.fromkeys(plans, 1e6)
+        runner.measurer.run_ahead(plans, case, Sampling())
         assert [runner.run(plan, case, Sampling()).status for plan in plans] == ["ok", "wrong", "ok"]
 
 
 def test_a_round_that_ran_ahead_counts_its_builds_once_and_no_time_below_zero(agent, intel):
     case, plans = scale_case(SCREENED), [scale_plan(fault, SCREENED) for fault in (16, 17)]
     with Runner(device_at(exec_url(agent, _embedded_library()), intel), Deadlines(), builders=0) as runner:
-        runner._first_ns.update(dict.fromkeys(plans, 1e6))
-        built_s = runner._worker.link.building_s
-        runner.run_ahead(plans, case, Sampling())
+        runner.measurer._passed[runner.supervisor.worker] = dict.fromkeys(plans, 1e6)
+        built_s = runner.supervisor.worker.link.building_s
+        runner.measurer.run_ahead(plans, case, Sampling())
         spent = [runner.run(plan, case, Sampling()).spent_s for plan in plans]
-        built_s = runner._worker.link.building_s - built_s
+        built_s = runner.supervisor.worker.link.building_s - built_s
     assert built_s > 0
     assert sum(each.get("building", 0) for each in spent) == pytest.approx(built_s)
     assert min(seconds for each in spent for seconds in each.values()) >= 0
@@ -159,8 +160,8 @@ def test_trials_are_clean_under_the_sanitizers(checked_agent, pocl):
     with Runner(device_at(exec_url(checked_agent), pocl), Deadlines()) as runner:
         statuses = [runner.run(scale_plan(f, SMALL), scale_case(SMALL), Sampling()).status for f in (0, 1, 2)]
         assert statuses == ["ok", "build_failed", "wrong"]
-        assert runner.signatures(scale_plan(0, SMALL))[0].parameters[1].name == "y"
-        assert runner.ceilings()
+        assert runner.compiler.signatures(scale_plan(0, SMALL))[0].parameters[1].name == "y"
+        assert runner.ceilings.measure()
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -214,7 +215,7 @@ def test_garbled_replies_give_errors(agent, pocl, monkeypatch):
 
         monkeypatch.setattr(Link, "_read", garbled)
         try:
-            Runner(device, Deadlines())._start_worker("does not work").close()
+            Runner(device, Deadlines()).supervisor.start().close()
         except TunerError as error:
             endings.add(str(error).split(": ")[2][:20] if str(error).count(": ") > 1 else "")
     assert len(endings) >= 2

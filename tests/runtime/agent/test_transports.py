@@ -14,7 +14,7 @@ import pytest
 import tuner
 from tests.helpers import COL2IM, SMALL_CAMPAIGN, TUNER, cli, exec_url, query, table_path, wait_until
 from tuner.runtime.agent import link, targets
-from tuner.runtime.devices.drivers import _embedded_library
+from tuner.runtime.machine.drivers import _embedded_library
 
 AWKWARD = "a b'c\"$(touch x)"
 
@@ -164,9 +164,9 @@ def test_heat_is_recorded_and_waited_out(tmp_path, campaign, agent, intel, monke
         (zone / "type").write_text(f"{kind}\n")
         (zone / "temp").write_text(f"{reading}\n")
     monkeypatch.setenv("TUNER_THERMAL_FOLDER", str(tmp_path))
-    wait = tuner.runtime.trials.runner.wait_until_cool
+    wait = tuner.runtime.trials.heat.wait_until_cool
     cool = lambda _: (tmp_path / "thermal_zone1" / "temp").write_text("41000")  # noqa: E731
-    monkeypatch.setattr(tuner.runtime.trials.runner, "wait_until_cool", lambda *given: wait(*given, sleep=cool))
+    monkeypatch.setattr(tuner.runtime.trials.heat, "wait_until_cool", lambda *given: wait(*given, sleep=cool))
     done = cli("run", campaign, "--at", exec_url(agent, _embedded_library()), "--max-temperature", "45", cwd=tmp_path)
     assert "above 45 °C" in done.stderr and "The temperature was 41 to 41 °C. The drift" in done.stdout
     stored = [json.loads(text) for (text,) in query(tmp_path, "SELECT measurements FROM trials")]

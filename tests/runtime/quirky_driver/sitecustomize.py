@@ -5,7 +5,7 @@ import sys
 import time
 
 if "tuner" in " ".join(sys.orig_argv):
-    from tuner.runtime.devices.drivers import register_embedded_driver
+    from tuner.runtime.machine.drivers import register_embedded_driver
 
     register_embedded_driver()
     import math

@@ -16,8 +16,8 @@ from tuner.compat.kernel_tuner.expressions import evaluate, pasted
 from tuner.core import Config, Device, Plan
 from tuner.core.problem import Problem
 from tuner.errors import DeviceError, InputError
-from tuner.runtime.devices.drivers import is_embedded
 from tuner.runtime.devices.selection import by_preference, list_devices
+from tuner.runtime.machine.drivers import is_embedded
 from tuner.support.source import without_comments
 from tuner.user.call import KernelCall
 from tuner.user.call_problem import problem_of_call

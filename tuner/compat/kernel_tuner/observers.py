@@ -7,7 +7,7 @@ from tuner.core import Device
 from tuner.core.campaign import Campaign
 from tuner.errors import InputError
 from tuner.observers import Energy
-from tuner.runtime.devices.energy import nvml_celsius
+from tuner.runtime.machine.energy import nvml_celsius
 from tuner.tuning.measuring.meter import observers_of
 
 _OBSERVABLES = ("nvml_energy", "nvml_power", "temperature")

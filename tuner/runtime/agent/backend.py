@@ -13,9 +13,9 @@ from tuner.core import Array, Buffer, LocalMemory
 from tuner.core.image import FORMATS, ImageSampler, sampler_codes
 from tuner.core.plan import image_format
 from tuner.runtime.agent.link import Command, Link
-from tuner.runtime.backends.interface import ArgumentInfo, Call, DriverError, KernelLimits, Reply, Timing
-from tuner.runtime.devices.thermal import Zone, parse_zones
-from tuner.runtime.processes.protocol import Step
+from tuner.runtime.backends.interface import ArgumentInfo, DriverError, KernelCall, KernelLimits, Reply, Timing
+from tuner.runtime.machine.thermal import Zone, parse_zones
+from tuner.runtime.protocol.deadlines import Step
 
 T = TypeVar("T")
 
@@ -189,7 +189,7 @@ class AgentBackend:
         rows = [[reply() for reply in replies] for replies in asked]
         return [None if None in row else ArgumentInfo(*row) for row in rows]
 
-    def run(self, calls: Sequence[Call], repeats: int = 1, compiles: bool = False) -> Reply[Timing]:
+    def run(self, calls: Sequence[KernelCall], repeats: int = 1, compiles: bool = False) -> Reply[Timing]:
         words = [repeats, compiles]
         for kernel, sizes, local_size in calls:
             words += [kernel.number, len(sizes), *[*sizes, 0, 0][:3], *[*(local_size or ()), 0, 0, 0][:3]]

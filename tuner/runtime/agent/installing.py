@@ -22,7 +22,7 @@ from tuner.runtime.agent.compiler import (
 )
 from tuner.runtime.agent.shells import INSTALLING_S, Shell
 
-# This prints the fields of `Found`. An adb shell may run programs only from /data/local/tmp.
+# This prints the fields of `TargetSystem`. An adb shell may run programs only from /data/local/tmp.
 _PROBE = (
     "d=/data/local/tmp; [ -w $d ] || d=${XDG_CACHE_HOME:-$HOME/.cache}; "
     "c=$(command -v cc || command -v gcc || command -v clang); "
@@ -32,7 +32,7 @@ _PROBE = (
 _PASSED_ON = ("TUNER_OPENCL_LIBRARY",)
 
 
-class Found(NamedTuple):
+class TargetSystem(NamedTuple):
     """This is what a target has. `abi` is empty except on Android."""
 
     machine: str
@@ -75,7 +75,7 @@ def install(shell: Shell, agent: bytes | None, patience_s: float, notify: Callab
     return Installed(shell.command(script), doubt if agent else "")
 
 
-def _probe(shell: Shell, patience_s: float) -> Found:
+def _probe(shell: Shell, patience_s: float) -> TargetSystem:
     done = shell.run(_PROBE, patience_s)
     line = re.search(
         r"^found\|(.*?)\|(.*?)\|(.*?)\|(.*?)\|(.+?)\r?$", done.stdout.decode(errors="replace"), re.MULTILINE
@@ -84,10 +84,10 @@ def _probe(shell: Shell, patience_s: float) -> Found:
         raise DeviceError(
             f"{shell.url} cannot be reached: {done.stderr.decode(errors='replace').strip()}\n{shell.advice}"
         )
-    return Found(*line.groups())
+    return TargetSystem(*line.groups())
 
 
-def _digest(shell: Shell, found: Found, agent: bytes | None) -> str:
+def _digest(shell: Shell, found: TargetSystem, agent: bytes | None) -> str:
     """Hash a given agent; or else the source, the compiler and the flags that would make one."""
     if agent is not None:
         return hashlib.sha256(agent).hexdigest()[:16]
@@ -99,7 +99,7 @@ def _digest(shell: Shell, found: Found, agent: bytes | None) -> str:
     return hashlib.sha256(repr([agent_source(), *recipe]).encode()).hexdigest()[:16]
 
 
-def _command_there(found: Found) -> list[str]:
+def _command_there(found: TargetSystem) -> list[str]:
     return build_command([found.compiler], is_for_android=bool(found.abi))
 
 
@@ -108,7 +108,7 @@ def _has_agent(shell: Shell, path: str, patience_s: float) -> bool:
     return b"This is opencl-tuner" in shell.run(f"{shlex.quote(path)} --help 2>&1 </dev/null", patience_s).stdout
 
 
-def _compiler_for(shell: Shell, found: Found) -> list[str]:
+def _compiler_for(shell: Shell, found: TargetSystem) -> list[str]:
     if found.abi:
         if ndk := find_ndk():
             return ndk_compiler(ndk, found.abi)

@@ -17,7 +17,8 @@ from tuner.core.device import Target
 from tuner.errors import DeviceError
 from tuner.runtime.backends.interface import BuildError, DriverError, Reply
 from tuner.runtime.processes.child import Child, describe_ending
-from tuner.runtime.processes.protocol import Deadlines, LinkLost, Step, TrialFailure, crashed, timed_out
+from tuner.runtime.protocol.deadlines import Deadlines, Step
+from tuner.runtime.protocol.failures import LinkLost, TrialFailure, crashed, timed_out
 
 T = TypeVar("T")
 

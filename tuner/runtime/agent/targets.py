@@ -15,7 +15,8 @@ from tuner.runtime.agent.installing import Installed, install
 from tuner.runtime.agent.link import patience_s
 from tuner.runtime.agent.shells import adb_shell, ssh_shell
 from tuner.runtime.agent.worker import AgentWorker
-from tuner.runtime.processes.protocol import Deadlines, LinkLost, TrialFailure
+from tuner.runtime.protocol.deadlines import Deadlines
+from tuner.runtime.protocol.failures import LinkLost, TrialFailure
 from tuner.support.host import boot_id
 from tuner.support.units import parse_seconds
 

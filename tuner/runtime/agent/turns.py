@@ -10,7 +10,8 @@ from tuner.core.device import Device, Target, hardware_name
 from tuner.core.identity import digest
 from tuner.errors import DeviceError
 from tuner.runtime.agent.link import Command, Link
-from tuner.runtime.processes.protocol import Deadlines, TrialFailure
+from tuner.runtime.protocol.deadlines import Deadlines
+from tuner.runtime.protocol.failures import TrialFailure
 
 _POLL_S, _RENEW_S = 0.5, 2.0
 

@@ -7,7 +7,8 @@ from tuner.core.device import Target
 from tuner.errors import TunerError
 from tuner.runtime.agent.backend import AgentBackend
 from tuner.runtime.agent.link import Link
-from tuner.runtime.processes.protocol import Deadlines, WorkerError
+from tuner.runtime.protocol.deadlines import Deadlines
+from tuner.runtime.protocol.failures import WorkerError
 from tuner.runtime.worker.trial_executor import TrialExecutor, as_failure
 
 

@@ -1,1 +1,1 @@
-"""What makes OpenCL calls: the interface, pyopencl behind it, and the programs that either builds."""
+"""What makes OpenCL calls: the interface, pyopencl behind it, and what either backend builds and describes."""

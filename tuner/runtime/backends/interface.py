@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from tuner.core import Array, Buffer
-from tuner.runtime.devices.thermal import Zone
-from tuner.runtime.processes.protocol import Step
+from tuner.runtime.machine.thermal import Zone
+from tuner.runtime.protocol.deadlines import Step
 
 T = TypeVar("T")
 Reply = Callable[[], T]
@@ -23,7 +23,7 @@ class DriverError(Exception):
     """An OpenCL call failed."""
 
 
-class Call(NamedTuple):
+class KernelCall(NamedTuple):
     """This is a kernel whose arguments are set, with its sizes."""
 
     kernel: Any
@@ -91,7 +91,7 @@ class Backend(Protocol):
         """`then` is called as soon as they are known, and before any later reply is given."""
 
     def arguments(self, kernel: Any) -> list[ArgumentInfo | None]: ...
-    def run(self, calls: Sequence[Call], repeats: int = 1, compiles: bool = False) -> Reply[Timing]:
+    def run(self, calls: Sequence[KernelCall], repeats: int = 1, compiles: bool = False) -> Reply[Timing]:
         """Launch the calls with no pause between them. With `compiles`, the wait until they begin is a build."""
 
     def thermal_zones(self, numbers: Sequence[int]) -> Reply[list[Zone]]: ...

@@ -13,10 +13,18 @@ import pyopencl as cl
 from tuner.core import Array, Buffer, LocalMemory
 from tuner.core.image import FORMATS, ImageSampler, sampler_codes
 from tuner.core.plan import image_format
-from tuner.runtime.backends.interface import ArgumentInfo, BuildError, Call, DriverError, KernelLimits, Reply, Timing
-from tuner.runtime.devices.drivers import register_embedded_driver
-from tuner.runtime.devices.thermal import Zone, read_zones
-from tuner.runtime.processes.protocol import HEARTBEAT_S, Step
+from tuner.runtime.backends.interface import (
+    ArgumentInfo,
+    BuildError,
+    DriverError,
+    KernelCall,
+    KernelLimits,
+    Reply,
+    Timing,
+)
+from tuner.runtime.machine.drivers import register_embedded_driver
+from tuner.runtime.machine.thermal import Zone, read_zones
+from tuner.runtime.protocol.deadlines import HEARTBEAT_S, Step
 
 register_embedded_driver()
 _Method = TypeVar("_Method", bound=Callable[..., Any])
@@ -178,7 +186,7 @@ class PyOpenCL:
         return found
 
     @_explained
-    def run(self, calls: Sequence[Call], repeats: int = 1, compiles: bool = False) -> Reply[Timing]:
+    def run(self, calls: Sequence[KernelCall], repeats: int = 1, compiles: bool = False) -> Reply[Timing]:
         self.queue.finish()
         if compiles:
             self.begin("build")
@@ -200,7 +208,7 @@ class PyOpenCL:
         timing = Timing(time.perf_counter_ns() - start, list(map(_span, events[: len(calls)])))
         return lambda: timing
 
-    def enqueue(self, call: Call, wait_for: Sequence[Any] | None = None) -> Any:
+    def enqueue(self, call: KernelCall, wait_for: Sequence[Any] | None = None) -> Any:
         return cl.enqueue_nd_range_kernel(self.queue, *call, wait_for=wait_for)
 
     def wait_until_running(self, event: Any) -> None:

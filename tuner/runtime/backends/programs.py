@@ -9,7 +9,7 @@ from typing import Any
 
 from tuner.core import Device
 from tuner.core.plan import Launch, program_text
-from tuner.runtime.backends.interface import Backend, BuildError, Call, DriverError, KernelLimits
+from tuner.runtime.backends.interface import Backend, BuildError, DriverError, KernelCall, KernelLimits
 
 
 class WorkGroupTooLarge(Exception):
@@ -31,7 +31,7 @@ def require_work_group(limits: KernelLimits, launch: Launch, device: Device) -> 
         raise WorkGroupTooLarge(launch, limit)
 
 
-class Programs:
+class ProgramCache:
     """One device's most recently used programs. Launches that differ only in their sizes share a build."""
 
     def __init__(self, backend: Backend, device: Device, kept: int) -> None:
@@ -74,8 +74,8 @@ def arguments_of(launch: Launch, buffers: Mapping[str, Any]) -> list[Any]:
     return [buffers[argument] if isinstance(argument, str) else argument for argument in launch.args]
 
 
-def make_call(backend: Backend, program: Any, launch: Launch, buffers: Mapping[str, Any]) -> Call:
+def make_call(backend: Backend, program: Any, launch: Launch, buffers: Mapping[str, Any]) -> KernelCall:
     """Return a launch as a kernel object of its own, with its arguments set."""
     kernel = backend.kernel(program, launch.entry)
     backend.set_arguments(kernel, arguments_of(launch, buffers))
-    return Call(kernel, launch.global_size, launch.local_size)
+    return KernelCall(kernel, launch.global_size, launch.local_size)

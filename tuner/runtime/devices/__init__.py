@@ -1,1 +1,1 @@
-"""Finding, describing and choosing devices, reading their sensors, and taking turns on them."""
+"""Listing devices, choosing among them, and holding one against other runs."""

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from tuner.core import Device
 from tuner.errors import DeviceError, InputError
-from tuner.runtime.devices.drivers import install_advice
-from tuner.runtime.processes.protocol import Deadlines, TrialFailure
+from tuner.runtime.machine.drivers import install_advice
 from tuner.runtime.processes.worker_process import Worker
+from tuner.runtime.protocol.deadlines import Deadlines
+from tuner.runtime.protocol.failures import TrialFailure
 
 _KINDS = ("gpu", "accelerator", "cpu", "simulator")
 

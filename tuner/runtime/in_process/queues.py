@@ -8,9 +8,9 @@ from typing import Any
 import pyopencl as cl
 
 from tuner.core import Device, Launch
+from tuner.runtime.backends import description
 from tuner.runtime.backends.opencl import PyOpenCL
-from tuner.runtime.backends.programs import Programs
-from tuner.runtime.devices import description
+from tuner.runtime.backends.programs import ProgramCache
 from tuner.runtime.devices.selection import by_preference, select, usable
 
 _KEPT_PROGRAMS = 512
@@ -51,8 +51,8 @@ def _open(handle: Any) -> tuple[Any, Any]:
 
 
 @functools.lru_cache(maxsize=16)
-def _programs(context: Any, handle: Any) -> Programs:
-    return Programs(PyOpenCL(cl.CommandQueue(context, handle)), _describe(handle), kept=_KEPT_PROGRAMS)
+def _programs(context: Any, handle: Any) -> ProgramCache:
+    return ProgramCache(PyOpenCL(cl.CommandQueue(context, handle)), _describe(handle), kept=_KEPT_PROGRAMS)
 
 
 @functools.cache

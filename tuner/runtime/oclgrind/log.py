@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from tuner.runtime.oclgrind.simulated_code.atomics import FORGIVING_ATOMIC
-from tuner.runtime.processes.protocol import MAX_LOG_CHARACTERS, TrialFailure
+from tuner.runtime.protocol.failures import MAX_LOG_CHARACTERS, TrialFailure
 
 # Each report begins at the margin, and its details are indented.
 _REPORT = re.compile(r"^\S.*(?:\n(?:\t.*)?$)*", re.MULTILINE)

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 from tuner.core import Arrays, Device, Launch, Outcome, Plan
 from tuner.errors import InputError
-from tuner.runtime.devices.drivers import simulator_advice, simulator_environment
+from tuner.runtime.machine.drivers import simulator_advice, simulator_environment
 from tuner.runtime.oclgrind.log import is_likely_unset
 from tuner.runtime.oclgrind.simulated_code.unset_memory import FILL_BYTES
-from tuner.runtime.oclgrind.simulator import Found, Mode, Simulator, Start
-from tuner.runtime.processes.protocol import TrialFailure
+from tuner.runtime.oclgrind.simulator import FaultFound, Mode, Simulator, Start
+from tuner.runtime.protocol.failures import TrialFailure
 
 # The race detector takes about 50 bytes of memory, and this long, for each byte of the buffers.
 _RACE_S_BY_BYTE, _MAX_RACE_BYTES = 40e-9, 12 << 20
@@ -58,7 +58,7 @@ def sanitize(starts: Sequence[Start], device: Device, seconds: float, unset_matt
     with _simulator(device, seconds) as simulator:
         try:
             return _simulate_in_passes(simulator, starts, unset_matters)
-        except Found as found:
+        except FaultFound as found:
             return Sanitized(found.outcome)
         except TrialFailure as failure:
             is_late = failure.status == "timeout"
@@ -142,7 +142,7 @@ def _seek_unset(simulator: Simulator, start: Start, mode: Mode, matters: Callabl
 def _confirm_unset(
     simulator: Simulator, start: Start, reports: Sequence[TrialFailure], matters: Callable[[Arrays, Arrays], bool]
 ) -> None:
-    """Raise Found where the results really depend on unset memory, as other contents of that memory show.
+    """Raise FaultFound where the results really depend on unset memory, as other contents of that memory show.
 
     A report alone proves nothing. Right kernels mask unset values, or copy them into padding that nothing reads.
     """
@@ -155,7 +155,7 @@ def _confirm_unset(
         for mode in modes:
             if matters(first, simulator.run(start, mode).contents):
                 message = f"{evidence['message']}. The output changes with what the unset memory holds"
-                raise Found(TrialFailure("wrong", {**evidence, "message": message}))
+                raise FaultFound(TrialFailure("wrong", {**evidence, "message": message}))
 
 
 def _seek_races_in_first_group(simulator: Simulator, start: Start) -> None:
@@ -169,7 +169,7 @@ def _seek_races_in_first_group(simulator: Simulator, start: Start) -> None:
     if sum(buffer.nbytes for buffer in buffers) <= 2 * _MAX_RACE_BYTES:
         try:
             simulator.run(Start(Plan(buffers, start.plan.launches), contents), Mode())
-        except Found as found:
+        except FaultFound as found:
             if found.outcome.status != "out_of_bounds":
                 raise
         except TrialFailure:

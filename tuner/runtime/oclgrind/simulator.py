@@ -9,17 +9,18 @@ from typing import Any, NamedTuple
 
 from tuner.core import Arrays, Device, Launch, Outcome, Plan
 from tuner.core.plan import program_text
-from tuner.runtime.devices.drivers import simulator_environment, simulator_library
 from tuner.runtime.devices.selection import devices_of
+from tuner.runtime.machine.drivers import simulator_environment, simulator_library
 from tuner.runtime.oclgrind.log import is_about_unset, is_global_race, may_be_a_guess, read_reports
 from tuner.runtime.oclgrind.simulated_code.atomics import has_signals, make_guesses_atomic
 from tuner.runtime.oclgrind.simulated_code.dialect import for_oclgrind
 from tuner.runtime.oclgrind.simulated_code.halves import compute_halves_as_floats
 from tuner.runtime.oclgrind.simulated_code.llvm_text import Module
 from tuner.runtime.oclgrind.simulated_code.unset_memory import fill_unset_memory
-from tuner.runtime.processes.protocol import Deadlines, TrialFailure
 from tuner.runtime.processes.worker_process import Worker
-from tuner.runtime.trials.timing import Clock
+from tuner.runtime.protocol.clock import Clock
+from tuner.runtime.protocol.deadlines import Deadlines
+from tuner.runtime.protocol.failures import TrialFailure
 from tuner.support.host import available_cores
 from tuner.support.source import without_comments
 
@@ -50,7 +51,7 @@ class Simulated(NamedTuple):
     contents: Arrays
 
 
-class Found(Exception):
+class FaultFound(Exception):
     """A fault of the kernel."""
 
     def __init__(self, failure: TrialFailure) -> None:
@@ -94,13 +95,13 @@ class Simulator:
             self._deadline = former
 
     def run(self, start: Start, mode: Mode) -> Simulated:
-        """Simulate a launch. Raises Found for a fault, and TrialFailure where it cannot be run.
+        """Simulate a launch. Raises FaultFound for a fault, and TrialFailure where it cannot be run.
 
         Oclgrind miscomputes some optimised code, so a fault in that is dropped where the plain code runs clean.
         """
         try:
             return self._run_once(start, mode)
-        except Found as found:
+        except FaultFound as found:
             if not mode.is_optimised:
                 raise
             try:
@@ -192,7 +193,7 @@ class Simulator:
             elif module is None and may_be_a_guess(report):
                 self.doubts.add("races between an atomic and a plain read")
             else:
-                raise Found(report)
+                raise FaultFound(report)
 
 
 def _rewritten(text: str, launch: Launch, fill: int | None) -> Module:

@@ -1,1 +1,1 @@
-"""Worker processes, seen from their parent, and what the two say to each other."""
+"""Child processes, seen from their parent."""

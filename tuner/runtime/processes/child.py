@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from typing import IO, cast
 
-from tuner.runtime.processes.protocol import MAX_LOG_CHARACTERS
+from tuner.runtime.protocol.failures import MAX_LOG_CHARACTERS
 from tuner.support.files import cannot_write
 
 

@@ -9,26 +9,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tuner.core import Device
 from tuner.errors import InputError
-from tuner.runtime.agent.worker import AgentWorker
 from tuner.runtime.processes.child import Child
-from tuner.runtime.processes.protocol import (
-    HEARTBEAT_S,
-    Deadlines,
-    Step,
-    TrialFailure,
-    WorkerError,
-    crashed,
-    send,
-    timed_out,
-)
+from tuner.runtime.protocol.deadlines import HEARTBEAT_S, Deadlines, Step
+from tuner.runtime.protocol.failures import TrialFailure, WorkerError, crashed, timed_out
+from tuner.runtime.protocol.messages import send
 
 _UNSENDABLE = "a plan holds plain data only, and this one cannot reach the worker process"
-
-
-def start_worker(device: Device, deadlines: Deadlines, environment: Mapping[str, str] | None = None) -> "AnyWorker":
-    return AgentWorker(device.target, deadlines) if device.target else Worker(deadlines, environment)
 
 
 class Worker:
@@ -83,6 +70,3 @@ class Worker:
             while True:
                 self._replies.put(pickle.load(replies))
         self._replies.put(("ended", None))
-
-
-AnyWorker = Worker | AgentWorker

@@ -10,89 +10,117 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from tuner.core import Device
 from tuner.core.plan import Launch, Plan, program_text
 from tuner.errors import DeviceError, InputError
-from tuner.runtime.devices.drivers import compiles_at_launch, shares_builds
-from tuner.runtime.processes.protocol import Deadlines, TrialFailure
-from tuner.runtime.processes.worker_process import AnyWorker, start_worker
+from tuner.runtime.machine.drivers import compiles_at_launch, shares_builds
+from tuner.runtime.protocol.deadlines import Deadlines
+from tuner.runtime.protocol.failures import TrialFailure
+from tuner.runtime.trials.workers import AnyWorker, start_worker
 from tuner.support.host import available_cores
 
+_MAX_BUILDERS = 14
 # An ssh server refuses more than ten logins at once.
-_MAX_BUILDERS, _MAX_REMOTE_BUILDERS = 14, 4
+_MAX_REMOTE_BUILDERS = 4
+# Beside a GPU, a core stays free for the parent and one for the measuring worker.
+_RESERVED_CORES = 2
 _KEPT_BINARIES = 256
 _KEPT_PROGRAMS = 4
 
 
-def plan_builders(device: Device, neighbours: int) -> tuple[int, bool]:
-    """Return how many builders a device gets, and whether they work while it is timed.
-
-    A CPU waits for its builders, which would disturb its times, and so does a phone's GPU, which shares memory and heat
-    with them. `neighbours` counts the GPUs whose builders share the host's cores, this one included.
-    """
-    target = device.target
-    alongside = device.kind == "gpu" and not (target and device.shares_host_memory)
-    cores = target.cores if target else available_cores()
-    # Beside a GPU, two cores stay free for the parent and the measuring worker.
-    cores = cores // max(1, neighbours) - 2 if alongside else cores
-    kinds = ("gpu",) if target else ("gpu", "cpu")
-    is_useful = device.kind in kinds and shares_builds(device) and cores + alongside > 1
-    return min(_MAX_REMOTE_BUILDERS if target else _MAX_BUILDERS, cores) if is_useful else 0, alongside
-
-
 class Builders:
-    """It owns the processes that build a runner's next plans, and the binaries that they made."""
+    """The processes that build a device's next plans, and the binaries that they made. There may be none.
 
-    def __init__(self, device: Device, deadlines: Deadlines, count: int) -> None:
-        self._device, self._deadlines = device, deadlines
-        self._threads, self._count = ThreadPoolExecutor(count), count
-        self._workers: dict[int, AnyWorker] = {}
+    Each process belongs to one thread of a pool, which starts it at its first task.
+
+    Attributes:
+        count: How many processes there may be.
+        work_alongside: They work while the device is timed. A CPU waits for them, since they would disturb its times.
+            So does a phone's GPU, which shares memory and heat with them.
+        opens_early: Where they work alongside, the runner starts them all as it opens the device.
+    """
+
+    def __init__(self, device: Device, deadlines: Deadlines, count: int | None = None, neighbours: int = 1) -> None:
+        self.work_alongside = device.kind == "gpu" and not (device.target and device.shares_host_memory)
+        self.count = _usual_count(device, self.work_alongside, neighbours) if count is None else count
+        self.opens_early = False
+
+        self._device = device
+        self._deadlines = deadlines
+        self._threads = ThreadPoolExecutor(max(1, self.count))
         self._builds: OrderedDict[Hashable, Future[bytes | None]] = OrderedDict()
-        self._lock, self._closed = threading.Lock(), False
 
-    @property
-    def has_started(self) -> bool:
-        return bool(self._builds)
+        self._lock = threading.Lock()  # It guards the two below.
+        self._worker_by_thread: dict[int, AnyWorker] = {}
+        self._is_closed = False
 
     def open_all(self) -> None:
-        """Start every builder now, since opening a GPU takes longer than many builds."""
-        for _ in range(self._count):
+        """Start every builder at once, since opening a GPU takes longer than many builds."""
+        for _ in range(self.count):
             self._threads.submit(self._work, lambda worker: None)
 
-    def start(self, plan: Plan) -> None:
-        for launch in plan.launches:
-            key = self._key(launch)
-            if key not in self._builds:
-                self._builds[key] = self._threads.submit(self._build, plan, launch)
-            self._builds.move_to_end(key)
-        while len(self._builds) > _KEPT_BINARIES and next(iter(self._builds.values())).done():
-            self._builds.popitem(last=False)
+    def prepare(self, *plans: Plan, if_started: bool = False) -> None:
+        """Start building plans that will be run soon. With `if_started`, a CPU's builders are not started for them."""
+        would_start_on_cpu = not self._builds and not self.work_alongside
+        if not self.count or (if_started and would_start_on_cpu):
+            return
+
+        for plan in plans:
+            for launch in plan.launches:
+                key = self._key(launch)
+                if key not in self._builds:
+                    self._builds[key] = self._threads.submit(self._build, plan, launch)
+                self._builds.move_to_end(key)
+            self._forget_oldest()
 
     def binaries(self, plan: Plan) -> list[bytes | None]:
-        """Wait for each launch's binary. It is None where the measuring worker should build the source: none was
-        started, the driver's cache holds it, or it failed and the evidence is needed.
+        """Wait for each launch's binary, and until no builder can disturb the plan's times.
+
+        A binary is None where the measuring worker should build the source: none was started, the driver's cache holds
+        it, or it failed and the evidence is needed.
         """
+        if not self.count:
+            return [None] * len(plan.launches)
+
+        if self.work_alongside:
+            self.prepare(plan)
+        else:
+            concurrent.futures.wait([build for build in self._builds.values() if not build.done()])
         builds = [self._builds.get(self._key(launch)) for launch in plan.launches]
         return [build.result() if build else None for build in builds]
 
     def first_built(self, plans: Sequence[Plan]) -> int:
-        """Wait until one of the plans is built, and return its place."""
-        builds = [[self._builds[key] for key in map(self._key, p.launches) if key in self._builds] for p in plans]
-        while all(waiting := [[build for build in each if not build.done()] for each in builds]):
-            concurrent.futures.wait([each[0] for each in waiting], return_when=concurrent.futures.FIRST_COMPLETED)
-        return waiting.index([])
+        """Return the index of the prepared plan to run next, so that one slow build does not leave a GPU idle."""
+        if not (self.count and self.work_alongside):
+            return 0
 
-    def wait(self) -> None:
-        """Wait until no builder is at work."""
-        concurrent.futures.wait([build for build in self._builds.values() if not build.done()])
+        builds_by_plan = [self._builds_of(plan) for plan in plans]
+        while True:
+            awaited = []
+            for index, builds in enumerate(builds_by_plan):
+                unfinished = [build for build in builds if not build.done()]
+                if not unfinished:
+                    return index
+                awaited.append(unfinished[0])
+            concurrent.futures.wait(awaited, return_when=concurrent.futures.FIRST_COMPLETED)
 
     def close(self) -> None:
+        """End the processes. Any thread may call this, and more than once."""
         with self._lock:
-            self._closed = True
-            with ThreadPoolExecutor(self._count) as closers:  # A GPU's driver takes a while to let a process go.
-                closers.map(lambda worker: worker.close(), self._workers.values())
+            self._is_closed = True
+            with ThreadPoolExecutor(max(1, self.count)) as closers:  # A GPU's driver is slow to let a process go.
+                closers.map(lambda worker: worker.close(), self._worker_by_thread.values())
         self._threads.shutdown(cancel_futures=True)
 
     def _key(self, launch: Launch) -> Hashable:
         variant = (launch.entry, launch.local_size) if compiles_at_launch(self._device) else ()
         return program_text(launch), launch.options, variant
+
+    def _builds_of(self, plan: Plan) -> list[Future[bytes | None]]:
+        return [self._builds[key] for key in map(self._key, plan.launches) if key in self._builds]
+
+    def _forget_oldest(self) -> None:
+        while len(self._builds) > _KEPT_BINARIES and next(iter(self._builds.values())).done():
+            self._builds.popitem(last=False)
+
+    # What follows runs in the pool's threads.
 
     def _build(self, plan: Plan, launch: Launch) -> bytes | None:
         if compiles_at_launch(self._device):
@@ -101,33 +129,58 @@ class Builders:
 
     def _work(self, task: Callable[[AnyWorker], bytes | None]) -> bytes | None:
         """Do a task with this thread's worker. Return None where it fails."""
-        thread = threading.get_ident()
-        if self._closed:
+        is_new = threading.get_ident() not in self._worker_by_thread
+        worker = self._own_worker()
+        if worker is None:
             return None
-        is_new = thread not in self._workers
-        try:
-            worker = start_worker(self._device, self._deadlines) if is_new else self._workers[thread]
-        except DeviceError:  # The measuring worker deals with a lost link.
-            return None
-        with self._lock:
-            self._workers[thread] = worker
-            if self._closed:
-                worker.close()
-                return None
+
         try:
             if is_new:
                 worker.call("open", self._device, _KEPT_PROGRAMS)
             return task(worker)
-        except (InputError, DeviceError) as error:
-            with self._lock, contextlib.closing(worker):
-                del self._workers[thread]
-            if isinstance(error, InputError):
-                raise
-            return None
+        except InputError:
+            self._retire(worker)
+            raise
+        except DeviceError:
+            self._retire(worker)
         except TrialFailure as failure:
             if failure.status != "build_failed":
-                with self._lock, contextlib.closing(worker):
-                    del self._workers[thread]
-            if failure.evidence.get("step") == "build" and failure.status == "timeout":
+                self._retire(worker)
+            if failure.status == "timeout" and failure.evidence.get("step") == "build":
                 raise  # Trying again would cost a second deadline.
+        return None
+
+    def _own_worker(self) -> AnyWorker | None:
+        """Return this thread's worker, started if need be. Return None where none can start, or the pool is closed."""
+        if self._is_closed:
             return None
+        thread = threading.get_ident()
+        try:
+            worker = self._worker_by_thread.get(thread) or start_worker(self._device, self._deadlines)
+        except DeviceError:  # The measuring worker deals with a lost link.
+            return None
+
+        with self._lock:
+            self._worker_by_thread[thread] = worker
+            if self._is_closed:
+                worker.close()
+                return None
+        return worker
+
+    def _retire(self, worker: AnyWorker) -> None:
+        with self._lock, contextlib.closing(worker):
+            del self._worker_by_thread[threading.get_ident()]
+
+
+def _usual_count(device: Device, work_alongside: bool, neighbours: int) -> int:
+    """Return how many builders a device gets. `neighbours` counts the GPUs that share the host's cores."""
+    helped_kinds = ("gpu",) if device.target else ("gpu", "cpu")
+    if device.kind not in helped_kinds or not shares_builds(device):
+        return 0
+
+    cores = device.target.cores if device.target else available_cores()
+    if work_alongside:
+        cores = max(0, cores // max(1, neighbours) - _RESERVED_CORES)
+    elif cores <= 1:  # One builder that the device waits for gains nothing.
+        return 0
+    return min(cores, _MAX_REMOTE_BUILDERS if device.target else _MAX_BUILDERS)

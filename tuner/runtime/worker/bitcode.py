@@ -4,7 +4,7 @@ import ctypes
 from ctypes import byref, c_char_p, c_size_t, c_void_p
 from typing import Any
 
-from tuner.runtime.processes.protocol import TrialFailure
+from tuner.runtime.protocol.failures import TrialFailure
 
 
 class Bitcode:

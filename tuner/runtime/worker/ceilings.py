@@ -12,9 +12,9 @@ import numpy as np
 from tuner.core import Ceilings, Device, Launch
 from tuner.core.device import FEATURE_OPTIONS
 from tuner.core.plan import program_text
-from tuner.runtime.backends.interface import Backend, Call
-from tuner.runtime.backends.programs import Programs, work_group_limit
-from tuner.runtime.processes.protocol import TrialFailure
+from tuner.runtime.backends.interface import Backend, KernelCall
+from tuner.runtime.backends.programs import ProgramCache, work_group_limit
+from tuner.runtime.protocol.failures import TrialFailure
 from tuner.runtime.worker.timers import Timer
 from tuner.support.source import load_source
 
@@ -32,7 +32,7 @@ _OPERANDS = {"f16": (16, "f32", ", 1, 1, 0, 0"), "tf32": (8, "f32", ", 1, 1"), "
 class CeilingsMeter:
     """It runs the kernels of ceilings.cl. Each ceiling is the best of a few launches, whose results are checked."""
 
-    def __init__(self, backend: Backend, programs: Programs, device: Device, timer: Timer) -> None:
+    def __init__(self, backend: Backend, programs: ProgramCache, device: Device, timer: Timer) -> None:
         self._backend, self._programs, self._device, self._timer = backend, programs, device, timer
         self._lanes = 4 if device.kind == "gpu" else min(16, device.vector_width)
         text = Path(__file__).with_suffix(".cl").read_text()
@@ -62,7 +62,7 @@ class CeilingsMeter:
         kernel, nbytes = self._kernel("copy")[0], 4 * self._lanes
         source, target = self._filled(nbytes, 1.25), self._filled(nbytes, 0)
         self._backend.set_arguments(kernel, [source, target])
-        return self._best_ns(Call(kernel, [1], None), 2 * _LAUNCHES, target, nbytes, 1.25)
+        return self._best_ns(KernelCall(kernel, [1], None), 2 * _LAUNCHES, target, nbytes, 1.25)
 
     def _copy_rate(self) -> float:
         device, (kernel, limit) = self._device, self._kernel("copy")
@@ -71,7 +71,7 @@ class CeilingsMeter:
         nbytes = min(wanted or _HOST_MEMORY_COPY_BYTES, 1 << room.bit_length() - 1)
         source, target = self._filled(nbytes, 1.25), self._filled(nbytes, 0)
         self._backend.set_arguments(kernel, [source, target])
-        call = Call(kernel, [nbytes // (4 * self._lanes)], [min(256, 1 << limit.bit_length() - 1)])
+        call = KernelCall(kernel, [nbytes // (4 * self._lanes)], [min(256, 1 << limit.bit_length() - 1)])
         return 2 * nbytes / self._best_ns(call, _LAUNCHES, target, nbytes, 1.25)
 
     def _fma_rate(self) -> float:
@@ -91,7 +91,9 @@ class CeilingsMeter:
         def best_ns(rounds: int, launches: int) -> float:
             totals, (values, expected) = self._filled(nbytes, 0), arguments(rounds)
             self._backend.set_arguments(kernel, [totals, *values])
-            return self._best_ns(Call(kernel, [work_items], [group]), launches, totals, nbytes, expected, resets=True)
+            return self._best_ns(
+                KernelCall(kernel, [work_items], [group]), launches, totals, nbytes, expected, resets=True
+            )
 
         rounds = 16
         while (time_ns := best_ns(rounds, 2)) < _LONG_ENOUGH_NS and rounds < _MOST_ROUNDS:
@@ -109,7 +111,7 @@ class CeilingsMeter:
         return buffer
 
     def _best_ns(
-        self, call: Call, count: int, output: Any, nbytes: int, expected: float, resets: bool = False
+        self, call: KernelCall, count: int, output: Any, nbytes: int, expected: float, resets: bool = False
     ) -> float:
         times = []
         for _ in range(count):

@@ -8,7 +8,7 @@ import numpy as np
 from tuner.core import Array, Buffer
 from tuner.core.device import GUARD_BYTES
 from tuner.runtime.backends.interface import Backend, Reply, upload
-from tuner.runtime.trials.fillers import Filler, filling, guard_values
+from tuner.runtime.protocol.fillers import Filler, filling, guard_values
 from tuner.runtime.worker.harness import Ranges
 
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from tuner.checking.accuracy import POISON_BITS
 from tuner.core import Array, Device, LocalMemory
-from tuner.runtime.backends.interface import Backend, Call, Reply, Timing, upload
-from tuner.runtime.backends.programs import Programs
-from tuner.runtime.trials.fillers import Filler, filling
+from tuner.runtime.backends.interface import Backend, KernelCall, Reply, Timing, upload
+from tuner.runtime.backends.programs import ProgramCache
+from tuner.runtime.protocol.fillers import Filler, filling
 
 # Drivers understate their caches: NVIDIA's says 4 MB of a 60 MB L2, and Intel's gives one core's L2.
 _MIN_EVICTION_BYTES = 256 << 20
@@ -39,7 +39,7 @@ class Ranges(NamedTuple):
 class Harness:
     """It runs the kernels of harness.cl for the trial executor, and owns their buffers."""
 
-    def __init__(self, backend: Backend, programs: Programs, device: Device, cache_bytes: int) -> None:
+    def __init__(self, backend: Backend, programs: ProgramCache, device: Device, cache_bytes: int) -> None:
         self._backend, self._programs, self._device, self._cache_bytes = backend, programs, device, cache_bytes
         self._blocked = device.kind != "gpu"
         self._work_items = device.compute_units * (8 if self._blocked else 1024)
@@ -59,7 +59,7 @@ class Harness:
         program = self._programs.build(f"kernel void control(global uint *found) {{ *found = {word}; }}")
         kernel = self._backend.kernel(program, "control")
         self._backend.set_arguments(kernel, [found])
-        self._backend.run([Call(kernel, (1,), (1,))])
+        self._backend.run([KernelCall(kernel, (1,), (1,))])
         return bool(self._backend.read(found, np.uint32, 1)()[0] == word)
 
     def litter_local_memory(self, filler: Filler) -> None:
@@ -138,4 +138,4 @@ class Harness:
             self._kernels[entry] = self._backend.kernel(self._programs.build(text), entry)
         self._backend.set_arguments(self._kernels[entry], arguments)
         sizes = (work_items or self._work_items,), (group or 1,) if group or self._blocked else None
-        return self._backend.run([Call(self._kernels[entry], *sizes)])
+        return self._backend.run([KernelCall(self._kernels[entry], *sizes)])

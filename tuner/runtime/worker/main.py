@@ -11,7 +11,7 @@ import threading
 import traceback
 from typing import IO, Any
 
-from tuner.runtime.processes.protocol import send
+from tuner.runtime.protocol.messages import send
 
 _PR_SET_PDEATHSIG = 1
 

@@ -11,7 +11,7 @@ import pyopencl as cl
 from tuner.core import Buffer, Launch, round_up
 from tuner.runtime.backends.opencl import PyOpenCL
 from tuner.runtime.backends.programs import make_call
-from tuner.runtime.processes.protocol import TrialFailure
+from tuner.runtime.protocol.failures import TrialFailure
 
 # PoCL has other code for a grid that is this wide on some axis.
 _WIDE_GRID = 65536

@@ -7,8 +7,8 @@ from typing import Any
 
 from tuner.core.plan import ELEMENT_TYPES, Launch, program_text
 from tuner.runtime.backends.interface import ArgumentInfo, Backend, BuildError, DriverError
-from tuner.runtime.backends.programs import Programs
-from tuner.runtime.trials.signature import Parameter, Signature
+from tuner.runtime.backends.programs import ProgramCache
+from tuner.runtime.protocol.signature import KernelParameter, Signature
 
 _DTYPES = {name: dtype for dtype, name in ELEMENT_TYPES.items()}
 _SPACES = {0x119B: "global", 0x119C: "local", 0x119D: "constant"}
@@ -16,7 +16,7 @@ _ACCESS = {0x11A0: "read_only", 0x11A1: "write_only"}
 _CONST_BIT = 1
 
 
-def read_signature(backend: Backend, programs: Programs, launch: Launch) -> Signature:
+def read_signature(backend: Backend, programs: ProgramCache, launch: Launch) -> Signature:
     program = programs.build(program_text(launch), [*launch.options, "-cl-kernel-arg-info"])
     entries = backend.entries(program)
     if launch.entry not in entries:
@@ -29,9 +29,9 @@ def read_signature(backend: Backend, programs: Programs, launch: Launch) -> Sign
     )
 
 
-def _parameter(info: ArgumentInfo) -> Parameter:
+def _parameter(info: ArgumentInfo) -> KernelParameter:
     space, is_const = _SPACES.get(info.address_qualifier, "private"), bool(info.type_qualifier & _CONST_BIT)
-    parameter = Parameter(
+    parameter = KernelParameter(
         info.name.strip(), info.type_name.strip(), space, is_const, _ACCESS.get(info.access_qualifier, "")
     )
     match = re.fullmatch(r"([a-z]+?)(\d*)", _base(parameter).replace("unsigned ", "u"))
@@ -40,11 +40,11 @@ def _parameter(info: ArgumentInfo) -> Parameter:
     return parameter
 
 
-def _base(parameter: Parameter) -> str:
+def _base(parameter: KernelParameter) -> str:
     return parameter.type_name.rstrip("* ")
 
 
-def _resolve(backend: Backend, programs: Programs, launch: Launch, type_name: str) -> dict[str, Any]:
+def _resolve(backend: Backend, programs: ProgramCache, launch: Launch, type_name: str) -> dict[str, Any]:
     """Return a typedef's size and class. They travel as a work-group size, which can be read without a launch."""
     # In clang's classes, 1 is an integer and 8 a float.
     kind = f"__builtin_classify_type(*({type_name} *)0)"

@@ -3,12 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from tuner.runtime.backends.interface import Backend, Call, Reply, Timing
-from tuner.runtime.trials.timing import Clock
+from tuner.runtime.backends.interface import Backend, KernelCall, Reply, Timing
+from tuner.runtime.protocol.clock import Clock
+from tuner.runtime.protocol.messages import Durations
 
-Durations = dict[str, float]
-"""These are nanoseconds by stage, and under "" those of the whole."""
-StagedCalls = Sequence[tuple[str, Call]]
+StagedCalls = Sequence[tuple[str, KernelCall]]
 
 # The host times so many launches together that the cost of waiting for them is lost in it.
 _BATCH_NS, _MOST_IN_BATCH = 5e6, 256
@@ -20,7 +19,7 @@ class Timer:
     def __init__(self, backend: Backend, clock: Clock) -> None:
         self._backend, self._scale, self.is_host = backend, clock.scale, clock.timer == "host"
 
-    def time_alone(self, call: Call, compiles: bool = False) -> Reply[float]:
+    def time_alone(self, call: KernelCall, compiles: bool = False) -> Reply[float]:
         timing = self._backend.run([call], compiles=compiles)
         return lambda: self._whole_ns(timing())
 

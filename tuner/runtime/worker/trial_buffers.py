@@ -10,8 +10,9 @@ from tuner.checking.accuracy import WorstElement, poison_of, without_padding
 from tuner.core.device import Device
 from tuner.core.plan import Array, Arrays, Buffer, has_padding_lane
 from tuner.runtime.backends.interface import Backend, Reply, upload
-from tuner.runtime.processes.protocol import TrialFailure, screen_bytes
-from tuner.runtime.trials.fillers import Filler
+from tuner.runtime.protocol.failures import TrialFailure
+from tuner.runtime.protocol.fillers import Filler
+from tuner.runtime.protocol.messages import screen_bytes
 from tuner.runtime.worker.guarded_buffer import GuardedBuffer, Noise, bits
 from tuner.runtime.worker.harness import Harness, Ranges
 

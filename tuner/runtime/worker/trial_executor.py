@@ -7,24 +7,26 @@ import re
 import statistics
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from tuner.checking.case import Outputs
 from tuner.core import PREPARE, Arrays, Buffer, Ceilings, Device, Launch, Plan
+from tuner.runtime.backends.description import find_devices
 from tuner.runtime.backends.interface import Backend, BuildError, DriverError, KernelLimits, Reply
-from tuner.runtime.backends.programs import Programs, WorkGroupTooLarge, make_call, require_work_group
-from tuner.runtime.devices.description import find_devices
-from tuner.runtime.devices.drivers import compiles_at_launch
-from tuner.runtime.devices.thermal import ALL_ZONES, Thermometer, zones_to_watch
-from tuner.runtime.processes.protocol import MAX_LOG_CHARACTERS, TrialFailure
-from tuner.runtime.trials.fillers import Filler
-from tuner.runtime.trials.signature import Signature
-from tuner.runtime.trials.timing import VERY_LONG_NS, WARM_UP_S, Clock, Sampling
+from tuner.runtime.backends.programs import ProgramCache, WorkGroupTooLarge, make_call, require_work_group
+from tuner.runtime.machine.drivers import compiles_at_launch
+from tuner.runtime.machine.thermal import ALL_ZONES, Thermometer, zones_to_watch
+from tuner.runtime.protocol.clock import Clock
+from tuner.runtime.protocol.failures import MAX_LOG_CHARACTERS, TrialFailure
+from tuner.runtime.protocol.fillers import Filler
+from tuner.runtime.protocol.messages import Durations, Launched, Turn
+from tuner.runtime.protocol.sampling import VERY_LONG_NS, WARM_UP_S, Sampling
+from tuner.runtime.protocol.signature import Signature
 from tuner.runtime.worker.bitcode import Bitcode
 from tuner.runtime.worker.ceilings import CeilingsMeter
 from tuner.runtime.worker.harness import Harness
 from tuner.runtime.worker.signature_query import read_signature
-from tuner.runtime.worker.timers import Durations, StagedCalls, Timer, by_stage
+from tuner.runtime.worker.timers import StagedCalls, Timer, by_stage
 from tuner.runtime.worker.trial_buffers import TrialBuffers
 from tuner.support.units import format_bytes
 
@@ -32,19 +34,6 @@ from tuner.support.units import format_bytes
 _KEPT_PROGRAMS = 192
 _BATCH_S, _MOST_REPEATS = 0.05, 1000
 _LAUNCHES_ON_LEFTOVERS = 2
-
-
-class Launched(NamedTuple):
-    """This is what some launches took and left. `building_s` is the part of the wait that a compiler took."""
-
-    samples_ns: list[float]
-    stages_ns: Durations
-    outputs: Outputs
-    celsius: float | None
-    building_s: float = 0.0
-
-
-Turn = tuple[Launched, Launched] | TrialFailure
 
 
 class TrialExecutor:
@@ -66,7 +55,7 @@ class TrialExecutor:
         for found, handle in find_devices(backend, with_features=False).items():
             if all(getattr(found, name) == getattr(device, name) for name in names):
                 backend.open(handle)
-                self._device, self._programs = device, Programs(backend, device, kept_programs)
+                self._device, self._programs = device, ProgramCache(backend, device, kept_programs)
                 self._harness = Harness(backend, self._programs, device, handle.global_mem_cache_size)
                 self._memory = TrialBuffers(backend, self._harness, device)
                 return

@@ -12,8 +12,8 @@ from tuner.checking.expected import ExpectedOutputs
 from tuner.core import Baseline, Candidate, Misfit, Plan, describe_config, first_default, misfit, origin_of
 from tuner.core.problem import BoundProblem
 from tuner.errors import InputError, located
+from tuner.runtime.protocol.signature import mismatches
 from tuner.runtime.trials.runner import Runner
-from tuner.runtime.trials.signature import mismatches
 from tuner.support.source import load_source
 from tuner.tuning.measuring.closer_look import CloserLook
 from tuner.tuning.preflight.source_mistakes import some_configs
@@ -31,7 +31,7 @@ def run_baseline(bound: BoundProblem, runner: Runner, expected: ExpectedOutputs)
     for candidate, plan in _choices(bound, expected.baseline or Baseline()):
         outputs: dict[str, Any] = {}
         inputs, name = expected.inputs_of(candidate.config), f"the baseline {describe_config(candidate.config)}"
-        if expected.baseline and expected.baseline.entry and (signatures := runner.signatures(plan)):
+        if expected.baseline and expected.baseline.entry and (signatures := runner.compiler.signatures(plan)):
             for complaint in mismatches(plan.launches[0], plan, signatures[0]):
                 raise InputError(f"Baseline: {complaint}")
         outcome = runner.run(plan, Case(inputs, OutputCheck(check=outputs.update)), None)

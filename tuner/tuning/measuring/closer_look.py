@@ -14,10 +14,11 @@ from tuner.checking.rounding_limit import nudged_inputs, with_nudged_scalars
 from tuner.core import Array, Arrays, Device, Outcome, Plan, misfit
 from tuner.errors import DeviceError
 from tuner.runtime.devices.selection import list_devices
-from tuner.runtime.processes.protocol import Deadlines
-from tuner.runtime.trials.fillers import Filler
-from tuner.runtime.trials.runner import Observe, Runner
-from tuner.runtime.trials.timing import Sampling
+from tuner.runtime.protocol.deadlines import Deadlines
+from tuner.runtime.protocol.fillers import Filler
+from tuner.runtime.protocol.sampling import Sampling
+from tuner.runtime.trials.runner import Runner
+from tuner.runtime.trials.trial import Observe
 
 # One nudge can leave a sum almost as it was, by chance. So many do not.
 _NUDGES = 4

@@ -8,8 +8,8 @@ from typing import Protocol
 from tuner.checking.case import Case
 from tuner.core import Arrays, Candidate, Outcome, Plan
 from tuner.core.problem import BoundProblem
+from tuner.runtime.protocol.sampling import Sampling
 from tuner.runtime.trials.runner import Runner
-from tuner.runtime.trials.timing import Sampling
 from tuner.search.timing_rounds import run_rounds
 from tuner.tuning.measuring.closer_look import CloserLook
 from tuner.tuning.measuring.meter import Meter
@@ -56,7 +56,7 @@ class Evaluator:
     ) -> dict[Candidate, Outcome]:
         """Time candidates side by side, in shuffled rounds. The allowance is asked for once their data is made."""
         if len(entrants) > 1:
-            self.runner.prepare(*map(self.plan, entrants), if_started=True)
+            self.runner.builders.prepare(*map(self.plan, entrants), if_started=True)
         self.data.case(entrants[0], data_seed)
         announce = functools.partial(self._run_ahead, data_seed)
         outcomes = run_rounds(
@@ -69,7 +69,7 @@ class Evaluator:
             return
         first, *others = (self.trials.informed(self.plan(each), self.data.case(each, data_seed)) for each in entrants)
         if all(each.inputs is first.inputs and each.answer.references is first.answer.references for each in others):
-            self.runner.run_ahead(list(map(self.plan, entrants)), first, self._completed(_TURN))
+            self.runner.measurer.run_ahead(list(map(self.plan, entrants)), first, self._completed(_TURN))
 
     def _completed(self, sampling: Sampling) -> Sampling:
         return dataclasses.replace(sampling, cold=self._is_cold, afresh=not self.data.is_built_in)

@@ -15,8 +15,8 @@ from tuner.core.problem import Problem
 from tuner.core.trial import RESULT_COLUMNS, trial_row
 from tuner.errors import DeviceError, InputError, TunerError, unknown
 from tuner.observers import Energy
-from tuner.runtime.processes.protocol import TrialFailure
-from tuner.runtime.trials.runner import Repeat
+from tuner.runtime.protocol.failures import TrialFailure
+from tuner.runtime.trials.trial import Repeat
 
 
 def observers_of(campaign: Campaign) -> list[Any]:

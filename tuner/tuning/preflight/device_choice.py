@@ -7,7 +7,7 @@ from tuner.core import Device
 from tuner.core.campaign import Settings
 from tuner.runtime.agent.targets import HERE, Remote
 from tuner.runtime.devices.selection import by_preference, list_devices, select, usable
-from tuner.runtime.processes.protocol import Deadlines
+from tuner.runtime.protocol.deadlines import Deadlines
 from tuner.runtime.trials.runner import Runner
 
 

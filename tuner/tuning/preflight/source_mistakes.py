@@ -8,8 +8,8 @@ from collections.abc import Container, Iterator
 from tuner.core import BoundKernel, Candidate, Launch, first_default
 from tuner.core.problem import BoundProblem
 from tuner.errors import InputError
+from tuner.runtime.protocol.signature import mismatches
 from tuner.runtime.trials.runner import Runner
-from tuner.runtime.trials.signature import mismatches
 from tuner.search.study import Study
 from tuner.support.source import without_comments
 
@@ -25,7 +25,7 @@ def require_matching_arguments(bound: BoundProblem, runner: Runner, failed: Cont
         complaints = []
         for candidate in itertools.islice((each for each in some_configs(kernel) if each not in failed), _TRIES):
             plan = bound.plan(candidate)
-            if signatures := runner.signatures(plan):
+            if signatures := runner.compiler.signatures(plan):
                 pairs = zip(plan.launches, signatures, strict=True)
                 found = [text for launch, each in pairs for text in mismatches(launch, plan, each)]
                 if not found:
@@ -61,7 +61,7 @@ def _defines(launch: Launch, name: str, macros: dict[str, object], runner: Runne
     )
     probe = dataclasses.replace(launch, source=marked, defines={**launch.defines, **macros})
     return count > 0 and any(
-        _MARK in line and "error:" in line.lower() for line in runner.build_log(probe).splitlines()
+        _MARK in line and "error:" in line.lower() for line in runner.compiler.build_log(probe).splitlines()
     )
 
 
@@ -70,8 +70,8 @@ def _refuse_declared_macros(launch: Launch, runner: Runner) -> None:
     source, before = without_comments(launch.source), rf"(?:\b(?!(?:{_NOT_TYPES})\b)[A-Za-z_]\w*[ \t]+|{_POINTER}\s*)"
     names = [name for name in launch.defines if re.search(rf"{before}{re.escape(name)}\s*[,)=;\[(]", source)]
     others = {name: value for name, value in launch.defines.items() if name not in names}
-    if names and (log := runner.build_log(launch)):
-        without = runner.build_log(dataclasses.replace(launch, defines=others))
+    if names and (log := runner.compiler.build_log(launch)):
+        without = runner.compiler.build_log(dataclasses.replace(launch, defines=others))
         if without.count("error") < log.count("error") or not without:
             raise InputError(
                 f"{', '.join(names)}: this size or parameter is a macro, and the source also declares "

@@ -13,8 +13,8 @@ from tuner.core.campaign import Sanitize
 from tuner.core.identity import trial_key
 from tuner.core.problem import BoundProblem, Problem
 from tuner.core.trial import trial_row
-from tuner.runtime.devices.drivers import simulator_environment
-from tuner.runtime.processes.protocol import Deadlines
+from tuner.runtime.machine.drivers import simulator_environment
+from tuner.runtime.protocol.deadlines import Deadlines
 from tuner.runtime.trials.blame import DOUBTFUL_STATUSES
 from tuner.store.database import Store
 from tuner.store.folder import Folder

@@ -3,7 +3,7 @@
 import statistics
 
 from tuner.core import Candidate, Outcome
-from tuner.runtime.trials.timing import VERY_LONG_NS, Sampling
+from tuner.runtime.protocol.sampling import VERY_LONG_NS, Sampling
 from tuner.tuning.measuring.evaluator import Evaluator
 from tuner.tuning.measuring.trial_data import SEARCH_DATA_SEED
 

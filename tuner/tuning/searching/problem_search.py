@@ -12,8 +12,8 @@ from tuner.core.campaign import Settings
 from tuner.core.identity import stage_conditions
 from tuner.core.objective import Objective, as_time, trials_since_gain
 from tuner.core.problem import BoundProblem
+from tuner.runtime.protocol.sampling import Sampling
 from tuner.runtime.trials.runner import Runner
-from tuner.runtime.trials.timing import Sampling
 from tuner.search.objectives import ObjectiveAllocator
 from tuner.tuning.measuring.evaluator import Evaluator
 from tuner.tuning.measuring.trial_data import SEARCH_DATA_SEED, TrialData
@@ -52,7 +52,7 @@ class ProblemSearch:
         allowance_s = max(1e-3, deadline - started)
         log, limit, grace = self._log, self._settings.trial_limit, _GRACE_TRIALS
         enough = len(log.searched) + _TRIALS_FOR_BATCHES
-        builds_ahead = self._runner.builds_alongside or (limit >= enough and allocator.has_at_least(enough))
+        builds_ahead = self._runner.builders.work_alongside or (limit >= enough and allocator.has_at_least(enough))
         simulation_s = expected_simulation_s(self._data, self._settings.sanitize)
         # BLAS threads go on spinning after the sampler's algebra, on the cores that are being timed.
         with threadpoolctl.threadpool_limits(None):
@@ -65,7 +65,7 @@ class ProblemSearch:
                 if spent >= 1 and (log.best_ns < math.inf or (grace := grace - 1) < 0):
                     return len(log.searched) < min(limit, _FEW_TRIALS) and allocator.has_at_least(len(log.searched) + 1)
                 if not self._is_settled():
-                    self._top_up(allocator, builds_ahead and self._runner.builders > 0)
+                    self._top_up(allocator, builds_ahead and self._runner.builders.count > 0)
                 if not self._queued:
                     return False
                 sampling_s = time.monotonic() - began
@@ -75,7 +75,9 @@ class ProblemSearch:
                     threadpoolctl.threadpool_limits(1)
                 began = time.monotonic()
                 # The default is first in any case.
-                first = self._runner.first_built(list(map(self._bound.plan, self._queued))) if log.searched else 0
+                first = (
+                    self._runner.builders.first_built(list(map(self._bound.plan, self._queued))) if log.searched else 0
+                )
                 proposed, spent_s = (
                     self._queued.pop(first),
                     {"sampling": sampling_s, "building": time.monotonic() - began},
@@ -93,7 +95,7 @@ class ProblemSearch:
             return candidate, self._log.verdicts[candidate]
         total_s = {name: seconds + outcome.spent_s.get(name, 0) for name, seconds in spent_s.items()}
         outcome = dataclasses.replace(outcome, spent_s={**outcome.spent_s, **total_s})
-        if self._runner.watches_heat:
+        if self._runner.heat.is_watched:
             drift = self.control.after(candidate, outcome, len(self._log.searched) + 1 == self._settings.trial_limit)
             outcome = dataclasses.replace(outcome, measurements={**outcome.measurements, **drift})
         try:
@@ -113,12 +115,14 @@ class ProblemSearch:
     def _top_up(self, allocator: ObjectiveAllocator, builds_ahead: bool) -> None:
         """Propose configs and start their builds: a few at each trial beside a GPU, and in batches on a CPU."""
         runner, queued, measured = self._runner, self._queued, len(self._log.searched)
-        if queued and not runner.builds_alongside:
+        if queued and not runner.builders.work_alongside:
             return
         # Twice the builders keeps them all busy. A sampler that learns starts with fewer, since it chooses them blind.
         learns = self._settings.sampler in ("gp", "tpe")
-        ahead = min(2 * runner.builders, _FIRST_AHEAD + measured // 2 if learns else math.inf) if builds_ahead else 1
+        ahead = (
+            min(2 * runner.builders.count, _FIRST_AHEAD + measured // 2 if learns else math.inf) if builds_ahead else 1
+        )
         while len(queued) < min(ahead, self._settings.trial_limit - measured) and (candidate := allocator.propose()):
             if builds_ahead:
-                runner.prepare(self._bound.plan(candidate))
+                runner.builders.prepare(self._bound.plan(candidate))
             queued.append(candidate)

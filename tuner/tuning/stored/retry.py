@@ -13,7 +13,7 @@ from tuner.runtime.agent.targets import Remote
 from tuner.runtime.devices.locks import exclusive
 from tuner.runtime.devices.selection import select
 from tuner.runtime.oclgrind.sanitizer import require_simulator
-from tuner.runtime.trials.timing import Sampling
+from tuner.runtime.protocol.sampling import Sampling
 from tuner.store.database import Store
 from tuner.store.folder import Folder
 from tuner.store.records import Tuning

@@ -15,8 +15,8 @@ from tuner.runtime.agent.targets import Remote
 from tuner.runtime.devices.locks import exclusive
 from tuner.runtime.devices.selection import select, usable
 from tuner.runtime.oclgrind.sanitizer import require_simulator
+from tuner.runtime.protocol.sampling import Sampling
 from tuner.runtime.trials.runner import Runner
-from tuner.runtime.trials.timing import Sampling
 from tuner.store.folder import Folder
 from tuner.store.tables import standalone_entries
 from tuner.support.labels import entry_label

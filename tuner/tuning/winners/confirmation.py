@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from tuner.core import Candidate, Outcome, describe_config
 from tuner.core.campaign import Campaign
 from tuner.core.objective import as_time, front
-from tuner.runtime.trials.timing import VERY_LONG_NS
+from tuner.runtime.protocol.sampling import VERY_LONG_NS
 from tuner.search.timing_rounds import ENOUGH_ROUNDS, FINALISTS, LEAST_ROUNDS, choose_winner
 from tuner.support.units import format_ns
 from tuner.tuning.measuring.evaluator import Evaluator

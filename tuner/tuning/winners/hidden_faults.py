@@ -10,9 +10,9 @@ from tuner.checking.case import Case
 from tuner.core import Arrays, Candidate, Outcome, Plan
 from tuner.core.campaign import Sanitize
 from tuner.core.plan import program_text
-from tuner.runtime.devices.drivers import simulator_environment
+from tuner.runtime.machine.drivers import simulator_environment
 from tuner.runtime.oclgrind.sanitizer import Sanitized, sanitize
-from tuner.runtime.trials.fillers import FILLERS
+from tuner.runtime.protocol.fillers import FILLERS
 from tuner.support.source import without_comments
 from tuner.tuning.measuring.evaluator import Data, Evaluator
 from tuner.tuning.measuring.trial_data import SEARCH_DATA_SEED

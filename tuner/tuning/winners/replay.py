@@ -8,7 +8,7 @@ import numpy as np
 from tuner.checking.case import OutputCheck
 from tuner.core import Array, Arrays, Launch, Outcome, Plan
 from tuner.runtime.oclgrind.simulator import Start
-from tuner.runtime.trials.fillers import filling
+from tuner.runtime.protocol.fillers import filling
 from tuner.runtime.trials.runner import Runner
 from tuner.runtime.worker.guarded_buffer import bits
 from tuner.tuning.measuring.closer_look import run_for_outputs

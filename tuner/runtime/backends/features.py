@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tuner.core.device import FEATURE_OPTIONS
-from tuner.runtime.backends.interface import Backend, BuildError, Call, DriverError, upload
+from tuner.runtime.backends.interface import Backend, BuildError, DriverError, KernelCall, upload
 from tuner.support.source import load_source
 
 CPU_BIT, GPU_BIT = 2, 4
@@ -65,6 +65,6 @@ def works(backend: Backend, feature: str) -> bool:
         kernel = backend.kernel(backend.build(probe_source(), options), "probe")
         sums = upload(backend, np.zeros(count, np.float32))
         backend.set_arguments(kernel, [sums])
-        backend.run([Call(kernel, (_WORK_ITEMS,), (_WORK_ITEMS,) if feature.endswith("mma") else None)])
+        backend.run([KernelCall(kernel, (_WORK_ITEMS,), (_WORK_ITEMS,) if feature.endswith("mma") else None)])
         return bool((backend.read(sums, np.float32, count)() == 16).all())
     return False

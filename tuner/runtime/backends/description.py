@@ -8,8 +8,7 @@ from tuner.core import Device
 from tuner.core.device import pci_slot
 from tuner.core.image import FORMATS
 from tuner.lookup import identify
-from tuner.runtime.backends.interface import Backend, DriverError
-from tuner.runtime.devices.features import (
+from tuner.runtime.backends.features import (
     CPU_BIT,
     GPU_BIT,
     likely_features,
@@ -18,7 +17,8 @@ from tuner.runtime.devices.features import (
     reported_features,
     works,
 )
-from tuner.runtime.devices.measurement_cache import keep, recall
+from tuner.runtime.backends.interface import Backend, DriverError
+from tuner.runtime.machine.measurement_cache import keep, recall
 
 _OWN_LOCAL_MEMORY = 1
 # Of the GPUs that Mesa drives, these keep local memory in ordinary memory.

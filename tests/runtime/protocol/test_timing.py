@@ -1,6 +1,7 @@
 import pytest
 
-from tuner.runtime.trials.timing import Clock, Sampling, agreed_clock, judge_clock
+from tuner.runtime.protocol.clock import Clock, agreed_clock, judge_clock
+from tuner.runtime.protocol.sampling import Sampling
 
 
 @pytest.mark.parametrize(

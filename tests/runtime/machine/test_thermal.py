@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from tuner.errors import DeviceError
-from tuner.runtime.devices.thermal import (
+from tuner.runtime.machine.thermal import (
     ALL_ZONES,
     Thermometer,
     parse_zones,

@@ -13,7 +13,7 @@ from tuner.errors import unknown
 
 
 @dataclass(frozen=True)
-class Parameter:
+class KernelParameter:
     """`dtype` and `lanes` describe the value, or what it points to. A struct is so many lanes of no dtype."""
 
     name: str
@@ -34,7 +34,7 @@ class Signature:
     """`parameters` is None where the program has no such entry; one is None where the driver does not tell."""
 
     entries: Sequence[str]
-    parameters: Sequence[Parameter | None] | None
+    parameters: Sequence[KernelParameter | None] | None
 
 
 def mismatches(launch: Launch, plan: Plan, signature: Signature) -> Iterator[str]:
@@ -53,7 +53,7 @@ def mismatches(launch: Launch, plan: Plan, signature: Signature) -> Iterator[str
                 yield f"args[{index}] is `{parameter.type_name} {parameter.name}` in {launch.entry}, {complaint}"
 
 
-def _mismatch(argument: Argument, parameter: Parameter, buffers: Mapping[str, Buffer]) -> str | None:
+def _mismatch(argument: Argument, parameter: KernelParameter, buffers: Mapping[str, Buffer]) -> str | None:
     buffer = buffers[argument] if isinstance(argument, str) else None
     if parameter.is_opaque:
         return _opaque_mismatch(argument, parameter, buffer)
@@ -79,7 +79,7 @@ def _mismatch(argument: Argument, parameter: Parameter, buffers: Mapping[str, Bu
     return None if is_like else f"and the value is {given}: give {example}"
 
 
-def _opaque_mismatch(argument: Argument, parameter: Parameter, buffer: Buffer | None) -> str | None:
+def _opaque_mismatch(argument: Argument, parameter: KernelParameter, buffer: Buffer | None) -> str | None:
     if "sampler_t" in parameter.type_name:
         return None if isinstance(argument, ImageSampler) else "so give tuner.ImageSampler()"
     if re.search(r"\b(image[13]d|image2d_(?!t\b)|pipe)", parameter.type_name):
@@ -91,7 +91,7 @@ def _opaque_mismatch(argument: Argument, parameter: Parameter, buffer: Buffer | 
     return None
 
 
-def _pointer_mismatch(buffer: Buffer, parameter: Parameter, wanted: np.dtype[np.generic] | None) -> str | None:
+def _pointer_mismatch(buffer: Buffer, parameter: KernelParameter, wanted: np.dtype[np.generic] | None) -> str | None:
     if buffer.role == "output" and (parameter.is_const or parameter.space == "constant"):
         return "which is const, so it cannot be an output"
     given = np.dtype(buffer.dtype)

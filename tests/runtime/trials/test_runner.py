@@ -14,11 +14,12 @@ from tuner.core.operation import Tolerance
 from tuner.core.plan import Buffer, Launch, Plan
 from tuner.errors import DeviceError
 from tuner.runtime.agent.worker import AgentWorker
-from tuner.runtime.processes.protocol import SCREEN_BYTES, Deadlines
 from tuner.runtime.processes.worker_process import Worker
+from tuner.runtime.protocol.deadlines import Deadlines
+from tuner.runtime.protocol.messages import SCREEN_BYTES
+from tuner.runtime.protocol.sampling import Sampling
 from tuner.runtime.trials.builders import Builders
 from tuner.runtime.trials.runner import Runner
-from tuner.runtime.trials.timing import Sampling
 from tuner.support.source import load_source
 
 pytestmark = pytest.mark.unshared
@@ -98,7 +99,7 @@ def test_an_endless_build_has_its_own_deadline(quick_cpu, builders):
     plan = scale_plan(0, SMALL)
     endless = dataclasses.replace(plan.launches[0], source=f"#define M0\n{doubling}M40\n{FAULTS}")
     with Runner(quick_cpu, Deadlines(build_s=2), builders) as runner:
-        runner.prepare(Plan(plan.buffers, [endless]))
+        runner.builders.prepare(Plan(plan.buffers, [endless]))
         outcome = runner.run(Plan(plan.buffers, [endless]), scale_case(SMALL), None)
     assert (outcome.status, outcome.evidence["step"]) == ("timeout", "build")
 
@@ -107,7 +108,7 @@ def test_programs_built_ahead_run_and_keep_their_evidence(device):
     case, plans = scale_case(SMALL), [scale_plan(fault, SMALL) for fault in (0, 1, 2)]
     with Runner(device, Deadlines(), builders=2) as runner:
         for plan in plans:
-            runner.prepare(plan)
+            runner.builders.prepare(plan)
         outcomes = [runner.run(plan, case, Sampling()) for plan in plans]
     assert [outcome.status for outcome in outcomes] == ["ok", "build_failed", "wrong"]
     assert "error" in outcomes[1].evidence["log"]
@@ -119,7 +120,7 @@ def test_a_batch_is_all_built_before_a_launch_and_its_faults_spare_the_rest(pocl
     narrow = Plan(good.buffers, [dataclasses.replace(good.launches[0], local_size=[16])])
     with Runner(pocl, Deadlines(), builders=2) as runner:
         for plan in (good, crashing, hanging, narrow):
-            runner.prepare(plan)
+            runner.builders.prepare(plan)
         assert runner.run(good, scale_case(SMALL), None).ok
         built = sorted(tmp_path.rglob("scale.so"))
         assert len(built) == 4
@@ -134,20 +135,20 @@ def test_a_slow_build_does_not_hold_up_a_quick_one(pocl):
     endless = dataclasses.replace(quick.launches[0], source=f"#define M0\n{doubling}M40\n{FAULTS}")
     plans = [Plan(quick.buffers, [endless]), quick]
     with contextlib.closing(Builders(pocl, Deadlines(), 2)) as builders:
-        for plan in plans:
-            builders.start(plan)
+        builders.work_alongside = True  # As a GPU's do.
+        builders.prepare(*plans)
         assert builders.first_built(plans) == 1
 
 
 def test_ceilings_are_measured_by_checked_kernels(runner):
-    ceilings = runner.ceilings()
+    ceilings = runner.ceilings.measure()
     assert ceilings.floor_ns(ceilings.flops_per_ns, 3 * ceilings.bytes_per_ns) == pytest.approx(3)
 
 
 def test_a_worker_killed_between_trials_blames_no_config(runner):
     case, plan = scale_case(SMALL), scale_plan(0, SMALL)
     assert runner.run(plan, case, None).ok
-    (runner._worker.link if runner.device.target else runner._worker)._child.process.kill()
+    (runner.supervisor.worker.link if runner.device.target else runner.supervisor.worker)._child.process.kill()
     assert runner.run(plan, case, None).ok
 
 

@@ -13,8 +13,8 @@ from tuner.kernels.gemm.product import suits
 from tuner.lookup import identify
 from tuner.runtime.agent.backend import AgentBackend
 from tuner.runtime.agent.link import Command
-from tuner.runtime.devices.description import find_devices
-from tuner.runtime.devices.energy import find_counter
+from tuner.runtime.backends.description import find_devices
+from tuner.runtime.machine.energy import find_counter
 
 MODELS = [
     (adreno(740), "QUALCOMM Adreno(TM) 740", "3.0"),
