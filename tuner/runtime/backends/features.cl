@@ -1,6 +1,6 @@
 // Each kernel does a sum with one feature's instructions, so that every float that it writes is 16.
 
-#include "../core/dot.cl"
+#include "../../core/dot.cl"
 
 #if HALF
 #pragma OPENCL EXTENSION cl_khr_fp16 : enable
