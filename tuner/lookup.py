@@ -4,8 +4,21 @@
     if match:
         print(match.kernel, match.config, match.how)
 
-A table describes its own operations, so this file knows none. Its parts, in order: the table, its index of one
-operation's entries, models' node names, devices, the spelling of values, expressions, and older versions.
+A *table* is a JSON file with one device's winners. Each *entry* holds a *problem* (an operation's name and its
+fields) and the kernel and config that won it. A *question* is the problem that a caller asks for. A table describes
+its own operations by their fields' *traits*, so this file knows no operation. docs/formats.md has the format.
+
+The sections, in order:
+
+    1. The table       Table, Match and find_table: all that a program needs
+    2. The index       one operation's entries, and how the exact or the nearest one is found
+    3. Models          which ONNX file, at which shapes, a node's name belongs to
+    4. Devices         what tells one device, and one driver, from another
+    5. Spellings       "fp32" as float32, and "3x3" as (3, 3)
+    6. Activations     one spelling for all the ways to write an activation function
+    7. Expressions     the interpreter of the rules and traits that a table holds
+    8. Migration       descriptions for the entries that have none, as in versions 1 and 2
+    9. Validation      refusing a damaged table with a clear message
 """
 
 from __future__ import annotations
@@ -31,30 +44,40 @@ __all__ = ["Match", "Table", "TableError", "TableWarning", "find_table"]
 FORMAT = "tuner-table"
 VERSION = 3
 MAX_TABLE_BYTES = 256 << 20
+# The accuracy limit of a problem that gives no max_error: the worst error, over the reference's root mean square.
 DEFAULT_MAX_ERROR = {"float16": 2e-2, "float32": 1e-3, "float64": 1e-9}
-_PLAIN = frozenset((int, float, str, bool))
-_ENTRY_TYPES: dict[str, Any] = {"problem": dict, "kernel": str, "config": dict, "median_ns": (int, float)}
-_OPTIONAL_ENTRY_TYPES = {
-    **dict.fromkeys(("cache", "objective", "operation", "arguments"), str),
-    **dict.fromkeys(("defaults", "fused", "rule_values"), dict),
-    **dict.fromkeys(("rules", "names", "nodes"), list),
-}
-_TRAIT_TYPES = {
-    **dict.fromkeys(("default_from", "spelling", "canonical", "family"), str),
-    **{"order": list, "dispensable": int, "limits": dict},
-}
+
+
+# ---- 1. The table ----
 
 
 class TableError(ValueError):
-    """A table that cannot be read, or a question that it cannot be asked."""
+    """A table that cannot be read, or a question that it cannot be asked.
+
+    The message names the file or the field at fault, and says what to give instead.
+    """
 
 
 class TableWarning(UserWarning):
-    """A table that was not measured under today's conditions, or a node's name that stands for several problems."""
+    """A doubt about an answer, which does not stop a program.
+
+    The table was measured on another driver, device or source; a file was passed over; or a name stands for several
+    problems or devices. To make these errors, call `warnings.simplefilter("error", TableWarning)`.
+    """
 
 
 class Match(NamedTuple):
-    """A table's answer. `entry` is the whole record, and `how` is "exact" or "nearest"."""
+    """A table's answer to a question.
+
+    Attributes:
+        kernel: The winning kernel's name.
+        config: Its parameters' values, as a copy that may be changed.
+        entry: The table's whole record, with "problem" and "median_ns" among its keys.
+        how: "exact" where the problem itself was tuned, and "nearest" where a similar one was.
+
+    Example:
+        options = [f"-D{name}={value}" for name, value in match.config.items()]
+    """
 
     kernel: str
     config: dict[str, Any]
@@ -63,7 +86,22 @@ class Match(NamedTuple):
 
 
 class Table:
-    """One device's confirmed winners. Read one with `Table.load` or `find_table`."""
+    """One device's confirmed winners. Read one with `Table.load` or `find_table`.
+
+    Args:
+        document: A table file's parsed JSON, of any version up to `VERSION`.
+
+    Attributes:
+        device: What the table says of its device, such as "name", "platform" and "driver".
+        entries: A record for each problem that was tuned.
+
+    Raises:
+        TableError: The document is no table, is damaged, or is of a newer version.
+
+    Example:
+        table = Table.load("results/tables/gpu.json")
+        match = table.lookup("saxpy", N=4096)
+    """
 
     def __init__(self, document: Mapping[str, Any]) -> None:
         _check_document(document)
@@ -74,20 +112,30 @@ class Table:
         self._own_model: Mapping[str, Any] | None = None
         self._objectives = {entry["objective"] for entry in self.entries if "objective" in entry}
 
+        # By operation, and then by description: entries of one name may have been tuned with different fields.
         self._indexes: dict[str, dict[Any, Index]] = {}
         try:
             for entry in self.entries:
-                indexes, kind = self._indexes.setdefault(entry["problem"]["op"], {}), self._kind_of(entry)
-                if kind not in indexes:
-                    described = self._operations[kind] if isinstance(kind, str) else describe_older(entry)
-                    indexes[kind] = Index(described, entry)
-                indexes[kind].add(entry)
+                self._add_to_index(entry)
         except (KeyError, TypeError, AttributeError) as error:
             raise _damaged(f"an entry does not fit its operation's description: {error!r}") from None
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Table:
-        """Read a table file. Raises TableError where it is missing, damaged or of a newer version."""
+        """Read a table file.
+
+        Args:
+            path: A JSON file from `results/tables`.
+
+        Returns:
+            The table.
+
+        Raises:
+            TableError: The file is missing, damaged or of a newer version.
+
+        Example:
+            table = Table.load("results/tables/gpu.json")
+        """
         try:
             if Path(path).stat().st_size > MAX_TABLE_BYTES:
                 raise TableError(f"larger than the limit of {MAX_TABLE_BYTES >> 20} MiB for a table")
@@ -100,21 +148,48 @@ class Table:
             raise TableError(f"{path}: {_damaged(f'not valid JSON: {error}')}") from None
 
     def lookup(self, op: str, /, **fields: Any) -> Match | None:
-        """Return the entry for a problem; or else the one nearest in size whose other fields are the same; or None.
-
-        Fields are spelled as in a campaign, and have the same defaults. Three further keywords narrow the choice:
-
-        cache       "warm" or "cold". Otherwise a warm entry is preferred
-        max_error   an entry that was tuned under a limit answers every question whose own is no tighter
-        objective   the winners of another objective than time answer only where this names it, as "energy_j" does
+        """Return the entry of a problem, or else the one nearest in size whose other fields are the same.
 
         A nearest config was never checked on this problem. For your own kernel it is given only where the entry's rules
         and launch sizes hold. For a built-in operation it may be illegal, and `tuner.ops` adapts it.
+
+        Args:
+            op: The operation's name, or that of your own kernel.
+            **fields: The problem's fields. They are spelled as in a campaign, and have the same defaults.
+                Three further keywords narrow the choice:
+
+                cache       "warm" or "cold". Without it, a warm entry is preferred.
+                max_error   The error that you accept. An entry answers if it was tuned under no looser a limit.
+                objective   What the winner was chosen for, such as "energy_j". Without it, that is time.
+
+        Returns:
+            A `Match`, or None where no entry can answer.
+
+        Raises:
+            TableError: A field is unknown, missing or unreadable.
+
+        Example:
+            match = table.lookup("saxpy", N=4096, cache="cold")
+            config = match.config if match else MY_DEFAULTS
         """
         return self._match(op, fields, ("exact", "nearest"))
 
     def exact(self, op: str, /, **fields: Any) -> Match | None:
-        """Do as `lookup` does, but never return another problem's entry."""
+        """Return the entry of this very problem, and never that of a similar one.
+
+        Args:
+            op: The operation's name, or that of your own kernel.
+            **fields: The problem's fields, and `cache`, `max_error` and `objective`, as for `lookup`.
+
+        Returns:
+            A `Match` whose `how` is "exact", or None.
+
+        Raises:
+            TableError: A field is unknown, missing or unreadable.
+
+        Example:
+            is_tuned = table.exact("saxpy", N=4096) is not None
+        """
         return self._match(op, fields, ("exact",))
 
     def node(
@@ -125,69 +200,126 @@ class Table:
         *,
         objective: str | None = None,
     ) -> Match | None:
-        """Return the entry of a model's node, preferring a warm one; or None where no entry has the name.
+        """Return the entry of a model's node, preferring a warm one.
 
-        model   the model's path, or its stem, such as "resnet50". The table of a run's result knows its own
-        shape   its input's shape, such as (1, 3, 224, 224), or a dict of shapes by the inputs' names
+        Args:
+            name: The node's name in its ONNX file.
+            model: The model's path, or its stem, such as "resnet50". The table of a run's result knows its own.
+            shape: The model's input shape, such as (1, 3, 224, 224), or a dict of shapes by the inputs' names.
+            objective: What the winner was chosen for, as for `lookup`.
 
-        Where the name still stands for several problems, it gives None, with a TableWarning that lists them.
+        Returns:
+            A `Match`, or None where no entry has the name. Where the name stands for several problems even with
+            `model` and `shape`, it is None too, and a `TableWarning` lists them.
+
+        Raises:
+            TableError: `shape` is unreadable.
+
+        Example:
+            match = table.node("conv1", model="resnet50", shape=(1, 3, 224, 224))
         """
-        aim = self.objective_key(objective)
-        entries = [e for e in self.entries if name in e.get("nodes", ()) and e.get("objective", "") == aim]
-        uses = [(entry, use) for entry in entries for use in self.names_of(entry) if name in use["nodes"]]
-        if model is not None:
-            models = _models_called(model, [use["model"] for _, use in uses])
-            uses = [(entry, use) for entry, use in uses if use["model"] in models]
-        elif self._own_model:
-            parts = MODEL_IDENTITY if shape is None else ("path", "digest", "options")
-            uses = [(e, use) for e, use in uses if all(use["model"].get(p) == self._own_model[p] for p in parts)]
-        if shape is not None:
-            uses = [(entry, use) for entry, use in uses if _has_shape(use["model"], shape)]
+        objective_key = self.objective_key(objective)
+        uses: list[_NodeUse] = []
+        for entry in self.entries:
+            if name in entry.get("nodes", ()) and entry.get("objective", "") == objective_key:
+                named = [each for each in self.names_of(entry) if name in each["nodes"]]
+                uses += [_NodeUse(entry, each["model"], each.get("fused", {})) for each in named]
 
-        if any(entry["problem"] != uses[0][0]["problem"] for entry, _ in uses):
-            listed = "; ".join(dict.fromkeys(_model_in_words(use["model"]) for _, use in uses))
+        if model is not None:
+            models = _models_called(model, [use.model for use in uses])
+            uses = [use for use in uses if use.model in models]
+        elif self._own_model:
+            # A shape that is given takes the place of the run's own.
+            parts = [part for part in MODEL_IDENTITY if shape is None or part != "shapes"]
+            uses = [use for use in uses if all(use.model.get(part) == self._own_model[part] for part in parts)]
+        if shape is not None:
+            uses = [use for use in uses if _has_shape(use.model, shape)]
+
+        if not uses:
+            return None
+        if any(use.entry["problem"] != uses[0].entry["problem"] for use in uses):
+            listed = "; ".join(dict.fromkeys(_model_in_words(use.model) for use in uses))
             message = f"the node {name!r} stands for several problems, in: {listed}. Give model= and shape="
             warnings.warn(message, TableWarning, stacklevel=2)
             return None
-        if not uses:
-            return None
-        entry, use = min(uses, key=lambda pair: pair[0].get("cache") == "cold")
-        # Other models may have fused other nodes into a node of this name.
-        own = {**entry, "fused": use.get("fused", {})} if "fused" in entry else entry
-        return Match(entry["kernel"], dict(entry["config"]), own, "exact")
+
+        chosen = min(uses, key=lambda use: use.entry.get("cache") == "cold")
+        entry = chosen.entry
+        if "fused" in entry:
+            # Other models may have fused other nodes into a node of this name.
+            entry = {**entry, "fused": chosen.fused}
+        return Match(entry["kernel"], dict(entry["config"]), entry, "exact")
 
     def outdated(self, *, driver: str | None = None, source_hashes: Container[str] | None = None) -> list[str]:
-        """Return a line for each way in which entries differ from the driver, and from the sources, that are in use."""
-        lines, total = [], len(self.entries)
-        drivers = [str(entry.get("driver", self.device.get("driver"))) for entry in self.entries]
-        if driver is not None and (others := [each for each in drivers if not is_same_driver(each, driver.strip())]):
-            named = ", ".join(sorted(set(others)))
-            lines.append(f"{len(others)} of {total} entries were timed on driver {named}, and this is {driver.strip()}")
-        if source_hashes is not None and (
-            stale := sum(entry.get("source_hash") not in source_hashes for entry in self.entries)
-        ):
-            lines.append(f"{stale} of {total} entries were tuned with another source")
+        """Say how many entries were tuned on another driver, or with another source, than those in use.
+
+        Args:
+            driver: The device's driver version. Without it, drivers are not compared.
+            source_hashes: The "source_hash" values that are current. Without them, sources are not compared.
+
+        Returns:
+            A line for each kind of difference, and so an empty list where there is none.
+
+        Example:
+            for line in table.outdated(driver=device.driver_version):
+                print("warning:", line)
+        """
+        lines = []
+        total = len(self.entries)
+
+        if driver is not None:
+            driver = driver.strip()
+            timed_on = [str(entry.get("driver", self.device.get("driver"))) for entry in self.entries]
+            others = [each for each in timed_on if not is_same_driver(each, driver)]
+            if others:
+                named = ", ".join(sorted(set(others)))
+                lines.append(f"{len(others)} of {total} entries were timed on driver {named}, and this is {driver}")
+
+        if source_hashes is not None:
+            stale_count = sum(entry.get("source_hash") not in source_hashes for entry in self.entries)
+            if stale_count:
+                lines.append(f"{stale_count} of {total} entries were tuned with another source")
         return lines
 
     def other_device(self, device: Any) -> list[str]:
-        """Return a line for each way in which a pyopencl device, a `tuner.Device` or a name is not this table's."""
-        about, identity = self.device, identify(device)
+        """Say how a device differs from the one that this table was tuned on.
+
+        Args:
+            device: A pyopencl device, a `tuner.Device` or a name.
+
+        Returns:
+            A phrase for each difference, whose subject is the table; an empty list where there is none.
+
+        Example:
+            for phrase in table.other_device(device):
+                print("the table", phrase)
+        """
+        about = self.device
         lines = []
         if not self.is_for(device):
             lines.append(f"is for {about.get('model', about.get('name'))} ({about.get('platform')})")
-        if identity.compute_units and about.get("compute_units") not in (None, identity.compute_units):
-            units = about["compute_units"], identity.compute_units
-            lines.append("was tuned on {} compute units, and this device has {}".format(*units))
+
+        units = identify(device).compute_units
+        if units and about.get("compute_units") not in (None, units):
+            lines.append(f"was tuned on {about['compute_units']} compute units, and this device has {units}")
         return lines
 
     def is_for(self, device: Any) -> bool:
-        """Say whether a pyopencl device, a `tuner.Device` or a name is of this table's platform and model."""
-        about, identity = self.device, identify(device)
+        """Say whether a device is of this table's platform and model.
+
+        Args:
+            device: A pyopencl device, a `tuner.Device` or a name.
+
+        Example:
+            assert table.is_for(queue.device)
+        """
+        about = self.device
+        identity = identify(device)
         if identity.platform and about.get("platform", identity.platform) != identity.platform:
             return False
         return any(ours == theirs for ours, theirs in _names_to_compare(about, identity))
 
-    # The rest is for the tuner's own use.
+    # The methods below serve the tuner itself. A program that reads a table needs none of them.
 
     def knowing(self, model: Mapping[str, Any] | None) -> Table:
         """Make `node` look among one model's names where it is given none, and return the table."""
@@ -195,56 +327,80 @@ class Table:
         return self
 
     def indexes(self, op: str) -> list[Index]:
+        """Return an index for each description that an operation's entries have; none for an unknown operation."""
         return list(self._indexes.get(op, {}).values())
 
     def index_of(self, entry: Mapping[str, Any]) -> Index:
-        return self._indexes[entry["problem"]["op"]][self._kind_of(entry)]
+        """Return the index that holds one of this table's entries."""
+        return self._indexes[entry["problem"]["op"]][self._description_key(entry)]
 
     def names_of(self, entry: Mapping[str, Any]) -> list[dict[str, Any]]:
-        """Return an entry's `nodes` and `fused` for each `model`, which is empty where the table does not say."""
+        """Return a dict of `model`, `nodes` and `fused` for each model that uses an entry.
+
+        Nodes whose model the table does not name come last, under an empty `model`.
+        """
         uses = [{**use, "model": self._models[use["model"]]} for use in entry.get("names", [])]
+
         claimed = {node for use in uses for node in use["nodes"]}
-        nodes = [node for node in entry.get("nodes", []) if node not in claimed]
-        fused = {node: names for node, names in entry.get("fused", {}).items() if node in nodes}
-        return uses + [{"model": {}, "nodes": nodes, "fused": fused}] * bool(nodes)
+        unclaimed = [node for node in entry.get("nodes", []) if node not in claimed]
+        if unclaimed:
+            fused = {node: names for node, names in entry.get("fused", {}).items() if node in unclaimed}
+            uses.append({"model": {}, "nodes": unclaimed, "fused": fused})
+        return uses
 
     def standalone(self, entry: Mapping[str, Any]) -> dict[str, Any]:
         """Return an entry with its operation's description and its models inside, so that it can leave this table."""
-        names = self.names_of(entry)
-        return {**entry, "operation": self.index_of(entry).description, **({"names": names} if names else {})}
+        whole = {**entry, "operation": self.index_of(entry).description}
+        if names := self.names_of(entry):
+            whole["names"] = names
+        return whole
 
     def objective_key(self, asked: Any) -> str:
-        """Return an objective as entries spell it, which is "min" or "max" and its name, or nothing for time."""
+        """Return an objective as entries spell it: "min" or "max" and then its name, or "" for time."""
         if asked in (None, "time", "min time", "median_ns"):
             return ""
-        found = sorted(each for each in self._objectives if asked in (each, each[4:]))
+        found = sorted(each for each in self._objectives if asked in (each, objective_name(each)))
         if len(found) > 1:
             raise TableError(f"objective: the table has {found[0]!r} and {found[1]!r}; give one of those")
         return found[0] if found else f"min {asked}"
 
-    def _kind_of(self, entry: Mapping[str, Any]) -> Any:
-        """Return the name of an entry's description, or for an older entry what its description follows from."""
-        name = entry.get("operation", entry["problem"]["op"])
+    def _add_to_index(self, entry: dict[str, Any]) -> None:
+        indexes = self._indexes.setdefault(entry["problem"]["op"], {})
+        key = self._description_key(entry)
+        if key not in indexes:
+            description = self._operations[key] if isinstance(key, str) else infer_description(entry)
+            indexes[key] = Index(description, entry)
+        indexes[key].add(entry)
+
+    def _description_key(self, entry: Mapping[str, Any]) -> str | tuple[Any, ...]:
+        """Return the name of an entry's description; or where it has none, all that the inferred one depends on."""
+        name: str = entry.get("operation", entry["problem"]["op"])
         if name in self._operations:
             return name
-        return "defaults" in entry, *sorted(entry["problem"].keys() - _unstored_in_older(entry) - {"max_error"})
+        always_stored = entry["problem"].keys() - _fields_omitted_at_default(entry) - {"max_error"}
+        return "defaults" in entry, *sorted(always_stored)
 
     def _match(self, op: str, fields: dict[str, Any], ways: tuple[str, ...]) -> Match | None:
-        cache, max_error = fields.pop("cache", None), fields.pop("max_error", None)
+        """Answer a question in the first of the `ways`, "exact" and "nearest", that finds an entry."""
         indexes = self.indexes(op)
-        # An operation of the user's own may have a field of that name.
-        is_asked = "objective" in fields and not any("objective" in index.fields for index in indexes)
-        objective = self.objective_key(fields.pop("objective")) if is_asked else ""
+
+        # Take out the keywords that are no fields. A user's own operation may have a field named objective.
+        cache = fields.pop("cache", None)
+        max_error = fields.pop("max_error", None)
+        objective = ""
+        if "objective" in fields and not any("objective" in index.fields for index in indexes):
+            objective = self.objective_key(fields.pop("objective"))
+
         fitting = [index for index in indexes if index.required <= fields.keys() <= index.fields.keys()]
         if indexes and not fitting:
             raise TableError(f"{op}: {indexes[0].complaint(fields)}")
 
         for how, index in itertools.product(ways, fitting):
             values = index.values(fields)
-            allowed = index.usual_limit(values) if max_error is None else _read_limit(max_error)
-            groups = [[(0.0, entry) for entry in index.exact(values)]] if how == "exact" else index.stand_ins(values)
+            allowed_error = index.usual_limit(values) if max_error is None else _read_limit(max_error)
+            groups = [index.exact(values)] if how == "exact" else index.stand_ins(values)
             for group in groups:
-                if entry := index.choose(group, cache, allowed, objective):
+                if entry := index.choose(group, cache, allowed_error, objective):
                     return Match(entry["kernel"], dict(entry["config"]), entry, how)
         return None
 
@@ -252,14 +408,32 @@ class Table:
 def find_table(
     folder: str | os.PathLike[str], device: Any, *, source_hashes: Container[str] | None = None
 ) -> Table | None:
-    """Return the table in a folder for a device, or None. `device` is a pyopencl device, a `tuner.Device`, or a name.
+    """Return the table in a folder that was tuned on a device.
 
-    A change of driver, platform, compute units, source or the name's spelling is a TableWarning. A name that several
-    models share, as all Adrenos do, finds nothing where the folder has more than one of them.
+    A change of driver, platform, compute units, source or the name's spelling is a `TableWarning`, and the table is
+    still returned. A file that is no table is passed over with a warning too.
+
+    Args:
+        folder: A folder of table files, such as "results/tables".
+        device: A pyopencl device, a `tuner.Device`, or a name.
+        source_hashes: The "source_hash" values that are current. Without them, sources are not compared.
+
+    Returns:
+        The table, or None where there is none. A name that several models share, as all Adrenos do, gives None
+        where the folder has more than one of them.
+
+    Raises:
+        TableError: There is no such folder.
+
+    Example:
+        table = find_table("results/tables", queue.device)
+        match = table.lookup("saxpy", N=4096) if table else None
     """
     identity = identify(device)
     if not Path(folder).is_dir():
         raise TableError(f"{folder}: there is no such folder; give one like results/tables")
+
+    # Gather the tables whose device has this name, however it is punctuated.
     found = []
     for path in sorted(Path(folder).glob("*.json")):
         try:
@@ -269,43 +443,74 @@ def find_table(
             continue
         if any(_bare_name(ours) == _bare_name(theirs) for ours, theirs in _names_to_compare(table.device, identity)):
             is_other_platform = bool(identity.platform) and table.device.get("platform") != identity.platform
-            rank = is_other_platform, not table.is_for(device), table.device.get("model") != identity.model
-            found.append((rank, str(path), table))
+            is_other_model = table.device.get("model") != identity.model
+            found.append(_FoundTable((is_other_platform, not table.is_for(device), is_other_model), str(path), table))
     if not found:
         return None
 
-    best_rank, file, table = min(found, key=lambda each: each[:2])
-    models = sorted({each.device.get("model", "") for rank, _, each in found if rank == best_rank} - {""})
+    best = min(found, key=lambda each: (each.mismatches, each.file))
+    models = {each.table.device.get("model", "") for each in found if each.mismatches == best.mismatches} - {""}
     if len(models) > 1:
-        warnings.warn(f"{identity.model} may be {' or '.join(models)}; give one of those", TableWarning, stacklevel=2)
+        message = f"{identity.model} may be {' or '.join(sorted(models))}; give one of those"
+        warnings.warn(message, TableWarning, stacklevel=2)
         return None
-    lines = [f"it {line}" for line in table.other_device(device)]
-    for line in [*lines, *table.outdated(driver=identity.driver or None, source_hashes=source_hashes)]:
-        warnings.warn(f"{file}: {line}; `tuner verify` checks and times it again", TableWarning, stacklevel=2)
-    return table
+
+    doubts = [f"it {phrase}" for phrase in best.table.other_device(device)]
+    doubts += best.table.outdated(driver=identity.driver or None, source_hashes=source_hashes)
+    for doubt in doubts:
+        warnings.warn(f"{best.file}: {doubt}; `tuner verify` checks and times it again", TableWarning, stacklevel=2)
+    return best.table
 
 
-# One operation's entries
+class _FoundTable(NamedTuple):
+    mismatches: tuple[bool, ...]  # The gravest is first, so that the best table has the least tuple.
+    file: str
+    table: Table
+
+
+def objective_name(key: str) -> str:
+    """Return "energy_j" for "min energy_j" or "max energy_j"."""
+    return key[len("min ") :]
+
+
+# ---- 2. The index ----
 
 Near = tuple[float, dict[str, Any]]
-"""An entry, after its distance from a question."""
+"""A pair of a distance from a question, in doublings of its sizes, and the entry that lies at it."""
+
+_SCALAR_TYPES = frozenset((int, float, str, bool))
 
 
 class Index:
-    """The entries that share an operation's description, by their fields' values. docs/formats.md has the traits."""
+    """The entries that share an operation's description, by their fields' values.
+
+    A description gives each field its traits, which docs/formats.md lists. A question passes through these steps:
+
+        fields --values--> as entries spell them --exact or stand_ins--> groups of entries --choose--> one entry
+
+    `example` is any one of the entries. Its values show each field's type and, for a list, its length.
+    """
 
     def __init__(self, description: Mapping[str, Any], example: Mapping[str, Any]) -> None:
-        self.description, self.is_built_in = description, bool(description.get("built_in"))
+        self.description = description
+        self.is_built_in = bool(description.get("built_in"))
         self.fields: Mapping[str, Mapping[str, Any]] = description["fields"]
-        self._described_defaults = {n: traits["default"] for n, traits in self.fields.items() if "default" in traits}
+
+        self._described_defaults = self._having("default")
+        self._leaders = self._having("default_from")
+        self._canonical = self._having("canonical")
+        self._limits = self._having("limits")
+        self._families = self._having("family")
+        self._sizes = list(self._having("size"))
+
         self._example = self.completed(example)
         self._hashable_example = {name: _hashable(value) for name, value in self._example.items()}
-        given = {**self._described_defaults, **example.get("defaults", {})}
-        self.defaults = {name: self.spell(name, given[name]) for name in self.fields if name in given}
-        self._followers, self._canonical = self._having("default_from"), self._having("canonical")
-        self._limits, self._families = self._having("limits"), self._having("family")
-        self.required = self.fields.keys() - self.defaults.keys() - self._followers.keys()
-        self._sizes = list(self._having("size"))
+
+        # The entries of a user's kernel carry their own defaults.
+        defaults = {**self._described_defaults, **example.get("defaults", {})}
+        self.defaults = {name: self.spell(name, defaults[name]) for name in self.fields if name in defaults}
+        self.required = self.fields.keys() - self.defaults.keys() - self._leaders.keys()
+
         self._by_values: dict[tuple[Any, ...], list[dict[str, Any]]] = {}
 
     def add(self, entry: dict[str, Any]) -> None:
@@ -314,7 +519,10 @@ class Index:
             if name in self.defaults and self.spell(name, value) != self.defaults[name]:
                 del self.defaults[name]
                 self.required.add(name)
-        key = tuple([v if type(v) in _PLAIN else _hashable(v) for v in self.completed(entry).values()])
+
+        # Sparing scalars the call makes a large table load faster.
+        values = self.completed(entry).values()
+        key = tuple([value if type(value) in _SCALAR_TYPES else _hashable(value) for value in values])
         self._by_values.setdefault(key, []).insert(0, entry)  # Of two that are alike, the later one answers.
 
     def completed(self, entry: Mapping[str, Any]) -> dict[str, Any]:
@@ -324,10 +532,12 @@ class Index:
 
     def values(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         """Return a question's fields as an entry would have them."""
-        values, example = dict(self.defaults), self._example
+        values = dict(self.defaults)
         for name, value in fields.items():
-            values[name] = value if type(value) is int is type(example[name]) else self.spell(name, value)
-        for name, leader in self._followers.items():
+            is_spelled = type(value) is int and type(self._example[name]) is int
+            values[name] = value if is_spelled else self.spell(name, value)
+
+        for name, leader in self._leaders.items():
             values.setdefault(name, values[leader])
         for name, expression in self._canonical.items():
             values[name] = _hashable(evaluate(expression, values))
@@ -339,39 +549,48 @@ class Index:
         return float(max(filter(None, named), default=DEFAULT_MAX_ERROR["float32"]))
 
     def limit_of(self, entry: Mapping[str, Any]) -> float:
+        """Return the accuracy limit that an entry was tuned under."""
         problem = entry["problem"]
         return problem["max_error"] if "max_error" in problem else self.usual_limit(problem)
 
-    def exact(self, values: Mapping[str, Any]) -> list[dict[str, Any]]:
-        return self._by_values.get(tuple(map(values.__getitem__, self.fields)), [])
+    def exact(self, values: Mapping[str, Any]) -> list[Near]:
+        """Return the entries of this very problem. They differ in cache mode, accuracy limit or objective."""
+        key = tuple(map(values.__getitem__, self.fields))
+        return [(0.0, entry) for entry in self._by_values.get(key, ())]
 
     def stand_ins(self, values: dict[str, Any]) -> Iterator[list[Near]]:
-        """Yield the groups of entries that can stand in for a problem, the best first."""
-        weaker = [values]
-        for name, order in self._having("order").items():
-            if values[name] in order:
-                weaker = [{**each, name: word} for each in weaker for word in order[order.index(values[name]) :: -1]]
-        dispensable = self._having("dispensable")
-        for permitted in weaker:
-            forms = [permitted]
-            for step in sorted(set(dispensable.values())):
-                forms.append(forms[-1] | {name: self.defaults[name] for name, at in dispensable.items() if at == step})
-            if forms[min(1, len(forms) - 1)] != values:  # These fields change the best config less than a size does.
-                yield from ([(0.0, entry) for entry in self.exact(form)] for form in forms)
-            yield from (self._nearest(form) for place, form in enumerate(forms) if form not in forms[:place])
+        """Yield the groups of entries that can stand in for a problem, the best first.
+
+        The problem's own words come before those that they permit. Under each, entries of the same sizes that lack
+        some dispensable fields come before entries of other sizes.
+        """
+        for permitted in self._permitted_forms(values):
+            forms = self._plainer_forms(permitted)
+
+            # The fields of the first step change the best config less than a size does. Where giving them up
+            # changes nothing, a near entry that keeps the later steps' fields is the better one.
+            after_first_step = forms[1] if len(forms) > 1 else forms[0]
+            if after_first_step != values:
+                yield from map(self.exact, forms)
+
+            for place, form in enumerate(forms):
+                if form not in forms[:place]:
+                    yield self._nearest(form)
 
     def choose(self, entries: list[Near], cache: str | None, max_error: float, objective: str) -> dict[str, Any] | None:
-        """Choose among the entries whose limit meets the question's: a warm one, the nearest, the loosest limit."""
+        """Choose among the entries that meet a question's conditions: a warm one, the nearest, the loosest limit."""
         best = None
+        best_rank = None
         for distance, entry in entries:
             limit = self.limit_of(entry)
             if limit <= max_error and cache in (None, entry.get("cache")) and entry.get("objective", "") == objective:
                 rank = entry.get("cache") == "cold", distance, -limit
-                if best is None or rank < best[0]:
-                    best = rank, entry
-        return best and best[1]
+                if best_rank is None or rank < best_rank:
+                    best, best_rank = entry, rank
+        return best
 
     def complaint(self, fields: Mapping[str, Any]) -> str:
+        """Say why a question does not fit: it has an unknown field, or lacks a required one."""
         for name in fields:
             if name not in self.fields:
                 return f"unknown field {name!r}; {did_you_mean(name, self.fields)}"
@@ -379,9 +598,11 @@ class Index:
 
     def spell(self, name: str, value: Any) -> Any:
         """Return a value in the form that the entries have it."""
-        like, spelling = self._example[name], self.fields[name].get("spelling")
+        like = self._example[name]
         if type(value) is type(like) and value == like:
             return self._hashable_example[name]
+
+        spelling = self.fields[name].get("spelling")
         if spelling == "activation":
             return spell_activation(value)
         try:
@@ -389,30 +610,57 @@ class Index:
                 return spell_word(value) if spelling == "word" and like == spell_word(like) else str(value)
             if spelling == "sizes" and isinstance(like, list) and all(type(size) is int for size in like):
                 return spell_sizes(value, len(like))
-            if isinstance(value, str):
+            if isinstance(value, str):  # A command line gives numbers and truth values as text.
                 return _hashable(json.loads(value.lower()))
             return _hashable(value)
         except ValueError:
             raise TableError(f"{name}: cannot read {value!r}; give a value such as {json.dumps(like)}") from None
 
     def _having(self, trait: str) -> dict[str, Any]:
+        """Return a trait's value for each field that has it."""
         return {name: traits[trait] for name, traits in self.fields.items() if trait in traits}
+
+    def _permitted_forms(self, values: dict[str, Any]) -> list[dict[str, Any]]:
+        """Return a problem, and then its forms with the earlier words of each field that has an `order`."""
+        forms = [values]
+        for name, order in self._having("order").items():
+            if values[name] in order:
+                permitted = order[: order.index(values[name]) + 1]
+                forms = [{**form, name: word} for form in forms for word in reversed(permitted)]
+        return forms
+
+    def _plainer_forms(self, values: dict[str, Any]) -> list[dict[str, Any]]:
+        """Return a problem, and then what is left of it after each step of `dispensable` fields is given up."""
+        steps = self._having("dispensable")
+        forms = [values]
+        for step in sorted(set(steps.values())):
+            given_up = {name: self.defaults[name] for name in steps if steps[name] == step}
+            forms.append(forms[-1] | given_up)
+        return forms
 
     def _nearest(self, values: dict[str, Any]) -> list[Near]:
         """Return the nearest entry that may answer, for each cache mode, accuracy limit and objective."""
-        place, found = self._place(values), []
-        for entries, places in self._by_family.get(self._family(values), {}).values() if place else ():
+        place = self._place(values)
+        if not place:
+            return []
+
+        found = []
+        for entries, places in self._by_family.get(self._family(values), {}).values():
             distances = list(map(math.dist, places, itertools.repeat(place)))
-            if self.is_built_in:
-                found.append((least := min(distances), entries[distances.index(least)]))
-            else:
-                ranked = sorted(zip(distances, entries, strict=True), key=operator.itemgetter(0))
-                found += itertools.islice((near for near in ranked if _obeys_its_rules(near[1], values)), 1)
+            if self.is_built_in:  # The resolver makes any of its configs legal.
+                least = min(distances)
+                found.append((least, entries[distances.index(least)]))
+                continue
+
+            for distance, entry in sorted(zip(distances, entries, strict=True), key=operator.itemgetter(0)):
+                if _obeys_its_rules(entry, values):
+                    found.append((distance, entry))
+                    break
         return found
 
     @functools.cached_property
     def _by_family(self) -> dict[Any, dict[Any, tuple[list[dict[str, Any]], list[tuple[float, ...]]]]]:
-        """Entries and their log sizes, by the fields that are no sizes, and then by what else a question may ask."""
+        """The entries and their places: by family, and then by cache mode, accuracy limit and objective."""
         families: dict[Any, Any] = {}
         for key, entries in self._by_values.items():
             values = dict(zip(self.fields, key, strict=True))
@@ -426,13 +674,17 @@ class Index:
         return families
 
     def _place(self, values: Mapping[str, Any]) -> tuple[float, ...]:
-        """Return a problem's sizes in doublings, with 0 one step below 1; or nothing where one cannot be a size."""
+        """Return a problem's sizes in doublings, or nothing where one of them cannot be a size.
+
+        A user's constant may be 0 or negative. Zero lies one doubling below 1, and the scale goes on from there.
+        """
         sizes = [values[name] for name in self._sizes]
         if not all(type(size) in (int, float) and (size > 0 or not self.is_built_in) for size in sizes):
             return ()
         return tuple(math.log2(size) if size > 0 else -1 - math.log2(1 - size) for size in sizes)
 
     def _family(self, values: Mapping[str, Any]) -> tuple[Any, ...]:
+        """Return what a nearest entry must share with a problem: each field that is no size, or that field's family."""
         grouped = {name: evaluate(expression, values) for name, expression in self._families.items()}
         return tuple(grouped.get(name, values[name]) for name in self.fields if name not in self._sizes)
 
@@ -453,19 +705,37 @@ def _read_limit(max_error: Any) -> float:
         raise TableError(f"max_error: cannot read {max_error!r}; give a number such as 1e-4") from None
 
 
-# Models
+def _hashable(value: Any) -> Any:
+    """Return a JSON value in a form that can be a dict's key."""
+    if isinstance(value, (list, tuple)):
+        is_flat = _SCALAR_TYPES.issuperset(map(type, value))
+        return tuple(value) if is_flat else tuple(map(_hashable, value))
+    return json.dumps(value, sort_keys=True) if isinstance(value, dict) else value
 
-# A node's name belongs to a file with this content, at these input shapes, as these options had it tuned.
+
+# ---- 3. Models ----
+
+# A node's name belongs to a file with this content, at these input shapes, tuned with these options.
 MODEL_IDENTITY = ("path", "digest", "shapes", "options")
 
 
+class _NodeUse(NamedTuple):
+    """One model's use of an entry, with the nodes that were fused into each of its own there."""
+
+    entry: dict[str, Any]
+    model: dict[str, Any]
+    fused: dict[str, list[str]]
+
+
 def file_digest(path: str | os.PathLike[str]) -> str:
+    """Return the hash of a model's file, as a table holds it."""
     status = Path(path).stat()
     return _file_digest(Path(path).absolute(), status.st_mtime_ns, status.st_ctime_ns, status.st_size)
 
 
 @functools.lru_cache(maxsize=16)
 def _file_digest(path: Path, *version: int) -> str:
+    """Hash a file. `version` is only part of the cache's key, so that a changed file is read again."""
     hashed = hashlib.sha256()
     with path.open("rb") as file:
         for piece in iter(lambda: file.read(1 << 20), b""):
@@ -475,23 +745,29 @@ def _file_digest(path: Path, *version: int) -> str:
 
 def _models_called(given: str | os.PathLike[str], models: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Return the models that a path or a stem stands for. A file that is there must have the content that was tuned."""
-    path, known = Path(given), [model for model in models if model]
+    path = Path(given)
+    known = [model for model in models if model]
     at_path = [model for model in known if _ends_alike(PurePath(model["path"]), path)]
+
     if not path.is_file():
         exact = [model for model in at_path if PurePath(model["path"]) == path]
-        return exact or at_path or [model for model in known if PurePath(model["path"]).stem == str(given)]
-    alike = [model for model in known if model["digest"] == file_digest(path)]
-    if at_path and not alike:
+        by_stem = [model for model in known if PurePath(model["path"]).stem == str(given)]
+        return exact or at_path or by_stem
+
+    same_content = [model for model in known if model["digest"] == file_digest(path)]
+    if at_path and not same_content:
         warnings.warn(f"{given} has changed since it was tuned; tune it again", TableWarning, stacklevel=3)
-    return [model for model in alike if model in at_path] or alike
+    return [model for model in same_content if model in at_path] or same_content
 
 
 def _ends_alike(one: PurePath, other: PurePath) -> bool:
+    """Say whether the shorter of two paths, without any "..", is the end of the longer."""
     count = min(len([part for part in path.parts if part != ".."]) for path in (one, other))
     return count > 0 and one.parts[-count:] == other.parts[-count:]
 
 
 def _has_shape(model: Mapping[str, Any], shape: Any) -> bool:
+    """Say whether a model has an input of a shape. That is sizes, "name=1x3x8x8", or a dict of sizes by name."""
     shapes = model.get("shapes", {})
     if isinstance(shape, str) and "=" in shape:
         shape = dict([shape.rsplit("=", 1)])
@@ -513,11 +789,13 @@ def _model_in_words(model: Mapping[str, Any]) -> str:
     return " ".join([model.get("path", "a model that the table does not name"), *shapes, *options])
 
 
-# Devices
+# ---- 4. Devices ----
+#
+# The C header repeats this section's logic, in tuner/formats/c_header/devices.h.jinja. Change both together.
 
 # Mesa puts its versions into a device's name, as in "AMD Radeon RX 6800 (navi21, LLVM 15.0.6, DRM 3.49, 6.1.0)".
 _MESA_VERSIONS = re.compile(r"\b(?:LLVM|DRM|ACO)\b[^,()]*(?:, (?:LLVM |DRM |\d+\.\d)[^,()]*)*")
-# One of these names stands for several GPUs, which differ in their compute units.
+# Names that each stand for several GPUs, which differ in their compute units.
 _FAMILY_NAME = re.compile(r"gfx\w+(:\S+)?|Mali-[\w-]+( r\d+p\d+)?|Apple M\d+( \w+)?")
 
 
@@ -533,10 +811,19 @@ class Identity(NamedTuple):
 
 def identify(device: Any) -> Identity:
     """Return the identity of a pyopencl device, a `tuner.Device` or a name."""
-    platform, name = getattr(device, "platform", ""), str(getattr(device, "name", device)).strip()
+    platform = getattr(device, "platform", "")
+    name = str(getattr(device, "name", device)).strip()
+
+    # Only pyopencl's has this attribute. The name of a `tuner.Device` is its model already.
     if not hasattr(device, "driver_version"):
-        known = getattr(device, "driver", ""), getattr(device, "compute_units", 0)
-        return Identity(str(platform), getattr(device, "reported_name", "") or name, name, *known)
+        return Identity(
+            platform=str(platform),
+            name=getattr(device, "reported_name", "") or name,
+            model=name,
+            driver=getattr(device, "driver", ""),
+            compute_units=getattr(device, "compute_units", 0),
+        )
+
     try:
         board = (device.board_name_amd or "") if "cl_amd_device_attribute_query" in device.extensions else ""
     except Exception:  # A driver may list the extension and refuse the query, with an error of pyopencl's.
@@ -548,22 +835,39 @@ def identify(device: Any) -> Identity:
 
 def identity_of(platform: str, name: str, driver: str, units: int, versions: Iterable[str], board: str) -> Identity:
     """Work out an identity from what a driver reports. `versions` are the platform's and then the device's."""
-    platform, driver, board = platform.strip(), driver.strip(), board.strip()
-    platform_version, version = [*versions, "", ""][:2]
+    platform = platform.strip()
+    platform_version, device_version = [*versions, "", ""][:2]
+    model = _model_of(name, device_version, units, board.strip())
 
-    model = without_versions(name)
+    driver = driver.strip()
+    if release := _driver_release(platform, platform_version, name, device_version):
+        driver = f"{driver} ({release})"
+    return Identity(platform, name, model, driver, units)
+
+
+def _model_of(name: str, device_version: str, units: int, board: str) -> str:
+    """Return a device's name, with what tells it from the other GPUs that report the same one."""
     if "Adreno" in name and not re.search(r"\d", name):
-        model = f"{name} {adreno_model(version)}".strip()
-    elif board or _FAMILY_NAME.fullmatch(name):
-        model = f"{name} ({', '.join(filter(None, [board, f'{units} units']))})"
+        return f"{name} {adreno_model(device_version)}".strip()
+    if board:
+        return f"{name} ({board}, {units} units)"
+    if _FAMILY_NAME.fullmatch(name):
+        return f"{name} ({units} units)"
+    return without_versions(name)
 
-    # These drivers' own version can stay the same over an update.
-    release = _MESA_VERSIONS.search(name) or (re.search(r"[rg]\d+p\d+\S*", version) if "Mali" in name else None)
-    release = release or (re.search(r"(?<=\()[^()]+(?=\))", platform_version) if platform == "Apple" else None)
-    return Identity(platform, name, model, f"{driver} ({release[0]})" if release else driver, units)
+
+def _driver_release(platform: str, platform_version: str, name: str, device_version: str) -> str:
+    """Return the release of a Mesa, Mali or Apple driver, whose own version can stay the same over an update."""
+    found = _MESA_VERSIONS.search(name)
+    if not found and "Mali" in name:
+        found = re.search(r"[rg]\d+p\d+\S*", device_version)  # Such as "r38p1".
+    if not found and platform == "Apple":
+        found = re.search(r"(?<=\()[^()]+(?=\))", platform_version)  # The date in its brackets.
+    return found[0] if found else ""
 
 
 def adreno_model(version: str) -> str:
+    """Return "740" for a device version such as "OpenCL 3.0 Adreno(TM) 740", or else ""."""
     found = re.search(r"Adreno(?: ?\(TM\))? (\S+)", version)
     return found[1] if found else ""
 
@@ -574,6 +878,7 @@ def is_same_driver(one: str, other: str) -> bool:
 
 
 def without_versions(name: str) -> str:
+    """Return a name without Mesa's versions, and without the commas and brackets that they leave behind."""
     if not _MESA_VERSIONS.search(name):
         return name
     return re.sub(r"(?<=\(), |, (?=[,)])| \(\)", "", _MESA_VERSIONS.sub("", name))
@@ -586,29 +891,20 @@ def _names_to_compare(about: Mapping[str, Any], identity: Identity) -> list[tupl
     if "model" in about:
         return [models] if identity.platform else [models, names]
 
-    # An older table has only a name. Where that is shared, other compute units mean another model.
-    is_shared = identity.model != names[1]
-    return [] if is_shared and about.get("compute_units") not in (None, identity.compute_units) else [names]
+    # The table has a name but no model. Where GPUs share that name, other compute units mean another model.
+    is_shared = identity.model != without_versions(identity.name)
+    if is_shared and about.get("compute_units") not in (None, identity.compute_units):
+        return []
+    return [names]
 
 
 def _bare_name(name: str) -> str:
+    """Return a name's letters and digits in lower case, without "(R)" and "(TM)"."""
     return "".join(filter(str.isalnum, re.sub(r"\((r|tm)\)", "", name.lower())))
 
 
-# The spelling of values
+# ---- 5. Spellings ----
 
-ACTIVATIONS = {
-    "relu": "max(x, 0)",
-    "relu6": "clip(x, 0, 6)",
-    "sigmoid": "1 / (1 + exp(-x))",
-    "silu": "x * sigmoid(x)",
-    "hard_swish": "x * clip(x / 6 + 0.5, 0, 1)",
-    "gelu": "0.5 * x * (1 + erf(x * 0.70710678))",
-    "gelu_tanh": "0.5 * x * (1 + tanh(0.79788456 * (x + 0.044715 * x * x * x)))",
-}
-MAX_ACTIVATION_CHARACTERS = 400
-_ARITIES = {**dict.fromkeys((*ACTIVATIONS, "none", "abs", "exp", "erf", "tanh"), 1), "max": 2, "min": 2, "clip": 3}
-_OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/"}
 DTYPE_SPELLINGS = {
     **dict.fromkeys(("fp32", "f32", "float", "single"), "float32"),
     **dict.fromkeys(("fp16", "f16", "half"), "float16"),
@@ -634,7 +930,9 @@ def spell_sizes(value: Any, length: int) -> tuple[int, ...]:
     if isinstance(value, str):
         value = _split_sizes(value)
     parts = [spell_integer(part) for part in value] if hasattr(value, "__len__") else [spell_integer(value)]
-    if len(parts) not in (1, length) and (len(parts), length) != (2, 4):
+
+    is_pair_of_pads = len(parts) == 2 and length == 4
+    if len(parts) not in (1, length) and not is_pair_of_pads:
         raise ValueError(f"{len(parts)} numbers where {length} are needed")
     return tuple(parts * (length // len(parts)))
 
@@ -651,18 +949,63 @@ def spell_integer(value: Any) -> int:
     raise ValueError(f"{value!r} is not a whole number")
 
 
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """Suggest the nearest valid name, or list all of them where none is near."""
+    by_lower = {choice.lower(): choice for choice in known}
+    near = difflib.get_close_matches(name.lower(), by_lower, n=1)
+    if near:
+        return f"did you mean {by_lower[near[0]]!r}?"
+    return f"choose from {', '.join(by_lower.values())}" if by_lower else "there are none here"
+
+
+# ---- 6. Activations ----
+#
+# Equal functions must give equal problems, so an activation is parsed into a tree, put in one order, and written again:
+#
+#     "max(0, x)"    ->  ("max", "x", 0.0)  ->  ("relu", "x")  ->  "relu"
+#     "x * (1 + 1)"  ->  ("*", 2.0, "x")                       ->  "2 * x"
+#
+# A tree is "x", a float, or a tuple of an operator's or a function's name and its operands' trees.
+
+ACTIVATIONS = {
+    "relu": "max(x, 0)",
+    "relu6": "clip(x, 0, 6)",
+    "sigmoid": "1 / (1 + exp(-x))",
+    "silu": "x * sigmoid(x)",
+    "hard_swish": "x * clip(x / 6 + 0.5, 0, 1)",
+    "gelu": "0.5 * x * (1 + erf(x * 0.70710678))",
+    "gelu_tanh": "0.5 * x * (1 + tanh(0.79788456 * (x + 0.044715 * x * x * x)))",
+}
+MAX_ACTIVATION_CHARACTERS = 400
+
+# The functions that an activation may call, and how many arguments each takes.
+_ARITIES = {**dict.fromkeys((*ACTIVATIONS, "none", "abs", "exp", "erf", "tanh"), 1), "max": 2, "min": 2, "clip": 3}
+_OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/"}
+_PRECEDENCE = {"+": 1, "-": 1, "*": 2, "/": 2, "negation": 3, "**": 4}
+# How many levels down a tree the argument of a named activation is sought.
+_ARGUMENT_DEPTH = 4
+# A decimal of this size or more rounds to float32's infinity.
+_FLOAT32_OVERFLOW = 3.40282356e38
+
+
 def spell_activation(value: Any) -> str:
-    """Return the one spelling of an activation's tree: its name, where it has one. Raises TableError."""
+    """Return the one spelling of an activation: its name, where it has one. Raises TableError."""
     tree = parse_activation("none" if value is None else value)
-    is_named = isinstance(tree, tuple) and tree[1:] == ("x",) and tree[0] in (*ACTIVATIONS, "tanh")
-    text = "none" if tree == "x" else tree[0] if is_named else _write(tree)
+    if tree == "x":
+        return "none"
+
+    is_call_of_x = isinstance(tree, tuple) and tree[1:] == ("x",)
+    if is_call_of_x and tree[0] in (*ACTIVATIONS, "tanh"):
+        return str(tree[0])
+
+    text = _tree_text(tree)
     if len(text) > MAX_ACTIVATION_CHARACTERS:
         raise TableError(f"activation: written out, it is past the limit of {MAX_ACTIVATION_CHARACTERS} characters")
     return text
 
 
 def parse_activation(text: Any, finds_names: bool = True) -> Any:
-    """Return an activation as a tree of "x", float32 numbers, and tuples of an operator and its operands."""
+    """Return an activation's tree. With `finds_names`, a part that spells out a named one becomes a call of it."""
     if not isinstance(text, str) or len(text) > MAX_ACTIVATION_CHARACTERS:
         raise TableError(
             f"activation: give a name or an expression in x of up to {MAX_ACTIVATION_CHARACTERS} characters"
@@ -676,9 +1019,10 @@ def _parse_activation(text: str, finds_names: bool) -> Any:
     try:
         if "#" in text:
             raise ValueError("it cannot have a comment")
+        expression = f"{text}(x)" if _ARITIES.get(text) == 1 else text
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            tree = _read(ast.parse(f"{text}(x)" if _ARITIES.get(text) == 1 else text, mode="eval").body, finds_names)
+            warnings.simplefilter("ignore")  # Python's parser warns of some text that is refused here anyway.
+            tree = _read_tree(ast.parse(expression, mode="eval").body, finds_names)
         if isinstance(tree, float):
             raise ValueError("it does not use x")
     except (SyntaxError, ValueError, ArithmeticError, RecursionError, MemoryError) as error:
@@ -687,46 +1031,60 @@ def _parse_activation(text: str, finds_names: bool) -> Any:
     return tree
 
 
-def _read(node: ast.expr, finds_names: bool) -> Any:
+def _read_tree(node: ast.expr, finds_names: bool) -> Any:
     if isinstance(node, ast.Constant) and type(node.value) in (int, float):
         return _float32(node.value)
     if isinstance(node, ast.Name) and node.id == "x":
         return "x"
-    if isinstance(node, ast.UnaryOp) and isinstance(node.op, (ast.USub, ast.UAdd)):
-        name, given = "-" if isinstance(node.op, ast.USub) else "none", [node.operand]
-    elif isinstance(node, ast.BinOp) and type(node.op) in _OPERATORS:
-        name, given = _OPERATORS[type(node.op)], [node.left, node.right]
-    elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.Pow) and getattr(node.right, "value", 0) in (2, 3, 4):
-        name, given = "**", [node.left, node.right]
-    elif isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id in _ARITIES:
-        name, given = node.func.id, node.args
-        if len(given) != _ARITIES[name] or node.keywords:
-            raise ValueError(f"{name} takes {_ARITIES[name]} value(s)")
-    elif isinstance(unknown := getattr(node, "func", node), ast.Name):
-        raise ValueError(f"unknown name {unknown.id!r}; {did_you_mean(unknown.id, ['x', *_ARITIES])}")
-    else:
-        raise ValueError("it may have numbers, x, + - * /, ** 2 to 4, and functions such as max and exp")
-    tree = _node(name, [_read(each, finds_names) for each in given])
-    return _named(tree) if finds_names else tree
+
+    name, operands = _operator_and_operands(node)
+    tree = _normalized(name, [_read_tree(operand, finds_names) for operand in operands])
+    return _as_named_activation(tree) if finds_names else tree
 
 
-def _node(name: str, operands: list[Any]) -> Any:
-    """Make a node, with constant arithmetic done, and with operands in one order where their order is free."""
+def _operator_and_operands(node: ast.expr) -> tuple[str, list[ast.expr]]:
+    """Take a node of Python's syntax apart. Raises ValueError for what an activation may not have."""
+    match node:
+        case ast.UnaryOp(op=ast.USub()):
+            return "-", [node.operand]
+        case ast.UnaryOp(op=ast.UAdd()):
+            return "none", [node.operand]
+        case ast.BinOp() if type(node.op) in _OPERATORS:
+            return _OPERATORS[type(node.op)], [node.left, node.right]
+        case ast.BinOp(op=ast.Pow(), right=ast.Constant(value=2 | 3 | 4)):
+            return "**", [node.left, node.right]
+        case ast.Call(func=ast.Name(id=name)) if name in _ARITIES:
+            if len(node.args) != _ARITIES[name] or node.keywords:
+                raise ValueError(f"{name} takes {_ARITIES[name]} value(s)")
+            return name, node.args
+        case ast.Call(func=ast.Name(id=name)) | ast.Name(id=name):
+            raise ValueError(f"unknown name {name!r}; {did_you_mean(name, ['x', *_ARITIES])}")
+    raise ValueError("it may have numbers, x, + - * /, ** 2 to 4, and functions such as max and exp")
+
+
+def _normalized(name: str, operands: list[Any]) -> Any:
+    """Make a tree, with constant arithmetic done, and with operands in one order where their order is free."""
     if name == "none":
         return operands[0]
     if name == "/" and operands[1] == 0:
         raise ValueError("it divides by zero")
+
     if name in _OPERATORS.values() and all(isinstance(each, float) for each in operands):
-        left, right = [0.0, *operands][-2:]
-        return _float32({"+": left + right, "-": left - right, "*": left * right, "/": left / (right or 1)}[name])
-    if name in ("+", "*", "max", "min"):
-        operands.sort(key=lambda each: (isinstance(each, float) != (name == "*"), each != "x", repr(each)))
+        left, right = operands if len(operands) == 2 else (0.0, operands[0])  # A negation is 0 - right.
+        calculate = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}[name]
+        return _float32(calculate(left, right))
+
+    # A number leads a product and follows elsewhere: 2 * x, but x + 1 and max(x, 0).
+    if name == "*":
+        operands.sort(key=lambda each: (not isinstance(each, float), each != "x", repr(each)))
+    elif name in ("+", "max", "min"):
+        operands.sort(key=lambda each: (isinstance(each, float), each != "x", repr(each)))
     return name, *operands
 
 
-def _named(tree: Any) -> Any:
+def _as_named_activation(tree: Any) -> Any:
     """Return a tree as a call of a named activation, where it is that one's definition."""
-    for argument in _parts(tree, 4):
+    for argument in _subtrees(tree, _ARGUMENT_DEPTH):
         for name, text in ACTIVATIONS.items():
             definition = _parse_activation(text, False)
             if definition[0] == tree[0] and _substitute(definition, argument) == tree:
@@ -734,63 +1092,78 @@ def _named(tree: Any) -> Any:
     return tree
 
 
-def _parts(tree: Any, depth: int) -> Iterator[Any]:
-    for operand in tree[1:] if isinstance(tree, tuple) and depth else ():
+def _subtrees(tree: Any, depth: int) -> Iterator[Any]:
+    """Yield the operands that are no numbers, and theirs, down to a depth."""
+    if not isinstance(tree, tuple) or depth == 0:
+        return
+    for operand in tree[1:]:
         if not isinstance(operand, float):
             yield operand
-            yield from _parts(operand, depth - 1)
+            yield from _subtrees(operand, depth - 1)
 
 
 def _substitute(tree: Any, argument: Any) -> Any:
+    """Return a tree with `argument` in place of each x."""
     if isinstance(tree, tuple):
-        return _node(tree[0], [_substitute(each, argument) for each in tree[1:]])
+        return _normalized(tree[0], [_substitute(each, argument) for each in tree[1:]])
     return argument if tree == "x" else tree
 
 
 def _float32(number: Any) -> float:
     """Return the shortest decimal that is the same float32."""
-    if not math.isfinite(struct.unpack("f", bits := struct.pack("f", number + 0.0))[0]):
+    bits = struct.pack("f", number + 0.0)  # Adding zero makes 0.0 of -0.0.
+    (rounded,) = struct.unpack("f", bits)
+    if not math.isfinite(rounded):
         raise OverflowError
-    texts = (f"{struct.unpack('f', bits)[0]:.{digits}g}" for digits in range(1, 10))
-    return next(each for each in map(float, texts) if abs(each) < 3.40282356e38 and struct.pack("f", each) == bits)
+
+    # Nine digits tell all float32 values apart.
+    decimals = (float(f"{rounded:.{digits}g}") for digits in range(1, 10))
+    return next(each for each in decimals if abs(each) < _FLOAT32_OVERFLOW and struct.pack("f", each) == bits)
 
 
-def _write(tree: Any, tightness: int = 0) -> str:
+def _tree_text(tree: Any, least_precedence: int = 0) -> str:
+    """Write a tree out, in brackets where its operator binds less tightly than `least_precedence`."""
     if not isinstance(tree, tuple):
         text = str(tree).removesuffix(".0")
-        return f"({text})" if tightness > 4 and text[0] == "-" else text
+        is_base_of_power = least_precedence > _PRECEDENCE["**"]
+        return f"({text})" if is_base_of_power and text[0] == "-" else text
+
     name, *operands = tree
     if name in _ARITIES:
-        return f"{name}({', '.join(map(_write, operands))})"
-    own = 3 if len(operands) == 1 else {"+": 1, "-": 1, "*": 2, "/": 2, "**": 4}[name]
-    left = f"{_write(operands[0], own + (name == '**'))} {name} " if len(operands) > 1 else name
-    text = left + _write(operands[-1], own + 1)
-    return f"({text})" if own < tightness else text
+        return f"{name}({', '.join(map(_tree_text, operands))})"
+
+    if len(operands) == 1:
+        precedence = _PRECEDENCE["negation"]
+        text = name + _tree_text(operands[0], precedence + 1)
+    else:
+        precedence = _PRECEDENCE[name]
+        left = _tree_text(operands[0], precedence + 1 if name == "**" else precedence)
+        right = _tree_text(operands[1], precedence + 1)
+        text = f"{left} {name} {right}"
+    return f"({text})" if precedence < least_precedence else text
 
 
-def did_you_mean(name: str, known: Iterable[str]) -> str:
-    """Return the nearest valid name, or all of them where none is near."""
-    by_lower = {choice.lower(): choice for choice in known}
-    near = difflib.get_close_matches(name.lower(), by_lower, n=1)
-    if near:
-        return f"did you mean {by_lower[near[0]]!r}?"
-    return f"choose from {', '.join(by_lower.values())}" if by_lower else "there are none here"
+# ---- 7. Expressions ----
+#
+# Tables are passed around, so their rules and traits are interpreted, and never run as code.
 
+# Bounds on an operand and on an expression, so that no table can make a lookup hang or run out of memory.
+_MOST_BITS = 256
+_MOST_CHARACTERS = 10_000
 
-def _hashable(value: Any) -> Any:
-    if isinstance(value, (list, tuple)):
-        return tuple(value) if _PLAIN.issuperset(map(type, value)) else tuple(map(_hashable, value))
-    return json.dumps(value, sort_keys=True) if isinstance(value, dict) else value
-
-
-# Expressions, in rules and descriptions. Tables are passed around, so they are interpreted and never run as code.
-
-_MOST_BITS, _MOST_CHARACTERS = 256, 10_000
 _ARITHMETIC: dict[type, Any] = {
-    **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv},
-    **{ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod, ast.Pow: operator.pow},
-    **{ast.LShift: operator.lshift, ast.RShift: operator.rshift},
-    **{ast.BitAnd: operator.and_, ast.BitOr: operator.or_, ast.BitXor: operator.xor},
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: operator.pow,
+    ast.LShift: operator.lshift,
+    ast.RShift: operator.rshift,
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
+    ast.BitXor: operator.xor,
 }
 _UNARY: dict[type, Any] = {
     ast.USub: operator.neg,
@@ -799,8 +1172,14 @@ _UNARY: dict[type, Any] = {
     ast.Invert: operator.inv,
 }
 _COMPARISONS: dict[type, Any] = {
-    **{ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le},
-    **{ast.Gt: operator.gt, ast.GtE: operator.ge, ast.In: lambda a, b: a in b, ast.NotIn: lambda a, b: a not in b},
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.In: lambda a, b: a in b,
+    ast.NotIn: lambda a, b: a not in b,
 }
 _FUNCTIONS: dict[str, Any] = {
     "ceil_div": lambda a, b: -_calculate(ast.FloorDiv, -a, b),
@@ -840,8 +1219,10 @@ def _value(node: ast.expr, names: Mapping[str, Any]) -> Any:
         values = [_value(each, names) for each in (node.left, *node.comparators)]
         return all(_COMPARISONS[type(op)](*values[place : place + 2]) for place, op in enumerate(node.ops))
     if isinstance(node, ast.BoolOp):
+        stops_at = isinstance(node.op, ast.Or)  # `or` stops at a true operand, and `and` at a false one.
         for operand in node.values:
-            if bool(value := _value(operand, names)) == isinstance(node.op, ast.Or):
+            value = _value(operand, names)
+            if bool(value) == stops_at:
                 break
         return value
     if isinstance(node, ast.IfExp):
@@ -863,9 +1244,14 @@ def _calculate(kind: type, left: Any, right: Any) -> Any:
     return _ARITHMETIC[kind](left, right)
 
 
-# Versions 1 and 2, which had no descriptions. Their operations are described here by the names of their fields.
+# ---- 8. Migration ----
+#
+# A table of version 1 or 2 has no "operations", and in every version the entry of a user's kernel has "defaults" in
+# place of a description. Their traits follow from their fields' names, which only this section knows. It states facts
+# about those formats, so a new operation needs no change here.
 
-_OLDER_DEFAULTS = {
+# The defaults of the built-in operations' fields, in versions 1 and 2.
+_VERSION_2_DEFAULTS = {
     **dict.fromkeys(("batch", "stride", "dilation", "groups"), 1),
     **dict.fromkeys(("pad", "output_pad"), 0),
     **dict.fromkeys(("bias", "transpose_b", "shared_b", "residual"), False),
@@ -873,8 +1259,8 @@ _OLDER_DEFAULTS = {
 }
 
 
-def describe_plainly(values: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    """Return the traits of fields that declare none, as a user's do: by their names and their values."""
+def _traits_by_name(values: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """Return the traits that follow from the names and values of a problem's fields."""
     fields: dict[str, dict[str, Any]] = {name: {} for name in values if name not in ("op", "max_error")}
     for name, traits in fields.items():
         if name in ("filter", "tile", "stride", "pad", "dilation", "output_pad"):
@@ -891,45 +1277,65 @@ def describe_plainly(values: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
 def description_of(entry: Mapping[str, Any]) -> Mapping[str, Any]:
     """Return the description of an entry that stands alone, as one from a store or from `Table.standalone` does."""
     own = entry.get("operation")
-    return own if isinstance(own, Mapping) else describe_older(entry)
+    return own if isinstance(own, Mapping) else infer_description(entry)
 
 
-def describe_older(entry: Mapping[str, Any]) -> dict[str, Any]:
+def infer_description(entry: Mapping[str, Any]) -> dict[str, Any]:
     """Return the description of an entry that has none. It is a built-in operation's unless it has `defaults`."""
     if "defaults" in entry:
-        return {"fields": describe_plainly(entry["problem"])}
-    unstored = _unstored_in_older(entry)
-    values = {**entry["problem"], **{name: _OLDER_DEFAULTS[name] for name in unstored}}
-    fields = describe_plainly(values)
-    for name in fields.keys() & _OLDER_DEFAULTS.keys():
-        default = _OLDER_DEFAULTS[name]
-        fields[name]["default"] = [default] * len(values[name]) if isinstance(values[name], list) else default
+        return {"fields": _traits_by_name(entry["problem"])}
 
-    is_depthwise = "groups > 1 and groups == channels"
-    multiplies = "out_channels != groups" if "out_channels" in fields else "False"
-    more: dict[str, dict[str, Any]] = {
-        "groups": {"family": f"['depthwise', {multiplies}] if {is_depthwise} else groups"}
-        if "stride" in fields
-        else {},
+    omitted = _fields_omitted_at_default(entry)
+    values = {**entry["problem"], **{name: _VERSION_2_DEFAULTS[name] for name in omitted}}
+    fields = _traits_by_name(values)
+
+    for name in fields.keys() & _VERSION_2_DEFAULTS.keys():
+        default = _VERSION_2_DEFAULTS[name]
+        fields[name]["default"] = [default] * len(values[name]) if isinstance(values[name], list) else default
+    if "weight_dtype" in fields:  # An 8-bit layer, whose dtype brings no accuracy limit.
+        fields["dtype"] = {"spelling": "word", "default": "int8"}
+
+    further_traits: dict[str, dict[str, Any]] = {
         "tile": {"canonical": "[1 if filter[0] == 1 else tile[0], 1 if filter[1] == 1 else tile[1]]"},
         "shared_b": {"canonical": "shared_b and batch > 1"},
         "math": {"order": ["float32", "split", "tf32", "float16"], "limits": {"tf32": 1e-2}},
         "activation": {"spelling": "activation", "dispensable": 1},
         "residual": {"dispensable": 1},
-        "bias": {"dispensable": 2} if unstored else {},
         "out_dtype": {"default_from": "dtype"},
     }
-    if "weight_dtype" in fields:
-        fields["dtype"] = {"spelling": "word", "default": "int8"}
-    return {"built_in": True, "fields": {name: traits | more.get(name, {}) for name, traits in fields.items()}}
+    if omitted:  # A whole layer, and not one of Winograd's transforms.
+        further_traits["bias"] = {"dispensable": 2}
+    if "stride" in fields:  # Depthwise layers are near each other, whatever their number of groups.
+        multiplies = "out_channels != groups" if "out_channels" in fields else "False"
+        family = f"['depthwise', {multiplies}] if groups > 1 and groups == channels else groups"
+        further_traits["groups"] = {"family": family}
+
+    described = {name: traits | further_traits.get(name, {}) for name, traits in fields.items()}
+    return {"built_in": True, "fields": described}
 
 
-def _unstored_in_older(entry: Mapping[str, Any]) -> tuple[str, ...]:
+def _fields_omitted_at_default(entry: Mapping[str, Any]) -> tuple[str, ...]:
     """Return the fields that an entry of a built-in layer leaves out where they are at their defaults."""
     problem = entry["problem"]
     if "defaults" in entry or "bias" not in problem or "tile" in problem:
         return ()
     return ("activation",) if "weight_dtype" in problem else ("residual", "activation", "math")
+
+
+# ---- 9. Validation ----
+
+_ENTRY_TYPES: dict[str, Any] = {"problem": dict, "kernel": str, "config": dict, "median_ns": (int, float)}
+_OPTIONAL_ENTRY_TYPES = {
+    **dict.fromkeys(("cache", "objective", "operation", "arguments"), str),
+    **dict.fromkeys(("defaults", "fused", "rule_values"), dict),
+    **dict.fromkeys(("rules", "names", "nodes"), list),
+}
+_TRAIT_TYPES = {
+    **dict.fromkeys(("default_from", "spelling", "canonical", "family"), str),
+    "order": list,
+    "dispensable": int,
+    "limits": dict,
+}
 
 
 def _damaged(cause: str) -> TableError:
@@ -939,16 +1345,19 @@ def _damaged(cause: str) -> TableError:
 def _check_document(document: Any) -> None:
     if not isinstance(document, Mapping) or document.get("format") != FORMAT:
         raise TableError(f'not a table ("format" is not "{FORMAT}"); give a file from results/tables')
+
     version = document.get("version")
     if type(version) is not int or version < 1:
         raise _damaged(f'"version" is {version!r}')
     if version > VERSION:
         raise TableError(f'"version" is {version}, and this release reads up to {VERSION}; upgrade opencl-tuner')
-    for key, whole in (("device", dict), ("entries", list)):
-        if not isinstance(document.get(key), whole):
+
+    for key, kind in (("device", dict), ("entries", list)):
+        if not isinstance(document.get(key), kind):
             raise _damaged(f'"{key}" is missing or of the wrong type')
     models = document.get("models", [])
-    if not isinstance(operations := document.get("operations", {}), dict) or not isinstance(models, list):
+    operations = document.get("operations", {})
+    if not isinstance(operations, dict) or not isinstance(models, list):
         raise _damaged('"operations" or "models" is of the wrong type')
 
     for name, description in operations.items():
@@ -975,6 +1384,7 @@ def _check_entry(entry: Any, number: int, model_count: int) -> None:
     for key, kind in _ENTRY_TYPES.items():
         if not isinstance(entry, dict) or not isinstance(entry.get(key), kind):
             raise _damaged(f'"{key}" of entry {number} is missing or of the wrong type')
+
     problem = entry["problem"]
     if not isinstance(problem.get("op"), str) or not isinstance(problem.get("max_error", 0), int | float):
         raise _damaged(f'"problem" of entry {number} has no "op", or a bad "max_error"')
@@ -986,5 +1396,7 @@ def _check_entry(entry: Any, number: int, model_count: int) -> None:
         kinds = [type(use.get(key)) for key in ("model", "nodes", "fused")] if isinstance(use, dict) else []
         if kinds != [int, list, dict] or not 0 <= use["model"] < model_count:
             raise _damaged(f'"names" of entry {number} lacks its "model", "nodes" or "fused"')
-    if not all(isinstance(node, str) for use in (entry, *entry.get("names", [])) for node in use.get("nodes", [])):
-        raise _damaged(f"a node's name in entry {number} is no text")
+
+    for use in (entry, *entry.get("names", [])):
+        if not all(isinstance(node, str) for node in use.get("nodes", [])):
+            raise _damaged(f"a node's name in entry {number} is no text")

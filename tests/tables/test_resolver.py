@@ -10,7 +10,7 @@ from tests.helpers import FIXTURES, PAPER_GPU, ROOT, cli, problem_of, table_path
 from tuner.core import first_default
 from tuner.core.identity import source_hash
 from tuner.kernels import built_in_operations
-from tuner.lookup import Table, TableError, describe_older
+from tuner.lookup import Table, TableError, infer_description
 from tuner.resolving import resolve
 from tuner.store.tables import write_table
 from tuner.tuning.stored.export_plans import gather_entries
@@ -31,7 +31,7 @@ def table_with(folder, problem=GEMM, device=PAPER_GPU, config=None, **changes):
 def test_the_migration_describes_an_operation_as_it_does_itself(op):
     for example in built_in_operations()[op].examples:
         problem = problem_of({"op": op, **example})
-        assert describe_older({"problem": problem.as_dict()}) == problem.description
+        assert infer_description({"problem": problem.as_dict()}) == problem.description
 
 
 def test_the_reader_names_no_operation():
