@@ -10,7 +10,7 @@ import pytest
 import threadpoolctl
 
 from tests.helpers import PLATFORMS, ROOT, cli, exec_url
-from tests.sharing import share, skip_simulation
+from tests.sharing import share, skip_disk_waits, skip_simulation
 from tuner.report.figure_cache import FigureCache
 from tuner.runtime.agent.targets import Remote
 from tuner.runtime.devices.selection import list_devices
@@ -93,6 +93,7 @@ def private_locks(tmp_path_factory):
 def shared_costs(request, monkeypatch, full):
     if not request.node.get_closest_marker("unshared"):
         share(monkeypatch)
+        skip_disk_waits(monkeypatch)
     if not full and "oclgrind" not in request.fixturenames:
         skip_simulation(monkeypatch)
     if not full and not request.node.get_closest_marker("figures"):
