@@ -17,6 +17,7 @@ from tuner.store.folder import Folder
 from tuner.store.records import Tuning
 from tuner.tuning.measuring.evaluator import Evaluator
 from tuner.tuning.measuring.trial_data import TrialData
+from tuner.tuning.placement import Placement
 from tuner.tuning.preflight.device_choice import choose_devices, open_runner
 
 _ALLOWANCE_S = 15
@@ -25,7 +26,7 @@ _TURN = Sampling(allowance_s=0.02)
 
 def tune(campaign: Campaign, device: str | None, root: Path) -> list[Tuning]:
     with contextlib.closing(TerminalProgress()) as progress:
-        return [tuning for tuning, _ in run_campaign(campaign, device, Folder(root), progress)]
+        return [tuning for tuning, _ in run_campaign(campaign, Placement(device), Folder(root), progress)]
 
 
 def winner(tuning: Tuning) -> Candidate:

@@ -15,6 +15,7 @@ from tuner.fleet.run import run_campaign
 from tuner.formats.c_header import c_header, require_prefix
 from tuner.store.folder import Folder
 from tuner.store.tables import write_table
+from tuner.tuning.placement import Placement
 from tuner.tuning.progress import Progress
 from tuner.tuning.stored.export_plans import gather_entries
 
@@ -47,7 +48,8 @@ def test_the_example_runs_a_tuned_pipeline_that_matches_its_reference(tmp_path, 
     (problem,) = campaign.problems
     pipelines = [kernel for kernel in problem.operation.kernels if kernel.name == "winograd"]
     problem = dataclasses.replace(problem, operation=dataclasses.replace(problem.operation, kernels=pipelines))
-    run_campaign(dataclasses.replace(campaign, problems=[problem]), str(pocl), Folder(tmp_path), Progress())
+    campaign = dataclasses.replace(campaign, problems=[problem])
+    run_campaign(campaign, Placement(str(pocl)), Folder(tmp_path), Progress())
     (shipped := tmp_path / "shipped").mkdir()
     table_path(tmp_path).rename(shipped / "table.json")
     assert cli("export", "c", "--table", "table.json", "-o", ".", cwd=shipped).stderr == ""

@@ -1,4 +1,7 @@
-"""The command line. Commands import what they need when they run, so that --help and lookup start quickly."""
+"""The command line. Each command is in the module of its name.
+
+A command imports what it needs when it runs, so that --help and lookup start quickly. Its docstring is its help.
+"""
 
 import gc
 import sys
@@ -7,24 +10,27 @@ from typing import Annotated
 
 import typer
 
-from tuner.cli import agent, comparing, exporting, listing, stored, tuning
+from tuner.cli import agent, compare, devices, export, kernels, lookup, merge, report, retry, run, verify
 from tuner.cli.output import explained_output, say, tolerate_narrow_encodings
 from tuner.errors import TunerError
 from tuner.lookup import TableError
 from tuner.version import __version__
 
+# Allocations between two searches for garbage. At Python's own 700, those take a quarter of a large report's time.
+_GC_THRESHOLD = 50_000
+
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 for command in (
-    listing.devices,
-    listing.kernels,
-    tuning.run,
-    tuning.retry,
-    tuning.verify,
-    stored.lookup,
-    comparing.compare,
-    stored.report,
-    exporting.export,
-    stored.merge,
+    devices.devices,
+    kernels.kernels,
+    run.run,
+    retry.retry,
+    verify.verify,
+    lookup.lookup,
+    compare.compare,
+    report.report,
+    export.export,
+    merge.merge,
 ):
     app.command()(command)
 app.add_typer(agent.app, name="agent")
@@ -44,20 +50,23 @@ def _tuner(
 
 
 def main() -> None:
-    # At Python's own threshold, a large report spends a quarter of its time looking for garbage among its trials.
-    gc.set_threshold(50_000)
+    """Run a command, and turn each failure that is the user's to mend into a message and an exit status."""
+    gc.set_threshold(_GC_THRESHOLD)
     tolerate_narrow_encodings()
     warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+
     try:
         with explained_output():
             app(prog_name="tuner")
     except (TunerError, TableError) as error:
         say(f"error: {error}")
-        sys.exit(getattr(error, "exit_status", 2))
+        sys.exit(getattr(error, "exit_status", TunerError.exit_status))
     except Exception as error:
         from tuner.user.catalog import explain_error
 
-        if (explanation := explain_error(error)) is None:
+        # An exception in a user's own file gets its line. Any other is our fault, and keeps its traceback.
+        explanation = explain_error(error)
+        if explanation is None:
             raise
         say(f"error: {explanation}")
-        sys.exit(2)
+        sys.exit(TunerError.exit_status)

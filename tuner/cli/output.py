@@ -14,13 +14,15 @@ from typing import Any
 from tuner.errors import StorageError
 
 _IN_ASCII = {"µ": "u", "×": "x", "→": "->", "±": "+-", "━": "#", "·": ".", "°": ""}
+_DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def tolerate_narrow_encodings() -> None:
     """Where the terminal lacks a character, print its nearest ASCII."""
 
     def substitute(error: Any) -> tuple[str, int]:
-        return "".join(_IN_ASCII.get(letter, "?") for letter in error.object[error.start : error.end]), error.end
+        lacking = error.object[error.start : error.end]
+        return "".join(_IN_ASCII.get(letter, "?") for letter in lacking), error.end
 
     codecs.register_error("nearest-ascii", substitute)
     for stream in (sys.stdout, sys.stderr):
@@ -30,17 +32,18 @@ def tolerate_narrow_encodings() -> None:
 
 @contextlib.contextmanager
 def explained_output() -> Iterator[None]:
-    """Flush standard output at the end, and make a full disk under it a StorageError. Files explain their own."""
+    """Flush standard output at the end, and make a full disk under it a StorageError, as it is for any file."""
     try:
         try:
             yield
         finally:
             sys.stdout.flush()
     except OSError as error:
-        if isinstance(error, StorageError) or error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EPIPE):
+        if isinstance(error, StorageError) or error.errno not in (*_DISK_IS_FULL, errno.EPIPE):
             raise
+
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python would flush again as it exits.
-        if error.errno == errno.EPIPE:
+        if error.errno == errno.EPIPE:  # The reader has gone, as `head` does.
             sys.exit(1)
         raise StorageError(f"the output cannot be written ({error.strerror}); free some disk space") from None
 
@@ -51,11 +54,17 @@ def plain(text: str) -> str:
 
 
 def show(text: str = "") -> None:
+    """Print a result, on standard output."""
     print(plain(text))
 
 
 def say(text: str) -> None:
+    """Print what is no result, on standard error."""
     print(plain(text), file=sys.stderr, flush=True)
+
+
+def note(text: str) -> None:
+    say(f"note: {text}")
 
 
 def show_json(value: Any) -> None:
@@ -64,8 +73,9 @@ def show_json(value: Any) -> None:
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]], right: Container[int] = ()) -> None:
     """Print aligned columns, never wrapped or cut. Those numbered in `right` align to the right."""
-    lines = [list(headings), *([str(cell) for cell in row] for row in rows)]
+    lines = [list(map(str, row)) for row in (headings, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+
     for line in lines:
         cells = [cell.rjust(widths[i]) if i in right else cell.ljust(widths[i]) for i, cell in enumerate(line)]
         show("  ".join(cells).rstrip())

@@ -15,7 +15,6 @@ from tuner.fleet.preloading import preload
 from tuner.fleet.single_device import SingleDevice
 from tuner.fleet.thread_pool import ThreadPool
 from tuner.lookup import Table
-from tuner.runtime.agent.targets import HERE, Remote
 from tuner.runtime.devices.selection import devices_of
 from tuner.runtime.oclgrind.sanitizer import require_simulator
 from tuner.runtime.processes.worker_process import Worker
@@ -25,6 +24,7 @@ from tuner.store.folder import Folder
 from tuner.store.recordings import Recordings
 from tuner.support.units import parse_seconds
 from tuner.tuning.measuring.meter import require_measurable
+from tuner.tuning.placement import Placement
 from tuner.tuning.preflight.capacity import check_problems
 from tuner.tuning.preflight.device_choice import choose_devices
 from tuner.tuning.progress import Progress
@@ -35,20 +35,20 @@ DEFAULT_WAIT_S = 15.0
 
 def run_campaign(
     campaign: Campaign,
-    device: str | int | None,
+    placement: Placement,
     folder: Folder,
     progress: Progress,
     previous: Table | None = None,
-    scheduler: str | None = None,
-    wait: float | str | None = None,
     *,
     only_one: bool = False,
-    remote: Remote = HERE,
     writes_report: bool = True,
 ) -> list[Tuned]:
     """Tune a campaign on this host's devices, on targets', or on a Dask scheduler's. `previous` has more previous
     winners.
     """
+    device = placement.device
+    remote = placement.remote
+    scheduler = placement.scheduler
     if scheduler is not None and remote.urls:
         raise InputError("give --at or --scheduler, not both")
     require_measurable(campaign)
@@ -62,7 +62,7 @@ def run_campaign(
         if scheduler is not None and (campaign.metrics or campaign.observers):
             raise InputError("metrics and observers run in this process, so they cannot go to a scheduler's workers")
         if scheduler is None:
-            if wait is not None and not remote.urls:
+            if placement.wait is not None and not remote.urls:
                 raise InputError("--wait is for a run with --scheduler or --at")
             if campaign.settings.sanitize is True:
                 require_simulator()
@@ -91,7 +91,7 @@ def run_campaign(
                 started += pool.open(choices[0], held, spare)
             loading.join()
         else:
-            wait_s = _cluster_wait_s(scheduler, wait)
+            wait_s = _cluster_wait_s(scheduler, placement.wait)
             from tuner.fleet.dask_pool import DaskPool, connect
 
             client = held.enter_context(connect(scheduler.strip()))

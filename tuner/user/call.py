@@ -7,6 +7,7 @@
                    `- program.py    the source, options and macros of each config
 """
 
+import dataclasses
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -64,6 +65,15 @@ class KernelCall:
     trusts_check: bool = False
     # Whether each argument is a buffer of its own, whatever memory it shares with another.
     copies_arrays: bool = False
+
+
+def keeping_outputs(call: KernelCall, outputs: list[Any]) -> KernelCall:
+    """Return a call whose check passes any values, and adds the outputs to a list."""
+
+    def keep(found: Sequence[Any], _config: object) -> None:
+        outputs.extend(found)
+
+    return dataclasses.replace(call, check=keep, trusts_check=True)
 
 
 def require_forms(call: KernelCall) -> None:

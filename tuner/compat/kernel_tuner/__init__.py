@@ -16,6 +16,7 @@ from tuner.core.campaign import Campaign, Settings
 from tuner.errors import InputError
 from tuner.fleet.run import run_campaign
 from tuner.store.folder import Folder
+from tuner.tuning.placement import Placement
 from tuner.tuning.recording.recorded_call import from_a_call
 from tuner.tuning.single_launch import launch_once
 
@@ -108,7 +109,7 @@ def tune_kernel(
     with contextlib.ExitStack() as held:
         folder = Folder(Path(held.enter_context(tempfile.TemporaryDirectory())) if agreement else Path())
         printer = results.Printer(rows, quiet, verbose)
-        ((tuning, _),) = run_campaign(campaign, index, folder, printer, writes_report=not agreement)
+        ((tuning, _),) = run_campaign(campaign, Placement(index), folder, printer, writes_report=not agreement)
     order = tune_params if settings.sampler == "exhaustive" else None
     found = rows.of_tuning(tuning, declared_readings(campaign), order)
     about = {"iterations": iterations, "compiler_options": compiler_options}

@@ -9,7 +9,6 @@ from tuner.core.campaign import Settings
 from tuner.core.identity import timing_conditions
 from tuner.core.problem import BoundProblem
 from tuner.errors import DeviceError, InputError
-from tuner.runtime.agent.targets import Remote
 from tuner.runtime.devices.locks import exclusive
 from tuner.runtime.devices.selection import select
 from tuner.runtime.oclgrind.sanitizer import require_simulator
@@ -20,6 +19,7 @@ from tuner.store.records import Tuning
 from tuner.store.run_devices import is_of
 from tuner.tuning.measuring.evaluator import Evaluator
 from tuner.tuning.measuring.trial_data import SEARCH_DATA_SEED, TrialData
+from tuner.tuning.placement import Placement
 from tuner.tuning.preflight.device_choice import find_devices, open_runner
 from tuner.tuning.recording.recorded_call import RecordedCall
 from tuner.tuning.recording.trial_log import key_of
@@ -40,17 +40,17 @@ class Retried:
 
 
 def retry_trial(
-    trial_id: int, folder: Folder, wanted: str | None, remote: Remote, notify: Callable[[str], None], **settings: Any
+    trial_id: int, folder: Folder, placement: Placement, notify: Callable[[str], None], **settings: Any
 ) -> Retried:
     with Store(folder.database) as store:
         trial, tuning = store.find_trial(trial_id)
     run = tuning.run
     chosen = Settings().override(**{**run.settings, "max_temperature": None}).override(**settings)
-    devices = find_devices(remote, notify)
+    devices = find_devices(placement.remote, notify)
     same = [device for device in devices if is_of(run.facts, device)]
-    if wanted is None and not same:
+    if placement.device is None and not same:
         raise DeviceError(f"the trial ran on {run.device}, which is not here; choose another with --device")
-    device = same[0] if wanted is None else select(devices, wanted)[0]
+    device = same[0] if placement.device is None else select(devices, placement.device)[0]
     with exclusive(device, None, notify), open_runner(device, chosen, notify=notify) as runner:
         problem = find_stored_problem(tuning.problem, tuning, folder, (), notify)
         plans, data = open_stored_problem(problem, tuning, folder, runner)

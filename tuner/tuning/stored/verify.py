@@ -11,7 +11,6 @@ from tuner.core.problem import BoundProblem
 from tuner.errors import InputError
 from tuner.lookup import Table, is_same_driver
 from tuner.report.summary import examination_note
-from tuner.runtime.agent.targets import Remote
 from tuner.runtime.devices.locks import exclusive
 from tuner.runtime.devices.selection import select, usable
 from tuner.runtime.oclgrind.sanitizer import require_simulator
@@ -21,6 +20,7 @@ from tuner.store.folder import Folder
 from tuner.store.tables import standalone_entries
 from tuner.support.labels import entry_label
 from tuner.tuning.measuring.evaluator import Evaluator
+from tuner.tuning.placement import Placement
 from tuner.tuning.preflight.device_choice import find_devices, open_runner
 from tuner.tuning.recording.recorded_call import RecordedCall
 from tuner.tuning.stored.stored_problem import find_stored_problem, open_stored_problem, winning_tunings
@@ -46,8 +46,7 @@ class Verified:
 
 def verify_table(
     table: Table,
-    wanted: str | None,
-    remote: Remote,
+    placement: Placement,
     folder: Folder,
     settings: Settings,
     files: Sequence[Path],
@@ -55,7 +54,7 @@ def verify_table(
 ) -> tuple[Device, list[Verified]]:
     if settings.sanitize is True:
         require_simulator()
-    device = _choose_device(table, wanted, find_devices(remote, notify), notify)
+    device = _choose_device(table, placement.device, find_devices(placement.remote, notify), notify)
     tunings = winning_tunings(folder, table)
     results = []
     with exclusive(device, None, notify), open_runner(device, settings, notify=notify) as runner:
@@ -109,7 +108,7 @@ def _verify(
 
 
 def _choose_device(
-    table: Table, wanted: str | None, devices: Sequence[Device], notify: Callable[[str], None]
+    table: Table, wanted: str | int | None, devices: Sequence[Device], notify: Callable[[str], None]
 ) -> Device:
     about = table.device
     same = [d for d in usable(devices) if table.is_for(d)]

@@ -1,0 +1,130 @@
+"""Tuning a campaign from Python."""
+
+import contextlib
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tuner.api.loading import CampaignSource, PathLike
+from tuner.api.requests import CampaignRequest, Metrics, ProgressChoice
+from tuner.core.campaign import Sanitize
+from tuner.fleet.run import run_campaign
+from tuner.observers import Observer
+from tuner.tuning.progress import python_progress
+from tuner.tuning.result import Result
+
+
+def tune(
+    campaign: CampaignSource,
+    *,
+    kernels: Sequence[PathLike] = (),
+    files: Sequence[PathLike] = (),
+    math: str | None = None,
+    # How a model is read
+    dims: Mapping[str, int] | None = None,
+    shape: Mapping[str, str | Sequence[int]] | None = None,
+    input: Mapping[str, Any] | None = None,
+    layout: str | None = None,
+    dtype: str | None = None,
+    fuse: bool = False,
+    top: int | None = None,
+    only: str | Sequence[str] = (),
+    # The budget and the search
+    trials: int | None = None,
+    time: float | str | None = None,
+    patience: int | None = None,
+    timeout: float | str | None = None,
+    max_scratch: int | str | None = None,
+    max_prepared: int | str | None = None,
+    max_temperature: float | None = None,
+    seed: int | None = None,
+    sampler: str | None = None,
+    cache: str | None = None,
+    sanitize: Sanitize = "auto",
+    objective: str | Sequence[str] | None = None,
+    maximize: bool | Sequence[bool] | None = None,
+    # Where to run
+    device: str | int | None = None,
+    at: str | Sequence[str] | None = None,
+    agent: PathLike | None = None,
+    scheduler: str | None = None,
+    wait: float | str | None = None,
+    # Where results go
+    dir: PathLike = ".",
+    # The caller's own code
+    metrics: Metrics | None = None,
+    observers: Sequence[Observer] = (),
+    progress: ProgressChoice = None,
+) -> list[Result]:
+    """Tune a campaign's problems, and write a table and a report, as `tuner run` does. Called again, it resumes.
+
+    A setting that is None keeps the campaign's own value, or else the default that is named here. A duration is a
+    number of seconds, or text such as "10m".
+
+    Args:
+        campaign: A .toml file, an .onnx model, a T1 .json file, a bundled name such as "demo", or a list of problems,
+            each a dict of "op" and its fields.
+        kernels: Python files that define operations of your own.
+        files: Data files, folders or patterns that those need on a cluster's workers.
+        math: "split", "tf32" or "float16": a cheaper arithmetic, permitted in each layer that names none.
+
+        dims: For a model, the values of its symbolic sizes, such as {"batch": 1}.
+        shape: For a model, whole shapes by input name, such as {"x": "1x3x48x192"}.
+        input: For a model, a sample array or .npy file by input name, for its shape and for checking winners.
+        layout: For a model, the layout to tune its layers in. The default is "nchw".
+        dtype: For a model, a type to tune its layers in, in place of its own.
+        fuse: For a model, whether its layers are tuned as an engine fuses them.
+        top: For a model, tune only so many of its costliest distinct layers.
+        only: For a model, tune only the nodes whose names match these glob patterns.
+
+        trials: Configs for each problem, stored ones included. The default is 50, unless there is a `time`.
+        time: The duration of the whole campaign.
+        patience: Stop a problem's search after so many trials in a row that gain under 1%.
+        timeout: The deadline for one launch. The default is 30 s.
+        max_scratch: The most working memory that a config may need, in bytes or as text such as "64MiB".
+        max_prepared: Likewise, the most that one problem's prepared weights may take.
+        max_temperature: Wait between trials while the device is hotter than this, in °C.
+        seed: The search's seed. The default is 0.
+        sampler: How configs are chosen: "gp" (the default), "tpe", "random" or "exhaustive".
+        cache: "warm" (the default), or "cold" to flush the device's caches before each launch.
+        sanitize: Whether winners go through Oclgrind. Under "auto" your own kernels do, briefly, if it is installed.
+        objective: "time" (the default), "error", a metric or an observer's reading. A list gives `Result.front`.
+        maximize: Whether the objective is maximised, or one truth value for each. The default is False.
+
+        device: An index from `tuner devices`, a part of a name, "gpu", "cpu", "all", or a list such as "0,1".
+            The default is the first GPU that works, else a CPU.
+        at: Use other machines' devices: "ssh://[user@]host[:port]", "adb://[SERIAL]", "exec:COMMAND", or a list.
+        agent: A built agent to push to those, instead of building one.
+        scheduler: Use the devices of this Dask scheduler's workers, such as "tcp://host:8786".
+        wait: How long to wait for a Dask worker (15 s), or for a lost target (90 s).
+
+        dir: The folder that holds results/ and reports/.
+
+        metrics: Figures of your own by name, each a function of a dict that describes a trial.
+        observers: Objects that take further readings of each config, such as `tuner.observers.Energy()`.
+        progress: True for a bar, False for none, or a function that is called with each trial. By default there is
+            a bar in a terminal or a notebook.
+
+    Returns:
+        A `Result` for each device and problem. Its `best` raises NoWorkingConfig where every config failed.
+
+    Raises:
+        InputError: A file or an argument cannot be used.
+        DeviceError: There is no working device, or it was lost.
+        StorageError: The results cannot be written.
+
+    Example:
+        (result,) = tuner.tune([{"op": "gemm", "m": 256, "n": 256, "k": 256}], trials=20)
+        print(result.best.config, result.best.median_ns)
+    """
+    request = CampaignRequest.from_keywords(locals())
+
+    loaded = request.load_campaign()
+    is_a_selection = request.model.top or request.model.only
+    if loaded.omitted and not is_a_selection:
+        warnings.warn(f"{loaded.name}: {loaded.coverage[0]}; left out: {loaded.left_out[0]}", stacklevel=2)
+
+    folder = request.storage.folder
+    with contextlib.closing(python_progress(request.callbacks.progress)) as display:
+        tuned = run_campaign(loaded, request.placement, folder, display)
+    return [Result(tuning, folder, table) for tuning, table in tuned]

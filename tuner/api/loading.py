@@ -1,0 +1,80 @@
+"""Reading a campaign from any of its sources: a TOML file, a model, a T1 file, a bundled name or a list of problems."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tuner.core.campaign import Campaign, Settings
+from tuner.core.fields import MATHS
+from tuner.core.problem import Problem
+from tuner.errors import InputError, unknown
+from tuner.formats.campaign_file import find_campaign, read_campaign, read_problems
+from tuner.kernels.common.arithmetic import Arithmetic
+from tuner.lookup import spell_word
+from tuner.model import ModelOptions, read_model
+from tuner.user.catalog import find_operations
+
+PathLike = str | os.PathLike[str]
+CampaignSource = PathLike | Sequence[Mapping[str, Any]]
+
+
+def load_campaign(
+    source: CampaignSource,
+    kernels: Sequence[PathLike] = (),
+    model: ModelOptions | None = None,
+    math: str | None = None,
+    **settings: Any,
+) -> Campaign:
+    """Return a campaign, with the settings that are not None laid over its own."""
+    kernel_files = [Path(kernels)] if isinstance(kernels, str | os.PathLike) else list(map(Path, kernels))
+    campaign = _read(source, kernel_files, model or ModelOptions())
+    if math is not None:
+        campaign = _with_math(campaign, math)
+    return dataclasses.replace(campaign, settings=campaign.settings.override(**settings))
+
+
+def _read(source: CampaignSource, kernel_files: Sequence[Path], model: ModelOptions) -> Campaign:
+    path = find_campaign(os.fspath(source)) if isinstance(source, str | os.PathLike) else None
+    if path and path.suffix.lower() == ".onnx":
+        return read_model(path, model)
+    if model != ModelOptions():
+        raise InputError("--dim, --shape, --input, --fuse, --top, --only, --layout and --dtype are for an .onnx model")
+
+    if path is None:
+        listed = [source] if isinstance(source, Mapping) else source
+        return Campaign("python", read_problems(listed, find_operations(kernel_files), "tuner.tune"), Settings())
+    if path.suffix.lower() == ".json":
+        from tuner.formats.t1 import read_t1  # Its schema is slow to load.
+
+        return read_t1(path)
+    return read_campaign(path, kernel_files)
+
+
+def _with_math(campaign: Campaign, math: str) -> Campaign:
+    """Give the math to each layer of its dtype that does not name its own."""
+    word = spell_word(math)
+    if word not in MATHS:
+        raise InputError(f"--math: {unknown('math', math, MATHS)}")
+    dtype = "float16" if word == "float16" else "float32"
+
+    def can_take_it(problem: Problem) -> bool:
+        return isinstance(problem.fields, Arithmetic) and problem.fields.dtype == dtype
+
+    def changed(problem: Problem) -> Problem:
+        if not can_take_it(problem) or problem.fields.math != "float32":
+            return problem
+        return dataclasses.replace(problem, fields=dataclasses.replace(problem.fields, math=word))
+
+    if not any(map(can_take_it, campaign.problems)):
+        raise InputError(
+            f"--math {word} is for conv2d, conv_transpose2d and gemm in {dtype}, and the campaign has none"
+        )
+
+    model = campaign.model
+    if model and word != "float32":
+        model = {**model, "options": {**model["options"], "math": word}}
+    problems = list(map(changed, campaign.problems))
+    unchosen = list(map(changed, campaign.unchosen))
+    return dataclasses.replace(campaign, problems=problems, unchosen=unchosen, model=model)

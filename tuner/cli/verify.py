@@ -1,0 +1,70 @@
+"""The verify command."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tuner.cli import options
+from tuner.cli.output import say, show, show_table
+from tuner.support.units import format_ns
+
+if TYPE_CHECKING:
+    from tuner.core import Device
+    from tuner.tuning.stored.verify import Verified
+
+
+def verify(
+    table: Annotated[Path, typer.Argument(metavar="TABLE")],
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="NEW", help="Write a table with the new times.")
+    ] = None,
+    sanitize: options.Sanitize = None,
+    device: options.Device = None,
+    timeout: options.Timeout = None,
+    kernels: options.Kernels = None,
+    at: options.At = None,
+    agent: options.Agent = None,
+    max_temperature: options.MaxTemperature = None,
+    dir: options.Dir = Path(),
+) -> None:
+    """Check and time a table's entries on this device and driver. Exits with 1 where one fails."""
+    from tuner.core.campaign import Settings
+    from tuner.store.folder import folder_of_table, require_not_results
+    from tuner.store.tables import load_table, write_table
+    from tuner.tuning.placement import Placement
+    from tuner.tuning.stored.verify import verify_table
+
+    loaded = load_table(table)
+    placement = Placement(device, at, agent)
+    settings = Settings().override(timeout=timeout, sanitize=sanitize, max_temperature=max_temperature)
+    if output:
+        require_not_results(output, may_be_table=True)
+
+    used, results = verify_table(loaded, placement, folder_of_table(table, dir), settings, kernels or [], say)
+    _show_verified(used, results)
+
+    if output:
+        # An entry that could not be checked keeps its old time and driver, but only on the table's own device.
+        is_own_device = loaded.is_for(used)
+        entries = [each.old if each.status == "unchecked" and is_own_device else each.new for each in results]
+        write_table(output, used, filter(None, entries))
+
+    faults = {result.status for result in results} - {"ok"}
+    if faults:
+        raise typer.Exit(2 if faults == {"unchecked"} else 1)
+
+
+def _show_verified(device: "Device", results: Sequence["Verified"]) -> None:
+    from tuner.report.summary import weak_check_note
+
+    rows = []
+    for result in results:
+        old_time = format_ns(result.old["median_ns"])
+        new_time = format_ns(result.new["median_ns"] if result.new else None)
+        notes = filter(None, [result.detail, weak_check_note(result.old.get("check"))])
+        rows.append((result.label, result.status, old_time, new_time, "; ".join(notes)))
+
+    show(f"{device}, driver {device.driver}")
+    show_table(("problem", "status", "table", "now", "notes"), rows, right=(2, 3))
