@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.signal
 import scipy.special
 
 from tuner import InOut, Out
@@ -138,6 +137,8 @@ def long_softmax(x):
 
 def low_pass(length=4096):
     """A filter that removes a fading tone of 16-bit samples, so that its terms nearly cancel."""
+    import scipy.signal  # It takes seconds, which only this kernel's tests should pay.
+
     times, taps = np.arange(length + 32), scipy.signal.firwin(33, 0.2)
     x = (20_000 * np.sin(2.5 * times) * np.exp(-times / 500)).astype(np.int16)
     terms = " + ".join(f"{tap:.9e}f * x[i + {place}]" for place, tap in enumerate(taps))
