@@ -16,10 +16,10 @@ demo: $(INSTALLED)
 	$(BIN)/tuner run demo
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest -n auto --maxprocesses 8
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal
 
 test-full: $(INSTALLED)
-	$(BIN)/python -m pytest -n auto --maxprocesses 8 --full
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal --full
 
 # A short campaign and the main commands, with each dependency at the lowest version that pyproject.toml allows.
 test-lowest:

@@ -1,5 +1,6 @@
 import collections
 import functools
+import gc
 import os
 import shutil
 import tempfile
@@ -9,7 +10,7 @@ import hypothesis
 import pytest
 import threadpoolctl
 
-from tests.helpers import PLATFORMS, ROOT, cli, exec_url
+from tests.helpers import PLATFORMS, PYTHONPATH, ROOT, cli, exec_url
 from tests.sharing import share, skip_disk_waits, skip_simulation
 from tuner.report.figure_cache import FigureCache
 from tuner.runtime.agent.targets import Remote
@@ -17,6 +18,7 @@ from tuner.runtime.devices.selection import list_devices
 from tuner.runtime.machine.drivers import _embedded_library, simulator_environment
 from tuner.runtime.protocol.deadlines import Deadlines
 from tuner.runtime.trials.runner import Runner
+from tuner.support.host import available_cores
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -33,6 +35,17 @@ def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="run the whole contract matrix, not a covering sample")
     parser.addoption("--require-runtimes", action="store_true", help="fail, not skip, without a runtime or tool")
     parser.addoption("--shared", type=Path, help="the folder of reference data (default: ../shared)")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """Take one process more than there are cores, which fills the time that tests wait for deadlines and links."""
+    return available_cores() + 1
+
+
+def pytest_collection_finish():
+    """Keep the collector from walking through the many libraries that are imported, again and again."""
+    gc.freeze()
 
 
 @functools.cache
@@ -87,6 +100,16 @@ def private_locks(tmp_path_factory):
     """Runs take turns through the temporary folder. Tests time nothing, so parallel ones need not."""
     os.environ["TMPDIR"] = tempfile.tempdir = str(tmp_path_factory.mktemp("locks"))
     os.environ["TUNER_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def build_cache(tmp_path_factory):
+    """Let the workers of all tests share what Intel's runtime has built."""
+    own = tmp_path_factory.getbasetemp()
+    folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "built programs"
+    folder.mkdir(exist_ok=True)
+    os.environ["TESTS_BUILD_CACHE"] = str(folder)
+    os.environ["PYTHONPATH"] = PYTHONPATH
 
 
 @pytest.fixture(autouse=True)

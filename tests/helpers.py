@@ -3,6 +3,7 @@
 import contextlib
 import io
 import math
+import os
 import shlex
 import sqlite3
 import subprocess
@@ -22,6 +23,8 @@ from tuner.kernels import built_in_operations
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
+# With this path, a child process runs this checkout, and its workers share their builds.
+PYTHONPATH = os.pathsep.join([str(ROOT / "tests" / "build_cache"), str(ROOT)])
 TUNER = [sys.executable, "-m", "tuner"]
 PLATFORMS = {"intel": "Intel(R) OpenCL", "pocl": "Portable Computing Language"}
 

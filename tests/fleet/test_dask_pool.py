@@ -88,7 +88,7 @@ class Cluster:
 
     def _start(self, *arguments, **environment):
         command = [*DASK, *arguments, "--host", "127.0.0.1", "--no-dashboard"]
-        environment = {**os.environ, "PYTHONPATH": str(ROOT), **environment}
+        environment = {**os.environ, **environment}
         process = self._held.enter_context(subprocess.Popen(command, cwd=self._folder, env=environment))
         self._held.callback(process.kill)
         return process

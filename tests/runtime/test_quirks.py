@@ -58,7 +58,7 @@ assert (ops.gemm(a, a, device=device) == 512).all()
 def test_problems_tune_and_run_under_a_work_group_limit_of_64(tmp_path, intel, pocl, full, whose):
     limit = {"POCL_MAX_WORK_GROUP_SIZE": "64"} if whose == "device" else {**QUIRKY, "QUIRK": "kernel limit"}
     command = [sys.executable, "-c", UNDER_64, str(pocl if whose == "device" else intel), str(full)]
-    environment = {**os.environ, "PYTHONPATH": str(ROOT), **limit}
+    environment = {**os.environ, **limit}
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     # The sample's trials are all defaults. A searched config meets its kernel's own limit only once it is built.
