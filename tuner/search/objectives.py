@@ -5,13 +5,15 @@ from collections.abc import Iterable, Sequence
 
 from tuner.core import BoundKernel, Candidate, Config, Outcome, Route
 from tuner.core.objective import Objective, as_time
-from tuner.search.allocation import RelatedSearch, TrialAllocator
+from tuner.search.allocation import TrialAllocator
+from tuner.search.route_search import RelatedSearch
 
 
 class ObjectiveAllocator:
-    """It has a TrialAllocator for each objective, and one for their geometric mean, which looks between their optima.
+    """A source of candidates for any objectives, made of a `TrialAllocator` for each *aim*.
 
-    These propose in turn, and each learns from every trial.
+    An aim is one objective, or the geometric mean of all, which looks between their optima. The allocators propose in
+    turn, and each learns from every trial. The methods are those of `TrialAllocator`.
     """
 
     def __init__(
@@ -23,18 +25,26 @@ class ObjectiveAllocator:
         related: Sequence[RelatedSearch] = (),
     ) -> None:
         self._aims: list[Sequence[Objective]] = [objectives[:1]]
-        if len(objectives) > 1 and sampler in ("gp", "tpe"):
-            self._aims = [*([each] for each in objectives), objectives]
-        self._allocators = [
-            TrialAllocator(kernels, sampler, seed, [_guide(each, aim) for each in related]) for aim in self._aims
-        ]
-        self._turns, self._taken = itertools.cycle(self._allocators), set[Candidate]()
-        first = self._allocators[0]
-        self.has_at_least, self.repeated_errors, self.assembled = (
-            first.has_at_least,
-            first.repeated_errors,
-            first.assembled,
-        )
+        learns = sampler in ("gp", "tpe")  # Another sampler would propose the same for every aim.
+        if len(objectives) > 1 and learns:
+            self._aims = [[objective] for objective in objectives]
+            self._aims.append(objectives)
+
+        self._allocators = []
+        for aim in self._aims:
+            guides = [_as_costs(search, aim) for search in related]
+            self._allocators.append(TrialAllocator(kernels, sampler, seed, guides))
+        self._turns = itertools.cycle(self._allocators)
+        self._taken: set[Candidate] = set()
+
+    def has_at_least(self, count: int) -> bool:
+        return self._allocators[0].has_at_least(count)
+
+    def repeated_errors(self) -> list[str]:
+        return self._allocators[0].repeated_errors()
+
+    def assembled(self) -> dict[Candidate, float]:
+        return self._allocators[0].assembled()
 
     def record(self, candidate: Candidate, outcome: Outcome) -> None:
         self._taken.add(candidate)
@@ -42,20 +52,21 @@ class ObjectiveAllocator:
             allocator.record(candidate, as_time(outcome, aim))
 
     def share(self, route: Route, stage: str, part: Config, time_ns: float) -> None:
+        """Pass a stage's time from another problem to the allocator whose aim is time, if there is one."""
         for allocator, aim in zip(self._allocators, self._aims, strict=True):
             if list(aim) == [Objective()]:
                 allocator.share(route, stage, part, time_ns)
 
     def propose(self) -> Candidate | None:
         for allocator in itertools.islice(self._turns, len(self._allocators)):
-            for candidate in iter(allocator.propose, None):
+            while candidate := allocator.propose():
                 if candidate not in self._taken:
                     self._taken.add(candidate)
                     return candidate
         return None
 
 
-def _guide(search: RelatedSearch, aim: Sequence[Objective]) -> RelatedSearch:
-    """A search that did not measure the objectives guides nothing."""
+def _as_costs(search: RelatedSearch, aim: Sequence[Objective]) -> RelatedSearch:
+    """Return a related search with an aim's costs as its times, less the trials that did not measure the aim."""
     costs = {candidate: as_time(outcome, aim) for candidate, outcome in search.items()}
     return {candidate: cost for candidate, cost in costs.items() if cost.ok == search[candidate].ok}

@@ -1,4 +1,4 @@
-"""A strategy as an Optuna sampler, in our studies and in users' own."""
+"""Our samplers behind Optuna's interface, for our own studies and for users'."""
 
 import contextlib
 import functools
@@ -19,7 +19,9 @@ from tuner.search.samplers.base import History, PointSampler, Timings
 from tuner.search.samplers.gp import GpSampler
 from tuner.search.samplers.transfer_prior import read_history
 
+# The system attributes of a trial that hold the config that we chose, and the values that it was enqueued with.
 _CHOSEN = "opencl-tuner:config"
+_ENQUEUED = "fixed_params"
 
 
 class SpaceExhausted(optuna.TrialPruned):
@@ -27,27 +29,37 @@ class SpaceExhausted(optuna.TrialPruned):
 
 
 class OptunaAdapter(optuna.samplers.BaseSampler):
-    """It chooses a trial's whole config at once, and hands out its values as they are asked for."""
+    """An Optuna sampler that has a `PointSampler` choose each trial's whole config at once.
 
-    def __init__(self, space: Space, make_strategy: Callable[[], PointSampler], seed: int | None) -> None:
-        self._grid, self._make_strategy = Grid(space), make_strategy
-        self._others = optuna.samplers.TPESampler(seed=seed)
+    Optuna asks for one value at a time, and gets that config's. `make_sampler` is called once for each study.
+    """
+
+    def __init__(self, space: Space, make_sampler: Callable[[], PointSampler], seed: int | None) -> None:
+        self._grid = Grid(space)
+        self._make_sampler = make_sampler
+        self._outside_space = optuna.samplers.TPESampler(seed=seed)
         self._lock = threading.RLock()
         self._states: dict[object, _StudyState] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        """Return what it has learnt is read from the study again."""
+        """Drop the lock and the cached state, which is rebuilt from the study after unpickling."""
         return {**vars(self), "_lock": None, "_states": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=threading.RLock(), _states={})
+        vars(self).update(state, _lock=threading.RLock())
 
     def reseed_rng(self) -> None:
-        """Threads share one strategy, which never gives two of them the same config."""
-        self._others.reseed_rng()
+        """Reseed the sampler of parameters outside the space. Optuna calls this in each thread under `n_jobs`.
+
+        The space's own sampler needs no new seed: threads share it, and it never gives two of them the same config.
+        """
+        self._outside_space.reseed_rng()
 
     def infer_relative_search_space(self, study: optuna.Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
-        """The objective decides whether a parameter is an integer or a choice, so this follows the trials so far."""
+        """Return the distributions of the space's parameters. Optuna calls this as a trial begins.
+
+        The objective decides whether a parameter is an integer or a choice, so they come from the trials so far.
+        """
         with self._lock:
             state = self._state(study)
             state.read(study)
@@ -56,15 +68,22 @@ class OptunaAdapter(optuna.samplers.BaseSampler):
     def sample_relative(
         self, study: optuna.Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
     ) -> dict[str, Any]:
-        config = self.config_of(study, trial)
+        """Return the chosen config's values for `search_space`. Optuna calls this once for a trial."""
+        config = self._config_of(study, trial)
         return {name: config[name] for name in search_space}
 
     def sample_independent(
         self, study: optuna.Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
     ) -> Any:
+        """Return one parameter's value. Optuna calls this for those that `sample_relative` did not give.
+
+        Raises:
+            InputError: The objective does not offer a value that the space has.
+        """
         if param_name not in self._grid.space.parameters:
-            return self._others.sample_independent(study, trial, param_name, param_distribution)
-        value = self.config_of(study, trial)[param_name]
+            return self._outside_space.sample_independent(study, trial, param_name, param_distribution)
+
+        value = self._config_of(study, trial)[param_name]
         if not _offers(param_distribution, value):
             raise InputError(
                 f"{param_name}={value!r} is in the sampler's space, but not in the objective's {param_distribution}; "
@@ -73,26 +92,36 @@ class OptunaAdapter(optuna.samplers.BaseSampler):
         return value
 
     def after_trial(self, study: optuna.Study, trial: FrozenTrial, state: TrialState, values: object) -> None:
+        """Stop the study once every legal config is taken. Optuna calls this as a trial ends."""
         listing = self._grid.listing
         if listing.complete and trial.number + 1 >= listing.count:
             with self._lock:
-                if sum(map(self._grid.is_legal, self._state(study).read(study))) >= listing.count:
+                history = self._state(study).read(study)
+                if sum(map(self._grid.is_legal, history)) >= listing.count:
                     _stop(study)
 
-    def config_of(self, study: optuna.Study, trial: FrozenTrial) -> dict[str, Any]:
+    def _config_of(self, study: optuna.Study, trial: FrozenTrial) -> dict[str, Any]:
+        """Return a trial's config, and choose it at the first call."""
         with self._lock:
             state = self._state(study)
             if trial.number not in state.points:
-                fixed, history = trial.system_attrs.get("fixed_params", {}), state.read(study)
-                fixed = {name: value for name, value in fixed.items() if name in self._grid.space.parameters}
-                point = self._completion(fixed, history) if fixed else state.strategy.choose(history)
-                if point is None:
-                    _stop(study)
-                    raise SpaceExhausted("Every legal config has been proposed.")
+                point = self._choose(study, trial, state)
                 state.points[trial.number] = point
                 # An objective may suggest only some of it, and another process or a later one must still know it.
                 study._storage.set_trial_system_attr(trial._trial_id, _CHOSEN, self._grid.config(point))
             return self._grid.config(state.points[trial.number])
+
+    def _choose(self, study: optuna.Study, trial: FrozenTrial, state: "_StudyState") -> Point:
+        history = state.read(study)
+        enqueued = trial.system_attrs.get(_ENQUEUED, {})
+        if fixed := {name: value for name, value in enqueued.items() if name in self._grid.space.parameters}:
+            return self._completion(fixed, history)
+
+        point = state.sampler.choose(history)
+        if point is None:
+            _stop(study)
+            raise SpaceExhausted("Every legal config has been proposed.")
+        return point
 
     def _completion(self, fixed: Config, history: History) -> Point:
         """Complete a trial that was enqueued with some of its values, to a legal config that is new if possible."""
@@ -112,73 +141,122 @@ class OptunaAdapter(optuna.samplers.BaseSampler):
             raise InputError("the sampler takes one objective, and this study has several")
         key = study._storage, study.study_name
         if key not in self._states:
-            self._states[key] = _StudyState(self._make_strategy())
+            self._states[key] = _StudyState(self._make_sampler())
         return self._states[key]
 
 
 class Sampler(OptunaAdapter):
-    """This is the tuner's default search, for `optuna.create_study(sampler=Sampler(space))`.
+    """The tuner's default search, as the sampler of your own Optuna study.
 
-    It proposes only the space's legal configs, each once, and stops the study when none is left. Trials that fail,
-    are pruned or give infinity count as slow. Parameters outside the space go to Optuna's TPE. `history` has pairs
-    of a config and its time on another problem or device, such as `minimize` gives, and priors the first trials.
+    It proposes only the space's legal configs, each once, and stops the study when none is left. Under `ask` and
+    `tell`, the next suggestion then raises `optuna.TrialPruned`. The study has one objective, to minimise or to
+    maximise. Trials that fail, are pruned or give infinity count as slow. Parameters outside the space go to
+    Optuna's TPE.
+
+    Args:
+        space: A `tuner.Space`, or a dict from each parameter's name to its values. The objective must offer every
+            value of a parameter that it suggests.
+        seed: The seed of the random choices. Without one, each search differs.
+        history: Pairs of a config and its time on another problem or device, such as a `Minimum.history`. They
+            guide the first trials.
+
+    Raises:
+        InputError: An argument is wrong.
+
+    Example:
+        def objective(trial):
+            return trial.suggest_categorical("B", [8, 16]) / trial.suggest_int("A", 1, 4)
+
+        space = tuner.Space({"A": [1, 2, 4], "B": [8, 16]}, rules=["A * B <= 32"])
+        study = optuna.create_study(sampler=tuner.search.Sampler(space, seed=0))
+        study.optimize(objective, n_trials=100)
+        study.best_params  # {"B": 8, "A": 4}
     """
 
     def __init__(self, space: Space, *, seed: int | None = None, history: Timings = ()) -> None:
         space = space if isinstance(space, Space) else Space(space)
-        seed = None if seed is None else Settings().override(seed=seed).seed
+        if seed is not None:
+            seed = Settings().override(seed=seed).seed  # Refuses what is no seed.
         related = read_history(Grid(space), history)
         super().__init__(space, functools.partial(GpSampler, space, seed, related=related), seed)
 
 
 class _StudyState:
-    """It keeps one study's trials as points, beside the strategy that chooses the next."""
+    """One study's trials as points and values, by their numbers, beside the sampler that chooses the next."""
 
-    def __init__(self, strategy: PointSampler) -> None:
-        self.strategy = strategy
+    def __init__(self, sampler: PointSampler) -> None:
+        self.sampler = sampler
         self.points: dict[int, Point] = {}
         self.distributions: dict[str, BaseDistribution] = {}
         self._values: dict[int, float] = {}
 
     def read(self, study: optuna.Study) -> History:
+        """Catch up with the study's trials, which other processes may add to, and return them as a history."""
         for trial in study.get_trials(deepcopy=False):
             if trial.number not in self._values:
                 self._note(trial)
-        values = self._values
-        if study.direction == StudyDirection.MAXIMIZE:
-            # The strategies model times, and a rate is the inverse of one.
-            are_rates = all(value >= 0 for value in values.values())
-            values = {
-                n: v if v == math.inf else (1 / v if v else math.inf) if are_rates else -v for n, v in values.items()
-            }
+
+        values = _as_costs(self._values) if study.direction == StudyDirection.MAXIMIZE else self._values
         return {point: values.get(number) for number, point in self.points.items()}
 
     def _note(self, trial: FrozenTrial) -> None:
-        grid = self.strategy.grid
-        parameters = grid.space.parameters
+        parameters = self.sampler.grid.space.parameters
         self.distributions |= {name: each for name, each in trial.distributions.items() if name in parameters}
-        known = dict(trial.params)
-        # Optuna stores a choice by its first equal, so 1.0 can come back as 1.
-        for name, value in {
-            **trial.system_attrs.get(_CHOSEN, {}),
-            **trial.system_attrs.get("fixed_params", {}),
-        }.items():
-            if known.get(name, value) == value and (name in known or _CHOSEN in trial.system_attrs):
-                known[name] = value
-        # In a space with no parameters, a trial that was enqueued or has ended is the one point.
-        has_begun = known or (not parameters and (trial.state.is_finished() or "fixed_params" in trial.system_attrs))
-        if has_begun and trial.number not in self.points:
-            config = {
-                name: known.get(name, values[0] if len(values) == 1 else None) for name, values in parameters.items()
-            }
-            if all(config[name] in values for name, values in parameters.items()):
-                self.points[trial.number] = grid.point(config)
+
+        if trial.number not in self.points and (point := self._point_of(trial)) is not None:
+            self.points[trial.number] = point
+
         if trial.state.is_finished():
             value = trial.value if trial.state == TrialState.COMPLETE else None
             self._values[trial.number] = value if value is not None and math.isfinite(value) else math.inf
 
+    def _point_of(self, trial: FrozenTrial) -> Point | None:
+        """Return a trial's point, or None where its values do not make a whole config of the space."""
+        parameters = self.sampler.grid.space.parameters
+        known = _known_values(trial)
+        # In a space with no parameters, a trial that was enqueued or has ended is the one point.
+        is_the_one_point = not parameters and (trial.state.is_finished() or _ENQUEUED in trial.system_attrs)
+        if not (known or is_the_one_point):
+            return None
+
+        config = {}
+        for name, values in parameters.items():
+            only_value = values[0] if len(values) == 1 else None
+            config[name] = known.get(name, only_value)
+            if config[name] not in values:
+                return None
+        return self.sampler.grid.point(config)
+
+
+def _known_values(trial: FrozenTrial) -> dict[str, Any]:
+    """Return the values that a trial has suggested, and the rest of its config where we chose one."""
+    known = dict(trial.params)
+    intended = {**trial.system_attrs.get(_CHOSEN, {}), **trial.system_attrs.get(_ENQUEUED, {})}
+    for name, value in intended.items():
+        if name not in known:
+            if _CHOSEN in trial.system_attrs:
+                known[name] = value
+        elif known[name] == value:
+            known[name] = value  # Optuna stores a choice by its first equal, so 1.0 can come back as 1.
+    return known
+
+
+def _as_costs(values: dict[int, float]) -> dict[int, float]:
+    """Turn values to maximise into costs. Samplers model times, so rates are inverted; other values are negated."""
+    are_rates = all(value >= 0 for value in values.values())
+
+    def cost(value: float) -> float:
+        if value == math.inf:  # A failure.
+            return math.inf
+        if are_rates:
+            return 1 / value if value else math.inf
+        return -value
+
+    return {number: cost(value) for number, value in values.items()}
+
 
 def _offers(distribution: Any, value: Any) -> bool:
+    """Say whether an Optuna distribution can give a value."""
     if isinstance(distribution, CategoricalDistribution):
         return value in distribution.choices
     if isinstance(value, str) or not distribution.low <= value <= distribution.high:

@@ -7,21 +7,23 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from tuner.core import Config, Grid, Point, Space
-from tuner.search.samplers.base import ExhaustiveSampler, PointSampler, Timings, TpeSampler
+from tuner.search.samplers.base import ExhaustiveSampler, PointSampler, RandomSampler, Timings
 from tuner.search.samplers.gp import GpSampler
+from tuner.search.samplers.tpe import TpeSampler
 
 SAMPLERS: dict[str, type[PointSampler]] = {
     "gp": GpSampler,
     "tpe": TpeSampler,
-    "random": PointSampler,
+    "random": RandomSampler,
     "exhaustive": ExhaustiveSampler,
 }
 
 
 class Study:
-    """It owns one space's Optuna study. `admit`, `local`, `related` and `occupancy` are those of a PointSampler.
+    """The search of one space: `ask` for a config, measure it, and `tell` its time.
 
-    The study is made when a config is first asked for, so a space of one config never imports Optuna.
+    `sampler` is a key of `SAMPLERS`, and the later arguments are those of `PointSampler`. The Optuna study is made when
+    a config is first asked for, so a space of one config never imports Optuna.
     """
 
     def __init__(
@@ -29,16 +31,23 @@ class Study:
         space: Space,
         sampler: str,
         seed: int,
+        *,
         admit: Callable[[Config], bool] | None = None,
-        local: bool = False,
+        starts_from_expert: bool = False,
         related: Sequence[Timings] = (),
         occupancy: Callable[[Config], float] | None = None,
     ) -> None:
-        self._grid, self._seed = Grid(space), seed
-        self._strategy = SAMPLERS[sampler](space, seed, admit=admit, local=local, related=related, occupancy=occupancy)
-        self._open: dict[Point, Any] = {}
+        self._grid = Grid(space)
+        self._seed = seed
+        self._sampler = SAMPLERS[sampler](
+            space, seed, admit=admit, starts_from_expert=starts_from_expert, related=related, occupancy=occupancy
+        )
+
+        # Every point that was asked for, reserved or told.
         self._known: set[Point] = set()
-        # These are the configs that Optuna has not heard of yet, with their values, or None while they are measured.
+        # Optuna's trials that still wait for a value.
+        self._open_trials: dict[Point, Any] = {}
+        # The points that Optuna has not heard of yet, with their values, or None while they are being measured.
         self._untold: dict[Point, float | None] = {}
 
     def ask(self) -> dict[str, Any] | None:
@@ -48,13 +57,13 @@ class Study:
         from tuner.search.optuna_adapter import SpaceExhausted
 
         with quiet_optuna():
-            self._catch_up()
+            self._tell_optuna()
             trial = self._study.ask()
             try:
                 trial.relative_params  # noqa: B018 - suggesting a parameter of one value would not ask the sampler
             except SpaceExhausted:
                 return None
-        return self._grid.config(self._hold(trial))
+        return self._grid.config(self._keep_open(trial))
 
     def reserve(self, config: Config) -> None:
         """Mark a config as being measured."""
@@ -65,10 +74,13 @@ class Study:
     def tell(self, config: Config, value: float) -> None:
         """Record a config's time, or infinity. Its first value stands."""
         point = self._grid.point(config)
-        if point in self._open:
+        if point in self._open_trials:
             with quiet_optuna():
-                self._study.tell(self._open.pop(point), value)
-        elif point not in self._known or self._untold.get(point, value) is None:
+                self._study.tell(self._open_trials.pop(point), value)
+            return
+
+        is_reserved = point in self._untold and self._untold[point] is None
+        if is_reserved or point not in self._known:
             self._untold[point] = value
             self._known.add(point)
 
@@ -78,26 +90,32 @@ class Study:
 
         from tuner.search.optuna_adapter import OptunaAdapter
 
-        return optuna.create_study(sampler=OptunaAdapter(self._grid.space, lambda: self._strategy, self._seed))
+        return optuna.create_study(sampler=OptunaAdapter(self._grid.space, lambda: self._sampler, self._seed))
 
-    def _catch_up(self) -> None:
+    def _tell_optuna(self) -> None:
+        """Hand the untold points to Optuna: as finished trials, or as open ones where they have no value yet."""
+        if not self._untold:
+            return
         import optuna
 
-        parameters = self._grid.space.parameters.items() if self._untold else ()
-        choices: dict[str, Any] = {name: optuna.distributions.CategoricalDistribution(v) for name, v in parameters}
+        parameters = self._grid.space.parameters
+        choices: dict[str, Any] = {
+            name: optuna.distributions.CategoricalDistribution(values) for name, values in parameters.items()
+        }
         for point, value in self._untold.items():
             config = self._grid.config(point)
             if value is None:
                 self._study.enqueue_trial(config)
-                self._hold(self._study.ask())
+                self._keep_open(self._study.ask())
             else:
                 self._study.add_trial(optuna.trial.create_trial(params=config, distributions=choices, value=value))
         self._untold.clear()
 
-    def _hold(self, trial: Any) -> Point:
+    def _keep_open(self, trial: Any) -> Point:
+        """Have an Optuna trial take its values, and keep it until `tell`. Return its point."""
         parameters = self._grid.space.parameters
         point = self._grid.point({name: trial.suggest_categorical(name, values) for name, values in parameters.items()})
-        self._open[point] = trial
+        self._open_trials[point] = trial
         self._known.add(point)
         return point
 

@@ -1,4 +1,8 @@
-"""Confirming the finalists. The minimum of a noisy search is biased low, so they are timed afresh, side by side."""
+"""Timing a few candidates side by side, in shuffled rounds, and choosing among them.
+
+The minimum of a noisy search is biased low, so its finalists are timed afresh. In a *round* each has one *turn*, and
+the median of a turn is one sample. Nothing here knows of devices: it is handed a function that measures.
+"""
 
 import dataclasses
 import random
@@ -10,13 +14,22 @@ from collections.abc import Callable, Mapping, Sequence
 from tuner.core import Candidate, Outcome, interval
 
 FINALISTS = 4
-LEAST_ROUNDS = 3
-ENOUGH_ROUNDS = 7
+
+LEAST_ROUNDS = 3  # Played even where the allowance is spent.
+ENOUGH_ROUNDS = 7  # From here on, the rounds end once every interval is tight.
 MOST_ROUNDS = 21
-_TIGHT = 0.01
-# A clear loser whose launch takes longer than this leaves after the least rounds, and a far slower one at once.
+_TIGHT = 0.01  # Half of a tight interval, as a part of the median.
+
+# An entrant whose launch is shorter than this is cheap to time, and never leaves early.
 _COSTLY_NS = 20e6
+# A costly entrant leaves at once at this multiple of the best time, and after the least rounds at this one.
 _FAR_SLOWER = 10
+_CLEARLY_SLOWER = 1.5
+
+# A challenger unseats a previous winner with a time ratio under the first, or under the second in most rounds.
+_CLEAR_WIN_RATIO = 0.9
+_NARROW_WIN_RATIO = 0.995
+_MOST_OF_THE_ROUNDS = 0.75
 
 
 def run_rounds(
@@ -31,45 +44,63 @@ def run_rounds(
 
     `announce` is told each round's order before it begins.
     """
-    rng, start = random.Random(seed), clock()
+    rng = random.Random(seed)
+    start = clock()
     turns: dict[Candidate, list[Outcome]] = {entrant: [] for entrant in entrants}
     playing = list(turns)
+
     for number in range(1, MOST_ROUNDS + 1):
         rng.shuffle(playing)
         announce(playing)
         for entrant in playing:
             turns[entrant].append(measure(entrant))
+
         standings = {entrant: _merge(turns[entrant]) for entrant in playing if turns[entrant][-1].ok}
-        playing = list(standings)
-        best_ns = min((outcome.median_ns for outcome in standings.values()), default=0)
-        playing = [e for e in playing if min(standings[e].samples_ns) < max(_FAR_SLOWER * best_ns, _COSTLY_NS)]
-        rivals = [e for e in playing if min(standings[e].samples_ns) < max(1.5 * best_ns, _COSTLY_NS)]
+        playing = _worth_timing(standings, _FAR_SLOWER)
+        rivals = _worth_timing(standings, _CLEARLY_SLOWER)
+
         if number < LEAST_ROUNDS:
-            # A costly loser has no more turns where the least rounds would not fit in the allowance.
-            playing = rivals if (clock() - start) * LEAST_ROUNDS / number > allowance_s else playing
+            least_rounds_s = (clock() - start) * LEAST_ROUNDS / number
+            if least_rounds_s > allowance_s:
+                playing = rivals
             continue
+
         if not playing or clock() - start >= allowance_s:
             break
         playing = rivals
         if number >= ENOUGH_ROUNDS and all(_is_tight(standings[entrant]) for entrant in playing):
             break
+
     return {entrant: _merge(outcomes) for entrant, outcomes in turns.items()}
 
 
 def choose_winner(outcomes: Mapping[Candidate, Outcome], incumbents: Sequence[Candidate]) -> Candidate | None:
     """Return the fastest that passed, unless it only ties with a previous winner."""
-    passed = sorted((entrant for entrant in outcomes if outcomes[entrant].ok), key=lambda e: outcomes[e].median_ns)
+    passed = [entrant for entrant, outcome in outcomes.items() if outcome.ok]
+    if not passed:
+        return None
+    passed.sort(key=lambda entrant: outcomes[entrant].median_ns)
+
+    fastest = passed[0]
     holder = next((entrant for entrant in passed if entrant in incumbents), None)
-    if holder is not None and not _beats(outcomes[passed[0]], outcomes[holder]):
-        return holder
-    return passed[0] if passed else None
+    if holder is None or _beats(outcomes[fastest], outcomes[holder]):
+        return fastest
+    return holder
+
+
+def _worth_timing(standings: Mapping[Candidate, Outcome], slower: float) -> list[Candidate]:
+    """Return the entrants that are cheap to time, or had a turn of less than `slower` times the best median."""
+    best_ns = min((outcome.median_ns for outcome in standings.values()), default=0)
+    limit_ns = max(slower * best_ns, _COSTLY_NS)
+    return [entrant for entrant, outcome in standings.items() if min(outcome.samples_ns) < limit_ns]
 
 
 def _beats(challenger: Outcome, holder: Outcome) -> bool:
-    """Rounds are compared in pairs, since a machine's slow spells hit both."""
+    """Compare two outcomes round by round, since a machine's slow spells hit both."""
     ratios = [ours / theirs for ours, theirs in zip(challenger.samples_ns, holder.samples_ns, strict=False)]
-    ratio, won = statistics.median(ratios), sum(ratio < 1 for ratio in ratios) / len(ratios)
-    return ratio < 0.9 or (ratio < 0.995 and won >= 0.75)
+    median_ratio = statistics.median(ratios)
+    share_won = sum(ratio < 1 for ratio in ratios) / len(ratios)
+    return median_ratio < _CLEAR_WIN_RATIO or (median_ratio < _NARROW_WIN_RATIO and share_won >= _MOST_OF_THE_ROUNDS)
 
 
 def _is_tight(outcome: Outcome) -> bool:
@@ -78,19 +109,25 @@ def _is_tight(outcome: Outcome) -> bool:
 
 
 def _merge(turns: Sequence[Outcome]) -> Outcome:
-    spent: Counter[str] = Counter()
+    """Return an entrant's turns as one outcome, with a sample for each. Only the last turn can be a failure."""
+    spent_s: Counter[str] = Counter()
     for turn in turns:
-        spent.update(turn.spent_s)
+        spent_s.update(turn.spent_s)
     if not turns[-1].ok:
-        return dataclasses.replace(turns[-1], spent_s=dict(spent))
+        return dataclasses.replace(turns[-1], spent_s=dict(spent_s))
+
+    stages_ns = {}
+    for stage in turns[0].stages_ns:
+        stages_ns[stage] = statistics.median(turn.stages_ns[stage] for turn in turns)
+    measurements = {}
+    for name in turns[0].measurements:
+        measurements[name] = statistics.median(turn.measurements[name] for turn in turns if name in turn.measurements)
+
     return Outcome(
         "ok",
-        tuple(turn.median_ns for turn in turns),
-        max(turn.error or 0.0 for turn in turns),
-        stages_ns={stage: statistics.median(turn.stages_ns[stage] for turn in turns) for stage in turns[0].stages_ns},
-        spent_s=dict(spent),
-        measurements={
-            name: statistics.median(turn.measurements[name] for turn in turns if name in turn.measurements)
-            for name in turns[0].measurements
-        },
+        samples_ns=tuple(turn.median_ns for turn in turns),
+        error=max(turn.error or 0.0 for turn in turns),
+        stages_ns=stages_ns,
+        spent_s=dict(spent_s),
+        measurements=measurements,
     )

@@ -1,7 +1,15 @@
-"""A Gaussian process over a space's points, with covariance exp(-weighted distance)."""
+"""A Gaussian process over a space's points.
+
+The covariance of two points is exp(-sum of weight × distance). Each parameter adds three distances, each with its own
+weight:
+
+1. the gap between the two values, on a log scale from 0 to 1;
+2. whether they differ at all;
+3. whether just one is a power of two, which is where hardware has its steps.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy  # Its parts load when they are first used.
@@ -11,63 +19,85 @@ from tuner.core import PointArray
 
 Floats = NDArray[np.float64]
 
-# Each parameter has three distances: the gap between its values on a log scale, whether they differ at all, and
-# whether just one is a power of two, which is where hardware has its steps.
+# The log-normal prior of a parameter's three weights: their medians, and the deviation of their logarithms.
 _PRIOR_WEIGHTS = (0.25, 0.04, 0.04)
 _PRIOR_SIGMA = 1.2
+_LOG_WEIGHT_BOUNDS = (-9.0, 3.0)
+_FIT_ITERATIONS = 15
+
+# The variance of a measurement's noise, where the process has variance 1.
 _NOISE = 0.01
-_MODELLED = 240
+# The most trials that are modelled, since the cost is cubic in them.
+_MAX_MODELLED = 240
 
 
 def modelled_rows(times: Floats, rng: np.random.Generator) -> NDArray[np.intp]:
-    """Return the rows to model, the best first. The cost is cubic, so of many they are the best and random ones."""
-    rows, half = np.argsort(times, kind="stable"), _MODELLED // 2
-    return rows if len(rows) <= _MODELLED else np.concatenate([rows[:half], rng.choice(rows[half:], half, False)])
+    """Return the rows to model, the best first. Of too many, half are the best and half are random others."""
+    rows = np.argsort(times, kind="stable")
+    if len(rows) <= _MAX_MODELLED:
+        return rows
+    half = _MAX_MODELLED // 2
+    return np.concatenate([rows[:half], rng.choice(rows[half:], half, replace=False)])
+
+
+class _Axis(NamedTuple):
+    """One parameter's values: each one's place from 0 to 1 on a log scale, and whether it is a power of two."""
+
+    position: Floats
+    is_power: NDArray[np.bool_]
 
 
 class Surrogate:
-    """It predicts the scores of a space's points, and owns the weights that it has fitted."""
+    """A model that predicts the scores of a space's points from those that were measured.
+
+    Args:
+        value_lists: Each parameter's values.
+        like: A surrogate that was fitted to the same space elsewhere. The prior then lies halfway to its weights.
+    """
 
     def __init__(self, value_lists: Iterable[Sequence[Any]], like: "Surrogate | None" = None) -> None:
-        """`like` was fitted to the same space elsewhere. The prior then lies halfway to its weights."""
-        self._features = [_features(values) for values in value_lists]
-        self._prior: Floats = np.log(np.tile(_PRIOR_WEIGHTS, len(self._features)))
+        self._axes = [_axis_of(values) for values in value_lists]
+        self._prior: Floats = np.log(np.tile(_PRIOR_WEIGHTS, len(self._axes)))
         if like:
             self._prior = (self._prior + like._log_weights) / 2
         self._log_weights: Floats = self._prior
 
     def fit(self, points: PointArray, scores: Floats) -> None:
-        """Choose the weights by marginal likelihood, under a log-normal prior."""
+        """Choose the weights by marginal likelihood, under their prior."""
         count = len(points)
+        # A row for each weight, and a column for each pair of points.
         distances = np.concatenate([self._distances(axis, column, column) for axis, column in enumerate(points.T)])
         distances = distances.reshape(len(self._prior), -1)
 
-        def loss(log_weights: Floats) -> tuple[float, Floats]:
+        def loss_and_gradient(log_weights: Floats) -> tuple[float, Floats]:
+            """Return the negative log posterior, less a constant, and its gradient."""
             weights = np.exp(log_weights)
             covariance = np.exp(-(weights @ distances)).reshape(count, count)
-            factor = scipy.linalg.cho_factor(covariance + _NOISE * np.eye(count), lower=True, check_finite=False)
-            lower = np.tril(scipy.linalg.lapack.dpotri(factor[0], lower=True)[0])
+            factor, _ = scipy.linalg.cho_factor(covariance + _NOISE * np.eye(count), lower=True, check_finite=False)
+            lower = np.tril(scipy.linalg.lapack.dpotri(factor, lower=True)[0])  # LAPACK gives half of the inverse.
             inverse = lower + np.tril(lower, -1).T
+
             alpha = inverse @ scores
             offset = (log_weights - self._prior) / _PRIOR_SIGMA
-            value = 0.5 * scores @ alpha + np.log(np.diag(factor[0])).sum() + 0.5 * offset @ offset
+            loss = 0.5 * scores @ alpha + np.log(np.diag(factor)).sum() + 0.5 * offset @ offset
             slope = distances @ ((np.outer(alpha, alpha) - inverse) * covariance).reshape(-1)
-            return value, 0.5 * weights * slope + offset / _PRIOR_SIGMA
+            return loss, 0.5 * weights * slope + offset / _PRIOR_SIGMA
 
-        bounds = [(-9.0, 3.0)] * len(self._prior)
-        options = {"maxiter": 15}
-        fitted = scipy.optimize.minimize(loss, self._log_weights, jac=True, bounds=bounds, options=options)
+        bounds = [_LOG_WEIGHT_BOUNDS] * len(self._prior)
+        options = {"maxiter": _FIT_ITERATIONS}
+        fitted = scipy.optimize.minimize(loss_and_gradient, self._log_weights, jac=True, bounds=bounds, options=options)
         self._log_weights = fitted.x
 
     def powers_of_two(self, points: PointArray) -> Floats:
-        """Count each point's powers of two, each weighed by how many of its parameter's values are none."""
+        """Count each point's powers of two, each weighted by the share of its parameter's values that are not one."""
         counts = np.zeros(len(points))
-        for (_, is_power), column in zip(self._features, points.T, strict=True):
-            if len(is_power) > 2:
-                counts += is_power[column] * (1 - is_power.mean())
+        for axis, column in zip(self._axes, points.T, strict=True):
+            if len(axis.is_power) > 2:  # A parameter with two values is a switch, and no size.
+                counts += axis.is_power[column] * (1 - axis.is_power.mean())
         return counts
 
     def mean_function(self, points: PointArray, scores: Floats) -> Callable[[PointArray], Floats]:
+        """Return a function from any points to their predicted mean, which is cheap to call often."""
         covariance = self._covariance(points, points) + _NOISE * np.eye(len(points))
         coefficients = scipy.linalg.solve(covariance, scores, assume_a="pos").astype(np.float32)
         return lambda at: (coefficients @ self._covariance(points, at, np.float32)).astype(float)
@@ -75,49 +105,74 @@ class Surrogate:
     def predict(
         self, points: PointArray, scores: Floats, pending: PointArray, at: PointArray, trends: Floats | None = None
     ) -> tuple[Floats, Floats]:
-        """Return the mean and standard deviation at some points. Pending points shrink the deviation near them, which
-        spreads a batch out.
+        """Return the mean and the standard deviation of the score at each point of `at`.
 
-        `trends` has a row for each of `points`, `pending` and `at`. Each column adds a standard normal multiple of it.
+        Args:
+            points: The points that were measured.
+            scores: Their scores.
+            pending: Points that are being measured. They shrink the deviation near them, which spreads a batch out.
+            at: The points to predict.
+            trends: A row for each of `points`, `pending` and `at`. The model gains a multiple of each column, with a
+                standard normal prior on the factor.
         """
         known = np.concatenate([points, pending])
         covariance = self._covariance(known, known) + _NOISE * np.eye(len(known))
-        across, variance = self._covariance(known, at, np.float32), np.ones(len(at))
+        cross_covariance = self._covariance(known, at, np.float32)
+        variance = np.ones(len(at))
         if trends is not None:
-            ours, theirs = trends[: len(known)], trends[len(known) :]
-            covariance += ours @ ours.T
-            across += ours @ theirs.T
-            variance += np.einsum("ij,ij->i", theirs, theirs)
-        factor = scipy.linalg.cholesky(covariance, lower=True, check_finite=False)
+            of_known, of_at = trends[: len(known)], trends[len(known) :]
+            covariance += of_known @ of_known.T
+            cross_covariance += of_known @ of_at.T
+            variance += np.einsum("ij,ij->i", of_at, of_at)
+
         # The noise keeps the factor well conditioned, so its inverse and float32 are safe, and several times quicker.
+        factor = scipy.linalg.cholesky(covariance, lower=True, check_finite=False)
         inverse, _ = scipy.linalg.lapack.dtrtri(factor, lower=True)
-        projected = inverse.astype(np.float32) @ across
+        projected = inverse.astype(np.float32) @ cross_covariance
+
+        # The factor is triangular, so its first rows belong to the measured points alone. Only they decide the mean.
         count = len(points)
         whitened = (inverse[:count, :count] @ scores).astype(np.float32)
+        mean = (whitened @ projected[:count]).astype(float)
         variance -= np.einsum("ij,ij->j", projected, projected)
-        return (whitened @ projected[:count]).astype(float), np.sqrt(np.maximum(variance, 1e-6))
+        return mean, np.sqrt(np.maximum(variance, 1e-6))
 
     def _covariance(self, rows: PointArray, columns: PointArray, dtype: type = np.float64) -> Floats:
-        """Use one matrix product: which value each row has, times that value's distance from each column's."""
-        indicators = []
+        """Return the covariance of each row's point with each column's.
+
+        The sum over parameters is one matrix product, whose inner axis runs over every parameter's values:
+
+            exponent[row, column] = sum of  has_value[row, value] × -distance[value, column]
+        """
+        has_value = []
         distances: list[Floats] = []
         for axis, weights in enumerate(np.exp(self._log_weights).reshape(-1, len(_PRIOR_WEIGHTS))):
-            values, (others, which) = np.unique(rows[:, axis]), np.unique(columns[:, axis], return_inverse=True)
-            indicators.append(np.equal.outer(rows[:, axis], values))
-            distances.append(np.tensordot(-weights, self._distances(axis, values, others), 1).astype(dtype)[:, which])
-        total: Floats = np.hstack(indicators).astype(dtype) @ np.vstack(distances)
-        return np.exp(total, out=total)
+            row_values = np.unique(rows[:, axis])
+            has_value.append(np.equal.outer(rows[:, axis], row_values))
+
+            column_values, value_of_column = np.unique(columns[:, axis], return_inverse=True)
+            between_values = np.tensordot(-weights, self._distances(axis, row_values, column_values), 1)
+            distances.append(between_values.astype(dtype)[:, value_of_column])
+
+        exponent: Floats = np.hstack(has_value).astype(dtype) @ np.vstack(distances)
+        return np.exp(exponent, out=exponent)
 
     def _distances(self, axis: int, rows: PointArray, columns: PointArray) -> Floats:
-        position, is_power = self._features[axis]
+        """Return one parameter's three distances between two lists of its values' indices, as [3, rows, columns]."""
+        position, is_power = self._axes[axis]
         gap = np.abs(np.subtract.outer(position[rows], position[columns]))
-        return np.stack([gap, np.not_equal.outer(rows, columns), np.not_equal.outer(is_power[rows], is_power[columns])])
+        differ = np.not_equal.outer(rows, columns)
+        just_one_is_power = np.not_equal.outer(is_power[rows], is_power[columns])
+        return np.stack([gap, differ, just_one_is_power])
 
 
-def _features(values: Sequence[Any]) -> tuple[Floats, NDArray[np.bool_]]:
-    """Return each value's place from 0 to 1, and whether it is a power of two. Text has no order."""
-    if any(isinstance(value, str) for value in values) or len(values) == 1:
-        return np.zeros(len(values)), np.zeros(len(values), bool)
+def _axis_of(values: Sequence[Any]) -> _Axis:
+    has_no_order = len(values) == 1 or any(isinstance(value, str) for value in values)
+    if has_no_order:
+        return _Axis(np.zeros(len(values)), np.zeros(len(values), bool))
+
     numbers = np.array(values, np.float64)
     logs = np.log2(numbers if numbers.min() > 0 else numbers - numbers.min() + 1)
-    return (logs - logs.min()) / (np.ptp(logs) or 1), (numbers > 0) & (np.frexp(numbers)[0] == 0.5)
+    position = (logs - logs.min()) / (np.ptp(logs) or 1)
+    mantissas, _ = np.frexp(numbers)
+    return _Axis(position, (numbers > 0) & (mantissas == 0.5))

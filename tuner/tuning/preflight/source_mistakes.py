@@ -83,6 +83,6 @@ def some_configs(kernel: BoundKernel) -> Iterator[Candidate]:
     default = first_default([kernel])
     yield default
     if (route := kernel.route_of(default.config)) and "" in route.stages:
-        study = Study(route.stages[""].space, "random", 0, kernel.fits)
+        study = Study(route.stages[""].space, "random", 0, admit=kernel.fits)
         study.reserve(default.config)
         yield from (Candidate(kernel.name, config) for config in iter(study.ask, None))

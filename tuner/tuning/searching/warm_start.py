@@ -5,7 +5,7 @@ from collections.abc import Container, Mapping
 from typing import Any
 
 from tuner.core import Device
-from tuner.search.allocation import RelatedSearch
+from tuner.search.route_search import RelatedSearch
 from tuner.store.database import Store
 from tuner.store.records import Search
 
