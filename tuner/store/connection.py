@@ -1,4 +1,4 @@
-"""Opening the trial database, and its failures as messages."""
+"""Opening and migrating the trial database, and turning SQLite's failures into messages for the user."""
 
 import contextlib
 import sqlite3
@@ -9,17 +9,20 @@ from typing import cast
 from tuner.errors import InputError, StorageError
 from tuner.support.files import cannot_write
 
-APPLICATION_ID = 0x4F434C54  # "OCLT"
+APPLICATION_ID = 0x4F434C54  # "OCLT", in the file's header.
 VERSION = 2
-# These statements bring a database of each earlier version to the next.
+# For each version of the schema, the statements that bring it to the next.
 _MIGRATIONS = {1: ["ALTER TABLE trials ADD COLUMN measurements TEXT NOT NULL DEFAULT '{}'"]}
+# How long to wait for another program's lock.
 _BUSY_S = 120
 _UNWRITABLE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN)
 
 
 def connect(path: Path, create: bool) -> sqlite3.Connection:
-    """Open a database. With `create`, one of an earlier version is migrated. Without, it is left as it is, and a
-    migrated copy is read.
+    """Open a database, at the current version of the schema.
+
+    With `create`, a missing one is made, and one of an earlier version is migrated in place. Without, such a file is
+    left as it is, and a migrated copy is read.
 
     The rollback journal is kept, because a write-ahead log does not work on network file systems.
     """
@@ -30,6 +33,7 @@ def connect(path: Path, create: bool) -> sqlite3.Connection:
             raise InputError(f"{path}: there is no trial database; run a campaign first, or give its folder as --dir")
     except OSError as error:
         raise cannot_write(path, error.strerror) from None
+
     with explained(path), contextlib.ExitStack() as on_failure:
         connection = on_failure.enter_context(contextlib.closing(sqlite3.connect(path, _BUSY_S, isolation_level=None)))
         connection.row_factory = sqlite3.Row
@@ -37,13 +41,12 @@ def connect(path: Path, create: bool) -> sqlite3.Connection:
             with transaction(connection):
                 if _is_blank(connection):  # Another run may have been first.
                     _create(connection)
-        _check(connection, path)
+        _require_readable(connection, path)
+
         if _pragma(connection, "user_version") != VERSION:
             if not create:
-                copy = sqlite3.connect("", isolation_level=None)  # This is a temporary file.
                 with contextlib.closing(connection):
-                    connection.backup(copy)
-                connection, copy.row_factory = copy, sqlite3.Row
+                    connection = _temporary_copy(connection)
             _migrate(connection)
         on_failure.pop_all()
     return connection
@@ -51,6 +54,7 @@ def connect(path: Path, create: bool) -> sqlite3.Connection:
 
 @contextlib.contextmanager
 def transaction(connection: sqlite3.Connection, mode: str = "IMMEDIATE") -> Iterator[None]:
+    """Commit a block as a whole, or roll it back. "IMMEDIATE" takes the write lock at once; "DEFERRED" reads."""
     connection.execute(f"BEGIN {mode}")
     with connection:
         yield
@@ -58,10 +62,11 @@ def transaction(connection: sqlite3.Connection, mode: str = "IMMEDIATE") -> Iter
 
 @contextlib.contextmanager
 def explained(path: Path) -> Iterator[None]:
+    """Turn SQLite's errors within a block into ones that say what the user can do."""
     try:
         yield
     except sqlite3.Error as error:
-        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF  # The low byte is the primary code.
         if code in _UNWRITABLE:
             raise cannot_write(path, error) from None
         if code == sqlite3.SQLITE_BUSY:
@@ -77,9 +82,15 @@ def damaged(path: Path, cause: object) -> InputError:
 
 
 def _is_blank(connection: sqlite3.Connection) -> bool:
-    return connection.execute("SELECT count(*) FROM sqlite_master").fetchone()[0] == 0 and not _pragma(
-        connection, "user_version"
-    )
+    (objects,) = connection.execute("SELECT count(*) FROM sqlite_master").fetchone()
+    return objects == 0 and not _pragma(connection, "user_version")
+
+
+def _temporary_copy(connection: sqlite3.Connection) -> sqlite3.Connection:
+    copy = sqlite3.connect("", isolation_level=None)  # SQLite makes a temporary file for an empty name.
+    copy.row_factory = sqlite3.Row
+    connection.backup(copy)
+    return copy
 
 
 def _create(connection: sqlite3.Connection) -> None:
@@ -91,17 +102,17 @@ def _create(connection: sqlite3.Connection) -> None:
 
 
 def _migrate(connection: sqlite3.Connection) -> None:
-    """It is one transaction, so a kill leaves the old version whole."""
+    """Bring the schema up to date in one transaction, so that a kill leaves the old version whole."""
     with transaction(connection):
-        for version in range(
-            cast(int, _pragma(connection, "user_version")), VERSION
-        ):  # Another run may have been first.
+        stored_version = cast(int, _pragma(connection, "user_version"))  # Another run may have been first.
+        for version in range(stored_version, VERSION):
             for statement in _MIGRATIONS[version]:
                 connection.execute(statement)
         connection.execute(f"PRAGMA user_version = {VERSION}")
 
 
-def _check(connection: sqlite3.Connection, path: Path) -> None:
+def _require_readable(connection: sqlite3.Connection, path: Path) -> None:
+    """Raise InputError for a database that is another program's, of a later release, or damaged."""
     if _pragma(connection, "application_id") != APPLICATION_ID:
         raise InputError(f"{path}: this is another program's database; move it away, or choose another --dir")
     if (version := _pragma(connection, "user_version")) not in (*_MIGRATIONS, VERSION):

@@ -1,4 +1,12 @@
-"""The trial database. Each write is one transaction, so a kill loses only the trial in flight."""
+"""The trial database. Each write is one transaction, so a kill loses only the trial in flight.
+
+    run                one command on one device
+      tuning           that run's work on one problem; it ends with a table entry, or none
+        trial          one config's verdict and time
+          stage time   one stage of a pipeline that passed
+
+`schema.sql` describes the columns, and `records.py` what the queries return.
+"""
 
 import contextlib
 import dataclasses
@@ -15,24 +23,31 @@ from tuner.core import Candidate, Ceilings, Device, Outcome, Plan, Trial
 from tuner.core.campaign import Campaign
 from tuner.core.device import facts
 from tuner.core.identity import plan_from_json, plan_to_json, text_digest
-from tuner.core.objective import objectives_of
 from tuner.errors import InputError
 from tuner.store.connection import connect, damaged, explained, transaction
 from tuner.store.merge_rows import add_rows, read_rows
+from tuner.store.places import last_of_each_place, latest_with_standing_entries
 from tuner.store.records import LaunchShape, Run, Search, StageTime, Tuning
 from tuner.store.run_devices import Facts, is_of, with_models
 from tuner.version import __version__
 
-_DETAILS = "evidence", "stages_ns", "spent_s", "measurements"
-_TRIAL_COLUMNS = f"trials.id, key, phase, kernel, config, status, error, samples_ns, {', '.join(_DETAILS)}"
-# By time and not by id, so that stores that were merged in any order read alike.
-_ORDER = "started, uid, tuning_id"
-_NAMING = "platform", "name", "driver"
+# The fields of an outcome that are stored as JSON objects.
+_JSON_FIELDS = "evidence", "stages_ns", "spent_s", "measurements"
+_TRIAL_COLUMNS = f"trials.id, key, phase, kernel, config, status, error, samples_ns, {', '.join(_JSON_FIELDS)}"
+# The columns of a run that name its device.
+_DEVICE_COLUMNS = "platform", "name", "driver"
 _TUNINGS = "SELECT tunings.id AS tuning_id, * FROM tunings JOIN runs ON runs.id = run_id"
+# Tunings are ordered by time and not by id, so that stores that were merged in any order read alike.
+_ORDER = "started, uid, tuning_id"
+
+# In the queries, `IN (SELECT value FROM json_each(?))` passes a list of any length as one JSON parameter.
 
 
 class Store:
-    """It owns a connection to the trial database, and has every query but those of a merge."""
+    """An open trial database, with every query but those of a merge. As a context manager, it closes itself.
+
+    With `create`, a missing database is made, and one of an earlier version is migrated in place.
+    """
 
     def __init__(self, path: Path, *, create: bool = False) -> None:
         self.path = path
@@ -48,9 +63,11 @@ class Store:
     def begin_run(
         self, campaign: Campaign, device: Device, ceilings: Ceilings | None = None, timer: str = "events"
     ) -> int:
+        """Store a run, and return its id. It adopts the runs of an unsettled model that fit its device."""
         about = {**facts(device), "ceilings": ceilings and vars(ceilings), "libraries": _libraries()}
         with self._writing():
-            if adopted := [uid for uid, each in self._devices().items() if each.get("is_open") and is_of(each, device)]:
+            adopted = [uid for uid, each in self._devices().items() if each.get("is_open") and is_of(each, device)]
+            if adopted:
                 about["adopted"] = adopted
             return self._insert(
                 "runs",
@@ -71,6 +88,7 @@ class Store:
     def begin_tuning(
         self, run_id: int, problem: Mapping[str, Any], details: Mapping[str, Any], inherited: Sequence[Trial]
     ) -> int:
+        """Store the start of a tuning, and return its id. `inherited` has the stored trials that still hold."""
         with self._writing():
             ids = [trial.id for trial in inherited]
             return self._insert("tunings", run_id=run_id, problem=_canonical(problem), details=details, inherited=ids)
@@ -78,7 +96,7 @@ class Store:
     def add_trial(
         self, tuning_id: int, trial: Trial, plan: Plan, recording: Mapping[str, Any] | None, stages: Sequence[StageTime]
     ) -> Trial:
-        """Return the trial, with its id."""
+        """Store a trial with its plan, its sources and its stages' times. Return the trial with its id."""
         with self._writing():
             sources = [(text_digest(launch.source), launch.source) for launch in plan.launches]
             self._connection.executemany("INSERT OR IGNORE INTO sources VALUES (?, ?)", sources)
@@ -100,17 +118,19 @@ class Store:
         return dataclasses.replace(trial, id=trial_id)
 
     def replace_measurements(self, by_trial: Mapping[int, Mapping[str, float]]) -> None:
+        """Overwrite the measurements of trials, by their ids, as where a metric's function has changed."""
         with self._writing():
             rows = [(json.dumps(values), trial_id) for trial_id, values in by_trial.items()]
             self._connection.executemany("UPDATE trials SET measurements = ? WHERE id = ?", rows)
 
     def finish_tuning(self, tuning_id: int, entry: Mapping[str, Any] | None) -> None:
+        """Mark a tuning as finished, with its table entry, or None where nothing worked."""
         with self._writing():
             values = _now(), entry and json.dumps(entry), tuning_id
             self._connection.execute("UPDATE tunings SET finished = ?, entry = ? WHERE id = ?", values)
 
     def absorb(self, other: "Store") -> int:
-        """Add what another store has and this one lacks, all or nothing. Gives the count of new trials."""
+        """Add what another store has and this one lacks, all or nothing. Return the count of new trials."""
         with other._reading():
             rows = read_rows(other._connection)
         with self._writing():
@@ -137,9 +157,7 @@ class Store:
             )
 
     def searches(self, op: str) -> list[Search]:
-        """Return an operation's searches: for each problem, device and cache mode, the last tuning that has several
-        trials.
-        """
+        """Return an operation's last tuning of over three trials, for each problem, device and cache mode."""
         query = (
             "SELECT tunings.id, uid, problem, cache FROM tunings JOIN runs ON runs.id = run_id "
             "WHERE json_extract(problem, '$.op') = ? "
@@ -147,23 +165,28 @@ class Store:
             "ORDER BY started, tunings.id"
         )
         with self._reading():
-            rows = self._with_devices(query, (op,))
-            last = {(r["problem"], r["platform"], r["name"], r["driver"], r["cache"]): r for r in rows}
-            return [Search(r["id"], json.loads(r["problem"]), r["device"], r["cache"]) for _, r in sorted(last.items())]
+            last = {}
+            for row in self._with_devices(query, (op,)):
+                key = row["problem"], row["platform"], row["name"], row["driver"], row["cache"]
+                last[key] = Search(row["id"], json.loads(row["problem"]), row["device"], row["cache"])
+        return [last[key] for key in sorted(last)]
 
     def ceilings(self, device: Device, timer: str) -> Ceilings | None:
         """Return the ceilings last measured on this device and driver."""
         with self._reading():
             devices = self._devices()
-            return _last_ceilings(map(devices.__getitem__, self._runs_of(device, device.driver)), facts(device), timer)
+            runs = [devices[uid] for uid in self._runs_of(device, device.driver)]
+            return _last_ceilings(runs, facts(device), timer)
 
     def launch_shapes(self, trial_ids: Sequence[int]) -> dict[int, list[LaunchShape]]:
+        """Return the stage and the work-group size of each launch, by trial id."""
         query = "SELECT id, plan FROM trials WHERE id IN (SELECT value FROM json_each(?))"
+        shapes = {}
         with self._reading():
-            return {
-                trial_id: [LaunchShape(each["stage"], each["local_size"]) for each in json.loads(plan)["launches"]]
-                for trial_id, plan in self._connection.execute(query, (json.dumps(trial_ids),))
-            }
+            for trial_id, plan in self._connection.execute(query, (json.dumps(trial_ids),)):
+                launches = json.loads(plan)["launches"]
+                shapes[trial_id] = [LaunchShape(launch["stage"], launch["local_size"]) for launch in launches]
+        return shapes
 
     def stage_times(self, identity: str, other_than: Mapping[str, Any]) -> list[StageTime]:
         """Return what other problems measured of a stage: each config's first time."""
@@ -183,32 +206,26 @@ class Store:
             query = f"{_TUNINGS} {clause} ORDER BY finished, {_ORDER}"
             found = self._connection.execute(query, (json.dumps(self._runs_of(device)),))
             rows = [{**row, "name": device.name} for row in found]
-            return [json.loads(row["entry"]) for row in _last_of_each_place(rows) if row["entry"]]
+            return [json.loads(row["entry"]) for row in last_of_each_place(rows) if row["entry"]]
 
     def tuning(self, tuning_id: int) -> Tuning:
         with self._reading():
             return self._tuning(self._with_devices(f"{_TUNINGS} WHERE tunings.id = ?", (tuning_id,))[0])
 
     def latest_tunings(self) -> list[Tuning]:
-        """Return the last tuning of each device, problem and cache mode. One that is unfinished shows the winner
-        before.
+        """Return the last tuning of each device, problem and cache mode.
+
+        One that is unfinished shows the winner of the one before it.
         """
         with self._reading():
-            latest: dict[tuple[str, ...], dict[str, Any]] = {}
-            for row in self._with_devices(f"{_TUNINGS} ORDER BY {_ORDER}"):
-                key = _place(row)
-                if key[-1] and _without_arguments(key) in latest:
-                    latest[key] = latest.pop(_without_arguments(key))
-                if not row["finished"] and key in latest:
-                    row["entry"] = latest[key]["entry"]
-                latest[key] = row
-            return [self._tuning(row) for row in latest.values()]
+            rows = self._with_devices(f"{_TUNINGS} ORDER BY {_ORDER}")
+            return [self._tuning(row) for row in latest_with_standing_entries(rows)]
 
     def winning_tunings(self) -> list[Tuning]:
-        """For each device, problem and cache mode, the last tuning that found a winner."""
+        """Return the last tuning that found a winner, for each device, problem and cache mode."""
         with self._reading():
             rows = self._with_devices(f"{_TUNINGS} WHERE entry IS NOT NULL ORDER BY {_ORDER}")
-            return [self._tuning(row) for row in _last_of_each_place(rows)]
+            return [self._tuning(row) for row in last_of_each_place(rows)]
 
     def all_trials(self) -> list[Tuning]:
         """Return every trial once, under the tuning that measured it."""
@@ -217,6 +234,7 @@ class Store:
             return [self._tuning({**row, "inherited": "[]"}) for row in rows]
 
     def find_trial(self, trial_id: int) -> tuple[Trial, Tuning]:
+        """Return a trial and the tuning that measured it. Raise InputError where there is none of that id."""
         with self._reading():
             row = self._connection.execute("SELECT tuning_id FROM trials WHERE id = ?", (str(trial_id),)).fetchone()
         if row is None:
@@ -225,18 +243,20 @@ class Store:
         return next(trial for trial in tuning.trials if trial.id == trial_id), tuning
 
     def plan_and_recording(self, trial_id: int) -> tuple[Plan, Mapping[str, Any]]:
+        """Return a trial's plan, and its recording, which is empty unless its kernel was tuned in one call."""
         with self._reading():
             row = self._connection.execute("SELECT plan, recording FROM trials WHERE id = ?", (trial_id,)).fetchone()
-            data = json.loads(row["plan"])
+            plan = json.loads(row["plan"])
+
+            hashes = [launch["source"] for launch in plan["launches"]]
             query = "SELECT hash, text FROM sources WHERE hash IN (SELECT value FROM json_each(?))"
-            sources = self._connection.execute(query, (json.dumps([each["source"] for each in data["launches"]]),))
-            return plan_from_json(data, dict(map(tuple, sources))), json.loads(row["recording"] or "{}")
+            sources = {each["hash"]: each["text"] for each in self._connection.execute(query, (json.dumps(hashes),))}
+            return plan_from_json(plan, sources), json.loads(row["recording"] or "{}")
 
     def recordings_in_use(self) -> set[str]:
         """Return the files of arrays that the trials of the latest tunings, and of the latest winners, name."""
-        ids = json.dumps(
-            [trial.id for each in (*self.latest_tunings(), *self.winning_tunings()) for trial in each.trials]
-        )
+        tunings = [*self.latest_tunings(), *self.winning_tunings()]
+        ids = json.dumps([trial.id for tuning in tunings for trial in tuning.trials])
         with self._reading():
             query = "SELECT DISTINCT recording FROM trials WHERE id IN (SELECT value FROM json_each(?))"
             recordings = [json.loads(text) for (text,) in self._connection.execute(query, (ids,)) if text]
@@ -245,23 +265,24 @@ class Store:
     def _tuning(self, row: Mapping[str, Any]) -> Tuning:
         clause = "WHERE tuning_id = ? OR id IN (SELECT value FROM json_each(?))"
         return Tuning(
-            row["tuning_id"],
-            self._run(row),
-            json.loads(row["problem"]),
-            json.loads(row["details"]),
-            row["finished"] is not None,
-            json.loads(row["entry"] or "null"),
-            self._trials(clause, (row["tuning_id"], row["inherited"])),
-            frozenset(json.loads(row["inherited"])),
+            id=row["tuning_id"],
+            run=self._run(row),
+            problem=json.loads(row["problem"]),
+            details=json.loads(row["details"]),
+            finished=row["finished"] is not None,
+            entry=json.loads(row["entry"] or "null"),
+            trials=self._trials(clause, (row["tuning_id"], row["inherited"])),
+            inherited=frozenset(json.loads(row["inherited"])),
         )
 
     def _run(self, row: Mapping[str, Any]) -> Run:
-        names = "platform", "name", "driver", "cache", "campaign", "started", "layers", "tuner_version"
+        plain_columns = "platform", "name", "driver", "cache", "campaign", "started", "layers", "tuner_version"
         device = {"timer": "events", **row["device"]}
-        alike = (each for each in self._devices().values() if all(each[part] == row[part] for part in _NAMING))
+        own_name = [row[column] for column in _DEVICE_COLUMNS]
+        alike = (each for each in self._devices().values() if [each[column] for column in _DEVICE_COLUMNS] == own_name)
         notes = json.loads(row["left_out"])
         return Run(
-            **{name: row[name] for name in names},
+            **{name: row[name] for name in plain_columns},
             settings=json.loads(row["settings"]),
             left_out=[note for note in notes if isinstance(note, str)],
             coverage=[note["coverage"] for note in notes if isinstance(note, dict)],
@@ -272,12 +293,13 @@ class Store:
         )
 
     def _devices(self) -> dict[str, Facts]:
-        """Runs are only ever added, so their devices are read again only where there are more of them."""
-        if self._connection.execute("SELECT count(*) FROM runs").fetchone()[0] != len(self._known_devices):
-            rows = self._connection.execute("SELECT * FROM runs ORDER BY started, uid")
-            self._known_devices = with_models(
-                {row["uid"]: {**json.loads(row["device"]), **{part: row[part] for part in _NAMING}} for row in rows}
-            )
+        """Return each run's device. Runs are only ever added, so they are read again only where there are more."""
+        (count,) = self._connection.execute("SELECT count(*) FROM runs").fetchone()
+        if count != len(self._known_devices):
+            stored = {}
+            for row in self._connection.execute("SELECT * FROM runs ORDER BY started, uid"):
+                stored[row["uid"]] = json.loads(row["device"]) | {column: row[column] for column in _DEVICE_COLUMNS}
+            self._known_devices = with_models(stored)
         return self._known_devices
 
     def _runs_of(self, device: Device, driver: str | None = None) -> list[str]:
@@ -289,10 +311,12 @@ class Store:
     def _with_devices(self, query: str, values: Sequence[Any] = ()) -> list[dict[str, Any]]:
         """Return a query's rows, each with its run's `device` as facts, and with the model and release as columns."""
         devices = self._devices()
-        return [
-            {**row, "device": devices[row["uid"]], **{part: devices[row["uid"]][part] for part in _NAMING}}
-            for row in self._connection.execute(query, values)
-        ]
+        rows = []
+        for row in self._connection.execute(query, values):
+            device = devices[row["uid"]]
+            names = {column: device[column] for column in _DEVICE_COLUMNS}
+            rows.append({**row, **names, "device": device})
+        return rows
 
     def _trials(self, clause: str, values: Sequence[Any]) -> list[Trial]:
         rows = self._connection.execute(
@@ -301,6 +325,7 @@ class Store:
         return [_trial(row) for row in rows]
 
     def _insert(self, table: str, **values: Any) -> int:
+        """Insert a row, with its containers as JSON, and return its id."""
         stored = [json.dumps(value) if isinstance(value, dict | list | tuple) else value for value in values.values()]
         query = f"INSERT INTO {table} ({', '.join(values)}) VALUES ({', '.join('?' * len(values))})"
         return self._connection.execute(query, stored).lastrowid or 0
@@ -328,45 +353,18 @@ def _last_ceilings(runs: Iterable[Facts], device: Facts, timer: str) -> Ceilings
     return None
 
 
-def _place(row: Mapping[str, Any]) -> tuple[str, ...]:
-    """Return what a later tuning must share with this one to replace it."""
-    objective = objectives_of(json.loads(row["settings"]))[0].key
-    return (
-        row["platform"],
-        row["name"],
-        row["problem"],
-        row["cache"],
-        objective,
-        json.loads(row["details"]).get("arguments", ""),
-    )
-
-
-def _without_arguments(place: tuple[str, ...]) -> tuple[str, ...]:
-    """Return the place of a tuning that did not record its arguments' sizes, which one with any sizes replaces."""
-    return *place[:-1], ""
-
-
-def _last_of_each_place(rows: Iterable[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
-    """Return the rows that no later one replaces, in their order."""
-    last: dict[tuple[str, ...], Mapping[str, Any]] = {}
-    for row in rows:
-        last.pop(place := _place(row), None)
-        last.pop(_without_arguments(place), None)
-        last[place] = row
-    return list(last.values())
-
-
 def _libraries() -> str:
     return ", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("pyopencl", "optuna"))
 
 
 def _trial(row: sqlite3.Row) -> Trial:
-    details = {name: json.loads(row[name]) for name in _DETAILS}
+    details = {name: json.loads(row[name]) for name in _JSON_FIELDS}
     outcome = Outcome(row["status"], tuple(json.loads(row["samples_ns"])), row["error"], **details)
     return Trial(row["id"], row["key"], row["phase"], Candidate(row["kernel"], json.loads(row["config"])), outcome)
 
 
 def _canonical(problem: Mapping[str, Any]) -> str:
+    """Return a problem as text that is equal for equal problems."""
     return json.dumps(problem, sort_keys=True)
 
 

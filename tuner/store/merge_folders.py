@@ -1,4 +1,9 @@
-"""Joining folders that were tuned apart: their trials, their kept arrays and their tables."""
+"""Joining folders that were tuned apart: their trials, their kept arrays and their tables.
+
+Each folder brings its winners. For each model of device and each problem the latest stays, since times from different
+hosts do not rank configs. A *device type* is a platform and a model, written as the stem of its table's file.
+`run_devices.py` says what an *older* run is; an older table likewise lacks its device's model.
+"""
 
 import contextlib
 import json
@@ -20,39 +25,58 @@ from tuner.store.tables import device_block, load_table, settled, standalone_ent
 from tuner.support.files import cannot_write
 
 Key = tuple[str, EntryKey]
+"""A device type and an entry's key. Winners with the same one are rivals."""
 
 
 class _Winner(NamedTuple):
-    """This is one folder's winner for a problem, and the greatest is the latest. One that is in a table but not in its
-    store, as after `verify -o`, is just later than that store's last.
+    """One folder's winner for a problem.
 
-    `run` is the uid of a run that tells the model, where `device` may not. `table` is the file that it came from,
-    unless several models shared that.
+    Attributes:
+        finished: The time of day at which its tuning finished.
+        is_after_store: Whether it is in a table but not in its store, as after `verify -o`. It then counts as just
+            later than that store's last, whose `finished` it has.
+        identity: The text that its entry has alike in a store and in a table.
+        device: A table's `device` block.
+        run: The uid of a run that tells the model, where `device` may not.
+        table: The file that it came from, unless several models shared that.
     """
 
     finished: str
-    is_later: bool
+    is_after_store: bool
     identity: str
     device: Mapping[str, Any]
     entry: Entry
     run: str = ""
     table: Path | None = None
 
+    @property
+    def recency(self) -> tuple[str, bool, str]:
+        """A sort key that puts the latest last. The identity settles a tie alike in any order of merging."""
+        return self.finished, self.is_after_store, self.identity
+
 
 def merge_folders(folder: Folder, others: Sequence[Folder]) -> tuple[list[int], list[Path]]:
-    """Return the count of new trials from each, and the tables. Nothing changes where one cannot be opened."""
+    """Merge other folders into one. Return the count of new trials from each, and the paths of the tables.
+
+    Nothing changes where one cannot be opened.
+    """
     for other in others:
         if not other.database.is_file():
             raise InputError(f"{other.root}: there is no results/trials.db in it; give the folder that holds results/")
+
     with contextlib.ExitStack() as held:
         sources = [held.enter_context(Store(other.database)) for other in others]
-        theirs = [each for other, source in zip(others, sources, strict=True) for each in _winners(other, source)]
+        theirs = []
+        for other, source in zip(others, sources, strict=True):
+            theirs += _winners(other, source)
+
         store = held.enter_context(Store(folder.database, create=True))
         try:
             recordings = Recordings(folder.recordings)
             recordings.protect()
             for other in others:
                 recordings.copy_from(other.recordings)
+
             with tables_lock(folder.tables):
                 ours = _winners(folder, store)
                 counts = [store.absorb(source) for source in sources]
@@ -62,8 +86,9 @@ def merge_folders(folder: Folder, others: Sequence[Folder]) -> tuple[list[int], 
 
 
 def _winners(folder: Folder, store: Store) -> list[_Winner]:
-    """Return the winners of a folder's tables, and those of its store for a device that has no table. What was taken
-    out of a table stays out.
+    """Return the winners of a folder's tables, and those of its store for a device that has no table.
+
+    What was taken out of a table stays out.
     """
     devices = store.devices()
     history = [
@@ -72,84 +97,113 @@ def _winners(folder: Folder, store: Store) -> list[_Winner]:
     ]
     stored = {_key(each.device, each.entry): each for each in history}
 
-    winners, types = [], set()
+    in_tables = []
+    types_with_table = set()
     for path in sorted(folder.tables.glob("*.json")):
         table = load_table(path)
         writers = _writers(table.device, history, devices)
-        models = {_device_type(each.device) for each in writers} or {_device_type(table.device)}
-        types |= models if len(models) == 1 else set()
+        types = {_device_type(each.device) for each in writers} or {_device_type(table.device)}
+        is_shared = len(types) > 1
+        if not is_shared:
+            types_with_table |= types
         for entry in standalone_entries(table):
             winner = _from_table(table.device, entry, writers, stored)
-            winners.append(winner._replace(table=path) if len(models) == 1 else winner)
-    return [each for (device_type, _), each in stored.items() if device_type not in types] + winners
+            in_tables.append(winner if is_shared else winner._replace(table=path))
+
+    without_table = [each for (device_type, _), each in stored.items() if device_type not in types_with_table]
+    return without_table + in_tables
 
 
 def _writers(about: Mapping[str, Any], history: Sequence[_Winner], devices: Mapping[str, Facts]) -> list[_Winner]:
     """Return the stored winners that may have gone into an older table, whose name alone does not give its model."""
     if "model" in about:
         return []
-    return [
-        each
-        for each in history
-        if all(each.device[part] == about.get(part) for part in ("platform", "name"))
-        and devices[each.run].get("is_older")
-        and (devices[each.run]["reported_name"] or devices[each.run]["is_open"])
-    ]
+
+    def may_have_written(winner: _Winner) -> bool:
+        run = devices[winner.run]
+        has_its_name = all(winner.device[part] == about.get(part) for part in ("platform", "name"))
+        return bool(has_its_name and run.get("is_older") and (run["reported_name"] or run["is_open"]))
+
+    return list(filter(may_have_written, history))
 
 
 def _from_table(
     about: Mapping[str, Any], entry: Entry, writers: Sequence[_Winner], stored: Mapping[Key, _Winner]
 ) -> _Winner:
     """Return a table's entry as a winner. In an older table it is of the model that found it, or that wrote last."""
-    identity, run = _identity(entry), ""
-    if found := [each for each in writers if each.identity == identity]:
-        return found[-1]._replace(entry=entry)
+    identity = _identity(entry)
+    if finders := [each for each in writers if each.identity == identity]:
+        return finders[-1]._replace(entry=entry)
+
+    run = ""
     if fitting := [each for each in writers if about.get("compute_units") in (None, each.device["compute_units"])]:
-        about, run = fitting[-1].device, fitting[-1].run
+        about = fitting[-1].device
+        run = fitting[-1].run
+
     last = stored.get(_key(about, entry))
-    return _Winner(last.finished if last else "", not last or last.identity != identity, identity, about, entry, run)
+    finished = last.finished if last else ""
+    is_after_store = last is None or last.identity != identity
+    return _Winner(finished, is_after_store, identity, about, entry, run)
 
 
 def _write_tables(folder: Folder, store: Store, winners: Sequence[_Winner]) -> list[Path]:
-    """The latest winner of each problem stays, since times from different hosts do not rank configs."""
+    """Write a table for each device type, with the latest winner of each problem. Return their paths."""
     devices = store.devices()  # A run of one folder may have been adopted in another.
     winners = [each._replace(device=device_block(devices[each.run])) if each.run else each for each in winners]
-    tunings = {(_device_type(device_block(each.run.facts)), each.key): each for each in store.latest_tunings()}
+
+    # A table is headed by the device and the driver of its latest winner.
     rivals: dict[Key, list[_Winner]] = defaultdict(list)
     headings = {}
-    for each in sorted(winners, key=lambda each: each[:3]):
-        rivals[_key(each.device, each.entry)].append(each)
-        headings[_device_type(each.device)] = {
-            **each.device,
-            "driver": each.entry.get("driver", each.device.get("driver")),
-        }
-    entries = defaultdict(list)
-    for key, (*_, latest) in sorted(rivals.items(), key=lambda pair: pair[1][-1][:3]):
-        if key not in tunings or not tunings[key].has_failed(latest.entry):
-            entries[key[0]].append(
-                with_uses(latest.entry, [use for each in rivals[key] for use in uses_of(each.entry)])
-            )
+    for winner in sorted(winners, key=lambda each: each.recency):
+        rivals[_key(winner.device, winner.entry)].append(winner)
+        driver = winner.entry.get("driver", winner.device.get("driver"))
+        headings[_device_type(winner.device)] = {**winner.device, "driver": driver}
+
+    entries = _latest_entries(rivals, store)
     paths = _table_paths(folder, headings, winners)
-    for device_type, device in headings.items():
-        write_table(paths[device_type], device, settled(entries[device_type]))
+    for device_type, heading in headings.items():
+        write_table(paths[device_type], heading, settled(entries[device_type]))
     return [paths[device_type] for device_type in sorted(headings)]
+
+
+def _latest_entries(rivals: Mapping[Key, Sequence[_Winner]], store: Store) -> defaultdict[str, list[Entry]]:
+    """Return by device type the last of each list of rivals, with the nodes of all, unless it has failed since."""
+    tunings = {(_device_type(device_block(each.run.facts)), each.key): each for each in store.latest_tunings()}
+
+    entries = defaultdict(list)
+    for key in sorted(rivals, key=lambda key: rivals[key][-1].recency):
+        latest = rivals[key][-1]
+        if key in tunings and tunings[key].has_failed(latest.entry):
+            continue
+        device_type, _ = key
+        uses = [use for rival in rivals[key] for use in uses_of(rival.entry)]
+        entries[device_type].append(with_uses(latest.entry, uses))
+    return entries
 
 
 def _table_paths(
     folder: Folder, headings: Mapping[str, Mapping[str, Any]], winners: Sequence[_Winner]
 ) -> dict[str, Path]:
-    """Return each model's file. One that has its table under the name that its driver reports keeps that file."""
-    in_use = {
-        each.table: _device_type(each.device) for each in winners if each.table and each.table.parent == folder.tables
-    }
+    """Return each device type's file. One that has its table under the name that its driver reports keeps that."""
+    owners = {}
+    for winner in winners:
+        if winner.table and winner.table.parent == folder.tables:
+            owners[winner.table] = _device_type(winner.device)
+
     paths = {}
     for device_type, about in headings.items():
-        names = [device_type, file_name(str(about.get("platform")), str(about.get("name"))), f"{device_type}--older"]
-        files = [folder.tables / f"{name}.json" for name in names]
-        kept = [path for path in files if in_use.get(path) == device_type]
+        by_model = folder.tables / f"{device_type}.json"
+        by_reported_name = folder.tables / f"{file_name(str(about.get('platform')), str(about.get('name')))}.json"
+        spare = folder.tables / f"{device_type}--older.json"
+
+        own = [path for path in (by_model, by_reported_name, spare) if owners.get(path) == device_type]
         if about.get("model", about.get("name")) != about.get("name"):
-            kept += [path for path, owner in in_use.items() if owner == device_type]
-        paths[device_type] = kept[0] if kept else files[-1] if files[0] in in_use else files[0]
+            own += [path for path, owner in owners.items() if owner == device_type]
+
+        if own:
+            paths[device_type] = own[0]
+        else:
+            paths[device_type] = spare if by_model in owners else by_model
     return paths
 
 

@@ -1,4 +1,12 @@
-"""Which entry a model's node belongs to. An entry's `names` has one *use* for each model that it was tuned for."""
+"""Which table entry a model's node belongs to.
+
+An entry's `names` has one *use* for each model that it was tuned for:
+
+    model   the model's path, digest and shapes; empty for nodes that came without a model
+    nodes   the nodes that the entry stands for
+    fused   for a node, the nodes that were fused into it
+    tuned   the time of day
+"""
 
 import datetime
 import json
@@ -21,62 +29,83 @@ def use_of(problem: Problem, model: Mapping[str, Any]) -> Use:
 
 def uses_of(entry: Entry) -> list[Use]:
     """Return an entry's uses. Nodes that came without a model have an empty one."""
-    unnamed = {"model": {}, "nodes": entry.get("nodes", []), "fused": entry.get("fused", {})}
-    return list(entry.get("names", [unnamed] * bool(unnamed["nodes"])))
+    if "names" in entry:
+        return list(entry["names"])
+    if not entry.get("nodes"):
+        return []
+    return [{"model": {}, "nodes": entry["nodes"], "fused": entry.get("fused", {})}]
 
 
 def with_uses(entry: Entry, uses: Iterable[Use]) -> Entry:
     """Return an entry that has these uses alone. Its `nodes` and `fused` are those of all of them."""
-    by_model: dict[str, dict[str, Any]] = {}
-    for use in sorted((use for use in uses if use["nodes"]), key=lambda use: (_tuned(use), _model_key(use))):
-        before = by_model.pop(_model_key(use), {"nodes": [], "fused": {}})
-        fused = {node: names for node, names in before["fused"].items() if node not in use["nodes"]}
-        fused |= {node: names for node, names in use.get("fused", {}).items() if node in use["nodes"]}
-        by_model[_model_key(use)] = {
-            **use,
-            "nodes": [*dict.fromkeys([*before["nodes"], *use["nodes"]])],
-            "fused": fused,
-        }
-
-    joined = list(by_model.values())
-    named = {
+    joined = _one_for_each_model(uses)
+    parts = {
         "nodes": list(dict.fromkeys(node for use in joined for node in use["nodes"])),
         "fused": {node: names for use in joined for node, names in use["fused"].items()},
         "names": joined,
     }
-    return {name: value for name, value in {**entry, **named}.items() if name not in named or value}
+
+    result = {**entry, **parts}
+    for name, value in parts.items():
+        if not value:
+            del result[name]
+    return result
+
+
+def _one_for_each_model(uses: Iterable[Use]) -> list[Use]:
+    """Join the uses of each model, and put the latest last. A node's fused nodes are those of its latest use."""
+    with_nodes = [use for use in uses if use["nodes"]]
+    by_model: dict[str, Use] = {}
+    for use in sorted(with_nodes, key=lambda use: (_tuned(use), _model_key(use))):
+        before = by_model.pop(_model_key(use), {"nodes": [], "fused": {}})
+        nodes = list(dict.fromkeys([*before["nodes"], *use["nodes"]]))
+        fused = {node: names for node, names in before["fused"].items() if node not in use["nodes"]}
+        fused |= {node: names for node, names in use.get("fused", {}).items() if node in use["nodes"]}
+        by_model[_model_key(use)] = {**use, "nodes": nodes, "fused": fused}
+    return list(by_model.values())
 
 
 def without_changed_files(entries: Sequence[Entry], newest: Iterable[Use]) -> list[Entry]:
-    """Forget the names that a file had before its content changed. The last of `newest` for a path has today's."""
+    """Forget the names that a file had before its content changed. The last of `newest` gives a path's digest."""
     digests = {use["model"]["path"]: use["model"]["digest"] for use in sorted(newest, key=_tuned) if use["model"]}
 
     def is_current(use: Use) -> bool:
-        return not use["model"] or digests.get(use["model"]["path"], use["model"]["digest"]) == use["model"]["digest"]
+        model = use["model"]
+        return not model or model["path"] not in digests or digests[model["path"]] == model["digest"]
 
     return [with_uses(entry, filter(is_current, uses_of(entry))) for entry in entries]
 
 
 def with_one_entry_for_each_node(entries: Sequence[Entry]) -> list[Entry]:
     """Leave each node with the entry that was tuned for it last, as where a run with --fuse follows one without."""
+    pairs = [(entry, use) for entry in entries for use in uses_of(entry)]
+    pairs.sort(key=lambda pair: _tuned(pair[1]))
+
     owners: dict[tuple[str, ...], Entry] = {}
-    for entry, use in sorted(((e, use) for e in entries for use in uses_of(e)), key=lambda pair: _tuned(pair[1])):
+    named_by_a_model = set()
+    for entry, use in pairs:
         for node in use["nodes"]:
-            # A name without a model is taken for the same layer's, with or without an epilogue.
-            owners[_claim(entry, use, node)] = owners[_claim(entry, {"model": {}}, node)] = entry
+            owners[_claim(entry, use, node)] = entry
+            owners[_claim(entry, {"model": {}}, node)] = entry
+            if use["model"]:
+                named_by_a_model.add((id(entry), node))
 
-    modelled = {(id(e), node) for e in entries for use in uses_of(e) if use["model"] for node in use["nodes"]}
-
-    def kept(entry: Entry, use: Use) -> Use:
+    def with_own_nodes(entry: Entry, use: Use) -> Use:
         nodes = [node for node in use["nodes"] if owners[_claim(entry, use, node)]["problem"] == entry["problem"]]
-        return {**use, "nodes": [node for node in nodes if use["model"] or (id(entry), node) not in modelled]}
+        if not use["model"]:
+            nodes = [node for node in nodes if (id(entry), node) not in named_by_a_model]
+        return {**use, "nodes": nodes}
 
-    return [with_uses(entry, [kept(entry, use) for use in uses_of(entry)]) for entry in entries]
+    return [with_uses(entry, [with_own_nodes(entry, use) for use in uses_of(entry)]) for entry in entries]
 
 
 def with_offered_names(entries: Sequence[Entry], offer: Sequence[tuple[Mapping[str, Any], Use]]) -> list[Entry]:
     """Give each offered use to the entries of its problem, unless its model's nodes have entries already."""
-    taken = {(_model_key(use), node) for entry in entries for use in uses_of(entry) for node in use["nodes"]}
+    taken = set()
+    for entry in entries:
+        for use in uses_of(entry):
+            taken |= {(_model_key(use), node) for node in use["nodes"]}
+
     free = defaultdict(list)
     for problem, use in offer:
         if taken.isdisjoint((_model_key(use), node) for node in use["nodes"]):
@@ -85,6 +114,10 @@ def with_offered_names(entries: Sequence[Entry], offer: Sequence[tuple[Mapping[s
 
 
 def _claim(entry: Entry, use: Use, node: str) -> tuple[str, ...]:
+    """Return what two uses must share to compete for a node.
+
+    A name without a model is taken for the same layer's, with or without an epilogue.
+    """
     if use["model"]:
         return _model_key(use), node, entry_key(entry).objective
     fields = description_of(entry)["fields"]

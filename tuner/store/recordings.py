@@ -27,19 +27,23 @@ class Recordings:
 
     def __init__(self, folder: Path, keeps: bool = True) -> None:
         self.keeps = keeps
-        self._folder, self._spare_bytes = folder, MAX_BYTES
+        self._folder = folder
+        self._spare_bytes = MAX_BYTES
+        # Names by the ids of the arrays, which saves hashing them. The arrays are held, so their ids stay theirs.
         self._names: dict[tuple[int, ...], tuple[Arrays, str | None]] = {}
 
     def save(self, arrays: Arrays) -> str | None:
-        """Return the file's name, or None where there is no room, or the folder is another user's."""
-        identity = tuple(map(id, arrays.values()))
-        if identity not in self._names:
-            # The arrays are held, so that their ids stay theirs; the inputs and the last expected ones are enough.
+        """Keep arrays, and return their file's name; or None where there is no room, or the folder is another's."""
+        ids = tuple(map(id, arrays.values()))
+        if ids not in self._names:
+            # Trials share their inputs, which come first. Of expected values, only the last are worth their memory.
             self._names = dict(list(self._names.items())[:1])
-            self._names[identity] = arrays, self._keep(arrays)
-        return self._names[identity][1]
+            self._names[ids] = arrays, self._keep(arrays)
+        _, name = self._names[ids]
+        return name
 
     def load(self, name: str | None) -> dict[str, Array]:
+        """Return the arrays that `save` gave this name. Raise InputError, with the reason, where they are gone."""
         if name is None:
             raise InputError(
                 f"its arrays were past the {MAX_BYTES >> 20} MiB that are kept, or {self._folder} was another user's; "
@@ -89,7 +93,10 @@ class Recordings:
                 self._path(name).unlink()
 
     def prune(self, in_use: Collection[str], older_than: float) -> None:
-        """A newer file may belong to another run, whose first trial is not stored yet."""
+        """Delete the unused files from before a time of `time.time`.
+
+        A newer file may belong to another run, whose first trial is not stored yet.
+        """
         for path in self._folder.glob("*.npz"):
             with contextlib.suppress(OSError):
                 if path.stem not in in_use and path.stat().st_mtime < older_than:

@@ -14,7 +14,15 @@ from tuner.core.trial import EntryKey, entry_key
 
 @dataclass(frozen=True)
 class Run:
-    """One command on one device. `name` is the device's model, and `facts` is all that is known of the device."""
+    """One command on one device.
+
+    Attributes:
+        name: The device's model.
+        layers: How many of a model's nodes its problems stand for, or 0 without a model.
+        left_out: Lines on what of a model was not tuned.
+        coverage: Lines on how much of a model was.
+        facts: All that is known of the device.
+    """
 
     platform: str
     name: str
@@ -43,7 +51,7 @@ class Run:
 
 @dataclass(frozen=True)
 class Search:
-    """This tells how near a tuning is to another, without its trials."""
+    """As much of a tuning as tells how near it is to another. Its trials are read only if it is chosen."""
 
     tuning_id: int
     problem: Mapping[str, Any]
@@ -52,12 +60,22 @@ class Search:
 
 
 class LaunchShape(NamedTuple):
+    """A launch's stage and work-group size, which is None where the driver chooses it."""
+
     stage: str
     local_size: Sequence[int] | None
 
 
 @dataclass(frozen=True)
 class StageTime:
+    """The time of one stage of a pipeline, which another problem with the same stage can use.
+
+    Attributes:
+        identity: A hash of the device and of the stage's launches under its default config.
+        signature: The same hash under `config`.
+        config: The stage's own parameters.
+    """
+
     identity: str
     signature: str
     config: Mapping[str, Any]
@@ -66,7 +84,14 @@ class StageTime:
 
 @dataclass(frozen=True)
 class Tuning:
-    """This is one run's work on one problem. `trials` has the `inherited` ones, which still held, then its own."""
+    """One run's work on one problem.
+
+    Attributes:
+        details: The problem's label, flops, bytes and nodes, the kind of its check, and its operation's origin.
+        entry: Its winner's table entry, or None where it has none.
+        trials: The stored trials that still held when it began, and then its own.
+        inherited: The ids of the former.
+    """
 
     id: int
     run: Run
@@ -83,17 +108,18 @@ class Tuning:
 
     @property
     def key(self) -> EntryKey:
-        """Return the key of its entry, or of the one that it would have had."""
+        """The key of its entry, or of the one that it would have had."""
         asked = {"cache": self.run.cache, "objective": self.run.objectives[0].key}
         return entry_key({"problem": self.problem, **asked, "arguments": self.details.get("arguments", "")})
 
     @property
     def search_count(self) -> int:
+        """How many configs the search has measured."""
         return len({trial.key for trial in self.trials if trial.phase == "search"})
 
     @functools.cached_property
     def verdicts(self) -> list[Trial]:
-        """Return one trial for each config, in the order they were met."""
+        """The deciding trial of each config, in the order they were met."""
         verdicts: dict[str, Trial] = {}
         for trial in self.trials:
             if trial.overrules(trial.key in verdicts):
@@ -105,19 +131,18 @@ class Tuning:
         return [trial for trial in self.verdicts if not trial.outcome.ok]
 
     def has_failed(self, entry: Mapping[str, Any]) -> bool:
-        """Say whether an entry's config is among the failures. An old entry may lack a newer parameter."""
+        """Say whether an entry's config is among the failures. It may name only some of the parameters."""
         failed = (trial.candidate for trial in self.failures if "unsimulated" not in trial.outcome.evidence)
         own = config_key(entry["config"])
         return any(each.kernel == entry["kernel"] and own <= config_key(each.config) for each in failed)
 
     @property
     def data_seed(self) -> int:
-        """Return the seed of its confirmation's data. It is the id that the tuning had in the store that it was made
-        in.
-        """
+        """The seed of its confirmation's data: its id in the store that it was made in, before any merge."""
         return int(self.details.get("data_seed", self.id))
 
     @property
     def failure_counts(self) -> str:
+        """Its failures in words, such as "3 wrong, 1 timeout"."""
         counts = Counter(trial.outcome.status for trial in self.failures)
         return ", ".join(f"{count} {status}" for status, count in counts.most_common())

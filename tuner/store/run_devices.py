@@ -1,9 +1,9 @@
 """Working out which model of device a stored run was of.
 
-Earlier releases stored only the name and the driver that a device reported, which several models can share. The rest of
-such a run's facts usually settle its model. Where they do not, as for an AMD card, whose board's name was not stored,
-the first device that fits them and runs in the store adopts the run. Its own run lists those that it adopted, so the
-choice holds in every store that the two are merged into.
+An *older* run holds only the name and the driver that its device reported, which several models can share. The rest of
+its facts usually settle its model. Where they do not, as for an AMD card without its board's name, the run is *open*,
+and the first device that fits those facts and runs in the store *adopts* it. That device's own run lists those that it
+adopted, so the choice holds in every store that the two are merged into.
 """
 
 from collections.abc import Mapping
@@ -18,10 +18,16 @@ Facts = Mapping[str, Any]
 
 def with_models(runs: Mapping[str, Facts]) -> dict[str, Facts]:
     """Return runs' facts by their uids, each with its model as `name`. The runs come in the order they started."""
-    adopters = {uid: facts for facts in reversed(list(runs.values())) for uid in facts.get("adopted", ())}
-    return {
-        uid: facts if "reported_name" in facts else _completed(facts, adopters.get(uid)) for uid, facts in runs.items()
-    }
+    adopters: dict[str, Facts] = {}
+    for facts in runs.values():
+        for uid in facts.get("adopted", ()):
+            adopters.setdefault(uid, facts)
+
+    settled = {}
+    for uid, facts in runs.items():
+        is_older = "reported_name" not in facts
+        settled[uid] = _with_model(facts, adopters.get(uid)) if is_older else facts
+    return settled
 
 
 def is_of(facts: Facts, device: Device) -> bool:
@@ -38,7 +44,8 @@ def older_identity(facts: Facts) -> Identity:
     return identity_of(platform, name, driver, facts.get("compute_units") or 0, facts.get("versions", ()), board="")
 
 
-def _completed(facts: Facts, adopter: Facts | None) -> Facts:
+def _with_model(facts: Facts, adopter: Facts | None) -> Facts:
+    """Return an older run's facts in the form of any other's."""
     identity = older_identity(facts)
     model = adopter["name"] if adopter else identity.model
     lacks_board = identity.platform.startswith("AMD") and facts.get("kind") == "gpu"

@@ -1,7 +1,6 @@
 """Writing tables. `tuner.lookup` reads them."""
 
 import contextlib
-import itertools
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -23,14 +22,26 @@ from tuner.store.node_names import (
 )
 from tuner.support.files import NO_LOCKS, cannot_write, write_atomically
 
+# The facts of a device that decide which configs are legal on it.
 _LIMITS = (
-    *("kind", "vendor_id", "vector_width", "max_work_group_size", "max_work_item_sizes", "local_memory_bytes"),
-    *("has_own_local_memory", "shares_host_memory", "global_memory_bytes", "max_buffer_bytes"),
-    *("max_image_sizes", "image_formats", "features"),
+    "kind",
+    "vendor_id",
+    "vector_width",
+    "max_work_group_size",
+    "max_work_item_sizes",
+    "local_memory_bytes",
+    "has_own_local_memory",
+    "shares_host_memory",
+    "global_memory_bytes",
+    "max_buffer_bytes",
+    "max_image_sizes",
+    "image_formats",
+    "features",
 )
 
 
 def load_table(path: Path) -> Table:
+    """Read a table, and raise InputError where it is missing or damaged."""
     try:
         return Table.load(path)
     except TableError as error:
@@ -51,16 +62,24 @@ def update_table(
     drop: Sequence[Entry] = (),
     offer: Sequence[tuple[Mapping[str, Any], Use]] = (),
 ) -> None:
-    """`put` replaces entries, `restore` only fills gaps, and `drop` removes. Every other entry stays.
+    """Change some entries of a table on disk, under its lock. Every other entry stays.
 
-    `offer` has problems of a model that were not tuned now. Their entries get those names that no entry has.
+    Args:
+        path: The table, which need not exist.
+        device: The device that heads it.
+        put: Entries to add, each in place of the one with its key.
+        restore: Entries to add only where the table has none with their key.
+        drop: Entries whose keys are to leave.
+        offer: Problems of a model that were not tuned in this run, with their uses. Their entries get those names
+            that no entry has.
     """
     try:
         with tables_lock(path.parent):
-            old = {entry_key(entry): entry for entry in (standalone_entries(load_table(path)) if path.exists() else [])}
-            gaps = [entry for entry in restore if entry_key(entry) not in old]
-            gaps = without_changed_files(gaps, [use for entry in restore for use in uses_of(entry)])
-            entries = {entry_key(entry): entry for entry in gaps} | old
+            on_disk = standalone_entries(load_table(path)) if path.exists() else []
+            present = {entry_key(entry): entry for entry in on_disk}
+            missing = [entry for entry in restore if entry_key(entry) not in present]
+            missing = without_changed_files(missing, [use for entry in restore for use in uses_of(entry)])
+            entries = {entry_key(entry): entry for entry in missing} | present
 
             for entry in put:
                 # A layer may be in several models, and in a campaign that names no node.
@@ -104,12 +123,13 @@ def write_table(path: Path, device: Device | Mapping[str, Any], entries: Iterabl
     ordered = sorted(entries, key=lambda entry: entry_key(entry).question)
     written = [_with_references(entry, operations, models) for entry in ordered]
 
-    described = (f"{json.dumps(name)}: {json.dumps(each)}" for name, each in operations.items())
-    blocks = (_lines("{}", [f"{json.dumps(n)}: {json.dumps(v)}" for n, v in entry.items()], 2) for entry in written)
+    described = _members(operations)
+    blocks = [_lines("{}", _members(entry), 2) for entry in written]
+    heading = device_block(facts(device)) if isinstance(device, Device) else device
     parts = [
         f'"format": "{FORMAT}"',
         f'"version": {VERSION}',
-        f'"device": {json.dumps(device_block(facts(device)) if isinstance(device, Device) else device)}',
+        f'"device": {json.dumps(heading)}',
         f'"operations": {_lines("{}", described, 1)}',
         f'"models": {_lines("[]", map(json.dumps, models), 1)}',
         f'"entries": {_lines("[]", blocks, 1)}',
@@ -119,32 +139,52 @@ def write_table(path: Path, device: Device | Mapping[str, Any], entries: Iterabl
 
 def device_block(known: Mapping[str, Any]) -> dict[str, Any]:
     """Return what a table keeps of a device's facts. With the `limits`, an export can choose configs without it."""
-    about = {
-        "platform": known.get("platform"),
-        "name": known.get("reported_name") or known.get("name"),
-        **({} if known.get("is_open") else {"model": known.get("name")}),
-        "driver": known.get("driver"),
-        "compute_units": known.get("compute_units"),
-    }
-    return {**about, "limits": {name: known[name] for name in _LIMITS if name in known}}
+    block = {"platform": known.get("platform"), "name": known.get("reported_name") or known.get("name")}
+    if not known.get("is_open"):
+        block["model"] = known.get("name")
+    block["driver"] = known.get("driver")
+    block["compute_units"] = known.get("compute_units")
+    block["limits"] = {name: known[name] for name in _LIMITS if name in known}
+    return block
 
 
 def _with_references(entry: Entry, operations: dict[str, Any], models: list[Mapping[str, Any]]) -> dict[str, Any]:
     """Return an entry as a file has it. Its description and its models join the table's, where they are new."""
-    op, description = entry["problem"]["op"], description_of(entry)
-    names = (op if number == 1 else f"{op} {number}" for number in itertools.count(1))
-    name = next(name for name in names if operations.setdefault(name, description) == description)
+    written = {part: value for part, value in entry.items() if part not in ("operation", "names")}
 
-    uses = [use for use in uses_of(entry) if use["model"]]
-    for use in uses:
-        models += [] if use["model"] in models else [use["model"]]
-    references = {
-        **({} if name == op else {"operation": name}),
-        **({"names": [{**use, "model": models.index(use["model"])} for use in uses]} if uses else {}),
-    }
-    return {part: value for part, value in entry.items() if part not in ("operation", "names")} | references
+    op = entry["problem"]["op"]
+    name = _add_description(operations, op, description_of(entry))
+    if name != op:
+        written["operation"] = name
+
+    names = []
+    for use in uses_of(entry):
+        if use["model"]:
+            if use["model"] not in models:
+                models.append(use["model"])
+            names.append({**use, "model": models.index(use["model"])})
+    if names:
+        written["names"] = names
+    return written
+
+
+def _add_description(operations: dict[str, Any], op: str, description: Mapping[str, Any]) -> str:
+    """Put a description in `operations` and return its name: that of its op, or "op 2" and so on where they differ."""
+    name = op
+    number = 1
+    while operations.setdefault(name, description) != description:
+        number += 1
+        name = f"{op} {number}"
+    return name
+
+
+def _members(values: Mapping[str, Any]) -> list[str]:
+    return [f"{json.dumps(name)}: {json.dumps(value)}" for name, value in values.items()]
 
 
 def _lines(brackets: str, items: Iterable[str], depth: int) -> str:
-    listed = ",".join(f"\n{'  ' * (depth + 1)}{item}" for item in items)
-    return f"{brackets[0]}{listed}\n{'  ' * depth}{brackets[1]}" if listed else brackets
+    """Return a JSON object or array, as `brackets` says, with an item on each line."""
+    opening, closing = brackets[0], brackets[1]
+    indent = "  " * depth
+    listed = ",".join(f"\n{indent}  {item}" for item in items)
+    return f"{opening}{listed}\n{indent}{closing}" if listed else brackets
