@@ -1,4 +1,4 @@
-"""Reading campaign files."""
+"""Campaign files: TOML that lists problems and a budget, read into a `Campaign`."""
 
 import glob
 import itertools
@@ -20,6 +20,7 @@ from tuner.user.catalog import find_operations
 MAX_PROBLEMS = 1000
 BUNDLED = Path(__file__).parents[1] / "campaigns"
 
+# The keys that a file may have: its settings, those under [budget], and all those at its top.
 _SETTINGS = ("cache", "seed", "sampler", "objective", "observers")
 _BUDGET = ("trials", "time", "patience", "timeout", "build_timeout", "max_scratch", "max_prepared")
 _KEYS = ("name", *_SETTINGS, "kernels", "files", "budget", "problem")
@@ -27,7 +28,8 @@ _KEYS = ("name", *_SETTINGS, "kernels", "files", "budget", "problem")
 
 def find_campaign(name: str) -> Path:
     """Return a file, or else the bundled campaign of that name."""
-    path, bundled = Path(name), sorted(file.stem for file in BUNDLED.glob("*.toml"))
+    path = Path(name)
+    bundled = sorted(file.stem for file in BUNDLED.glob("*.toml"))
     if name in bundled and not path.is_file():
         return BUNDLED / f"{name}.toml"
     if not path.suffix and len(path.parts) == 1 and not path.is_file():
@@ -37,7 +39,8 @@ def find_campaign(name: str) -> Path:
 
 
 def read_campaign(path: Path, more_kernels: Sequence[Path] = ()) -> Campaign:
-    document = _parse(path)
+    """Read a campaign file. `more_kernels` are Python files of operations, beside those that it lists itself."""
+    document = _parse_toml(path)
     with located(path):
         _require_known(document, _KEYS, misplaced=dict.fromkeys(_BUDGET, "under [budget]"))
         budget = document.get("budget", {})
@@ -45,12 +48,17 @@ def read_campaign(path: Path, more_kernels: Sequence[Path] = ()) -> Campaign:
             raise InputError('budget: write it as a [budget] section, with trials = 60 or time = "10m" under it')
         _require_known(budget, _BUDGET, misplaced=dict.fromkeys(_KEYS, "at the top of the file"))
         settings = Settings().override(**budget, **{name: document.get(name) for name in _SETTINGS})
-        if isinstance(name := document.get("name", path.stem), dict | list):
+
+        name = document.get("name", path.stem)
+        if isinstance(name, dict | list):
             raise InputError("name: give text in quotes")
         files = listed_files(document.get("files", []), path.parent)
         operations = find_operations([*_kernel_files(document.get("kernels", []), path.parent), *more_kernels])
+
     listed = document.get("problem", [])
-    problems = read_problems([listed] if isinstance(listed, dict) else listed, operations, str(path))
+    if isinstance(listed, dict):  # One problem may be written as [problem], in place of [[problem]].
+        listed = [listed]
+    problems = read_problems(listed, operations, str(path))
     return Campaign(str(name), problems, settings, files=files)
 
 
@@ -88,12 +96,16 @@ def read_problems(listed: Any, operations: Mapping[str, Operation], origin: str)
         raise InputError(
             f'{origin}: problem: list at least one, as a [[problem]] section with op = "..." and its fields'
         )
+
     problems: dict[str, Problem] = {}
     total = 0
     for number, values in enumerate(listed, 1):
         where = f"{origin}: problem {number}"
         with located(where):
-            operation, sweep = _operation(values, operations), _sweep(values)
+            operation = _operation(values, operations)
+            sweep = _sweep(values)
+
+        # Count before expanding, since a few sweeps can make millions of problems.
         total += math.prod(map(len, sweep.values()))
         if total > MAX_PROBLEMS:
             raise InputError(
@@ -118,6 +130,7 @@ def _kernel_files(listed: Any, folder: Path) -> list[Path]:
 def _expand(
     operation: Operation, values: Mapping[str, Any], sweep: Mapping[str, Sequence[Any]], where: str
 ) -> Iterator[Problem]:
+    """Yield a problem for each combination of the swept values."""
     fixed = {name: value for name, value in values.items() if name != "sweep"}
     for combination in itertools.product(*sweep.values()):
         swept = dict(zip(sweep, combination, strict=True))
@@ -148,6 +161,7 @@ def _sweep(values: Mapping[str, Any]) -> Mapping[str, Sequence[Any]]:
 
 
 def _require_known(table: Mapping[str, Any], known: Iterable[str], misplaced: Mapping[str, str]) -> None:
+    """Refuse a key that is not `known`. `misplaced` says where the keys of other sections belong."""
     for key in table:
         if key in misplaced and key not in known:
             raise InputError(f"{key}: this key belongs {misplaced[key]}")
@@ -155,19 +169,21 @@ def _require_known(table: Mapping[str, Any], known: Iterable[str], misplaced: Ma
             raise unknown("key", key, known)
 
 
-def _parse(path: Path) -> dict[str, Any]:
+def _parse_toml(path: Path) -> dict[str, Any]:
     text = read_text(path)
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         place = re.search(r"line (\d+)", str(error))
         line = text.split("\n")[int(place[1]) - 1].strip()[:200] if place else ""
-        raise InputError(
-            f"{path}: not valid TOML: {error}" + (f"\n  {line}\n{_advice(line)}" if line else "")
-        ) from None
+        message = f"{path}: not valid TOML: {error}"
+        if line:
+            message += f"\n  {line}\n{_advice(line)}"
+        raise InputError(message) from None
 
 
 def _advice(line: str) -> str:
+    """Guess what is wrong with a line that is not valid TOML, and say how to mend it."""
     if re.search("[“”‘’„]", line):  # noqa: RUF001
         return 'Replace the curly quotes with plain ones: "'
     if strange := re.search(r"[^\t -~]", line.split("#")[0]):

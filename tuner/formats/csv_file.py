@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Iterable
+from typing import Any
 
+from tuner.core import Trial
 from tuner.store.records import Tuning
 from tuner.support.spreadsheet import csv_text
 
@@ -13,14 +15,28 @@ COLUMNS = (
 
 
 def trials_csv(tunings: Iterable[Tuning]) -> str:
-    rows = [
-        (
-            *(trial.id, tuning.run.device, tuning.run.driver, tuning.problem["op"], json.dumps(tuning.problem)),
-            *(trial.candidate.kernel, json.dumps(trial.candidate.config), trial.phase, trial.outcome.status),
-            *(trial.outcome.median_ns if trial.outcome.ok else None, len(trial.outcome.samples_ns)),
-            *(trial.outcome.error, tuning.run.cache, tuning.details["check"], trial.outcome.evidence.get("message")),
-        )
-        for tuning in tunings
-        for trial in tuning.trials
-    ]
-    return csv_text(COLUMNS, sorted(rows, key=lambda row: row[0]))
+    """Return a row for each trial, in the order of their ids."""
+    rows = [_row(tuning, trial) for tuning in tunings for trial in tuning.trials]
+    rows.sort(key=lambda row: row["id"])
+    return csv_text(COLUMNS, [tuple(row[column] for column in COLUMNS) for row in rows])
+
+
+def _row(tuning: Tuning, trial: Trial) -> dict[str, Any]:
+    outcome = trial.outcome
+    return {
+        "id": trial.id,
+        "device": tuning.run.device,
+        "driver": tuning.run.driver,
+        "op": tuning.problem["op"],
+        "problem": json.dumps(tuning.problem),
+        "kernel": trial.candidate.kernel,
+        "config": json.dumps(trial.candidate.config),
+        "phase": trial.phase,
+        "status": outcome.status,
+        "median_ns": outcome.median_ns if outcome.ok else None,
+        "samples": len(outcome.samples_ns),
+        "error": outcome.error,
+        "cache": tuning.run.cache,
+        "check": tuning.details["check"],
+        "evidence": outcome.evidence.get("message"),
+    }

@@ -1,14 +1,15 @@
-"""Trials as a T4 results file."""
+"""Trials as a T4 file, the Autotuning Association's JSON format for results."""
 
 import json
 import math
 from collections.abc import Iterable
 from typing import Any
 
-from tuner.core import Trial
+from tuner.core import Outcome, Trial
 from tuner.store.records import Tuning
 from tuner.version import __version__
 
+# T4's word for each of a trial's statuses.
 _INVALIDITY = {
     "ok": "correct",
     "build_failed": "compile",
@@ -29,13 +30,9 @@ def trials_t4(tunings: Iterable[Tuning]) -> str:
 
 def _result(tuning: Tuning, trial: Trial) -> dict[str, Any]:
     outcome = trial.outcome
-    spent_ms = {activity: 1e3 * outcome.spent_s.get(activity, 0) for activity in ("building", "checking", "starting")}
-    # The Autotuning Association's reader knows only Kernel Tuner's words for a failure.
-    failure = "CompilationFailedConfig" if outcome.status == "build_failed" else "RuntimeFailedConfig"
+    activities = ("building", "checking", "starting", "sampling")
+    spent_ms = {activity: 1e3 * outcome.spent_s.get(activity, 0) for activity in activities}
     objectives = [objective.name for objective in tuning.run.objectives]
-    values = {name: value for name, value in outcome.measurements.items() if math.isfinite(value)}
-    values |= {"error": outcome.error or 0} if outcome.ok and "error" in objectives else {}
-    names = [name for name in dict.fromkeys([*objectives, *values]) if name != "time"]
     return {
         "timestamp": tuning.run.started,
         "configuration": dict(trial.candidate.config),
@@ -45,16 +42,14 @@ def _result(tuning: Tuning, trial: Trial) -> dict[str, Any]:
             "compilation": spent_ms["building"],
             "validation": spent_ms["checking"],
             "framework": spent_ms["starting"],
-            "search_algorithm": 1e3 * outcome.spent_s.get("sampling", 0),
+            "search_algorithm": spent_ms["sampling"],
             "runtimes": [sample / 1e6 for sample in outcome.samples_ns],
         },
         "invalidity": _INVALIDITY[outcome.status],
         "correctness": int(outcome.ok),
         "objectives": objectives,
-        "measurements": [
-            {"name": "time", "value": outcome.median_ns / 1e6 if outcome.ok else failure, "unit": "ms"},
-            *({"name": name, "value": values.get(name, failure), "unit": ""} for name in names),
-        ],
+        "measurements": _measurements(outcome, objectives),
+        # The keys from here on are not in T4's schema.
         "device": tuning.run.device,
         "problem": dict(tuning.problem),
         "kernel": trial.candidate.kernel,
@@ -62,3 +57,19 @@ def _result(tuning: Tuning, trial: Trial) -> dict[str, Any]:
         "cache": tuning.run.cache,
         "check": tuning.details["check"],
     }
+
+
+def _measurements(outcome: Outcome, objectives: list[str]) -> list[dict[str, Any]]:
+    """Return the time, then the other objectives, then whatever else was measured."""
+    # The Autotuning Association's reader knows only Kernel Tuner's words for a failure.
+    failure = "CompilationFailedConfig" if outcome.status == "build_failed" else "RuntimeFailedConfig"
+
+    values = {name: value for name, value in outcome.measurements.items() if math.isfinite(value)}
+    if outcome.ok and "error" in objectives:
+        values["error"] = outcome.error or 0
+
+    names = [name for name in dict.fromkeys([*objectives, *values]) if name != "time"]
+    return [
+        {"name": "time", "value": outcome.median_ns / 1e6 if outcome.ok else failure, "unit": "ms"},
+        *({"name": name, "value": values.get(name, failure), "unit": ""} for name in names),
+    ]

@@ -1,4 +1,15 @@
-"""Winners as one C header, with all that a program needs to run them."""
+"""Winners as one C header, with all that a program needs to run them.
+
+This module turns entries and their plans into plain values, and the templates beside it write those as C:
+
+    header.h.jinja   PREFIX_tables.h: the types and the entries
+        devices.h.jinja   telling devices apart; devices.py has the Python side
+        finding.h.jinja   finding an entry; questions.py has the Python side
+    runner.h.jinja   PREFIX_runner.h: building and running an entry with OpenCL
+        binding.h.jinja   the checks of the memory that a program binds
+
+So that they read as C, the templates are written with the default prefix: `tuned_` and `TUNED_` stand for the user's.
+"""
 
 import json
 import re
@@ -16,24 +27,27 @@ from tuner.core.image import FORMATS, ImageSampler, sampler_codes
 from tuner.core.plan import PREPARE, Buffer, Launch, LocalMemory, Plan, image_format, program_text
 from tuner.errors import InputError
 from tuner.formats.c_header.devices import DeviceKey, device_key, full_driver, reported_driver
-from tuner.formats.c_header.questions import fields_of, required_bits, spellings, words_of
+from tuner.formats.c_header.questions import fields_of, fullest_spelling, required_bits, words_of
 from tuner.lookup import MODEL_IDENTITY, Index, description_of
 from tuner.support.labels import entry_label
 from tuner.version import __version__
 
+# Each field has a bit in an unsigned long long.
 MAX_FIELDS = 64
 # Raise it whenever a struct or a function that the runner uses changes. New fields go at a struct's end.
 STRUCT_VERSION = 2
-# C99 compilers need take no longer string.
+# The longest string literal that C99 requires a compiler to accept.
 _MAX_LITERAL_BYTES = 4095
+# A question mark is escaped so that no trigraph forms.
 _ESCAPES = {ord("\n"): r"\n", ord('"'): r"\"", ord("\\"): "\\\\", ord("?"): r"\?"}
 
 
 @dataclass(frozen=True)
 class Exported:
-    """`zeroed` names the in-out buffers that started as zeros when it was tuned.
+    """An entry for the header, with its table's device and the plan that its config gives.
 
-    An entry that is not measured has a borrowed config, which was neither checked nor timed with this plan.
+    `zeroed` names the in-out buffers that started as zeros when it was tuned. An entry that is not measured has a
+    borrowed config, which was neither checked nor timed with this plan.
     """
 
     device: Mapping[str, Any]
@@ -53,24 +67,33 @@ class Gap(NamedTuple):
     layer_count: int
 
 
+class _TunedModel(NamedTuple):
+    device: Mapping[str, Any]
+    model: Mapping[str, Any]
+    tuned_nodes: set[str]
+
+
 def gaps_of(exported: Sequence[Exported]) -> list[Gap]:
     """Return what the entries lack of their models, as after a run with --top or --only."""
-    models: dict[tuple[DeviceKey, str], tuple[Mapping[str, Any], Mapping[str, Any], set[str]]] = {}
+    models: dict[tuple[DeviceKey, str], _TunedModel] = {}
     for each in exported:
         for use in each.entry.get("names", []):
-            if isinstance(use["model"].get("layers"), list):
-                key = device_key(each.device), json.dumps([use["model"][p] for p in MODEL_IDENTITY], sort_keys=True)
-                models.setdefault(key, (each.device, use["model"], set()))[2].update(map(str, use["nodes"]))
+            model = use["model"]
+            if isinstance(model.get("layers"), list):
+                key = device_key(each.device), json.dumps([model[part] for part in MODEL_IDENTITY], sort_keys=True)
+                tuned = models.setdefault(key, _TunedModel(each.device, model, set()))
+                tuned.tuned_nodes.update(map(str, use["nodes"]))
 
     gaps = []
-    for device, model, tuned in models.values():
-        shapes = " ".join(next(spellings(name, sizes), f"{name}=") for name, sizes in model["shapes"].items())
-        if nodes := [node for node in map(str, model["layers"]) if node not in tuned]:
+    for device, model, tuned_nodes in models.values():
+        shapes = " ".join(fullest_spelling(name, sizes) for name, sizes in model["shapes"].items())
+        if nodes := [node for node in map(str, model["layers"]) if node not in tuned_nodes]:
             gaps.append(Gap(device, PurePath(model["path"]).name, shapes, nodes, len(model["layers"])))
     return gaps
 
 
 def require_prefix(prefix: str) -> str:
+    """Return a prefix for C names, without its trailing underscores. Raises InputError where it can be none."""
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,31}", prefix):
         raise InputError(
             f"--prefix: cannot use {prefix!r}; give a letter, then up to 31 letters, digits or underscores"
@@ -94,9 +117,16 @@ def c_header(exported: Sequence[Exported], prefix: str) -> str:
         for gap in gaps_of(exported)
         for node in gap.nodes
     ]
+
     has_images = any(buffer.image for each in exported for buffer in each.plan.buffers)
-    pieces = list(map(_pieces, sources))
-    return _render("header.h.jinja", prefix, sources=pieces, entries=entries, missing=missing, format=1 + has_images)
+    return _render(
+        "header.h.jinja",
+        prefix,
+        sources=list(map(_pieces, sources)),
+        entries=entries,
+        missing=missing,
+        format=2 if has_images else 1,
+    )
 
 
 def runner_header(prefix: str) -> str:
@@ -105,22 +135,34 @@ def runner_header(prefix: str) -> str:
 
 
 def _render(template: str, prefix: str, **values: Any) -> str:
-    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    def read_with_prefix(name: str) -> str:
+        """Put the prefix in before rendering, so that a kernel's source or a node's name is never touched."""
+        text = Path(__file__).with_name(name).read_text(encoding="utf-8")
+        prefixes = {"tuned": prefix, "TUNED": prefix.upper()}
+        return re.sub(r"\b(tuned|TUNED)(?=_)", lambda found: prefixes[found[0]], text)
+
+    loader = jinja2.FunctionLoader(read_with_prefix)
     environment = jinja2.Environment(loader=loader, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True)
-    environment.filters["text"] = _literal
+    environment.filters["text"] = _c_string
     versions = {"version": __version__, "struct_version": STRUCT_VERSION}
-    return environment.get_template(template).render(p=prefix, P=prefix.upper(), **versions, **values)
+    return environment.get_template(template).render(prefix=prefix, **versions, **values)
 
 
 def _in_order_of_preference(exported: Sequence[Exported]) -> list[Exported]:
-    """The header finds the first that matches, and of a device's entries for one question the later one answers."""
+    """Order the entries so that the header, which takes the first match, chooses as `Table.lookup` does."""
+    # Of a device's entries for one question, the later one answers.
     alike: dict[object, list[Exported]] = defaultdict(list)
     for each in exported:
         alike[device_key(each.device), entry_key(each.entry).question].insert(0, each)
-    return sorted(
-        (each for group in alike.values() for each in group),
-        key=lambda each: ("objective" in each.entry, each.entry.get("cache") == "cold", -_limits(each.entry)[0]),
-    )
+
+    def rank(each: Exported) -> tuple[bool, bool, float]:
+        """Put time before other objectives, warm before cold, and a loose limit before a tight one."""
+        return "objective" in each.entry, each.entry.get("cache") == "cold", -_limits(each.entry).tuned_under
+
+    return sorted((each for group in alike.values() for each in group), key=rank)
+
+
+# The functions down to `_launch` give the values that header.h.jinja writes into the struct of the same name.
 
 
 def _device(about: Mapping[str, Any]) -> dict[str, Any]:
@@ -133,67 +175,84 @@ def _entry(exported: Exported, sources: list[str], rivals: Sequence[Entry]) -> d
     if len(fields_of(entry)) > MAX_FIELDS:
         raise InputError(f"{entry_label(entry)}: the header takes problems of up to {MAX_FIELDS - 1} fields")
 
-    prepared = {arg for each in plan.launches if each.stage == PREPARE for arg in each.args if isinstance(arg, str)}
+    field_names = ["op", *(name for name in problem if name != "op")]
+    buffer_names = [buffer.name for buffer in plan.buffers]
     return {
         **_device(exported.device),
         "driver": reported_driver(exported.device, entry),
         "full_driver": full_driver(exported.device, entry),
         "is_measured": int(exported.is_measured),
         **{name: str(entry.get(name, "")) for name in ("cache", "kernel", "source_hash", "objective")},
-        "problem": " ".join(
-            next(spellings(name, problem[name]), f"{name}=") for name in ["op", *(n for n in problem if n != "op")]
-        ),
+        "problem": " ".join(fullest_spelling(name, problem[name]) for name in field_names),
         "config": describe_config(entry["config"]),
         "median_ns": repr(float(entry["median_ns"])),
         "nodes": list(map(str, entry.get("nodes", []))),
         "words": [*words_of(entry), (f"cache={entry.get('cache', 'warm')}", 0)],
         "required": required_bits(entry, rivals),
         "limits": list(map(repr, _limits(entry))),
-        "buffers": [
-            {
-                **vars(buffer),
-                "layout": _layout(entry, buffer),
-                "fill": _fill(buffer, exported.zeroed),
-                "bytes": buffer.nbytes,
-                "image": FORMATS[image_format(buffer)] if buffer.image else (0, 0),
-                "is_prepared": int(buffer.role == "scratch" and buffer.name in prepared),
-            }
-            for buffer in plan.buffers
-        ],
-        "launches": [_launch(launch, [buffer.name for buffer in plan.buffers], sources) for launch in plan.launches],
+        "buffers": [_buffer(buffer, exported) for buffer in plan.buffers],
+        "launches": [_launch(launch, buffer_names, sources) for launch in plan.launches],
     }
 
 
-def _launch(launch: Launch, buffers: list[str], sources: list[str]) -> dict[str, Any]:
-    arguments = []
-    for argument in launch.args:
-        if isinstance(argument, str):
-            arguments.append({"kind": "BUFFER", "buffer": buffers.index(argument), "bytes": 0})
-        elif argument is None:
-            arguments.append({"kind": "VALUE", "buffer": 0, "bytes": "sizeof(void *)"})
-        elif isinstance(argument, ImageSampler):
-            codes = np.array(sampler_codes(argument), "<u4")
-            arguments.append({"kind": "SAMPLER", "buffer": 0, "bytes": codes.nbytes, "value": codes.tobytes()})
-        elif isinstance(argument, LocalMemory):
-            arguments.append({"kind": "LOCAL", "buffer": 0, "bytes": argument.nbytes})
-        else:
-            arguments.append({"kind": "VALUE", "buffer": 0, "bytes": argument.nbytes, "value": argument.tobytes()})
+def _buffer(buffer: Buffer, exported: Exported) -> dict[str, Any]:
+    if buffer.role in ("output", "scratch"):
+        fill = "NONE"
+    elif buffer.name in exported.zeroed:
+        fill = "ZERO"
+    else:
+        fill = "DATA"
+
+    preparation = [launch for launch in exported.plan.launches if launch.stage == PREPARE]
+    prepared = {argument for launch in preparation for argument in launch.args if isinstance(argument, str)}
     return {
-        **{"entry": launch.entry, "stage": launch.stage, "when": "PREPARE" if launch.stage == PREPARE else "RUN"},
+        **vars(buffer),
+        "layout": _layout(exported.entry, buffer),
+        "fill": fill,
+        "bytes": buffer.nbytes,
+        "image": FORMATS[image_format(buffer)] if buffer.image else (0, 0),
+        "is_prepared": int(buffer.role == "scratch" and buffer.name in prepared),
+    }
+
+
+def _argument(argument: Any, buffer_names: list[str]) -> dict[str, Any]:
+    if isinstance(argument, str):
+        return {"kind": "BUFFER", "buffer": buffer_names.index(argument), "bytes": 0}
+    if argument is None:  # A null pointer.
+        return {"kind": "VALUE", "buffer": 0, "bytes": "sizeof(void *)"}
+    if isinstance(argument, ImageSampler):
+        codes = np.array(sampler_codes(argument), "<u4")
+        return {"kind": "SAMPLER", "buffer": 0, "bytes": codes.nbytes, "value": codes.tobytes()}
+    if isinstance(argument, LocalMemory):
+        return {"kind": "LOCAL", "buffer": 0, "bytes": argument.nbytes}
+    return {"kind": "VALUE", "buffer": 0, "bytes": argument.nbytes, "value": argument.tobytes()}
+
+
+def _launch(launch: Launch, buffer_names: list[str], sources: list[str]) -> dict[str, Any]:
+    return {
+        "entry": launch.entry,
+        "stage": launch.stage,
+        "when": "PREPARE" if launch.stage == PREPARE else "RUN",
         "macros": _pieces(program_text(launch).removesuffix(launch.source)),
         "source": sources.index(launch.source),
         "options": " ".join(launch.options),
         "dimensions": len(launch.global_size),
         "global_size": [*launch.global_size, 1, 1][:3],
         "local_size": [*launch.local_size, 1, 1][:3] if launch.local_size else [0, 0, 0],
-        "arguments": arguments,
+        "arguments": [_argument(argument, buffer_names) for argument in launch.args],
     }
 
 
-def _limits(entry: Entry) -> tuple[float, float]:
-    """Return the accuracy limit that an entry was tuned under, and that of a question which gives none."""
+class _Limits(NamedTuple):
+    """The accuracy limit that an entry was tuned under, and that of a question which gives none."""
+
+    tuned_under: float
+    usual: float
+
+
+def _limits(entry: Entry) -> _Limits:
     index = Index(description_of(entry), entry)
-    return float(index.limit_of(entry)), index.usual_limit(index.completed(entry))
+    return _Limits(float(index.limit_of(entry)), index.usual_limit(index.completed(entry)))
 
 
 def _layout(entry: Entry, buffer: Buffer) -> str:
@@ -210,20 +269,18 @@ def _layout(entry: Entry, buffer: Buffer) -> str:
     return "ohwi" if layout == "nhwc" else "iohw" if is_transposed else "oihw"
 
 
-def _fill(buffer: Buffer, zeroed: Container[str]) -> str:
-    return "NONE" if buffer.role in ("output", "scratch") else "ZERO" if buffer.name in zeroed else "DATA"
-
-
 def _pieces(text: str) -> list[bytes]:
     """Return a text's lines, with the long ones cut. OpenCL joins a program's strings."""
     lines = text.encode().splitlines(keepends=True) or [b""]
     return [line[at : at + _MAX_LITERAL_BYTES] for line in lines for at in range(0, len(line) or 1, _MAX_LITERAL_BYTES)]
 
 
-def _literal(text: str | bytes) -> str:
+def _c_string(text: str | bytes) -> str:
+    """Return a text as a C string literal."""
     raw = text.encode(errors="replace") if isinstance(text, str) else text
     if len(raw) > _MAX_LITERAL_BYTES:
         raise InputError(f"{raw[:40]!r}... is longer than the {_MAX_LITERAL_BYTES} bytes that C allows a string")
+
     # Octal escapes end after three digits, where a hexadecimal one would swallow the letters that follow.
     escaped = "".join(_ESCAPES.get(byte) or (chr(byte) if 32 <= byte < 127 else f"\\{byte:03o}") for byte in raw)
     return '"' + escaped.replace("*/", r"*\057") + '"'

@@ -11,7 +11,7 @@ from tuner.lookup import identity_of, without_versions
 class DeviceKey(NamedTuple):
     """What tells devices apart. `name` lacks Mesa's versions, and `model` is empty where the name says it all.
 
-    An older table has no model. Where several GPUs share its name, it has `compute_units`, which is otherwise 0.
+    A table may name no model. Where several GPUs share its name, `compute_units` tells them apart; otherwise it is 0.
     """
 
     platform: str
@@ -21,7 +21,9 @@ class DeviceKey(NamedTuple):
 
 
 def device_key(about: Mapping[str, Any]) -> DeviceKey:
-    name, model = without_versions(str(about.get("name", ""))), str(about.get("model", ""))
+    """Return the key of a table's "device"."""
+    name = without_versions(str(about.get("name", "")))
+    model = str(about.get("model", ""))
     units = about.get("compute_units", 0)
     has_only_units = not model and isinstance(units, int) and _is_shared(name)
     platform = str(about.get("platform", ""))
@@ -30,10 +32,11 @@ def device_key(about: Mapping[str, Any]) -> DeviceKey:
 
 def _is_shared(name: str) -> bool:
     """Say whether `identity_of` would add to a name, if the driver gave it something to add."""
-    return identity_of("", name, "", 1, ("", "Adreno 1"), "").model != name
+    return identity_of(platform="", name=name, driver="", units=1, versions=("", "Adreno 1"), board="").model != name
 
 
 def full_driver(about: Mapping[str, Any], entry: Entry) -> str:
+    """Return the driver that an entry was timed on, with its release: its own, or else its table's."""
     return str(entry.get("driver", about.get("driver") or ""))
 
 

@@ -18,53 +18,72 @@ from tuner.support.units import format_bytes
 from tuner.user.arguments import InOut, Local, Scalar
 
 _FLOATS = {"half": "float16", "float": "float32", "double": "float64"}
-# The array, its reference in float64, and the worker's copies.
+# The host memory that an array needs, in multiples of its size: itself, its reference in float64, the worker's copies.
 _COPIES = 6
+# The most elements that a Generator may fill where numpy cannot evaluate it, and Python must for each.
 _MOST_ONE_BY_ONE = 1 << 20
 
 
 class DataReader:
-    """In a `Size`, a parameter's name stands for the list of its values, as in max(filter_width)."""
+    """A maker of one T1 file's arrays, which keeps their total within the host's memory.
+
+    In a `Size`, a parameter's name stands for the list of its values, as in max(filter_width). With `normal`, random
+    floats are normally distributed, as Kernel Tuner's are. Without it they are uniform, as KTT's are.
+    """
 
     def __init__(self, folder: Path, parameters: Mapping[str, Any], constants: Mapping[str, Any], normal: bool) -> None:
-        self._folder, self._parameters, self._normal = folder, parameters, normal
+        self._folder = folder
+        self._parameters = parameters
+        self._normal = normal
         self._names = {**constants, **{name: list(values) for name, values in parameters.items()}}
         self._spare_bytes = available_host_bytes() // _COPIES
 
     def argument(self, argument: Argument, position: int) -> Any:
+        """Return an argument in the form that `tune_kernel` takes. Its `position` seeds a random fill."""
         if argument.MemoryType == "Symbol":
             raise InputError("MemoryType is Symbol, which is CUDA's constant memory; pass it as a Vector")
         dtype, lanes = _element(argument)
+
         if argument.MemoryType == "Scalar":
             if isinstance(argument.FillValue, str) and lanes == 1:
                 return Scalar(argument.FillValue, dtype)
             values = self.fill(argument, dtype, (lanes,), position)
-            return values.view([(f"s{lane}", dtype) for lane in range(lanes)])[0] if lanes > 1 else values[0]
+            if lanes > 1:  # A vector that is passed by value is one record of its lanes.
+                values = values.view([(f"s{lane}", dtype) for lane in range(lanes)])
+            return values[0]
+
         if argument.Size is None and (argument.FillType != "BinaryRaw" or argument.MemoryType == "Local"):
             raise InputError("Size is missing: give the number of elements")
         if argument.MemoryType == "Local":
             return Local(f"int({argument.Size}) * {lanes * dtype.itemsize}")
+
         count = self._count(argument.Size) if argument.Size else self._raw_count(argument, lanes * dtype.itemsize)
-        values = self.fill(argument, dtype, (count, *([lanes] if lanes > 1 else [])), position)
+        shape = (count, lanes) if lanes > 1 else (count,)
+        values = self.fill(argument, dtype, shape, position)
         # T1 fills every buffer, so a kernel may count on the fill of one that it writes.
         return values if argument.AccessType == "ReadOnly" else InOut(values)
 
     def fill(self, item: Filled, dtype: np.dtype[Any], shape: tuple[int, ...], position: int) -> Array:
+        """Return an array that is filled as its FillType says. `position` is the seed where the file gives none."""
         nbytes = math.prod(shape) * dtype.itemsize
         self._spare_bytes -= nbytes
         if self._spare_bytes < 0:
             raise InputError(f"too large for the host: it takes {format_bytes(nbytes)}; reduce its Size")
+
         if item.FillType == "BinaryRaw":
             return self._raw(item.DataSource, dtype, nbytes).reshape(shape)
         if item.FillType == "Generator":
             return _generated(item.DataSource, dtype, math.prod(shape)).reshape(shape)
         if item.FillType not in ("Constant", "Random"):
             raise InputError(f"FillType {item.FillType} is not supported; use Constant, Random, Generator or BinaryRaw")
+
         value = self._number(item.FillValue) if isinstance(item.FillValue, str) else item.FillValue
         if dtype.kind != "f" and value and (value % 1 or not np.iinfo(dtype).min <= value <= np.iinfo(dtype).max):
             raise InputError(f"FillValue {value} is not a value of {dtype}")
         if item.FillType == "Constant":
             return np.full(shape, value or 0, dtype)
+
+        # A uniform fill runs from 0 to FillValue.
         rng = np.random.default_rng(position if item.RandomSeed is None else item.RandomSeed)
         if dtype.kind != "f":
             low, high = sorted((0, 1 if value is None else int(value)))
@@ -78,7 +97,8 @@ class DataReader:
         return find_file(self._folder, name)
 
     def _raw_count(self, argument: Argument, element_bytes: int) -> int:
-        nbytes = (path := self._raw_file(argument.DataSource)).stat().st_size
+        path = self._raw_file(argument.DataSource)
+        nbytes = path.stat().st_size
         if not nbytes or nbytes % element_bytes:
             raise InputError(f"{path} has {nbytes:,} bytes, which is no count of elements of {element_bytes}")
         return nbytes // element_bytes
@@ -111,19 +131,26 @@ def _generated(text: str | None, dtype: np.dtype[Any], count: int) -> Array:
     if not text:
         raise InputError("DataSource is missing: give the Generator's expression in i")
     parse(text).require(["i"])
+
     values = evaluate_all(text, {"i": np.arange(count)})
-    if values is None and count > _MOST_ONE_BY_ONE:
-        raise InputError(
-            f"a Generator like {text!r} can fill {_MOST_ONE_BY_ONE:,} elements; use plain arithmetic or a file"
-        )
-    try:
-        values = np.array([parse(text)({"i": i}) for i in range(count)], np.float64) if values is None else values
-    except (ZeroDivisionError, TypeError, ValueError) as error:
-        raise InputError(f"the Generator {text!r} does not give a number for each i: {error}") from None
+    if values is None:
+        values = _generated_one_by_one(text, count)
+
     info: Any = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
     if not ((float(info.min) <= values) & (values <= float(info.max))).all():
         raise InputError(f"the Generator {text!r} divides by zero, or gives a value that {dtype} cannot hold")
     return np.broadcast_to(values, count).astype(dtype)
+
+
+def _generated_one_by_one(text: str, count: int) -> Array:
+    if count > _MOST_ONE_BY_ONE:
+        raise InputError(
+            f"a Generator like {text!r} can fill {_MOST_ONE_BY_ONE:,} elements; use plain arithmetic or a file"
+        )
+    try:
+        return np.array([parse(text)({"i": i}) for i in range(count)], np.float64)
+    except (ZeroDivisionError, TypeError, ValueError) as error:
+        raise InputError(f"the Generator {text!r} does not give a number for each i: {error}") from None
 
 
 def find_file(folder: Path, name: str) -> Path:
@@ -136,6 +163,7 @@ def find_file(folder: Path, name: str) -> Path:
 
 
 def _element(argument: Argument) -> tuple[np.dtype[Any], int]:
+    """Return an argument's scalar type and how many of it make one element: float32 and 4 for a float4."""
     name = argument.Type.strip().lower()
     if name == "custom":
         if not argument.TypeSize or argument.FillType == "Random":
