@@ -12,20 +12,34 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
-BLUE, GREEN, RED, GREY, PALE = "#1f6fb4", "#1b8a5a", "#c4392d", "#7b858e", "#c5cbd1"
+BLUE = "#1f6fb4"
+GREEN = "#1b8a5a"
+RED = "#c4392d"
+GREY = "#7b858e"
+PALE = "#c5cbd1"
+# For series that only need telling apart.
 COLOURS = ("#3f8fc9", "#e08a1e", "#9a4fc4", "#2aa876", "#a8763e", "#d65f9e", "#c2b520")
-SIZE = (4.4, 2.9)
+SIZE = (4.4, 2.9)  # Width and height, in inches.
+_CHARACTERS_PER_INCH = 13.5  # At the font size below.
 _STYLE = {
-    **{"font.size": 8.5, "axes.titlesize": 9.5, "axes.titleweight": "bold", "legend.fontsize": 8},
-    **{"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False},
+    "font.size": 8.5,
+    "axes.titlesize": 9.5,
+    "axes.titleweight": "bold",
+    "legend.fontsize": 8,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
     # Names are the user's text, in which a $ is no formula. In a file they stay text too, which is quick and small.
-    **{"text.parse_math": False, "text.usetex": False, "svg.fonttype": "none", "svg.hashsalt": "tuner"},
+    "text.parse_math": False,
+    "text.usetex": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "tuner",
     "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
 }
 
 
 class Chart(Figure):
-    """This is a figure that a notebook shows without pyplot."""
+    """A figure that a notebook shows without pyplot."""
 
     def _repr_svg_(self) -> str:
         text = io.StringIO()
@@ -36,6 +50,7 @@ class Chart(Figure):
 
 @contextlib.contextmanager
 def styled() -> Iterator[None]:
+    """Apply the report's style to whatever is drawn or saved inside."""
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The browser has more fonts.
         yield
@@ -50,8 +65,9 @@ def chart(
     top: float = 0.3,
     size: Sequence[float] = SIZE,
 ) -> tuple[Chart, Axes]:
-    """Make a figure with one set of axes. The margins are in inches. They are fixed, since a layout engine would draw
-    each figure twice.
+    """Make a figure with one set of axes.
+
+    The margins are in inches. They are fixed, since a layout engine would draw each figure twice.
     """
     width, height = size
     figure = Chart(figsize=(width, height))
@@ -66,15 +82,16 @@ def bar_chart(
     """Make a figure with rows for bars whose values are written beside them, the first at the top."""
     figure, axes = chart(title, left=left, right=0.05, bottom=bottom, size=size)
     axes.set_axis_off()
-    axes.set_ylim(max(len(names), 6) - 0.5, -0.5)
+    axes.set_ylim(max(len(names), 6) - 0.5, -0.5)  # Room for six rows keeps a few bars from growing thick.
+
     for row, name in enumerate(names):
-        axes.text(
-            -0.02, row, short(name, round(13.5 * left)), ha="right", va="center", transform=axes.get_yaxis_transform()
-        )
+        label = short(name, round(_CHARACTERS_PER_INCH * left))
+        axes.text(-0.02, row, label, ha="right", va="center", transform=axes.get_yaxis_transform())
     return figure, axes
 
 
 def beside_bar(axes: Axes, end: float, row: int, text: str, is_bold: bool = False) -> None:
+    """Write a text just past the `end` of a row's bar."""
     axes.text(end, row, f"\N{NO-BREAK SPACE}{text}", va="center", weight="bold" if is_bold else "normal")
 
 
@@ -83,13 +100,16 @@ def log_ticks(axis: Axis) -> None:
     low, high = axis.get_view_interval()
     if high < 4 * low:
         axis.set_major_locator(ticker.MaxNLocator(4))
+    elif high < 40 * low:
+        axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5), numticks=12))
+    elif high < 1000 * low:
+        axis.set_major_locator(ticker.LogLocator(subs=(1, 3), numticks=12))
     else:
-        subs = (1, 2, 5) if high < 40 * low else (1, 3) if high < 1000 * low else (1,)
-        axis.set_major_locator(ticker.LogLocator(subs=subs, numticks=12))
+        axis.set_major_locator(ticker.LogLocator(subs=(1,), numticks=12))
     axis.set_minor_locator(ticker.NullLocator())
 
 
 def short(text: str, most: int) -> str:
-    """Return text as a label: one line, with only what XML can hold."""
+    """Return text as a label: one line of at most `most` characters, with only what XML can hold."""
     line = re.sub("[\x00-\x1f\x7f\ud800-\udfff\ufffe\uffff]", " ", text)
     return line if len(line) <= most else f"{line[: most - 1]}…"

@@ -11,13 +11,19 @@ from tuner.errors import InputError
 from tuner.lookup import Table
 
 Verdict = Literal["slower", "missing", "undecided", "faster", "same", "new"]
+# The worst first.
 VERDICTS: tuple[Verdict, ...] = ("slower", "missing", "undecided", "faster", "same", "new")
-_WIDEST = 10
+# The page's axis shows ratios from 1/10 to 10 at most.
+_WIDEST_RATIO = 10
 
 
 @dataclass(frozen=True)
 class Change:
-    """`missing` is a problem that only the old table has, and `new` the reverse."""
+    """One problem's entries in two tables, and the verdict on them.
+
+    It is "missing" where only the old table has the problem, and "new" where only the new one has. It is "undecided"
+    where the intervals allow both a change past the threshold and none.
+    """
 
     verdict: Verdict
     old: Entry | None
@@ -35,14 +41,15 @@ class Change:
 
 def compare_tables(old: Table, new: Table, threshold: float) -> list[Change]:
     """Return each problem's change, the worst first. Times of different cache modes are different problems."""
-    # The arguments' sizes, which older tables lack, count only where a table has several entries for one question.
+    # The arguments' sizes, which a table may lack, count only where a table has several entries for one question.
     counts = [Counter(entry_key(entry).question for entry in table.entries) for table in (old, new)]
 
     def key_of(entry: Entry) -> tuple[str, ...]:
         key = entry_key(entry)
         return key if any(count[key.question] > 1 for count in counts) else key.question
 
-    before, after = ({key_of(entry): table.standalone(entry) for entry in table.entries} for table in (old, new))
+    before = {key_of(entry): old.standalone(entry) for entry in old.entries}
+    after = {key_of(entry): new.standalone(entry) for entry in new.entries}
     pairs = [(before.get(key), after.get(key)) for key in sorted(before.keys() | after.keys())]
     changes = [Change(_verdict(*pair, threshold), *pair) for pair in pairs]
     return sorted(changes, key=lambda change: VERDICTS.index(change.verdict))
@@ -51,10 +58,13 @@ def compare_tables(old: Table, new: Table, threshold: float) -> list[Change]:
 def ratio_axis(changes: list[Change], threshold: float) -> dict[str, Any]:
     """Return a log axis from 1 / `span` to `span`, with a function that gives a ratio's `place` on it in percent."""
     ratios = [ratio for change in changes for ratio in change.ratios or ()]
-    span = min(_WIDEST, max([1.1, (1 + threshold) ** 2, *ratios, *(1 / max(each, 1 / _WIDEST) for each in ratios)]))
+    inverses = [1 / max(ratio, 1 / _WIDEST_RATIO) for ratio in ratios]
+    least_span = max(1.1, (1 + threshold) ** 2)  # Twice as wide as the threshold's band.
+    span = min(_WIDEST_RATIO, max([least_span, *ratios, *inverses]))
 
     def place(ratio: float) -> float:
-        return round(50 + 50 * math.log(min(span, max(1 / span, ratio)), span), 2)
+        clamped = min(span, max(1 / span, ratio))
+        return round(50 + 50 * math.log(clamped, span), 2)
 
     return {"span": span, "place": place, "threshold": threshold}
 
@@ -66,6 +76,8 @@ def parse_threshold(text: str) -> float:
         fraction = float(number) / (100 if text.strip().endswith("%") else 1)
     except ValueError:
         fraction = math.nan
+
+    # A bare 5 is refused: it more likely means 5% than 500%.
     if not 0 <= fraction < (math.inf if "%" in text else 1):
         raise InputError(f"--threshold: cannot use {text!r}; give a percentage with its sign, such as 5%")
     return fraction
@@ -75,7 +87,8 @@ def _verdict(old: Entry | None, new: Entry | None, threshold: float) -> Verdict:
     if old is None or new is None:
         return "missing" if old else "new"
     if _times(old) == _times(new):
-        return "same"  # It is one measurement, however wide its interval.
+        return "same"  # Both tables hold the same measurement, however wide its interval.
+
     _, least, most = _ratios(old, new)
     if least > 1 + threshold:
         return "slower"
@@ -85,11 +98,13 @@ def _verdict(old: Entry | None, new: Entry | None, threshold: float) -> Verdict:
 
 
 def _ratios(old: Entry, new: Entry) -> tuple[float, float, float]:
-    (old_median, old_low, old_high), (new_median, new_low, new_high) = _times(old), _times(new)
+    old_median, old_low, old_high = _times(old)
+    new_median, new_low, new_high = _times(new)
     return new_median / old_median, new_low / old_high, new_high / old_low
 
 
 def _times(entry: Entry) -> tuple[float, float, float]:
+    """Return an entry's median and its interval's ends. The low end is never 0, since it is divided by."""
     median = entry["median_ns"]
     match entry.get("interval_ns", [median, median]):
         case [int(low) | float(low), int(high) | float(high)] if 0 < median < math.inf and 0 <= low <= high < math.inf:

@@ -14,13 +14,14 @@ from tuner.support.files import safe_name, write_atomically
 if TYPE_CHECKING:
     from tuner.report.canvas import Chart
 
+# Each file ends with a comment: a hash of what it was drawn from, and the names of the figures drawn along with it.
 _STAMP = re.compile(r"<!-- opencl-tuner (\w+) ([\w ,-]+) -->\n\Z")
-# Figures that older code drew are not kept.
-_CODE = digest([path.read_text(encoding="utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))])
+# Part of that hash, so that a change to the drawing code redraws every figure.
+_CODE_DIGEST = digest([path.read_text(encoding="utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))])
 
 
 class FigureCache:
-    """It owns a report's folder of figures, and draws a figure only where its trials have changed."""
+    """A report's folder of figures, which draws a figure only where its trials have changed."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -34,13 +35,14 @@ class FigureCache:
     def images(
         self, title: str, key: object, tunings: Sequence[Tuning], draw: "Callable[[], Mapping[str, Chart | None]]"
     ) -> dict[str, str]:
-        """Return data addresses, by name, of the figures that `draw` makes from `tunings`. `key` tells equal titles
-        apart.
+        """Return data URLs, by name, of the figures that `draw` makes from `tunings`.
+
+        `title` names their files, and `key` tells equal titles apart.
         """
         stem = f"{safe_name(title.replace('×', 'x'))}--{digest(key)[:6]}--"
-        stamp = digest(
-            [_CODE, [[t.id, t.run.started, t.entry, t.details, len(t.trials), len(t.failures)] for t in tunings]]
-        )
+        states = [[t.id, t.run.started, t.entry, t.details, len(t.trials), len(t.failures)] for t in tunings]
+        stamp = digest([_CODE_DIGEST, states])
+
         texts = self._kept(stem, stamp)
         if texts is None:
             figures = {name: figure for name, figure in draw().items() if figure}
@@ -48,16 +50,18 @@ class FigureCache:
             texts = {name: _compact(figure._repr_svg_()) + mark for name, figure in figures.items()}
             for name, text in texts.items():
                 write_atomically(self._folder / f"{stem}{name}.svg", text, durable=False)
+
         self._wanted |= {f"{stem}{name}.svg" for name in texts}
-        return {n: f"data:image/svg+xml;base64,{base64.b64encode(t.encode()).decode()}" for n, t in texts.items()}
+        return {name: _data_url(text) for name, text in texts.items()}
 
     def tidy(self) -> None:
-        """Remove the figures of earlier reports. Files without our stamp are the user's."""
+        """Remove the figures that this report did not ask for. Files without our stamp are the user's, and stay."""
         for name in self._stored.keys() - self._wanted:
             with contextlib.suppress(OSError):
                 (self._folder / name).unlink()
 
     def _kept(self, stem: str, stamp: str) -> dict[str, str] | None:
+        """Return the stored figures of a stem, by name; or None unless all of them are there and have this stamp."""
         marks = {name: _STAMP.search(text) for name, text in self._stored.items() if name.startswith(stem)}
         current = {name: mark[2].split(",") for name, mark in marks.items() if mark and mark[1] == stamp}
         kinds = next(iter(current.values()), None)
@@ -66,9 +70,11 @@ class FigureCache:
         return {kind: self._stored[f"{stem}{kind}.svg"] for kind in kinds}
 
 
+def _data_url(svg: str) -> str:
+    return f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"
+
+
 def _compact(svg: str) -> str:
-    """Return an SVG without its indentation, and with coordinates to a hundredth of a point. Only the inside of tags is
-    touched.
-    """
+    """Return an SVG without its indentation, and with its shapes' coordinates cut to a hundredth of a point."""
     tight = re.sub(r"<(path|use) [^>]*>", lambda tag: re.sub(r"(\.\d\d)\d{2,}", r"\1", tag[0]), svg)
     return re.sub(r"\n +<", "\n<", tight)

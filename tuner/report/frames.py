@@ -7,10 +7,12 @@ import pandas as pd
 
 from tuner.core.objective import front
 from tuner.core.trial import RESULT_COLUMNS
+from tuner.report.metrics import own_trials
 from tuner.report.rows import Rows, portability_rows, result_of, summary_rows, trial_rows
 from tuner.store.records import Tuning
 
-_NUMBERS = (
+# The summary's columns that hold None where there is no winner, which must become NaN.
+_NUMERIC_COLUMNS = (
     "median_ns",
     "low_ns",
     "high_ns",
@@ -24,8 +26,10 @@ _NUMBERS = (
 
 
 def configs_frame(tuning: Tuning) -> pd.DataFrame:
-    """Return a row for each config, in the order they were met. A parameter named like another column gets an
-    underscore.
+    """Return a row for each config, in the order they were met.
+
+    The columns are its parameters, its result and its measurements. A parameter that is named like a column of the
+    result gets an underscore.
     """
     trials = tuning.verdicts
     rows = [dict(trial.candidate.config) for trial in trials]
@@ -33,6 +37,7 @@ def configs_frame(tuning: Tuning) -> pd.DataFrame:
     for name in map(str, configs.select_dtypes(float)):
         if {int, float} <= {type(row.get(name)) for row in rows}:  # A float column would show 1 as 1.0.
             configs[name] = pd.Series([row.get(name) for row in rows], dtype=object)
+
     results = [(*result_of(trial), tuning.details["check"], trial.candidate.kernel, trial.id) for trial in trials]
     frame = pd.DataFrame(results, columns=list(RESULT_COLUMNS)).astype({"median_ns": float, "error": float})
     measured = pd.DataFrame([trial.outcome.measurements for trial in trials]).drop(columns="drift", errors="ignore")
@@ -41,10 +46,13 @@ def configs_frame(tuning: Tuning) -> pd.DataFrame:
 
 def front_frame(tuning: Tuning) -> pd.DataFrame:
     """Return the configs that no other beats, with each objective's confirmed value where there is one."""
-    objectives, trials = tuning.run.objectives, tuning.verdicts
+    objectives = tuning.run.objectives
+    trials = tuning.verdicts
     places = front([trial.outcome for trial in trials], objectives)
-    own = {t.candidate: t.outcome for t in tuning.trials if t.phase == "confirm" and t.id not in tuning.inherited}
-    frame, confirmed = configs_frame(tuning).iloc[places].copy(), [own.get(trials[at].candidate) for at in places]
+    frame = configs_frame(tuning).iloc[places].copy()
+
+    outcomes = {trial.candidate: trial.outcome for trial in own_trials(tuning) if trial.phase == "confirm"}
+    confirmed = [outcomes.get(trials[place].candidate) for place in places]
     for objective in objectives:
         name = "median_ns" if objective.name == "time" else objective.name
         frame[f"confirmed_{name}"] = [objective.value(outcome) if outcome else math.nan for outcome in confirmed]
@@ -53,7 +61,7 @@ def front_frame(tuning: Tuning) -> pd.DataFrame:
 
 def summary_frame(tunings: Sequence[Tuning]) -> pd.DataFrame:
     frame = _frame(summary_rows(tunings)).set_index("number")
-    return frame.assign(**{name: pd.to_numeric(frame[name]) for name in _NUMBERS})
+    return frame.assign(**{name: pd.to_numeric(frame[name]) for name in _NUMERIC_COLUMNS})
 
 
 def trials_frame(tunings: Sequence[Tuning]) -> pd.DataFrame:
@@ -65,4 +73,4 @@ def portability_frame(tunings: Sequence[Tuning]) -> pd.DataFrame:
 
 
 def _frame(table: Rows) -> pd.DataFrame:
-    return pd.DataFrame(table[1], columns=list(table[0]))
+    return pd.DataFrame(table.rows, columns=list(table.columns))

@@ -9,8 +9,9 @@ from tuner.store.records import Tuning
 
 
 class Share(NamedTuple):
-    """This is the time that the nearer ceiling allows, over the winner's. `ceiling` is copy, or names the
-    arithmetic.
+    """How near a winner comes to the nearer of the device's ceilings.
+
+    `part` is the time that the ceiling allows, over the winner's. `ceiling` is "copy", or names the arithmetic.
     """
 
     part: float
@@ -18,7 +19,10 @@ class Share(NamedTuple):
 
 
 class CrossDeviceTime(NamedTuple):
-    """`ratio` is the time on the target's device with the origin's winner, over that with its own."""
+    """How one device's winner fares on another.
+
+    `ratio` is the time on the target's device with the origin's winner, over that with its own.
+    """
 
     target: Tuning
     origin: Tuning
@@ -27,7 +31,7 @@ class CrossDeviceTime(NamedTuple):
 
 
 class Finalist(NamedTuple):
-    """This is a config's part in a confirmation. It `ties` where its interval overlaps the winner's."""
+    """A config's result in a confirmation. It `ties` where its interval overlaps the winner's."""
 
     trial: Trial
     interval_ns: tuple[float, float] | None
@@ -40,51 +44,73 @@ def winner_of(tuning: Tuning) -> Candidate | None:
     return Candidate(tuning.entry["kernel"], tuning.entry["config"]) if tuning.entry else None
 
 
+def own_trials(tuning: Tuning) -> list[Trial]:
+    """Return the trials that a tuning ran itself, without those that it inherited from other runs."""
+    return [trial for trial in tuning.trials if trial.id not in tuning.inherited]
+
+
+def _took(trial: Trial | None, time_ns: int | None) -> bool:
+    """Say whether an entry's time, which is rounded up, is this trial's. An entry does not name its trials."""
+    return bool(trial and trial.outcome.ok and math.ceil(trial.outcome.median_ns) == time_ns)
+
+
 def speed_up_interval(tuning: Tuning) -> tuple[float, float] | None:
-    """Return the least and most that the two intervals allow. An entry has no interval for the default, so its trial
-    does.
-    """
+    """Return the least and the most speed-up that the winner's and the default's intervals allow."""
     entry = tuning.entry
-    for trial in reversed(tuning.trials) if entry and entry["default_ns"] else ():
-        assert entry
-        if trial.phase == "confirm" and trial.outcome.ok and math.ceil(trial.outcome.median_ns) == entry["default_ns"]:
+    if not entry or not entry["default_ns"]:
+        return None
+
+    # An entry has no interval for the default, so that comes from the default's trial.
+    for trial in reversed(tuning.trials):
+        if trial.phase == "confirm" and _took(trial, entry["default_ns"]):
             if trial.candidate == winner_of(tuning):
                 return 1.0, 1.0
-            (low, high), (least_ns, most_ns) = interval(trial.outcome.samples_ns), entry["interval_ns"]
-            return low / most_ns, high / max(1, least_ns)
+            default_low, default_high = interval(trial.outcome.samples_ns)
+            winner_low, winner_high = entry["interval_ns"]
+            return default_low / winner_high, default_high / max(1, winner_low)
     return None
 
 
 def finalists_of(tuning: Tuning) -> list[Finalist]:
     """Return the winner, and then the others that were confirmed with it, the fastest first."""
-    entry, winner, met = tuning.entry, winner_of(tuning), dict[Candidate | None, Trial]()
+    entry = tuning.entry
     if entry is None:
         return []
+    winner = winner_of(tuning)
 
-    def has_time(trial: Trial | None, name: str) -> bool:
-        return bool(trial and trial.outcome.ok and math.ceil(trial.outcome.median_ns) == entry[name])
+    confirmed: dict[Candidate | None, Trial] = {}
+    for trial in own_trials(tuning):
+        if trial.phase != "confirm":
+            continue
+        if trial.candidate == winner and _took(confirmed.get(winner), entry["median_ns"]):
+            break  # The winner is timed again from here on, beside other devices' winners.
+        confirmed[trial.candidate] = trial
+    if not _took(confirmed.get(winner), entry["median_ns"]):
+        return []  # Another run confirmed the entry.
 
-    for trial in (each for each in tuning.trials if each.phase == "confirm" and each.id not in tuning.inherited):
-        if trial.candidate == winner and has_time(met.get(winner), "median_ns"):
-            break  # What follows are other devices' winners.
-        met[trial.candidate] = trial
-    (low, high), finalists = entry["interval_ns"], list[Finalist]()
-    for trial in sorted(met.values(), key=lambda each: (each.candidate != winner, each.outcome.median_ns)):
-        ends, is_winner = interval(trial.outcome.samples_ns) if trial.outcome.ok else None, trial.candidate == winner
-        ties = bool(ends and not is_winner and ends[0] <= high and ends[1] >= low)
-        is_default = has_time(trial, "default_ns") and not any(each.is_default for each in finalists)
+    winner_low, winner_high = entry["interval_ns"]
+    finalists: list[Finalist] = []
+    for trial in sorted(confirmed.values(), key=lambda each: (each.candidate != winner, each.outcome.median_ns)):
+        ends = interval(trial.outcome.samples_ns) if trial.outcome.ok else None
+        is_winner = trial.candidate == winner
+        is_default = _took(trial, entry["default_ns"]) and not any(each.is_default for each in finalists)
+        ties = bool(ends and not is_winner and ends[0] <= winner_high and ends[1] >= winner_low)
         finalists.append(Finalist(trial, ends, is_winner, is_default, ties))
-    return finalists if has_time(met.get(winner), "median_ns") else []
+    return finalists
 
 
 def peak_of(tuning: Tuning) -> tuple[str, float]:
     """Return the name and rate of the fastest arithmetic that a problem may use. Its run must have ceilings."""
     assert tuning.run.ceilings
-    own, usual = tuning.details.get("peak"), tuning.run.ceilings.flops_per_ns
-    return (own["name"], own["flops_per_ns"]) if own and own["flops_per_ns"] > usual else ("FMA", usual)
+    fma_rate = tuning.run.ceilings.flops_per_ns
+    peak = tuning.details.get("peak")
+    if peak and peak["flops_per_ns"] > fma_rate:
+        return peak["name"], peak["flops_per_ns"]
+    return "FMA", fma_rate
 
 
 def share_of(tuning: Tuning) -> Share | None:
+    """Return the winner's share of the ceiling that allows it the longer time; None without a winner or ceilings."""
     if tuning.run.ceilings is None or tuning.entry is None:
         return None
     name, rate = peak_of(tuning)
@@ -107,9 +133,10 @@ def cross_device_times(tunings: Sequence[Tuning]) -> Iterator[CrossDeviceTime]:
 
 
 def _cross_device_time(target: Tuning, origin: Tuning) -> CrossDeviceTime:
-    """Times are set against each other within one phase, since a search's are biased low."""
+    """Compare the two winners' times on the target within one phase, since a search's times are biased low."""
     for phase in ("confirm", "search"):
-        own, theirs = (_latest(target, winner_of(each), phase) for each in (target, origin))
+        own = _latest(target, winner_of(target), phase)
+        theirs = _latest(target, winner_of(origin), phase)
         if theirs and not theirs.outcome.ok:
             return CrossDeviceTime(target, origin, theirs.outcome.status, None)
         if theirs and own:

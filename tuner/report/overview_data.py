@@ -8,13 +8,19 @@ from tuner.report.metrics import peak_of
 from tuner.store.records import Tuning
 
 Numbered = Sequence[tuple[int, Tuning]]
+"""Tunings, each after its number in the report's summary."""
 
-# These are the roofline's width and height, and its left, right, bottom and top margins, in inches.
-SIZE, MARGINS = (7.2, 4.0), (0.95, 0.1, 0.45, 0.65)
+# The roofline's geometry, in inches. The page needs it too, to lay a link over each point of the image.
+SIZE = (7.2, 4.0)  # Width and height.
+MARGINS = (0.95, 0.1, 0.45, 0.65)  # Left, right, bottom and top.
+# Points that are nearer than this, in percent of the figure, cover each other.
+_COVERING_DISTANCE = 1.5
 MOST_LAYERS = 10
 
 
 class Point(NamedTuple):
+    """A problem on a roofline. `intensity` is FLOPs per byte. The rates are FLOPs per ns, or NaN where one failed."""
+
     number: int
     label: str
     intensity: float
@@ -23,7 +29,10 @@ class Point(NamedTuple):
 
 
 class Roofline(NamedTuple):
-    """Rates are in a nanosecond. `peaks` has each kind of arithmetic that some point may use."""
+    """A device's winners under its ceilings.
+
+    `copy` is in bytes per ns. `peaks` has the FLOPs per ns of each kind of arithmetic that some point may use.
+    """
 
     points: list[Point]
     copy: float
@@ -31,31 +40,44 @@ class Roofline(NamedTuple):
 
     @property
     def limits(self) -> tuple[tuple[float, float], tuple[float, float]]:
-        across = [*(each.intensity for each in self.points), *(rate / self.copy for rate in self.peaks.values())]
-        left, right = min(across) / 2, max(across) * 2
+        """The ends of the x and the y axis, which take in every point and each ceiling's corner."""
+        corners = [rate / self.copy for rate in self.peaks.values()]
+        intensities = [*(each.intensity for each in self.points), *corners]
+        left, right = min(intensities) / 2, max(intensities) * 2
+
         rates = [rate for each in self.points for rate in (each.tuned, each.default) if not math.isnan(rate)]
-        return (left, right), (min(*rates, left * self.copy) / 1.5, max(*rates, *self.peaks.values()) * 1.5)
+        bottom = min(*rates, left * self.copy) / 1.5
+        top = max(*rates, *self.peaks.values()) * 1.5
+        return (left, right), (bottom, top)
 
     def place(self, point: Point) -> tuple[float, float]:
         """Return where a point is drawn, in percent of the figure from its left and from its bottom."""
-        axes = zip((point.intensity, point.tuned), self.limits, SIZE, (MARGINS[:2], MARGINS[2:]), strict=True)
-        x, y = (
-            100 * (before + math.log(value / low) / math.log(high / low) * (size - before - after)) / size
-            for value, (low, high), size, (before, after) in axes
-        )
+        x_ends, y_ends = self.limits
+        width, height = SIZE
+        left, right, bottom, top = MARGINS
+        x = _percent_along(point.intensity, x_ends, width, left, right)
+        y = _percent_along(point.tuned, y_ends, height, bottom, top)
         return x, y
 
     def neighbourhoods(self) -> list[tuple[Point, tuple[float, float], list[Point]]]:
         """Return each point with its place, and the others that it covers."""
         placed = [(point, self.place(point)) for point in self.points]
-        return [
-            (point, at, [other for other, there in placed if other is not point and math.dist(at, there) < 1.5])
-            for point, at in placed
-        ]
+        found = []
+        for point, place in placed:
+            near = [other for other, there in placed if math.dist(place, there) < _COVERING_DISTANCE]
+            found.append((point, place, [other for other in near if other is not point]))
+        return found
+
+
+def _percent_along(value: float, ends: tuple[float, float], inches: float, before: float, after: float) -> float:
+    """Return a value's place on a log axis, in percent of a figure that has margins `before` and `after` it."""
+    low, high = ends
+    along_axis = math.log(value / low) / math.log(high / low)
+    return 100 * (before + along_axis * (inches - before - after)) / inches
 
 
 class LayerCost(NamedTuple):
-    """The times are summed over the `nodes` that a problem stands for. `part` is of the tuned model's time."""
+    """A problem's cost in a model, summed over the `nodes` that have it. `part` is of the tuned model's time."""
 
     number: int
     label: str
@@ -67,23 +89,33 @@ class LayerCost(NamedTuple):
 
 def roofline_of(numbered: Numbered) -> Roofline | None:
     """Return the winners that count FLOPs, under the device's ceilings."""
-    points, peaks, copy = [], dict[str, float](), 0.0
-    for number, each in numbered:
-        flops, nbytes = each.details["flops"], each.details["bytes"]
-        if each.entry and each.run.ceilings and flops and nbytes:
-            rates = (flops / (each.entry[key] or math.nan) for key in ("median_ns", "default_ns"))
-            points.append(Point(number, each.label, flops / nbytes, *rates))
-            peaks, copy = dict([*peaks.items(), peak_of(each)]), each.run.ceilings.bytes_per_ns
-    return Roofline(points, copy, peaks) if points else None
+    points = []
+    peaks: dict[str, float] = {}
+    copy_rate = 0.0
+    for number, tuning in numbered:
+        flops, nbytes = tuning.details["flops"], tuning.details["bytes"]
+        if tuning.entry and tuning.run.ceilings and flops and nbytes:
+            tuned = flops / (tuning.entry["median_ns"] or math.nan)
+            default = flops / (tuning.entry["default_ns"] or math.nan)
+            points.append(Point(number, tuning.label, flops / nbytes, tuned, default))
+
+            name, rate = peak_of(tuning)
+            peaks[name] = rate
+            copy_rate = tuning.run.ceilings.bytes_per_ns
+    return Roofline(points, copy_rate, peaks) if points else None
 
 
 def layer_costs(numbered: Numbered) -> list[LayerCost]:
     """Return a model's costliest distinct layers; or none, where there are not two to compare."""
-    timed = [(n, each.label, len(each.details["nodes"]), each.entry) for n, each in numbered if each.entry]
-    total = sum(count * entry["median_ns"] for _, _, count, entry in timed)
-    costs = [
-        LayerCost(n, label, count, tuned_ns, count * (entry["default_ns"] or 0), tuned_ns / total)
-        for n, label, count, entry in timed
-        for tuned_ns in [count * entry["median_ns"]]
-    ]
-    return sorted(costs, key=lambda cost: -cost.tuned_ns)[:MOST_LAYERS] if costs[1:] else []
+    total_ns = sum(len(each.details["nodes"]) * each.entry["median_ns"] for _, each in numbered if each.entry)
+    costs = []
+    for number, tuning in numbered:
+        if tuning.entry:
+            nodes = len(tuning.details["nodes"])
+            tuned_ns = nodes * tuning.entry["median_ns"]
+            default_ns = nodes * (tuning.entry["default_ns"] or 0)
+            costs.append(LayerCost(number, tuning.label, nodes, tuned_ns, default_ns, tuned_ns / total_ns))
+
+    if len(costs) < 2:
+        return []
+    return sorted(costs, key=lambda cost: -cost.tuned_ns)[:MOST_LAYERS]

@@ -28,16 +28,21 @@ from tuner.support.labels import entry_label
 from tuner.support.spreadsheet import csv_bytes, csv_text
 from tuner.support.units import format_bytes, format_ns, format_number
 
-_EXAMPLES = 3
+# How many failures the page shows of each status.
+_MOST_EXAMPLES = 3
 
 
 def write_report(store: Store, path: Path) -> None:
-    tunings, figure_cache = _told_apart(store.latest_tunings()), FigureCache(path.parent / "figures")
+    """Write the page to `path`, with the folder of figures and the CSV files beside it."""
+    tunings = _told_apart(store.latest_tunings())
+    figure_cache = FigureCache(path.parent / "figures")
+
     sections = [_section(*key, numbered, store, figure_cache) for key, numbered in sections_of(tunings).items()]
     crossings = sorted(cross_device_times(tunings), key=lambda each: (each.status == "not measured", each.target.id))
     numbers = {tuning.id: number for number, tuning in enumerate(tunings, 1)}
     write_page(path, "page.html", sections=sections, cross_device_times=crossings, numbers=numbers)
     figure_cache.tidy()
+
     for name, rows_of in (("summary", summary_rows), ("trials", trial_rows), ("portability", portability_rows)):
         write_atomically(path.parent / f"{name}.csv", csv_bytes(csv_text(*rows_of(tunings))), durable=False)
 
@@ -45,15 +50,17 @@ def write_report(store: Store, path: Path) -> None:
 def _told_apart(tunings: Sequence[Tuning]) -> list[Tuning]:
     """Add the arguments' sizes to the labels of calls that differ in nothing else."""
     counts = Counter(key.question for key in {tuning.key for tuning in tunings})
-    return [
-        dataclasses.replace(each, details={**each.details, "label": f"{each.label} ({each.key.arguments})"})
-        if counts[each.key.question] > 1 and each.key.arguments
-        else each
-        for each in tunings
-    ]
+    labelled = []
+    for tuning in tunings:
+        if counts[tuning.key.question] > 1 and tuning.key.arguments:
+            label = f"{tuning.label} ({tuning.key.arguments})"
+            tuning = dataclasses.replace(tuning, details={**tuning.details, "label": label})
+        labelled.append(tuning)
+    return labelled
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:
+    """Render one of templates/ into a file."""
     # A name can hold half of a surrogate pair, which no encoding can.
     write_atomically(path, _environment().get_template(template).render(**values).encode(errors="replace"))
 
@@ -67,20 +74,25 @@ def sections_of(tunings: Sequence[Tuning]) -> dict[tuple[str, str], list[tuple[i
 
 
 def models_of(numbered: Numbered) -> dict[str, list[tuple[int, Tuning]]]:
+    """Group the tunings that are layers by their model's name, without those that were replaced."""
     models: dict[str, list[tuple[int, Tuning]]] = {}
     for number, tuning in numbered:
         if tuning.details["nodes"]:
             models.setdefault(tuning.run.campaign, []).append((number, tuning))
-    kept = {each.id for layers in models.values() for each in summary.current_layers([tuning for _, tuning in layers])}
-    return {name: [pair for pair in layers if pair[1].id in kept] for name, layers in models.items()}
+
+    for name, layers in models.items():
+        current = {each.id for each in summary.current_layers([tuning for _, tuning in layers])}
+        models[name] = [(number, tuning) for number, tuning in layers if tuning.id in current]
+    return models
 
 
 def _section(device: str, cache: str, numbered: Numbered, store: Store, figure_cache: FigureCache) -> dict[str, Any]:
+    """Return what the templates show of one device and cache mode, and draw its figures."""
     tunings = [tuning for _, tuning in numbered]
 
     # matplotlib takes half a second to import, so that waits until there is something to draw.
     def draw_roofline() -> Any:
-        from tuner.report.overviews import roofline
+        from tuner.report.overview_figures import roofline
 
         return {"roofline": roofline(numbered)}
 
@@ -90,20 +102,31 @@ def _section(device: str, cache: str, numbered: Numbered, store: Store, figure_c
         return problem_figures(tuning, store.launch_shapes)
 
     def figures(tuning: Tuning) -> dict[str, str]:
-        key, draw = [device, *tuning.key], functools.partial(draw_problem, tuning)
-        return figure_cache.images(tuning.label, key, [tuning], draw) if tuning.verdicts[1:] else {}
+        if len(tuning.verdicts) < 2:
+            return {}
+        draw = functools.partial(draw_problem, tuning)
+        return figure_cache.images(tuning.label, [device, *tuning.key], [tuning], draw)
 
-    roofline, key = roofline_of(numbered), [device, cache, [number for number, _ in numbered]]
+    roofline = roofline_of(numbered)
+    roofline_image = None
+    if roofline:
+        key = [device, cache, [number for number, _ in numbered]]
+        roofline_image = figure_cache.images(device, key, tunings, draw_roofline)["roofline"]
+
     gains = [t.entry["default_ns"] / t.entry["median_ns"] for t in tunings if t.entry and t.entry["default_ns"]]
     return {
-        **{"device": device, "cache": cache, "runs": [tuning.run for tuning in tunings], "tunings": tunings},
+        "device": device,
+        "cache": cache,
+        "runs": [tuning.run for tuning in tunings],
+        "tunings": tunings,
         "gain": statistics.geometric_mean(gains) if gains else None,
         "problems": [(number, tuning, figures(tuning)) for number, tuning in numbered],
         "models": [
             (summary.model_totals(each for _, each in layers), layer_costs(layers))
             for layers in models_of(numbered).values()
         ],
-        "roofline": roofline and (figure_cache.images(device, key, tunings, draw_roofline)["roofline"], roofline),
+        "roofline": roofline,
+        "roofline_image": roofline_image,
     }
 
 
@@ -113,7 +136,9 @@ def _define_options(config: Config) -> Mapping[str, str]:
     for full_name, value in config.items():
         stage, _, name = full_name.rpartition(".")
         stages.setdefault(stage, []).append(f"-D{name}={macro_text(value)}")
-    shared = stages.pop("", []) if stages.keys() - {""} else []
+
+    is_pipeline = bool(stages.keys() - {""})
+    shared = stages.pop("", []) if is_pipeline else []
     return {stage: shlex.join([*shared, *options]) for stage, options in stages.items()}
 
 
@@ -122,11 +147,12 @@ def _examples(trials: Sequence[Trial]) -> list[Trial]:
     firsts: dict[str, Trial] = {}
     for trial in trials:
         firsts.setdefault(trial.outcome.evidence.get("message", ""), trial)
-    return list(firsts.values())[:_EXAMPLES]
+    return list(firsts.values())[:_MOST_EXAMPLES]
 
 
 @functools.cache
 def _environment() -> jinja2.Environment:
+    """Return the templates' environment, with the functions that they call as filters."""
     loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters.update(

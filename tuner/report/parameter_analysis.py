@@ -1,7 +1,7 @@
 """What a problem's trials say of its space: its routes, the parameters that matter, and local sizes."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -10,9 +10,16 @@ from tuner.report.metrics import winner_of
 from tuner.store.records import LaunchShape, Tuning
 
 LaunchReader = Callable[[Sequence[int]], Mapping[int, Sequence[LaunchShape]]]
+"""A function that gives the stored launches of trials, by their ids."""
 
+# With fewer working configs than this, no parameter is said to matter.
 LEAST_CONFIGS = 8
+# The penalty on the importance model's weights, which keeps it solvable where two values always occur together.
 _RIDGE = 0.3
+
+
+def fastest(trials: Iterable[Trial]) -> Trial:
+    return min(trials, key=lambda trial: trial.outcome.median_ns)
 
 
 def route_name(candidate: Candidate) -> str:
@@ -23,6 +30,7 @@ def route_name(candidate: Candidate) -> str:
 
 
 def passed_by_route(tuning: Tuning) -> dict[str, list[Trial]]:
+    """Group the trials that passed by their route's name."""
     routes: dict[str, list[Trial]] = {}
     for trial in tuning.verdicts:
         if trial.outcome.ok:
@@ -32,50 +40,72 @@ def passed_by_route(tuning: Tuning) -> dict[str, list[Trial]]:
 
 def leading_trials(tuning: Tuning) -> list[Trial]:
     """Return the trials that passed in the winner's route, or before there is a winner, in the fastest."""
-    routes, winner = passed_by_route(tuning), winner_of(tuning)
+    routes = passed_by_route(tuning)
+    winner = winner_of(tuning)
     if winner and route_name(winner) in routes:
         return routes[route_name(winner)]
-    return min(routes.values(), key=lambda trials: min(trial.outcome.median_ns for trial in trials), default=[])
+    return min(routes.values(), key=lambda trials: fastest(trials).outcome.median_ns, default=[])
 
 
 def stage_times(trial: Trial) -> dict[str, float]:
+    """Return each stage's nanoseconds, without the preparation. A kernel of one launch has none."""
     return {stage: time_ns for stage, time_ns in trial.outcome.stages_ns.items() if stage != PREPARE}
 
 
 def importance(tuning: Tuning) -> dict[str, float]:
-    """Return each parameter's part of the variation in log time, the largest first, by an additive model with a term
-    for each value. Unlike plain averages, that allows for the search's having tried some values only beside others.
+    """Return each parameter's part of the variation in log time, the largest first.
+
+    It fits log time as a sum of one weight for each parameter's value, by ridge regression. Unlike plain averages,
+    that allows for a search which tried some values only beside others.
     """
     trials = leading_trials(tuning)
-    names = list(trials[0].candidate.config) if len(trials) >= LEAST_CONFIGS else []
-    columns = {
-        name: np.unique([repr(each.candidate.config.get(name)) for each in trials], return_inverse=True)[1]
-        for name in names
-    }
-    terms = {name: np.eye(codes.max() + 1)[codes] for name, codes in columns.items() if codes.max() > 0}
-    if not terms:
+    if len(trials) < LEAST_CONFIGS:
         return {}
-    design, logs = np.hstack(list(terms.values())), np.log([trial.outcome.median_ns for trial in trials])
+
+    # For each parameter that varies, a matrix with a row for each trial and a 1 in the column of its value.
+    one_hot = {}
+    for name in trials[0].candidate.config:
+        values, codes = np.unique([repr(each.candidate.config.get(name)) for each in trials], return_inverse=True)
+        if len(values) > 1:
+            one_hot[name] = np.eye(len(values))[codes]
+    if not one_hot:
+        return {}
+
+    design = np.hstack(list(one_hot.values()))
     design -= design.mean(axis=0)
-    weights = np.linalg.solve(design.T @ design + _RIDGE * np.eye(design.shape[1]), design.T @ (logs - logs.mean()))
-    own = np.split(weights, np.cumsum([term.shape[1] for term in terms.values()]))
-    variances = {name: float(np.var(term @ w)) for (name, term), w in zip(terms.items(), own, strict=False)}
+    log_times = np.log([trial.outcome.median_ns for trial in trials])
+    penalty = _RIDGE * np.eye(design.shape[1])
+    weights = np.linalg.solve(design.T @ design + penalty, design.T @ (log_times - log_times.mean()))
+
+    # A parameter's part is the variance of what its own weights add to the trials.
+    variances = {}
+    start = 0
+    for name, columns in one_hot.items():
+        end = start + columns.shape[1]
+        variances[name] = float(np.var(columns @ weights[start:end]))
+        start = end
+
     total = sum(variances.values()) or 1
     return {name: variances[name] / total for name in sorted(variances, key=lambda name: -variances[name])}
 
 
 def local_sizes(tuning: Tuning, read_launches: LaunchReader) -> tuple[str, dict[tuple[int, int], float]]:
-    """Return the leading route's costliest stage, and its best time at each local size: axis 0, and the others."""
+    """Return the leading route's costliest stage, and that stage's best time at each local size.
+
+    A local size is given as its work-items on axis 0, and the product of those on the other axes.
+    """
     trials = leading_trials(tuning)
     if not trials:
         return "", {}
-    stages = stage_times(min(trials, key=lambda trial: trial.outcome.median_ns))
-    stage, launches = max(stages, key=stages.__getitem__, default=""), read_launches([trial.id for trial in trials])
+    stages = stage_times(fastest(trials))
+    stage = max(stages, key=stages.__getitem__, default="")
+    launches = read_launches([trial.id for trial in trials])
+
     best_ns: dict[tuple[int, int], float] = {}
     for trial in trials:
-        for size in [launch.local_size for launch in launches[trial.id] if launch.stage == stage][:1]:
-            if size:
-                cell = size[0], math.prod(size[1:])
-                time_ns = trial.outcome.stages_ns.get(stage, trial.outcome.median_ns)
-                best_ns[cell] = min(time_ns, best_ns.get(cell, math.inf))
+        size = next((launch.local_size for launch in launches[trial.id] if launch.stage == stage), None)
+        if size:
+            cell = size[0], math.prod(size[1:])
+            time_ns = trial.outcome.stages_ns.get(stage, trial.outcome.median_ns)
+            best_ns[cell] = min(time_ns, best_ns.get(cell, math.inf))
     return stage, {cell: time_ns for cell, time_ns in best_ns.items() if time_ns > 0}

@@ -1,13 +1,14 @@
 """One problem's result in the words that the terminal and the page share."""
 
 import shlex
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from tuner.core import describe_config
 from tuner.core.objective import front
+from tuner.report.metrics import own_trials
 from tuner.store.records import Tuning
 from tuner.support.units import format_bytes, format_ns, format_number
 
@@ -15,11 +16,15 @@ HEADINGS = ("problem", "kernel", "default", "tuned", "speed-up", "rate", "trials
 
 
 def summary_row(tuning: Tuning) -> tuple[str, ...]:
+    """Return a problem's cells under HEADINGS."""
     counts = str(tuning.search_count), tuning.failure_counts or "none"
-    entry, layers = tuning.entry, len(tuning.details["nodes"])
+    layers = len(tuning.details["nodes"])
     label = f"{tuning.label} ({layers} layers)" if layers > 1 else tuning.label
+
+    entry = tuning.entry
     if entry is None:
         return label, "-", "-", "nothing works" if tuning.finished else "unfinished", "-", "-", *counts
+
     tile = entry["config"].get("TILE") if "stages_ns" in entry else None
     kernel = f"{entry['kernel']} tile {tile}" if tile else entry["kernel"]
     default_ns, median_ns = entry["default_ns"], entry["median_ns"]
@@ -41,18 +46,26 @@ def stages_note(entry: Mapping[str, Any]) -> str:
 
 def examination_note(entry: Mapping[str, Any]) -> str:
     """Say what Oclgrind has simulated of a winner, and what nothing has looked at."""
-    found = entry.get("sanitized") and f"Oclgrind found nothing in {entry['sanitized']}"
-    return "; ".join(filter(None, [found, entry.get("unexamined") and f"not examined: {entry['unexamined']}"]))
+    parts = []
+    if entry.get("sanitized"):
+        parts.append(f"Oclgrind found nothing in {entry['sanitized']}")
+    if entry.get("unexamined"):
+        parts.append(f"not examined: {entry['unexamined']}")
+    return "; ".join(parts)
 
 
 def objective_note(tuning: Tuning) -> str:
     """Say what the winner was chosen for, where that is not the least time alone."""
-    objectives, entry, parts = tuning.run.objectives, tuning.entry or {}, []
-    if (first := objectives[0]).key and entry:
+    objectives = tuning.run.objectives
+    first = objectives[0]
+    entry = tuning.entry
+
+    parts = []
+    if first.key and entry:
         value = {"time": entry["median_ns"], "error": entry["error"], **entry.get("measurements", {})}.get(first.name)
         default = "" if entry.get("default_value") is None else f", against the default's {entry['default_value']:.4g}"
         parts.append(f"chosen for the {'most' if first.maximize else 'least'} {first.name}: {value or 0:.4g}{default}")
-    if objectives[1:]:
+    if len(objectives) > 1:
         count = len(front([trial.outcome for trial in tuning.verdicts], objectives))
         parts.append(f"the front of {' and '.join(each.name for each in objectives)} has {count} config(s)")
     return "; ".join(parts)
@@ -60,10 +73,10 @@ def objective_note(tuning: Tuning) -> str:
 
 def current_layers(layers: Sequence[Tuning]) -> list[Tuning]:
     """Leave out a model's problems whose nodes were all tuned again, as under --fuse, so that none counts twice."""
-    latest = {node: each for each in sorted(layers, key=lambda t: t.run.started) for node in each.details["nodes"]}
-    return [
-        each for each in layers if any(latest[node].run.started == each.run.started for node in each.details["nodes"])
-    ]
+    last_tuned: dict[str, str] = {}
+    for layer in sorted(layers, key=lambda each: each.run.started):
+        last_tuned |= dict.fromkeys(layer.details["nodes"], layer.run.started)
+    return [each for each in layers if any(last_tuned[node] == each.run.started for node in each.details["nodes"])]
 
 
 def model_totals(tunings: Iterable[Tuning]) -> list[str]:
@@ -72,50 +85,56 @@ def model_totals(tunings: Iterable[Tuning]) -> list[str]:
     for tuning in tunings:
         if tuning.details["nodes"]:
             models.setdefault(tuning.run.campaign, []).append(tuning)
-    lines = []
-    for name, layers in models.items():
-        layers = current_layers(layers)
-        timed = [(len(each.details["nodes"]), each.entry) for each in layers if each.entry and each.entry["default_ns"]]
-        count, total = sum(count for count, _ in timed), max(each.run.layers for each in layers)
-        default_ns, tuned_ns = (sum(n * entry[key] for n, entry in timed) for key in ("default_ns", "median_ns"))
-        run = max((each.run for each in layers), key=lambda run: run.started)
-        lines += [f"{name}: {line}" for line in run.coverage]
-        if timed:
-            which = f"{count} layers" if count == total else f"{count} of {total} layers"
-            times = f"{format_ns(default_ns)} by default and {format_ns(tuned_ns)} tuned ({default_ns / tuned_ns:.2f}×)"
-            lines.append(f"{name}: {which} take {times}")
-        if prepared := sum(count * entry.get("prepared_bytes", 0) for count, entry in timed):
-            scratch = format_bytes(max(entry["scratch_bytes"] for _, entry in timed))
-            lines.append(
-                f"{name}: its prepared weights take {format_bytes(prepared)}, and a layer's scratch up to {scratch}"
-            )
-        lines += [f"Left out of {name}: {note}" for note in run.left_out]
-    return lines
+    return [line for name, layers in models.items() for line in _model_lines(name, current_layers(layers))]
+
+
+def _model_lines(name: str, layers: Sequence[Tuning]) -> list[str]:
+    latest_run = max((each.run for each in layers), key=lambda run: run.started)
+    lines = [f"{name}: {line}" for line in latest_run.coverage]
+
+    # An entry for each node, so that a problem counts as often as the model has it.
+    entries = [each.entry for each in layers for _ in each.details["nodes"] if each.entry and each.entry["default_ns"]]
+    if entries:
+        total = max(each.run.layers for each in layers)
+        which = f"{total} layers" if len(entries) == total else f"{len(entries)} of {total} layers"
+        default_ns = sum(entry["default_ns"] for entry in entries)
+        tuned_ns = sum(entry["median_ns"] for entry in entries)
+        times = f"{format_ns(default_ns)} by default and {format_ns(tuned_ns)} tuned ({default_ns / tuned_ns:.2f}×)"
+        lines.append(f"{name}: {which} take {times}")
+
+    if prepared_bytes := sum(entry.get("prepared_bytes", 0) for entry in entries):
+        prepared = format_bytes(prepared_bytes)
+        scratch = format_bytes(max(entry["scratch_bytes"] for entry in entries))
+        lines.append(f"{name}: its prepared weights take {prepared}, and a layer's scratch up to {scratch}")
+
+    return lines + [f"Left out of {name}: {note}" for note in latest_run.left_out]
 
 
 def time_spent(tunings: Sequence[Tuning], starting_s: float, tuning_s: float, report_s: float) -> str:
     """Say where a run's time went. The times of devices that worked side by side are added up."""
-    spent: Counter[str] = Counter()
-    for trial in (trial for tuning in tunings for trial in tuning.trials if trial.id not in tuning.inherited):
-        for activity, seconds in trial.outcome.spent_s.items():
-            is_turn = trial.phase == "confirm" and activity in ("checking", "timing")
-            spent["confirming" if is_turn else activity] += seconds  # type: ignore[assignment]
-    parts = {
-        "starting": starting_s + spent["starting"],
-        "choosing configs": spent["sampling"],
-        **{activity: spent[activity] for activity in ("building", "checking", "timing", "confirming")},
-        **({"waiting to cool": spent["cooling"]} if spent["cooling"] else {}),
-        "on references and the store": max(0, tuning_s - spent.total()),
-        "on the report": report_s,
-    }
+    spent: defaultdict[str, float] = defaultdict(float)
+    for tuning in tunings:
+        for trial in own_trials(tuning):
+            for activity, seconds in trial.outcome.spent_s.items():
+                is_confirming = trial.phase == "confirm" and activity in ("checking", "timing")
+                spent["confirming" if is_confirming else activity] += seconds
+    trials_s = sum(spent.values())
+
+    parts = {"starting": starting_s + spent["starting"], "choosing configs": spent["sampling"]}
+    parts |= {activity: spent[activity] for activity in ("building", "checking", "timing", "confirming")}
+    if spent["cooling"]:
+        parts["waiting to cool"] = spent["cooling"]
+    parts["on references and the store"] = max(0, tuning_s - trials_s)
+    parts["on the report"] = report_s
+
     listed = ", ".join(f"{seconds:.1f} {activity}" for activity, seconds in parts.items())
-    together = ", summed over its devices" * (spent.total() > tuning_s)
+    together = ", summed over its devices" if trials_s > tuning_s else ""
     return f"The run took {starting_s + tuning_s + report_s:.1f} s: {listed}{together}"
 
 
 def heat_note(tunings: Iterable[Tuning]) -> str:
     """Say between which temperatures these runs' own trials were timed, and how far their controls drifted."""
-    readings = [t.outcome.measurements for tuning in tunings for t in tuning.trials if t.id not in tuning.inherited]
+    readings = [trial.outcome.measurements for tuning in tunings for trial in own_trials(tuning)]
     parts = []
     if heats := [each["temperature_c"] for each in readings if "temperature_c" in each]:
         parts.append(f"The temperature was {min(heats):.0f} to {max(heats):.0f} °C.")
@@ -126,10 +145,12 @@ def heat_note(tunings: Iterable[Tuning]) -> str:
 
 
 def timer_note(timer: str) -> str:
+    """Return a clause that names a timer, or nothing for OpenCL's own events."""
     return {"host": ", timed by the host's clock", "scaled events": ", timed by scaled events"}.get(timer, "")
 
 
 def weak_check_note(check: object) -> str:
+    """Return a warning where outputs had no reference to be checked against, and else nothing."""
     is_weak = check == "baseline"
     return "weaker check: outputs were compared with a baseline config's, not with a reference" if is_weak else ""
 
@@ -137,7 +158,8 @@ def weak_check_note(check: object) -> str:
 def explain_failure(tuning: Tuning, root: Path) -> str:
     """Explain a problem with no working config: the causes, the first evidence, and how to see it again."""
     lines = [f"{tuning.label}: no config works on {tuning.run.device}: {tuning.failure_counts}"]
-    for first in tuning.failures[:1]:
+    if tuning.failures:
+        first = tuning.failures[0]
         evidence = first.outcome.evidence
         lines.append(f"The first was {describe_config(first.candidate.config)}: {evidence['message']}")
         lines += [f"  {line}" for line in evidence.get("log", "").splitlines()[:20]]
@@ -148,10 +170,12 @@ def explain_failure(tuning: Tuning, root: Path) -> str:
 
 
 def retry_command(trial_id: int, root: Path = Path()) -> str:
+    """Return the command that runs a trial again, for results in the folder `root`."""
     return f"tuner retry {trial_id}" + ("" if root == Path() else f" --dir={shlex.quote(str(root))}")
 
 
 def rate(tuning: Tuning) -> str:
+    """Return the winner's rate of arithmetic; or of memory, where the problem counts no FLOPs."""
     assert tuning.entry
     median_ns = tuning.entry["median_ns"]
     if flops := tuning.details["flops"]:

@@ -21,6 +21,8 @@ document.addEventListener("click", async (event) => {
     filter.value = "";
     applyFilter();
   }
+
+  // A copy button puts its text on the clipboard, or shows it where the browser forbids that.
   const button = event.target.closest("button[data-copy]");
   if (!button) return;
   try {

@@ -1,3 +1,4 @@
+// A click on a heading sorts its table, and a second click reverses the order.
 // A cell with data-sort is a number. Those without a value stay last in both directions.
 for (const heading of document.querySelectorAll("th")) {
   heading.addEventListener("click", () => {
@@ -7,8 +8,10 @@ for (const heading of document.querySelectorAll("th")) {
       const [a, b] = [first, second].map((row) => row.cells[heading.cellIndex]);
       const [x, y] = [a.dataset.sort, b.dataset.sort];
       if (x === undefined) return sign * a.textContent.localeCompare(b.textContent, undefined, { numeric: true });
-      return x === "" || y === "" ? (x === "") - (y === "") : sign * (x - y);
+      if (x === "" || y === "") return (x === "") - (y === "");
+      return sign * (x - y);
     };
+
     for (const other of heading.parentNode.cells) other.removeAttribute("aria-sort");
     heading.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
     body.append(...[...body.rows].sort(order));

@@ -3,41 +3,59 @@
 import math
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from tuner.report.canvas import BLUE, COLOURS, GREY, PALE, Chart, bar_chart, beside_bar, chart, log_ticks, styled
-from tuner.report.overview_data import MARGINS, SIZE, Numbered, layer_costs, roofline_of
+from tuner.report.overview_data import MARGINS, SIZE, Numbered, Roofline, layer_costs, roofline_of
 from tuner.support.units import format_ns, format_number
+
+# The least distance between two points that both get their number, in percent of the figure.
+_LABEL_DISTANCE = 3.5
 
 
 def roofline(numbered: Numbered) -> Chart | None:
     """Draw each winner's rate against its FLOPs for a byte, under the device's ceilings."""
     if (data := roofline_of(numbered)) is None:
         return None
-    _, _, intensities, tuned, default = zip(*data.points, strict=True)
-    (ends, rates), (left, right, bottom, top) = data.limits, MARGINS
+    intensities = [point.intensity for point in data.points]
+    tuned = [point.tuned for point in data.points]
+    default = [point.default for point in data.points]
+    ends, rates = data.limits
+    left, right, bottom, top = MARGINS
+
     with styled():
         title = f"Roofline, with a copy at {format_number(data.copy)} GB/s"
         figure, axes = chart(title, left=left, right=right, bottom=bottom, top=top, size=SIZE)
+
+        # Each ceiling rises at the copy's rate until it meets its arithmetic's peak.
         for (name, peak), colour in zip(data.peaks.items(), ("black", *COLOURS[1:]), strict=False):
             corners = np.array([ends[0], peak / data.copy, ends[1]])
             label = f"{name}, {format_number(peak)} G/s"
             axes.plot(corners, np.minimum(corners * data.copy, peak), color=colour, linewidth=1.3, label=label)
+
         axes.vlines(intensities, default, tuned, color=PALE, linewidth=1)
         axes.plot(intensities, default, "o", color=GREY, markerfacecolor="white", markersize=4, label="default")
         axes.plot(intensities, tuned, "o", color=BLUE, markersize=5, label="tuned")
+
         axes.set(xscale="log", yscale="log", xlim=ends, ylim=rates, xlabel="FLOPs for each byte", ylabel="GFLOP/s")
         for axis in (axes.xaxis, axes.yaxis):
             log_ticks(axis)
             axis.set_major_formatter(lambda value, _: f"{value:,.10g}")
-        taken: list[tuple[float, float]] = []
-        for point, place in zip(data.points, map(data.place, data.points), strict=True):
-            if all(math.dist(place, other) > 3.5 for other in taken):  # A number that would cover another is left out.
-                at = point.intensity, point.tuned
-                axes.annotate(str(point.number), at, (3, 3), textcoords="offset points", size=7.5, color=BLUE)
-                taken.append(place)
+        _number_points(axes, data)
         axes.grid(alpha=0.2)
         axes.legend(loc="lower left", bbox_to_anchor=(-0.1, 1), ncols=3, borderaxespad=0.1, columnspacing=1)
     return figure
+
+
+def _number_points(axes: Axes, data: Roofline) -> None:
+    """Write each problem's number beside its point, unless it would cover another."""
+    taken: list[tuple[float, float]] = []
+    for point in data.points:
+        place = data.place(point)
+        if all(math.dist(place, other) > _LABEL_DISTANCE for other in taken):
+            at = point.intensity, point.tuned
+            axes.annotate(str(point.number), at, (3, 3), textcoords="offset points", size=7.5, color=BLUE)
+            taken.append(place)
 
 
 def costliest_layers(numbered: Numbered) -> Chart | None:
@@ -49,9 +67,14 @@ def costliest_layers(numbered: Numbered) -> Chart | None:
         figure, axes = bar_chart("The layers that cost most", names, left=3.7, bottom=0.3, size=SIZE)
         axes.barh(range(len(costs)), [each.default_ns for each in costs], 0.76, color=PALE, label="default")
         axes.barh(range(len(costs)), [each.tuned_ns for each in costs], 0.5, color=COLOURS[0], label="tuned")
+
         for row, each in enumerate(costs):
-            text = f"tuned {format_ns(each.tuned_ns)}, {each.part:.0%}" + f" ({each.nodes} layers)" * (each.nodes > 1)
+            text = f"tuned {format_ns(each.tuned_ns)}, {each.part:.0%}"
+            if each.nodes > 1:
+                text += f" ({each.nodes} layers)"
             beside_bar(axes, max(each.tuned_ns, each.default_ns), row, text)
-        axes.set_xlim(0, 2.3 * max(max(each.tuned_ns, each.default_ns) for each in costs))
+
+        longest_ns = max(max(each.tuned_ns, each.default_ns) for each in costs)
+        axes.set_xlim(0, 2.3 * longest_ns)  # The rest is room for the texts.
         figure.legend(loc="lower center", ncols=2, borderaxespad=0.1)
     return figure
