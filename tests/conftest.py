@@ -4,13 +4,14 @@ import gc
 import os
 import shutil
 import tempfile
+import zlib
 from pathlib import Path
 
 import hypothesis
 import pytest
 import threadpoolctl
 
-from tests.helpers import PLATFORMS, PYTHONPATH, ROOT, cli, exec_url
+from tests.helpers import PLATFORMS, PYTHONPATH, ROOT, cli, exec_url, is_pocl
 from tests.sharing import share, skip_disk_waits, skip_simulation
 from tuner.report.figure_cache import FigureCache
 from tuner.runtime.agent.targets import Remote
@@ -30,9 +31,12 @@ threadpoolctl.threadpool_limits(1)
 # Tests start hundreds of interpreters, each of which would otherwise compile the package again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
+# Simulating a winner and drawing its figures take seconds, and go the same way in most tests.
+UNABRIDGED_ONE_IN = 8
+
 
 def pytest_addoption(parser):
-    parser.addoption("--full", action="store_true", help="run the whole contract matrix, not a covering sample")
+    parser.addoption("--full", action="store_true", help="run the long tests too, and far larger samples")
     parser.addoption("--require-runtimes", action="store_true", help="fail, not skip, without a runtime or tool")
     parser.addoption("--shared", type=Path, help="the folder of reference data (default: ../shared)")
 
@@ -112,14 +116,21 @@ def build_cache(tmp_path_factory):
     os.environ["PYTHONPATH"] = PYTHONPATH
 
 
+def is_unabridged(test):
+    """Say whether --full has a test simulate its winners and draw its figures. Its name decides, so runs agree."""
+    return bool(test.get_closest_marker("unabridged")) or zlib.crc32(test.name.encode()) % UNABRIDGED_ONE_IN == 0
+
+
 @pytest.fixture(autouse=True)
 def shared_costs(request, monkeypatch, full):
     if not request.node.get_closest_marker("unshared"):
         share(monkeypatch)
         skip_disk_waits(monkeypatch)
-    if not full and "oclgrind" not in request.fixturenames:
+    if full and is_unabridged(request.node):
+        return
+    if "oclgrind" not in request.fixturenames:
         skip_simulation(monkeypatch)
-    if not full and not request.node.get_closest_marker("figures"):
+    if not request.node.get_closest_marker("figures"):
         monkeypatch.setattr(FigureCache, "images", lambda *_: collections.defaultdict(str))
 
 
@@ -174,7 +185,7 @@ def quick_cpu(cpu_device, full):
 
 
 def skip_slow_builds(device, full):
-    if device.platform == PLATFORMS["pocl"] and not full:
+    if is_pocl(device) and not full:
         pytest.skip("PoCL runs this with --full")
 
 
@@ -199,6 +210,12 @@ def program(request):
 @pytest.fixture(scope="session")
 def full(request):
     return request.config.getoption("--full")
+
+
+@pytest.fixture
+def thorough(device, full):
+    """Whether a test of many builds takes its large sample. With --full, PoCL takes the small one."""
+    return full and not is_pocl(device)
 
 
 @pytest.fixture(scope="session")

@@ -65,6 +65,11 @@ def bowl(config, bottom=(1, 5, 3, 2)):
     return 1 + sum((math.log2(config[name]) - best) ** 2 for name, best in zip("ABCD", bottom, strict=True))
 
 
+def is_pocl(device):
+    """Say whether it is PoCL's, whose builds take about three times as long as those of Intel's runtime."""
+    return device.platform == PLATFORMS["pocl"]
+
+
 def problem_of(values):
     return Problem.parse(built_in_operations()[values["op"]], values)
 

@@ -53,6 +53,7 @@ def compile_c(text, compiler):
     subprocess.run([compiler, "-std=c99", "-Wall", "-Werror", "-Ibuild", "-fsyntax-only", "main.c"], check=True)
 
 
+@pytest.mark.unabridged
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
 def test_examples(page, tmp_path, monkeypatch, program, capsys):
     monkeypatch.setattr(Settings, "trial_limit", 2)

@@ -5,12 +5,14 @@ import pytest
 from tests.helpers import ROOT, cli, in_this_process, query
 from tuner.core.campaign import Settings
 
+pytestmark = pytest.mark.unabridged
+
 EXAMPLES = ROOT / "examples"
 
 
 @pytest.fixture(autouse=True)
 def few_trials(monkeypatch, full):
-    """Only the whole matrix gives the examples their own budgets."""
+    """Only --full gives the examples their own budgets."""
     if not full:
         monkeypatch.setattr(Settings, "trial_limit", 2)
 

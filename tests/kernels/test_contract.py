@@ -8,7 +8,8 @@ import random
 
 import pytest
 
-from tests.helpers import PAPER_GPU, PLATFORMS, make_case, problem_of
+from tests.helpers import PAPER_GPU, is_pocl, make_case, problem_of
+from tests.kernels.covering import covering
 from tests.kernels.problems import MATRICES, awkward_problems, fused
 from tests.onnx_helpers import convolve
 from tuner.checking.accuracy import Reference
@@ -39,24 +40,55 @@ def answers(problem):
         yield Case(case.inputs, OutputCheck({"y": theirs}))
 
 
-def spent(ran, most):
-    return {name for name, count in ran.items() if count >= most}
+def default_configs(runner, problem, name, devices):
+    """Return a kernel's defaults for some devices, where the runner's device can run them."""
+    likes = [dataclasses.replace(device, features=runner.device.features) for device in devices]
+    configs = [first_default([problem.kernels(device)[name]]).config for device in likes]
+    return list(filter(problem.kernels(runner.device)[name].fits, configs))
 
 
-def check(runner, problem, *, defaults, randoms, every_route, without=()):
-    """Returns the names of the kernels that ran."""
+def require_right(runner, problem, name, configs, cases):
+    assert configs
+    kernel = problem.kernels(runner.device)[name]
+    for config, case in itertools.product(configs, cases):
+        outcome = runner.run(kernel.plan(config), case, None)
+        assert outcome.ok, f"{problem.label}, {name} {config}: {outcome.status} {outcome.evidence}"
+
+
+def check(runner, problem, *, defaults=(), randoms=1, without=()):
+    """Run each kernel's defaults for some devices, and random configs of one route. Return the kernels' names."""
     cases, rng = list(answers(problem)), random.Random(problem.label)
     kernels = {name: kernel for name, kernel in problem.kernels(runner.device).items() if name not in without}
     for name, kernel in kernels.items():
-        devices = [dataclasses.replace(device, features=runner.device.features) for device in defaults]
-        configs = [first_default([problem.kernels(device)[name]]).config for device in devices]
-        routes = kernel.routes if every_route else [rng.choice(kernel.routes)]
-        configs = [*filter(kernel.fits, configs), *(random_config(kernel, route, rng) for route in routes * randoms)]
-        assert configs
-        for config, case in itertools.product(configs, cases):
-            outcome = runner.run(kernel.plan(config), case, None)
-            assert outcome.ok, f"{problem.label}, {name} {config}: {outcome.status} {outcome.evidence}"
+        route = rng.choice(kernel.routes)
+        configs = default_configs(runner, problem, name, defaults)
+        configs += [random_config(kernel, route, rng) for _ in range(randoms)]
+        require_right(runner, problem, name, configs, cases)
     return kernels.keys() - UNITS
+
+
+def check_covering(runner, problems, defaults):
+    """Run a random config of each route that the covering design picks. Return the kernels' names.
+
+    A route's turns go round `defaults`, and each also runs the kernel's defaults for the devices that it finds there.
+    """
+    ran = set()
+    for problem, name, route, turn in covering(problems, runner.device):
+        rng = random.Random(f"{problem.label} {name} {route.shared}")
+        configs = default_configs(runner, problem, name, defaults[turn % len(defaults)])
+        configs.append(random_config(problem.kernels(runner.device)[name], route, rng))
+        require_right(runner, problem, name, configs, list(answers(problem)))
+        ran.add(name)
+    return ran - UNITS
+
+
+def check_sample(runner, problems, *, most=2, first_defaults=()):
+    """Run each kernel on up to `most` problems. Return the kernels' names."""
+    ran = collections.Counter()
+    for number, problem in enumerate(problems):
+        spent = {name for name, count in ran.items() if count >= most}
+        ran.update(check(runner, problem, defaults=() if number else first_defaults, without=spent))
+    return set(ran)
 
 
 def kernel_names(op, runner):
@@ -71,35 +103,34 @@ def test_every_operation_has_problems_to_try():
 
 @pytest.mark.parametrize("op", OPS)
 def test_defaults_and_random_configs_are_right(runner, op, full):
-    """In a sample each kernel runs on two problems, and under PoCL, whose builds are slow, on one."""
-    ran, is_slow = collections.Counter(), runner.device.platform == PLATFORMS["pocl"]
-    for number, problem in enumerate(awkward_problems(op, full=full)):
-        if full:
-            how = {"defaults": [runner.device, *[PAPER_GPU] * (number % 4 == 0)]}
-        else:
-            how = {"defaults": [runner.device] * (number == 0 and not is_slow)}
-            how["without"] = spent(ran, 1 if is_slow else 2)
-        ran.update(check(runner, problem, randoms=1, every_route=full, **how))
-    assert ran.keys() == kernel_names(op, runner)
+    problems, device = awkward_problems(op, full=full), runner.device
+    if full:
+        ran = check_covering(runner, problems, defaults=[[device], [PAPER_GPU], [device], []])
+    elif is_pocl(device):
+        ran = check_sample(runner, problems, most=1)
+    else:
+        ran = check_sample(runner, problems, first_defaults=[device])
+    assert ran == kernel_names(op, runner)
 
 
 @pytest.mark.parametrize("op", OPS)
 def test_oclgrind_finds_no_bad_access_or_race(simulator, op, full):
-    ran, problems = collections.Counter(), awkward_problems(op, full=full, seed=1)
-    for number, problem in enumerate(sorted(problems, key=lambda problem: problem.bytes_moved)):
-        problem = fused(problem, 3 * number) if op in FUSING_OPS and number % 3 else problem
-        how = {"defaults": [PAPER_GPU] * (full and number % 2 == 0), "without": () if full else spent(ran, 2)}
-        ran.update(check(simulator, problem, randoms=1, every_route=full, **how))
-    assert ran.keys() == kernel_names(op, simulator)
+    problems = sorted(awkward_problems(op, full=full, seed=1), key=lambda problem: problem.bytes_moved)
+    if op in FUSING_OPS:
+        problems = [fused(problem, 3 * number) if number % 3 else problem for number, problem in enumerate(problems)]
+    ran = check_covering(simulator, problems, [[PAPER_GPU], []]) if full else check_sample(simulator, problems)
+    assert ran == kernel_names(op, simulator)
 
 
 @pytest.mark.parametrize("op", FUSING_OPS)
-def test_every_kernel_applies_the_epilogue(quick_runner, op, full):
-    ran = collections.Counter()
-    for number, problem in enumerate(awkward_problems(op, full=full, seed=2), len(op)):
-        how = {"defaults": [quick_runner.device] * (full and number % 2 == 0), "without": () if full else spent(ran, 2)}
-        ran.update(check(quick_runner, fused(problem, number), randoms=1, every_route=False, **how))
-    assert ran.keys() == kernel_names(op, quick_runner)
+def test_every_kernel_applies_the_epilogue(quick_runner, op, thorough):
+    bare = awkward_problems(op, full=thorough, seed=2)
+    problems = [fused(problem, number) for number, problem in enumerate(bare, len(op))]
+    if thorough:
+        ran = check_covering(quick_runner, problems, defaults=[[quick_runner.device], [], [], []])
+    else:
+        ran = check_sample(quick_runner, problems)
+    assert ran == kernel_names(op, quick_runner)
 
 
 @pytest.mark.parametrize("width", [8, 16])
@@ -127,11 +158,9 @@ def test_shared_shapes_have_the_stated_sizes(shared_shapes):
 
 
 @pytest.mark.parametrize("op", ["winograd_input", "col2im", "conv2d", "conv_transpose2d"])
-def test_shared_shapes_are_right(quick_runner, shared_shapes, op, full):
+def test_shared_shapes_are_right(quick_runner, shared_shapes, op, full, thorough):
     listed = [line["problem"] for line in shared_shapes if line["problem"]["op"] == op and not line.get("refused")]
     if "layout" in built_in_operations()[op].fields.__dataclass_fields__:
         listed = [{**values, "layout": layout} for values in listed for layout in ("nhwc", "nchw")]
-    for values in listed if full else random.Random(0).sample(listed, 1):
-        assert check(
-            quick_runner, problem_of(values), defaults=[quick_runner.device], randoms=int(full), every_route=False
-        )
+    for values in listed if thorough else random.Random(0).sample(listed, 1):
+        assert check(quick_runner, problem_of(values), defaults=[quick_runner.device], randoms=int(full))

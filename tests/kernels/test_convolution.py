@@ -16,9 +16,9 @@ def conv2d(**fields):
 
 @pytest.mark.parametrize("channels", [3, 512])
 @pytest.mark.parametrize("taps", [3, 5, 7])
-def test_every_winograd_variant_passes_and_one_dropped_filter_position_fails(quick_runner, taps, channels, full):
-    filters = [(taps, taps), (1, taps), (taps, 1)] if full else [(taps, taps) if channels == 3 else (1, taps)]
-    for shape, dtype in itertools.product(filters, ("float32", "float16") if full else ("float32",)):
+def test_every_winograd_variant_passes_and_one_dropped_filter_position_fails(quick_runner, taps, channels, thorough):
+    filters = [(taps, taps), (1, taps), (taps, 1)] if thorough else [(taps, taps) if channels == 3 else (1, taps)]
+    for shape, dtype in itertools.product(filters, ("float32", "float16") if thorough else ("float32",)):
         problem = conv2d(channels=channels, filter=shape, pad=[size // 2 for size in shape], dtype=dtype)
         case, kernel = make_case(problem, seed=0), problem.kernels(quick_runner.device)["winograd"]
         damaged = case.inputs["w"].copy()
@@ -26,7 +26,7 @@ def test_every_winograd_variant_passes_and_one_dropped_filter_position_fails(qui
         configs = kernel.route_defaults().values()
         assert {config["TILE"] for config in configs} >= {3: {2, 4, 6}, 5: {2, 4}, 7: {2}}[taps]
         # A sample takes the longest tile, which is the least accurate.
-        for config in configs if full else [max(configs, key=lambda config: config["TILE"])]:
+        for config in configs if thorough else [max(configs, key=lambda config: config["TILE"])]:
             assert quick_runner.run(kernel.plan(config), case, None).ok
             assert (
                 quick_runner.run(kernel.plan(config), Case({**case.inputs, "w": damaged}, case.answer), None).status

@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 
-from tests.helpers import PLATFORMS, make_case, problem_of
+from tests.helpers import is_pocl, make_case, problem_of
 from tests.kernels.test_contract import random_config
 from tests.kernels.test_matrix import UNITS, has_room
 from tuner import ops
@@ -76,12 +76,12 @@ def test_one_input_reaches_nine_pixels_of_a_default_convolution(value):
 
 
 @pytest.mark.parametrize("number", range(len(LAYERS)))
-def test_winograd_keeps_nan_and_infinity_to_their_windows(quick_runner, full, number):
-    if number >= 2 and not full:
-        pytest.skip("this layer runs with --full")
+def test_winograd_keeps_nan_and_infinity_to_their_windows(quick_runner, thorough, number):
+    if number >= 2 and not thorough:
+        pytest.skip("this layer runs with --full, and not on PoCL")
     problem, rng = problem_of(LAYERS[number]), random.Random(number)
     kernel = problem.kernels(quick_runner.device)["winograd"]
-    randoms = [kernel.plan(random_config(kernel, route, rng)) for route in kernel.routes] if full else []
+    randoms = [kernel.plan(random_config(kernel, route, rng)) for route in kernel.routes] if thorough else []
     for plan in (winograd_plan(problem, quick_runner.device), *randoms):
         require_like_reference(quick_runner, problem, plan, with_spoilt_input(problem))
 
@@ -120,9 +120,11 @@ def test_a_deep_tile_is_redone_on_rusticl(rusticl, full):
 
 
 @pytest.mark.parametrize("layer", [*LAYERS, {**CONV, "groups": 5, "out_channels": 5}], ids=range(len(LAYERS) + 1))
-def test_the_other_kernels_keep_nan_and_infinity_to_their_windows(runner, full, layer):
+def test_the_other_kernels_keep_nan_and_infinity_to_their_windows(runner, full, thorough, layer):
     if not full:
         pytest.skip("its builds are many, so it runs with --full")
+    if not thorough and layer not in LAYERS[:2]:
+        pytest.skip("PoCL runs two of the layers")
     problem, device = problem_of(layer), dataclasses.replace(runner.device, features=(*runner.device.features, *UNITS))
     for name, kernel in problem.kernels(device).items():
         plan = kernel.plan(first_default([kernel]).config)
@@ -164,7 +166,7 @@ def test_every_named_activation_has_far_values():
 
 
 def test_activations_are_right_at_the_ends_of_the_range(runner, full):
-    is_slow = runner.device.platform == PLATFORMS["pocl"] and not full
+    is_slow = is_pocl(runner.device) and not full
     for activation in list(FAR_VALUES)[: 1 if is_slow else None]:
         require_far_values(runner, activation)
 

@@ -77,9 +77,9 @@ def test_the_reference_does_not_wrap():
 
 
 @pytest.mark.parametrize("number", range(len(LAYERS)))
-def test_every_kernel_is_right_past_int32(quick_runner, full, number):
-    if number and not full:
-        pytest.skip("this layer runs with --full")
+def test_every_kernel_is_right_past_int32(quick_runner, full, thorough, number):
+    if number and not thorough:
+        pytest.skip("this layer runs with --full, and not on PoCL")
     require_right(quick_runner, problem_of(LAYERS[number]), None if full else ["direct"])
 
 

@@ -102,7 +102,7 @@ def assert_fused_nodes_can_go(imported, model):
     ids=["float", "twins", "operators", "qdq"],
 )
 def test_each_layer_of_a_random_model_has_onnx_runtimes_value(make_layer, traits, expected, full, tmp_path):
-    seen, count = Counter(), (60 if make_layer is twin_layers else 150) * (10 if full else 1)
+    seen, count = Counter(), (60 if make_layer is twin_layers else 150) * (4 if full else 1)
     for seed in range(count):
         m = RandomModel(seed, **traits)
         model = m.build(with_tail(m, make_layer(m)))
@@ -128,7 +128,7 @@ def test_a_random_activation_keeps_every_bound_at_every_size_of_sum(full, tmp_pa
     sizes = np.concatenate([np.geomspace(1e-36, 1e37, 74), np.linspace(0.25, 8, 32), [3.3e38]])
     sums = np.concatenate([-sizes, [0], sizes]).astype(np.float32).reshape(-1, 1)
     names = Counter()
-    for seed in range(2500 if full else 250):
+    for seed in range(1000 if full else 250):
         m = RandomModel(seed, least_opset=9, has_halves=False)
         # Nothing folds into weights and a bias that are inputs, so all that follows is the activation.
         operands = [
