@@ -1,4 +1,4 @@
-"""The mathematics of col2im. Its fields describe the output."""
+"""The mathematics of col2im."""
 
 from dataclasses import dataclass
 
@@ -9,6 +9,8 @@ from tuner.kernels.common.launches import check_indexable
 
 @dataclass(frozen=True, kw_only=True)
 class Col2im:
+    """The fields of a col2im problem, which describe its output: a batch of images with channels first."""
+
     batch: Size = 1
     height: Size
     width: Size

@@ -10,7 +10,7 @@ from tuner.kernels.im2col.definition import Im2col, buffers, reference
 
 
 def _segments(p: Window) -> tuple[int, int]:
-    """Return how many runs a row has that a vector may not straddle, and their length."""
+    """Return how many segments a row has, and their length. A vector may not straddle two."""
     taps = math.prod(p.filter)
     return (taps, p.depth) if p.layout == "nhwc" else (1, taps * p.depth)
 
@@ -42,18 +42,20 @@ def default(p: Window, device: Device) -> Config:
 
 def launch(p: Window, config: Config) -> Launch:
     count, length = _segments(p)
-    along_k, pixels = count * ceil_div(length, config["VEC"]), ceil_div(math.prod(p.output), config["RUN"])
+    vectors_in_row = count * ceil_div(length, config["VEC"])
+    runs = ceil_div(math.prod(p.output), config["RUN"])
     return Launch(
         source("im2col/im2col.cl"),
         "im2col",
         ["x", "columns"],
-        *cover((along_k, pixels, p.batch * p.groups), (config["LOCAL_K"], config["LOCAL_P"], 1)),
+        *cover((vectors_in_row, runs, p.batch * p.groups), (config["LOCAL_K"], config["LOCAL_P"], 1)),
         defines={**image_macros(p), "VEC": config["VEC"], "RUN": config["RUN"]},
     )
 
 
 def small(p: Im2col, config: Config) -> Im2col:
-    groups, height, width = min(p.groups, 2), shrink(p.height, 2, p.reach[0]), shrink(p.width, 4, p.reach[1])
+    groups = min(p.groups, 2)
+    height, width = shrink(p.height, 2, p.reach[0]), shrink(p.width, 4, p.reach[1])
     return dataclasses.replace(
         p, batch=1, height=height, width=width, groups=groups, channels=groups * shrink(p.depth, 16)
     )

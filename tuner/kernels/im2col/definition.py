@@ -12,12 +12,15 @@ from tuner.kernels.common.launches import channels_last, check_indexable
 
 @dataclass(frozen=True, kw_only=True)
 class Im2col(Window):
+    """The fields of an im2col problem: an image, and the window that slides over it."""
+
     def __post_init__(self) -> None:
         super().__post_init__()
         check_indexable(buffers(self))
 
 
 def columns_shape(p: Window) -> tuple[int, int, int, int]:
+    """Return the output's shape: a matrix for each image and group, with a row for each place of the window."""
     return p.batch, p.groups, math.prod(p.output), p.depth * math.prod(p.filter)
 
 
@@ -34,6 +37,7 @@ def windows(p: Window, x: Array) -> Array:
 
 
 def reference(p: Im2col, inputs: Arrays) -> Arrays:
+    # Its axes: image, out_h, out_w, group, channel, filter_h, filter_w. A row is ordered like the layout's weights.
     grouped = windows(p, inputs["x"]).reshape(p.batch, *p.output, p.groups, p.depth, *p.filter)
     order = (0, 3, 1, 2, 5, 6, 4) if p.layout == "nhwc" else (0, 3, 1, 2, 4, 5, 6)
     return {"columns": grouped.transpose(order).reshape(columns_shape(p))}

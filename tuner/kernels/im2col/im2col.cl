@@ -1,12 +1,20 @@
 // Lays each output pixel's window out as a row of a matrix.
 //
-//   x -> columns[BATCH, GROUPS, OUT_H * OUT_W, K]
+//   x[BATCH, HEIGHT, WIDTH, CHANNELS], or channels first where NCHW -> columns[BATCH, GROUPS, OUT_H * OUT_W, K]
 //
 // K is ordered like the weights: (tap, channel) for nhwc, (channel, tap) for nchw. A work-item writes VEC
 // neighbours in each of RUN rows. Dimension 0 runs along K, 1 over pixels, and 2 over images and groups.
 //
-// VEC, RUN   as above
-// NCHW       1: channels first
+// HEIGHT, WIDTH, CHANNELS   the input
+// GROUPS                    the groups that its channels fall into
+// OUT_H, OUT_W              the places of the window
+// FILTER_H, FILTER_W        its taps
+// STRIDE_H, STRIDE_W        its step from one place to the next
+// DILATION_H, DILATION_W    the step from one tap to the next
+// PAD_TOP, PAD_LEFT         how far outside the image its first place starts
+// NCHW                      1: channels first
+// VEC                       elements in a vector
+// RUN                       rows for each work-item
 
 #include "../common/storage.cl"
 
@@ -14,7 +22,8 @@
 #define TAPS (FILTER_H * FILTER_W)
 #define K (TAPS * DEPTH)
 #define PIXELS (OUT_H * OUT_W)
-// In nhwc a vector stays within one tap, and is one load. In nchw it is gathered.
+// A segment is the part of a row that a vector stays within. In nhwc it is one tap's channels, so that a vector is one
+// load. In nchw it is the whole row, and a vector is gathered.
 #define SEGMENT (NCHW ? K : DEPTH)
 #define VECTORS CEIL_DIV(SEGMENT, VEC)
 

@@ -13,6 +13,8 @@ from tuner.kernels.common.winograd import Variant
 
 @dataclass(frozen=True, kw_only=True)
 class WinogradFilter(Variant):
+    """The fields of a filter transform: a variant, and how many filters there are."""
+
     channels: Size
     out_channels: Size
 
@@ -29,10 +31,11 @@ def buffers(p: WinogradFilter) -> list[Buffer]:
 
 
 def reference(p: WinogradFilter, inputs: Arrays) -> Arrays:
+    # A row for each tap, and a column for each pair of an input and an output channel.
     taps = channels_last(inputs["w"], p.layout).transpose(1, 2, 3, 0).reshape(math.prod(p.filter), -1)
     return {"u": (p.matrix("filter") @ taps.astype(np.float64)).reshape(buffers(p)[1].shape)}
 
 
 def tolerance(p: WinogradFilter) -> Tolerance:
-    """The floor is the root mean square that uniform weights lead to."""
+    """Return a tolerance whose floor is the root mean square that uniform weights lead to."""
     return Tolerance(floor=math.sqrt(np.square(p.matrix("filter")).sum() / (3 * p.points)))

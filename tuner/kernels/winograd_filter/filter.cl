@@ -1,16 +1,25 @@
 // Winograd's filter transform: U = G g Gt.
 //
-//   w -> u[SPAN_H * SPAN_W, CHANNELS, OUT_CHANNELS]; or where PACKED, gemm/product.cl's packed B, in float
+//   w[out * W_OUT + tap * W_TAP + channel * W_DEPTH] -> u[SPAN_H * SPAN_W, CHANNELS, OUT_CHANNELS]
+//
+// Where PACKED, each point's matrix is instead a product's packed B: in float, and in panels of 16 output channels.
+//
+//   u[SPAN_H * SPAN_W, CEIL_DIV(OUT_CHANNELS, 16), CHANNELS, 16]
 //
 // A work-item transforms the filters of one input channel and VEC output channels. Dimension 0 runs over output
 // channels, and 1 over input channels.
 //
-// FILTER_H, FILTER_W, SPAN_H, SPAN_W   the taps and the points
-// TRANSFORM_H, TRANSFORM_W             generated: the products with G along each axis
-// W_OUT, W_TAP, W_DEPTH                the steps in w from one output channel, tap and input channel to the next
-// TRANSPOSED                           1: w is a transposed convolution's. Each of its PHASES_H x PHASES_W phases has
-//                                      its own output channels here, and their taps are every PHASES-th, reversed
-// WHOLE_H, WHOLE_W                     the taps that w has
+// CHANNELS, OUT_CHANNELS     input and output channels
+// FILTER_H, FILTER_W         the taps that are transformed
+// SPAN_H, SPAN_W             the points that they become
+// TRANSFORM_H, TRANSFORM_W   generated: the products with G along each axis, as (to, step, from, step)
+// W_OUT, W_TAP, W_DEPTH      the steps in w from one output channel, tap and input channel to the next
+// PACKED                     1: the second layout above
+// VEC                        output channels in a vector
+// TRANSPOSED                 1: w is a transposed convolution's. Each of its phases has its own output channels here,
+//                            and their taps are every PHASES-th of w's, reversed
+// PHASES_H, PHASES_W         the phases, which are its stride; else 1
+// WHOLE_H, WHOLE_W           the taps that w has
 
 #define RARE_TAILS
 #include "../common/storage.cl"
@@ -26,6 +35,7 @@
 
 typedef VECTOR(VEC) floatv;
 
+// The tap in row `a` and column `b` of a filter. It is 0 where a phase has fewer taps than the others.
 INLINE float weight(const global storage *restrict w, int out, int channel, int a, int b) {
   const int phase = TRANSPOSED ? out / PHASE_CHANNELS : 0;
   const int row = TRANSPOSED ? phase / PHASES_W + (FILTER_H - 1 - a) * PHASES_H : a;
@@ -38,6 +48,7 @@ kernel VECTORISED(floatv) void winograd_filter(const global storage *restrict w,
   const int out = get_global_id(0) * VEC, channel = get_global_id(1);
   if (out >= WIDTH || channel >= CHANNELS) return;
 
+  // Transform each row of the filter.
   floatv rows[FILTER_H * SPAN_W];
   UNROLL for (int a = 0; a < FILTER_H; a++) {
     floatv taps[FILTER_W];
@@ -50,6 +61,7 @@ kernel VECTORISED(floatv) void winograd_filter(const global storage *restrict w,
     TRANSFORM_W(rows + a * SPAN_W, 1, taps, 1);
   }
 
+  // Transform each column of the result, and store each point in its own matrix.
   const int count = LANES(VEC, out, WIDTH);
   u += PACKED ? (out / 16 * CHANNELS + channel) * 16 + out % 16 : channel * WIDTH + out;
   UNROLL for (int j = 0; j < SPAN_W; j++) {

@@ -20,6 +20,7 @@ def _shape_macros(p: WinogradInput, in_pipeline: bool) -> dict[str, Any]:
 
 
 def nhwc_launch(p: WinogradInput, config: Config, in_pipeline: bool = False) -> Launch:
+    """Return the launch for channels last. `in_pipeline`, it writes v as a convolution's products read it."""
     return Launch(
         _source(p),
         "winograd_input_nhwc",
@@ -60,9 +61,11 @@ def nchw_default(p: WinogradInput, device: Device) -> Config:
 
 
 def nchw_launch(p: WinogradInput, config: Config, in_pipeline: bool = False) -> Launch:
+    """Return the launch for channels first, which has a work-group for each block of tiles."""
     block = config["BLOCK_Y"], config["BLOCK_X"]
     blocks = p.batch * math.prod(map(ceil_div, p.tiles, block))
-    patch = math.prod((block[axis] - 1) * p.tile[axis] + p.span[axis] for axis in (0, 1))
+    patch_pixels = math.prod((block[axis] - 1) * p.tile[axis] + p.span[axis] for axis in (0, 1))
+    pitch = (config["LOCAL_C"] * config["VEC"]) | 1  # Floats for each of the patch's pixels; odd, as in the kernel.
     local_size = config["LOCAL_C"], config["LOCAL_T"]
     return Launch(
         _source(p),
@@ -70,7 +73,7 @@ def nchw_launch(p: WinogradInput, config: Config, in_pipeline: bool = False) -> 
         ["x", "v"],
         *cover((ceil_div(p.channels, config["VEC"]), blocks * config["LOCAL_T"]), local_size),
         defines={**_shape_macros(p, in_pipeline), **config},
-        local_bytes=4 * patch * (config["LOCAL_C"] * config["VEC"] | 1),
+        local_bytes=4 * patch_pixels * pitch,
     )
 
 

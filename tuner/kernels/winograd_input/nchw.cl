@@ -6,7 +6,10 @@
 // It reads the patch under BLOCK_Y x BLOCK_X tiles for LOCAL_C * VEC channels, row by row. Then each work-item
 // transforms VEC channels of every LOCAL_T-th tile of the block.
 //
-// LOCAL_C, LOCAL_T   the local size: channel vectors and tiles
+//   patch[PATCH_H, PATCH_W, PITCH]   in local memory. Neighbouring tiles overlap in it by SPAN - TILE pixels
+//
+// LOCAL_C            the local size on dimension 0, which runs over channel vectors
+// LOCAL_T            the local size on dimension 1, where each work-group has one block of one image
 // BLOCK_Y, BLOCK_X   tiles for each work-group
 // transform.cl lists the other macros.
 
@@ -29,6 +32,7 @@ void winograd_input_nchw(const global storage *restrict x, global POINT_TYPE *re
   const int first_y = block / BLOCKS_X % BLOCKS_Y * BLOCK_Y, first_x = block % BLOCKS_X * BLOCK_X;
   const int first_channel = get_group_id(0) * DEPTH;
 
+  // Copy the patch, with zeros outside the image. Neighbouring work-items read neighbouring pixels.
   for (int pixel = get_local_id(1) * LOCAL_C + get_local_id(0); pixel < PATCH; pixel += LOCAL_C * LOCAL_T) {
     const int row = first_y * TILE_H - PAD_TOP + pixel / PATCH_W;
     const int column = first_x * TILE_W - PAD_LEFT + pixel % PATCH_W;
@@ -41,6 +45,7 @@ void winograd_input_nchw(const global storage *restrict x, global POINT_TYPE *re
   }
   barrier(CLK_LOCAL_MEM_FENCE);
 
+  // Transform the block's tiles, rows first. Neighbouring work-items write neighbouring channels.
   const int lane = get_local_id(0) * VEC, channel = first_channel + lane;
   ROLLED for (int index = get_local_id(1); index < BLOCK_Y * BLOCK_X; index += LOCAL_T) {
     const int down = index / BLOCK_X, across = index % BLOCK_X;

@@ -20,6 +20,7 @@ kernel VECTORISED(floatv) void winograd_input_nhwc(const global storage *restric
     const int image = index / TILES, tile = index % TILES;
     const int top = tile / TILES_X * TILE_H - PAD_TOP, left = tile % TILES_X * TILE_W - PAD_LEFT;
 
+    // Transform each row as it is read, with zeros outside the image.
     floatv rows[SPAN_H * SPAN_W];
     UNROLL for (int i = 0; i < SPAN_H; i++) {
       floatv pixels[SPAN_W];

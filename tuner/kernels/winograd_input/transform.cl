@@ -1,12 +1,15 @@
-// What both layouts share: V = Bt d B for one tile of VEC channels.
+// What both layouts of Winograd's input transform share: the second half of V = Bt d B, for one tile of VEC channels.
+//
+//   v[image * IMAGE_STEP + point * POINT_STEP + tile * CHANNELS + channel]
 //
 // BATCH, HEIGHT, WIDTH, CHANNELS   the input
-// PAD_TOP, PAD_LEFT                where tile (0, 0) starts, outside the image
+// PAD_TOP, PAD_LEFT                how far outside the image tile (0, 0) starts
 // TILE_H, TILE_W                   the step from one tile to the next
 // SPAN_H, SPAN_W                   the pixels that a tile reads, and the points that it becomes
 // TILES_Y, TILES_X                 tiles in an image
-// POINT_TYPE, POINT_STEP, IMAGE_STEP   the element type of v, and its steps between points and between images
-// TRANSFORM_H, TRANSFORM_W         generated: the products with Bt along each axis
+// POINT_TYPE                       the element type of v
+// POINT_STEP, IMAGE_STEP           its steps between points and between images; a pipeline has the points outermost
+// TRANSFORM_H, TRANSFORM_W         generated: the products with Bt along each axis, as (to, step, from, step)
 // VEC                              channels in a vector
 
 #define RARE_TAILS

@@ -19,29 +19,46 @@ def space(p: WinogradOutput) -> Space:
 def default(p: WinogradOutput, device: Device) -> Config:
     if p.layout == "nchw":
         # Few channels and many tiles for each group, since neighbouring tiles are what y has side by side.
-        vector, across = (min(2, winograd.gpu_vector(p)), 8) if device.kind == "gpu" else (device.vector_width, 2)
-        return {"VEC": vector, "RUN": 1, "LOCAL_C": across, "LOCAL_T": 16}
+        if device.kind == "gpu":
+            return {"VEC": min(2, winograd.gpu_vector(p)), "RUN": 1, "LOCAL_C": 8, "LOCAL_T": 16}
+        return {"VEC": device.vector_width, "RUN": 1, "LOCAL_C": 2, "LOCAL_T": 16}
     return winograd.tile_default(p, p.out_channels, device)
 
 
 def launch(p: WinogradOutput, config: Config, owner: Convolution | None = None) -> Launch:
-    """In the pipeline of the convolution `owner`, it writes that one's output, and redoes tiles that are not finite."""
-    (down, across), output = (phases(owner), owner.output) if owner else ((1, 1), p.output)
+    """Return the launch.
+
+    As a stage of the convolution `owner`, it writes that one's output, with its epilogue. It then also takes that one's
+    x and w, to redo the tiles that are not finite.
+    """
+    down, across = phases(owner) if owner else (1, 1)
+    output = owner.output if owner else p.output
     top, left = owner.pad[:2] if owner else (0, 0)
     epilogue = owner or Epilogue(bias=p.bias)
+    redo_args = ["x", "w"] if owner else []
+
     global_size, local_size = winograd.tile_sizes(p, p.out_channels, config)
     return Launch(
         winograd.source_with_constants("winograd_output/output.cl", "output", p.tile, p.filter),
         "winograd_output",
-        ["m", *(["x", "w"] if owner else []), *epilogue.epilogue_args, "y"],
+        ["m", *redo_args, *epilogue.epilogue_args, "y"],
         (*global_size, down * across),
         (*local_size, 1),
         defines={
             **winograd.tiling_macros(p, down * across * p.out_channels, in_pipeline=owner is not None),
-            **{"CHANNELS": p.out_channels, "OUT_H": output[0], "OUT_W": output[1], "NCHW": p.layout == "nchw"},
-            **{"PHASES_H": down, "PHASES_W": across, "CROP_H": top % down, "CROP_W": left % across},
-            **{**epilogue.epilogue_macros, "VEC": config["VEC"], "RUN": config["RUN"]},
-            **{"REDOES": owner is not None, **(_direct_macros(owner) if owner else {})},
+            "CHANNELS": p.out_channels,
+            "OUT_H": output[0],
+            "OUT_W": output[1],
+            "NCHW": p.layout == "nchw",
+            "PHASES_H": down,
+            "PHASES_W": across,
+            "CROP_H": top % down,
+            "CROP_W": left % across,
+            **epilogue.epilogue_macros,
+            "VEC": config["VEC"],
+            "RUN": config["RUN"],
+            "REDOES": owner is not None,
+            **(_direct_macros(owner) if owner else {}),
         },
     )
 
@@ -49,8 +66,14 @@ def launch(p: WinogradOutput, config: Config, owner: Convolution | None = None) 
 def _direct_macros(p: Convolution) -> dict[str, Any]:
     """Return the macros of direct_row.cl."""
     return {
-        **{"HEIGHT": p.height, "WIDTH": p.width, "DEPTH": p.channels, "TRANSPOSED": p.is_transposed},
-        **{"FILTER_H": p.filter[0], "FILTER_W": p.filter[1], "PAD_TOP": p.pad[0], "PAD_LEFT": p.pad[1]},
+        "HEIGHT": p.height,
+        "WIDTH": p.width,
+        "DEPTH": p.channels,
+        "TRANSPOSED": p.is_transposed,
+        "FILTER_H": p.filter[0],
+        "FILTER_W": p.filter[1],
+        "PAD_TOP": p.pad[0],
+        "PAD_LEFT": p.pad[1],
         **weight_steps(p),
     }
 

@@ -13,6 +13,8 @@ from tuner.kernels.common.winograd import TiledImages
 
 @dataclass(frozen=True, kw_only=True)
 class WinogradOutput(TiledImages):
+    """The fields of an output transform: the tiled images, the output's channels, and whether a bias is added."""
+
     out_channels: Size
     bias: bool = False
 
@@ -35,6 +37,8 @@ def buffers(p: WinogradOutput) -> list[Buffer]:
 
 def reference(p: WinogradOutput, inputs: Arrays) -> Arrays:
     pixels = p.matrix("output") @ inputs["m"].astype(np.float64).reshape(p.batch, p.points, -1)
+
+    # From [batch, *tile, *tiles, channels] to [batch, tile row, row in it, tile column, column in it, channels].
     tiled = pixels.reshape(p.batch, *p.tile, *p.tiles, p.out_channels).transpose(0, 3, 1, 4, 2, 5)
     y = tiled.reshape(p.batch, p.tiles[0] * p.tile[0], -1, p.out_channels)[:, : p.output[0], : p.output[1]]
     return {"y": in_layout(y + inputs["bias"] if p.bias else y, p.layout)}

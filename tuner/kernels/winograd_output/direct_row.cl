@@ -1,4 +1,6 @@
-// One row of a tile, summed straight from the convolution's input and weights. It is part of output.cl.
+// The part of output.cl that sums one row of a tile straight from the convolution's input and weights.
+//
+//   x[BATCH, HEIGHT, WIDTH, DEPTH], or channels first where NCHW; w[out * W_OUT + tap * W_TAP + channel * W_DEPTH]
 //
 // Winograd's transforms mix all of a tile's inputs, so one NaN or infinity among them makes NaN of the whole tile, and
 // they can overflow where the convolution does not. Such a tile is computed again with this.
@@ -9,6 +11,7 @@
 // W_OUT, W_TAP, W_DEPTH     the steps in w from one output channel, tap and input channel to the next
 // TRANSPOSED                1 for a transposed convolution, whose stride is PHASES_H x PHASES_W
 
+// The steps in x from one pixel, and one channel, to the next.
 #define X_PIXEL (NCHW ? 1 : DEPTH)
 #define X_DEPTH (NCHW ? HEIGHT * WIDTH : 1)
 

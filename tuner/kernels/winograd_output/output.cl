@@ -1,6 +1,7 @@
 // Winograd's output transform: Y = At m A, cropped to the image, and then the epilogue.
 //
-//   m[image * IMAGE_STEP + point * POINT_STEP + tile * CHANNELS + channel], and epilogue.cl's arguments -> y
+//   m[image * IMAGE_STEP + point * POINT_STEP + tile * CHANNELS + channel], and epilogue.cl's arguments
+//     -> y[BATCH, OUT_H, OUT_W, CHANNELS], or channels first where NCHW
 //
 // A work-item transforms VEC channels of RUN consecutive tiles. Dimension 0 runs over channel vectors, and 1 over
 // the tiles of all images.
@@ -8,12 +9,20 @@
 // For a transposed convolution, m has CHANNELS channels for each phase, and dimension 2 runs over the phases. A phase's
 // pixel q lands at q * PHASES + phase - CROP.
 //
-// OUT_H, OUT_W, CHANNELS       the output
-// TRANSFORM_H, TRANSFORM_W     generated: the products with At along each axis
-// NCHW                         1: channels first
-// PHASES_*, CROP_*             1 and 0 for a convolution; * is H or W
-// REDOES                       1: it also has the convolution's x and w, and redoes a tile that is not finite
-// winograd_input/transform.cl and direct_row.cl list the other macros.
+// BATCH, OUT_H, OUT_W, CHANNELS   the output
+// NCHW                            1: channels first
+// SPAN_H, SPAN_W                  the points that a tile has in m
+// TILE_H, TILE_W                  the pixels that they become
+// TILES_Y, TILES_X                tiles in an image
+// POINT_TYPE                      the element type of m
+// POINT_STEP, IMAGE_STEP          its steps between points and between images
+// TRANSFORM_H, TRANSFORM_W        generated: the products with At along each axis, as (to, step, from, step)
+// PHASES_H, PHASES_W              a transposed convolution's stride; else 1
+// CROP_H, CROP_W                  the part of its pad that is no whole stride; else 0
+// VEC                             channels in a vector
+// RUN                             tiles for each work-item
+// REDOES                          1: it also has the convolution's x and w, and redoes a tile that is not finite.
+//                                 direct_row.cl lists the macros that this needs
 
 #define RARE_TAILS
 #include "../common/epilogue.cl"
@@ -31,9 +40,10 @@ typedef VECTOR(VEC) floatv;
 #define PIECE 1
 #endif
 
-// A constant where whole tiles make up the extent.
+// Whether a row or a column is in the image. It is a constant where whole tiles make up the extent.
 #define IS_INSIDE(at, extent, tile, phases) (((phases) == 1 && (extent) % (tile) == 0) || (uint)(at) < (extent))
 
+// Finishes and stores one row of a tile: TILE_W pixels of VEC channels, which have their bias already.
 INLINE void store_row(const floatv *pixels, RESIDUAL_PARAMETER global storage *restrict y, int image, int row, int left,
                       int channel) {
   const int count = LANES(VEC, channel, CHANNELS);
@@ -102,6 +112,8 @@ kernel VECTORISED(floatv) void winograd_output(const global POINT_TYPE *restrict
   ROLLED for (int index = first; index < min(first + RUN, BATCH * TILES); index++) {
     const int image = index / TILES, tile = index % TILES;
     const global POINT_TYPE *from = m + image * IMAGE_STEP + (tile * PHASES + phase) * CHANNELS + channel;
+
+    // Transform each column as it is read.
     floatv rows[TILE_H * SPAN_W];
     UNROLL for (int j = 0; j < SPAN_W; j++) {
       floatv column[SPAN_H];
@@ -112,7 +124,8 @@ kernel VECTORISED(floatv) void winograd_output(const global POINT_TYPE *restrict
     const int top = tile / TILES_X * (TILE_H * PHASES_H) + phase / PHASES_W - CROP_H;
     const int left = tile % TILES_X * (TILE_W * PHASES_W) + phase % PHASES_W - CROP_W;
 
-    // The total is finite only if every pixel is. It is taken before the activation, which could hide an infinity.
+    // Transform and store each row. The total is finite only if every pixel is, and is taken before the activation,
+    // which could hide an infinity.
     floatv total = 0.0f;
     UNROLL for (int i = 0; i < TILE_H; i++) {
       floatv pixels[TILE_W];
