@@ -1,4 +1,5 @@
 import json
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -6,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.helpers import BOWL, bowl, searched, table_path
+from tests.helpers import BOWL, bowl, in_this_process, searched, table_path
 from tuner import InputError
 from tuner.compat.kernel_tuner import tune_kernel
 from tuner.lookup import Table
@@ -33,9 +34,13 @@ def test_scripts_give_the_same_configs_keys_and_values_under_both_tuners(intel, 
     monkeypatch.setenv("OCL_ICD_FILENAMES", _embedded_library())
 
     def run(module):
-        command = [sys.executable, Path(__file__).with_name("scripts.py"), module, *["full"] * full]
-        done = subprocess.run(command, capture_output=True)
-        assert done.returncode == 0, done.stderr.decode()
+        script = str(Path(__file__).with_name("scripts.py"))
+        argv = [script, module, *["full"] * full]
+        if full or module == "kernel_tuner":
+            done = subprocess.run([sys.executable, *argv], capture_output=True, text=True)
+        else:  # Here the scripts' many calls share one worker.
+            done = in_this_process(lambda: runpy.run_path(script), argv, tmp_path)
+        assert done.returncode == 0, done.stderr
         return json.loads(done.stdout.splitlines()[-1])
 
     def configs(results):

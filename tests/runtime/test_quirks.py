@@ -19,7 +19,7 @@ from tuner.runtime.protocol.deadlines import Deadlines
 from tuner.runtime.trials.runner import Runner
 
 QUIRKY = {"PYTHONPATH": f"{Path(__file__).with_name('quirky_driver')}{os.pathsep}{ROOT}"}
-# Each route's default is a GPU's, of 128 work-items. The whole matrix takes all of the demo's problems.
+# Each route's default is a GPU's, of 128 work-items. With --full it takes all of the demo's problems.
 UNDER_64 = """
 import dataclasses, sys, numpy as np, tuner
 from tests.helpers import make_case
