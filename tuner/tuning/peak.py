@@ -6,7 +6,7 @@ from tuner.core.device import DOT_PRODUCTS
 from tuner.core.problem import Problem
 from tuner.kernels.common.arithmetic import Arithmetic
 from tuner.kernels.common.quantization import Quantization
-from tuner.kernels.gemm.operand import operand_of
+from tuner.kernels.product.operands import operand_of
 from tuner.runtime.trials.runner import Runner
 
 # The units are as fast on bfloat16 as on float16, and on either sign of bytes.

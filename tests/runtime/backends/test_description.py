@@ -9,7 +9,7 @@ import pytest
 from tests.fake_devices import FakeDevice, FakePlatform, adreno, amd, apple, mali, radeon, rusticl
 from tuner.core.device import hardware_name, is_phone_like
 from tuner.core.identity import stage_conditions, timing_conditions
-from tuner.kernels.gemm.product import suits
+from tuner.kernels.product.blocked import suits
 from tuner.lookup import identify
 from tuner.runtime.agent.backend import AgentBackend
 from tuner.runtime.agent.link import Command

@@ -1,1 +1,1 @@
-"""What several operations share."""
+"""What several operations share. Nothing here imports an operation, or the engine in `product`."""

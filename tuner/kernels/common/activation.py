@@ -11,6 +11,7 @@ from tuner.lookup import ACTIVATIONS, parse_activation
 
 # This many sums, of unit size, stand for a layer's.
 _SUMS = np.sort(np.random.default_rng(0).standard_normal(1024))
+# The size of sums from which the search for an activation's bend starts.
 _USUAL_SUM = 3.0
 
 
@@ -21,21 +22,33 @@ def _erf(values: Array) -> Any:
 
 
 _NUMPY: dict[str, Callable[..., Any]] = {
-    **{"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "max": np.maximum, "min": np.minimum},
-    **{"negate": np.negative, "abs": np.abs, "exp": np.exp, "erf": _erf, "tanh": np.tanh},
+    "+": np.add,
+    "-": np.subtract,
+    "*": np.multiply,
+    "/": np.divide,
+    "max": np.maximum,
+    "min": np.minimum,
+    "negate": np.negative,
+    "abs": np.abs,
+    "exp": np.exp,
+    "erf": _erf,
+    "tanh": np.tanh,
 }
-# From these sizes on, a function is ±1 in float32. A driver's own may stay a rounding short of that, as PoCL's tanh
-# does, and x * (1 + tanh(x)) would multiply the difference by any x.
-_SATURATION = {"tanh": 9.1, "erf": 4.0}
-# These comparisons keep a NaN in their first operand, as numpy does; fmax and fmin would drop it.
 _C = {
-    **{name: f"{{0}} {name} {{1}}" for name in "+-*/"},
-    **{"max": "{0} < {1} ? {1} : {0}", "min": "{0} > {1} ? {1} : {0}", "negate": "-{0}", "abs": "fabs({0})"},
+    "+": "{0} + {1}",
+    "-": "{0} - {1}",
+    "*": "{0} * {1}",
+    "/": "{0} / {1}",
+    # These comparisons keep a NaN in their first operand, as numpy does; fmax and fmin would drop it.
+    "max": "{0} < {1} ? {1} : {0}",
+    "min": "{0} > {1} ? {1} : {0}",
+    "negate": "-{0}",
+    "abs": "fabs({0})",
     "exp": "exp({0})",
-    **{
-        name: f"fabs({{0}}) >= (T)({size}f) ? copysign((T)(1.0f), {{0}}) : {name}({{0}})"
-        for name, size in _SATURATION.items()
-    },
+    # From these sizes on, a function is ±1 in float32. A driver's own may stay a rounding short of that, as PoCL's tanh
+    # does, and x * (1 + tanh(x)) would multiply the difference by any x.
+    "erf": "fabs({0}) >= (T)(4.0f) ? copysign((T)(1.0f), {0}) : erf({0})",
+    "tanh": "fabs({0}) >= (T)(9.1f) ? copysign((T)(1.0f), {0}) : tanh({0})",
 }
 
 
@@ -43,7 +56,9 @@ def _evaluate(tree: Any, x: Any, apply: Callable[..., Any]) -> Any:
     """Walk a tree, calling `apply` with the name and operands of each elementary operation."""
     if not isinstance(tree, tuple):
         return x if tree == "x" else tree
-    name, operands = tree[0], [_evaluate(each, x, apply) for each in tree[1:]]
+
+    name = tree[0]
+    operands = [_evaluate(each, x, apply) for each in tree[1:]]
     if name in ACTIVATIONS:
         return _evaluate(parse_activation(ACTIVATIONS[name], finds_names=False), operands[0], apply)
     if name == "clip":
@@ -56,6 +71,7 @@ def _evaluate(tree: Any, x: Any, apply: Callable[..., Any]) -> Any:
 
 
 def activate(activation: str, sums: Array) -> Array:
+    """Apply an activation with numpy."""
     with np.errstate(all="ignore"):
         return np.asarray(_evaluate(parse_activation(activation), sums, lambda name, *values: _NUMPY[name](*values)))
 
@@ -83,12 +99,22 @@ def bending_range(activation: str) -> tuple[float, float]:
     for power in sorted(range(-12, 13), key=abs):
         sums = _SUMS * _USUAL_SUM * 2.0**power
         results = activate(activation, sums)
-        if np.abs(results).max() < 1e4 and (spread := results.std()) > 0:
-            is_live = np.mean(np.abs(np.diff(results) / np.diff(sums)) > spread / sums.std() / 4) > 0.35
-            if is_live and abs(np.corrcoef(sums, results)[0, 1]) < 0.9999:
-                return _USUAL_SUM * 2.0**power, float(np.sqrt(np.mean(results**2)))
+        if _bends(sums, results):
+            return _USUAL_SUM * 2.0**power, float(np.sqrt(np.mean(results**2)))
+
     results = np.nan_to_num(activate(activation, _SUMS * _USUAL_SUM), posinf=0, neginf=0)
     return _USUAL_SUM, float(np.median(np.abs(results)))
+
+
+def _bends(sums: Array, results: Array) -> bool:
+    """Say whether results are moderate, follow a good share of the sorted sums, and are not a straight line."""
+    if not (np.abs(results).max() < 1e4 and results.std() > 0):
+        return False
+
+    slopes = np.abs(np.diff(results) / np.diff(sums))
+    typical_slope = results.std() / sums.std()
+    live_share = np.mean(slopes > typical_slope / 4)
+    return bool(live_share > 0.35 and abs(np.corrcoef(sums, results)[0, 1]) < 0.9999)
 
 
 @functools.lru_cache(maxsize=256)
@@ -97,7 +123,7 @@ def error_gain(activation: str) -> float:
     sums = _SUMS * bending_range(activation)[0]
     results = activate(activation, sums)
     with np.errstate(all="ignore"):
-        gain = (
-            np.abs(np.diff(results) / np.diff(sums)).max() * sums.std() / np.sqrt(np.mean(results[results != 0] ** 2))
-        )
+        steepest = np.abs(np.diff(results) / np.diff(sums)).max()
+        result_size = np.sqrt(np.mean(results[results != 0] ** 2))
+        gain = steepest * sums.std() / result_size
     return 1.0 if gain < 1.2 else float(gain)

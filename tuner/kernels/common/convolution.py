@@ -1,21 +1,20 @@
-"""What convolution and transposed convolution share: fields, buffers, macros and packed weights."""
+"""What convolution and transposed convolution share: fields, buffers, geometry, and parts of their references."""
 
 import dataclasses
 import math
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Annotated, ClassVar, TypeVar
 
 import numpy as np
 
-from tuner.core import ELEMENT_TYPES, Array, Arrays, Buffer, Config, Device, Tolerance, ceil_div
+from tuner.core import Array, Arrays, Buffer, Config, Tolerance, ceil_div
 from tuner.core.description import Traits
 from tuner.core.fields import Count, FloatType, Layout, Pad, Pair, Size
 from tuner.kernels.common.arithmetic import Arithmetic
 from tuner.kernels.common.epilogue import Epilogue
+from tuner.kernels.common.geometry import Images, Macros, Taps, WeightSteps
 from tuner.kernels.common.launches import check_indexable, image_shape, shrink
 from tuner.kernels.common.quantization import Quantization
-from tuner.kernels.gemm import product
-from tuner.kernels.gemm.weights import Weights
 
 # A depthwise layer's groups are a size, so that other depthwise layers are near it.
 _IS_DEPTHWISE = "groups > 1 and groups == channels"
@@ -23,7 +22,7 @@ _IS_DEPTHWISE = "groups > 1 and groups == channels"
 
 @dataclass(frozen=True, kw_only=True)
 class Window:
-    """This is a filter that slides over an image."""
+    """A filter that slides over a batch of images. Pairs are (down, across); `pad` is (top, left, bottom, right)."""
 
     is_transposed: ClassVar[bool] = False
 
@@ -54,6 +53,7 @@ class Window:
 
     @property
     def addressed_sides(self) -> list[int]:
+        """The height and width within which the kernels may work out a pixel's offset."""
         return [size + self.pad[axis] + self.pad[axis + 2] + self.reach[axis] for axis, size in enumerate(self.sides)]
 
     @property
@@ -62,6 +62,7 @@ class Window:
 
     @property
     def reach(self) -> tuple[int, int]:
+        """The height and width of the input under the dilated filter."""
         return (self.filter[0] - 1) * self.dilation[0] + 1, (self.filter[1] - 1) * self.dilation[1] + 1
 
     @property
@@ -70,7 +71,7 @@ class Window:
 
     @property
     def depth(self) -> int:
-        """Return the input channels of one group."""
+        """The input channels of one group."""
         return self.channels // self.groups
 
     def _output_side(self, axis: int) -> int:
@@ -79,7 +80,7 @@ class Window:
 
 @dataclass(frozen=True, kw_only=True)
 class Filters(Window):
-    """These are a window's weights, with a filter for each output channel."""
+    """A window with weights: a filter for each output channel."""
 
     out_channels: Size
     groups: Annotated[Count, Traits(family=f"['depthwise', out_channels != groups] if {_IS_DEPTHWISE} else groups")] = 1
@@ -93,6 +94,7 @@ class Filters(Window):
 
     @property
     def out_depth(self) -> int:
+        """The output channels of one group."""
         return self.out_channels // self.groups
 
     @property
@@ -108,6 +110,8 @@ class Filters(Window):
 
 @dataclass(frozen=True, kw_only=True)
 class Convolution(Arithmetic, Epilogue, Filters):
+    """The fields of conv2d, which conv_transpose2d extends."""
+
     def __post_init__(self) -> None:
         super().__post_init__()
         self.check_math()
@@ -121,10 +125,15 @@ class Convolution(Arithmetic, Epilogue, Filters):
 
 @dataclass(frozen=True, kw_only=True)
 class QConvolution(Quantization, Filters):
+    """The fields of qconv2d."""
+
     def __post_init__(self) -> None:
         super().__post_init__()
         self.check_output()
-        padded = (self.batch, *self.addressed_sides, self.groups * (self.depth + 3 * (self.depth > 1)))
+
+        # The kernels pad each group's channels to whole words, unless the layer is depthwise.
+        padded_depth = self.depth + 3 if self.depth > 1 else 1
+        padded = (self.batch, *self.addressed_sides, self.groups * padded_depth)
         check_indexable([*self.buffers, Buffer("x, with its padding,", "input", padded)])
 
     @property
@@ -158,15 +167,14 @@ def inputs(p: Convolution, rng: np.random.Generator) -> Arrays:
 
 
 def tolerance(p: Convolution) -> Tolerance:
-    """Any output that a tap reaches sums at least one group's channels of products."""
+    """Return the tolerance, given that any output which a tap reaches sums at least one group's channels."""
     return p.under_math(p.sum_tolerance(terms(p), p.depth))
 
 
 def terms(p: Filters) -> float:
     """Estimate how many products an output sums."""
-    return p.depth * math.prod(
-        min(ceil_div(*each), side) for *each, side in zip(p.filter, tap_steps(p), p.sides, strict=True)
-    )
+    taps_down, taps_across = map(ceil_div, p.filter, tap_steps(p))
+    return p.depth * min(taps_down, p.height) * min(taps_across, p.width)
 
 
 def flops(p: Filters) -> int:
@@ -197,90 +205,64 @@ def mix_channels(pixels: Array, weights: Array) -> Array:
 
 def tap_steps(p: Window) -> tuple[int, int]:
     """Return the step from one tap of a phase to its next, on each axis."""
-    down, across = (s // math.gcd(s, d) if p.is_transposed else 1 for s, d in zip(p.stride, p.dilation, strict=True))
+    if not p.is_transposed:
+        return 1, 1
+    down, across = (stride // math.gcd(stride, dilation) for stride, dilation in zip(p.stride, p.dilation, strict=True))
     return down, across
 
 
 def phases(p: Window) -> tuple[int, int]:
+    """Return how many classes the outputs fall into on each axis, by the taps that they use. taps.cl has more."""
     return p.stride if p.is_transposed else (1, 1)
 
 
-def tap_macros(p: Window) -> dict[str, Any]:
-    """Return the macros that taps.cl needs."""
-    pairs = {"FILTER": p.filter, "STRIDE": p.stride, "DILATION": p.dilation, "TAP_STEP": tap_steps(p)}
-    return {
-        **{"HALF": p.dtype == "float16", "TRANSPOSED": p.is_transposed, "PAD_TOP": p.pad[0], "PAD_LEFT": p.pad[1]},
-        **{f"{name}_{axis}": size for name, pair in pairs.items() for axis, size in zip("HW", pair, strict=True)},
-    }
-
-
-def image_macros(p: Window) -> dict[str, Any]:
-    return {
-        **tap_macros(p),
-        **{"BATCH": p.batch, "HEIGHT": p.height, "WIDTH": p.width, "CHANNELS": p.channels, "GROUPS": p.groups},
-        **{"OUT_H": p.output[0], "OUT_W": p.output[1], "NCHW": p.layout == "nchw"},
-    }
-
-
-def weight_steps(p: Filters) -> dict[str, int]:
-    taps = math.prod(p.filter)
-    if p.layout == "nhwc":
-        steps = taps * p.depth, p.depth, 1
-    else:
-        steps = (taps, 1, p.out_depth * taps) if p.is_transposed else (p.depth * taps, 1, taps)
-    return {"W_GROUP": p.out_depth * p.depth * taps, **dict(zip(("W_OUT", "W_TAP", "W_DEPTH"), steps, strict=True))}
-
-
-def phase_taps(p: Window) -> int:
-    return math.prod(map(ceil_div, p.filter, tap_steps(p)))
-
-
-def weights_of(p: Layer) -> Weights:
-    sizes = {"sets": p.groups * math.prod(phases(p)), "n": p.out_depth, "taps": phase_taps(p), "depth": p.depth}
-    macros = {**tap_macros(p), **weight_steps(p)}
-    return Weights(tensor="w", dtype=p.buffers[1].dtype, **sizes, macros=macros, zero_step=p.out_depth)  # type: ignore[arg-type]
-
-
-def implicit_product(p: Layer) -> product.Product:
-    count = p.groups * math.prod(phases(p))
-    return product.Product(
-        count=count,
-        m=p.batch * math.prod(map(ceil_div, p.output, phases(p))),
-        n=p.out_depth,
-        k=phase_taps(p) * p.depth,
-        args=["x", "packed", "y"],
-        epilogue=p,
-        weights=weights_of(p),
-        types=(ELEMENT_TYPES[p.dtype], "float", ELEMENT_TYPES[p.buffers[-1].dtype]),
-        is_half=p.dtype == "float16",
-        b_sets=count,
-        rows="implicit",
-        macros=image_macros(p),
+def taps_of(p: Window) -> Taps:
+    return Taps(
+        filter=p.filter,
+        stride=p.stride,
+        dilation=p.dilation,
+        step=tap_steps(p),
+        pad=(p.pad[0], p.pad[1]),
+        is_transposed=p.is_transposed,
     )
 
 
-def implicit_cost(p: Convolution, device: Device) -> float:
-    return flops(p) * product.idleness(p.out_depth, device)
+def images_of(p: Window) -> Images:
+    return Images(
+        batch=p.batch, input=p.sides, output=p.output, channels=p.channels, groups=p.groups, is_nchw=p.layout == "nchw"
+    )
+
+
+def weight_steps_of(p: Filters) -> WeightSteps:
+    """Return the steps in a tensor of `p.weight_shape`."""
+    taps = math.prod(p.filter)
+    group = p.out_depth * p.depth * taps
+    if p.layout == "nhwc":
+        return WeightSteps(group=group, out_channel=taps * p.depth, tap=p.depth, in_channel=1)
+    if p.is_transposed:
+        return WeightSteps(group=group, out_channel=taps, tap=1, in_channel=p.out_depth * taps)
+    return WeightSteps(group=group, out_channel=p.depth * taps, tap=1, in_channel=taps)
+
+
+def image_macros(p: Window) -> Macros:
+    """Return the macros of a kernel that slides the window itself: those of its storage, taps and images."""
+    return {"HALF": p.dtype == "float16", **taps_of(p).macros, **images_of(p).macros}
 
 
 def small(p: AnyConvolution, config: Config) -> AnyConvolution:
+    """Return a small problem that meets the same edges, tails and alignments."""
     groups = min(p.groups, 2 if p.depth > 1 else shrink(p.groups, 16))
-    least = [1 + p.pad[axis] + p.pad[axis + 2] if p.is_transposed else p.reach[axis] for axis in (0, 1)]
-    height, width = shrink(p.height, 2, least[0]), shrink(p.width, 4, least[1])
-    channels, outs = groups * shrink(p.depth, 16), groups * shrink(p.out_depth, 16)
+
+    # The input must be large enough to leave an output.
+    top, left, bottom, right = p.pad
+    least_height, least_width = (1 + top + bottom, 1 + left + right) if p.is_transposed else p.reach
+
     return dataclasses.replace(
-        p, batch=1, height=height, width=width, groups=groups, channels=channels, out_channels=outs
+        p,
+        batch=1,
+        height=shrink(p.height, 2, least_height),
+        width=shrink(p.width, 4, least_width),
+        groups=groups,
+        channels=groups * shrink(p.depth, 16),
+        out_channels=groups * shrink(p.out_depth, 16),
     )
-
-
-IMPLICIT_GEMM = product.kernel(
-    "direct", lambda p: (implicit_product(p), p.buffers, []), small=small, cost=implicit_cost
-)
-HALF_GEMM = product.kernel(
-    "half",
-    lambda p: (dataclasses.replace(implicit_product(p), arithmetic="half"), p.buffers, []),
-    requires=("half",),
-    supports=lambda p: p.math == "float16",
-    small=small,
-    cost=lambda p, device: implicit_cost(p, device) * product.half_cost(device),
-)

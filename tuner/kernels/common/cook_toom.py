@@ -22,7 +22,7 @@ Matrix = Sequence[Sequence[Fraction]]
 
 
 class Transforms(NamedTuple):
-    """These are Bᵀ, G and Aᵀ, such that output @ ((filter @ g) * (input @ d)) correlates d with g."""
+    """The matrices Bᵀ, G and Aᵀ, such that output @ ((filter @ g) * (input @ d)) correlates d with g."""
 
     input: Matrix
     filter: Matrix
@@ -31,15 +31,19 @@ class Transforms(NamedTuple):
 
 @functools.cache
 def transforms(tile: int, taps: int) -> Transforms:
+    """Return F(tile, taps) by Cook-Toom's construction. Each matrix ends with the point at infinity."""
     span = tile + taps - 1
     points = [Fraction(point) for point in _LONG_POINTS.get(span, _POINTS).split()[: span - 1]]
     others = [[other for other in points if other != point] for point in points]
+
     input_rows = [[*_polynomial(roots), Fraction(0)] for roots in others] + [_polynomial(points)]
+
     filter_rows = [
         [point**power / math.prod(point - root for root in roots) for power in range(taps)]
         for point, roots in zip(points, others, strict=True)
     ]
     filter_rows.append([Fraction(power == taps - 1) for power in range(taps)])
+
     output_rows = [[*(point**power for point in points), Fraction(power == tile - 1)] for power in range(tile)]
     return Transforms(input_rows, filter_rows, output_rows)
 
@@ -52,7 +56,8 @@ def amplification(tile: int, taps: int) -> float:
         sum(b * b for b in row) * sum(g * g for g in weights)
         for row, weights in zip(matrices.input, matrices.filter, strict=True)
     ]
-    return math.sqrt(max(sum(a * a * v for a, v in zip(row, variances, strict=True)) for row in matrices.output) / taps)
+    output_variances = [sum(a * a * v for a, v in zip(row, variances, strict=True)) for row in matrices.output]
+    return math.sqrt(max(output_variances) / taps)
 
 
 def product_macro(name: str, matrix: Matrix) -> str:

@@ -1,12 +1,18 @@
 // What a layer does to a sum before its one rounding and store: y = activation(sum + bias + residual).
 //
-// BIAS, RESIDUAL   1: the kernel has that argument, just before its output. The residual has the output's layout
+//   bias[channels], and a residual in the output's layout. Both come just before the output among a kernel's arguments
+//
+// BIAS, RESIDUAL   1: the kernel has that argument
 // QUANTIZED        1: it is an 8-bit layer, whose epilogue quantized.cl has
 // ACTIVATION       generated: the body of a function of x, whose type is T. Without it, there is no activation
 //
-// BIASED(n, sums, channel, count, aligned) adds the bias of n channels, and BIASED_ALIKE(sums, channel) that of one
-// channel to every lane. FINISHED(n, sums, at, step, count, aligned) then does the rest, for lanes whose outputs are
-// `step` apart from `at` on. `count` and `aligned` are those of storage.cl's LOAD.
+// A kernel declares EPILOGUE_PARAMETERS and passes on EPILOGUE_ARGUMENTS; each ends in its own comma. It then uses
+//
+// BIASED(n, sums, channel, count, aligned)      to add the bias of n channels, from `channel` on; or
+// BIASED_ALIKE(sums, channel)                   to add that of one channel to every lane; and then
+// FINISHED(n, sums, at, step, count, aligned)   for the rest, on lanes whose outputs are `step` apart from `at` on
+//
+// `count` and `aligned` are those of storage.cl's LOAD.
 
 #pragma once
 #include "storage.cl"

@@ -15,7 +15,7 @@ from tuner.kernels.common.activation import activate, activation_code, bending_r
 
 @dataclass(frozen=True, kw_only=True)
 class Epilogue:
-    """The fields of conv2d, conv_transpose2d and gemm inherit these."""
+    """The epilogue's fields in conv2d, conv_transpose2d and gemm."""
 
     bias: Bias = False
     residual: Residual = False
@@ -23,19 +23,22 @@ class Epilogue:
 
     @property
     def is_fused(self) -> bool:
+        """Whether it does more than add a bias."""
         return self.residual or self.activation != "none"
 
     @property
     def epilogue_args(self) -> list[str]:
-        """These buffers come just before the output, in every kernel that stores a sum."""
-        return [*["bias"] * self.bias, *["residual"] * self.residual]
+        """The buffers that come just before the output, in every kernel that stores a sum."""
+        return [name for name, is_used in (("bias", self.bias), ("residual", self.residual)) if is_used]
 
     @property
     def epilogue_macros(self) -> dict[str, Any]:
+        """The macros of epilogue.cl."""
         activation = {} if self.activation == "none" else {"ACTIVATION": activation_code(self.activation)}
         return {"QUANTIZED": False, "BIAS": self.bias, "RESIDUAL": self.residual, **activation}
 
     def with_epilogue_buffers(self, channels: int, output: Buffer) -> list[Buffer]:
+        """Return the epilogue's buffers, followed by the output."""
         shapes = {"bias": (channels,), "residual": output.shape}
         return [*(Buffer(name, "input", shapes[name], output.dtype) for name in self.epilogue_args), output]
 
@@ -47,9 +50,15 @@ class Epilogue:
         """Draw a fused layer's inputs so that sums of so many products fall where its activation bends."""
         if not self.is_fused:
             return {}
-        size, (_, weights, *others, _) = bending_range(self.activation)[0], buffers
-        factors = {weights: 3 * size / math.sqrt(terms), **dict.fromkeys(others, size / 3)}
-        return {b.name: factor * uniform(dataclasses.replace(b, dtype="float32"), rng) for b, factor in factors.items()}
+
+        # A product of two uniform values has the size 1/3.
+        size, _ = bending_range(self.activation)
+        weights, addends = buffers[1], buffers[2:-1]
+        factors = {weights: 3 * size / math.sqrt(terms), **dict.fromkeys(addends, size / 3)}
+        return {
+            buffer.name: factor * uniform(dataclasses.replace(buffer, dtype="float32"), rng)
+            for buffer, factor in factors.items()
+        }
 
     def sum_tolerance(self, terms: float, least_terms: int) -> Tolerance:
         """Set the floor at the size of an output that sums the least products, each about 1/3 before any scaling."""

@@ -14,6 +14,7 @@ MAX_ELEMENTS = 2**31 - 2**24
 
 @functools.cache
 def source(name: str) -> str:
+    """Return a built-in source with its includes, by its path under `kernels/`."""
     return load_source(Path(__file__).parents[1] / name)
 
 
@@ -38,6 +39,7 @@ def cover(work_items: Sequence[int], local_size: Sequence[int]) -> tuple[list[in
 
 
 def check_indexable(buffers: Iterable[Buffer]) -> None:
+    """Raise ValueError for a buffer that is too large for the kernels' int offsets."""
     for buffer in buffers:
         if buffer.size > MAX_ELEMENTS:
             raise ValueError(
@@ -57,6 +59,7 @@ def image_shape(layout: str, batch: int, height: int, width: int, channels: int)
 
 
 def channels_last(image: Array, layout: str) -> Array:
+    """Return a view of an image in the layout, with its channels last."""
     return image if layout == "nhwc" else image.transpose(0, 2, 3, 1)
 
 
@@ -66,8 +69,10 @@ def in_layout(image: Array, layout: str) -> Array:
 
 
 def c_type(dtype: str) -> str:
+    """Return OpenCL's name for a float dtype."""
     return "half" if dtype == "float16" else "float"
 
 
 def in_stages(launches: Mapping[str, Launch]) -> list[Launch]:
+    """Return a pipeline's launches, each marked with the stage that is its key."""
     return [dataclasses.replace(launch, stage=stage) for stage, launch in launches.items()]

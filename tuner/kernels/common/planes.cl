@@ -1,8 +1,8 @@
-// Reading a vector of pixels from a row of a plane, in nchw. They are PIXEL_STEP apart, and VEC wide.
+// Reading a vector of pixels from a row of a plane, in nchw. Lanes that are not wanted get `padding`.
 //
-// WIDTH, X_SIZE   the row's length, and the elements of the whole tensor
-//
-// Lanes that are not wanted get `padding`.
+// VEC          the pixels in a vector
+// PIXEL_STEP   the distance between them
+// X_SIZE       the elements of the whole tensor
 
 #pragma once
 #include "storage.cl"
@@ -23,7 +23,7 @@ INLINE intv lanes_inside(intv places, int size) { return ~(places | (size - 1 - 
 // Whether read_whole may be used for every vector that starts from `first` to `last`.
 #define CAN_READ_WHOLE(first, last) (VEC > 1 && PIXEL_STEP <= 2 && (first) >= 0 && (last) <= X_SIZE - VEC * PIXEL_STEP)
 
-// It reads the lanes that are not wanted too, which is far quicker on a CPU than choosing each.
+// Reads all lanes and then drops those that are not wanted, which is far quicker on a CPU than choosing each.
 INLINE floatv read_whole(const global storage *restrict x, intv is_wanted, float padding) {
   floatv values = LOAD(VEC, x, VEC, false);
 #if PIXEL_STEP == 2 && VEC > 1
@@ -32,12 +32,14 @@ INLINE floatv read_whole(const global storage *restrict x, intv is_wanted, float
   return select((floatv)padding, values, is_wanted);
 }
 
+// Reads only the lanes that are wanted, from `at` on, so it is safe at the tensor's ends.
 #if VEC == 1
 INLINE floatv read_lanes(const global storage *restrict x, int at, intv is_wanted, float padding) {
   return is_wanted ? READ(x + at) : padding;
 }
 #else
-static __attribute__((noinline)) floatv read_lanes(const global storage *restrict x, int at, intv is_wanted, float padding) {
+static __attribute__((noinline)) floatv read_lanes(const global storage *restrict x, int at, intv is_wanted,
+                                                   float padding) {
   int wanted[VEC];
   float lanes[VEC];
   UNPACK(VEC, is_wanted, wanted);

@@ -10,12 +10,13 @@ from tuner.core import ELEMENT_TYPES, Array, Arrays, Buffer, Tolerance
 from tuner.core.fields import Activation, Bias, ByteType, OutputType
 from tuner.kernels.common.activation import activate, activation_code, bending_range
 
-# This share of a layer's outputs may be off by one, since a float32 product can fall on the other side of a tie.
+# The share of a layer's outputs that may be off by one, since a float32 product can fall on the other side of a tie.
 _OFF_BY_ONE = 1 / 500
+# That of bytes which are drawn uniformly.
 _BYTE_VARIANCE = (256**2 - 1) / 12
 # A trial's zero points are up to this far from the middle of their range. Further out, a sum's mean hides its terms.
 _INPUT_OFFSET, _WEIGHT_OFFSET = 20, 4
-# This is the largest product of an input and a weight, each less its zero point.
+# The largest product of an input and a weight, each less its zero point.
 _LARGEST_PRODUCT = 255 * 255
 # A layer that sums in int32 alone has room for a bias of this size, whatever its data.
 SAFE_BIAS = 2**30
@@ -23,7 +24,7 @@ SAFE_BIAS = 2**30
 
 @dataclass(frozen=True, kw_only=True)
 class Quantization:
-    """The fields of qconv2d and qgemm inherit these. `names` are those of the input and the weights."""
+    """The types and the epilogue's fields in qconv2d and qgemm."""
 
     dtype: ByteType = "int8"
     weight_dtype: ByteType = "int8"
@@ -33,11 +34,12 @@ class Quantization:
 
     @property
     def names(self) -> tuple[str, str]:
+        """The names of the input and of the weights."""
         raise NotImplementedError
 
     @property
     def sum_length(self) -> int:
-        """Return the most products that an output sums."""
+        """The most products that an output sums."""
         raise NotImplementedError
 
     @property
@@ -45,21 +47,28 @@ class Quantization:
         return needs_wide_sums(self.sum_length, self.bias)
 
     def check_output(self) -> None:
+        """Fill in the default `out_dtype`, and raise ValueError for one that the layer cannot give."""
         object.__setattr__(self, "out_dtype", self.out_dtype or self.dtype)
         if self.out_dtype not in (self.dtype, "float32"):
             raise ValueError(f"out_dtype: must be the input's {self.dtype}, or float32, not {self.out_dtype}")
 
     @property
     def is_real(self) -> bool:
+        """Whether the output is float32, and so has no scale or zero point."""
         return self.out_dtype == "float32"
 
     @property
     def epilogue_args(self) -> list[str]:
-        owners = [*self.names, *["y"] * (not self.is_real)]
-        return ["weight_sums", *(f"{o}_{part}" for o in owners for part in ("scale", "zero")), *["bias"] * self.bias]
+        """The buffers of quantized.cl's EPILOGUE_PARAMETERS."""
+        quantized = self.names if self.is_real else (*self.names, "y")
+        args = ["weight_sums"]
+        for tensor in quantized:
+            args += [f"{tensor}_scale", f"{tensor}_zero"]
+        return [*args, "bias"] if self.bias else args
 
     @property
     def epilogue_macros(self) -> dict[str, Any]:
+        """The macros of epilogue.cl and quantized.cl."""
         dtypes = {"X_TYPE": self.dtype, "W_TYPE": self.weight_dtype, "Y_TYPE": str(self.out_dtype)}
         activation = {} if self.activation == "none" else {"ACTIVATION": activation_code(self.activation)}
         types = {name: ELEMENT_TYPES[dtype] for name, dtype in dtypes.items()}
@@ -67,12 +76,18 @@ class Quantization:
 
     def tensors(self, x: tuple[int, ...], w: tuple[int, ...], channels: int, y: Buffer) -> list[Buffer]:
         """Return the layer's buffers, from the shapes of its input and weights."""
-        (x_name, w_name), buffers = self.names, []
-        owners = {x_name: (1, self.dtype), w_name: (channels, self.weight_dtype), "y": (1, y.dtype)}
-        for owner, (count, dtype) in list(owners.items())[: 3 - self.is_real]:
-            buffers += [Buffer(f"{owner}_scale", "input", (count,)), Buffer(f"{owner}_zero", "input", (count,), dtype)]
-        operands = [Buffer(x_name, "input", x, self.dtype), Buffer(w_name, "input", w, self.weight_dtype)]
-        return [*operands, *buffers, *[Buffer("bias", "input", (channels,), "int32")] * self.bias, y]
+        x_name, w_name = self.names
+        buffers = [
+            Buffer(x_name, "input", x, self.dtype),
+            Buffer(w_name, "input", w, self.weight_dtype),
+            *_scale_and_zero(x_name, 1, self.dtype),
+            *_scale_and_zero(w_name, channels, self.weight_dtype),
+        ]
+        if not self.is_real:
+            buffers += _scale_and_zero("y", 1, y.dtype)
+        if self.bias:
+            buffers.append(Buffer("bias", "input", (channels,), "int32"))
+        return [*buffers, y]
 
     def centred(self, inputs: Arrays, weight_axis: int) -> Arrays:
         """Return the input and the weights less their zero points, in float64, whose sums are exact."""
@@ -91,38 +106,52 @@ class Quantization:
         return np.asarray(np.clip(np.rint(real / inputs["y_scale"]) + inputs["y_zero"], limits.min, limits.max))
 
     def drawn_inputs(self, channels: int, terms: float, rng: np.random.Generator) -> Arrays:
-        """Draw zero points and scales under which sums fall where the activation bends, and outputs fill their
-        range.
+        """Draw zero points and scales under which sums fall where the activation bends, and outputs fill their range.
+
+        `terms` is how many products an output sums.
         """
-        (x, w), size = self.names, bending_range(self.activation)[0]
+        x, w = self.names
+        size, _ = bending_range(self.activation)
+
+        # The zero points lie off the middle, so that a kernel which ignores them is wrong.
         x_offset = rng.choice([-1, 1]) * rng.integers(_INPUT_OFFSET // 2, _INPUT_OFFSET)
         w_offsets = rng.choice([-1, 1], channels) * rng.integers(1, _WEIGHT_OFFSET + 1, channels)
+        # The size of an integer sum: its random part, and the mean that those offsets give it.
         spread = math.hypot(_BYTE_VARIANCE * math.sqrt(terms), terms * x_offset * _WEIGHT_OFFSET / 1.5)
         x_scale = rng.uniform(0.01, 0.04, 1)
-        # A window that holds only padding sums to zero, so that value can be common too.
+
+        # The outputs take about 245 of the 256 levels. A window that holds only padding sums to zero, so that value can
+        # be common too.
         outputs = activate(self.activation, size * np.append(rng.standard_normal(4096), np.zeros(64)))
         low, high = np.percentile(outputs, [0.5, 99.5])
         low, high = min(low, 0), max(high, 0)
         y_scale = min((high - low or 1) / np.linspace(243, 247, 11), key=lambda scale: _count_ties(outputs / scale))
+
         drawn = {
-            **{f"{x}_scale": x_scale, f"{w}_scale": size / spread / x_scale * rng.uniform(0.7, 1.3, channels)},
-            **{f"{x}_zero": _middle(self.dtype) + x_offset, f"{w}_zero": _middle(self.weight_dtype) + w_offsets},
-            **{"y_scale": np.array([y_scale]), "y_zero": _middle(self.dtype) - 123 + round(-low / y_scale)},
+            f"{x}_scale": x_scale,
+            f"{x}_zero": _middle(self.dtype) + x_offset,
+            f"{w}_scale": size / spread / x_scale * rng.uniform(0.7, 1.3, channels),
+            f"{w}_zero": _middle(self.weight_dtype) + w_offsets,
+            "y_scale": np.array([y_scale]),
+            "y_zero": _middle(self.dtype) - 123 + round(-low / y_scale),
             "bias": rng.uniform(-1, 1, channels) * min(spread / 3, SAFE_BIAS),
         }
-        return {name: drawn[name] for name in self.epilogue_args[1:]}
+        return {name: values for name, values in drawn.items() if name in self.epilogue_args}
 
     def output_tolerance(self) -> Tolerance:
-        return (
-            Tolerance(floor=bending_range(self.activation)[1] / 4)
-            if self.is_real
-            else Tolerance(off_by_one=_OFF_BY_ONE)
-        )
+        if not self.is_real:
+            return Tolerance(off_by_one=_OFF_BY_ONE)
+        _, result_size = bending_range(self.activation)
+        return Tolerance(floor=result_size / 4)
 
 
 def needs_wide_sums(length: int, has_bias: bool) -> bool:
     """Say whether sums of so many products can pass int32, so that a layer's kernels must be ready for that."""
-    return length * _LARGEST_PRODUCT + SAFE_BIAS * has_bias >= 2**31
+    return length * _LARGEST_PRODUCT + (SAFE_BIAS if has_bias else 0) >= 2**31
+
+
+def _scale_and_zero(tensor: str, count: int, dtype: str) -> list[Buffer]:
+    return [Buffer(f"{tensor}_scale", "input", (count,)), Buffer(f"{tensor}_zero", "input", (count,), dtype)]
 
 
 def _count_ties(values: Array) -> int:
@@ -131,8 +160,9 @@ def _count_ties(values: Array) -> int:
 
 
 def _middle(dtype: str) -> Array:
-    return np.array([128 * (dtype == "uint8")])
+    return np.array([128 if dtype == "uint8" else 0])
 
 
 def _along(values: Array, axis: int, rank: int) -> Array:
+    """Shape a vector so that it broadcasts along one axis."""
     return values.reshape([-1 if each == axis % rank else 1 for each in range(rank)])

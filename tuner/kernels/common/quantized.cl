@@ -2,11 +2,15 @@
 //
 //   real = activation((sum + bias) * x_scale * w_scale), and y = saturate(round_half_even(real / y_scale) + y_zero)
 //
+// The input and the output each have one scale and zero point. The weights have one for each output channel, as do
+// `bias` and `weight_sums`.
+//
 // X_TYPE, W_TYPE, Y_TYPE   char or uchar. Where Y_TYPE is float, y is `real`, and has no scale or zero point
 // VEC                      the width of every vector here
 //
 // Kernels sum x * (w - w_zero), with x_zero as the padding, and then take x_zero out through `weight_sums`.
-// Sums are unsigned, so that they may wrap on the way to a result that fits int.
+// Sums are unsigned, so that they may wrap on the way to a result that fits int. With its bias, a sum must fit int:
+// product/wide_sums/ mends layers that are too long for that, and a shorter one has room for a bias within 2^30.
 
 #pragma once
 
@@ -29,7 +33,8 @@ typedef WIDE(uint) uintv;
       const global float *restrict w_scale, const global W_TYPE *restrict w_zero, OUTPUT_PARAMETERS BIAS_PARAMETER
 #define EPILOGUE_ARGUMENTS weight_sums, x_scale, x_zero, w_scale, w_zero, OUTPUT_ARGUMENTS BIAS_ARGUMENT
 
-// Lanes are `step` apart, which is 1 or 0. `count` and `aligned` are those of storage.cl's LOAD.
+// Defines lanes_T, which reads a vector of T as one of To. Its lanes are `step` apart, which is 1 or 0.
+// `count` and `aligned` are those of storage.cl's LOAD.
 #define DEFINE_LANES(T, To)                                                                           \
   INLINE WIDE(To) lanes_##T(const global T *restrict p, int step, int count, bool aligned) {          \
     if (!step) return (WIDE(To))(*p);                                                                 \
@@ -40,11 +45,11 @@ typedef WIDE(uint) uintv;
   }
 DEFINE_LANES(char, uint) DEFINE_LANES(uchar, uint) DEFINE_LANES(int, uint) DEFINE_LANES(float, float)
 
-// This is what the sums of one vector of channels need. A kernel reads it once for all of its rows.
+// The constants of one vector of output channels. A kernel reads them once for all of its rows.
 typedef struct {
-  uintv offset;
-  WIDE(float) scale;
-  float y_inverse;
+  uintv offset;       // added to each sum: the bias, from which the kernel takes x_zero * weight_sums
+  WIDE(float) scale;  // x_scale * w_scale; and without an activation, divided by y_scale
+  float y_inverse;    // 1 / y_scale, where `scale` does not have it
   int y_zero;
 } channels;
 
@@ -64,7 +69,7 @@ INLINE channels read_channels(EPILOGUE_PARAMETERS int first, int step, int count
   return own;
 }
 
-// A NaN becomes `least`. On a CPU, fmax and fmin take several instructions each.
+// Clamps values, and makes a NaN `least`. On a CPU, fmax and fmin take several instructions each.
 INLINE WIDE(float) bounded(WIDE(float) values, float least, float most) {
 #ifdef __NV_CL_C_VERSION
   return fmin(fmax(values, least), most);
@@ -74,19 +79,20 @@ INLINE WIDE(float) bounded(WIDE(float) values, float least, float most) {
 #endif
 }
 
-// The outputs are `step` apart from y on.
+// Finishes a vector of sums and stores it. The outputs are `step` apart from y on.
 INLINE void store_quantized(uintv sums, channels own, global Y_TYPE *restrict y, int step, int count, bool aligned) {
   const WIDE(float) real = ACTIVATED(VEC, WIDE(convert_float)(WIDE(as_int)(sums + own.offset)) * own.scale);
 #if HAS_REAL_OUTPUT
   typedef float element;
   const WIDE(float) values = real;
 #else
-  // Adding 1.5 * 2^23 rounds to even, and leaves the whole number in the low bits.
   const float least = -128 * IS_SIGNED(Y_TYPE) - own.y_zero;
+  // Adding 1.5 * 2^23 rounds to even, and leaves the whole number in the low bits.
   const WIDE(float) rounded = bounded(real * own.y_inverse, least, least + 255.0f) + 12582912.0f;
   typedef uchar element;
   const WIDE(uchar) values = WIDE(convert_uchar)(WIDE(as_uint)(rounded) + (uint)own.y_zero);
 #endif
+
   global element *to = (global element *)y;
   element lanes[VEC];
   if (step == 1 && aligned) {

@@ -1,12 +1,15 @@
-// Vector access to dense tensors, as floats.
+// Vector access to dense tensors, as floats, and the small macros that every built-in kernel uses.
 //
-// BYTES  where it is defined, char or uchar: the type of the tensor that the kernel reads
-// HALF   1: the problem's tensors are stored as half, through vload_half and vstore_half, which need no extension
+// BYTES        where it is defined, char or uchar: the type of the tensor that the kernel reads
+// HALF         1: the problem's tensors are stored as half, through vload_half and vstore_half, which need no extension
+// VEC          the width that WIDE stands for, in a kernel that uses it
+// RARE_TAILS   where it is defined, accesses to part of a vector stay out of line
 //
 // LOAD(n, p, count, aligned) reads a float vector of width n, and STORE writes one. Only the first `count` lanes
 // touch memory; a load fills the rest with zero. `aligned` promises that p is a multiple of n elements from the
 // buffer's start: NVIDIA's compiler splits vloadn into scalar loads, and only a cast pointer gives one wide load.
-// The forms that end in _AS name the element type, for a pipeline's float intermediates.
+// The forms that end in _AS name the element type, for a pipeline's float intermediates. The others use `storage`,
+// which is the problem's own type. READ(p) and WRITE(value, p) move one element.
 
 #pragma once
 
@@ -38,6 +41,7 @@ typedef float float1;
 #define vload1(offset, p) ((p)[offset])
 #define vstore1(value, offset, p) ((p)[offset] = (value))
 
+// Each type T has READ_T, WRITE_T and their ALIGNED forms, from which DEFINE_ACCESS makes its functions.
 #define READ_float(n, p) vload##n(0, p)
 #define READ_ALIGNED_float(n, p) (*(const global float##n *)(p))
 #define WRITE_float(n, value, p) vstore##n(value, 0, p)
@@ -65,20 +69,24 @@ typedef float float1;
 // NVIDIA's compiler splits even vloada_half and vstorea_half into single halves, so these move whole words.
 INLINE float2 from_words2(uint word) {
   float low, high;
-  asm("{.reg .f16 l, h; mov.b32 {l, h}, %2; cvt.f32.f16 %0, l; cvt.f32.f16 %1, h;}" : "=f"(low), "=f"(high) : "r"(word));
+  asm("{.reg .f16 l, h; mov.b32 {l, h}, %2; cvt.f32.f16 %0, l; cvt.f32.f16 %1, h;}"
+      : "=f"(low), "=f"(high) : "r"(word));
   return (float2)(low, high);
 }
 INLINE uint to_words2(float2 pair) {
   uint word;
-  asm("{.reg .f16 l, h; cvt.rn.f16.f32 l, %1; cvt.rn.f16.f32 h, %2; mov.b32 %0, {l, h};}" : "=r"(word) : "f"(pair.x), "f"(pair.y));
+  asm("{.reg .f16 l, h; cvt.rn.f16.f32 l, %1; cvt.rn.f16.f32 h, %2; mov.b32 %0, {l, h};}"
+      : "=r"(word) : "f"(pair.x), "f"(pair.y));
   return word;
 }
+// A wider vector is two of half its width.
 #define DEFINE_WORDS(n, less, uints)                                                                                \
   INLINE float##n from_words##n(uints all) { return (float##n)(from_words##less(all.lo), from_words##less(all.hi)); } \
   INLINE uints to_words##n(float##n all) { return (uints)(to_words##less(all.lo), to_words##less(all.hi)); }        \
   typedef uints words##n;
 typedef uint words2;
 DEFINE_WORDS(4, 2, uint2) DEFINE_WORDS(8, 4, uint4) DEFINE_WORDS(16, 8, uint8)
+// Vectors of 1 and 3 are not whole words.
 #define READ_WORDS_1(n, p) READ_1(p)
 #define READ_WORDS_3(n, p) READ_3(p)
 #define WRITE_WORDS_1(n, value, p) WRITE_1(value, p)
@@ -106,6 +114,20 @@ DEFINE_WORDS(4, 2, uint2) DEFINE_WORDS(8, 4, uint4) DEFINE_WORDS(16, 8, uint8)
 #define PARTIAL static
 #endif
 
+#if HALF
+// Rounds two floats to halves, and stores them in one word of local memory. On NVIDIA it needs sm_80.
+INLINE void store_halves(float2 pair, local ushort *to) {
+#ifdef __NV_CL_C_VERSION
+  uint word;
+  asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(pair.x), "f"(pair.y));
+  *(local uint *)to = word;
+#else
+  vstore_half2(pair, 0, (local half *)to);
+#endif
+}
+#endif
+
+// Defines the load and the store of n elements of type T.
 // A vector of 3 takes the room of 4, so it never uses the aligned forms.
 #define DEFINE_ACCESS(T, n)                                                              \
   PARTIAL float##n load_part_##T##n(const global T *p, int count) {                      \
@@ -159,6 +181,7 @@ DEFINE_WIDTHS(byte)
 #define READ(p) READ_AS(storage, p)
 #define WRITE(value, p) WRITE_AS(storage, value, p)
 
+// PACK makes a vector of an array's lanes, and UNPACK does the reverse.
 // PoCL defines `vload` as a macro, so it must be pasted before it can expand.
 #define PACK_(n, lanes) vload##n(0, lanes)
 #define PACK(n, lanes) PACK_(n, lanes)

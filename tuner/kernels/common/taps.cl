@@ -6,9 +6,10 @@
 //   the input at   q * OUTPUT_STEP + origin(phase) + t * INPUT_STEP
 //   and the tap    first_tap(phase) + t * TAP_STEP,   for t below TAPS, where that tap is inside the filter
 //
-// TRANSPOSED                                      1 for a transposed convolution
-// FILTER_*, STRIDE_*, DILATION_*, PAD_TOP, PAD_LEFT   the problem; * is H or W
-// TAP_STEP_*                                      stride / gcd(stride, dilation) where TRANSPOSED, else 1
+// TRANSPOSED                       1 for a transposed convolution
+// FILTER_*, STRIDE_*, DILATION_*   the problem's; * is H or W
+// PAD_TOP, PAD_LEFT                the problem's
+// TAP_STEP_*                       stride / gcd(stride, dilation) where TRANSPOSED, else 1
 
 #pragma once
 #include "storage.cl"
@@ -23,7 +24,7 @@
 #define INPUT_STEP_H (TRANSPOSED ? -(TAP_STEP_H * DILATION_H / STRIDE_H) : DILATION_H)
 #define INPUT_STEP_W (TRANSPOSED ? -(TAP_STEP_W * DILATION_W / STRIDE_W) : DILATION_W)
 
-// Past the filter where no tap reaches the phase.
+// Returns a phase's first tap on one axis. It is past the filter where no tap reaches the phase.
 INLINE int first_tap(int phase, int pad, int stride, int dilation, int taps) {
   if (!TRANSPOSED) return 0;
   if (dilation == 1) return (phase + pad) % stride;

@@ -25,7 +25,7 @@ def winograd_tile(filter: tuple[int, ...], tile: tuple[int, ...]) -> tuple[int, 
 
 @dataclass(frozen=True, kw_only=True)
 class Variant:
-    """A variant is F(tile, filter) on each axis."""
+    """Winograd's F(tile, filter) on each axis."""
 
     max_span: ClassVar[int] = MAX_SPAN
 
@@ -45,6 +45,7 @@ class Variant:
 
     @property
     def span(self) -> tuple[int, int]:
+        """The height and width of the input that one tile reads."""
         return self.tile[0] + self.filter[0] - 1, self.tile[1] + self.filter[1] - 1
 
     @property
@@ -59,7 +60,7 @@ class Variant:
 
 @dataclass(frozen=True, kw_only=True)
 class TiledImages(Variant):
-    """This is a variant over a batch of images. `height` and `width` are those of the convolution's input."""
+    """A variant over a batch of images. `height` and `width` are those of the convolution's input."""
 
     batch: Size = 1
     height: Size
@@ -82,6 +83,7 @@ class TiledImages(Variant):
 
     @property
     def tiles(self) -> tuple[int, int]:
+        """The tiles down and across one image, which are never more than the input's pixels."""
         down, across = map(ceil_div, self.output, self.tile)
         return min(down, self.height), min(across, self.width)
 
@@ -97,14 +99,23 @@ def source_with_constants(name: str, which: str, tile: tuple[int, int], taps: tu
 
 
 def tiling_macros(p: TiledImages, channels: int, in_pipeline: bool) -> dict[str, Any]:
-    """Alone, a transformed tensor is [batch, points, tiles, channels] in the problem's dtype. In a pipeline it is
+    """Return the macros that place tiles and their points.
+
+    Alone, a transformed tensor is [batch, points, tiles, channels] in the problem's dtype. In a pipeline it is
     [points, batch, tiles, channels], so that each point is one matrix, and float: half would lose the result.
     """
     plane = math.prod(p.tiles) * channels
     return {
-        **{"HALF": p.dtype == "float16", "BATCH": p.batch, "CHANNELS": channels},
-        **{"TILE_H": p.tile[0], "TILE_W": p.tile[1], "SPAN_H": p.span[0], "SPAN_W": p.span[1]},
-        **{"TILES_Y": p.tiles[0], "TILES_X": p.tiles[1], "POINT_TYPE": "float" if in_pipeline else c_type(p.dtype)},
+        "HALF": p.dtype == "float16",
+        "BATCH": p.batch,
+        "CHANNELS": channels,
+        "TILE_H": p.tile[0],
+        "TILE_W": p.tile[1],
+        "SPAN_H": p.span[0],
+        "SPAN_W": p.span[1],
+        "TILES_Y": p.tiles[0],
+        "TILES_X": p.tiles[1],
+        "POINT_TYPE": "float" if in_pipeline else c_type(p.dtype),
         "POINT_STEP": plane * (p.batch if in_pipeline else 1),
         "IMAGE_STEP": plane * (1 if in_pipeline else p.points),
     }
@@ -112,11 +123,13 @@ def tiling_macros(p: TiledImages, channels: int, in_pipeline: bool) -> dict[str,
 
 def gpu_vector(p: Variant) -> int:
     """Return the widest vector whose tile still leaves registers for other work-items."""
-    return 4 if p.points <= 16 else 2 if p.points <= 64 else 1
+    if p.points <= 16:
+        return 4
+    return 2 if p.points <= 64 else 1
 
 
 def suits(p: Variant, config: Config, device: Device) -> bool:
-    """A tile that is far past the registers is slow to run, and takes many seconds to build."""
+    """Say whether a tile about fits the registers. One far past them runs slowly, and takes seconds to build."""
     return bool(p.points * config["VEC"] <= (200 if device.kind == "gpu" else 128 * device.vector_width))
 
 
@@ -144,13 +157,13 @@ def tile_default(p: Variant, channels: int, device: Device) -> Config:
 
 
 def tile_sizes(p: TiledImages, channels: int, config: Config) -> tuple[Sequence[int], Sequence[int]]:
+    """Return the global and local sizes for a config of `tile_space`."""
     work_items = ceil_div(channels, config["VEC"]), ceil_div(p.batch * math.prod(p.tiles), config["RUN"])
     return cover(work_items, (config["LOCAL_C"], config["LOCAL_T"]))
 
 
 def shrunk(p: AnyTiledImages) -> AnyTiledImages:
     """Return the same problem with few images and tiles."""
-    height, width = (
-        shrink(size, 2 * p.tile[i], p.filter[i] + sum(p.pad)) for i, size in enumerate((p.height, p.width))
-    )
+    height = shrink(p.height, 2 * p.tile[0], p.filter[0] + sum(p.pad))
+    width = shrink(p.width, 2 * p.tile[1], p.filter[1] + sum(p.pad))
     return dataclasses.replace(p, batch=min(p.batch, 2), height=height, width=width)

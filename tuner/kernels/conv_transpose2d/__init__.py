@@ -1,10 +1,9 @@
 """Transposed convolution."""
 
 from tuner.core import Operation
-from tuner.kernels.common import convolution, matrix_convolution
-from tuner.kernels.conv2d.planar import PLANAR
-from tuner.kernels.conv2d.winograd import WINOGRAD
+from tuner.kernels.common import convolution
 from tuner.kernels.conv_transpose2d import definition, gather
+from tuner.kernels.convolutions import implicit_gemm, on_matrix_units, planar, winograd
 
 _EXAMPLE = {"height": 32, "width": 32, "channels": 128, "out_channels": 64, "filter": 4, "stride": 2, "pad": 1}
 OPERATION = Operation(
@@ -17,11 +16,11 @@ OPERATION = Operation(
     flops=convolution.flops,
     kernels=[
         gather.GATHER,
-        convolution.IMPLICIT_GEMM,
-        WINOGRAD,
-        PLANAR,
-        convolution.HALF_GEMM,
-        *matrix_convolution.KERNELS,
+        implicit_gemm.DIRECT,
+        winograd.WINOGRAD,
+        planar.PLANAR,
+        implicit_gemm.HALF,
+        *on_matrix_units.KERNELS,
     ],
     examples=[_EXAMPLE, {**_EXAMPLE, "filter": 2, "pad": 0, "dtype": "float16", "math": "float16", "layout": "nchw"}],
 )

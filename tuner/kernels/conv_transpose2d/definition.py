@@ -1,6 +1,5 @@
 """The mathematics of transposed convolution, as ONNX's ConvTranspose."""
 
-import itertools
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -14,6 +13,8 @@ from tuner.kernels.common.launches import channels_last, in_layout
 
 @dataclass(frozen=True, kw_only=True)
 class ConvTranspose2d(Convolution):
+    """The fields of conv_transpose2d. `pad` crops the output, and `output_pad` extends its bottom and right."""
+
     is_transposed: ClassVar[bool] = True
 
     output_pad: PairOrZero = (0, 0)
@@ -30,18 +31,23 @@ class ConvTranspose2d(Convolution):
 
 def reference(p: ConvTranspose2d, inputs: Arrays) -> Arrays:
     """Scatter each tap's products, as the definition does; the kernels gather."""
-    x, w = np.ascontiguousarray(channels_last(inputs["x"], p.layout), np.float64), weights_by_tap(p, inputs["w"])
-    y = np.zeros((p.batch, *p.output, p.out_channels))
-    for a, b in itertools.product(*map(range, p.filter)):
-        rows, out_rows = _landing(p.height, p.stride[0], a * p.dilation[0] - p.pad[0], p.output[0])
-        columns, out_columns = _landing(p.width, p.stride[1], b * p.dilation[1] - p.pad[1], p.output[1])
-        y[:, out_rows, out_columns] += mix_channels(x, w[a, b])[:, rows, columns]
-    return {"y": p.finish(in_layout(y + inputs["bias"] if p.bias else y, p.layout), inputs)}
+    x = np.ascontiguousarray(channels_last(inputs["x"], p.layout), np.float64)
+    weights = weights_by_tap(p, inputs["w"])
+
+    sums = np.zeros((p.batch, *p.output, p.out_channels))
+    for down, across in np.ndindex(*p.filter):
+        rows, out_rows = _landing(p.height, p.stride[0], down * p.dilation[0] - p.pad[0], p.output[0])
+        columns, out_columns = _landing(p.width, p.stride[1], across * p.dilation[1] - p.pad[1], p.output[1])
+        sums[:, out_rows, out_columns] += mix_channels(x, weights[down, across])[:, rows, columns]
+
+    biased = sums + inputs["bias"] if p.bias else sums
+    return {"y": p.finish(in_layout(biased, p.layout), inputs)}
 
 
 def _landing(size: int, stride: int, offset: int, out_size: int) -> tuple[slice, slice]:
     """Return the inputs i for which i * stride + offset lies inside the output, and where they land."""
-    first, stop = max(0, ceil_div(-offset, stride)), min(size, ceil_div(out_size - offset, stride))
+    first = max(0, ceil_div(-offset, stride))
+    stop = min(size, ceil_div(out_size - offset, stride))
     if stop <= first:
         return slice(0), slice(0)
     return slice(first, stop), slice(first * stride + offset, (stop - 1) * stride + offset + 1, stride)

@@ -29,8 +29,10 @@
 #define OUT_DEPTH (OUT_CHANNELS / GROUPS)
 #define X_PIXEL (NCHW ? 1 : CHANNELS)
 #define X_DEPTH (NCHW ? HEIGHT * WIDTH : 1)
+// The taps whose inputs are loaded at once, and how many further inputs they need than one tap does.
 #define TAP_RUN (WINDOW ? TAPS_W : 1)
 #define REACH ((TAP_RUN - 1) * -INPUT_STEP_W)
+// One phase's rows, and the blocks of M0 outputs in each.
 #define PHASE_H CEIL_DIV(OUT_H, STRIDE_H)
 #define BLOCKS_W CEIL_DIV(CEIL_DIV(OUT_W, STRIDE_W), M0)
 #define WHOLE_DEPTH (DEPTH / K0 * K0)
@@ -44,6 +46,7 @@ INLINE float sum_of_lanes(floatk value) {
   return sum;
 }
 
+// An accumulator is one output's running sum, and TOTAL gives it as a float.
 #if LANEWISE
 typedef floatk accumulator;
 #define TOTAL(sum) sum_of_lanes(sum)
@@ -60,7 +63,7 @@ INLINE accumulator accumulate(accumulator sum, floatk a, floatk b) {
 }
 #endif
 
-// In nchw, neighbouring channels are `step` apart.
+// Reads K0 input channels that are `step` apart. Lanes from `count` on are zero.
 INLINE floatk read_channels(const global storage *restrict p, int step, int count) {
   if (step == 1) return LOAD(K0, p, count, !NCHW && DEPTH % K0 == 0);
   float lanes[K0];
@@ -77,6 +80,7 @@ INLINE void add_taps(accumulator sums[M0][N0], const global storage *restrict ro
     const int at = column + m - REACH;
     window[m] = (uint)at < WIDTH ? read_channels(row + at * X_PIXEL, X_DEPTH, lanes) : (floatk)(0.0f);
   }
+
   UNROLL for (int t = 0; t < TAP_RUN; t++) {
     if (!ALL_TAPS_W && tap + t * TAP_STEP_W >= FILTER_W) continue;
     UNROLL for (int n = 0; n < N0; n++) {
@@ -102,24 +106,26 @@ void conv_transpose2d(const global storage *restrict x, const global storage *re
   const int image = block / (PHASE_H * BLOCKS_W);
   const int out_row = block / BLOCKS_W % PHASE_H * STRIDE_H + phase / STRIDE_W;
   const int out_column = block % BLOCKS_W * M0 * STRIDE_W + phase % STRIDE_W;
-  const int group = GROUPS == 1 ? 0 : get_global_id(2), out_lanes = LANES(N0, channel, OUT_DEPTH);
+  const int group = GROUPS == 1 ? 0 : get_global_id(2);
+  const int out_lanes = LANES(N0, channel, OUT_DEPTH);
   const bool active = image < BATCH && out_row < OUT_H && channel < OUT_DEPTH;
 
   accumulator sums[M0][N0];
   UNROLL for (int m = 0; m < M0; m++) UNROLL for (int n = 0; n < N0; n++) sums[m][n] = 0.0f;
 
-  for (int a = FIRST_TAP_H(phase / STRIDE_W); active && a < FILTER_H; a += TAP_STEP_H) {
-    const int in_row = (out_row + PAD_TOP - a * DILATION_H) / STRIDE_H;
+  // Go over the phase's taps, and under each over this work-item's part of the input channels.
+  for (int tap_y = FIRST_TAP_H(phase / STRIDE_W); active && tap_y < FILTER_H; tap_y += TAP_STEP_H) {
+    const int in_row = (out_row + PAD_TOP - tap_y * DILATION_H) / STRIDE_H;
     if ((uint)in_row >= HEIGHT) continue;
     const global storage *row =
         x + image * (HEIGHT * WIDTH * CHANNELS) + in_row * WIDTH * X_PIXEL + group * DEPTH * X_DEPTH;
-    const global storage *filter_row = w + group * W_GROUP + channel * W_OUT + a * FILTER_W * W_TAP;
-    ROLLED for (int b = FIRST_TAP_W(phase % STRIDE_W); b < FILTER_W; b += TAP_RUN * TAP_STEP_W) {
-      const int column = (out_column + PAD_LEFT - b * DILATION_W) / STRIDE_W;
+    const global storage *filter_row = w + group * W_GROUP + channel * W_OUT + tap_y * FILTER_W * W_TAP;
+    ROLLED for (int tap_x = FIRST_TAP_W(phase % STRIDE_W); tap_x < FILTER_W; tap_x += TAP_RUN * TAP_STEP_W) {
+      const int column = (out_column + PAD_LEFT - tap_x * DILATION_W) / STRIDE_W;
       ROLLED for (int c = part * K0; c < WHOLE_DEPTH; c += SPLIT * K0)
-        add_taps(sums, row + c * X_DEPTH, filter_row + c * W_DEPTH, column, b, out_lanes, K0);
+        add_taps(sums, row + c * X_DEPTH, filter_row + c * W_DEPTH, column, tap_x, out_lanes, K0);
       if (DEPTH % K0 && part == SPLIT - 1)
-        add_taps(sums, row + WHOLE_DEPTH * X_DEPTH, filter_row + WHOLE_DEPTH * W_DEPTH, column, b, out_lanes,
+        add_taps(sums, row + WHOLE_DEPTH * X_DEPTH, filter_row + WHOLE_DEPTH * W_DEPTH, column, tap_x, out_lanes,
                  DEPTH % K0);
     }
   }
@@ -144,7 +150,9 @@ void conv_transpose2d(const global storage *restrict x, const global storage *re
       totals[n] = TOTAL(sums[step][n]);
 #endif
     }
-    const int first = group * OUT_DEPTH + channel, pixel = out_row * OUT_W + out_column + m * STRIDE_W;
+
+    const int first = group * OUT_DEPTH + channel;
+    const int pixel = out_row * OUT_W + out_column + m * STRIDE_W;
     const int plane = NCHW ? OUT_H * OUT_W : 1;
     const int at = NCHW ? (image * OUT_CHANNELS + first) * plane + pixel
                         : (image * OUT_H * OUT_W + pixel) * OUT_CHANNELS + first;

@@ -3,17 +3,22 @@
 import math
 
 from tuner.core import Config, Device, Kernel, Launch, Plan, Space, ceil_div
-from tuner.kernels.common.convolution import buffers, flops, image_macros, small, tap_steps, weight_steps
+from tuner.kernels.common.convolution import buffers, flops, image_macros, small, tap_steps, weight_steps_of
 from tuner.kernels.common.launches import cover, covering, powers_of_two, source
 from tuner.kernels.conv_transpose2d.definition import ConvTranspose2d
 
 
 def _widths(channels: int) -> list[int]:
-    return covering([*powers_of_two(16), *([3] if channels % 3 == 0 else [])], channels)
+    """Return the widths of vector that are worth trying on so many channels."""
+    widths = powers_of_two(16)
+    if channels % 3 == 0:
+        widths.append(3)
+    return covering(widths, channels)
 
 
 def space(p: ConvTranspose2d) -> Space:
-    phase_width, taps = ceil_div(p.output[1], p.stride[1]), ceil_div(p.filter[1], tap_steps(p)[1])
+    phase_width = ceil_div(p.output[1], p.stride[1])
+    taps = ceil_div(p.filter[1], tap_steps(p)[1])  # in one row of a phase
     return Space(
         {
             "M0": covering([1, 2, 3, 4, 6, 8, 12, 16], phase_width),
@@ -50,19 +55,25 @@ def default(p: ConvTranspose2d, device: Device) -> Config:
 def launch(p: ConvTranspose2d, config: Config) -> Launch:
     phase_height, phase_width = map(ceil_div, p.output, p.stride)
     split = config["SPLIT"]
-    (across, blocks), local_size = cover(
-        (split * ceil_div(p.out_depth, config["N0"]), p.batch * phase_height * ceil_div(phase_width, config["M0"])),
-        (split * config["LOCAL_N"], config["LOCAL_M"]),
-    )
+    channel_blocks = ceil_div(p.out_depth, config["N0"])
+    pixel_blocks = p.batch * phase_height * ceil_div(phase_width, config["M0"])
+    local_size = split * config["LOCAL_N"], config["LOCAL_M"]
+    (across, down), _ = cover((split * channel_blocks, pixel_blocks), local_size)
+
+    # Without a split the source does not need the local size, so configs that differ only there share a build.
+    tuned = {name: value for name, value in config.items() if split > 1 or not name.startswith("LOCAL")}
     return Launch(
         source("conv_transpose2d/gather.cl"),
         "conv_transpose2d",
         [buffer.name for buffer in buffers(p)],
-        (across * math.prod(p.stride), blocks, p.groups),
+        (across * math.prod(p.stride), down, p.groups),
         (*local_size, 1),
         defines={
-            **{**image_macros(p), **weight_steps(p), **p.epilogue_macros, "OUT_CHANNELS": p.out_channels},
-            **{name: value for name, value in config.items() if split > 1 or not name.startswith("LOCAL")},
+            **image_macros(p),
+            **weight_steps_of(p).macros,
+            **p.epilogue_macros,
+            **tuned,
+            "OUT_CHANNELS": p.out_channels,
         },
         local_bytes=4 * config["M0"] * config["N0"] * (math.prod(local_size) + 1) if split > 1 else 0,
     )

@@ -1,21 +1,24 @@
 """The mathematics of a batched matrix product, in floats and in 8 bits."""
 
+import dataclasses
 from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
 
-from tuner.core import Array, Arrays, Buffer
+from tuner.core import Array, Arrays, Buffer, Config
 from tuner.core.description import Traits
 from tuner.core.fields import Size
 from tuner.kernels.common.arithmetic import Arithmetic
 from tuner.kernels.common.epilogue import Epilogue
-from tuner.kernels.common.launches import check_indexable
+from tuner.kernels.common.launches import check_indexable, shrink
 from tuner.kernels.common.quantization import Quantization
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Sizes:
+class _Matrices:
+    """The sizes of c[batch, m, n] = a[batch, m, k] @ b[batch, k, n]. With `shared_b`, one b serves the batch."""
+
     batch: Size = 1
     m: Size
     n: Size
@@ -29,16 +32,21 @@ class _Sizes:
 
     @property
     def shapes(self) -> list[tuple[int, ...]]:
-        b = (1 if self.shared_b else self.batch, *((self.n, self.k) if self.transpose_b else (self.k, self.n)))
+        """The shapes of a, b and c."""
+        b_count = 1 if self.shared_b else self.batch
+        b = (b_count, self.n, self.k) if self.transpose_b else (b_count, self.k, self.n)
         return [(self.batch, self.m, self.k), b, (self.batch, self.m, self.n)]
 
     def multiply(self, inputs: Arrays) -> Array:
+        """Return a @ b in float64."""
         b = inputs["b"].astype(np.float64)
         return np.asarray(inputs["a"].astype(np.float64) @ (b.transpose(0, 2, 1) if self.transpose_b else b))
 
 
 @dataclass(frozen=True, kw_only=True)
-class Gemm(_Sizes, Arithmetic, Epilogue):
+class Gemm(_Matrices, Arithmetic, Epilogue):
+    """The fields of gemm."""
+
     def __post_init__(self) -> None:
         super().__post_init__()
         self.check_math()
@@ -52,12 +60,18 @@ class Gemm(_Sizes, Arithmetic, Epilogue):
 
 
 @dataclass(frozen=True, kw_only=True)
-class QGemm(_Sizes, Quantization):
+class QGemm(_Matrices, Quantization):
+    """The fields of qgemm."""
+
     def __post_init__(self) -> None:
         super().__post_init__()
         self.check_output()
-        padded = Buffer("b, as it is packed,", "scratch", (self.shapes[1][0], self.n + 15, self.k + 15))
-        check_indexable([*self.buffers, padded, Buffer("a, padded,", "scratch", (self.batch, self.m, self.k + 3))])
+
+        # The kernels pad rows to whole chunks, and B's columns to whole panels.
+        b_count = self.shapes[1][0]
+        padded_b = Buffer("b, as it is packed,", "scratch", (b_count, self.n + 15, self.k + 15))
+        padded_a = Buffer("a, padded,", "scratch", (self.batch, self.m, self.k + 3))
+        check_indexable([*self.buffers, padded_b, padded_a])
 
     @property
     def names(self) -> tuple[str, str]:
@@ -79,3 +93,13 @@ AnyGemm = Gemm | QGemm
 def reference(p: Gemm, inputs: Arrays) -> Arrays:
     c = p.multiply(inputs)
     return {"c": p.finish(c + inputs["bias"] if p.bias else c, inputs)}
+
+
+def flops(p: AnyGemm) -> int:
+    return 2 * p.batch * p.m * p.n * p.k
+
+
+def small(p: AnyGemm, config: Config) -> AnyGemm:
+    """Return a small problem with the same edges, whose K still has more than two slabs."""
+    k = shrink(p.k, max(16, config["KB"]), 2 * config["KB"] + 1)
+    return dataclasses.replace(p, batch=min(p.batch, 2), m=shrink(p.m, 16), n=shrink(p.n, 16), k=k)

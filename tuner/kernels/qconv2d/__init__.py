@@ -1,32 +1,25 @@
 """Convolution in 8 bits, as ONNX's QLinearConv."""
 
-import dataclasses
-
 from tuner.core import Arrays, Operation
-from tuner.kernels.common import convolution, matrix_convolution
+from tuner.kernels.common import convolution
 from tuner.kernels.common.convolution import QConvolution
 from tuner.kernels.common.launches import in_layout
-from tuner.kernels.common.wide_sums import with_wide_sums
-from tuner.kernels.conv2d import direct, sums
-from tuner.kernels.gemm import integer
-from tuner.kernels.gemm.operand import WORDS
+from tuner.kernels.conv2d.definition import convolve
+from tuner.kernels.convolutions import depthwise, implicit_gemm, on_matrix_units
+from tuner.kernels.product import integer
+from tuner.kernels.product.wide_sums import with_wide_sums
 
 
 def reference(p: QConvolution, inputs: Arrays) -> Arrays:
-    y = in_layout(sums(p, p.centred(inputs, 0)), p.layout)
-    return {"y": p.finish(y, inputs, 3 if p.layout == "nhwc" else 1)}
-
-
-def _in_words(p: QConvolution) -> integer.Description:
-    product, writes = matrix_convolution.on_operand(p, WORDS)
-    macros = {**product.macros, "CHANNELS": product.macros["CHANNELS"] // 4}
-    changed = dataclasses.replace(product, k=product.k // 4, types=("uint", "uint", product.types[2]), macros=macros)
-    return changed, p.buffers, writes
+    sums = in_layout(convolve(p, p.centred(inputs, weight_axis=0)), p.layout)
+    return {"y": p.finish(sums, inputs, axis=3 if p.layout == "nhwc" else 1)}
 
 
 _PORTABLE, *_DOT_PRODUCTS = integer.kernels(
-    "direct", _in_words, lambda p: not direct.is_depthwise(p), convolution.small
+    "direct", implicit_gemm.in_words, lambda p: not depthwise.is_depthwise(p), convolution.small
 )
+_KERNELS = [depthwise.with_depthwise(_PORTABLE), *_DOT_PRODUCTS, *on_matrix_units.KERNELS]
+
 OPERATION = Operation(
     name="qconv2d",
     fields=QConvolution,
@@ -35,9 +28,6 @@ OPERATION = Operation(
     inputs=lambda p, rng: p.drawn_inputs(p.out_channels, convolution.terms(p), rng),
     tolerance=QConvolution.output_tolerance,
     flops=convolution.flops,
-    kernels=with_wide_sums(
-        [direct.with_depthwise(_PORTABLE), *_DOT_PRODUCTS, *matrix_convolution.KERNELS],
-        lambda p: (convolution.weights_of(p), convolution.image_macros(p)),
-    ),
+    kernels=with_wide_sums(_KERNELS, lambda p: (implicit_gemm.weights_of(p), convolution.images_of(p))),
     examples=[{"height": 56, "width": 56, "channels": 64, "out_channels": 64, "filter": 3, "pad": 1}],
 )

@@ -1,15 +1,42 @@
 """A batched matrix product in 8 bits, as ONNX's QLinearMatMul."""
 
+import dataclasses
+
 from tuner.core import Arrays, Operation
-from tuner.kernels.common.wide_sums import with_wide_sums
-from tuner.kernels.gemm import integer, matrix
-from tuner.kernels.gemm.definition import QGemm
-from tuner.kernels.gemm.describing import as_convolution, flops, has_operands, in_words, on_matrix_units, small
+from tuner.kernels.common.geometry import Images
+from tuner.kernels.gemm import lowering
+from tuner.kernels.gemm.definition import QGemm, flops, small
+from tuner.kernels.product import integer, matrix_units
+from tuner.kernels.product.definition import Lowered, Matrix
+from tuner.kernels.product.operands import WORDS
+from tuner.kernels.product.weights import Weights
+from tuner.kernels.product.wide_sums import with_wide_sums
 
 
 def reference(p: QGemm, inputs: Arrays) -> Arrays:
-    return {"c": p.finish(p.multiply(p.centred(inputs, 1 if p.transpose_b else 2)), inputs, 2)}
+    sums = p.multiply(p.centred(inputs, weight_axis=1 if p.transpose_b else 2))
+    return {"c": p.finish(sums, inputs, axis=2)}
 
+
+def _in_words(p: QGemm) -> Lowered:
+    """Return the product on an A whose elements are words of four bytes, and a packed B."""
+    in_bytes = lowering.on_operand(p, WORDS)
+    a = Matrix(in_bytes.product.a.buffer, "uint")
+    product = dataclasses.replace(in_bytes.product, a=a, k=in_bytes.product.k // 4, b_layout="packed")
+    return dataclasses.replace(in_bytes, product=product)
+
+
+def _as_convolution(p: QGemm) -> tuple[Weights, Images]:
+    """Return the same product as a 1×1 convolution, whose images are one column of A's rows."""
+    product = lowering.product_of(p)
+    column = (product.m, 1)
+    return lowering.weights_of(p), Images(batch=product.count, input=column, output=column, channels=p.k)
+
+
+_KERNELS = [
+    *integer.kernels("blocked", _in_words, lambda p: True, small),
+    *matrix_units.kernels(lowering.on_matrix_units, lowering.fits_matrix_units, small),
+]
 
 OPERATION = Operation(
     name="qgemm",
@@ -19,12 +46,6 @@ OPERATION = Operation(
     inputs=lambda p, rng: p.drawn_inputs(p.n, p.k, rng),
     tolerance=QGemm.output_tolerance,
     flops=flops,
-    kernels=with_wide_sums(
-        [
-            *integer.kernels("blocked", in_words, lambda p: True, small),
-            *matrix.kernels(on_matrix_units, has_operands, small),
-        ],
-        as_convolution,
-    ),
+    kernels=with_wide_sums(_KERNELS, _as_convolution),
     examples=[{"m": 1024, "n": 1024, "k": 1024}],
 )

@@ -3,7 +3,7 @@
 import dataclasses
 
 from tuner.core import Config, Device, Kernel, Launch, Operation, Plan, Space, ceil_div, round_up
-from tuner.kernels.common.convolution import Convolution, phases, weight_steps
+from tuner.kernels.common.convolution import Convolution, phases, weight_steps_of
 from tuner.kernels.common.launches import cover, powers_of_two, shrink
 from tuner.kernels.common.winograd import source_with_constants
 from tuner.kernels.winograd_filter.definition import WinogradFilter, buffers, reference, tolerance
@@ -55,7 +55,7 @@ def launch(p: WinogradFilter, config: Config, owner: Convolution | None = None) 
             "VEC": config["VEC"],
             "CHANNELS": p.channels,
             "OUT_CHANNELS": p.out_channels,
-            **weight_steps(owner),
+            **weight_steps_of(owner).macros,
             "TRANSPOSED": owner.is_transposed,
             "WHOLE_H": owner.filter[0],
             "WHOLE_W": owner.filter[1],

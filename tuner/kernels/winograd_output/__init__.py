@@ -6,7 +6,7 @@ from typing import Any
 
 from tuner.core import Config, Device, Kernel, Launch, Operation, Plan, Space, Tolerance
 from tuner.kernels.common import winograd
-from tuner.kernels.common.convolution import Convolution, phases, weight_steps
+from tuner.kernels.common.convolution import Convolution, phases, weight_steps_of
 from tuner.kernels.common.epilogue import Epilogue
 from tuner.kernels.common.launches import shrink
 from tuner.kernels.winograd_output.definition import WinogradOutput, buffers, reference
@@ -74,7 +74,7 @@ def _direct_macros(p: Convolution) -> dict[str, Any]:
         "FILTER_W": p.filter[1],
         "PAD_TOP": p.pad[0],
         "PAD_LEFT": p.pad[1],
-        **weight_steps(p),
+        **weight_steps_of(p).macros,
     }
 
 

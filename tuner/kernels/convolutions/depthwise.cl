@@ -1,0 +1,109 @@
+// Depthwise convolution: each channel has a filter of its own, so there is no product to share.
+//
+//   x, packed[ceil(CHANNELS / 16), FILTER_H * FILTER_W, 16], and epilogue.cl's arguments -> y
+//
+// Vectors run along the axis that is contiguous: channels in nhwc, and the width in nchw. A work-item computes one
+// vector in each of RUN consecutive rows. Dimension 0 runs over the vectors of a row, and 1 over the rest.
+//
+// VEC                                            the width of a vector
+// RUN                                            a work-item's rows
+// BATCH, HEIGHT, WIDTH, CHANNELS, OUT_H, OUT_W   the sizes of x and y
+// NCHW                                           1: they have their channels first
+// Y_TYPE                                         y's element
+// ../common/taps.cl lists the filter's macros.
+//
+// An 8-bit layer is summed in float too. That is exact for up to 258 taps, which keep a sum under 2^24.
+
+#include "../common/epilogue.cl"
+
+#define TAPS (FILTER_H * FILTER_W)
+#define RUNS CEIL_DIV(OUT_H, RUN)
+#define EXTENT (NCHW ? OUT_W : CHANNELS)
+#define VECTORS CEIL_DIV(EXTENT, VEC)
+#define PIXEL_STEP STRIDE_W
+#define X_SIZE (BATCH * CHANNELS * HEIGHT * WIDTH)
+#define X_ROW (NCHW ? WIDTH : WIDTH * CHANNELS)
+#include "../common/planes.cl"
+
+// Unrolled, the taps' reads are all in flight at once, and rows that several outputs need are read once.
+#if TAPS <= 25
+#define OVER_TAPS UNROLL
+#else
+#define OVER_TAPS ROLLED
+#endif
+
+// Adds every tap to a run of outputs. The first output's first tap is at x[at], in `row` and `column`, and may be
+// padding. `count` lanes of each vector exist, and `is_whole` allows read_whole.
+INLINE void add_taps(floatv sums[RUN], const global storage *restrict x, const global float *restrict packed, int at,
+                     int row, int column, int count, bool is_whole, float padding) {
+  OVER_TAPS for (int tap_x = 0; tap_x < FILTER_W; tap_x++) OVER_TAPS for (int tap_y = 0; tap_y < FILTER_H; tap_y++) {
+    const global float *tap = packed + (tap_y * FILTER_W + tap_x) * 16;
+    const floatv weights = NCHW ? (floatv)(*tap) : LOAD_AS(float, VEC, tap, VEC, true);
+    UNROLL for (int r = 0; r < RUN; r++) {
+      const int down = r * STRIDE_H + tap_y * DILATION_H;
+      const int across = tap_x * DILATION_W;
+      const bool has_row = (uint)(row + down) < HEIGHT;
+#if NCHW
+      const intv is_inside = lanes_inside(column + across + LANE_NUMBERS * STRIDE_W, WIDTH) & -(int)has_row;
+      const int from = at + down * X_ROW + across;
+      sums[r] += weights * (is_whole ? read_whole(x + from, is_inside, padding)
+                                     : read_lanes(x, from, is_inside, padding));
+#else
+      const bool is_inside = has_row & ((uint)(column + across) < WIDTH);
+      const floatv pixel =
+          LOAD(VEC, x + (is_inside ? at + down * X_ROW + across * CHANNELS : 0), count, CHANNELS % VEC == 0);
+      sums[r] += weights * (is_inside ? pixel : (floatv)padding);
+#endif
+    }
+  }
+}
+
+kernel VECTORISED(floatv) void depthwise(const global storage *restrict x, const global float *restrict packed,
+                                         EPILOGUE_PARAMETERS global Y_TYPE *restrict y) {
+  // In nhwc, `along` is (column, vector) and `rest` is (image, run). In nchw they are (vector) and (image, channel,
+  // run).
+  const uint along = get_global_id(0), rest = get_global_id(1);
+  const int start = (NCHW ? along : along % VECTORS) * VEC;
+  const int image = rest / (NCHW ? RUNS * CHANNELS : RUNS);
+  const int channel = NCHW ? rest / RUNS % CHANNELS : start;
+  const int column = NCHW ? start : along / VECTORS;
+  if (column >= OUT_W || image >= BATCH) return;
+  const int top = rest % RUNS * RUN;
+  const int count = LANES(VEC, start, EXTENT);
+
+  floatv sums[RUN];
+#if QUANTIZED
+  const float padding = *x_zero;
+  UNROLL for (int r = 0; r < RUN; r++) sums[r] = 0.0f;
+#else
+  const float padding = 0.0f;
+  UNROLL for (int r = 0; r < RUN; r++)
+    sums[r] = NCHW ? BIASED_ALIKE((floatv)0.0f, channel)
+                   : BIASED(VEC, (floatv)0.0f, channel, count, CHANNELS % VEC == 0);
+#endif
+
+  // The taps read from x[first] to x[first + reach].
+  packed += channel / 16 * (TAPS * 16) + channel % 16;
+  const int row = top * STRIDE_H - PAD_TOP;
+  const int left = column * STRIDE_W - PAD_LEFT;
+  const int first = NCHW ? ((image * CHANNELS + channel) * HEIGHT + row) * WIDTH + left
+                         : ((image * HEIGHT + row) * WIDTH + left) * CHANNELS + channel;
+  const long reach = ((RUN - 1L) * STRIDE_H + (FILTER_H - 1) * DILATION_H) * X_ROW + (FILTER_W - 1) * DILATION_W;
+  if (NCHW && CAN_READ_WHOLE(first, first + reach)) add_taps(sums, x, packed, first, row, left, count, true, padding);
+  else add_taps(sums, x, packed, first, row, left, count, false, padding);
+
+#if QUANTIZED
+  channels own = read_channels(EPILOGUE_ARGUMENTS channel, !NCHW, count, CHANNELS % VEC == 0);
+  own.offset -= (uint)*x_zero * lanes_int(weight_sums + channel, !NCHW, count, CHANNELS % VEC == 0);
+#endif
+  UNROLL for (int r = 0; r < RUN; r++) {
+    const int at = NCHW ? ((image * CHANNELS + channel) * OUT_H + top + r) * OUT_W + column
+                        : ((image * OUT_H + top + r) * OUT_W + column) * CHANNELS + channel;
+    if (r >= LANES(RUN, top, OUT_H)) continue;
+#if QUANTIZED
+    store_quantized(WIDE(as_uint)(WIDE(convert_int)(sums[r])), own, y + at, 1, count, EXTENT % VEC == 0);
+#else
+    STORE(VEC, FINISHED(VEC, sums[r], at, 1, count, EXTENT % VEC == 0), y + at, count, EXTENT % VEC == 0);
+#endif
+  }
+}

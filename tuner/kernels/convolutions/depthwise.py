@@ -1,0 +1,109 @@
+"""Depthwise convolution, in floats and in 8 bits. It stands in for the implicit GEMM, under that kernel's name."""
+
+import dataclasses
+import math
+
+from tuner.core import ELEMENT_TYPES, Config, Device, Kernel, Launch, Plan, Space, ceil_div
+from tuner.kernels.common import convolution
+from tuner.kernels.common.convolution import Layer, QConvolution
+from tuner.kernels.common.launches import cover, powers_of_two, source
+from tuner.kernels.convolutions.implicit_gemm import weights_of
+from tuner.kernels.product.weights import pack, sum_weights
+from tuner.kernels.product.writes import plan_after
+
+# A float holds the sum of this many products of bytes exactly.
+_EXACT_TAPS = 258
+
+
+def _extents(p: Layer) -> tuple[int, int]:
+    """Return the extents of the axis that vectors run along, and of the other one beside the rows and images."""
+    return (p.channels, p.output[1]) if p.layout == "nhwc" else (p.output[1], p.channels)
+
+
+def _space(p: Layer) -> Space:
+    along, others = _extents(p)
+    row = along * others if p.layout == "nhwc" else along
+    return Space(
+        {
+            "VEC": powers_of_two(16, along),
+            "RUN": powers_of_two(8, p.output[0]),
+            "LOCAL_V": powers_of_two(128, row),
+            "LOCAL_R": powers_of_two(128, p.batch * others * p.output[0]),
+        },
+        rules=[
+            "LOCAL_V == 1 or LOCAL_V * VEC < 2 * ROW",  # else half of each group is idle
+            "LOCAL_V * LOCAL_R <= 256",
+        ],
+        sizes={"ROW": row},
+    )
+
+
+def _default(p: Layer, device: Device) -> Config:
+    if device.kind != "gpu":
+        vector = device.vector_width
+        run = 8 if p.output[0] <= 16 else 4
+    elif p.layout == "nhwc":
+        # Every tap's read is in flight at once, so a long filter or a stride leaves registers for less.
+        vector = 2 if math.prod(p.filter) > 9 else 4
+        run = 4 if p.stride[0] == 1 else 1
+    else:
+        vector = 1
+        run = 4
+
+    along, others = _extents(p)
+    row_vectors = ceil_div(along, vector) * (others if p.layout == "nhwc" else 1)
+    across = powers_of_two(32, row_vectors)[-1]
+    return {"VEC": vector, "RUN": run, "LOCAL_V": across, "LOCAL_R": 128 // across}
+
+
+def _plan(p: Layer, config: Config) -> Plan:
+    # The weights have the layout of one input channel's, for all output channels.
+    weights = weights_of(dataclasses.replace(p, channels=1, groups=1))
+    writes = [pack(weights, "float32")]
+    if weights.is_integer:
+        writes.append(sum_weights(weights))
+
+    along, others = _extents(p)
+    vectors = ceil_div(along, config["VEC"])
+    runs = p.batch * ceil_div(p.output[0], config["RUN"])
+    work_items = (vectors * others, runs) if p.layout == "nhwc" else (vectors, runs * others)
+
+    types = {"BYTES": ELEMENT_TYPES[p.dtype]} if weights.is_integer else {"Y_TYPE": "storage"}
+    launch = Launch(
+        source("convolutions/depthwise.cl"),
+        "depthwise",
+        ["x", "packed", *p.epilogue_args, "y"],
+        *cover(work_items, (config["LOCAL_V"], config["LOCAL_R"])),
+        defines={
+            **convolution.image_macros(p),
+            **p.epilogue_macros,
+            **types,
+            "VEC": config["VEC"],
+            "RUN": config["RUN"],
+        },
+    )
+    return plan_after(writes, p.buffers, [launch])
+
+
+_DEPTHWISE = Kernel(name="direct", space=_space, default=_default, plan=_plan)
+
+
+def is_depthwise(p: Layer) -> bool:
+    """Say whether the depthwise kernel applies. It sums in float, which must be exact for an 8-bit layer."""
+    return p.depth == p.out_depth == 1 and (math.prod(p.filter) <= _EXACT_TAPS or not isinstance(p, QConvolution))
+
+
+def with_depthwise(product: Kernel) -> Kernel:
+    """Return a kernel that is the depthwise one where that applies, and otherwise an implicit GEMM."""
+
+    def design(p: Layer) -> Kernel:
+        return _DEPTHWISE if is_depthwise(p) else product
+
+    return dataclasses.replace(
+        product,
+        supports=lambda p: True,
+        space=lambda p: design(p).space(p),
+        default=lambda p, device: design(p).default(p, device),
+        plan=lambda p, config: design(p).plan(p, config),
+        suits=lambda p, config, device: design(p).suits(p, config, device),
+    )

@@ -1,0 +1,38 @@
+"""The design for NVIDIA's matrix units. Start with matrix_units.cl, which has a diagram of the kernel.
+
+definition.py     the product as this design takes it
+tiling.py         a config's tile, ring of slabs and map of local memory
+estimate.py       a config's rough time
+search_space.py   the space and its default
+launches.py       the plan and its macros
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from tuner.core import Config, Kernel
+from tuner.kernels.product.matrix_units import estimate, launches, search_space
+from tuner.kernels.product.matrix_units.definition import Instructions, LoweredToUnits
+
+
+def kernels(
+    lower: Callable[[Any], LoweredToUnits], supports: Callable[[Any], bool], small: Callable[[Any, Config], Any]
+) -> list[Kernel]:
+    """Return a kernel for each family of instructions. Each function takes a problem's fields."""
+    lower = functools.lru_cache(maxsize=64)(lower)
+
+    def kernel(instructions: Instructions) -> Kernel:
+        return Kernel(
+            name=instructions,
+            requires=(instructions,),
+            supports=supports,
+            space=lambda p: search_space.space(lower(p), instructions),
+            default=lambda p, device: search_space.default(lower(p), instructions, device),
+            plan=lambda p, config: launches.plan(lower(p), instructions, config),
+            small=small,
+            cost=lambda p, device: estimate.cost_in_flops(lower(p), instructions),
+            suits=lambda p, config, device: search_space.suits(lower(p), instructions, config, device),
+        )
+
+    return [kernel("wgmma"), kernel("mma")]

@@ -1,0 +1,139 @@
+// Copying a slab of A and B from global memory into the ring. matrix_units.cl lists the macros.
+//
+// The THREADS work-items that copy are the copiers, or else all of the work-group. Each copies one chunk of 16 bytes,
+// at the same place in rows that are COPY_ROWS apart. With KB = 64:
+//
+//     row 0            | 0 | 1 | 2 | 3 |     the work-item that copies each chunk
+//     row 1            | 4 | 5 | 6 | 7 |
+//     ...
+//     row COPY_ROWS    | 0 | 1 | 2 | 3 |
+//
+// An 8-bit layer also needs each row's sum of x - x_zero. Those who copy add it up from local memory, and leave it at
+// ROW_SUMS_AT. They fetch the columns' constants too, while the first slab is on its way.
+
+#define THREADS (32 * (COPIERS ? COPIERS : WARPS))
+#define COPIER_ID (get_local_id(0) % THREADS)
+#define COPY_ROWS (THREADS * 16 / KB)
+// How many copies a work-item makes of so many rows, and whether its copy number i is of one of them.
+#define COPIES(rows) CEIL_DIV(rows, COPY_ROWS)
+#define IS_COPIED(i, rows) ((i + 1) * COPY_ROWS <= (rows) || copy_row + i * COPY_ROWS < (rows))
+// A work-item keeps the places of its rows of A, unless a patch has too many for its registers.
+#define KEPT_ROWS (!PATCH ? COPIES(TILE_M) : COPIES(PATCH) <= (COPIERS ? 40 : 16) ? COPIES(PATCH) : 1)
+
+// A copy's address should take no wide multiplication, which is slow beside wgmma, so A_OFFSET is uint where it can be.
+// An absent chunk's address is not used, and may be anywhere.
+#define A_CHUNK(at) ((const global uchar *)a + (A_OFFSET)(at) * OPERAND_BYTES)
+
+// The two parts of copying a slab. An 8-bit layer pads A with its zero point, which must first be read, so a tile's
+// first copies all begin before any padding is written. For floats, the copy itself writes zeros.
+enum { COPYING = 1, PADDING = 2 };
+
+#if QUANTIZED
+#define COPY_A(to, from, is_present)                                                         \
+  {                                                                                          \
+    if (parts & COPYING) copy_present(to, from, is_present);                                 \
+    if (parts & PADDING && !(is_present)) *(local uint4 *)(to) = (zero & 255) * 0x01010101u; \
+  }
+#else
+#define COPY_A copy_chunk
+#define X_ZERO 0
+#endif
+
+// Starts this work-item's copies of a slab into the slots of its `turn`.
+//
+// `rows` are the places of its rows of A, (m0, n0) is the tile's corner, and `first` is the first slab of this slice of
+// K. Whatever lies outside B becomes 0, and outside A `zero`.
+INLINE void copy_slab(const global A_TYPE *restrict a, const global B_TYPE *restrict b, local uchar *memory,
+                      const place *rows, int product, int m0, int n0, int first, uint slab, uint turn, uint zero,
+                      int parts) {
+  const int copy_row = COPIER_ID / (KB / 16);
+  const int in_slab = COPIER_ID % (KB / 16) * (16 / OPERAND_BYTES);
+  local uchar *to = memory + SWIZZLED((int)COPIER_ID * 16);
+
+#if PATCH
+  // A is copied only with a block's first tap.
+  const int depth = slab / TAPS * SLAB_K + in_slab;
+  const int k = slab % TAPS * DEPTH + depth;
+  const bool has_k = DEPTH % SLAB_K == 0 || depth < DEPTH;
+  if (slab % TAPS == 0) {
+#if KEPT_ROWS == COPIES(PATCH)
+    UNROLL for (int i = 0; i < COPIES(PATCH); i++) {
+      const int from = rows[i].offset;
+#else
+    _Pragma("unroll 4") for (int i = 0; i < COPIES(PATCH); i++) {
+      const int from = patch_row(product, m0 + copy_row + i * COPY_ROWS);
+#endif
+      if (IS_COPIED(i, PATCH)) COPY_A(to + A_AT(turn) + i * THREADS * 16, A_CHUNK(from + depth), has_k && from >= 0);
+    }
+  }
+#else
+  const uint k = (first + slab) * SLAB_K + in_slab;
+  const bool has_k = K % (SLAB_K * SPLIT) == 0 || k < K;
+  const place tap = tap_place(product, TAPS > 1 ? k / DEPTH : 0);
+  const int along = tap.offset + (TAPS > 1 ? k % DEPTH : k);
+  UNROLL for (int i = 0; i < COPIES(TILE_M); i++) {
+    const bool is_present = has_k && is_inside(rows[i], tap);
+    if (IS_COPIED(i, TILE_M)) COPY_A(to + A_AT(turn) + i * THREADS * 16, A_CHUNK(rows[i].offset + along), is_present);
+  }
+#endif
+
+  // B's chunks are placed from this work-item's first, at (own_k, n), by steps that are mostly constants. A row of the
+  // slot is a column of B; or, where B runs along N, one k of a square, as instructions.cl says.
+  const int n = n0 + (TRANSPOSE_B ? copy_row : copy_row / SLAB_K * SLAB_K + in_slab);
+  const int own_k = TRANSPOSE_B ? k : k - in_slab + copy_row % SLAB_K;
+  const int carried = SLAB_K % COPY_ROWS ? copy_row % SLAB_K : 0;
+  b += b_column(product, n) + (long)own_k * B_STEP;
+  UNROLL for (int i = 0; i < COPIES(TILE_N) * (parts & COPYING); i++) {
+    const int row = carried + i * COPY_ROWS;
+    const int more_n = TRANSPOSE_B ? i * COPY_ROWS : row / SLAB_K * SLAB_K;
+    const int more_k = TRANSPOSE_B ? 0 : row % SLAB_K - carried;
+    const bool has_own_k = TRANSPOSE_B ? has_k : K % (SLAB_K * SPLIT) == 0 || own_k + more_k < K;
+    const long step = TRANSPOSE_B ? (long)more_n * K : more_n + (long)more_k * N;
+    if (IS_COPIED(i, TILE_N))
+      copy_chunk(to + B_AT(turn) + i * THREADS * 16, b + step, has_own_k && (N % TILE_N == 0 || n + more_n < N));
+  }
+}
+
+#if QUANTIZED
+
+// The rows of A whose sums one work-item keeps.
+#define SUMMED_ROWS CEIL_DIV(A_ROWS, THREADS)
+// The tile's offsets, then its scales, then its weights' zero points. One tile's are read while the next's are written.
+#define COLUMNS_OF(repeat) ((local uintv *)(memory + COLUMNS_AT) + (repeat) % 2 * (3 * TILE_N / VEC))
+
+// Adds a slab of A to the rows' sums. Neighbours start at different chunks of their rows, and so on different banks.
+INLINE void add_rows(uint *row_sums, const local uchar *slab, uint zero) {
+  UNROLL for (int i = 0; i < SUMMED_ROWS; i++) {
+    const uint row = min((uint)COPIER_ID + i * THREADS, A_ROWS - 1u);
+    if (A_ROWS < THREADS && COPIER_ID >= A_ROWS) continue;
+    uint2 sums = (uint2)(row_sums[i], -(KB * zero));
+    UNROLL for (int j = 0; j < KB / 16; j++) {
+      const uint4 words = *(const local uint4 *)(slab + row * KB + (j ^ row * KB / 128 % (KB / 16)) * 16);
+      sums = (uint2)(add_bytes(words.x, add_bytes(words.y, sums.x)),
+                     add_bytes(words.z, add_bytes(words.w, sums.y)));
+    }
+    row_sums[i] = sums.x + sums.y;
+  }
+}
+
+// Writes the constants of the tile's columns, in the order of COLUMNS_OF.
+INLINE void fetch_columns(EPILOGUE_PARAMETERS local uintv *to, int product, int n0) {
+  UNROLL for (int i = 0; i < CEIL_DIV(TILE_N / VEC, THREADS); i++) {
+    const int at = COPIER_ID + i * THREADS;
+    if (at >= TILE_N / VEC) continue;
+    const channels own = read_columns(EPILOGUE_ARGUMENTS product, n0 + at * VEC);
+    to[2 * TILE_N / VEC + at] = weight_zeros(w_zero, product, n0 + at * VEC);
+    to[at] = own.offset;
+    to[TILE_N / VEC + at] = WIDE(as_uint)(own.scale);
+  }
+}
+
+// Returns the sum of a row of the tile, over all its taps.
+INLINE uint row_sum(const local uchar *memory, int row) {
+  uint sum = 0;
+  UNROLL for (int tap = 0; tap < (PATCH ? TAPS : 1); tap++)
+    sum += ((const local uint *)(memory + ROW_SUMS_AT))[row + tap_rows(tap)];
+  return sum;
+}
+
+#endif

@@ -1,0 +1,63 @@
+// The sizes of a tile, the places of its slabs in the ring, and the rows of a patch. matrix_units.cl lists the macros.
+//
+// Without a PATCH, a convolution's input is copied again for each tap. With one, the product's rows run over a padded
+// grid of PITCH_H x PITCH_W cells for each image, so that a tap is the same offset for every row. For a 3 x 3 filter
+// on images that are 4 wide, PITCH_W is 5:
+//
+//     x x x x .       x  a pixel
+//     x x x x .       .  padding. One gap serves the right of its own row and the left of the next
+//     . . . . .       From the first tap, the nine are 0 1 2, 5 6 7 and 10 11 12 rows on
+//
+// A tile then copies TILE_M + 12 rows of A once for each *block* of channels, and multiplies them under all nine taps.
+// Rows that are no output are computed too, and dropped.
+
+#define WARPS (WARPS_M * WARPS_N)
+#define TILE_M (SWAPPED ? WARPS_N * WARP_N : WARPS_M * MR * 16)
+#define TILE_N (SWAPPED ? WARPS_M * MR * 16 : WARPS_N * WARP_N)
+#define TILES_M CEIL_DIV(GRID_ROWS, TILE_M)
+#define TILES_N CEIL_DIV(N, TILE_N)
+
+// The slice of K that this work-group sums, and the slabs in it. With a patch, each block has a slab for each tap.
+#define SLICE (SPLIT > 1 ? get_group_id(1) : 0)
+#define BLOCKS CEIL_DIV(DEPTH, SLAB_K)
+#define SLABS (PATCH ? BLOCKS * TAPS : CEIL_DIV(K, SLAB_K * SPLIT))
+
+// A slab's `turn` counts from the start of the ring, and gives its slots. A patch has two, each for TAPS turns.
+#define A_ROWS (PATCH ? PATCH : TILE_M)
+#define SLOT_BYTES(rows) (CEIL_DIV((rows) * KB, 1024) * 1024)
+#define B_AT(turn) ((turn) % STAGES * SLOT_BYTES(TILE_N))
+#define A_AT(turn) (B_BYTES + (PATCH ? (turn) / TAPS % 2 * SLOT_BYTES(PATCH) : (turn) % STAGES * SLOT_BYTES(TILE_M)))
+
+#if PATCH
+
+// Returns how many rows into the patch a tap starts. A transposed convolution's taps step backwards.
+INLINE int tap_rows(int tap) {
+  const int y = tap / TAPS_W * INPUT_STEP_H - min(0, (TAPS_H - 1) * INPUT_STEP_H);
+  return y * PITCH_W + tap % TAPS_W * INPUT_STEP_W - min(0, (TAPS_W - 1) * INPUT_STEP_W);
+}
+
+// Returns where a row of the grid is in A, once the phase's first tap is added; negative where it is padding.
+INLINE int patch_row(int product, int row) {
+  row += (ORIGIN_H(product % PHASES / PHASES_W) + min(0, (TAPS_H - 1) * INPUT_STEP_H)) * PITCH_W;
+  const uint at = row + ORIGIN_W(product % PHASES_W) + min(0, (TAPS_W - 1) * INPUT_STEP_W);
+  const uint x = at % PITCH_W;
+  const uint y = at / PITCH_W % PITCH_H;
+  const uint image = at / (PITCH_W * PITCH_H);
+  const bool is_pixel = at < GRID_ROWS && y < HEIGHT && x < WIDTH;
+  return is_pixel ? ((image * HEIGHT + y) * WIDTH + x) * CHANNELS + group_of(product) * DEPTH : -1;
+}
+
+// Returns where a row of the grid is in C; negative where it is no output.
+INLINE int output_row(int product, uint row) {
+  const uint x = row % PITCH_W;
+  const uint y = row / PITCH_W % PITCH_H;
+  const uint image = row / (PITCH_W * PITCH_H);
+  return image < BATCH && y < ROWS && x < COLUMNS ? c_row(product, (image * ROWS + y) * COLUMNS + x) : -1;
+}
+
+#else
+
+INLINE int tap_rows(int tap) { return 0; }
+INLINE int output_row(int product, int row) { return row < M ? c_row(product, row) : -1; }
+
+#endif

@@ -1,0 +1,201 @@
+"""How a config divides a product on matrix units: the tile, the ring of slabs, and the map of local memory.
+
+matrix_units.cl explains the words. geometry.cl works out the same sizes, and the two must agree.
+"""
+
+import math
+from dataclasses import dataclass
+
+from tuner.core import Config, ceil_div, round_up
+from tuner.kernels.common.geometry import Macros
+from tuner.kernels.product.matrix_units.definition import LoweredToUnits
+
+# The wgmma feature is proved with this much local memory, although the driver reports 48 KiB.
+WGMMA_LOCAL_BYTES = 224 << 10
+# Each slot of the ring starts at a multiple of this many bytes, which is the period of the swizzle.
+_SLOT_ALIGNMENT = 1024
+# An 8-bit product keeps three words for each column, of two tiles.
+_COLUMN_BYTES = 24
+# Each stage of the ring has two signals of 8 bytes.
+_SIGNAL_BYTES = 16
+
+
+@dataclass(frozen=True)
+class Tile:
+    """The m × n block of C that a work-group sums at a time.
+
+    Attributes:
+        grid_rows: The rows that the tiles cover: those of C, or of a patch's padded grid.
+        patch_rows: The rows of A that a tile reads through all its taps; or 0, without a patch.
+        groups: The work-groups of one product and its phases, for each slice of K.
+    """
+
+    m: int
+    n: int
+    grid_rows: int
+    patch_rows: int
+    groups: int
+
+    @property
+    def a_rows(self) -> int:
+        """The rows in one of A's slots."""
+        return self.patch_rows or self.m
+
+    @property
+    def macros(self) -> Macros:
+        return {"GRID_ROWS": self.grid_rows, "PATCH": self.patch_rows}
+
+
+@dataclass(frozen=True)
+class Ring:
+    """The slots in local memory through which a tile's slabs pass.
+
+    Attributes:
+        slabs: How many make up a tile's sums.
+        early_a_slots: Those of A that the next tile's copies may write while this tile's sums are stored.
+        has_signals: Whether copiers and multiplying warps signal each other, instead of meeting at barriers.
+    """
+
+    slabs: int
+    b_slots: int
+    a_slots: int
+    early_a_slots: int
+    has_signals: bool
+
+    @property
+    def macros(self) -> Macros:
+        return {"SIGNALS": self.has_signals}
+
+
+@dataclass(frozen=True)
+class Passes:
+    """How a warp's sums leave through local memory: `columns` at a time, and as finished halves where `are_half`."""
+
+    columns: int
+    are_half: bool
+
+    @property
+    def macros(self) -> Macros:
+        return {"PASS_N": self.columns, "HALF_PASSES": self.are_half}
+
+
+@dataclass(frozen=True)
+class MemoryMap:
+    """Where things are in a work-group's local memory, in bytes.
+
+        0               a_at                        extras_at                       size
+        | B's slots     | A's slots                 | signals; or in 8 bits:        |
+        |               | early ones  | the others  | columns' constants | row sums |
+        |               |             |             |                    row_sums_at
+        | sums ...                    | sums ...    |
+          sums_at, with REPEATS = 1     sums_at, with more
+
+    The sums on their way out reuse the ring's memory, and push the extras back where they need more than that. With
+    REPEATS the next tile's first copies are already landing, so the sums start after the slots that those write.
+    """
+
+    a_at: int
+    sums_at: int
+    extras_at: int
+    row_sums_at: int
+    size: int
+
+    @property
+    def macros(self) -> Macros:
+        return {
+            "B_BYTES": self.a_at,
+            "SUMS_AT": self.sums_at,
+            "SIGNALS_AT": self.extras_at,
+            "COLUMNS_AT": self.extras_at,
+            "ROW_SUMS_AT": self.row_sums_at,
+            "LOCAL_BYTES": self.size,
+        }
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """All the sizes that follow from a config. `warps` counts a work-group's, with its copiers."""
+
+    tile: Tile
+    ring: Ring
+    passes: Passes
+    memory: MemoryMap
+    warps: int
+
+    @property
+    def macros(self) -> Macros:
+        return {**self.tile.macros, **self.ring.macros, **self.passes.macros, **self.memory.macros}
+
+
+def tiling_of(lowered: LoweredToUnits, config: Config) -> Tiling:
+    tile = _tile_of(lowered, config)
+    ring = _ring_of(lowered, config, has_patch=tile.patch_rows > 0)
+    passes = _passes_of(lowered, config)
+    memory = _memory_map_of(lowered, config, tile, ring, passes)
+    return Tiling(tile, ring, passes, memory, warps=config["WARPS_M"] * config["WARPS_N"] + config["COPIERS"])
+
+
+def _tile_of(lowered: LoweredToUnits, config: Config) -> Tile:
+    # A warp sums MR × NR fragments of 16 × 8.
+    m = 16 * config["MR"] * config["WARPS_M"]
+    n = 8 * config["NR"] * config["WARPS_N"]
+    if lowered.is_swapped:
+        m, n = n, m
+
+    patch = lowered.patch if config["PATCH"] else None
+    grid_rows = patch.rows if patch else lowered.product.m
+    patch_rows = m + patch.halo if patch else 0
+
+    tiles = ceil_div(grid_rows, m) * ceil_div(lowered.product.n, n) * lowered.phases
+    return Tile(m, n, grid_rows, patch_rows, groups=ceil_div(tiles, config["REPEATS"]))
+
+
+def _ring_of(lowered: LoweredToUnits, config: Config, has_patch: bool) -> Ring:
+    # 8-bit copiers also read the slabs, for their rows' sums, so they keep in step with the other warps.
+    has_signals = bool(config["COPIERS"]) and not lowered.is_integer
+    # With signals the ring runs on from one tile to the next.
+    tiles = config["REPEATS"] if has_signals else 1
+    slabs_ahead = config["STAGES"] - 1 - config["OVERLAP"]
+
+    if has_patch:
+        # A is copied once for each block of channels, into two slots in turn, and serves the slabs of all its taps.
+        blocks = ceil_div(lowered.depth_bytes, config["KB"])
+        slabs = blocks * lowered.taps
+        a_slots = min(2, blocks * tiles)
+        a_slots_ahead = ceil_div(slabs_ahead, lowered.taps)
+    else:
+        slabs = ceil_div(lowered.depth_bytes * lowered.taps, config["KB"] * config["SPLIT"])
+        a_slots = min(config["STAGES"], slabs * tiles)
+        a_slots_ahead = slabs_ahead
+
+    b_slots = min(config["STAGES"], slabs * tiles)
+    early_a_slots = a_slots if has_signals else min(a_slots, a_slots_ahead)
+    return Ring(slabs, b_slots, a_slots, early_a_slots, has_signals)
+
+
+def _passes_of(lowered: LoweredToUnits, config: Config) -> Passes:
+    columns = math.gcd(8 * config["NR"], 32 if lowered.c_bytes == 4 else 64)
+    # Finished halves are stored a whole chunk at a time, and a pass of 8 columns has only half a chunk for each lane.
+    return Passes(columns, are_half=lowered.has_plain_halves and config["SPLIT"] == 1 and columns > 8)
+
+
+def _memory_map_of(lowered: LoweredToUnits, config: Config, tile: Tile, ring: Ring, passes: Passes) -> MemoryMap:
+    a_slot_bytes = round_up(tile.a_rows * config["KB"], _SLOT_ALIGNMENT)
+    b_slot_bytes = round_up(tile.n * config["KB"], _SLOT_ALIGNMENT)
+    a_at = ring.b_slots * b_slot_bytes
+    ring_end = a_at + ring.a_slots * a_slot_bytes
+
+    # Each multiplying warp has 16 rows of a pass, padded by 8 columns. Swapped sums go straight from registers.
+    warp_bytes = 16 * (passes.columns + 8) * (2 if passes.are_half else 4)
+    sums_bytes = 0 if lowered.is_swapped else config["WARPS_M"] * config["WARPS_N"] * warp_bytes
+    sums_at = a_at + ring.early_a_slots * a_slot_bytes if config["REPEATS"] > 1 else 0
+
+    extras_at = max(ring_end, sums_at + sums_bytes)
+    row_sums_at = extras_at + _COLUMN_BYTES * tile.n
+    if lowered.is_integer:
+        size = row_sums_at + 4 * round_up(tile.a_rows, 4)
+    elif ring.has_signals:
+        size = extras_at + _SIGNAL_BYTES * config["STAGES"]
+    else:
+        size = extras_at
+    return MemoryMap(a_at, sums_at, extras_at, row_sums_at, size)

@@ -1,0 +1,98 @@
+// What all designs of C = epilogue(A B) share: their parameters, B's layouts, and the storing of a vector of sums.
+//
+//   a, c   as the source from rows/ places them, which comes first in the program
+//   b      [B_SETS, K, N]; or where TRANSPOSE_B, [B_SETS, N, K];
+//          or where PACKED, [B_SETS, ceil(N / 16), K, B_PARTS, 16]
+//   bias   [GROUPS, N], and the other arguments of epilogue.cl
+//
+// M, N, K                  the sizes of one product
+// A_TYPE, B_TYPE, C_TYPE   the elements of the three matrices
+// B_SETS                   how many Bs there are. Product p uses number p % B_SETS
+// TRANSPOSE_B, PACKED      B's layout, as above
+// B_PARTS                  the elements of a packed B for each step of K: 1, or 2 where 8-bit weights are shorts
+// IMAGE                    1: b is an image, whose layout weights/pack.cl has
+// X_SHIFT, W_SHIFT         128 where a signed 8-bit input, or its weights, are made unsigned; else 0
+// RESIDUAL_PIXELS          where C is later transposed to channels first, its rows for each image and group; else 0
+// VEC                      the columns in a vector of sums
+
+#include "../common/epilogue.cl"
+
+#define PANEL 16
+// B's columns with their padding, and the step from one k to the next.
+#define B_WIDTH (PACKED ? CEIL_DIV(N, PANEL) * PANEL : N)
+#define B_STEP (PACKED ? PANEL * B_PARTS : TRANSPOSE_B ? 1 : N)
+
+#if IMAGE
+#define B_PARAMETER read_only image2d_t b
+#else
+#define B_PARAMETER const global B_TYPE *restrict b
+#endif
+#define PARAMETERS const global A_TYPE *restrict a, B_PARAMETER, EPILOGUE_PARAMETERS global C_TYPE *restrict c
+
+typedef VECTOR(VEC) floatv;
+
+// Returns the offset of a column's first element; the next ones are B_STEP apart. In an image, it is the row of pixels.
+INLINE int b_column(int product, int n) {
+  if (IMAGE) return (product % B_SETS * B_WIDTH + n) / 4;
+  const int set = product % B_SETS * (K * B_WIDTH * B_PARTS);
+  return set + (PACKED ? n / PANEL * (K * B_STEP) + n % PANEL : TRANSPOSE_B ? n * K : n);
+}
+
+#if QUANTIZED
+
+typedef uintv sumv;
+// A zero point is shifted with its values.
+#define X_ZERO ((uint)(*x_zero + X_SHIFT))
+// Columns past the last vector repeat it, and are never stored.
+#define LAST_VECTOR(n) min(n, (N - 1) / VEC * VEC)
+
+// Returns the constants of VEC columns from n on, with the input's zero point in their offset.
+INLINE channels read_columns(EPILOGUE_PARAMETERS int product, int n) {
+  n = LAST_VECTOR(n);
+  channels own = read_channels(EPILOGUE_ARGUMENTS group_of(product) * N + n, 1, LANES(VEC, n, N), N % VEC == 0);
+  own.offset -= X_ZERO * lanes_int(weight_sums + product % B_SETS * N + n, 1, LANES(VEC, n, N), N % VEC == 0);
+  return own;
+}
+
+// Returns the zero points of VEC columns' weights. A kernel that multiplies the weights as they are takes away these
+// times its row's sum of x - x_zero.
+INLINE uintv weight_zeros(const global W_TYPE *restrict w_zero, int product, int n) {
+  n = LAST_VECTOR(n);
+  return PASTE(lanes_, W_TYPE)(w_zero + group_of(product) * N + n, 1, LANES(VEC, n, N), N % VEC == 0) + W_SHIFT;
+}
+
+INLINE void store_columns(uintv sums, channels own, global C_TYPE *restrict c, int row, int n) {
+  if (n < N && row >= 0) store_quantized(sums, own, c + row + n * C_STEP, C_STEP, LANES(VEC, n, N), N % VEC == 0);
+}
+
+INLINE void store_sums(uintv sums, EPILOGUE_PARAMETERS global C_TYPE *restrict c, int product, int row, int n) {
+  store_columns(sums, read_columns(EPILOGUE_ARGUMENTS product, n), c, row, n);
+}
+
+#else
+
+typedef floatv sumv;
+
+// Applies the epilogue to VEC columns from n on, and stores them. `row` is from c_row. Columns past N are dropped.
+INLINE void store_sums(floatv sums, EPILOGUE_PARAMETERS global C_TYPE *restrict c, int product, int row, int n) {
+  if (n >= N || row < 0) return;
+  const int count = LANES(VEC, n, N);
+
+  sums = BIASED(VEC, sums, group_of(product) * N + n, count, N % VEC == 0);
+#if RESIDUAL_PIXELS
+  const int at = (row / (N * RESIDUAL_PIXELS) * N + n) * RESIDUAL_PIXELS + row / N % RESIDUAL_PIXELS;
+  sums = FINISHED(VEC, sums, at, RESIDUAL_PIXELS, count, N % VEC == 0);
+#else
+  sums = FINISHED(VEC, sums, row + n * C_STEP, C_STEP, count, N % VEC == 0);
+#endif
+
+  if (C_STEP == 1) {
+    STORE_AS(C_TYPE, VEC, sums, c + row + n, count, N % VEC == 0);
+  } else {
+    float lanes[VEC];
+    UNPACK(VEC, sums, lanes);
+    for (int i = 0; i < min(count, VEC); i++) WRITE_AS(C_TYPE, lanes[i], c + row + (n + i) * C_STEP);
+  }
+}
+
+#endif

@@ -1,0 +1,68 @@
+"""The design for a product with a few rows, as where a language model decodes."""
+
+from tuner.core import Config, Device, Launch, Space, ceil_div
+from tuner.kernels.common.launches import powers_of_two
+from tuner.kernels.product.definition import Product
+
+MOST_ROWS = 16
+
+
+def space(product: Product) -> Space:
+    widest = _widest_read(product)
+    return Space(
+        {
+            "VEC": powers_of_two(widest, product.k),
+            "NR": powers_of_two(8 if product.is_b_transposed else widest, product.n),
+            "LOCAL_N": powers_of_two(32, product.n),
+            "LOCAL_K": powers_of_two(256, product.k),
+            "KB": [1, 2, 4, 8],
+        },
+        rules=[
+            "LOCAL_N * LOCAL_K <= 1024",
+            "M * NR <= 64",  # the sums must fit in registers
+            "M * NR * VEC * KB <= 1024",  # the unrolled loop must build quickly
+        ],
+        sizes={"M": product.m},
+    )
+
+
+def default(product: Product, device: Device) -> Config:
+    widest = _widest_read(product)
+    has_few_rows = product.m < 4
+    slices = min(128 if has_few_rows else 64, powers_of_two(128, product.k // widest)[-1])
+    if product.is_b_transposed:
+        return {"VEC": widest, "NR": 2 if has_few_rows else 4, "LOCAL_N": 2, "LOCAL_K": slices, "KB": 8}
+    return {"VEC": 4, "NR": widest, "LOCAL_N": 4, "LOCAL_K": slices, "KB": 8}
+
+
+def suits(product: Product, config: Config, device: Device) -> bool:
+    """Say whether a config can be fast. A GPU wants wide reads of B, by enough neighbours to fill a cache line."""
+    if device.kind != "gpu":
+        return True
+
+    # Along the axis on which B is contiguous:
+    extent = product.k if product.is_b_transposed else product.n
+    width = config["VEC" if product.is_b_transposed else "NR"]
+    neighbours = config["LOCAL_K" if product.is_b_transposed else "LOCAL_N"]
+
+    is_wide = width >= min(4, extent) and neighbours * width >= min(16, extent)
+    return bool(is_wide and config["LOCAL_N"] * config["LOCAL_K"] >= min(64, product.k))
+
+
+def launch(product: Product, config: Config) -> Launch:
+    group_size = config["LOCAL_N"] * config["LOCAL_K"]
+    tile_n = config["LOCAL_N"] * config["NR"]
+    return Launch(
+        product.source("thin/thin.cl"),
+        "product",
+        product.args,
+        (group_size * ceil_div(product.n, tile_n), product.count),
+        (group_size, 1),
+        defines={**product.macros, **config},
+        local_bytes=4 * product.m * tile_n * (config["LOCAL_K"] + 1),
+    )
+
+
+def _widest_read(product: Product) -> int:
+    """Return the elements in 16 bytes."""
+    return 8 if product.is_half else 4
