@@ -7,33 +7,46 @@ from tuner.lookup import did_you_mean
 
 
 class TunerError(Exception):
-    """This is a failure whose message says all that the user needs."""
+    """A failure whose message says all that the user needs, and the base of the tuner's other errors.
+
+    Attributes:
+        exit_status: The status with which the command line ends on this error.
+
+    Example:
+        try:
+            (result,) = tuner.tune("campaign.toml")
+        except tuner.TunerError as error:
+            sys.exit(f"error: {error}")
+    """
 
     exit_status = 2
 
 
 class InputError(TunerError, ValueError):
-    """This is a file, flag or argument that cannot be used."""
+    """A file, flag or argument that cannot be used. The message names it, and says what to give instead."""
 
 
 class StorageError(TunerError, OSError):
-    """Results could not be written."""
+    """A failure to write results, as on a full disk. The trials that were stored stay, and a rerun resumes."""
 
 
 class DeviceError(TunerError, RuntimeError):
-    """There is no working device, or it was lost."""
+    """The lack of a working device, or the loss of a device or a scheduler during a run."""
 
     exit_status = 3
 
 
 class NoWorkingConfig(TunerError, RuntimeError):
-    """Every config tried for a problem failed."""
+    """The failure of every config that was tried for a problem. The message has the causes.
+
+    `Result.best` raises it, and so does `run_kernel` where its one config fails.
+    """
 
     exit_status = 1
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
-    """Return the error for a name that is not among the known ones."""
+    """Return the error for a name that is not among the known ones, with a suggestion. `kind` says what it names."""
     return InputError(f"unknown {kind} {name!r}; {did_you_mean(str(name), known)}")
 
 

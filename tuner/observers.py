@@ -1,4 +1,4 @@
-"""Observers take further readings of each config that passes, such as its energy."""
+"""Observers, which take further readings of each config that passes, such as its energy."""
 
 import itertools
 import threading
@@ -14,72 +14,120 @@ from tuner.support.units import parse_seconds
 
 __all__ = ["Energy", "Observer"]
 
-# A device's power takes this part of the time to settle. NVML's counter moves ten times a second.
-_SETTLING, _POLL_S, _LEAST_S = 0.3, 0.004, 0.5
+Repeat = Callable[[float], tuple[int, float]]
+"""Launches a config back to back for at least so many seconds. Returns the count of launches and their seconds."""
+
+# The share of the launches' time in which a device's power is still settling.
+_SETTLING_SHARE = 0.3
+# NVML's counter moves ten times a second. It is polled far more often, to see when, and must move several times.
+_POLL_S = 0.004
+_LEAST_S = 0.5
 
 
 class Observer(Protocol):
-    """An observer is any object with these two members. It runs in the caller's process.
+    """Any object with `names` and `observe`. It need not inherit from this class, and runs in the caller's process.
 
     It may also have `unavailable(device)`, which returns why it cannot observe that device, or None.
+
+    Example:
+        class HostLoad:
+            names = ("load",)
+
+            def observe(self, device, repeat):
+                repeat(0.05)
+                return {"load": os.getloadavg()[0]}
+
+        tuner.tune("demo", observers=[HostLoad()])
     """
 
     @property
     def names(self) -> Sequence[str]:
-        """These name its readings. A stored trial that lacks one is measured again."""
+        """The names of its readings. A stored trial that lacks one is measured again."""
 
-    def observe(self, device: Device, repeat: Callable[[float], tuple[int, float]]) -> Mapping[str, float]:
-        """Return its readings of one config. `repeat(seconds)` launches that back to back for at least so long, and
-        returns the count of launches and the seconds that they took.
+    def observe(self, device: Device, repeat: Repeat) -> Mapping[str, float]:
+        """Return the readings of one config, by name.
+
+        Args:
+            device: The device that the config runs on.
+            repeat: `repeat(seconds)` launches the config back to back for at least so long, and returns the count of
+                launches and the seconds that they took.
         """
 
 
 class Energy:
-    """It gives `energy_j`, the joules that the whole device uses for one launch, and `power_w`.
+    """An observer of `energy_j`, the joules that the whole device uses for one launch, and of `power_w`, its watts.
 
-    Each config is launched for `seconds`, since counters are far slower than kernels.
+    It reads NVML on an NVIDIA GPU, and Linux's powercap on an x86 CPU or Intel's integrated GPU.
+
+    Args:
+        seconds: How long each config is launched for, since counters are far slower than kernels. At least 0.5.
+
+    Example:
+        tuner.tune("demo", observers=[tuner.observers.Energy()], objective="energy_j")
     """
 
     names: Sequence[str] = ("energy_j", "power_w")
 
     def __init__(self, seconds: float | str = 1.0) -> None:
-        self._seconds, self._counters = parse_seconds(seconds), dict[Device, Counter]()
+        self._seconds = parse_seconds(seconds)
         if self._seconds < _LEAST_S:
             raise InputError(f"Energy: give at least {_LEAST_S} seconds, since a counter may move only every 0.1 s")
+        self._counters: dict[Device, Counter] = {}
 
     def unavailable(self, device: Device) -> str | None:
+        """Return why no energy counter can be read for `device`, or None where one can."""
         try:
             self._counters[device] = find_counter(device)
         except NoCounter as error:
             return f"no energy counter can be read for {device}: {error}"
         return None
 
-    def observe(self, device: Device, repeat: Callable[[float], tuple[int, float]]) -> dict[str, float]:
-        counter, is_done = self._counters.get(device) or find_counter(device), threading.Event()
+    def observe(self, device: Device, repeat: Repeat) -> dict[str, float]:
+        """Return `energy_j` and `power_w` of the config that `repeat` launches on `device`.
 
-        def watch() -> list[tuple[float, float]]:
-            readings = []
-            while not is_done.wait(_POLL_S):
-                joules = counter()
-                readings.append((time.perf_counter(), joules))
-            return readings
+        Raises:
+            DeviceError: The counter did not move while the config ran.
+        """
+        counter = self._counters.get(device) or find_counter(device)
 
+        is_done = threading.Event()
         with ThreadPoolExecutor(1) as thread:
-            watching, start = thread.submit(watch), time.perf_counter()
+            polling = thread.submit(_poll, counter, is_done)
+            start = time.perf_counter()
             try:
-                count, seconds = repeat(self._seconds)
+                launches, seconds = repeat(self._seconds)
             finally:
                 is_done.set()
-        watts = steady_power([(at - start, joules) for at, joules in watching.result()], seconds)
+
+        readings = [(moment - start, joules) for moment, joules in polling.result()]
+        watts = steady_power(readings, seconds)
         if watts is None:
             raise DeviceError(f"the energy counter of {device} did not move; give Energy more seconds")
-        return {"energy_j": watts * seconds / count, "power_w": watts}
+        return {"energy_j": watts * seconds / launches, "power_w": watts}
+
+
+def _poll(counter: Counter, is_done: threading.Event) -> list[tuple[float, float]]:
+    """Read a counter until the event is set. Return each reading's time and joules."""
+    readings = []
+    while not is_done.wait(_POLL_S):
+        joules = counter()
+        readings.append((time.perf_counter(), joules))
+    return readings
 
 
 def steady_power(readings: Sequence[tuple[float, float]], seconds: float) -> float | None:
-    """Return the watts between the first and the last moment at which a counter was seen to move, once it had
-    settled.
+    """Return the watts between a counter's first and last move, once the power had settled; or None without two.
+
+    Each of the `readings` is a time and the counter's joules. The launches ran from time 0 until `seconds`.
     """
-    moves = [now for before, now in itertools.pairwise(readings) if now[1] != before[1]]
-    moves = [(at, joules) for at, joules in moves if _SETTLING * seconds <= at <= seconds]
-    return (moves[-1][1] - moves[0][1]) / (moves[-1][0] - moves[0][0]) if len(moves) > 1 else None
+    moves = [
+        (moment, joules)
+        for (_, joules_before), (moment, joules) in itertools.pairwise(readings)
+        if joules != joules_before and _SETTLING_SHARE * seconds <= moment <= seconds
+    ]
+    if len(moves) < 2:
+        return None
+
+    first_s, first_joules = moves[0]
+    last_s, last_joules = moves[-1]
+    return (last_joules - first_joules) / (last_s - first_s)

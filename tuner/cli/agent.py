@@ -28,6 +28,7 @@ def build(
     if (cc is not None and ndk) or (abi and not ndk):
         raise InputError("give --cc, or else --ndk with an optional --abi")
     require_not_results(output)
+
     compiler = ndk_compiler(ndk, abi or "arm64-v8a") if ndk else named_compiler("cc" if cc is None else cc)
     write_atomically(output, build_agent(compiler))
     output.chmod(0o755)

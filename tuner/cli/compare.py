@@ -1,13 +1,14 @@
 """The compare command."""
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from tuner.cli import options
-from tuner.cli.output import say, show, show_json, show_table
+from tuner.cli.output import note, show, show_json, show_table
 from tuner.errors import InputError, unknown
 from tuner.lookup import Table
 from tuner.support.labels import entry_label
@@ -32,36 +33,54 @@ def compare(
     ] = None,
 ) -> None:
     """Compare two tables by their intervals. Exits with 1 on a regression."""
-    from tuner.report.comparison import compare_tables, parse_threshold, ratio_axis
+    from tuner.report.comparison import compare_tables, parse_threshold
 
-    faults = set(fail_on.lower().replace(",", " ").split()) - {"none"}
-    for word in sorted(faults.difference(_FAULTS)):
-        raise unknown("--fail-on verdict", word, [*_FAULTS, "none"])
-    tables = Table.load(old), Table.load(new)
-    changes = compare_tables(*tables, parse_threshold(threshold))
-    naming = "model" if all("model" in each.device for each in tables) else "name"
-    devices = [f"{each.device.get(naming)} ({each.device.get('platform')})" for each in tables]
-    if devices[0] != devices[1]:
-        say(f"note: the old table is for {devices[0]}, and the new one for {devices[1]}")
+    faults = _parse_faults(fail_on)
+    old_table = Table.load(old)
+    new_table = Table.load(new)
+    least_change = parse_threshold(threshold)
+    changes = compare_tables(old_table, new_table, least_change)
+    _note_other_device(old_table, new_table)
+
     counts = Counter(change.verdict for change in changes)
     totals = ", ".join(f"{count} {verdict}" for verdict, count in counts.items()) or "both tables are empty"
     if page:
-        from tuner.report.page import write_page
+        tables = [("Old", old, old_table.device), ("New", new, new_table.device)]
+        _write_page(page, changes, least_change, counts=totals, tables=tables)
 
-        if page.suffix.lower() not in (".html", ".htm"):  # So that it can replace no table.
-            raise InputError(f"--html: give a name that ends in .html, not {page}")
-        about = zip(("Old", "New"), (old, new), (each.device for each in tables), strict=True)
-        axis = ratio_axis(changes, parse_threshold(threshold))
-        write_page(page, "comparison.html", changes=changes, counts=totals, tables=about, **axis)
     if as_json:
         show_json([_as_json(change) for change in changes])
     else:
-        show(f"driver {tables[0].device.get('driver')} → {tables[1].device.get('driver')}")
+        show(f"driver {old_table.device.get('driver')} → {new_table.device.get('driver')}")
         headings = "problem", "cache", "verdict", "old", "new", "change", "interval", "notes"
         show_table(headings, map(_row, changes), right=(3, 4, 5))
         show(totals)
+
     if faults & counts.keys():
         raise typer.Exit(1)
+
+
+def _parse_faults(fail_on: str) -> set[str]:
+    faults = set(fail_on.lower().replace(",", " ").split()) - {"none"}
+    if strangers := faults.difference(_FAULTS):
+        raise unknown("--fail-on verdict", min(strangers), [*_FAULTS, "none"])
+    return faults
+
+
+def _note_other_device(old: Table, new: Table) -> None:
+    key = "model" if "model" in old.device and "model" in new.device else "name"
+    old_device, new_device = (f"{table.device.get(key)} ({table.device.get('platform')})" for table in (old, new))
+    if old_device != new_device:
+        note(f"the old table is for {old_device}, and the new one for {new_device}")
+
+
+def _write_page(page: Path, changes: Sequence["Change"], least_change: float, **context: object) -> None:
+    from tuner.report.comparison import ratio_axis
+    from tuner.report.page import write_page
+
+    if page.suffix.lower() not in (".html", ".htm"):  # So that it can replace no table.
+        raise InputError(f"--html: give a name that ends in .html, not {page}")
+    write_page(page, "comparison.html", changes=changes, **context, **ratio_axis(changes, least_change))
 
 
 def _row(change: "Change") -> tuple[str, ...]:
@@ -69,16 +88,29 @@ def _row(change: "Change") -> tuple[str, ...]:
     times = [format_ns(entry["median_ns"] if entry else None) for entry in (change.old, change.new)]
     if not (change.old and change.new and change.ratios):
         return *about, *times, "", "", f"only in the {'old' if change.old else 'new'} table"
+
     middle, least, most = (f"{ratio - 1:+.1%}" for ratio in change.ratios)
-    others = [name for name in ("kernel", "config", "source_hash") if change.old.get(name) != change.new.get(name)]
-    others = ["timer"] * (change.old.get("timer", "events") != change.new.get("timer", "events")) + others
-    return *about, *times, middle, f"{least} to {most}", f"another {others[0].removesuffix('_hash')}" if others else ""
+    return *about, *times, middle, f"{least} to {most}", _first_difference(change.old, change.new)
+
+
+def _first_difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
+    """Say what differs between two entries, beside their times."""
+    if old.get("timer", "events") != new.get("timer", "events"):
+        return "another timer"
+    for key in ("kernel", "config", "source_hash"):
+        if old.get(key) != new.get(key):
+            return f"another {key.removesuffix('_hash')}"
+    return ""
 
 
 def _as_json(change: "Change") -> dict[str, object]:
     ratio, *interval = change.ratios or (None,)
     return {
-        **{"problem": change.entry["problem"], "cache": change.entry.get("cache", "warm"), "verdict": change.verdict},
-        **{"old_ns": change.old and change.old["median_ns"], "new_ns": change.new and change.new["median_ns"]},
-        **{"ratio": ratio, "ratio_interval": interval or None},
+        "problem": change.entry["problem"],
+        "cache": change.entry.get("cache", "warm"),
+        "verdict": change.verdict,
+        "old_ns": change.old and change.old["median_ns"],
+        "new_ns": change.new and change.new["median_ns"],
+        "ratio": ratio,
+        "ratio_interval": interval or None,
     }

@@ -3,15 +3,19 @@
 import enum
 import shlex
 import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tuner.cli import options
-from tuner.cli.output import say, show
+from tuner.cli.output import note, say, show
 from tuner.errors import InputError
 from tuner.support.files import write_atomically
+
+if TYPE_CHECKING:
+    from tuner.store.records import Tuning
 
 
 class ExportFormat(enum.StrEnum):
@@ -40,7 +44,7 @@ def export(
     dir: options.Dir = Path(),
 ) -> None:
     """Write the stored trials in another format, or tables' winners as a C header."""
-    path = None if output is None or str(output) in ("-", "/dev/stdout") else output
+    path = None if str(output) in ("-", "/dev/stdout") else output
     if format == ExportFormat.c:
         _export_c(path, table or [], "tuned" if prefix is None else prefix, kernels or [], dir, runner)
     elif table or prefix or kernels or runner:
@@ -56,46 +60,67 @@ def _export_c(
     from tuner.store.folder import Folder
     from tuner.tuning.stored.export_plans import gather_entries
 
-    prefix, folder = require_prefix(prefix), Folder(root)
+    prefix = require_prefix(prefix)
     if output is None or output.is_file():
         raise InputError("give the folder to write the header into, such as: -o build")
+
+    folder = Folder(root)
     tables = tables or sorted(folder.tables.glob("*.json"))
     if not tables:
         raise InputError(f"{folder.tables} has no tables; run a campaign first, or give one as --table")
-    exported = gather_entries(tables, root, files, lambda message: say(f"note: {message}"))
-    write_atomically(path := output / f"{prefix}_tables.h", c_header(exported, prefix))
-    show(str(path))
+    exported = gather_entries(tables, root, files, note)
+
+    _write_and_name(output / f"{prefix}_tables.h", c_header(exported, prefix))
     if count := sum(any(buffer.image for buffer in each.plan.buffers) for each in exported):
-        say(f"note: {count} entry(s) have images, which the --runner header creates, and code of your own must too")
+        note(f"{count} entry(s) have images, which the --runner header creates, and code of your own must too")
     if runner:
-        write_atomically(path := output / f"{prefix}_runner.h", runner_header(prefix))
-        show(str(path))
+        _write_and_name(output / f"{prefix}_runner.h", runner_header(prefix))
+
+
+def _write_and_name(path: Path, text: str) -> None:
+    write_atomically(path, text)
+    show(str(path))
 
 
 def _export_trials(format: ExportFormat, path: Path | None, root: Path) -> None:
+    """Write the trials to a file, or to standard output where there is no path."""
     from tuner.store.database import Store
     from tuner.store.folder import Folder, require_not_results
-    from tuner.support.spreadsheet import csv_bytes
 
-    folder = Folder(root)
     if path:
         require_not_results(path)
-    with Store(folder.database) as store:
+    with Store(Folder(root).database) as store:
         tunings = store.all_trials() if format == ExportFormat.csv else store.latest_tunings()
-    if format == ExportFormat.optuna:
-        from tuner.formats.optuna_file import require_replaceable, trials_optuna
 
-        if path is None or path.parts[:1] == ("sqlite:",):
-            raise InputError("give the file to write as a plain path, such as: -o studies.db")
-        require_replaceable(path)
-        write_atomically(path, trials_optuna(tunings))
-        say(f"To look at it: optuna-dashboard {shlex.quote(f'sqlite:///{path}')}")
-        return
+    writers = {ExportFormat.csv: _write_csv, ExportFormat.t4: _write_t4, ExportFormat.optuna: _write_optuna}
+    writers[format](tunings, path)
+
+
+def _write_csv(tunings: Sequence["Tuning"], path: Path | None) -> None:
     from tuner.formats.csv_file import trials_csv
+    from tuner.support.spreadsheet import csv_bytes
+
+    if path:
+        write_atomically(path, csv_bytes(trials_csv(tunings)))
+    else:
+        sys.stdout.write(trials_csv(tunings))
+
+
+def _write_t4(tunings: Sequence["Tuning"], path: Path | None) -> None:
     from tuner.formats.t4 import trials_t4
 
-    text = trials_csv(tunings) if format == ExportFormat.csv else trials_t4(tunings)
     if path:
-        write_atomically(path, csv_bytes(text) if format == ExportFormat.csv else text)
+        write_atomically(path, trials_t4(tunings))
     else:
-        sys.stdout.write(text)
+        sys.stdout.write(trials_t4(tunings))
+
+
+def _write_optuna(tunings: Sequence["Tuning"], path: Path | None) -> None:
+    from tuner.formats.optuna_file import require_replaceable, trials_optuna
+
+    if path is None or path.parts[:1] == ("sqlite:",):
+        raise InputError("give the file to write as a plain path, such as: -o studies.db")
+    require_replaceable(path)
+
+    write_atomically(path, trials_optuna(tunings))
+    say(f"To look at it: optuna-dashboard {shlex.quote(f'sqlite:///{path}')}")

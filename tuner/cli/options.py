@@ -9,6 +9,11 @@ from tuner.errors import InputError
 
 Dir = Annotated[Path, typer.Option("--dir", metavar="DIR", help="The folder that holds results/ and reports/.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Kernels = Annotated[
+    list[Path] | None, typer.Option("--kernels", metavar="FILE", help="A Python file that defines operations.")
+]
+
+# Where to run: the fields of `Placement`.
 _DEVICE_HELP = "An index from `tuner devices`, a part of a name, gpu, cpu, all, or a list such as 0,1."
 Device = Annotated[str | None, typer.Option("--device", metavar="D", help=_DEVICE_HELP)]
 _AT_HELP = "Use another machine's devices: ssh://[user@]host[:port], adb://[SERIAL] or exec:COMMAND. Repeats."
@@ -16,6 +21,8 @@ At = Annotated[list[str] | None, typer.Option("--at", metavar="URL", help=_AT_HE
 Agent = Annotated[
     Path | None, typer.Option("--agent", metavar="PATH", help="A built agent to push, instead of building one.")
 ]
+
+# Fields of `Settings`.
 MaxTemperature = Annotated[
     str | None, typer.Option("--max-temperature", metavar="45", help="Wait between trials while it is hotter, in °C.")
 ]
@@ -27,13 +34,11 @@ Sanitize = Annotated[
         show_default=False,
     ),
 ]
-Kernels = Annotated[
-    list[Path] | None, typer.Option("--kernels", metavar="FILE", help="A Python file that defines operations.")
-]
 Timeout = Annotated[str | None, typer.Option("--timeout", metavar="30s", help="The deadline for one launch.")]
 
 
 def assignments(words: list[str], example: str) -> dict[str, str]:
+    """Read the `name=value` words of a flag that repeats. `example` shows the form, in the error."""
     values: dict[str, str] = {}
     for word in words:
         name, equals, value = word.partition("=")

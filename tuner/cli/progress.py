@@ -1,6 +1,5 @@
 """Progress on standard error: a live line on a terminal, and plain lines elsewhere."""
 
-import math
 import sys
 import time
 from collections.abc import Mapping
@@ -9,28 +8,37 @@ import rich.console
 import rich.live
 import rich.text
 
-from tuner.cli.output import plain, say
+from tuner.cli.output import note, plain, say
 from tuner.support.units import format_ns, format_seconds
 from tuner.tuning.progress import Position, Progress
 
+# Without a terminal, the time after which a line is printed although nothing new has begun.
 _PLAIN_EVERY_S = 10.0
+# Before this much time has passed, the pace gives no estimate.
+_ESTIMATE_AFTER_S = 2
+_BAR_WIDTH = 20
 
 
 class TerminalProgress(Progress):
-    """It draws only between trials: a thread that redraws would disturb a CPU device's times."""
+    """The command line's progress. It draws only between trials, since a thread would disturb a CPU device's times."""
 
     def __init__(self) -> None:
         console = rich.console.Console(stderr=True)
         is_live = sys.stderr.isatty() and not console.is_dumb_terminal
         self._live = rich.live.Live(console=console, auto_refresh=False, transient=True) if is_live else None
-        self._lines: dict[str, tuple[object, float]] = {}
+        self._devices = 0
+
+        # With one device: its latest position, and how many problems' worth of work earlier runs had stored.
         self._last: Position | None = None
-        self._devices, self._inherited = 0, 0.0
+        self._inherited = 0.0
+        # With several: the problem and the activity that were last printed for each, and when.
+        self._lines: dict[str, tuple[object, float]] = {}
 
     def start(self, device: str) -> None:
         say(f"Tuning on {device}")
         self._devices += 1
-        self._started = self._printed_at = time.monotonic()
+        self._started = time.monotonic()
+        self._printed_at = self._started
         if self._live:
             self._live.start()
 
@@ -45,8 +53,10 @@ class TerminalProgress(Progress):
         if is_new:
             self._inherited += position.done  # What a resumed problem already had says nothing of the pace.
         self._last = position
+
         share = (position.number - 1 + position.done) / position.problems
-        title, status = _title(position), _status(position)
+        title = _title(position)
+        status = _status(position)
         if self._live:
             text = plain(f"{title}\n{_bar(share)}  {status}{self._estimate(position)}")
             self._live.update(rich.text.Text(text), refresh=True)
@@ -61,6 +71,7 @@ class TerminalProgress(Progress):
             head = f"{_bar(min(1, share))}  {finished} of {total} problems done"
             self._live.update(rich.text.Text(plain("\n".join([head, *lines]))), refresh=True)
             return
+
         for device, at in positions.items():
             step, printed_at = self._lines.get(device, (None, 0.0))
             if step != (at.number, at.activity) or time.monotonic() - printed_at >= _PLAIN_EVERY_S:
@@ -71,18 +82,23 @@ class TerminalProgress(Progress):
         say(message)
 
     def notify(self, message: str) -> None:
-        say(f"note: {message}")
+        note(message)
 
     def close(self) -> None:
         if self._live:
             self._live.stop()
 
     def _estimate(self, position: Position) -> str:
-        done = position.number - 1 + position.done
-        worked, elapsed = done - self._inherited, time.monotonic() - self._started
-        left_s = elapsed / worked * (position.problems - done) if worked > 0 and elapsed > 2 else math.inf
-        left_s = min(left_s, self.deadline - time.monotonic()) if left_s < math.inf else left_s
-        return f", about {format_seconds(left_s)} left" if 1 <= left_s < math.inf else ""
+        """Return a phrase on the time that is left at this run's pace, or nothing where that is not known yet."""
+        problems_done = position.number - 1 + position.done
+        done_in_this_run = problems_done - self._inherited
+        elapsed_s = time.monotonic() - self._started
+        if done_in_this_run <= 0 or elapsed_s <= _ESTIMATE_AFTER_S:
+            return ""
+
+        left_s = elapsed_s / done_in_this_run * (position.problems - problems_done)
+        left_s = min(left_s, self.deadline - time.monotonic())
+        return f", about {format_seconds(left_s)} left" if left_s >= 1 else ""
 
 
 def _title(position: Position) -> str:
@@ -90,9 +106,11 @@ def _title(position: Position) -> str:
 
 
 def _status(position: Position) -> str:
-    counted = f", {position.trials} trials, best {format_ns(position.best_ns)}"
-    return position.activity + counted * (position.trials > 0 or position.activity == "searching")
+    if position.trials > 0 or position.activity == "searching":
+        return f"{position.activity}, {position.trials} trials, best {format_ns(position.best_ns)}"
+    return position.activity
 
 
 def _bar(share: float) -> str:
-    return f"{('━' * round(20 * share)).ljust(20, '·')} {share:.0%}"
+    filled = "━" * round(_BAR_WIDTH * share)
+    return f"{filled.ljust(_BAR_WIDTH, '·')} {share:.0%}"

@@ -17,10 +17,15 @@ from tuner.kernels import built_in_operations
 from tuner.support.files import read_text
 
 ENTRY_POINT_GROUP = "opencl_tuner.operations"
+# How the modules that are made from users' files are named, and so recognised in a traceback.
+_MODULE_PREFIX = "tuner_kernels_"
 
 
 def find_operations(files: Iterable[Path] = ()) -> dict[str, Operation]:
-    """A file's operation hides an installed or built-in one of its name, so a later release cannot break the file."""
+    """Return all operations by name: the built-in ones, the installed ones, and those of these files.
+
+    A file's operation hides any other of its name, so that a later release cannot break the file.
+    """
     own: dict[str, Operation] = {}
     for path in dict.fromkeys(file.resolve() for file in files):
         for operation in load_file(path):
@@ -34,9 +39,10 @@ def find_operations(files: Iterable[Path] = ()) -> dict[str, Operation]:
 def load_file(path: Path) -> list[Operation]:
     """Run a Python file, and take the operations that it names at its top level."""
     text = read_text(path)
-    module = types.ModuleType(f"tuner_kernels_{digest(str(path))[:8]}")
+    module = types.ModuleType(f"{_MODULE_PREFIX}{digest(str(path))[:8]}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module  # Dataclasses look their module up.
+
     sys.path.insert(0, str(path.parent))  # It may import its neighbours, as a script can.
     try:
         # From the text, because cached bytecode misses an edit within the same second.
@@ -45,6 +51,7 @@ def load_file(path: Path) -> list[Operation]:
         raise InputError(explain_error(error, path) or f"{path}: {error}") from error
     finally:
         sys.path.remove(str(path.parent))
+
     operations = _operations_in(module)
     if not operations:
         raise InputError(f"{path}: it defines no tuner.Operation; assign one to a name at the file's top level")
@@ -55,16 +62,18 @@ def explain_error(error: BaseException, path: Path | None = None) -> str | None:
     """Return the file, line and cause of an exception that passed through a loaded file, or None where it did not."""
     if isinstance(error, SyntaxError) and path and error.filename == str(path):
         return f"{path}, line {error.lineno}: {error.msg}"
+
     places = [
         f"{frame.f_code.co_filename}, line {line}"
         for frame, line in traceback.walk_tb(error.__traceback__)
-        if frame.f_globals.get("__name__", "").startswith("tuner_kernels_")
+        if frame.f_globals.get("__name__", "").startswith(_MODULE_PREFIX)
     ]
     return f"{places[-1]}: {type(error).__name__}: {error}" if places else None
 
 
 @functools.cache
 def _installed() -> Mapping[str, Operation]:
+    """Return the operations that other packages offer through their entry points."""
     found: dict[str, Operation] = {}
     for entry_point in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP):
         try:
@@ -75,6 +84,7 @@ def _installed() -> Mapping[str, Operation]:
 
 
 def _operations_in(holder: Any) -> list[Operation]:
+    """Return the operations in a module or a list, those in its lists included. An operation holds itself."""
     if isinstance(holder, Operation):
         return [holder]
     values = list(vars(holder).values()) if isinstance(holder, types.ModuleType) else list(holder)

@@ -18,30 +18,38 @@ from tuner.user.slots import ArraySlot
 def entry_rules(
     space: Space, steps: Sequence[Step], fields: Mapping[str, Any], config: Config, device: Device
 ) -> dict[str, Any]:
-    """Return an entry's `rules` and `rule_values`; or nothing where one is a function, which no table can hold."""
-    if any(map(callable, [*space.rules, *(amount for step in steps for amount in _launch_amounts(step))])):
+    """Return an entry's `rules`, and as `rule_values` the names in them that are no fields.
+
+    Return nothing where a rule or a launch size is a function, which no table can hold.
+    """
+    launch_amounts = [amount for step in steps for amount in _launch_amounts(step)]
+    if any(map(callable, [*space.rules, *launch_amounts])):
         return {}
+
     try:
         rules = _rules(space, steps, fields, {**fields, **space.sizes, **config}, device)
-    except InputError:  # One that is put together from several sizes is past the limits of an expression.
+    except InputError:  # A rule that is put together from several sizes is past the limits of an expression.
         return {}
+
     used = {name for rule in rules for name in parse(rule).names} - fields.keys()
     values = {name: np.asarray(value).tolist() for name, value in space.sizes.items() if name in used}
-    return {"rules": rules, **({"rule_values": values} if values else {})}
+    return {"rules": rules, "rule_values": values} if values else {"rules": rules}
 
 
 def _rules(space: Space, steps: Sequence[Step], fields: Config, names: Config, device: Device) -> list[str]:
-    rules = [reading for rule in space.rules for reading in _readings(str(rule), fields)]
+    rules = [text for rule in space.rules for text in _interpretations(str(rule), fields)]
     for step in steps:
         rules += _launch_rules(step, fields, device)
         for amount in (*_launch_amounts(step), *_argument_amounts(step)):
-            for reading in _readings(amount, fields) if isinstance(amount, str) else ():
-                rules += _exact_divisions(reading, names)
+            if isinstance(amount, str):
+                for text in _interpretations(amount, fields):
+                    rules += _exact_divisions(text, names)
+
     # A rule that names no field holds for every problem, since it held for this one.
     return [rule for rule in dict.fromkeys(rules) if parse(rule).names & fields.keys()]
 
 
-def _readings(expression: str, fields: Mapping[str, Any]) -> list[str]:
+def _interpretations(expression: str, fields: Mapping[str, Any]) -> list[str]:
     """Return an expression; and where it names no field, also with a field in place of each number that equals one.
 
     That number was most likely pasted in, as by f"{n} // VEC".
@@ -49,12 +57,14 @@ def _readings(expression: str, fields: Mapping[str, Any]) -> list[str]:
     parsed = parse(expression)
     if parsed.names & fields.keys():
         return [parsed.text]
-    number = r"(?<![\w.]){}(?![\w.])"
-    named = (re.sub(number.format(value), name, parsed.text) for name, value in _size_fields(fields).items())
+
+    whole_number = r"(?<![\w.]){}(?![\w.])"
+    named = (re.sub(whole_number.format(value), name, parsed.text) for name, value in _size_fields(fields).items())
     return list(dict.fromkeys([parsed.text, *named]))
 
 
 def _size_fields(fields: Mapping[str, Any]) -> dict[str, int]:
+    """Return the fields that are integers above 1, and that an expression can name."""
     usable = (name for name in fields if name.isidentifier() and not keyword.iskeyword(name))
     return {name: fields[name] for name in usable if type(fields[name]) is int and fields[name] > 1}
 
@@ -76,11 +86,13 @@ def _argument_amounts(step: Step) -> Iterator[Any]:
 
 
 def _launch_rules(step: Step, fields: Mapping[str, Any], device: Device) -> Iterator[str]:
+    """Yield what makes a launch legal: whole work-groups, within the device's limits."""
     groups = [] if step.local_size is None else list(map(_operand, as_amounts(step.local_size)))
     sizes = as_amounts(step.global_size)
     are_numbers = not any(isinstance(size, str) for size in sizes)
+
     for size, group in zip(sizes, groups or ["1"] * len(sizes), strict=True):
-        totals = _readings(_operand(size), fields)
+        totals = _interpretations(_operand(size), fields)
         if are_numbers and len(totals) == 1 and size > 1:  # It may have been worked out from a field, as n // 4 is.
             totals += [f"{name} / {value // size}" for name, value in _size_fields(fields).items() if value % size == 0]
         yield from (f"{total} >= 1 and {total} % {group} == 0" for total in totals)
@@ -106,9 +118,11 @@ def _exact_divisions(expression: str, names: Mapping[str, Any]) -> Iterator[str]
 
 
 def _operand(amount: Any) -> str:
+    """Return an amount as text that can stand beside any operator."""
     if not isinstance(amount, str):
         return str(int(amount))
-    return text if (text := parse(amount).text).isidentifier() else f"({text})"
+    text = parse(amount).text
+    return text if text.isidentifier() else f"({text})"
 
 
 def argument_sizes(slots: Sequence[Any]) -> str:

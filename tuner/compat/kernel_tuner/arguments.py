@@ -11,13 +11,13 @@ from tuner.errors import InputError
 from tuner.user.arguments import InOut, Local
 
 
-class Arguments(NamedTuple):
+class ScriptArguments(NamedTuple):
     """A script's arguments. Kernel Tuner copies an array's memory as it lies, so one in Fortran order stays in it.
 
     `buffers` has the places of the arrays. `written` has those of the outputs: the arrays that have an answer, and
     those that the source does not plainly declare constant. They are restored before each launch.
 
-    It is a plain tuple so that a check that holds it can be hashed, and its stored trials found again.
+    The class is a plain tuple so that a check that holds it can be hashed, and its stored trials found again.
     """
 
     given: Sequence[Any]
@@ -26,12 +26,15 @@ class Arguments(NamedTuple):
     written: Sequence[int]
 
     @classmethod
-    def of(cls, given: Any, answer: Any, source: str, entry: str) -> "Arguments":
+    def of(cls, given: Any, answer: Any, source: str, entry: str) -> "ScriptArguments":
+        """Sort the arguments by how the kernel `entry` of a source without comments declares them."""
         if not isinstance(given, list | tuple) or (answer is not None and len(answer) != len(given)):
             raise InputError(
                 "give arguments as a list, and answer as a list of the same length, with None for an input"
             )
-        answers = None if answer is None else [None if each is None else np.array(each) for each in answer]
+        answers = None
+        if answer is not None:
+            answers = [None if each is None else np.array(each) for each in answer]
 
         declarations = _declarations(source, entry, len(given))
         buffers = [place for place, each in enumerate(given) if _is_buffer(each, declarations[place])]
@@ -43,7 +46,7 @@ class Arguments(NamedTuple):
         return cls(given, answers, buffers, written)
 
     def for_call(self) -> list[Any]:
-        """Return them as the `args` of our own `tune_kernel`."""
+        """Return the arguments as `tuner.tune_kernel` takes them."""
         args = [_as_value(each) for each in self.given]
         for place in self.buffers:
             values = self._in_memory_order(place, self.given[place])
@@ -55,7 +58,8 @@ class Arguments(NamedTuple):
         assert self.answer is not None
         expected: list[Array | None] = []
         for place in self.written:
-            answer, argument = self.answer[place], self.given[place]
+            answer = self.answer[place]
+            argument = self.given[place]
             if answer is not None and answer.size != argument.size:
                 raise InputError(f"answer[{place}] has {answer.size} elements, and its argument has {argument.size}")
             expected.append(None if answer is None else self._in_memory_order(place, answer.reshape(argument.shape)))
@@ -92,12 +96,14 @@ def _declarations(source: str, entry: str, count: int) -> list[str]:
 
 
 def _is_buffer(argument: Any, declaration: str) -> bool:
-    """An array with no axes is a buffer too, except where it must be a value, as pyopencl's vectors are."""
+    """Say whether an argument is a buffer. An array with no axes is, unless it must be a value, as a vector must."""
     if not isinstance(argument, np.ndarray):
         return False
     if argument.ndim:
         return True
-    return bool(re.search(r"[*\[]", declaration)) if declaration else not argument.dtype.names
+    if declaration:
+        return "*" in declaration or "[" in declaration
+    return not argument.dtype.names
 
 
 def _is_constant(declaration: str) -> bool:
@@ -105,4 +111,7 @@ def _is_constant(declaration: str) -> bool:
 
 
 def _as_value(argument: Any) -> Any:
-    return Local(argument.size) if type(argument).__name__ == "LocalMemory" and hasattr(argument, "size") else argument
+    """Turn pyopencl's LocalMemory into ours. It is known by its name, since only the runtime imports pyopencl."""
+    if type(argument).__name__ == "LocalMemory" and hasattr(argument, "size"):
+        return Local(argument.size)
+    return argument

@@ -41,6 +41,7 @@ def evaluate_with_variables(text: str, values: Mapping[str, Any]) -> Any:
 
 @functools.lru_cache(256)
 def compiled(text: str) -> CodeType:
+    """Compile an expression. Raise InputError where it is none."""
     try:
         return compile(text.strip(), "<expression>", "eval")
     except SyntaxError:

@@ -1,72 +1,104 @@
 """Kernel Tuner's observers, as ours."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tuner.core import Device
 from tuner.core.campaign import Campaign
 from tuner.errors import InputError
-from tuner.observers import Energy
+from tuner.observers import Energy, Repeat
 from tuner.runtime.machine.energy import nvml_celsius
 from tuner.tuning.measuring.meter import observers_of
 
 _OBSERVABLES = ("nvml_energy", "nvml_power", "temperature")
-_TURNS = 7
+# The hooks that need the launch to happen in the script's own process.
+_UNSUPPORTED_HOOKS = ("during", "register_configuration", "register_device")
+# How many launches a script's observer sees: Kernel Tuner's default `iterations`.
+_OBSERVED_LAUNCHES = 7
 
 
 class NVMLObserver:
-    """It gives the `observables` among nvml_energy in joules, nvml_power in watts, and temperature in °C."""
+    """An observer of an NVIDIA GPU's energy, power and temperature, like Kernel Tuner's of this name.
+
+    Args:
+        observables: Any of "nvml_energy" (joules for one launch), "nvml_power" (watts) and "temperature" (°C).
+        continuous_duration: For how many seconds each config is launched.
+        **others: Kernel Tuner's other options, which are refused.
+
+    Example:
+        tune_kernel(..., observers=[NVMLObserver(["nvml_energy"])])
+    """
 
     def __init__(self, observables: Sequence[str], *, continuous_duration: float = 1, **others: Any) -> None:
-        for name in [*(each for each in observables if each not in _OBSERVABLES), *others]:
-            raise InputError(f"NVMLObserver: {name} is not supported; it can observe {', '.join(_OBSERVABLES)}")
-        self.names, self._energy = list(observables), Energy(continuous_duration)
-        self.unavailable = self._energy.unavailable
+        unsupported = [*(name for name in observables if name not in _OBSERVABLES), *others]
+        if unsupported:
+            supported = ", ".join(_OBSERVABLES)
+            raise InputError(f"NVMLObserver: {unsupported[0]} is not supported; it can observe {supported}")
+        self.names = list(observables)
+        self._energy = Energy(continuous_duration)
 
-    def observe(self, device: Device, repeat: Callable[[float], tuple[int, float]]) -> dict[str, float]:
+    def unavailable(self, device: Device) -> str | None:
+        """Return why no energy counter can be read for `device`, or None where one can."""
+        return self._energy.unavailable(device)
+
+    def observe(self, device: Device, repeat: Repeat) -> dict[str, float]:
+        """Return the observables of the config that `repeat` launches on `device`."""
         energy = self._energy.observe(device, repeat)
         found = {"nvml_energy": energy["energy_j"], "nvml_power": energy["power_w"]}
         return {name: nvml_celsius(device) if name == "temperature" else found[name] for name in self.names}
 
 
-class _Hooks:
-    """This is a script's own BenchmarkObserver. Its hooks are called around launches that another process makes."""
+class _BenchmarkObserverAdapter:
+    """A script's own BenchmarkObserver, whose hooks are called around launches that another process makes."""
 
     def __init__(self, observer: Any) -> None:
         self._observer = observer
 
-    def observe(self, device: Device, repeat: Callable[[float], tuple[int, float]]) -> Mapping[str, float]:
-        for _ in range(_TURNS):
-            self._call("before_start", "after_start")
+    def observe(self, device: Device, repeat: Repeat) -> Mapping[str, float]:
+        for _ in range(_OBSERVED_LAUNCHES):
+            self._call("before_start")
+            self._call("after_start")
             repeat(0)
             self._call("after_finish")
         return dict(self._observer.get_results())
 
-    def _call(self, *hooks: str) -> None:
-        for hook in hooks:
-            getattr(self._observer, hook, lambda: None)()
+    def _call(self, hook: str) -> None:
+        if hasattr(self._observer, hook):
+            getattr(self._observer, hook)()
 
 
 def declared_readings(campaign: Campaign) -> set[str]:
     """Return the names that a campaign's observers say they give. One that says none observes each config afresh."""
-    declared = (getattr(observer, "names", ()) for observer in observers_of(campaign))
-    return {name for names in declared for name in ([names] if isinstance(names, str) else names)}
+    declared: set[str] = set()
+    for observer in observers_of(campaign):
+        names = getattr(observer, "names", ())
+        declared.update([names] if isinstance(names, str) else names)
+    return declared
 
 
 def adapt_observers(observers: Sequence[Any] | None) -> list[Any]:
-    adapted = []
-    for observer in observers or ():
-        kind = type(observer)
-        own = [vars(base) for base in kind.__mro__ if not base.__module__.startswith("kernel_tuner.")]
-        lacking = [
-            hook for hook in ("during", "register_configuration", "register_device") if any(hook in v for v in own)
-        ]
-        if hasattr(observer, "observe"):
-            adapted.append(observer)
-        elif kind.__name__ == "NVMLObserver":
-            adapted.append(NVMLObserver(observer.observables))
-        elif lacking or kind.__module__.startswith("kernel_tuner.") or not hasattr(observer, "get_results"):
-            raise InputError(f"observers: {'.'.join([kind.__name__, *lacking[:1]])} is not supported")
-        else:  # The class is named after the script's, for messages.
-            adapted.append(type(kind.__name__, (_Hooks,), {})(observer))
-    return adapted
+    """Return a script's observers as ours. Raise InputError for one that cannot work here."""
+    return [_adapted(observer) for observer in observers or ()]
+
+
+def _adapted(observer: Any) -> Any:
+    kind = type(observer)
+    if hasattr(observer, "observe"):
+        return observer
+    if kind.__name__ == "NVMLObserver":
+        return NVMLObserver(observer.observables)
+
+    own_classes = [base for base in kind.__mro__ if not _is_kernel_tuners(base)]
+    for hook in _UNSUPPORTED_HOOKS:
+        if any(hook in vars(base) for base in own_classes):
+            raise InputError(f"observers: {kind.__name__}.{hook} is not supported")
+    if _is_kernel_tuners(kind) or not hasattr(observer, "get_results"):
+        raise InputError(f"observers: {kind.__name__} is not supported")
+
+    # Messages name an observer by its class, so the adapter takes the name of the script's.
+    named_adapter = type(kind.__name__, (_BenchmarkObserverAdapter,), {})
+    return named_adapter(observer)
+
+
+def _is_kernel_tuners(kind: type) -> bool:
+    return kind.__module__.startswith("kernel_tuner.")
