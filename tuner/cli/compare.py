@@ -1,7 +1,7 @@
 """The compare command."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -74,7 +74,7 @@ def _note_other_device(old: Table, new: Table) -> None:
         note(f"the old table is for {old_device}, and the new one for {new_device}")
 
 
-def _write_page(page: Path, changes: Sequence["Change"], least_change: float, **context: object) -> None:
+def _write_page(page: Path, changes: list["Change"], least_change: float, **context: object) -> None:
     from tuner.report.comparison import ratio_axis
     from tuner.report.page import write_page
 

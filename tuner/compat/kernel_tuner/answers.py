@@ -24,7 +24,7 @@ def with_answers(call: KernelCall, arguments: ScriptArguments, atol: float) -> K
     Our own comparison of integers is exact. An `atol` that lets them differ, as for pixels, takes a check of its own.
     """
     assert call.args is not None
-    expected = []
+    expected: list[Any] = []
     inexact_integers = {}
     for number, (place, answer) in enumerate(zip(arguments.written, arguments.expected(), strict=True)):
         is_integer = call.args[place].initial.dtype.kind in "iu"
