@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from tuner.core.expression import ceil_div as ceil_div, round_up as round_up
     from tuner.core.image import ImageSampler as ImageSampler
     from tuner.core.kernel import Kernel as Kernel, Stage as Stage
+    from tuner.core.lending import Lending as Lending
     from tuner.core.operation import Baseline as Baseline, Operation as Operation, Tolerance as Tolerance
     from tuner.core.plan import Buffer as Buffer, Launch as Launch, LocalMemory as LocalMemory, Plan as Plan
     from tuner.core.space import Space as Space
@@ -39,6 +40,7 @@ _CORE_TYPES = "Baseline", "Buffer", "Device", "Kernel", "Launch", "LocalMemory",
 _NAMES_BY_MODULE = {
     "api": ("run_kernel", "tune", "tune_kernel"),
     "core.image": ("ImageSampler",),
+    "core.lending": ("Lending",),
     "core": (*_CORE_TYPES, "Tolerance", "ceil_div", "round_up"),
     "errors": ("DeviceError", "InputError", "NoWorkingConfig", "StorageError", "TunerError"),
     "report.notebook": ("Report",),

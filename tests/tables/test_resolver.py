@@ -9,12 +9,17 @@ import pytest
 from tests.helpers import FIXTURES, PAPER_GPU, ROOT, cli, problem_of, table_path
 from tuner.core import first_default
 from tuner.core.identity import source_hash
+from tuner.core.problem import BoundProblem
 from tuner.kernels import built_in_operations
 from tuner.lookup import Table, TableError, infer_description
 from tuner.resolving import resolve
 from tuner.store.tables import write_table
 from tuner.tuning.stored.export_plans import gather_entries
 
+OPERATIONS_OF_VERSION_2 = (
+    *("gemm", "qgemm", "conv2d", "qconv2d", "conv_transpose2d", "col2im", "im2col"),
+    *("winograd_input", "winograd_filter", "winograd_output"),
+)
 GEMM = problem_of({"op": "gemm", "m": 256, "n": 256, "k": 64})
 
 
@@ -27,7 +32,7 @@ def table_with(folder, problem=GEMM, device=PAPER_GPU, config=None, **changes):
     return Table.load(folder / "table.json")
 
 
-@pytest.mark.parametrize("op", built_in_operations())
+@pytest.mark.parametrize("op", OPERATIONS_OF_VERSION_2)
 def test_the_migration_describes_an_operation_as_it_does_itself(op):
     for example in built_in_operations()[op].examples:
         problem = problem_of({"op": op, **example})
@@ -75,6 +80,18 @@ def test_an_entry_is_exact_only_for_its_own_problem_source_and_device(tmp_path):
     assert resolve(table_with(tmp_path), dataclasses.replace(PAPER_GPU, name="Other"), GEMM).how == "borrowed"
     assert resolve(table_with(tmp_path), PAPER_GPU, problem_of({**GEMM.as_dict(), "m": 200})).how == "borrowed"
     assert resolve(table_with(tmp_path), PAPER_GPU, problem_of({**GEMM.as_dict(), "dtype": "f16"})).how == "default"
+
+
+def test_the_default_fills_in_a_parameter_that_an_entry_lacks(tmp_path):
+    (whole,) = table_with(tmp_path).entries
+    lacking = {name: value for name, value in whole["config"].items() if name != "MR"}
+    assert (
+        whole["config"]["MR"] != GEMM.kernels(PAPER_GPU)[whole["kernel"]].routes[0].stages[""].space.parameters["MR"][0]
+    )
+    write_table(tmp_path / "table.json", PAPER_GPU, [{**whole, "config": lacking}])
+    candidate, how, *_ = resolve(Table.load(tmp_path / "table.json"), PAPER_GPU, GEMM)
+    assert (candidate.config, how) == (whole["config"], "borrowed")
+    assert BoundProblem(GEMM, PAPER_GPU).candidate_of(whole["kernel"], lacking) == candidate
 
 
 def test_another_devices_config_is_made_legal(tmp_path):

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 def devices(at: options.At = None, agent: options.Agent = None, as_json: options.Json = False) -> None:
     """List the OpenCL devices. The first is the default."""
-    from tuner.core.device import facts
+    from tuner.core.device import device_record
     from tuner.runtime.devices.selection import usable
     from tuner.tuning.placement import Placement
     from tuner.tuning.preflight.device_choice import find_devices
@@ -21,7 +21,9 @@ def devices(at: options.At = None, agent: options.Agent = None, as_json: options
     usable(found)  # Raises DeviceError, with advice, where there is none.
 
     if as_json:
-        show_json([{"index": index, **facts(device), **_location(device)} for index, device in enumerate(found)])
+        show_json(
+            [{"index": index, **device_record(device), **_location(device)} for index, device in enumerate(found)]
+        )
     else:
         headings = "index", "kind", "name", "platform", "driver", "units", "memory", "features", *_location(found[0])
         rows = [_row(index, device) for index, device in enumerate(found)]

@@ -10,6 +10,7 @@ from tuner.core.plan import Buffer, Launch, LocalMemory, Plan, image_format
 from tuner.support.files import safe_name
 from tuner.support.units import format_bytes
 
+# A trial puts this much before and after each buffer, to catch writes outside it.
 GUARD_BYTES = 64 << 10
 # For rough estimates, moving a byte costs this many FLOPs. It is alike on GPUs and CPUs.
 BYTE_FLOPS = 12
@@ -21,7 +22,7 @@ FEATURE_OPTIONS = {"dot_khr": ("-cl-std=CL3.0",)}
 
 @dataclass(frozen=True)
 class Target:
-    """This is another machine, where `command` starts an agent. It comes from the caller, and is never stored.
+    """Another machine, where `command` starts an agent. It comes from the caller, and is never stored.
 
     `machine` tells it from other machines, and is empty for this one. `wait_s` is how long a lost link is waited for.
     """
@@ -35,12 +36,35 @@ class Target:
 
 @dataclass(frozen=True, kw_only=True)
 class Device:
-    """This describes an OpenCL device. `kind` is gpu, cpu, accelerator or simulator. `slot` tells identical devices
-    apart. `features` has those of FEATURES that it was found to have. `target` is None for a device that this process
-    opens itself.
+    """A description of an OpenCL device, as a kernel's `default` and a run's results give it.
 
-    `name` is the model and `driver` has its release, as `tuner.lookup.identity_of` works them out. Where the driver
-    itself says something else, that is in `reported_name` and `reported_driver`, which are otherwise empty.
+    Attributes:
+        platform: The name of its OpenCL platform.
+        name: Its model, as `tuner.lookup.identity_of` works that out.
+        driver: The driver's version, with its release where only another query shows that.
+        kind: "gpu", "cpu", "accelerator" or "simulator".
+        slot: What tells it from identical devices, such as its PCI address.
+        compute_units: Its cores or multiprocessors.
+        vector_width: Its preferred vector width for floats.
+        max_work_group_size: The most work-items in a work-group.
+        max_work_item_sizes: The most work-items on each of a work-group's dimensions.
+        local_memory_bytes: The local memory that a work-group may use.
+        global_memory_bytes: The size of its memory.
+        max_buffer_bytes: The size of its largest buffer.
+        vendor_id: The PCI or Khronos number of its maker.
+        features: The features that it was found to have, such as "half" and "mma".
+        shares_host_memory: Whether its memory is the host's.
+        versions: The versions of its platform, of itself and of its OpenCL C, as the driver words them.
+        has_own_local_memory: False where its local memory is ordinary memory.
+        max_image_sizes: The width and height of its largest 2-D image.
+        image_formats: The formats of image that it can read and write, such as "float32x4".
+        reported_name: What the driver calls it, where that is not `name`; otherwise empty.
+        reported_driver: Likewise for `driver`.
+        target: The other machine that it is on, or None.
+
+    Example:
+        >>> def default(p, device):
+        ...     return {"WG": 256 if device.kind == "gpu" else 1}
     """
 
     platform: str
@@ -58,7 +82,6 @@ class Device:
     vendor_id: int = 0
     features: tuple[str, ...] = ()
     shares_host_memory: bool = False
-    # These are the versions of its platform, of itself and of its OpenCL C, as the driver words them.
     versions: tuple[str, ...] = field(default=(), repr=False)
     has_own_local_memory: bool = True
     max_image_sizes: tuple[int, ...] = (0, 0)
@@ -73,7 +96,7 @@ class Device:
 
 @dataclass(frozen=True)
 class Ceilings:
-    """These are a device's best rates: a copy's bytes read plus written, and float32 operations, in a nanosecond.
+    """A device's best rates: a copy's bytes read plus written, and float32 operations, in a nanosecond.
 
     `launch_ns` is the time of a near-empty launch, where that was measured.
     """
@@ -83,6 +106,7 @@ class Ceilings:
     launch_ns: float = 0.0
 
     def floor_ns(self, flops: float, nbytes: float) -> float:
+        """Return the least time that so much arithmetic and so many bytes could take."""
         return max(flops / self.flops_per_ns, nbytes / self.bytes_per_ns)
 
 
@@ -92,9 +116,7 @@ def file_name(platform: str, name: str) -> str:
 
 
 def hardware_name(device: Device) -> str:
-    """Return a name that the devices of one host share where they cannot be timed at once. All CPU runtimes share the
-    CPU.
-    """
+    """Return a name that devices share where they cannot be timed at once, as all of a host's CPU runtimes do."""
     name = "cpu" if device.kind == "cpu" else f"{file_name(device.platform, device.name)}-{device.slot}"
     return f"{safe_name(machine)}-{name}" if (machine := machine_of(device)) else name
 
@@ -114,7 +136,7 @@ def machine_of(device: Device) -> str:
     return device.target.machine if device.target else ""
 
 
-def facts(device: Device) -> dict[str, Any]:
+def device_record(device: Device) -> dict[str, Any]:
     """Return what may be stored of a device."""
     return {name: value for name, value in vars(device).items() if name != "target"}
 
@@ -126,22 +148,30 @@ def misfit(plan: Plan, device: Device) -> str | None:
 
 
 def buffers_misfit(buffers: Iterable[Buffer], device: Device) -> str | None:
+    """Return the limit that some buffers break on a device, with their guard zones; or None."""
     total = 0
     for buffer in buffers:
+        if objection := _buffer_misfit(buffer, device):
+            return objection
         total += buffer.nbytes + 2 * GUARD_BYTES
-        if min(buffer.shape, default=1) < 1:
-            return f"the buffer {buffer.name} of shape {list(buffer.shape)} is empty"
-        if buffer.image and image_format(buffer) not in device.image_formats:
-            return f"{buffer.name} is an image of {image_format(buffer)}, which {device} does not have"
-        if buffer.image and any(
-            size > most for size, most in zip(buffer.shape[1::-1], device.max_image_sizes, strict=True)
-        ):
-            return "the image {} is past the device's {} × {} pixels".format(buffer.name, *device.max_image_sizes)
-        if buffer.nbytes + 2 * GUARD_BYTES > device.max_buffer_bytes:
-            size, limit = format_bytes(buffer.nbytes), format_bytes(device.max_buffer_bytes)
-            return f"the buffer {buffer.name} of shape {list(buffer.shape)} takes {size}, and {device} allows {limit}"
     if total > device.global_memory_bytes:
         return f"the buffers take {format_bytes(total)}, and {device} has {format_bytes(device.global_memory_bytes)}"
+    return None
+
+
+def _buffer_misfit(buffer: Buffer, device: Device) -> str | None:
+    if min(buffer.shape, default=1) < 1:
+        return f"the buffer {buffer.name} of shape {list(buffer.shape)} is empty"
+    if buffer.image:
+        height, width = buffer.shape[:2]
+        max_width, max_height = device.max_image_sizes
+        if image_format(buffer) not in device.image_formats:
+            return f"{buffer.name} is an image of {image_format(buffer)}, which {device} does not have"
+        if width > max_width or height > max_height:
+            return f"the image {buffer.name} is past the device's {max_width} × {max_height} pixels"
+    if buffer.nbytes + 2 * GUARD_BYTES > device.max_buffer_bytes:
+        size, limit = format_bytes(buffer.nbytes), format_bytes(device.max_buffer_bytes)
+        return f"the buffer {buffer.name} of shape {list(buffer.shape)} takes {size}, and {device} allows {limit}"
     return None
 
 

@@ -22,10 +22,12 @@ _EVALUATING = threading.RLock()
 
 
 def ceil_div(numerator: int, denominator: int) -> int:
+    """Return `numerator` divided by `denominator`, rounded up. `ceil_div(10, 4)` is 3."""
     return -(-numerator // denominator)
 
 
 def round_up(value: int, multiple: int) -> int:
+    """Return the least multiple of `multiple` that is at least `value`. `round_up(10, 4)` is 12."""
     return ceil_div(value, multiple) * multiple
 
 
@@ -88,7 +90,7 @@ _SYNTAX = (
 
 
 class _Evaluator(simpleeval.EvalWithCompoundTypes):  # type: ignore[misc]
-    """It charges for each node and item, so that no nesting can take unbounded time or memory."""
+    """An evaluator that charges for each node and item, so that no nesting can take unbounded time or memory."""
 
     steps_left = 0
 
@@ -107,7 +109,7 @@ class _Evaluator(simpleeval.EvalWithCompoundTypes):  # type: ignore[misc]
 
 
 class Expression:
-    """This is a parsed expression. It has no attributes, imports, lambdas or functions but those listed here."""
+    """A parsed expression. It can have no attributes, imports, lambdas or functions but those listed here."""
 
     def __init__(self, text: str) -> None:
         if len(text) > MAX_CHARACTERS:
@@ -122,6 +124,7 @@ class Expression:
         self._evaluator = _Evaluator(operators=_OPERATORS, functions=dict(_FUNCTIONS))
 
     def _free_names(self) -> frozenset[str]:
+        """Return the names that need values, after refusing any syntax or function that is not allowed."""
         nodes = list(ast.walk(self.tree))
         called = [node.func for node in nodes if isinstance(node, ast.Call)]
         for node in nodes:
@@ -137,8 +140,8 @@ class Expression:
     def require(self, known: Iterable[str]) -> None:
         """Refuse the expression if it uses any other name."""
         known = list(known)
-        for name in sorted(self.names.difference(known)):
-            raise InputError(f"{self.text!r}: {unknown('name', name, known)}")
+        if strangers := self.names.difference(known):
+            raise InputError(f"{self.text!r}: {unknown('name', min(strangers), known)}")
 
     def __call__(self, values: Mapping[str, Any], max_steps: int = MAX_STEPS) -> Any:
         """Evaluate it. ZeroDivisionError is raised as it is, since that may concern one config alone."""

@@ -8,13 +8,15 @@ from typing import Annotated, Any, Literal, TypeVar
 import pydantic
 from pydantic import BeforeValidator
 
-from tuner.core.description import Traits
+from tuner.core.description import OmittedAtDefault, Traits
 from tuner.errors import InputError, unknown
 from tuner.lookup import DEFAULT_MAX_ERROR, spell_activation, spell_integer, spell_sizes, spell_word
 
 MAX_SIZE = 2**31 - 1
-# Each math permits all that those before it do. One of them has an accuracy limit of its own.
-MATHS, MATH_MAX_ERROR = ("float32", "split", "tf32", "float16"), {"tf32": 1e-2}
+# Each math permits all that those before it do.
+MATHS = ("float32", "split", "tf32", "float16")
+# The accuracy limits of the maths that do not have their dtype's.
+MATH_MAX_ERROR = {"tf32": 1e-2}
 
 T = TypeVar("T")
 
@@ -38,7 +40,9 @@ def _sizes(length: int, least: int, forms: str) -> BeforeValidator:
 
 _PAIR_FORMS = 'one number, [height, width] or text such as "3x3"'
 _PAD_FORMS = "one number, [height, width] or [top, left, bottom, right]"
-_SIZES, _WORD, _SPELLED = Traits(spelling="sizes"), Traits(spelling="word"), BeforeValidator(spell_word)
+_SPELLED = BeforeValidator(spell_word)
+_SIZES = Traits(spelling="sizes")
+_WORD = Traits(spelling="word")
 _DTYPE = Traits(spelling="word", limits=DEFAULT_MAX_ERROR)
 
 Count = Annotated[int, BeforeValidator(lambda value: _in_range(spell_integer(value), 1))]
@@ -50,14 +54,18 @@ Pad = Annotated[tuple[int, int, int, int], _sizes(4, 0, _PAD_FORMS), _SIZES]
 Layout = Annotated[Literal["nhwc", "nchw"], _SPELLED, _WORD]
 FloatType = Annotated[Literal["float32", "float16"], _SPELLED, _DTYPE]
 Math = Annotated[
-    Literal["float32", "split", "tf32", "float16"], _SPELLED, _WORD, Traits(order=MATHS, limits=MATH_MAX_ERROR)
+    Literal["float32", "split", "tf32", "float16"],
+    _SPELLED,
+    _WORD,
+    Traits(order=MATHS, limits=MATH_MAX_ERROR),
+    OmittedAtDefault,
 ]
 ByteType = Annotated[Literal["int8", "uint8"], _SPELLED, _WORD]
 OutputType = Annotated[
     Annotated[Literal["int8", "uint8", "float32"], _SPELLED] | None, _WORD, Traits(default_from="dtype")
 ]
 AnyType = Annotated[Literal["float32", "float16", "uint8"], _SPELLED, _DTYPE]
-Residual = Annotated[bool, Traits(dispensable=1)]
+Residual = Annotated[bool, Traits(dispensable=1), OmittedAtDefault]
 Bias = Annotated[bool, Traits(dispensable=2)]
 
 
@@ -68,7 +76,9 @@ def _activation(value: Any) -> str:
         raise ValueError(str(error).removeprefix("activation: ")) from None
 
 
-Activation = Annotated[str, BeforeValidator(_activation), Traits(spelling="activation", dispensable=1)]
+Activation = Annotated[
+    str, BeforeValidator(_activation), Traits(spelling="activation", dispensable=1), OmittedAtDefault
+]
 
 
 def read_size(name: str, value: Any) -> int:

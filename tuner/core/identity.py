@@ -21,13 +21,6 @@ from tuner.core.plan import ELEMENT_TYPES, Argument, Buffer, Launch, LocalMemory
 from tuner.lookup import DEFAULT_MAX_ERROR
 from tuner.support.fingerprint import fingerprint
 
-BUILT_IN_FIELDS = (
-    *("batch", "m", "n", "k", "height", "width", "channels", "out_channels", "filter", "tile", "stride", "pad"),
-    *("output_pad", "dilation", "groups", "transpose_b", "shared_b", "bias", "residual", "activation"),
-    *("layout", "dtype", "weight_dtype", "out_dtype", "math"),
-)
-# A stored problem leaves out these fields where they have these values, as it did before there were such fields.
-ADDED_DEFAULTS = {"residual": False, "activation": "none", "math": "float32"}
 TOLERANCE_FIELDS = ("max_error", "floor", "rtol", "atol")
 _PLAIN_LAUNCH_FIELDS = ("entry", "global_size", "local_size", "options", "local_bytes", "stage")
 # This joins the key of a user's trial where the default limit is fitted to the data, and so is not the usual one.
@@ -75,11 +68,6 @@ def trial_key(
     """
     limits = tolerance_to_json(tolerance), {dtype: DEFAULT_MAX_ERROR[dtype] for dtype in _DEFAULT_LIMITS}
     return digest([[conditions, problem, *limits], candidate.kernel, dict(candidate.config), plan_to_json(plan), *data])
-
-
-def stored_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a built-in problem's fields without those that came after the first release and are at their defaults."""
-    return {name: value for name, value in fields.items() if ADDED_DEFAULTS.get(name, ...) != value}
 
 
 def timing_conditions(device: Device, cache: str, timer: str = "events") -> list[str]:

@@ -10,7 +10,7 @@ _TYPES = {
     **{"snorm8": 0x10D0, "snorm16": 0x10D1, "unorm8": 0x10D2, "unorm16": 0x10D3, "float16": 0x10DD, "float32": 0x10DE},
 }
 NORMALIZED = {"int8": "snorm8", "int16": "snorm16", "uint8": "unorm8", "uint16": "unorm16"}
-# These are the channel order and type of each format, by a name such as "float32x4".
+# The channel order and type of each format, by a name such as "float32x4".
 FORMATS = {f"{name}x{count}": (order, code) for name, code in _TYPES.items() for count, order in _ORDERS.items()}
 _ADDRESSING = {"none": 0x1130, "clamp_to_edge": 0x1131, "clamp": 0x1132, "repeat": 0x1133, "mirrored_repeat": 0x1134}
 _FILTERS = {"nearest": 0x1140, "linear": 0x1141}
@@ -18,7 +18,16 @@ _FILTERS = {"nearest": 0x1140, "linear": 0x1141}
 
 @dataclass(frozen=True)
 class ImageSampler:
-    """This is a `sampler_t` argument. `normalized` is about coordinates, and the other words are OpenCL's own."""
+    """A `sampler_t` argument.
+
+    Args:
+        normalized: Whether coordinates run from 0 to 1, instead of counting pixels.
+        address: What a read outside the image gives: "none", "clamp_to_edge", "clamp", "repeat" or "mirrored_repeat".
+        filter: "nearest" or "linear".
+
+    Example:
+        >>> tuner.ImageSampler(address="clamp_to_edge", filter="linear")
+    """
 
     normalized: bool = False
     address: str = "clamp"
@@ -27,7 +36,8 @@ class ImageSampler:
     def __post_init__(self) -> None:
         object.__setattr__(self, "normalized", bool(self.normalized))
         for what, known in (("address", _ADDRESSING), ("filter", _FILTERS)):
-            object.__setattr__(self, what, word := str(getattr(self, what)).strip().lower())
+            word = str(getattr(self, what)).strip().lower()
+            object.__setattr__(self, what, word)
             if word not in known:
                 raise InputError(f"ImageSampler: {unknown(what, word, known)}")
         if self.address.endswith("repeat") and not self.normalized:

@@ -17,6 +17,7 @@ from tuner.core.space import Config, Grid, Space, config_key, describe_config
 from tuner.errors import InputError, unknown
 
 MAX_ROUTES = 64
+# The search for a default that fits the device gives up after this many configs.
 _MAX_DEFAULT_TRIES = 20_000
 # A pipeline that is past a cap on scratch is so under every config, and there are other routes to try.
 _MAX_PIPELINE_TRIES = 3000
@@ -24,24 +25,45 @@ _MAX_PIPELINE_TRIES = 3000
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """This is a part of a pipeline that is tuned by itself. Its parameter P is "<name>.P" in the kernel's configs."""
+    """A part of a pipeline that is tuned by itself. Its parameter P is "<name>.P" in the kernel's configs.
+
+    Args:
+        name: The `stage` of its launches.
+        space: Its parameters and rules.
+        default: `default(device)` gives the config to start from, which may be partial.
+        suits: `suits(config, device)` is as a `Kernel`'s.
+
+    Example:
+        >>> tuner.Stage("rows", tuner.Space({"VEC": [1, 4, 8]}), lambda device: {"VEC": 4})
+    """
 
     name: str
     space: Space
     default: Callable[[Device], Config] = lambda device: {}
-    # A built-in space holds designs for GPUs and CPUs. The default sampler passes over those that suit the other.
     suits: Callable[[Config, Device], bool] = field(default=lambda config, device: True, repr=False, kw_only=True)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Kernel:
-    """A kernel is one way to compute an operation. Each function's first argument is the problem's fields.
+    """One way to compute an operation. Each function's first argument, `p`, is the problem's fields.
 
-    `default` may be partial, or illegal for the problem or the device: the nearest config that fits is taken.
-    In a pipeline, `space` holds only the choices that the stages share, `stages` gives the stages under one such
-    choice, and each launch of the plan names its stage.
-    `small` gives the fields of a small problem of the same kind on which the config must be right, for Oclgrind.
-    `requires` names the `Device.features` that it needs. On a device that lacks one, the other kernels compete.
+    Args:
+        name: What tables and reports call it.
+        plan: `plan(p, config)` gives the `Plan` of a config. In a pipeline, each of its launches names its stage.
+        space: `space(p)` gives the `Space` of configs. In a pipeline, it holds only the choices that the stages share.
+        default: `default(p, device)` gives the config that runs untuned. It may be partial, or illegal for the
+            problem or the device: the nearest config that fits is taken.
+        supports: `supports(p)` says whether it can compute a problem.
+        stages: For a pipeline, `stages(p, shared)` gives the `Stage`s under one choice of the shared parameters.
+        small: `small(p, config)` gives the fields of a small problem on which the config must be right, for Oclgrind.
+        cost: `cost(p, device)` is a rough time, in any unit that the operation's kernels share. The cheapest kernel
+            runs untuned. Among equals, and without costs, the first that is listed does.
+        suits: `suits(p, config, device)` is False for a config that is legal, but is meant for another kind of device.
+            The default sampler passes over those.
+        requires: The `Device.features` that it needs. On a device that lacks one, the other kernels compete.
+
+    Example:
+        >>> VECTORIZED = tuner.Kernel(name="vectorized", space=lambda p: tuner.Space({"VEC": [1, 4]}), plan=plan)
     """
 
     name: str
@@ -51,20 +73,21 @@ class Kernel:
     supports: Callable[[Any], bool] = lambda fields: True
     stages: Callable[[Any, Config], Sequence[Stage]] | None = None
     small: Callable[[Any, Config], Any] | None = None
-    # A rough cost on a device, where a built-in operation's first kernel is not always the best to run untuned.
     cost: Callable[[Any, Device], float] = field(default=lambda fields, device: math.inf, repr=False)
     suits: Callable[[Any, Config, Device], bool] = field(default=lambda fields, config, device: True, repr=False)
     requires: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "requires", (self.requires,) if isinstance(self.requires, str) else (*self.requires,))
-        for feature in set(self.requires) - set(FEATURES):
-            raise InputError(f"{self.name}: requires: {unknown('feature', feature, FEATURES)}")
+        requires = (self.requires,) if isinstance(self.requires, str) else tuple(self.requires)
+        object.__setattr__(self, "requires", requires)
+        for feature in requires:
+            if feature not in FEATURES:
+                raise InputError(f"{self.name}: requires: {unknown('feature', feature, FEATURES)}")
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """This is a config of a named kernel. Two are equal where they give the same source."""
+    """A config of a named kernel. Two are equal where they give the same source."""
 
     kernel: str
     config: Mapping[str, Any] = field(compare=False)
@@ -76,27 +99,36 @@ class Candidate:
 
 @dataclass(frozen=True, eq=False)
 class Route:
-    """This is a kernel under one choice of its shared parameters. A kernel without stages is one route of one stage,
-    "".
+    """A kernel under one choice of its shared parameters.
+
+    A kernel without stages has one route, whose one stage has an empty name.
     """
 
     shared: Config
     stages: Mapping[str, Stage]
 
     def join(self, parts: Mapping[str, Config]) -> dict[str, Any]:
-        named = {f"{s}.{name}" if s else name: value for s in self.stages for name, value in parts[s].items()}
-        return {**self.shared, **named}
+        """Return the kernel's config from its stages' configs, which `parts` has by stage."""
+        config = dict(self.shared)
+        for stage in self.stages:
+            config |= {_prefix(stage) + name: value for name, value in parts[stage].items()}
+        return config
+
+
+def _prefix(stage: str) -> str:
+    return f"{stage}." if stage else ""
 
 
 def stage_config(config: Config, stage: str) -> dict[str, Any]:
     """Return one stage's parameters, under their own names."""
-    prefix = f"{stage}." if stage else ""
+    prefix = _prefix(stage)
     return {name.removeprefix(prefix): value for name, value in config.items() if name.startswith(prefix)}
 
 
 def kernel_as_stage(name: str, kernel: Kernel, fields: Any) -> Stage:
-    default, suits = functools.partial(kernel.default, fields), functools.partial(kernel.suits, fields)
-    return Stage(name, kernel.space(fields), default, suits=suits)
+    """Return a kernel on one problem as a stage, of itself or of another operation's pipeline."""
+    default = functools.partial(kernel.default, fields)
+    return Stage(name, kernel.space(fields), default, suits=functools.partial(kernel.suits, fields))
 
 
 def routes(kernel: Kernel, fields: Any) -> list[Route]:
@@ -109,10 +141,13 @@ def routes(kernel: Kernel, fields: Any) -> list[Route]:
 
 
 class KernelRoutes:
-    """These are a kernel's routes on one problem. They say which configs are legal, on any device."""
+    """A kernel's routes on one problem, which say what configs are legal on any device."""
 
     def __init__(self, kernel: Kernel, fields: Any) -> None:
-        self.name, self.routes, self._kernel, self._fields = kernel.name, routes(kernel, fields), kernel, fields
+        self.name = kernel.name
+        self.routes = routes(kernel, fields)
+        self._kernel = kernel
+        self._fields = fields
 
     def plan(self, config: Config) -> Plan:
         return self._kernel.plan(self._fields, dict(config))
@@ -123,36 +158,34 @@ class KernelRoutes:
     def route_of(self, config: Config) -> Route | None:
         return next((route for route in self.routes if config_key(route.shared) <= config_key(config)), None)
 
-    def completed(self, config: Config) -> dict[str, Any]:
-        """Give a stored config the first value of each parameter that was added since, which changes nothing."""
-        if (route := self.route_of(config)) is None:
-            return dict(config)
-        firsts = {name: {n: v[0] for n, v in stage.space.parameters.items()} for name, stage in route.stages.items()}
-        return {**route.join(firsts), **config}
-
     def objection(self, config: Config) -> str | None:
         """Return why a config is in none of the routes, or None."""
         if (route := self.route_of(config)) is None:
             return f"it has none of the shared choices {[dict(route.shared) for route in self.routes]}"
         parts = {name: stage_config(config, name) for name in route.stages}
-        for name in sorted(config.keys() - route.join(parts).keys()):
-            return f"no stage has the parameter {name!r}"
+        if strangers := config.keys() - route.join(parts).keys():
+            return f"no stage has the parameter {min(strangers)!r}"
+
         for name, stage in route.stages.items():
             if objection := stage.space.objection(parts[name]):
                 return objection
-            listed = Grid(stage.space).config(Grid(stage.space).point(parts[name]))
+            # 1.0 equals 1, and so is among the values [1, 2], but makes another source.
+            grid = Grid(stage.space)
+            listed = grid.config(grid.point(parts[name]))
             if config_key(listed) != config_key(parts[name]):
                 return f"the space spells it {describe_config(listed)}"
         return None
 
 
 class BoundKernel(KernelRoutes):
-    """This is a kernel on one problem and one device."""
+    """A kernel on one problem and one device."""
 
     def __init__(self, kernel: Kernel, fields: Any, device: Device, memory: MemoryLimits = NO_LIMITS) -> None:
         super().__init__(kernel, fields)
-        self._device, self._memory = device, memory
+        self._device = device
+        self._memory = memory
         self._defaults: dict[Route, dict[str, Any]] | None = None
+
         preferred = kernel.default(fields, device) if len(self.routes) > 1 else {}
         self.routes.sort(key=lambda route: _differences(route.shared, preferred))  # The default's route comes first.
 
@@ -171,6 +204,7 @@ class BoundKernel(KernelRoutes):
         return stage.suits(part, self._device)
 
     def occupancy(self, config: Config) -> float:
+        """Guess, from 0 to 1, how much of the device a config's plan can keep busy."""
         try:
             return max(0.0, occupancy(self.plan(config), self._device))
         except (ZeroDivisionError, Misfit):
@@ -204,6 +238,8 @@ class BoundKernel(KernelRoutes):
             for name, stage in route.stages.items()
         }
         parts = {name: next(configs) for name, configs in choices.items()}
+
+        # Each stage in turn moves away from its first choice until it fits.
         for name, configs in choices.items():
             parts[name] = self._first_fitting(route, parts, name, itertools.chain([parts[name]], configs))
         return route.join(parts)
@@ -211,6 +247,7 @@ class BoundKernel(KernelRoutes):
     def _first_fitting(
         self, route: Route, parts: Mapping[str, Config], stage: str, configs: Iterator[dict[str, Any]]
     ) -> dict[str, Any]:
+        """Return the first of one stage's `configs` that fits beside the other stages' `parts`, or raise Misfit."""
         objections: Counter[str] = Counter()
         for config in itertools.islice(configs, _MAX_PIPELINE_TRIES if stage else _MAX_DEFAULT_TRIES):
             objection = self._misfit(route.join({**parts, stage: config}), stage)

@@ -16,7 +16,7 @@ _TINY = 1e-30
 
 @dataclass(frozen=True)
 class Objective:
-    """An objective is the time, the error, or one of an outcome's measurements."""
+    """What a search optimises: the time, the error, or one of an outcome's measurements."""
 
     name: str = TIME
     maximize: bool = False
@@ -37,11 +37,12 @@ class Objective:
         signed = -self.value(outcome) if self.maximize else self.value(outcome)
         if math.isnan(signed):
             return math.inf
+        # A negative value is mapped below _TINY, in a way that keeps the order.
         return _TINY + signed if signed >= 0 else _TINY * (_TINY / (_TINY - signed))
 
 
 def objectives_of(settings: Mapping[str, Any]) -> list[Objective]:
-    """Return the objectives of a run's settings. Those of the first release name none."""
+    """Return the objectives of a run's settings. Settings that name none mean the least time."""
     names = [TIME if name == "median_ns" else name for name in settings.get("objective", [TIME])]
     return list(map(Objective, names, settings.get("maximize", [False]) * len(names)))
 
@@ -58,17 +59,17 @@ def as_time(outcome: Outcome, objectives: Sequence[Objective]) -> Outcome:
 
 
 def front(outcomes: Sequence[Outcome], objectives: Sequence[Objective]) -> list[int]:
-    """Return the places of the outcomes that no other beats without being worse somewhere, the best by the first
-    objective first.
-    """
+    """Return the places of the outcomes on the Pareto front, the best by the first objective first."""
     signs = np.array([-1 if objective.maximize else 1 for objective in objectives])
-    values = (
-        np.array([[each.value(outcome) for each in objectives] for outcome in outcomes]).reshape(-1, len(signs)) * signs
-    )
+    rows = [[each.value(outcome) for each in objectives] for outcome in outcomes]
+    values = np.array(rows).reshape(-1, len(signs)) * signs
+
+    # In this order, an outcome can be beaten only by one before it.
     kept: list[int] = []
     for place in np.lexsort(values.T[::-1]).tolist():
         rivals, own = values[kept], values[place]
-        if not np.isnan(own).any() and not ((rivals <= own).all(axis=1) & (rivals < own).any(axis=1)).any():
+        is_beaten = ((rivals <= own).all(axis=1) & (rivals < own).any(axis=1)).any()
+        if not is_beaten and not np.isnan(own).any():
             kept.append(place)
     return kept
 

@@ -11,28 +11,38 @@ from typing import Any
 import numpy as np
 
 from tuner.core.kernel import Kernel
+from tuner.core.lending import Lending
 from tuner.core.plan import Arrays, Buffer
 from tuner.core.space import Config
-from tuner.errors import InputError
+from tuner.errors import InputError, unknown
 
 
 @dataclass(frozen=True, kw_only=True)
 class Tolerance:
-    """How far a float output may be from its reference. Integers compare exactly, except in a normalized image.
+    """How far an output may be from its reference.
 
-    With nothing given, each element may be off by what rounding explains. With `rtol` or `atol`, each must meet
-    abs(got - want) <= atol + rtol * abs(want). With `max_error` or `floor`, the worst error is divided by the root mean
-    square of the reference's non-zero elements, or by `floor` if that is larger, and may reach `max_error`. That
-    defaults to the dtype's limit.
+    With nothing given, each float may be off by what rounding explains. Integers compare exactly, except in a
+    normalized image.
+
+    Args:
+        max_error: The limit on the worst error, divided by the root mean square of the reference's non-zero elements.
+            With only `floor` given, it is the dtype's usual limit.
+        floor: The least that the worst error is divided by, for outputs that can all be small.
+        rtol: With `atol`, each element must meet abs(got - want) <= atol + rtol * abs(want).
+        atol: See `rtol`.
+        off_by_one: The share of an integer output's elements that may be off by one, as where a float is rounded to
+            make it. Where this is above 0, two elements always may.
+
+    Example:
+        >>> tuner.Tolerance(rtol=1e-5, atol=1e-6)
     """
 
     max_error: float | None = None
     floor: float = 0.0
     rtol: float | None = None
     atol: float | None = None
-    # Beside rtol or atol, a difference of this much always passes, as under KTT.
+    # Beside rtol or atol, a difference of this much always passes, as under KTT. Only T1 files set it.
     _least: float = field(default=0.0, repr=False)
-    # This share of an 8-bit layer's outputs, or two of them, may be off by one.
     off_by_one: float = field(default=0.0, repr=False)
 
     def __post_init__(self) -> None:
@@ -43,10 +53,12 @@ class Tolerance:
 
     @property
     def is_elementwise(self) -> bool:
+        """Whether `rtol` or `atol` is given."""
         return self.rtol is not None or self.atol is not None
 
     @property
     def is_given(self) -> bool:
+        """Whether any limit is given."""
         return self != Tolerance()
 
 
@@ -55,12 +67,20 @@ RESERVED_FIELDS = ("op", "cache", "max_error", "sweep")
 
 @dataclass(frozen=True)
 class Baseline:
-    """A baseline stands for expected values where there is no host reference: the output of `config`, which must
-    repeat.
+    """A config whose output stands for the expected values, where there is no host reference.
 
-    The default fills in a partial config. `source`, `entry` and the sizes replace the kernel's own, and the arguments
-    stay. With an `entry`, the config need not be in the space.
-    This is a weaker check, since a fault that the baseline shares goes unseen, and every result says so.
+    That output must repeat. It is a weaker check, since a fault that the baseline shares goes unseen, and every result
+    says so.
+
+    Args:
+        config: The config to run. The default fills in a partial one. With an `entry`, it need not be in the space.
+        source: A source, or its path, to run in place of the kernel's own. The arguments stay.
+        entry: The kernel function to run in place of the kernel's own.
+        global_size: The global size in place of the kernel's own.
+        local_size: The local size in place of the kernel's own.
+
+    Example:
+        >>> tuner.tune_kernel(source, "blur", ..., expected=tuner.Baseline({"VEC": 1}))
     """
 
     config: Config = field(default_factory=dict)
@@ -72,14 +92,34 @@ class Baseline:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Operation:
-    """An operation is the mathematics that kernels compete to compute. `fields` is a dataclass that describes one
-    problem; each function's first argument is an instance of it.
+    """The mathematics that kernels compete to compute.
 
-    `buffers` lists the inputs and outputs. `reference` maps the inputs, by name, to the expected outputs; it may
-    instead give a function of the config that does, or a Baseline. `check(fields, inputs, outputs, config)` is a
-    comparison of one's own, beside or in place of the reference.
-    `inputs` defaults to uniform values: floats in [-1, 1), integers over their whole range.
-    `examples` are typical problems, for which `tuner kernels` shows the spaces.
+    Each function's first argument, `p`, is an instance of `fields`, and describes one problem.
+
+    Args:
+        name: The `op` of campaigns and lookups.
+        fields: A dataclass of a problem's fields. Raise ValueError in its `__post_init__` to refuse a problem.
+        buffers: `buffers(p)` lists the inputs and outputs, as `Buffer`s.
+        kernels: The kernels that compete. The cheapest one's default config is the problem's; see `Kernel`'s `cost`.
+        reference: `reference(p, inputs)` maps the inputs, by name, to the expected outputs. It may instead give a
+            function of the config that does, or a `Baseline`.
+        check: `check(p, inputs, outputs, config)` is a comparison of one's own, beside or in place of the reference.
+        inputs: `inputs(p, rng)` gives the trials' inputs, by name. Those that it leaves out are uniform: floats in
+            [-1, 1), and integers over their whole range.
+        tolerance: `tolerance(p)` gives the `Tolerance` of the outputs.
+        flops: `flops(p)` counts the arithmetic, for reports.
+        examples: Typical problems, as dicts of fields, for which `tuner kernels` shows the spaces.
+        field_order: The order in which labels and tables show the fields, where that is not the dataclass's.
+        lending: The `Lending` by which a tuned problem serves others. Without one, a lookup's nearest entry does.
+
+    Example:
+        >>> DOUBLE = tuner.Operation(
+        ...     name="double",
+        ...     fields=Sizes,
+        ...     buffers=lambda p: [tuner.Buffer("x", "input", [p.n]), tuner.Buffer("y", "output", [p.n])],
+        ...     reference=lambda p, inputs: {"y": 2 * inputs["x"]},
+        ...     kernels=[VECTORIZED],
+        ... )
     """
 
     name: str
@@ -92,13 +132,18 @@ class Operation:
     tolerance: Callable[[Any], Tolerance] = lambda fields: Tolerance()
     flops: Callable[[Any], int] = lambda fields: 0
     examples: Sequence[Mapping[str, Any]] = ()
-    # Set by whatever loads the operation, so that `retry` and `verify` can find it again.
+    field_order: Sequence[str] = ()
+    lending: Lending | None = None
+
+    # Where it was loaded from, so that `retry` and `verify` can find it again. See `origin_of`.
     _origin: Mapping[str, str] = field(default_factory=lambda: {"kind": "installed"}, repr=False)
-    # It gives the inputs that follow the config, and the same arrays for as long as they are the same.
+
+    # The rest are set only for the operation that a `tune_kernel` call makes.
+    # The inputs that follow the config. It gives the same arrays for as long as they are the same.
     _config_inputs: Callable[[Config], Arrays] | None = field(default=None, repr=False)
-    # Kernel Tuner's `verify` alone decides whether a NaN is wrong.
+    # Whether the check alone decides that a NaN is wrong, as Kernel Tuner's `verify` does.
     _trusts_check: bool = field(default=False, repr=False)
-    # A call without images never looks at what only a context shows of a device, so that need not be found.
+    # False for a call without images, which is spared finding what only a context shows of a device.
     _needs_features: bool = field(default=True, repr=False)
 
     def __post_init__(self) -> None:
@@ -108,12 +153,17 @@ class Operation:
             raise InputError(f"{self.name}: give a reference or a check, since every trial is checked")
         if not self.kernels or len({kernel.name for kernel in self.kernels}) < len(self.kernels):
             raise InputError(f"{self.name}: give at least one kernel, each with a name of its own")
-        if self.fields is dict:
-            return
+        if self.fields is not dict:
+            self._check_fields()
+
+    def _check_fields(self) -> None:
         if not dataclasses.is_dataclass(self.fields):
             raise InputError(f"{self.name}: fields must be a dataclass")
-        for name in {each.name for each in dataclasses.fields(self.fields)}.intersection(RESERVED_FIELDS):
-            raise InputError(f"{self.name}: a field cannot be named {name!r}, which campaigns and lookups use")
+        names = [each.name for each in dataclasses.fields(self.fields)]
+        if reserved := [name for name in names if name in RESERVED_FIELDS]:
+            raise InputError(f"{self.name}: a field cannot be named {reserved[0]!r}, which campaigns and lookups use")
+        if strangers := [name for name in self.field_order if name not in names]:
+            raise InputError(f"{self.name}: field_order: {unknown('field', strangers[0], names)}")
 
 
 def with_origin(operation: Operation, kind: str, **details: str) -> Operation:

@@ -30,9 +30,18 @@ ELEMENT_TYPES = {
 
 @dataclass(frozen=True)
 class Buffer:
-    """This is a dense array on the device. An `inout` starts from given values and is checked like an output.
+    """A dense array on the device.
 
-    An `image` has the shape (H, W), or (H, W, 2 or 4). One of integers that is `normalized` is read as floats up to 1.
+    Args:
+        name: What launches' arguments call it.
+        role: "input", "output", "scratch", or "inout", which starts from given values and is checked like an output.
+        shape: Its sizes, in row-major order. An image's is (H, W), or (H, W, 2 or 4).
+        dtype: The numpy name of its elements' type.
+        image: Whether it is a 2-D image instead of a buffer.
+        normalized: Whether an image of integers is read as floats up to 1.
+
+    Example:
+        >>> tuner.Buffer("y", "output", [480, 640], "float16")
     """
 
     name: str
@@ -43,7 +52,7 @@ class Buffer:
     _lanes: int = field(default=0, repr=False, kw_only=True)
     image: bool = field(default=False, repr=False, kw_only=True)
     normalized: bool = field(default=False, repr=False, kw_only=True)
-    # This is the size of a struct whose bytes are the last axis, to compare with the compiler's.
+    # The size of a struct whose bytes are the last axis, to compare with the compiler's.
     _struct_bytes: int = field(default=0, repr=False, compare=False, kw_only=True)
 
     def __post_init__(self) -> None:
@@ -63,16 +72,25 @@ class Buffer:
 
     @property
     def size(self) -> int:
+        """The number of its elements."""
         return math.prod(self.shape)
 
     @property
     def nbytes(self) -> int:
+        """The number of its bytes."""
         return self.size * np.dtype(self.dtype).itemsize
 
 
 @dataclass(frozen=True)
 class LocalMemory:
-    """This is a `__local` pointer argument."""
+    """A `__local` pointer argument of a `Launch`.
+
+    Args:
+        nbytes: The local memory that each work-group gets through it.
+
+    Example:
+        >>> tuner.LocalMemory(4 * config["TILE"])
+    """
 
     nbytes: int
 
@@ -85,11 +103,21 @@ Argument = str | LocalMemory | ImageSampler | np.generic | Array | None
 
 @dataclass(frozen=True, eq=False)
 class Launch:
-    """This is one kernel launch. An argument is a buffer's name, a numpy value, LocalMemory, an ImageSampler, or None
-    for a null pointer.
+    """One launch of a kernel.
 
-    `global_size` counts work-items. A `local_size` of None leaves the choice to the driver. `local_bytes` is the
-    local memory that the source declares, so that a config can be ruled out without a build.
+    Args:
+        source: The program's text. `load_source` reads a file with its includes.
+        entry: The name of the kernel function.
+        args: Each is a buffer's name, a numpy value, `LocalMemory`, an `ImageSampler`, or None for a null pointer.
+        global_size: The work-items on each of 1 to 3 dimensions.
+        local_size: A work-group's work-items. None leaves the choice to the driver.
+        defines: Macros, by name, which are put in front of the source.
+        options: The compiler's options.
+        local_bytes: The local memory that the source declares, so that a config can be ruled out without a build.
+        stage: The `Stage` that it belongs to, or "prepare" for a launch that runs once for given weights.
+
+    Example:
+        >>> tuner.Launch(SOURCE, "scale", ["x", "y", np.int32(p.n)], [p.n], [64], defines={"VEC": 4})
     """
 
     source: str
@@ -103,24 +131,30 @@ class Launch:
     stage: str = field(default="", kw_only=True)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "global_size", _whole_numbers("global_size", self.global_size))
-        if not isinstance(self.options, Iterable):
-            raise InputError(f"{self.entry}: options is text or a list of it, not {self.options!r:.60}")
-        # Only plain values can reach a worker process, which has none of the caller's classes.
-        options = (self.options,) if isinstance(self.options, str) else self.options
-        object.__setattr__(self, "options", tuple(_plain_text("options", option) for option in options))
-        object.__setattr__(self, "defines", {f"{n}": _plain_macro(n, value) for n, value in self.defines.items()})
-        object.__setattr__(self, "local_bytes", int(self.local_bytes))
-        if not isinstance(self.source, str):
-            raise InputError(f"{self.entry}: a launch's source is text; read a file with tuner.load_source")
-        if self.local_size is not None:
-            object.__setattr__(self, "local_size", _whole_numbers("local_size", self.local_size))
-        if not 1 <= len(self.global_size) <= 3 or len(self.local_size or self.global_size) != len(self.global_size):
-            raise InputError("global_size and local_size need the same number of dimensions, from 1 to 3")
+        self._settle_sizes()
+        self._settle_build()
         for argument in self.args:
             is_value = isinstance(argument, np.generic | np.ndarray) and not argument.dtype.hasobject
             if not (is_value or isinstance(argument, str | LocalMemory | ImageSampler | None)):
                 raise InputError(f"{self.entry}: the argument {argument!r} has no fixed width; use np.int32(...), say")
+
+    def _settle_sizes(self) -> None:
+        object.__setattr__(self, "global_size", _whole_numbers("global_size", self.global_size))
+        if self.local_size is not None:
+            object.__setattr__(self, "local_size", _whole_numbers("local_size", self.local_size))
+        if not 1 <= len(self.global_size) <= 3 or len(self.local_size or self.global_size) != len(self.global_size):
+            raise InputError("global_size and local_size need the same number of dimensions, from 1 to 3")
+        object.__setattr__(self, "local_bytes", int(self.local_bytes))
+
+    def _settle_build(self) -> None:
+        """Make the compiler's input plain values, since a worker process has none of the caller's classes."""
+        if not isinstance(self.source, str):
+            raise InputError(f"{self.entry}: a launch's source is text; read a file with tuner.load_source")
+        if not isinstance(self.options, Iterable):
+            raise InputError(f"{self.entry}: options is text or a list of it, not {self.options!r:.60}")
+        options = (self.options,) if isinstance(self.options, str) else self.options
+        object.__setattr__(self, "options", tuple(_plain_text("options", option) for option in options))
+        object.__setattr__(self, "defines", {f"{n}": _plain_macro(n, value) for n, value in self.defines.items()})
 
     @property
     def buffer_names(self) -> list[str]:
@@ -129,12 +163,20 @@ class Launch:
 
 
 class Misfit(InputError):
-    """This is raised where a config has no plan, and the config is then passed over like an illegal one."""
+    """A config has no plan, and is passed over like an illegal one."""
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """A plan is the buffers and launches that compute one problem with one config."""
+    """The buffers and launches that compute one problem with one config.
+
+    Args:
+        buffers: The operation's inputs and outputs, and any scratch.
+        launches: What runs, in order. Those with stage="prepare" come first, and run once for given weights.
+
+    Example:
+        >>> tuner.Plan(buffers(p), [tuner.Launch(SOURCE, "double_it", ["x", "y"], [p.n], defines=config)])
+    """
 
     buffers: Sequence[Buffer]
     launches: Sequence[Launch]
@@ -147,23 +189,21 @@ class Plan:
         if is_run != sorted(is_run):
             raise InputError(f'launches with stage="{PREPARE}" must come before all others')
         for launch in self.launches:
-            for argument in launch.args:
-                if isinstance(argument, str) and argument not in names:
-                    raise InputError(f"{launch.entry}: {unknown('buffer', argument, names)}")
+            for name in launch.buffer_names:
+                if name not in names:
+                    raise InputError(f"{launch.entry}: {unknown('buffer', name, names)}")
 
 
 def scratch_bytes(plan: Plan) -> tuple[int, int]:
     """Return the scratch that a run works in, and that which holds what was prepared."""
-    prepared = {
-        arg for launch in plan.launches if launch.stage == PREPARE for arg in launch.args if isinstance(arg, str)
-    }
+    prepared = {name for launch in plan.launches if launch.stage == PREPARE for name in launch.buffer_names}
     scratch = [buffer for buffer in plan.buffers if buffer.role == "scratch"]
     kept = sum(buffer.nbytes for buffer in scratch if buffer.name in prepared)
     return sum(buffer.nbytes for buffer in scratch) - kept, kept
 
 
 class MemoryLimits(NamedTuple):
-    """These bound the two figures of `scratch_bytes`, where they are not None."""
+    """Bounds, in bytes, on the two figures of `scratch_bytes`. None is no bound."""
 
     max_scratch: int | None = None
     max_prepared: int | None = None
@@ -171,9 +211,12 @@ class MemoryLimits(NamedTuple):
     def objection(self, plan: Plan) -> str | None:
         if self == NO_LIMITS:
             return None
-        kinds = zip(("scratch", "prepared weights"), scratch_bytes(plan), self, self._fields, strict=True)
-        past = [(kind, needed, name) for kind, needed, most, name in kinds if most is not None and needed > most]
-        return next((f"it needs {format_bytes(needed)} of {kind}, past {name}" for kind, needed, name in past), None)
+        scratch, prepared = scratch_bytes(plan)
+        if self.max_scratch is not None and scratch > self.max_scratch:
+            return f"it needs {format_bytes(scratch)} of scratch, past max_scratch"
+        if self.max_prepared is not None and prepared > self.max_prepared:
+            return f"it needs {format_bytes(prepared)} of prepared weights, past max_prepared"
+        return None
 
 
 NO_LIMITS = MemoryLimits()
@@ -185,6 +228,7 @@ def program_text(launch: Launch) -> str:
 
 
 def image_format(buffer: Buffer) -> str:
+    """Return an image's name in FORMATS, such as "float32x4"."""
     return f"{NORMALIZED[buffer.dtype] if buffer.normalized else buffer.dtype}x{math.prod(buffer.shape[2:])}"
 
 
@@ -203,6 +247,7 @@ def _plain_macro(name: str, value: Any) -> Any:
 
 
 def _plain_text(what: str, value: Any) -> str:
+    """Return a value's text as a str and no subclass of it. Refuse an object that has no text of its own."""
     kind: Any = type(value)
     if callable(value) or (kind.__str__ is object.__str__ and kind.__repr__ is object.__repr__):
         raise InputError(f"{what}: cannot use {value!r:.60}; give a number or text")

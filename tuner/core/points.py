@@ -4,8 +4,9 @@ import dataclasses
 import functools
 import math
 import time
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,11 +16,21 @@ from tuner.errors import InputError
 Point = tuple[int, ...]
 PointArray = NDArray[np.int32]
 
-# (rows held, evaluations of one rule). The later efforts are for spaces that the first nearly lists, or where it
-# finds next to nothing.
-_EFFORTS = ((300_000, 50_000), (1_000_000, 150_000), (1_000_000, 1_000_000))
-# A vast space gets a quick look first, which is all that it needs where its legal points could never be listed.
-_VAST, _QUICK_EFFORT = 10**8, (300_000, 20_000)
+
+class _Effort(NamedTuple):
+    """How much work one attempt at a listing may do: the rows that it holds, and its evaluations of any one rule."""
+
+    max_rows: int
+    max_evaluations: int
+
+
+_USUAL_EFFORT = _Effort(300_000, 50_000)
+# The greater efforts are for spaces that the usual one nearly lists, or where it finds next to nothing.
+_EFFORTS = (_USUAL_EFFORT, _Effort(1_000_000, 150_000), _Effort(1_000_000, 1_000_000))
+# A space of this many points gets a quick look first, which is all that it needs where it could never be listed.
+_VAST = 10**8
+_QUICK_EFFORT = _Effort(300_000, 20_000)
+# A random part of the legal points must have this many for the search to do without a greater effort.
 _ENOUGH = 100
 # A rule that is applied to whole arrays may see this many times the rows that are held, a slice at a time.
 _SCREENED = 32
@@ -28,7 +39,7 @@ MAX_SECONDS = 30.0
 
 @dataclass(frozen=True)
 class Constraint:
-    """This is a rule on the parameters at `axes`. `holds` takes the value indices of just those.
+    """A rule on the parameters at `axes`. `holds` takes the value indices of just those.
 
     `screen` takes many rows of indices, and the axes that are filled in. With all of its own, it says which rows hold,
     or gives None where it cannot. With only some, it says which could.
@@ -42,7 +53,10 @@ class Constraint:
 
 @dataclass(frozen=True)
 class Listing:
-    """A listing has all legal points where `complete`, and else a random part of them, with `count` an estimate."""
+    """A space's legal points: all of them where `complete`, and else a random part, with `count` an estimate.
+
+    Where there are none, `emptied_by` is the label of the rule that removed the last.
+    """
 
     points: PointArray
     complete: bool
@@ -53,25 +67,32 @@ class Listing:
 def list_points(
     sizes: Sequence[int], constraints: Sequence[Constraint], seed: int = 0, among: PointArray | None = None
 ) -> Listing:
-    """`among` has all the points that other rules leave, in order."""
+    """List the points that meet all constraints, with ever more effort until the listing is whole or good enough.
+
+    `sizes` counts each parameter's values. `among` has all the points that other rules leave, in order.
+    """
     deadline = time.monotonic() + MAX_SECONDS
     timed = [dataclasses.replace(rule, holds=functools.partial(_in_time, rule, deadline)) for rule in constraints]
+
     listing = None
-    for max_rows, max_evaluations in (_QUICK_EFFORT, *_EFFORTS) if math.prod(sizes) >= _VAST else _EFFORTS:
+    for effort in (_QUICK_EFFORT, *_EFFORTS) if math.prod(sizes) >= _VAST else _EFFORTS:
         try:
-            listing = _grow(sizes, timed, np.random.default_rng(seed), max_rows, max_evaluations, among)
+            listing = _Growth(sizes, effort, np.random.default_rng(seed), among).apply(timed)
         except TimeoutError as error:
             if listing is None or not len(listing.points):
                 raise InputError(f"the rules take over {MAX_SECONDS:g} s to apply; simplify the rule {error}") from None
             break
-        if (max_rows, max_evaluations) == _QUICK_EFFORT:
-            is_nearly_whole = listing.count <= _EFFORTS[-1][0]
-        else:
-            is_nearly_whole = max_evaluations == _EFFORTS[0][1] and listing.count <= 3 * len(listing.points)
-        if listing.complete or (len(listing.points) >= _ENOUGH and not is_nearly_whole):
+        if listing.complete or (len(listing.points) >= _ENOUGH and not _could_be_completed(listing, effort)):
             break
     assert listing is not None
     return listing
+
+
+def _could_be_completed(listing: Listing, effort: _Effort) -> bool:
+    """Say whether a greater effort is likely to list all the points."""
+    if effort == _QUICK_EFFORT:
+        return listing.count <= _EFFORTS[-1].max_rows
+    return effort == _USUAL_EFFORT and listing.count <= 3 * len(listing.points)
 
 
 def _in_time(rule: Constraint, deadline: float, indices: Point) -> bool:
@@ -80,54 +101,79 @@ def _in_time(rule: Constraint, deadline: float, indices: Point) -> bool:
     return rule.holds(indices)
 
 
-def _grow(
-    sizes: Sequence[int],
-    constraints: Sequence[Constraint],
-    rng: np.random.Generator,
-    max_rows: int,
-    max_evaluations: int,
-    among: PointArray | None,
-) -> Listing:
-    """Adds one parameter at a time and applies each rule as soon as it can, thinning rows that grow too many."""
-    rows = np.zeros((1, len(sizes)), np.int32) if among is None else among
-    thinning = 1.0
-    placed = set(range(len(sizes) * (among is not None)))
-    waiting = list(constraints)
-    while waiting or len(placed) < len(sizes):
-        rule = min(waiting, key=lambda rule: math.prod(sizes[a] for a in set(rule.axes) - placed), default=None)
-        for axis in sorted(set(rule.axes if rule else range(len(sizes))) - placed):
-            placed.add(axis)
-            total = len(rows) * sizes[axis]
+class _Growth:
+    """One attempt at a listing. It adds a parameter at a time, and applies each rule as soon as it can.
+
+    A row is a point whose `placed` axes have values. Where the rows grow too many, a random part of them is kept, and
+    each then stands for `thinning` rows.
+    """
+
+    def __init__(
+        self, sizes: Sequence[int], effort: _Effort, rng: np.random.Generator, among: PointArray | None
+    ) -> None:
+        self._sizes = sizes
+        self._effort = effort
+        self._rng = rng
+        self._is_in_order = among is not None
+        self._rows = np.zeros((1, len(sizes)), np.int32) if among is None else among
+        self._placed = set() if among is None else set(range(len(sizes)))
+        self._thinning = 1.0
+
+    def apply(self, constraints: Sequence[Constraint]) -> Listing:
+        waiting = list(constraints)
+        while waiting:
+            rule = min(waiting, key=self._growth_for)
+            waiting.remove(rule)
+            self._place(rule.axes, rule)
+            if len(self._rows):
+                self._rows = self._rows.compress(self._holding(rule), axis=0)
+            if not len(self._rows):
+                return Listing(self._rows, self._thinning == 1, 0, rule.label)
+        self._place(range(len(self._sizes)), None)
+
+        rows, is_complete = self._rows, self._thinning == 1
+        if is_complete and self._sizes and not self._is_in_order:
+            rows = rows[np.lexsort(rows.T[::-1])]
+        return Listing(rows, is_complete, round(len(rows) * self._thinning))
+
+    def _growth_for(self, rule: Constraint) -> int:
+        """Return the factor by which the rows must grow before a rule can be applied."""
+        return math.prod(self._sizes[axis] for axis in set(rule.axes) - self._placed)
+
+    def _place(self, axes: Iterable[int], rule: Constraint | None) -> None:
+        """Give the rows every value of some more axes. The `rule` that needs those may keep their number down."""
+        max_rows = self._effort.max_rows
+        for axis in sorted(set(axes) - self._placed):
+            self._placed.add(axis)
+            size = self._sizes[axis]
+            total = len(self._rows) * size
             if rule and max_rows < total <= _SCREENED * max_rows:
-                screened = _screened(rows, axis, sizes[axis], rule, placed, max_rows)
+                screened = _screened(self._rows, axis, size, rule, self._placed, max_rows)
                 if screened is not None:
-                    rows = screened
+                    self._rows = screened
                     continue
-            picks = np.arange(total) if total <= max_rows else rng.choice(total, max_rows, replace=False)
-            thinning *= total / max(1, len(picks))
-            rows = _extended(rows, axis, sizes[axis], picks)
-        if rule is None:
-            break
-        waiting.remove(rule)
-        if len(rows) and (holding := rule.screen(rows, placed)) is not None:
-            rows = rows.compress(holding, axis=0)
-        elif len(rows):
-            first, group = _group(rows, rule.axes, sizes)
-            judged = np.arange(len(first))
-            if len(first) > max_evaluations:
-                judged = rng.choice(len(first), max_evaluations, replace=False)
-                thinning *= len(first) / max_evaluations
-            passed = np.zeros(len(first), bool)
-            passed[judged] = [rule.holds(tuple(row)) for row in rows[first[judged]][:, list(rule.axes)].tolist()]
-            rows = rows[passed[group]]
-        if not len(rows):
-            return Listing(rows, thinning == 1, 0, rule.label)
-    if thinning == 1 and len(sizes) and among is None:
-        rows = rows[np.lexsort(rows.T[::-1])]
-    return Listing(rows, thinning == 1, round(len(rows) * thinning))
+            picks = np.arange(total) if total <= max_rows else self._rng.choice(total, max_rows, replace=False)
+            self._thinning *= total / max(1, len(picks))
+            self._rows = _extended(self._rows, axis, size, picks)
+
+    def _holding(self, rule: Constraint) -> NDArray[np.bool_]:
+        """Say which rows meet a rule: all at once where it can, and else once for each combination of its values."""
+        if (holding := rule.screen(self._rows, self._placed)) is not None:
+            return holding
+
+        first, group = _group(self._rows, rule.axes, self._sizes)
+        judged = np.arange(len(first))
+        if len(first) > self._effort.max_evaluations:
+            judged = self._rng.choice(len(first), self._effort.max_evaluations, replace=False)
+            self._thinning *= len(first) / len(judged)
+
+        passed = np.zeros(len(first), bool)
+        passed[judged] = [rule.holds(tuple(row)) for row in self._rows[first[judged]][:, list(rule.axes)].tolist()]
+        return passed[group]
 
 
 def _extended(rows: PointArray, axis: int, size: int, picks: NDArray[np.intp]) -> PointArray:
+    """Return some of the pairs of a row and a value on an axis. Pick i has row i // size and value i % size."""
     rows = rows.take(picks // size, axis=0)
     rows[:, axis] = picks % size
     return rows

@@ -1,5 +1,6 @@
 """A problem: an operation with every field filled in."""
 
+import contextlib
 import dataclasses
 import functools
 import json
@@ -8,14 +9,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tuner.core.description import describe_fields
+from tuner.core.description import describe_fields, without_omitted
 from tuner.core.device import BYTE_FLOPS, Device
 from tuner.core.fields import validate
-from tuner.core.identity import BUILT_IN_FIELDS, stored_fields
 from tuner.core.kernel import BoundKernel, Candidate, Kernel, first_default, routes
 from tuner.core.operation import Operation, Tolerance, origin_of
 from tuner.core.plan import NO_LIMITS, Arrays, Buffer, MemoryLimits, Plan
-from tuner.core.space import Config, Grid
+from tuner.core.space import Config, Grid, config_key
 from tuner.errors import InputError, located
 from tuner.support.labels import entry_label, problem_label
 
@@ -24,12 +24,17 @@ _KEPT_PLANS = 64
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """A problem is an operation with every field filled in. `where` says where the user wrote it, for messages.
+    """An operation with every field filled in.
 
-    `nodes` names the layers of a model that it stands for, and `fused` the nodes that each has taken in. `samples` are
-    real inputs of those layers, on which a winner must be right too. A lookup may leave out the `optional` fields.
-
-    A kernel that is tuned in one call has its `arguments`' sizes, and `entry_rules` says where a config is legal.
+    Attributes:
+        max_error: The user's own accuracy limit, if any.
+        where: Where the user wrote it, for messages.
+        nodes: The layers of a model that it stands for.
+        fused: The nodes that each of those layers has taken in.
+        samples: Real inputs of those layers, on which a winner must be right too.
+        optional: The fields that a lookup may leave out.
+        arguments: For a `tune_kernel` call, its arrays' sizes and its integers.
+        entry_rules: For such a call, what an entry says of where a config is legal.
     """
 
     operation: Operation
@@ -45,24 +50,26 @@ class Problem:
 
     @classmethod
     def parse(cls, operation: Operation, values: Mapping[str, Any], where: str = "") -> "Problem":
+        """Return the problem that a user's values describe. Raises InputError, naming the field at fault."""
         fields = {name: value for name, value in values.items() if name not in ("op", "max_error")}
         with located(where or operation.name):
             return cls(operation, validate(operation.fields, fields), _max_error(values.get("max_error")), where)
 
     def as_dict(self, every_field: bool = False) -> dict[str, Any]:
         """Return the problem in the form that stores and tables hold, or with the fields that those leave out."""
+        fields = self.fields if isinstance(self.fields, dict) else self._field_values(every_field)
         limit = {} if self.max_error is None else {"max_error": self.max_error}
-        if self.is_built_in:
-            fields = {name: getattr(self.fields, name) for name in field_names(self.operation)}
-            fields = fields if every_field else stored_fields(fields)
-        else:
-            fields = self.fields if isinstance(self.fields, dict) else dataclasses.asdict(self.fields)
-            if type(self.fields).__module__.startswith("tuner."):  # A user's operation may extend a built-in one.
-                fields = stored_fields(fields)
         try:
             return dict(json.loads(json.dumps({"op": self.operation.name, **fields, **limit}, allow_nan=False)))
         except (TypeError, ValueError) as error:
             raise InputError(f"{self.operation.name}: fields must be numbers, text or lists of them: {error}") from None
+
+    def _field_values(self, every_field: bool) -> dict[str, Any]:
+        given = vars(self.fields) if self.is_built_in else dataclasses.asdict(self.fields)
+        values = {name: given[name] for name in field_names(self.operation)}
+        # A user's operation may have a built-in one's fields.
+        has_our_fields = self.is_built_in or type(self.fields).__module__.startswith("tuner.")
+        return without_omitted(self.operation.fields, values) if has_our_fields and not every_field else values
 
     @property
     def is_built_in(self) -> bool:
@@ -100,6 +107,7 @@ class Problem:
 
     @property
     def tolerance(self) -> Tolerance:
+        """Return the operation's tolerance, under the user's own `max_error` if there is one."""
         tolerance = self.operation.tolerance(self.fields)
         if tolerance.off_by_one and self.max_error is not None:
             return Tolerance(off_by_one=min(tolerance.off_by_one, self.max_error))
@@ -137,10 +145,12 @@ class Problem:
 
 
 class BoundProblem:
-    """This is a problem on one device. It says which candidates fit there, and keeps their latest plans."""
+    """A problem on one device: which candidates fit there, and their latest plans."""
 
     def __init__(self, problem: Problem, device: Device, memory: MemoryLimits = NO_LIMITS) -> None:
-        self.problem, self.device, self.kernels = problem, device, problem.kernels(device, memory)
+        self.problem = problem
+        self.device = device
+        self.kernels = problem.kernels(device, memory)
         self.plan: Callable[[Candidate], Plan] = functools.lru_cache(_KEPT_PLANS)(
             lambda candidate: self.kernels[candidate.kernel].plan(candidate.config)
         )
@@ -158,9 +168,14 @@ class BoundProblem:
         return smaller
 
     def candidate_of(self, kernel: str, config: Config) -> Candidate:
-        """Return a stored config as this release spells it, with the parameters that were added since."""
-        is_known = self.problem.is_built_in and kernel in self.kernels
-        return Candidate(kernel, self.kernels[kernel].completed(config) if is_known else config)
+        """Return a stored config as a candidate. A built-in kernel's default fills in the parameters that it lacks."""
+        stored = Candidate(kernel, config)
+        if self.problem.is_built_in and kernel in self.kernels and not self.fits(stored):
+            with contextlib.suppress(InputError, TypeError):
+                filled = first_default([self.kernels[kernel]], config)
+                if config_key(config) <= config_key(filled.config):
+                    return filled
+        return stored
 
     def fits(self, candidate: Candidate) -> bool:
         return candidate.kernel in self.kernels and self.kernels[candidate.kernel].fits(candidate.config)
@@ -169,18 +184,10 @@ class BoundProblem:
 def describe_operation(operation: Operation) -> dict[str, Any]:
     """Return an operation's fields, and each kernel's space on the first example that the kernel supports."""
     examples = [Problem.parse(operation, values) for values in operation.examples]
-    kernels: dict[str, dict[str, Any]] = {}
+    kernels = {}
     for kernel in operation.kernels:
-        kernels[kernel.name] = {}
-        for example in [example for example in examples if kernel.supports(example.fields)][:1]:
-            route = routes(kernel, example.fields)[0]
-            spaces = [kernel.space(example.fields), *(stage.space for stage in route.stages.values() if stage.name)]
-            staged = route.join({name: stage.space.parameters for name, stage in route.stages.items()})
-            kernels[kernel.name] = {
-                "example": example.label,
-                "parameters": {**staged, **spaces[0].parameters},
-                "rules": [rule for space in spaces for rule in space.rules if isinstance(rule, str)],
-            }
+        example = next((each for each in examples if kernel.supports(each.fields)), None)
+        kernels[kernel.name] = _describe_kernel(kernel, example) if example else {}
     return {
         "op": operation.name,
         "fields": field_names(operation),
@@ -189,12 +196,23 @@ def describe_operation(operation: Operation) -> dict[str, Any]:
     }
 
 
+def _describe_kernel(kernel: Kernel, example: Problem) -> dict[str, Any]:
+    """Return a kernel's parameters and written rules, with those of its first route's stages."""
+    own_space = kernel.space(example.fields)
+    route = routes(kernel, example.fields)[0]
+    staged = route.join({name: stage.space.parameters for name, stage in route.stages.items()})
+    spaces = [own_space, *(stage.space for stage in route.stages.values() if stage.name)]
+    return {
+        "example": example.label,
+        "parameters": {**staged, **own_space.parameters},
+        "rules": [rule for space in spaces for rule in space.rules if isinstance(rule, str)],
+    }
+
+
 def field_names(operation: Operation) -> list[str]:
-    """The built-in operations inherit their fields in an order that reads badly, so theirs are sorted."""
-    names = [field.name for field in dataclasses.fields(operation.fields)]
-    if origin_of(operation)["kind"] != "built-in":
-        return names
-    return sorted(names, key=[*BUILT_IN_FIELDS, *names].index)
+    """Return an operation's fields: those of its `field_order`, and then the others."""
+    declared = [field.name for field in dataclasses.fields(operation.fields)]
+    return list(dict.fromkeys([*operation.field_order, *declared]))
 
 
 def field_defaults(operation: Operation) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tuner.core.expression import MAX_ITEMS, parse
+from tuner.core.plan import Array
 from tuner.core.points import Constraint, Listing, Point, PointArray, list_points
 from tuner.core.vectorized import evaluate_all, may_hold
 from tuner.errors import InputError, unknown
@@ -20,15 +21,24 @@ Rule = str | Callable[[dict[str, Any]], object]
 
 MAX_PARAMETERS = 64
 MAX_RULES = 200
+# A listing is shared between spaces of up to this many points, legal or not.
 _MOST_SHARED = 10**7
 
 
 @dataclass(frozen=True, eq=False)
 class Space:
-    """`Space({"A": [1, 2, 4], "B": [8, 16]}, rules=["A * B <= LIMIT"], sizes={"LIMIT": 32})`
+    """A set of configs: parameters with their values, and the rules that make a config legal.
 
-    A rule is an expression, or a function of a dict that holds the config and the fixed `sizes`.
-    A config for which a rule divides by zero is illegal.
+    Iterating over it gives every legal config, and `config in space` says whether one is legal.
+
+    Args:
+        parameters: Each parameter's values, by its name.
+        rules: Each is an expression, or a function of one dict that holds the config and the `sizes`. A config for
+            which a rule divides by zero is illegal.
+        sizes: Fixed values that rules may name.
+
+    Example:
+        >>> tuner.Space({"A": [1, 2, 4], "B": [8, 16]}, rules=["A * B <= LIMIT"], sizes={"LIMIT": 32})
     """
 
     parameters: Mapping[str, Sequence[Any]]
@@ -44,11 +54,13 @@ class Space:
         rules = (self.rules,) if isinstance(self.rules, str) or callable(self.rules) else tuple(self.rules)
         if len(rules) > MAX_RULES:
             raise InputError(f"a space of {len(rules)} rules is past the limit of {MAX_RULES}")
-        for name in sorted(parameters.keys() & self.sizes.keys()):
-            raise InputError(f"{name!r} is both a parameter and a fixed size; keep one of them")
+        if both := parameters.keys() & self.sizes.keys():
+            raise InputError(f"{min(both)!r} is both a parameter and a fixed size; keep one of them")
+
         object.__setattr__(self, "parameters", parameters)
         object.__setattr__(self, "rules", rules)
         object.__setattr__(self, "sizes", {name: _plain(value) for name, value in self.sizes.items()})
+
         for rule in rules:
             if isinstance(rule, str):
                 parse(rule).require([*parameters, *self.sizes])
@@ -67,7 +79,7 @@ class Space:
         return map(Grid(self).config, self._walk(()))
 
     def objection(self, config: Config) -> str | None:
-        """Return why a config is not legal, or None."""
+        """Return why `config`, a dict of the parameters' values, is not legal; or None where it is."""
         for name in config:
             if name not in self.parameters:
                 return str(unknown("parameter", name, self.parameters))
@@ -86,8 +98,10 @@ class Space:
         return None
 
     def _walk(self, start: Point) -> Iterator[Point]:
+        """Yield the legal points that begin with `start`. A rule is applied when its last parameter has a value."""
         for rule in self._constraints:
-            if max(rule.axes, default=-1) == len(start) - 1 and not rule.holds(tuple(start[a] for a in rule.axes)):
+            is_due = max(rule.axes, default=-1) == len(start) - 1
+            if is_due and not rule.holds(tuple(start[axis] for axis in rule.axes)):
                 return
         if len(start) == len(self._shape):
             yield start
@@ -101,7 +115,8 @@ class Space:
 
     @functools.cached_property
     def _listing(self) -> Listing:
-        # The spaces of one kernel's problems mostly differ only in the rules that name a size.
+        # The spaces of one kernel's problems mostly differ only in the rules that name a size. So the points that the
+        # other rules leave are listed once, and each space filters those.
         is_shared = [isinstance(rule, str) and parse(rule).names.isdisjoint(self.sizes) for rule in self.rules]
         if any(is_shared) and self.sizes and math.prod(self._shape) <= _MOST_SHARED:
             values = tuple((name, repr(each), each) for name, each in self.parameters.items())
@@ -116,6 +131,7 @@ class Space:
         return [self._constraint(rule) for rule in self.rules]
 
     def _constraint(self, rule: Rule) -> Constraint:
+        """Return a rule as a test of the value indices of only those parameters that it reads."""
         function: Callable[[dict[str, Any]], object]
         if isinstance(rule, str):
             names = [name for name in self.parameters if name in parse(rule).names]
@@ -141,17 +157,19 @@ class Space:
                 raise InputError(f"rule {label}: {unknown('name', error.args[0], [*names, *self.sizes])}") from error
 
         axes = tuple(map(list(self.parameters).index, names))
-        values = [self.parameters[name] for name in names]
-        if isinstance(rule, str) and not any(isinstance(v, str) or abs(v) > 2**53 for each in values for v in each):
-            return Constraint(
-                label, axes, holds, functools.partial(self._screen, rule, dict(zip(names, axes, strict=True)))
-            )
+        fits_floats = all(_fits_a_float(value) for name in names for value in self.parameters[name])
+        if isinstance(rule, str) and fits_floats:
+            screen = functools.partial(self._screen, rule, dict(zip(names, axes, strict=True)))
+            return Constraint(label, axes, holds, screen)
         return Constraint(label, axes, holds)
 
     def _screen(self, rule: str, axes: Mapping[str, int], rows: PointArray, placed: Set[int]) -> Any:
+        """Apply a rule to many rows at once, with numpy. This is a Constraint's `screen`."""
         lists = {name: np.array(self.parameters[name], np.float64) for name in axes}
         if placed >= set(axes.values()):
             return self._holding(rule, axes, lists, rows)
+
+        # A parameter that has no value yet may have any between its least and its greatest.
         known = {name: (lists[name][rows[:, axis]],) * 2 for name, axis in axes.items() if axis in placed}
         sizes = {n: (v, v) for n, v in self.sizes.items() if isinstance(v, int | float) and abs(v) < 2**53}
         ranges = {**sizes, **{name: (each.min(), each.max()) for name, each in lists.items()}, **known}
@@ -171,7 +189,7 @@ class Space:
 
 @dataclass(frozen=True)
 class Grid:
-    """This is a space seen as points, for the search. It keeps that view out of Space's public surface."""
+    """A space seen as points, for the search. It keeps that view out of Space's public surface."""
 
     space: Space
 
@@ -212,18 +230,13 @@ class Grid:
 
     def nearest(self, preferred: Config) -> Iterator[dict[str, Any]]:
         """Yield legal configs, those most like `preferred` first. That may be partial or lie outside the space."""
-        gaps = [
-            np.array(
-                [
-                    _gap(value, preferred[name]) if name in preferred else index * 1e-3
-                    for index, value in enumerate(values)
-                ]
-            )
-            for name, values in self.space.parameters.items()
-        ]
+        gaps = [_gaps(values, preferred.get(name)) for name, values in self.space.parameters.items()]
+
+        # The closest point is mostly legal, which spares listing the space.
         closest = tuple(int(gap.argmin()) for gap in gaps)
         if self.is_legal(closest):
             yield self.config(closest)
+
         points = self.listing.points
         distance = sum((gap[points[:, axis]] for axis, gap in enumerate(gaps)), np.zeros(len(points)))
         for row in np.argsort(distance, kind="stable"):
@@ -232,13 +245,13 @@ class Grid:
 
 @functools.lru_cache(maxsize=128)
 def _shared_listing(parameters: tuple[tuple[str, str, Sequence[Value]], ...], rules: tuple[Rule, ...]) -> Listing:
-    """Each parameter comes with its values' text, which tells 1 from 1.0."""
+    """List the points that some rules leave. Each parameter comes with its values' text, which tells 1 from 1.0."""
     return Space({name: values for name, _, values in parameters}, rules)._listing
 
 
 @functools.lru_cache(maxsize=1 << 16, typed=True)
 def _judge(rule: str, names: tuple[str, ...], *values: Value) -> object:
-    """The spaces of one kernel's problems mostly have the same rules and values."""
+    """Apply a rule, through a cache that the spaces of one kernel's problems share."""
     return parse(rule)(dict(zip(names, values, strict=True)))
 
 
@@ -263,7 +276,19 @@ def _index(values: Sequence[Value], value: Value) -> int:
     return next((at for at, each in enumerate(values) if value_key(each) == value_key(value)), first)
 
 
+def _fits_a_float(value: Value) -> bool:
+    return not isinstance(value, str) and abs(value) <= 2**53
+
+
+def _gaps(values: Sequence[Value], wanted: Value | None) -> Array:
+    """Return each value's distance from the wanted one. Where none is wanted, earlier values are a little nearer."""
+    if wanted is None:
+        return 1e-3 * np.arange(len(values))
+    return np.array([_gap(value, wanted) for value in values])
+
+
 def _gap(value: Value, wanted: Value) -> float:
+    """Return the distance between two values, in doublings. Values that have no ratio are four apart."""
     if value == wanted:
         return 0.0 if value_key(value) == value_key(wanted) else 1e-6
     if isinstance(value, str) or isinstance(wanted, str) or min(value, wanted) <= 0:
@@ -276,16 +301,18 @@ def _plain(value: Any) -> Any:
 
 
 def _values(name: object, values: Any) -> tuple[Value, ...]:
+    """Return a parameter's distinct values as plain Python ones, or refuse them."""
     if not isinstance(name, str):
         raise InputError(f"the parameter name {name!r} is not text")
     if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
         raise InputError(f"parameter {name}: give a list of values, such as [{values!r}]")
-    plain = [_plain(value) for value, _ in zip(values, range(MAX_ITEMS + 1), strict=False)]
+    plain = [_plain(value) for value in itertools.islice(values, MAX_ITEMS + 1)]
     if not 0 < len(plain) <= MAX_ITEMS:
         raise InputError(f"parameter {name}: give from 1 to {MAX_ITEMS:,} values")
     for value in plain:
         if not isinstance(value, Value) or (isinstance(value, float) and not math.isfinite(value)):
             raise InputError(f"parameter {name}: {value!r} is not a finite number, a boolean or text")
+
     distinct: dict[Any, Value] = {}
     for value in sorted(plain, key=str) if isinstance(values, set) else plain:
         distinct.setdefault(value_key(value), value)

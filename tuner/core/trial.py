@@ -16,8 +16,10 @@ Phase = Literal["search", "confirm"]
 
 @dataclass(frozen=True)
 class Outcome:
-    """An outcome is what became of one config. A failure's `evidence` has a `message`, and details by its kind.
-    `spent_s` is wall time by activity, and `measurements` has what else was read, by name.
+    """What became of one config.
+
+    A failure's `evidence` has a `message`, and details by its kind. `spent_s` is wall time by activity, and
+    `measurements` has what else was read, by name.
     """
 
     status: Status
@@ -34,13 +36,13 @@ class Outcome:
 
     @functools.cached_property
     def median_ns(self) -> float:
-        """The median is infinite for a failure."""
+        """The median of the samples, which is infinite for a failure."""
         return statistics.median(self.samples_ns) if self.ok else float("inf")
 
 
 @dataclass(frozen=True)
 class Trial:
-    """This is a stored outcome. Trials with equal keys measured the same thing under the same check."""
+    """A stored outcome. Trials with equal keys measured the same thing under the same check."""
 
     id: int
     key: str
@@ -49,8 +51,10 @@ class Trial:
     outcome: Outcome
 
     def overrules(self, has_verdict: bool) -> bool:
-        """Say whether this is now its config's verdict. A passed confirmation leaves the search's time in place, since
-        only times from the search can rank configs that were never confirmed.
+        """Say whether this trial replaces its config's verdict.
+
+        A passed confirmation leaves the search's time in place, since only times from the search can rank configs that
+        were never confirmed.
         """
         return self.phase == "search" or not self.outcome.ok or not has_verdict
 
@@ -61,15 +65,12 @@ RESULT_COLUMNS = ("status", "median_ns", "error", "evidence", "check", "kernel",
 def trial_row(candidate: Candidate, outcome: Outcome) -> dict[str, Any]:
     """Return a trial as users see it. A parameter that is named like another column gets an underscore."""
     config = {f"{name}_" if name in RESULT_COLUMNS else name: value for name, value in candidate.config.items()}
-    result = (
-        outcome.status,
-        outcome.median_ns if outcome.ok else None,
-        outcome.error,
-        outcome.evidence.get("message", ""),
-    )
     return {
         **config,
-        **dict(zip(RESULT_COLUMNS, result, strict=False)),
+        "status": outcome.status,
+        "median_ns": outcome.median_ns if outcome.ok else None,
+        "error": outcome.error,
+        "evidence": outcome.evidence.get("message", ""),
         "kernel": candidate.kernel,
         **outcome.measurements,
     }
@@ -103,5 +104,11 @@ class EntryKey(NamedTuple):
 
 
 def entry_key(entry: Entry) -> EntryKey:
-    problem, asked = entry["problem"], (entry.get("cache", "warm"), entry.get("objective", ""))
-    return EntryKey(problem["op"], json.dumps(problem, sort_keys=True), *asked, entry.get("arguments", ""))
+    problem = entry["problem"]
+    return EntryKey(
+        op=problem["op"],
+        problem=json.dumps(problem, sort_keys=True),
+        cache=entry.get("cache", "warm"),
+        objective=entry.get("objective", ""),
+        arguments=entry.get("arguments", ""),
+    )

@@ -15,7 +15,7 @@ _EXACT = 2.0**53
 
 
 class _Declined(Exception):
-    pass
+    """The expression must be evaluated one config at a time."""
 
 
 def evaluate_all(text: str, values: Mapping[str, Any]) -> Array | None:
@@ -54,6 +54,7 @@ def _may_hold(node: ast.expr, ranges: Mapping[str, tuple[Any, Any]]) -> Any:
 
 
 def _range(node: ast.expr, ranges: Mapping[str, tuple[Any, Any]]) -> tuple[Any, Any] | None:
+    """Return an expression's least and greatest value, by interval arithmetic; or None where that cannot tell."""
     match node:
         case ast.Constant(int(value) | float(value)) if abs(value) < _EXACT:
             return value, value
@@ -106,11 +107,12 @@ _FUNCTIONS: dict[tuple[str, int], Callable[..., Array]] = {
 
 
 def _choose(test: Array, where_true: Any, where_false: Any) -> Array:
-    """A division by zero in the branch that is not taken does not count."""
+    """Evaluate a condition. A division by zero in the branch that is not taken does not count."""
     return np.where(np.isnan(test), np.nan, np.where(test != 0, where_true, where_false))
 
 
 def _value(node: ast.expr, values: Mapping[str, Any]) -> Array:
+    """Return an expression's values as float64, or decline where that would not hold them exactly."""
     found = np.asarray(_unchecked(node, values))
     if found.dtype.kind not in "biuf" or (np.abs(found := found.astype(np.float64)) >= _EXACT).any():
         raise _Declined

@@ -1,14 +1,22 @@
 """Run an operation: numpy in, numpy out; or pyopencl.array in, pyopencl.array out, with no host copy.
 
-Every function takes `device=` (as `--device`) or `queue=`, and `table=` (a Table, its path, or a folder of them) or
-`kernel=` with an optional `config=`. A table without the problem lends a similar one's config, made legal here.
-Otherwise the default config runs, with one warning for each problem.
+Every operation takes these keywords:
+
+    device=      where to run, as `--device`; by default, where the device arrays are, or else on the best device
+    queue=       a pyopencl queue, in place of `device`
+    table=       a Table, its path, or a folder of tables, which gives the tuned config
+    objective=   which of a table's winners to take, where it has some for other objectives than time
+    kernel=      the kernel to run, in place of `table`
+    config=      its config, which the default fills in
+
+A table without the problem lends a similar one's config, made legal here. Otherwise the default config runs, with one
+warning for each problem.
 
 `conv2d`, `conv_transpose2d` and `gemm` give activation(sum + bias + residual), in the same launches. `activation` is a
 name such as "relu", or an expression in x. `qconv2d` and `qgemm` are their 8-bit forms.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Unpack
 
 from tuner.errors import InputError
@@ -37,23 +45,39 @@ Sizes = int | str | Sequence[int]
 
 
 def get_queue(device: str | int | None = None) -> Any:
-    """Return the pyopencl queue that these functions use for a device, on which to make device arrays."""
+    """Return the pyopencl queue that these functions use for a device, on which to make device arrays.
+
+    Args:
+        device: As `--device`: "gpu", "cpu", a number or part of a name. None is the default device.
+
+    Returns:
+        A `pyopencl.CommandQueue`, which is the same for every caller.
+
+    Example:
+        >>> x = pyopencl.array.to_device(ops.get_queue("gpu"), values)
+    """
     return shared_queue(device)
 
 
 def prepare(operation: Callable[..., Any], x: Any, *args: Any, **kwargs: Any) -> Prepared:
-    """`prepare(conv2d, x, w, pad=1)` gives a function of x alone, which keeps its weights and scratch on the device.
+    """Make an operation ready for repeated calls, with its weights and scratch kept on the device.
 
-    `x` is an example of the input, and is not read. Where there are weights to give the dtype, or in 8 bits a numpy
-    zero point, its shape is enough. So is a `residual`, which each call then gives anew: `layer(x, residual=skip)`.
+    Args:
+        operation: One of this module's functions, such as `conv2d`.
+        x: An example of the input, which is not read. Where there are weights to give the dtype, or in 8 bits a numpy
+            zero point, its shape is enough.
+        args: The operation's other arguments.
+        kwargs: Its keywords. A `residual` is an example too, or a shape, and each call then gives one anew.
+
+    Returns:
+        A function of the input: `layer(x)`, or `layer(x, residual=skip, out=y)`.
+
+    Example:
+        >>> layer = ops.prepare(ops.conv2d, x.shape, w, pad=1)
+        >>> y = layer(x)
     """
     if isinstance(x, tuple):
-        zeros = (*args[1:2], kwargs.get("x_zero"), kwargs.get("a_zero"))
-        given = zeros if operation in (qconv2d, qgemm) else (*args, *kwargs.values())
-        weights = next((each for each in given if hasattr(each, "dtype")), None)
-        if weights is None:
-            raise InputError("prepare: no weights or zero point give the dtype, so give an example array, not a shape")
-        example = Example(x, weights.dtype, None)
+        example = Example(x, _input_dtype(operation, args, kwargs), None)
     else:
         example = Example(x.shape, x.dtype, getattr(x, "queue", None))
     if (residual := kwargs.get("residual")) is not None:
@@ -78,11 +102,31 @@ def conv2d(
     math: str = "float32",
     **choice: Unpack[Choice],
 ) -> Any:
-    """Convolve an image. The weights are w[O, fh, fw, C / groups] in nhwc, and w[O, C / groups, fh, fw] in nchw."""
+    """Convolve an image, as ONNX's Conv.
+
+    Args:
+        x: The input, [N, H, W, C] in nhwc or [N, C, H, W] in nchw.
+        w: The weights, [O, fh, fw, C / groups] in nhwc or [O, C / groups, fh, fw] in nchw.
+        bias: One value for each output channel, or None.
+        stride: One number, or one for the height and one for the width.
+        pad: One number, (height, width), or (top, left, bottom, right).
+        dilation: The step between a filter's taps, given like `stride`.
+        groups: The number of groups that the channels are divided into.
+        layout: "nhwc" or "nchw", for the input, the weights and the output.
+        activation: A name such as "relu", or an expression in x.
+        residual: An array like the output, which is added before the activation.
+        math: The arithmetic that is permitted: "float32", "split", "tf32" or "float16".
+        choice: Where and how to run: `device=` or `queue=`, and `table=` or `kernel=`. See `help(tuner.ops)`.
+
+    Returns:
+        activation(sums + bias + residual), in x's layout and dtype.
+
+    Example:
+        >>> y = ops.conv2d(x, w, bias, pad=1, activation="relu")
+    """
     geometry = {"stride": stride, "pad": pad, "dilation": dilation, "groups": groups}
-    return _convolve(
-        "conv2d", x, w, _added(bias, residual, 4), layout, {**geometry, "activation": activation, "math": math}, choice
-    )
+    fields = {**geometry, "activation": activation, "math": math}
+    return _convolve("conv2d", x, w, _added(bias, residual, 4), layout, fields, choice)
 
 
 def conv_transpose2d(
@@ -101,17 +145,32 @@ def conv_transpose2d(
     math: str = "float32",
     **choice: Unpack[Choice],
 ) -> Any:
-    """Run a transposed convolution, with w[O, fh, fw, C / groups] in nhwc and w[C, O / groups, fh, fw] in nchw."""
+    """Run a transposed convolution, as ONNX's ConvTranspose.
+
+    Args:
+        x: The input, [N, H, W, C] in nhwc or [N, C, H, W] in nchw.
+        w: The weights, [O, fh, fw, C / groups] in nhwc or [C, O / groups, fh, fw] in nchw.
+        bias: One value for each output channel, or None.
+        stride: One number, or one for the height and one for the width.
+        pad: What is cropped from the output: one number, (height, width), or (top, left, bottom, right).
+        output_pad: The rows and columns that are added at the output's bottom and right.
+        dilation: The step between a filter's taps, given like `stride`.
+        groups: The number of groups that the channels are divided into.
+        layout: "nhwc" or "nchw", for the input, the weights and the output.
+        activation: A name such as "relu", or an expression in x.
+        residual: An array like the output, which is added before the activation.
+        math: The arithmetic that is permitted: "float32", "split", "tf32" or "float16".
+        choice: Where and how to run: `device=` or `queue=`, and `table=` or `kernel=`. See `help(tuner.ops)`.
+
+    Returns:
+        activation(sums + bias + residual), in x's layout and dtype.
+
+    Example:
+        >>> y = ops.conv_transpose2d(x, w, stride=2, pad=1)
+    """
     geometry = {"stride": stride, "pad": pad, "output_pad": output_pad, "dilation": dilation, "groups": groups}
-    return _convolve(
-        "conv_transpose2d",
-        x,
-        w,
-        _added(bias, residual, 4),
-        layout,
-        {**geometry, "activation": activation, "math": math},
-        choice,
-    )
+    fields = {**geometry, "activation": activation, "math": math}
+    return _convolve("conv_transpose2d", x, w, _added(bias, residual, 4), layout, fields, choice)
 
 
 def gemm(
@@ -125,7 +184,24 @@ def gemm(
     math: str = "float32",
     **choice: Unpack[Choice],
 ) -> Any:
-    """Multiply a[batch, m, k] by b[batch, k, n]. A b with no batch axis is shared. The result's axes follow a's."""
+    """Multiply two matrices, or two batches of them.
+
+    Args:
+        a: [m, k] or [batch, m, k].
+        b: [k, n] or [batch, k, n]. One with no batch axis is shared by the whole batch.
+        bias: One value for each of the n columns, or None.
+        transpose_b: Whether b's last two axes are [n, k].
+        activation: A name such as "relu", or an expression in x.
+        residual: An array like the output, which is added before the activation.
+        math: The arithmetic that is permitted: "float32", "split", "tf32" or "float16".
+        choice: Where and how to run: `device=` or `queue=`, and `table=` or `kernel=`. See `help(tuner.ops)`.
+
+    Returns:
+        activation(a @ b + bias + residual), with a's axes and dtype.
+
+    Example:
+        >>> c = ops.gemm(a, weights, bias, transpose_b=True)
+    """
     a, b = as_array("a", a, 2, 3), as_array("b", b, 2, 3)
     fields, unbatched = _matrices(a, b, transpose_b)
     fields |= {"bias": bias is not None, "residual": residual is not None, "activation": activation, "math": math}
@@ -151,10 +227,31 @@ def qconv2d(
     activation: str | None = "none",
     **choice: Unpack[Choice],
 ) -> Any:
-    """Convolve in 8 bits, as ONNX's QLinearConv. The output has x's dtype, or is float32 where `y_scale` is None.
+    """Convolve in 8 bits, as ONNX's QLinearConv.
 
-    `w_scale` and `w_zero` are one number, or one for each output channel. `bias` is in the sums' own integers. One
-    beyond ±2**30 is refused where it can take a sum past int32.
+    Args:
+        x: The input, int8 or uint8, shaped as for `conv2d`.
+        x_scale: The input's scale.
+        x_zero: The input's zero point.
+        w: The weights, int8 or uint8, shaped as for `conv2d`.
+        w_scale: One scale, or one for each output channel.
+        w_zero: One zero point, or one for each output channel.
+        y_scale: The output's scale, or None for a float32 output.
+        y_zero: The output's zero point.
+        bias: int32, in the sums' own units. One beyond ±2**30 is refused where it can take a sum past int32.
+        stride: One number, or one for the height and one for the width.
+        pad: One number, (height, width), or (top, left, bottom, right).
+        dilation: The step between a filter's taps, given like `stride`.
+        groups: The number of groups that the channels are divided into.
+        layout: "nhwc" or "nchw", for the input, the weights and the output.
+        activation: A name such as "relu", or an expression in x.
+        choice: Where and how to run: `device=` or `queue=`, and `table=` or `kernel=`. See `help(tuner.ops)`.
+
+    Returns:
+        The output, in x's layout, with x's dtype or float32.
+
+    Example:
+        >>> y = ops.qconv2d(x, 0.02, 128, w, 0.01, 0, 0.1, 128, pad=1)
     """
     x, w = as_array("x", x, 4), as_array("w", w, 4)
     pairs = {"x": (x_scale, x_zero), "w": (w_scale, w_zero), "y": (y_scale, y_zero)}
@@ -179,7 +276,28 @@ def qgemm(
     activation: str | None = "none",
     **choice: Unpack[Choice],
 ) -> Any:
-    """Multiply in 8 bits, as ONNX's QLinearMatMul. The shapes are `gemm`'s, and the rest is as in `qconv2d`."""
+    """Multiply in 8 bits, as ONNX's QLinearMatMul.
+
+    Args:
+        a: int8 or uint8, shaped as for `gemm`.
+        a_scale: The scale of a.
+        a_zero: The zero point of a.
+        b: int8 or uint8, shaped as for `gemm`.
+        b_scale: One scale, or one for each of the n columns.
+        b_zero: One zero point, or one for each of the n columns.
+        y_scale: The output's scale, or None for a float32 output.
+        y_zero: The output's zero point.
+        bias: As for `qconv2d`.
+        transpose_b: Whether b's last two axes are [n, k].
+        activation: A name such as "relu", or an expression in x.
+        choice: Where and how to run: `device=` or `queue=`, and `table=` or `kernel=`. See `help(tuner.ops)`.
+
+    Returns:
+        The product, with a's axes, and a's dtype or float32.
+
+    Example:
+        >>> c = ops.qgemm(a, 0.02, 128, b, 0.01, 0, None, None)
+    """
     a, b = as_array("a", a, 2, 3), as_array("b", b, 2, 3)
     sizes, unbatched = _matrices(a, b, transpose_b)
     pairs = {"a": (a_scale, a_zero), "b": (b_scale, b_zero), "y": (y_scale, y_zero)}
@@ -196,13 +314,41 @@ def winograd_input(
     layout: str = "nhwc",
     **choice: Unpack[Choice],
 ) -> Any:
-    """Return Winograd's input transform, V[N, points, tiles, C]."""
+    """Apply Winograd's input transform to an image.
+
+    Args:
+        x: The input, [N, H, W, C] in nhwc or [N, C, H, W] in nchw.
+        filter: The filter's height and width.
+        tile: The height and width of the outputs that one tile gives.
+        pad: One number, (height, width), or (top, left, bottom, right).
+        layout: "nhwc" or "nchw", for the input.
+        choice: Where and how to run: `device=` or `queue=`, and `table=` or `kernel=`. See `help(tuner.ops)`.
+
+    Returns:
+        V[N, points, tiles, C].
+
+    Example:
+        >>> v = ops.winograd_input(x, filter=3, tile=4, pad=1)
+    """
     x = as_array("x", x, 4)
     return run("winograd_input", {**_image(x, layout), "filter": filter, "tile": tile, "pad": pad}, {"x": x}, choice)
 
 
 def winograd_filter(w: Any, tile: Sizes = (4, 4), layout: str = "nhwc", **choice: Unpack[Choice]) -> Any:
-    """Return Winograd's filter transform of conv2d's weights, U[points, C, O]."""
+    """Apply Winograd's filter transform to a convolution's weights.
+
+    Args:
+        w: The weights, shaped as for `conv2d`.
+        tile: The height and width of the outputs that one tile gives.
+        layout: "nhwc" or "nchw", for the weights.
+        choice: Where and how to run: `device=` or `queue=`, and `table=` or `kernel=`. See `help(tuner.ops)`.
+
+    Returns:
+        U[points, C, O].
+
+    Example:
+        >>> u = ops.winograd_filter(w, tile=4)
+    """
     w = as_array("w", w, 4)
     fields = {**_filters(w, layout), "channels": _image(w, layout)["channels"], "tile": tile}
     return run("winograd_filter", {**fields, "layout": layout, "dtype": w.dtype.name}, {"w": w}, choice)
@@ -220,7 +366,25 @@ def winograd_output(
     layout: str = "nhwc",
     **choice: Unpack[Choice],
 ) -> Any:
-    """Return Winograd's output transform of m[N, points, tiles, O]. `height` and `width` are those of the input."""
+    """Apply Winograd's output transform to the products of transformed tiles and filters.
+
+    Args:
+        m: The products, [N, points, tiles, O].
+        bias: One value for each output channel, or None.
+        height: The height of the convolution's input.
+        width: The width of the convolution's input.
+        filter: The filter's height and width.
+        tile: The height and width of the outputs that one tile gives.
+        pad: One number, (height, width), or (top, left, bottom, right).
+        layout: "nhwc" or "nchw", for the output.
+        choice: Where and how to run: `device=` or `queue=`, and `table=` or `kernel=`. See `help(tuner.ops)`.
+
+    Returns:
+        The convolution's output.
+
+    Example:
+        >>> y = ops.winograd_output(m, height=56, width=56, pad=1)
+    """
     m = as_array("m", m, 4)
     sizes = {"batch": m.shape[0], "height": height, "width": width, "out_channels": m.shape[3]}
     fields = {"filter": filter, "tile": tile, "pad": pad, "layout": layout, "dtype": m.dtype.name}
@@ -237,20 +401,62 @@ def im2col(
     layout: str = "nhwc",
     **choice: Unpack[Choice],
 ) -> Any:
-    """Return each output pixel's window as a row: [N, groups, pixels, window], ordered like the layout's weights."""
+    """Write each output pixel's window as a row.
+
+    Args:
+        x: The input, [N, H, W, C] in nhwc or [N, C, H, W] in nchw.
+        filter: The filter's height and width.
+        stride: One number, or one for the height and one for the width.
+        pad: One number, (height, width), or (top, left, bottom, right).
+        dilation: The step between a filter's taps, given like `stride`.
+        groups: The number of groups that the channels are divided into.
+        layout: "nhwc" or "nchw". A row is ordered like the weights of that layout.
+        choice: Where and how to run: `device=` or `queue=`, and `table=` or `kernel=`. See `help(tuner.ops)`.
+
+    Returns:
+        [N, groups, pixels, window].
+
+    Example:
+        >>> rows = ops.im2col(x, filter=3, pad=1)
+    """
     x = as_array("x", x, 4)
     window = {"filter": filter, "stride": stride, "pad": pad, "dilation": dilation, "groups": groups}
     return run("im2col", {**_image(x, layout), **window}, {"x": x}, choice)
 
 
 def col2im(columns: Any, height: int, width: int, **choice: Unpack[Choice]) -> Any:
-    """Return columns[N, G, height * width, C / G] as y[N, C, height, width]."""
+    """Turn a grouped product's columns into an nchw image.
+
+    Args:
+        columns: [N, groups, height * width, C / groups].
+        height: The image's height.
+        width: The image's width.
+        choice: Where and how to run: `device=` or `queue=`, and `table=` or `kernel=`. See `help(tuner.ops)`.
+
+    Returns:
+        [N, C, height, width].
+
+    Example:
+        >>> y = ops.col2im(columns, height=56, width=56)
+    """
     columns = as_array("columns", columns, 4)
     batch, groups, pixels, channels = columns.shape
     if pixels != height * width:
         raise InputError(f"col2im: columns has {pixels} pixels on axis 2, but height × width is {height} × {width}")
     fields = {"batch": batch, "height": height, "width": width, "channels": groups * channels, "groups": groups}
     return run("col2im", {**fields, "dtype": columns.dtype.name}, {"columns": columns}, choice)
+
+
+def _input_dtype(operation: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Return the dtype of an input that is given as a shape: its zero point's in 8 bits, and else the weights'."""
+    if operation in (qconv2d, qgemm):
+        telling = [*args[1:2], kwargs.get("x_zero"), kwargs.get("a_zero")]
+    else:
+        telling = [*args, *kwargs.values()]
+    for argument in telling:
+        if hasattr(argument, "dtype"):
+            return argument.dtype
+    raise InputError("prepare: no weights or zero point give the dtype, so give an example array, not a shape")
 
 
 def _convolve(
@@ -268,7 +474,10 @@ def _matrices(a: Any, b: Any, transpose_b: bool) -> tuple[dict[str, Any], list[s
     *batch, m, k = a.shape
     fields = {"batch": batch[0] if batch else 1, "m": m, "n": b.shape[-2 if transpose_b else -1], "k": k}
     flags = {"transpose_b": transpose_b, "shared_b": len(b.shape) == 2 or b.shape[0] == 1, "dtype": a.dtype.name}
-    return fields | flags, [*["a", "residual", "c"] * (not batch), *["b"] * (len(b.shape) == 2)]
+    unbatched = [] if batch else ["a", "residual", "c"]
+    if len(b.shape) == 2:
+        unbatched.append("b")
+    return fields | flags, unbatched
 
 
 def _is_nchw(layout: str) -> bool:
@@ -285,5 +494,6 @@ def _filters(w: Any, layout: str) -> dict[str, Any]:
 
 
 def _added(bias: Any, residual: Any, *dimensions: int) -> dict[str, Any]:
+    """Return those of a layer's bias and residual that are given."""
     arrays = {} if bias is None else {"bias": as_array("bias", bias, 1)}
     return arrays if residual is None else {**arrays, "residual": as_array("residual", residual, *dimensions)}

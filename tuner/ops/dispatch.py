@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
-from tuner.core import BoundKernel, Candidate, Device, Plan, buffers_misfit, first_default
+from tuner.core import BoundKernel, Buffer, Candidate, Device, Plan, buffers_misfit, first_default
 from tuner.core.problem import Problem
 from tuner.errors import InputError, located, unknown
 from tuner.kernels import built_in_operations
@@ -29,6 +29,8 @@ _WARNED: "weakref.WeakKeyDictionary[Table, set[tuple[str, Any]]]" = weakref.Weak
 
 
 class Choice(TypedDict, total=False):
+    """The keywords that say where an operation runs, and with which config."""
+
     device: str | int | None
     queue: Any
     table: Table | str | os.PathLike[str] | None
@@ -38,7 +40,7 @@ class Choice(TypedDict, total=False):
 
 
 class Example(NamedTuple):
-    """This stands for the input of an operation that is being prepared."""
+    """A stand-in for the input of an operation that is being prepared."""
 
     shape: tuple[int, ...]
     dtype: Any
@@ -59,25 +61,43 @@ def run(
 
     The caller's arrays for the buffers in `unbatched` lack the first axis, which is 1.
     """
-    for name in choice.keys() - Choice.__annotations__.keys():
-        raise TypeError(f"{op}: {unknown('argument', name, [*Choice.__annotations__, *fields])}")
-    problem, queue = Problem.parse(built_in_operations()[op], fields), _queue(arrays, choice)
-    device, x = device_of(queue), arrays[problem.buffers[0].name]
-    while True:
-        plan = _chosen_plan(problem, device, choice)
-        buffers = [dataclasses.replace(b, shape=b.shape[1:]) if b.name in unbatched else b for b in plan.buffers]
-        for buffer in buffers:
-            if buffer.name in arrays:
-                require_like(buffer, arrays[buffer.name])
-        try:
-            prepared = Prepared(queue, Plan(buffers, plan.launches), arrays, keeps_copies=isinstance(x, Example))
-            break
-        except WorkGroupTooLarge as error:  # A kernel's own limit shows only once it is built.
-            device = dataclasses.replace(device, max_work_group_size=error.limit)
+    if strangers := choice.keys() - Choice.__annotations__.keys():
+        raise TypeError(f"{op}: {unknown('argument', min(strangers), [*Choice.__annotations__, *fields])}")
+    problem = Problem.parse(built_in_operations()[op], fields)
+    queue = _queue(arrays, choice)
+
+    buffers = _as_given(problem.buffers, unbatched)
+    for buffer in buffers:
+        if buffer.name in arrays:
+            require_like(buffer, arrays[buffer.name])
+
+    x = arrays[buffers[0].name]
+    prepared = _prepare(problem, queue, arrays, choice, unbatched, is_kept=isinstance(x, Example))
     if isinstance(x, Example):
         return prepared
-    x = on_device(queue, buffers[0], x) if any(map(is_device_array, arrays.values())) else x
+    if any(map(is_device_array, arrays.values())):
+        x = on_device(queue, buffers[0], x)
     return prepared(x, residual=arrays.get("residual"))
+
+
+def _as_given(buffers: Iterable[Buffer], unbatched: Container[str]) -> list[Buffer]:
+    """Return buffers with the shapes that the caller's arrays have."""
+    return [dataclasses.replace(each, shape=each.shape[1:]) if each.name in unbatched else each for each in buffers]
+
+
+def _prepare(
+    problem: Problem, queue: Any, arrays: Mapping[str, Any], choice: Choice, unbatched: Container[str], is_kept: bool
+) -> Prepared:
+    """Choose a plan and build it. A kernel's own work-group limit shows only then, and may mean choosing again."""
+    device = device_of(queue)
+    while True:
+        plan = _chosen_plan(problem, device, choice)
+        try:
+            return Prepared(
+                queue, Plan(_as_given(plan.buffers, unbatched), plan.launches), arrays, keeps_copies=is_kept
+            )
+        except WorkGroupTooLarge as error:
+            device = dataclasses.replace(device, max_work_group_size=error.limit)
 
 
 def _chosen_plan(problem: Problem, device: Device, choice: Choice) -> Plan:
@@ -111,6 +131,7 @@ def _resolved_plan(
 
 
 def _changes(resolution: Resolution, problem: Problem, device: Device, table: Table) -> Iterator[str]:
+    """Yield what has changed since a resolution's entry was tuned."""
     entry, advice = resolution.entry or {}, "its config is borrowed, and `tuner verify` checks and times it again"
     if others := table.other_device(device):
         yield f"the table {others[0]}; {advice}"
@@ -123,7 +144,7 @@ def _changes(resolution: Resolution, problem: Problem, device: Device, table: Ta
 
 def _warn(problem: Problem, complaints: Iterable[str]) -> None:
     for complaint in complaints:
-        warnings.warn(f"{problem.label}: {complaint}", TableWarning, stacklevel=5)
+        warnings.warn(f"{problem.label}: {complaint}", TableWarning, stacklevel=6)
 
 
 def _as_text(config: Mapping[str, Any]) -> str:
@@ -160,7 +181,7 @@ def _require_room(problem: Problem, device: Device) -> None:
 
 
 def _candidate(kernels: Mapping[str, BoundKernel], kernel: str | None, preferred: Mapping[str, Any]) -> Candidate:
-    """A config may be partial: the default fills it in."""
+    """Return the caller's config, which the default fills in where it is partial."""
     if kernel is not None and kernel not in kernels:
         raise unknown("kernel for this problem", kernel, kernels)
     candidate = first_default(kernels.values() if kernel is None else [kernels[kernel]], preferred)
@@ -181,5 +202,5 @@ def _cached_table(path: Path, device: Device, modified_ns: tuple[int, ...]) -> T
         return load_table(path)
     table = find_table(path, device)
     if table is None:
-        warnings.warn(f"{path} has no table for {device}, so the defaults run", TableWarning, stacklevel=6)
+        warnings.warn(f"{path} has no table for {device}, so the defaults run", TableWarning, stacklevel=7)
     return table

@@ -22,8 +22,14 @@ def quantization_of(
     is_real = pairs["y"][0] is None
     if is_real and pairs["y"][1] is not None and np.any(pairs["y"][1]):
         raise InputError("y_zero needs a y_scale; without one the output is float32, and has no zero point")
-    forms = {x_name: (1, x.dtype), w_name: (channels, w.dtype), **({} if is_real else {"y": (1, x.dtype)})}
-    arrays = dict(operands) | ({} if bias is None else {"bias": _spread("bias", bias, channels, np.dtype("int32"))})
+
+    # Each tensor has this many scales and zero points, and the zero points have this dtype.
+    forms = {x_name: (1, x.dtype), w_name: (channels, w.dtype)}
+    if not is_real:
+        forms["y"] = 1, x.dtype
+    arrays = dict(operands)
+    if bias is not None:
+        arrays["bias"] = _spread("bias", bias, channels, np.dtype("int32"))
     for owner, (count, dtype) in forms.items():
         scale, zero = pairs[owner]
         if getattr(zero, "dtype", dtype).name in {"int8", "uint8"} - {dtype.name}:
@@ -34,6 +40,7 @@ def quantization_of(
         arrays[f"{owner}_zero"] = _spread(f"{owner}_zero", 0 if zero is None else zero, count, dtype)
     if not is_real and not is_device_array(arrays["y_scale"]) and arrays["y_scale"][0] <= 0:
         raise InputError("y_scale must be above 0")
+
     dtypes = {"dtype": x.dtype.name, "weight_dtype": w.dtype.name, "out_dtype": "float32" if is_real else x.dtype.name}
     return {**dtypes, "bias": bias is not None}, arrays
 

@@ -1,4 +1,4 @@
-"""The resolver: which kernel and config a table gives a built-in problem on a device. What it returns is legal."""
+"""The resolver: which kernel and config a table gives a problem on a device. What it returns is legal."""
 
 import contextlib
 from collections.abc import Mapping
@@ -8,8 +8,8 @@ from tuner.core import BoundKernel, Candidate, Device, Entry, first_default
 from tuner.core.identity import is_as_tuned
 from tuner.core.problem import Problem
 from tuner.errors import InputError
-from tuner.lookup import Table, TableError
-from tuner.resolving.borrowing import borrow, can_borrow
+from tuner.lookup import Match, Table, TableError
+from tuner.resolving.borrowing import borrow
 
 
 class Resolution(NamedTuple):
@@ -27,16 +27,17 @@ class Resolution(NamedTuple):
 
 def resolve(table: Table, device: Device, problem: Problem, objective: str | None = None) -> Resolution:
     """Return the problem's own entry's config; or else the best that another entry can lend; or else the default."""
-    values, match = problem.as_dict(), None
-    with contextlib.suppress(TableError):  # A user's own operation of this name has other fields.
-        match = table.lookup(values.pop("op"), **values, objective=objective)
-    if match and (match.how == "exact" or not can_borrow(problem)):
-        return adopt(match.entry, device, problem, is_foreign=match.how != "exact" or not table.is_for(device))
+    match = _lookup(table, problem, objective)
+    lending = problem.operation.lending
 
-    if can_borrow(problem):
+    # An operation without a lending of its own takes the lookup's nearest entry.
+    if match and (match.how == "exact" or not lending):
+        return adopt(match.entry, device, problem, is_foreign=match.how != "exact" or not table.is_for(device))
+    if lending:
         with contextlib.suppress(TableError):
-            if lent := borrow(table, problem, device, table.objective_key(objective)):
-                return Resolution(lent[1], "borrowed", lent[0])
+            if loan := borrow(table, problem, lending, device, table.objective_key(objective)):
+                return Resolution(loan.candidate, "borrowed", loan.entry)
+
     too_far = "the table's nearest entry does not fit: it is too unlike this problem, or this device lacks its kernel"
     return _default(problem.kernels(device), too_far if match else "the table has no entry for it")
 
@@ -48,7 +49,7 @@ def adopt(entry: Entry, device: Device, problem: Problem, is_foreign: bool = Fal
         lack = problem.lacking(name, device) or f"this problem has no kernel {name!r}"
         return _default(kernels, f"the table's entry does not fit: {lack}")
 
-    config = kernels[name].completed(entry["config"])
+    config = entry["config"]
     if (objection := kernels[name].objection(config)) is None:
         is_exact = not is_foreign and is_as_tuned(entry, kernels[name].plan(config))
         return Resolution(Candidate(name, config), "exact" if is_exact else "borrowed", entry)
@@ -58,6 +59,14 @@ def adopt(entry: Entry, device: Device, problem: Problem, is_foreign: bool = Fal
         with contextlib.suppress(InputError, TypeError):
             return Resolution(first_default([kernels[name]], entry["config"]), "borrowed", entry)
     return _default(kernels, f"the table's entry does not fit: its config cannot run: {objection}")
+
+
+def _lookup(table: Table, problem: Problem, objective: str | None) -> Match | None:
+    values = problem.as_dict()
+    try:
+        return table.lookup(values.pop("op"), **values, objective=objective)
+    except TableError:  # The table's operation of this name is another, with other fields.
+        return None
 
 
 def _default(kernels: Mapping[str, BoundKernel], cause: str) -> Resolution:

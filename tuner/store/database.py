@@ -21,7 +21,7 @@ from typing import Any, Self
 
 from tuner.core import Candidate, Ceilings, Device, Outcome, Plan, Trial
 from tuner.core.campaign import Campaign
-from tuner.core.device import facts
+from tuner.core.device import device_record
 from tuner.core.identity import plan_from_json, plan_to_json, text_digest
 from tuner.errors import InputError
 from tuner.store.connection import connect, damaged, explained, transaction
@@ -64,7 +64,7 @@ class Store:
         self, campaign: Campaign, device: Device, ceilings: Ceilings | None = None, timer: str = "events"
     ) -> int:
         """Store a run, and return its id. It adopts the runs of an unsettled model that fit its device."""
-        about = {**facts(device), "ceilings": ceilings and vars(ceilings), "libraries": _libraries()}
+        about = {**device_record(device), "ceilings": ceilings and vars(ceilings), "libraries": _libraries()}
         with self._writing():
             adopted = [uid for uid, each in self._devices().items() if each.get("is_open") and is_of(each, device)]
             if adopted:
@@ -176,7 +176,7 @@ class Store:
         with self._reading():
             devices = self._devices()
             runs = [devices[uid] for uid in self._runs_of(device, device.driver)]
-            return _last_ceilings(runs, facts(device), timer)
+            return _last_ceilings(runs, device_record(device), timer)
 
     def launch_shapes(self, trial_ids: Sequence[int]) -> dict[int, list[LaunchShape]]:
         """Return the stage and the work-group size of each launch, by trial id."""

@@ -9,7 +9,7 @@ from typing import Any
 import filelock
 
 from tuner.core import Device, Entry, entry_key
-from tuner.core.device import facts
+from tuner.core.device import device_record
 from tuner.errors import InputError
 from tuner.lookup import FORMAT, VERSION, Table, TableError, description_of
 from tuner.store.node_names import (
@@ -125,7 +125,7 @@ def write_table(path: Path, device: Device | Mapping[str, Any], entries: Iterabl
 
     described = _members(operations)
     blocks = [_lines("{}", _members(entry), 2) for entry in written]
-    heading = device_block(facts(device)) if isinstance(device, Device) else device
+    heading = device_block(device_record(device)) if isinstance(device, Device) else device
     parts = [
         f'"format": "{FORMAT}"',
         f'"version": {VERSION}',

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from tuner.kernels.common.lending import layer_lending
 from tuner.core import Operation
 from tuner.kernels.common import convolution
 from tuner.kernels.conv2d import im2col
@@ -23,5 +24,10 @@ OPERATION = Operation(
     tolerance=convolution.tolerance,
     flops=convolution.flops,
     kernels=[_DIRECT, winograd.WINOGRAD, im2col.IM2COL, planar.PLANAR, _HALF, *on_matrix_units.KERNELS],
+    field_order=(
+        *("batch", "height", "width", "channels", "out_channels", "filter", "stride", "pad", "dilation", "groups"),
+        *("bias", "residual", "activation", "layout", "dtype", "math"),
+    ),
+    lending=layer_lending(convolution.flops, lambda p: p.out_channels),
     examples=[_EXAMPLE, {**_EXAMPLE, "dtype": "float16", "math": "float16", "layout": "nchw"}],
 )

@@ -1,5 +1,6 @@
 """Transposed convolution."""
 
+from tuner.kernels.common.lending import layer_lending
 from tuner.core import Operation
 from tuner.kernels.common import convolution
 from tuner.kernels.conv_transpose2d import definition, gather
@@ -22,5 +23,11 @@ OPERATION = Operation(
         implicit_gemm.HALF,
         *on_matrix_units.KERNELS,
     ],
+    field_order=(
+        *("batch", "height", "width", "channels", "out_channels"),
+        *("filter", "stride", "pad", "output_pad", "dilation", "groups"),
+        *("bias", "residual", "activation", "layout", "dtype", "math"),
+    ),
+    lending=layer_lending(convolution.flops, lambda p: p.out_channels),
     examples=[_EXAMPLE, {**_EXAMPLE, "filter": 2, "pad": 0, "dtype": "float16", "math": "float16", "layout": "nchw"}],
 )

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from tuner.kernels.common.lending import layer_lending
 from tuner.core import Device, Kernel, Operation, Plan
 from tuner.kernels.common.launches import shrink
 from tuner.kernels.gemm.definition import Gemm, flops, reference, small
@@ -50,5 +51,10 @@ OPERATION = Operation(
     tolerance=lambda p: p.under_math(p.sum_tolerance(p.k, p.k)),
     flops=flops,
     kernels=[_BLOCKED, _HALF, _THIN, *matrix_units.kernels(on_matrix_units, fits_matrix_units, small)],
+    field_order=(
+        *("batch", "m", "n", "k", "transpose_b", "shared_b"),
+        *("bias", "residual", "activation", "dtype", "math"),
+    ),
+    lending=layer_lending(flops, lambda p: p.n),
     examples=[{"m": 1024, "n": 1024, "k": 1024}, {"m": 8, "n": 1024, "k": 1024, "dtype": "float16", "math": "float16"}],
 )

@@ -1,5 +1,6 @@
 """Convolution in 8 bits, as ONNX's QLinearConv."""
 
+from tuner.kernels.common.lending import layer_lending
 from tuner.core import Arrays, Operation
 from tuner.kernels.common import convolution
 from tuner.kernels.common.convolution import QConvolution
@@ -29,5 +30,10 @@ OPERATION = Operation(
     tolerance=QConvolution.output_tolerance,
     flops=convolution.flops,
     kernels=with_wide_sums(_KERNELS, lambda p: (implicit_gemm.weights_of(p), convolution.images_of(p))),
+    field_order=(
+        *("batch", "height", "width", "channels", "out_channels", "filter", "stride", "pad", "dilation", "groups"),
+        *("bias", "activation", "layout", "dtype", "weight_dtype", "out_dtype"),
+    ),
+    lending=layer_lending(convolution.flops, lambda p: p.out_channels),
     examples=[{"height": 56, "width": 56, "channels": 64, "out_channels": 64, "filter": 3, "pad": 1}],
 )

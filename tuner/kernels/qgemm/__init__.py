@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from tuner.kernels.common.lending import layer_lending
 from tuner.core import Arrays, Operation
 from tuner.kernels.common.geometry import Images
 from tuner.kernels.gemm import lowering
@@ -47,5 +48,10 @@ OPERATION = Operation(
     tolerance=QGemm.output_tolerance,
     flops=flops,
     kernels=with_wide_sums(_KERNELS, _as_convolution),
+    field_order=(
+        *("batch", "m", "n", "k", "transpose_b", "shared_b"),
+        *("bias", "activation", "dtype", "weight_dtype", "out_dtype"),
+    ),
+    lending=layer_lending(flops, lambda p: p.n),
     examples=[{"m": 1024, "n": 1024, "k": 1024}],
 )

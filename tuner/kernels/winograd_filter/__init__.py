@@ -87,5 +87,6 @@ OPERATION = Operation(
     reference=reference,
     tolerance=tolerance,
     kernels=[TRANSFORM],
+    field_order=("channels", "out_channels", "filter", "tile", "layout", "dtype"),
     examples=[{"channels": 256, "out_channels": 256, "filter": 3, "tile": 4}],
 )

@@ -109,6 +109,7 @@ OPERATION = Operation(
     # An output is at least as large as one input, uniform in [-1, 1), is expected to be.
     tolerance=lambda p: Tolerance(floor=math.sqrt(1 / 3)),
     kernels=[NHWC, NCHW],
+    field_order=("batch", "height", "width", "channels", "filter", "tile", "pad", "layout", "dtype"),
     examples=[
         {"height": 56, "width": 56, "channels": 256, "filter": 3, "tile": 4, "pad": 1, "layout": layout}
         for layout in ("nhwc", "nchw")

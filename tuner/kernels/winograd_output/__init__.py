@@ -100,5 +100,6 @@ OPERATION = Operation(
     # An output is at least as large as one input, uniform in [-1, 1), is expected to be.
     tolerance=lambda p: Tolerance(floor=math.sqrt(1 / 3)),
     kernels=[TRANSFORM],
+    field_order=("batch", "height", "width", "out_channels", "filter", "tile", "pad", "bias", "layout", "dtype"),
     examples=[{"height": 56, "width": 56, "out_channels": 256, "filter": 3, "tile": 4, "pad": 1}],
 )

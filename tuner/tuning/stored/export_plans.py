@@ -81,7 +81,7 @@ def _of_other_drivers(earlier: Sequence[Exported], later: Exported) -> list[Expo
 def _built_in(about: Mapping[str, Any], entry: Entry, problem: Problem) -> Exported:
     """Return an entry as it is, or without a time and with a legal config where the source has changed."""
     kernel = _kernel(problem, entry["kernel"])
-    config = kernel.completed(entry["config"]) if kernel else {}
+    config = entry["config"]
     plan = kernel.plan(config) if kernel and not kernel.objection(config) else None
     if plan and is_as_tuned(entry, plan):
         return Exported(about, entry, plan)
