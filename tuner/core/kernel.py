@@ -196,6 +196,15 @@ class BoundKernel(KernelRoutes):
     def fits(self, config: Config) -> bool:
         return self.objection(config) is None
 
+    def filled_in(self, config: Config) -> Config:
+        """Return a config with the default's values for the parameters that it lacks, where that makes it legal."""
+        if not self.fits(config):
+            with contextlib.suppress(InputError, TypeError):
+                whole = first_default([self], config).config
+                if config_key(config) <= config_key(whole):
+                    return whole
+        return config
+
     def has_default(self, stage: Stage) -> bool:
         """Say whether someone chose the stage's default, so that its neighbours are likely to be good too."""
         return bool(stage.default(self._device))

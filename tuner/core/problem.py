@@ -1,6 +1,5 @@
 """A problem: an operation with every field filled in."""
 
-import contextlib
 import dataclasses
 import functools
 import json
@@ -15,7 +14,7 @@ from tuner.core.fields import validate
 from tuner.core.kernel import BoundKernel, Candidate, Kernel, first_default, routes
 from tuner.core.operation import Operation, Tolerance, origin_of
 from tuner.core.plan import NO_LIMITS, Arrays, Buffer, MemoryLimits, Plan
-from tuner.core.space import Config, Grid, config_key
+from tuner.core.space import Config, Grid
 from tuner.errors import InputError, located
 from tuner.support.labels import entry_label, problem_label
 
@@ -169,13 +168,8 @@ class BoundProblem:
 
     def candidate_of(self, kernel: str, config: Config) -> Candidate:
         """Return a stored config as a candidate. A built-in kernel's default fills in the parameters that it lacks."""
-        stored = Candidate(kernel, config)
-        if self.problem.is_built_in and kernel in self.kernels and not self.fits(stored):
-            with contextlib.suppress(InputError, TypeError):
-                filled = first_default([self.kernels[kernel]], config)
-                if config_key(config) <= config_key(filled.config):
-                    return filled
-        return stored
+        is_known = self.problem.is_built_in and kernel in self.kernels
+        return Candidate(kernel, self.kernels[kernel].filled_in(config) if is_known else config)
 
     def fits(self, candidate: Candidate) -> bool:
         return candidate.kernel in self.kernels and self.kernels[candidate.kernel].fits(candidate.config)

@@ -12,7 +12,7 @@ from tuner.errors import InputError, located
 
 @dataclass(frozen=True)
 class ModelOptions:
-    """These are the flags of `tuner run` that are for a model."""
+    """The flags of `tuner run` that are for a model."""
 
     dims: Mapping[str, Any] = field(default_factory=dict)
     layout: str | None = None

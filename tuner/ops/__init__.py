@@ -450,7 +450,7 @@ def col2im(columns: Any, height: int, width: int, **choice: Unpack[Choice]) -> A
 def _input_dtype(operation: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Return the dtype of an input that is given as a shape: its zero point's in 8 bits, and else the weights'."""
     if operation in (qconv2d, qgemm):
-        telling = [*args[1:2], kwargs.get("x_zero"), kwargs.get("a_zero")]
+        telling: list[Any] = [*args[1:2], kwargs.get("x_zero"), kwargs.get("a_zero")]
     else:
         telling = [*args, *kwargs.values()]
     for argument in telling:

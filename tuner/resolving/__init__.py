@@ -49,9 +49,9 @@ def adopt(entry: Entry, device: Device, problem: Problem, is_foreign: bool = Fal
         lack = problem.lacking(name, device) or f"this problem has no kernel {name!r}"
         return _default(kernels, f"the table's entry does not fit: {lack}")
 
-    config = entry["config"]
+    config = kernels[name].filled_in(entry["config"])
     if (objection := kernels[name].objection(config)) is None:
-        is_exact = not is_foreign and is_as_tuned(entry, kernels[name].plan(config))
+        is_exact = not is_foreign and config == entry["config"] and is_as_tuned(entry, kernels[name].plan(config))
         return Resolution(Candidate(name, config), "exact" if is_exact else "borrowed", entry)
 
     # A tuned config is a guide to a legal one. An entry without a source was written by hand, and is just a mistake.

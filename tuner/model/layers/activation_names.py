@@ -19,7 +19,7 @@ Terms = tuple[Term, ...]
 # No named activation has more terms, nor a coefficient that is further from 1 than this factor. Past that, float32
 # may overflow or underflow on the way, so that algebra no longer says what is computed.
 _MOST_TERMS, _WIDEST_COEFFICIENT = 4, 1e3
-# These have constants such as 1/6 and 1/sqrt(2), which exporters round to six or seven digits.
+# The activations with constants such as 1/6 and 1/sqrt(2), which exporters round to six or seven digits.
 _ROUNDED = ("hard_swish", "gelu", "gelu_tanh")
 _ROUNDED_RTOL, _EXACT_RTOL = 1e-6, 1e-12
 

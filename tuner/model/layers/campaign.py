@@ -32,8 +32,8 @@ from tuner.model.reading.samples import SampleRun, layer_inputs, needed_tensors,
 _SAMPLES = 4
 
 
-class Model:
-    """It owns a model's graph and sample run, its layers with their problems, and the layers that have none."""
+class ModelLayers:
+    """A model's graph and sample run, its layers with their problems, and the layers that have none."""
 
     def __init__(self, path: Path, options: ModelOptions) -> None:
         for name, value, allowed in (
@@ -42,26 +42,35 @@ class Model:
         ):
             if value is not None and spell_word(value) not in allowed:
                 raise InputError(f"--{name}: {unknown(name, value, allowed)}")
-        self._path, self._options, model = path, options, load_model(path)
+        self._path = path
+        self._options = options
+
+        model = load_model(path)
         samples = fix_inputs(model, options)
         self.graph = Graph(model, path.parent, {})
         self.run = SampleRun(model, path.parent, samples, self.graph) if samples else None
         if self.run and (measured := self.run.shapes(self.graph)):
             self.graph = Graph(model, path.parent, measured)
+
         self.layers: list[tuple[Layer, Problem]] = []
         self.omitted: list[OmittedLayer] = []
         # Why each QDQ layer that --fuse cannot make an 8-bit one stays a float one, by its node's output.
         self.kept_float: dict[str, str] = {}
-        self.fusable, taken = 0, set[int]()
+        self.fusable = 0
+        self._find_layers()
+
+    def _find_layers(self) -> None:
+        taken: set[int] = set()
         # Of two layers whose outputs are added, the later one takes the other's as its residual.
         for node in filter(_is_layer, reversed(self.graph.nodes)):
             try:
                 layer = self._layer(node)
                 problem, fused = self._problem(layer), self._fused(layer, taken)
                 self.fusable += bool(fused.fused)
-                self.layers.insert(0, (fused, self._problem(fused)) if options.fuse else (layer, problem))
+                self.layers.insert(0, (fused, self._problem(fused)) if self._options.fuse else (layer, problem))
             except LeftOut as reason:
                 self.omitted.insert(0, OmittedLayer(name_of(node), node.op_type, str(reason)))
+
         nested = "it is inside an If, Loop or Scan; export that part as a model of its own"
         self.omitted += [OmittedLayer(name_of(n), n.op_type, nested) for n in self.graph.nested if _is_layer(n)]
 
@@ -104,8 +113,8 @@ class Model:
 
 
 def campaign_of_model(path: Path, options: ModelOptions) -> Campaign:
-    model = Model(path, options)
-    total, omitted = len(model.layers) + len(model.omitted), list(model.omitted)
+    model = ModelLayers(path, options)
+    omitted = list(model.omitted)
     groups = _chosen(model, options, omitted)
     others = _other_nodes(model)
     notes = _left_out_notes(omitted, others)
@@ -113,31 +122,47 @@ def campaign_of_model(path: Path, options: ModelOptions) -> Campaign:
         raise InputError("\n  ".join(["it has no Conv, ConvTranspose, Gemm or MatMul that can be tuned", *notes]))
     if len(groups) > MAX_PROBLEMS:
         raise InputError(f"it has {len(groups):,} distinct layers, past the limit of {MAX_PROBLEMS:,}; give --top")
+
     sampled = [layer for _, layers in groups for layer in layers[:_SAMPLES]]
-    halves = [layer for layer in sampled if layer.fields["dtype"] == "float16"]
-    wanted = {name for layer in sampled for name in needed_tensors(layer)} | {layer.output for layer in halves}
-    values = model.run.values(wanted, model.graph) if model.run else {}
-    problems = []
-    for problem, layers in groups:
-        samples = [
-            layer_inputs(each, problem, values) for each in layers[:_SAMPLES] if needed_tensors(each) <= values.keys()
-        ]
-        problems.append(dataclasses.replace(problem, samples=samples))
-    coverage = [
-        f"{total - len(omitted)} of its {total} convolutions and products are tuned, as {len(groups)} problem(s)"
-    ]
-    if model.fusable and not options.fuse:
-        coverage.append(f"they are tuned bare, and an engine would fuse other nodes into {model.fusable}; give --fuse")
-    if model.graph.overridable and options.fuse:
-        count = len(model.graph.overridable)
-        coverage.append(f"{count} of its weights are inputs too, so they are not folded; export them as constants")
+    values = _sample_values(model, sampled)
+    problems = [_with_samples(problem, layers[:_SAMPLES], values) for problem, layers in groups]
+
+    coverage = _coverage_notes(model, options, groups)
     coverage += _sample_notes(sampled, values) if model.run else []
     coverage += _quantization_notes(model, [layer for _, layers in groups for layer in layers])
     campaign = Campaign(path.stem, problems, Settings(), notes, coverage, omitted, other_nodes=others)
     return dataclasses.replace(campaign, model=_identity(path, model, options), unchosen=_unchosen(model, problems))
 
 
-def _identity(path: Path, model: Model, options: ModelOptions) -> dict[str, Any]:
+def _sample_values(model: ModelLayers, layers: Sequence[Layer]) -> Arrays:
+    """Return the layers' real inputs, and the outputs of those in float16, which may overflow."""
+    if model.run is None:
+        return {}
+    wanted = {name for layer in layers for name in needed_tensors(layer)}
+    wanted |= {layer.output for layer in layers if layer.fields["dtype"] == "float16"}
+    return model.run.values(wanted, model.graph)
+
+
+def _with_samples(problem: Problem, layers: Sequence[Layer], values: Arrays) -> Problem:
+    reached = [layer for layer in layers if needed_tensors(layer) <= values.keys()]
+    return dataclasses.replace(problem, samples=[layer_inputs(layer, problem, values) for layer in reached])
+
+
+def _coverage_notes(
+    model: ModelLayers, options: ModelOptions, groups: Sequence[tuple[Problem, list[Layer]]]
+) -> list[str]:
+    chosen = sum(len(layers) for _, layers in groups)
+    total = len(model.layers) + len(model.omitted)
+    notes = [f"{chosen} of its {total} convolutions and products are tuned, as {len(groups)} problem(s)"]
+    if model.fusable and not options.fuse:
+        notes.append(f"they are tuned bare, and an engine would fuse other nodes into {model.fusable}; give --fuse")
+    if model.graph.overridable and options.fuse:
+        count = len(model.graph.overridable)
+        notes.append(f"{count} of its weights are inputs too, so they are not folded; export them as constants")
+    return notes
+
+
+def _identity(path: Path, model: ModelLayers, options: ModelOptions) -> dict[str, Any]:
     """Return what the nodes' names belong to, as a table's `models` have it."""
     given = {"layout": options.layout, "dtype": options.dtype}
     return {
@@ -149,7 +174,7 @@ def _identity(path: Path, model: Model, options: ModelOptions) -> dict[str, Any]
     }
 
 
-def _unchosen(model: Model, chosen: Sequence[Problem]) -> list[Problem]:
+def _unchosen(model: ModelLayers, chosen: Sequence[Problem]) -> list[Problem]:
     """Return a problem for each layer that --only or --top leaves out."""
     names = {node for problem in chosen for node in problem.nodes}
     return [_with_nodes(problem, [layer]) for layer, problem in model.layers if name_of(layer.node) not in names]
@@ -172,7 +197,7 @@ def _sample_notes(layers: Sequence[Layer], values: Arrays) -> list[str]:
     return notes
 
 
-def _quantization_notes(model: Model, layers: Sequence[Layer]) -> list[str]:
+def _quantization_notes(model: ModelLayers, layers: Sequence[Layer]) -> list[str]:
     """Say which QDQ layers are tuned as floats, and whether --fuse would change that."""
     floats = [layer.node for layer in layers if not layer.tensors and reads_dequantized(layer.node, model.graph)]
     counts = Counter(model.kept_float.get(node.output[0], "with --fuse they are tuned in 8 bits") for node in floats)
@@ -183,13 +208,19 @@ def _is_layer(node: Any) -> bool:
     return node.op_type in READERS or node.op_type in OPERATORS or node.op_type in UNREAD
 
 
-def _chosen(model: Model, options: ModelOptions, omitted: list[OmittedLayer]) -> list[tuple[Problem, list[Layer]]]:
+def _chosen(
+    model: ModelLayers, options: ModelOptions, omitted: list[OmittedLayer]
+) -> list[tuple[Problem, list[Layer]]]:
     """Merge equal layers, and keep those that --only and --top ask for. The others are added to `omitted`."""
     patterns = [options.only] if isinstance(options.only, str) else list(options.only)
     names = [name_of(layer.node) for layer, _ in model.layers]
     matches = {each: {n for n in names if n == each or fnmatch.fnmatchcase(n, str(each))} for each in patterns}
-    for pattern in (pattern for pattern, found in matches.items() if names and not found):
-        raise InputError(f"--only {pattern!r} matches no layer that can be tuned; they have names like {names[0]!r}")
+    for pattern, found in matches.items():
+        if names and not found:
+            raise InputError(
+                f"--only {pattern!r} matches no layer that can be tuned; they have names like {names[0]!r}"
+            )
+
     merged: dict[str, tuple[Problem, list[Layer]]] = {}
     for (layer, problem), name in zip(model.layers, names, strict=True):
         if patterns and not any(name in found for found in matches.values()):
@@ -197,6 +228,7 @@ def _chosen(model: Model, options: ModelOptions, omitted: list[OmittedLayer]) ->
         else:
             merged.setdefault(json.dumps(problem.as_dict()), (problem, []))[1].append(layer)
     groups = [(_with_nodes(problem, layers), layers) for problem, layers in merged.values()]
+
     top = len(groups) if options.top is None else read_size("--top", options.top)
     cheapest = sorted(groups, key=lambda group: -group[0].cost)[top:]
     reason = f"it is not among the {top} costliest (--top)"
@@ -209,7 +241,7 @@ def _with_nodes(problem: Problem, layers: Sequence[Layer]) -> Problem:
     return dataclasses.replace(problem, nodes=tuple(name_of(layer.node) for layer in layers), fused=fused)
 
 
-def _other_nodes(model: Model) -> list[OmittedLayer]:
+def _other_nodes(model: ModelLayers) -> list[OmittedLayer]:
     """Return the nodes that run, and are neither layers nor fused into one."""
     covered = {node.output[0] for layer, _ in model.layers for node in layer.fused} | model.graph.constants
     others = [node for node in model.graph.nodes if not _is_layer(node) and covered.isdisjoint(node.output)]
@@ -223,4 +255,4 @@ def _left_out_notes(omitted: Sequence[OmittedLayer], others: Sequence[OmittedLay
     notes = [f"{', '.join(names)}: {reason}" for reason, names in by_reason.items()]
 
     counts = ", ".join(f"{count} {op_type}" for op_type, count in Counter(n.op_type for n in others).most_common())
-    return notes + [f"{counts}: there is no operation for these"] * bool(others)
+    return [*notes, f"{counts}: there is no operation for these"] if others else notes

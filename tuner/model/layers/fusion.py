@@ -143,29 +143,35 @@ def _take_addend(layer: Layer, node: Any, graph: Graph) -> bool:
 
 def take_activation(layer: Layer, graph: Graph, taken: set[int]) -> None:
     """Take the longest run of elementwise nodes, on the layer's output and single numbers, that ends in one tensor."""
-    first = layer.fields.get("activation", "none")
-    expressions, places, best = {layer.output: first}, list[int](), (0, layer.output)
+    expressions = {layer.output: layer.fields.get("activation", "none")}
+    places: list[int] = []
+    best_count, best_output = 0, layer.output
+
+    # The readers are visited in the model's order, so that each finds its operands' expressions.
     waiting = sorted(_readers(layer.output, graph))
     while waiting and len(places) < _MOST_NODES:
-        node = graph.nodes[place := heapq.heappop(waiting)]
-        if place in places:
+        place = heapq.heappop(waiting)
+        node = graph.nodes[place]
+        if place in places or place in taken or not can_follow(layer, node, graph):
             continue
         operands = [_operand(name, expressions, graph) for name in node.input]
-        is_elementwise = place not in taken and can_follow(layer, node, graph) and "" not in operands
-        expression = expression_of(node.op_type, operands, graph.attributes(node)) if is_elementwise else None
+        expression = None if "" in operands else expression_of(node.op_type, operands, graph.attributes(node))
         if expression is None:
             continue
+
+        # The run may end here if nothing outside it needs a value on the way.
         places.append(place)
         is_closed = all(set(_readers(name, graph)) <= set(places) and name not in graph.outputs for name in expressions)
         expressions[node.output[0]] = expression
         if is_closed and is_usable(expression):
-            best = len(places), node.output[0]
+            best_count, best_output = len(places), node.output[0]
         for reader in _readers(node.output[0], graph):
             heapq.heappush(waiting, reader)
-    count, layer.output = best
-    layer.fields["activation"] = expressions[layer.output]
-    layer.fused += [graph.nodes[place] for place in places[:count]]
-    taken.update(places[:count])
+
+    layer.output = best_output
+    layer.fields["activation"] = expressions[best_output]
+    layer.fused += [graph.nodes[place] for place in places[:best_count]]
+    taken.update(places[:best_count])
 
 
 def _operand(name: str, expressions: dict[str, str], graph: Graph) -> str | None:
@@ -173,5 +179,7 @@ def _operand(name: str, expressions: dict[str, str], graph: Graph) -> str | None
     if name in expressions:
         text = expressions[name]
         return f"{text}(x)" if text.isidentifier() else text
+    if not name:
+        return None
     value = graph.constant(name) if graph.size(name) == 1 else None
-    return None if not name else "" if value is None or value.dtype.kind not in "fiu" else repr(value.item())
+    return "" if value is None or value.dtype.kind not in "fiu" else repr(value.item())

@@ -15,7 +15,7 @@ Attributes = Mapping[str, Any]
 
 
 class LeftOut(Exception):
-    """Says why a node has no problem."""
+    """A node has no problem. The text says why."""
 
 
 @dataclass
@@ -155,7 +155,7 @@ def _auto_pad(attributes: Attributes) -> str:
 
 
 def _split(totals: Sequence[int], attributes: Attributes) -> list[int]:
-    """The odd pixel goes to the end under SAME_UPPER, and otherwise to the start."""
+    """Split each axis's padding in two. The odd pixel goes to the end under SAME_UPPER, and else to the start."""
     starts = [total // 2 if _auto_pad(attributes) == "SAME_UPPER" else total - total // 2 for total in totals]
     return [*starts, *(total - start for total, start in zip(totals, starts, strict=True))]
 

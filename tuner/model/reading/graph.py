@@ -23,14 +23,18 @@ from tuner.model.reading.loading import all_nodes, domain_of, overridable_weight
 
 Shape = tuple[int, ...]
 
-_MAX_ELEMENTS, _MAX_FOLDED_BYTES, _MAX_PROBE_BYTES = 1 << 16, 64 << 20, 256 << 20
+# A constant of up to this many elements is worked out, until all of them together take this many bytes.
+_MAX_ELEMENTS = 1 << 16
+_MAX_FOLDED_BYTES = 64 << 20
+# An operator that onnx does not know is run for its shapes, on zeros of up to this many bytes.
+_MAX_PROBE_BYTES = 256 << 20
 # Weights of up to this many elements are read for a moment, where their range decides a rewrite.
 _MAX_WEIGHT_ELEMENTS = 1 << 26
 # Shape inference is shown the constants of up to this many elements.
 _SHOWN_ELEMENTS = 1024
 _IR_VERSION = 10
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
-# These have the shapes of a standard operator. So do pools, whose latest inference has ONNX Runtime's ceil_mode.
+# Operators that have a standard one's shapes. So do pools, whose latest inference has ONNX Runtime's ceil_mode.
 _STANDARD = {
     **{(RUNTIME_DOMAIN, f"Fused{name}"): name for name in ("Conv", "Gemm")},
     **{(RUNTIME_DOMAIN, name): name for name in ("QuantizeLinear", "DequantizeLinear")},
@@ -39,15 +43,18 @@ _STANDARD = {
 
 
 class Graph:
-    """It owns what is known of a model's tensors. `nodes` has those that run, with the taken branch of each If whose
-    condition is constant, and `nested` those in other subgraphs. `measured` has shapes that a sample run gave.
+    """A model's nodes, and what is known of its tensors at fixed input shapes.
+
+    `nodes` has those that run, with the taken branch of each If whose condition is constant, and `nested` those in
+    other subgraphs. `measured` has shapes that a sample run gave.
 
     `constants` are the same in every run at these input shapes. `overridable` has the weights that are inputs too:
     their stored values give shapes, but they are not constants, and neither is what is computed from them.
     """
 
     def __init__(self, model: Any, folder: Path, measured: Mapping[str, Shape]) -> None:
-        self._model, self._folder, self._measured = model, folder, measured
+        self._folder = folder
+        self._measured = measured
         self.opsets = {entry.domain: entry.version for entry in model.opset_import}
         self.types: dict[str, Any] = {value.name: value.type for value in model.graph.input}
         weights = {tensor.name for tensor in model.graph.initializer}
@@ -59,6 +66,8 @@ class Graph:
         self.readers: dict[str, list[int]] = defaultdict(list)
         self.makers: dict[str, Any] = {}
         self.outputs = {value.name for value in model.graph.output}
+
+        # The tensors that do not depend on the inputs' data: the constants, and what overridable weights give.
         self._known: set[str] = set()
         self._stored: dict[str, Any] = {}
         self._values: dict[str, Array] = {}
@@ -132,14 +141,15 @@ class Graph:
             self.constants.add(name)
 
     def _add(self, node: Any) -> None:
-        inner = [each for graph in subgraphs(node) for each in all_nodes(graph)]
-        outer = [name for each in inner for name in each.input] + [v.name for g in subgraphs(node) for v in g.output]
-        reads = list(dict.fromkeys([*filter(None, node.input), *(name for name in outer if name in self.types)]))
+        """Append a node, and find its outputs' types, their shapes, and their values where those are constant."""
+        inner_nodes = [each for graph in subgraphs(node) for each in all_nodes(graph)]
+        reads = self._reads(node, inner_nodes)
         for name in reads:
             self.readers[name].append(len(self.nodes))
         self.nodes.append(node)
         self.makers |= dict.fromkeys(node.output, node)
-        self.nested += inner
+        self.nested += inner_nodes
+
         self._infer(node, reads)
         outputs = list(filter(None, node.output))
         for name in self._measured.keys() & outputs:
@@ -148,22 +158,41 @@ class Graph:
 
         reads_shape = not domain_of(node) and node.op_type in ("Shape", "Size")
         if reads_shape and reads and (shape := self.shape(reads[0])) is not None:
-            ends = {attribute.name: attribute.i for attribute in node.attribute}
-            sizes = shape[ends.get("start") : ends.get("end")] if node.op_type == "Shape" else math.prod(shape) % 2**63
-            self._values[outputs[0]] = np.array(sizes, np.int64)
-            self._known.add(outputs[0])
-            self.constants.add(outputs[0])
-        elif self._known.issuperset(reads) and not inner and not self._is_random(node):
-            self._known.update(outputs)
-            self.constants.update(outputs if self.constants.issuperset(reads) else ())
-            is_small = all(self.size(name) <= _MAX_ELEMENTS for name in outputs) or node.op_type == "NonZero"
-            values = {name: self._value(name) for name in reads} if is_small else {"": None}
-            if self._folded_bytes < _MAX_FOLDED_BYTES and all(each is not None for each in values.values()):
-                for name, result in self._run(node, values):
-                    self._values[name] = result
-                    self._folded_bytes += result.nbytes
+            self._fold_shape(node, shape)
+        elif self._known.issuperset(reads) and not inner_nodes and not self._is_random(node):
+            self._fold(node, reads, outputs)
         elif domain_of(node) and any(self.shape(name) is None for name in outputs):
             self._probe(node, reads)
+
+    def _reads(self, node: Any, inner_nodes: Sequence[Any]) -> list[str]:
+        """Return the tensors that a node reads: its inputs, and those of ours that its subgraphs name."""
+        named_inside = [name for each in inner_nodes for name in each.input]
+        named_inside += [value.name for graph in subgraphs(node) for value in graph.output]
+        captured = [name for name in named_inside if name in self.types]
+        return list(dict.fromkeys([*filter(None, node.input), *captured]))
+
+    def _fold_shape(self, node: Any, shape: Shape) -> None:
+        """Make the output of a Shape or a Size a constant."""
+        ends = {attribute.name: attribute.i for attribute in node.attribute}
+        sizes = shape[ends.get("start") : ends.get("end")] if node.op_type == "Shape" else math.prod(shape) % 2**63
+        self._values[node.output[0]] = np.array(sizes, np.int64)
+        self._known.add(node.output[0])
+        self.constants.add(node.output[0])
+
+    def _fold(self, node: Any, reads: Sequence[str], outputs: Sequence[str]) -> None:
+        """Mark the outputs of a node that reads no input's data as known, and compute them where they are small."""
+        self._known.update(outputs)
+        if self.constants.issuperset(reads):
+            self.constants.update(outputs)
+
+        is_small = all(self.size(name) <= _MAX_ELEMENTS for name in outputs) or node.op_type == "NonZero"
+        if not is_small or self._folded_bytes >= _MAX_FOLDED_BYTES:
+            return
+        values = {name: self._value(name) for name in reads}
+        if all(each is not None for each in values.values()):
+            for name, result in self._run(node, values):
+                self._values[name] = result
+                self._folded_bytes += result.nbytes
 
     def _is_random(self, node: Any) -> bool:
         if node.op_type == "Dropout" and any(node.input[2:3]):
@@ -172,6 +201,7 @@ class Graph:
         return bool(node.op_type.startswith(_RANDOM))
 
     def _infer(self, node: Any, reads: Sequence[str]) -> None:
+        """Find a node's output types and shapes, by onnx's inference on a model of that node alone."""
         if not all(name in self.types for name in reads):
             return
         opsets = self.opsets
@@ -179,11 +209,13 @@ class Graph:
             standard = helper.make_node(like, node.input[:3], node.output)
             standard.attribute.extend(each for each in node.attribute if not each.name.startswith("activation"))
             node, opsets = standard, {"": onnx.defs.onnx_opset_version()}
+
         shown = {name: self._value(name) for name in reads if self.size(name) <= _SHOWN_ELEMENTS}
         initializers = [numpy_helper.from_array(each, name) for name, each in shown.items() if each is not None]
         with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError):
             inferred = onnx.shape_inference.infer_shapes(self._alone(node, reads, opsets, initializers)).graph
             self.types |= {value.name: value.type for value in inferred.output if value.HasField("type")}
+
         shapes = [self.shape(name) for name in node.input[:2]]
         if (domain_of(node), node.op_type) == ("", "ConvTranspose") and None not in shapes:
             with contextlib.suppress(LeftOut):  # Under SAME, onnx adds output_padding, and ONNX Runtime does not.
@@ -199,6 +231,7 @@ class Graph:
             list(self._run(node, values))
 
     def _run(self, node: Any, values: Mapping[str, Any]) -> Iterator[tuple[str, Array]]:
+        """Run one node through ONNX Runtime, and yield its outputs. Yield nothing where it cannot run."""
         opsets, results = dict(self.opsets), []
         with contextlib.suppress(Exception):  # ONNX Runtime's errors have no other common class.
             if not domain_of(node):  # It may not have the newest opset yet, while it has this operator's.

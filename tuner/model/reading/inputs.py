@@ -33,15 +33,18 @@ def fix_inputs(model: Any, options: ModelOptions) -> dict[str, Array]:
     weights = {tensor.name for tensor in graph.initializer}
     inputs = {value.name: value.type.tensor_type for value in graph.input if value.name not in weights}
     for flag, given in (("--shape", options.shapes), ("--input", options.inputs)):
-        for name in given.keys() - inputs.keys():
-            raise InputError(f"{flag}: {unknown('input', name, inputs)}")
+        if strangers := given.keys() - inputs.keys():
+            raise InputError(f"{flag}: {unknown('input', min(strangers), inputs)}")
+
     samples = {name: _sample(name, given, inputs[name].elem_type) for name, given in options.inputs.items()}
     if samples and (missing := [name for name in inputs if name not in samples]):
         raise InputError(f"a sample is run through the model, so give {' '.join(f'--input {n}=FILE' for n in missing)}")
+
     shapes = {name: _shape(name, given) for name, given in options.shapes.items()}
     for name, sample in samples.items():
         if shapes.setdefault(name, sample.shape) != sample.shape:
             raise InputError(f"--input {name} has the shape {list(sample.shape)}, and --shape gives another")
+
     sizes: dict[str, int] = {}
     for name, shape in shapes.items():
         _fix_shape(name, inputs[name], shape, sizes)

@@ -12,11 +12,12 @@ import onnx.inliner
 
 from tuner.errors import InputError
 
-_MAX_MODEL_BYTES = 2 << 30  # This is protobuf's own limit.
+_MAX_MODEL_BYTES = 2 << 30  # protobuf's own limit
 MAX_NODES = 200_000
 
 
 def load_model(path: Path) -> Any:
+    """Return a file's ModelProto, without the weights that are in other files."""
     try:
         if path.stat().st_size > _MAX_MODEL_BYTES:
             raise InputError("it is past ONNX's limit of 2 GiB; save it with external data")
@@ -25,15 +26,18 @@ def load_model(path: Path) -> Any:
         raise InputError(f"cannot be read ({error.strerror}); check the path") from None
     except google.protobuf.message.DecodeError:
         model = onnx.ModelProto()
+
     # A file that is cut between two fields still parses, and its opsets come last.
     if not model.graph.node or not model.opset_import:
         raise InputError("not an ONNX model, or a truncated or damaged one; a Git LFS pointer needs `git lfs pull`")
+
     for entry in model.opset_import:
         entry.domain = domain_of(entry)
     if _node_count(model) > MAX_NODES:
         raise InputError(f"with its functions inlined it is past the limit of {MAX_NODES:,} nodes")
     model = _inlined(model) if model.functions else model
     _separate_scopes(model.graph, set(_defined_in(model.graph)))
+
     # Stored shapes go stale, as where an input was made dynamic after the export.
     for graph in (model.graph, *(each for node in all_nodes(model.graph) for each in subgraphs(node))):
         graph.ClearField("value_info")
@@ -104,6 +108,7 @@ def _called(node: Any) -> tuple[str, ...]:
 
 
 def _node_count(model: Any) -> int:
+    """Count the nodes that a model would have with its functions inlined, without inlining them."""
     functions = _functions(model)
 
     @functools.cache
@@ -117,18 +122,23 @@ def _node_count(model: Any) -> int:
 
 
 def _inlined(model: Any) -> Any:
-    """Inline the functions. The inliner passes over those of other opsets, and drops attributes' defaults."""
+    """Return a model with its local functions inlined."""
     versions = {entry.domain: entry.version for entry in model.opset_import}
     functions = _functions(model)
+
+    # The inliner passes over functions of other opsets, so they are given the model's.
     for entry in (entry for function in model.functions for entry in function.opset_import):
         if entry.domain not in versions:
             versions[entry.domain] = entry.version
             model.opset_import.append(entry)
         entry.version = versions[entry.domain]
+
+    # It drops the defaults of attributes too, so each call spells those out.
     for node in (node for holder in (model.graph, *model.functions) for node in all_nodes(holder)):
         if function := functions.get(_called(node)):
             given = {attribute.name for attribute in node.attribute}
             node.attribute.extend(each for each in function.attribute_proto if each.name not in given)
+
     try:
         return onnx.inliner.inline_local_functions(model)
     except (onnx.checker.ValidationError, RuntimeError) as error:

@@ -21,12 +21,14 @@ from tuner.support.units import format_bytes
 
 
 class SampleRun:
-    """It runs a model on one sample through ONNX Runtime, with inner tensors as further outputs."""
+    """A model's run on one sample through ONNX Runtime, with inner tensors as further outputs."""
 
     def __init__(self, model: Any, folder: Path, samples: Arrays, graph: Graph) -> None:
-        self._model, self._samples = model, samples
+        self._model = model
+        self._samples = samples
         self._names = {name for node in model.graph.node for name in node.output} | samples.keys()
         self._names |= {tensor.name for tensor in model.graph.initializer}
+
         sizes = {name: 4 * size for name in graph.types if (size := graph.size(name)) < np.inf}
         largest = max(sizes, key=sizes.__getitem__)
         _require_memory(3 * sizes[largest], f"its tensor {largest}")
