@@ -2,9 +2,9 @@
 
 import dataclasses
 
-from tuner.kernels.common.lending import layer_lending
 from tuner.core import Operation
 from tuner.kernels.common import convolution
+from tuner.kernels.common.lending import layer_lending
 from tuner.kernels.conv2d import im2col
 from tuner.kernels.conv2d.definition import reference
 from tuner.kernels.convolutions import depthwise, implicit_gemm, on_matrix_units, planar, winograd

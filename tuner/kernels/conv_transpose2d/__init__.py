@@ -1,8 +1,8 @@
 """Transposed convolution."""
 
-from tuner.kernels.common.lending import layer_lending
 from tuner.core import Operation
 from tuner.kernels.common import convolution
+from tuner.kernels.common.lending import layer_lending
 from tuner.kernels.conv_transpose2d import definition, gather
 from tuner.kernels.convolutions import implicit_gemm, on_matrix_units, planar, winograd
 

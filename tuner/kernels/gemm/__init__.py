@@ -2,9 +2,9 @@
 
 import dataclasses
 
-from tuner.kernels.common.lending import layer_lending
 from tuner.core import Device, Kernel, Operation, Plan
 from tuner.kernels.common.launches import shrink
+from tuner.kernels.common.lending import layer_lending
 from tuner.kernels.gemm.definition import Gemm, flops, reference, small
 from tuner.kernels.gemm.lowering import fits_matrix_units, on_matrix_units, product_of
 from tuner.kernels.product import blocked, matrix_units, thin

@@ -1,10 +1,10 @@
 """Convolution in 8 bits, as ONNX's QLinearConv."""
 
-from tuner.kernels.common.lending import layer_lending
 from tuner.core import Arrays, Operation
 from tuner.kernels.common import convolution
 from tuner.kernels.common.convolution import QConvolution
 from tuner.kernels.common.launches import in_layout
+from tuner.kernels.common.lending import layer_lending
 from tuner.kernels.conv2d.definition import convolve
 from tuner.kernels.convolutions import depthwise, implicit_gemm, on_matrix_units
 from tuner.kernels.product import integer

@@ -2,9 +2,9 @@
 
 import dataclasses
 
-from tuner.kernels.common.lending import layer_lending
 from tuner.core import Arrays, Operation
 from tuner.kernels.common.geometry import Images
+from tuner.kernels.common.lending import layer_lending
 from tuner.kernels.gemm import lowering
 from tuner.kernels.gemm.definition import QGemm, flops, small
 from tuner.kernels.product import integer, matrix_units
