@@ -16,21 +16,29 @@ _NAMES = {"f16": "float16", "bf16": "split", "tf32": "tf32", "s8": "8-bit", "u8"
 
 def peak_of(problem: Problem, runner: Runner) -> dict[str, Any]:
     """Return the `peak` of a tuning's details, or nothing where that is float32's."""
-    fields, features = problem.fields, runner.device.features
-    if (
-        not problem.is_built_in
-        or not isinstance(fields, Arithmetic | Quantization)
-        or runner.device.kind == "simulator"
-    ):
+    if not problem.is_built_in or runner.device.kind == "simulator":
         return {}
-    operand, units = operand_of(problem.fields), [each for each in ("wgmma", "mma") if each in features]
+    if not isinstance(problem.fields, Arithmetic | Quantization):
+        return {}
+
+    name, flops_per_ns = _fastest_arithmetic(problem.fields, runner)
+    return {"peak": {"name": name, "flops_per_ns": flops_per_ns}} if flops_per_ns else {}
+
+
+def _fastest_arithmetic(fields: Arithmetic | Quantization, runner: Runner) -> tuple[str, float | None]:
+    """Return its name in a report, and its measured rate in operations per nanosecond, where it has one."""
+    features = runner.device.features
+
+    operand = operand_of(fields)
+    units = [each for each in ("wgmma", "mma") if each in features]
     if operand and units:
-        rate = (runner.ceilings.known_peak(units[0], _MEASURED_AS[operand.name]) or 0) / operand.parts
-        name = f"{_NAMES[operand.name]} matrix units"
-    elif isinstance(fields, Quantization) and (dots := [each for each in DOT_PRODUCTS if each in features]):
-        rate, name = runner.ceilings.known_peak(dots[0], "") or 0, "8-bit dot products"
-    elif isinstance(fields, Arithmetic) and fields.math == "float16" and "half" in features:
-        rate, name = runner.ceilings.known_peak("half", "") or 0, "half FMA"
-    else:
-        return {}
-    return {"peak": {"name": name, "flops_per_ns": rate}} if rate else {}
+        rate = runner.ceilings.known_peak(units[0], _MEASURED_AS[operand.name]) or 0
+        return f"{_NAMES[operand.name]} matrix units", rate / operand.parts
+
+    dot_products = [each for each in DOT_PRODUCTS if each in features]
+    if isinstance(fields, Quantization) and dot_products:
+        return "8-bit dot products", runner.ceilings.known_peak(dot_products[0], "")
+
+    if isinstance(fields, Arithmetic) and fields.math == "float16" and "half" in features:
+        return "half FMA", runner.ceilings.known_peak("half", "")
+    return "float32", None

@@ -14,7 +14,15 @@ from tuner.support.units import format_ns
 
 @dataclass(frozen=True)
 class Position:
-    """`done` is the part of this problem's budget that is spent, from 0 to 1. `latest` has the new trials."""
+    """Where one device is in a campaign.
+
+    Attributes:
+        number: The problem that it works on, counted from 1, out of `problems`.
+        activity: What it does, such as "searching".
+        trials: How many configs the problem's search has measured.
+        done: The part of the problem's budget that is spent, from 0 to 1.
+        latest: The rows of the trials since the position before.
+    """
 
     number: int
     problems: int
@@ -27,32 +35,33 @@ class Position:
 
 
 class Progress:
-    """This progress is silent, except that notices become warnings. The command line shows more."""
+    """A listener to a run. This one is silent, except that notices become warnings; subclasses show more."""
 
-    deadline = math.inf  # This is when the time budget ends, by `time.monotonic`.
+    deadline = math.inf  # When the time budget ends, by `time.monotonic`.
 
     @functools.cached_property
     def marks(self) -> dict[str, float]:
-        """This has the times at which the devices were `opened`, and at which all was `tuned`."""
+        """The times at which the devices were `opened`, and at which all was `tuned`."""
         return {}
 
     def start(self, device: str) -> None:
-        """Work on a device begins."""
+        """Tell that work on a device begins."""
 
     def say(self, message: str) -> None:
         """Tell of a step that has no position."""
 
     def update(self, finished: int, total: int, positions: Mapping[str, Position]) -> None:
-        """A trial has ended, or an activity has changed. The counts are of all devices' problems together."""
+        """Show each device's position, after a trial or a change of activity. The counts are of all their problems."""
 
     def trial(self, row: Mapping[str, Any]) -> None:
-        """A trial of the search has been stored."""
+        """Take a trial of the search, once it is stored."""
 
     def notify(self, message: str) -> None:
+        """Tell of something that the user may need to act on."""
         warnings.warn(message, stacklevel=2)
 
     def close(self) -> None:
-        """The run has ended."""
+        """Clean up at the end of the run."""
 
 
 def python_progress(wanted: bool | Callable[[dict[str, Any]], object] | None) -> Progress:
@@ -81,8 +90,9 @@ class _Bar(Progress):
 
     def update(self, finished: int, total: int, positions: Mapping[str, Position]) -> None:
         self._bar.n = min(1, (finished + sum(at.done for at in positions.values())) / max(1, total))
-        for at in list(positions.values())[:1]:
-            self._bar.set_description_str(f"{at.activity}, {at.trials} trials, best {format_ns(at.best_ns)}", False)
+        if at := next(iter(positions.values()), None):
+            description = f"{at.activity}, {at.trials} trials, best {format_ns(at.best_ns)}"
+            self._bar.set_description_str(description, refresh=False)
         self._bar.refresh()
 
     def close(self) -> None:

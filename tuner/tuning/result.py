@@ -17,10 +17,22 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class Winner:
-    """This is a confirmed config. `default_ns` is None where the default failed.
+    """A config whose time was confirmed side by side with its rivals. `Result.best` gives it.
 
-    `check` is "reference", "function", or "baseline", which is the weaker one. `unexamined` names the kinds of fault
-    that Oclgrind did not look for in a kernel of your own, with the reason.
+    Attributes:
+        kernel: The name of the winning kernel.
+        config: Each parameter's value.
+        median_ns: Its median time in the confirmation, in nanoseconds.
+        interval_ns: The two ends of that median's 95% confidence interval.
+        default_ns: The default config's time in the same rounds, or None where the default failed.
+        error: How far its outputs were from the expected values.
+        check: What its outputs were compared with: "reference", "function", or "baseline", which is the weaker one.
+        measurements: The metrics and the observers' readings, by name.
+        unexamined: The kinds of fault that Oclgrind did not look for in a kernel of your own, with the reason; or "".
+
+    Example:
+        best = result.best
+        print(best.config, best.median_ns / 1e6, "ms")
     """
 
     kernel: str
@@ -35,34 +47,62 @@ class Winner:
 
 
 class Result:
-    """A result is what became of one problem on one device."""
+    """What became of one problem on one device. `tuner.tune` and `tuner.tune_kernel` make it.
+
+    Its `repr` is a summary of one line: the time, the speed-up, and the counts of trials and failures.
+
+    Example:
+        print(result.best.config, result.best.median_ns)
+        result.trials.sort_values("median_ns").head()
+        result.table.lookup(**result.problem)
+    """
 
     def __init__(self, tuning: Tuning, folder: Folder, table_path: Path) -> None:
-        self._tuning, self._folder, self._table_path = tuning, folder, table_path.absolute()
+        self._tuning = tuning
+        self._folder = folder
+        self._table_path = table_path.absolute()
 
     @property
     def problem(self) -> dict[str, Any]:
+        """The problem: its operation's name under "op", and the value of each field."""
         return dict(self._tuning.problem)
 
     @property
     def device(self) -> str:
+        """The device's model, with its platform in brackets."""
         return self._tuning.run.device
 
     @property
     def best(self) -> Winner:
-        """Return the winner. Raises NoWorkingConfig, with the causes, where nothing works."""
+        """The winner, with its config and its confirmed time.
+
+        Raises:
+            NoWorkingConfig: No config passed. The message gives the causes.
+        """
         entry = self._tuning.entry
         if entry is None:
             raise NoWorkingConfig(explain_failure(self._tuning, self._folder.root))
-        plain = {name: entry[name] for name in ("kernel", "median_ns", "default_ns", "error", "check")}
-        plain["measurements"] = dict(entry.get("measurements", {}))
-        plain["unexamined"] = entry.get("unexamined", "")
-        return Winner(config=dict(entry["config"]), interval_ns=tuple(entry["interval_ns"]), **plain)
+        return Winner(
+            kernel=entry["kernel"],
+            config=dict(entry["config"]),
+            median_ns=entry["median_ns"],
+            interval_ns=tuple(entry["interval_ns"]),
+            default_ns=entry["default_ns"],
+            error=entry["error"],
+            check=entry["check"],
+            measurements=dict(entry.get("measurements", {})),
+            unexamined=entry.get("unexamined", ""),
+        )
 
     @property
     def trials(self) -> "pd.DataFrame":
-        """Return each config's parameters, status, median_ns, error, evidence, check, kernel, trial id and
+        """A pandas DataFrame with a row for each config that was measured, failures and resumed ones included.
+
+        A row has the config's parameters, its status, median_ns, error, evidence, check, kernel and trial id, and its
         measurements.
+
+        Example:
+            result.trials.query("status != 'ok'")[["status", "evidence"]]
         """
         from tuner.report.frames import configs_frame
 
@@ -70,21 +110,28 @@ class Result:
 
     @property
     def front(self) -> "pd.DataFrame":
-        """Return the rows of `trials` that no other beats in one objective without being worse in another."""
+        """The Pareto front: the rows of `trials` that no other beats in one objective without losing in another."""
         from tuner.report.frames import front_frame
 
         return front_frame(self._tuning)
 
     @property
     def table(self) -> Table:
-        """Return the device's table, as it is now on disk."""
+        """The device's table, read from disk at each use. It also holds the winners of other problems.
+
+        Raises:
+            NoWorkingConfig: There is no table, since no config passed.
+        """
         if not self._table_path.exists():
             self.best  # noqa: B018 - with no table nothing worked, and this says why
         return load_table(self._table_path).knowing(self._tuning.details.get("model"))
 
     def __repr__(self) -> str:
         label, _, _, tuned, speed_up, _, trials, failures = summary_row(self._tuning)
-        parts = f"{label}: {tuned}", f"speed-up {speed_up}", f"{trials} trials", f"failures: {failures}"
-        entry = self._tuning.entry or {}
-        notes = weak_check_note(self._tuning.details["check"]), entry.get("unexamined") and examination_note(entry)
+        parts = [f"{label}: {tuned}", f"speed-up {speed_up}", f"{trials} trials", f"failures: {failures}"]
+
+        notes = [weak_check_note(self._tuning.details["check"])]
+        entry = self._tuning.entry
+        if entry and entry.get("unexamined"):
+            notes.append(examination_note(entry))
         return f"<Result {', '.join(filter(None, [*parts, *notes]))}>"

@@ -15,15 +15,16 @@ from tuner.tuning.progress import Progress
 
 
 def launch_once(problem: Problem, device: Device, settings: Settings) -> None:
-    """Run a problem's default, whose check gets the outputs. Raises NoWorkingConfig, with the evidence, where it
-    fails.
-    """
+    """Run a problem's default, whose check gets the outputs. Raise NoWorkingConfig where it fails."""
     check_problems([problem], device)
     bound = BoundProblem(problem, device)
-    config, plan = bound.default.config, bound.plan(bound.default)
+    config = bound.default.config
+    plan = bound.plan(bound.default)
+
     with exclusive(device, None, Progress().notify), contextlib.closing(open_runner(device, settings)) as runner:
-        require_matching_arguments(bound, runner, ())
+        require_matching_arguments(bound, runner, failed=())
         outcome = runner.run(plan, ExpectedOutputs(problem, 0).case(config, plan), None)
+
     if not outcome.ok:
         detail = f"{outcome.evidence['message']}\n{outcome.evidence.get('log', '')}".strip()
         raise NoWorkingConfig(f"{problem.operation.name} {describe_config(config)} is {outcome.status}: {detail}")

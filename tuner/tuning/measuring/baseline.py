@@ -9,7 +9,7 @@ import numpy as np
 
 from tuner.checking.case import Case, OutputCheck
 from tuner.checking.expected import ExpectedOutputs
-from tuner.core import Baseline, Candidate, Misfit, Plan, describe_config, first_default, misfit, origin_of
+from tuner.core import Baseline, Candidate, Misfit, Outcome, Plan, describe_config, first_default, misfit, origin_of
 from tuner.core.problem import BoundProblem
 from tuner.errors import InputError, located
 from tuner.runtime.protocol.signature import mismatches
@@ -19,6 +19,7 @@ from tuner.tuning.measuring.closer_look import CloserLook
 from tuner.tuning.preflight.source_mistakes import some_configs
 from tuner.user.amounts import launch_size
 
+# So many other configs may stand in for a T1 file's baseline.
 _MOST_STAND_INS = 30
 
 
@@ -29,69 +30,101 @@ def run_baseline(bound: BoundProblem, runner: Runner, expected: ExpectedOutputs)
     """
     complaints = []
     for candidate, plan in _choices(bound, expected.baseline or Baseline()):
+        name = f"the baseline {describe_config(candidate.config)}"
+        inputs = expected.inputs_of(candidate.config)
+        if expected.baseline and expected.baseline.entry:
+            _require_matching_signature(plan, runner)
+
         outputs: dict[str, Any] = {}
-        inputs, name = expected.inputs_of(candidate.config), f"the baseline {describe_config(candidate.config)}"
-        if expected.baseline and expected.baseline.entry and (signatures := runner.compiler.signatures(plan)):
-            for complaint in mismatches(plan.launches[0], plan, signatures[0]):
-                raise InputError(f"Baseline: {complaint}")
-        outcome = runner.run(plan, Case(inputs, OutputCheck(check=outputs.update)), None)
-        fault = f"is {outcome.status}"
-        if outcome.ok:
-            expected.adopt(outputs, plan)
-            outcome, fault = CloserLook(runner).run(plan, expected.case(candidate.config, plan)), "does not repeat"
-        if not outcome.ok:
-            detail = f"{outcome.evidence['message']}\n{outcome.evidence.get('log', '')}".strip()
-            complaints.append(f"{name} {fault}, so nothing can be compared with it: {detail}")
-            if fault == "does not repeat":
-                break
-        elif all(each in inputs and np.array_equal(values, inputs[each]) for each, values in outputs.items()):
+        first = runner.run(plan, Case(inputs, OutputCheck(check=outputs.update)), None)
+        if not first.ok:
+            complaints.append(_complaint(f"{name} is {first.status}", first))
+            continue
+
+        expected.adopt(outputs, plan)
+        second = CloserLook(runner).run(plan, expected.case(candidate.config, plan))
+        if not second.ok:
+            complaints.append(_complaint(f"{name} does not repeat", second))
+            break
+
+        if all(each in inputs and np.array_equal(values, inputs[each]) for each, values in outputs.items()):
             raise InputError(
                 f"{name} changes no output, so a kernel that does nothing would pass; give it other inputs"
             )
-        else:
-            return plan
+        return plan
     raise InputError(complaints[0])
 
 
+def _require_matching_signature(plan: Plan, runner: Runner) -> None:
+    signatures = runner.compiler.signatures(plan)
+    if signatures and (found := list(mismatches(plan.launches[0], plan, signatures[0]))):
+        raise InputError(f"Baseline: {found[0]}")
+
+
+def _complaint(fault: str, outcome: Outcome) -> str:
+    detail = f"{outcome.evidence['message']}\n{outcome.evidence.get('log', '')}".strip()
+    return f"{fault}, so nothing can be compared with it: {detail}"
+
+
 def _choices(bound: BoundProblem, baseline: Baseline) -> Iterator[tuple[Candidate, Plan]]:
-    """A T1 file's author did not choose its baseline, so other configs stand in for one that cannot run."""
+    """Yield the baseline. For a T1 file, whose author did not choose it, go on with configs that can stand in."""
     candidate = first_default(bound.kernels.values(), baseline.config)
-    kernel, is_t1 = bound.kernels[candidate.kernel], origin_of(bound.problem.operation)["kind"] == "t1"
-    if not baseline.config.items() <= candidate.config.items() and not (baseline.entry or is_t1):
+    kernel = bound.kernels[candidate.kernel]
+    is_t1 = origin_of(bound.problem.operation)["kind"] == "t1"
+
+    has_wanted_values = baseline.config.items() <= candidate.config.items()
+    if not (has_wanted_values or baseline.entry or is_t1):
         objection = kernel.objection({**candidate.config, **baseline.config})
         raise InputError(f"the baseline {dict(baseline.config)} cannot run: {objection}")
     with located("Baseline"):
-        plan = _own_plan(bound, baseline, candidate)
+        plan = _baseline_plan(bound, baseline, candidate)
     yield candidate, plan
+
     if is_t1:
         others = (each for each in some_configs(kernel) if each != candidate)
-        yield from ((each, bound.plan(each)) for each in itertools.islice(others, _MOST_STAND_INS))
+        for other in itertools.islice(others, _MOST_STAND_INS):
+            yield other, bound.plan(other)
 
 
-def _own_plan(bound: BoundProblem, baseline: Baseline, candidate: Candidate) -> Plan:
+def _baseline_plan(bound: BoundProblem, baseline: Baseline, candidate: Candidate) -> Plan:
+    """Return a candidate's plan with the baseline's own source, entry and sizes, where it has any."""
     plan = bound.plan(candidate)
     has_own_launch = baseline.entry or baseline.global_size is not None or baseline.local_size is not None
     if baseline.source is None and not has_own_launch:
         return plan
-    # The other source may name parameters that the kernel's own does not.
-    macros = {name: value for name, value in candidate.config.items() if "." not in name}
-    changes: dict[str, Any] = {} if baseline.source is None else {"source": load_source(baseline.source)}
-    own = dict(baseline.config) if baseline.entry else {}
+
+    changes: dict[str, Any] = {}
+    if baseline.source is not None:
+        changes["source"] = load_source(baseline.source)
+    own_macros = dict(baseline.config) if baseline.entry else {}
     if has_own_launch:
         if len(plan.launches) > 1:
             raise InputError(
                 "its own entry or sizes need a kernel of one launch; give the expected values by run_kernel"
             )
-        route = bound.kernels[candidate.kernel].routes[0]
-        names = {**next(iter(route.stages.values())).space.sizes, **candidate.config, **own}
-        changes["entry"] = baseline.entry or plan.launches[0].entry
-        if baseline.global_size is not None:
-            changes |= {"global_size": launch_size(baseline.global_size, names), "local_size": None}
-        if baseline.local_size is not None:
-            changes["local_size"] = launch_size(baseline.local_size, names)
+        stage = next(iter(bound.kernels[candidate.kernel].routes[0].stages.values()))
+        changes |= _launch_changes(baseline, {**stage.space.sizes, **candidate.config, **own_macros})
+
+    # The other source may name parameters that the kernel's own does not.
+    parameters = {name: value for name, value in candidate.config.items() if "." not in name}
     launches = [
-        dataclasses.replace(each, **changes, defines={**macros, **each.defines, **own}) for each in plan.launches
+        dataclasses.replace(launch, **changes, defines={**parameters, **launch.defines, **own_macros})
+        for launch in plan.launches
     ]
-    if objection := misfit(plan := Plan(plan.buffers, launches), bound.device):
+    plan = Plan(plan.buffers, launches)
+    if objection := misfit(plan, bound.device):
         raise Misfit(objection)
     return plan
+
+
+def _launch_changes(baseline: Baseline, names: dict[str, Any]) -> dict[str, Any]:
+    """Return the entry and the sizes that a baseline sets. `names` has the values that its sizes may use."""
+    changes: dict[str, Any] = {}
+    if baseline.entry:
+        changes["entry"] = baseline.entry
+    if baseline.global_size is not None:
+        changes["global_size"] = launch_size(baseline.global_size, names)
+        changes["local_size"] = None  # The kernel's own need not divide it.
+    if baseline.local_size is not None:
+        changes["local_size"] = launch_size(baseline.local_size, names)
+    return changes

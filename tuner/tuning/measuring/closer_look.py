@@ -25,7 +25,7 @@ _NUDGES = 4
 
 
 class CloserLook:
-    """Runs trials, and runs one again under a better-informed check where its verdict is in doubt.
+    """A wrapper of a runner, which repeats a trial under a better-informed check where its verdict is in doubt.
 
     That check comes from the same plan's own launches on seeded data, so no verdict depends on another config's.
     """
@@ -33,6 +33,7 @@ class CloserLook:
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
         self._without_doubles: set[Device] = set()
+        # For each plan that had a closer look: the check that was in doubt, and the case that replaces it.
         self._closer: weakref.WeakKeyDictionary[Plan, tuple[OutputCheck, Case]] = weakref.WeakKeyDictionary()
 
     def run(
@@ -43,28 +44,37 @@ class CloserLook:
         observe: Observe | None = None,
         filler: Filler | None = None,
     ) -> Outcome:
+        """Run a trial as `Runner.run` does, and settle its verdict."""
         outcome = self._runner.run(plan, self.informed(plan, case), sampling, observe, filler)
         if not outcome.evidence.get("in_doubt"):
             return outcome
-        launched, own = run_for_outputs(self._runner, plan, case.inputs)
+
+        launched, own_outputs = run_for_outputs(self._runner, plan, case.inputs)
         if not launched.ok:
             return launched
 
         nudged = self._nudged_outputs(plan, case.inputs)
-        precise = functools.cache(lambda: self._precise_outputs(plan, case.inputs))
-        looks = {
-            name: Look(values, [each[name] for each in nudged], lambda name=name: precise().get(name))  # type: ignore[misc]
-            for name, values in own.items()
-        }
+        precise_outputs = functools.cache(lambda: self._precise_outputs(plan, case.inputs))  # Costly, so on demand.
+
+        def precise_output(name: str) -> Array | None:
+            return precise_outputs().get(name)
+
+        looks = {}
+        for name, values in own_outputs.items():
+            looks[name] = Look(values, [each[name] for each in nudged], functools.partial(precise_output, name))
+
         self._closer[plan] = case.answer, Case(case.inputs, case.answer.looking_closer(looks))
         return self._runner.run(plan, self.informed(plan, case), sampling, observe, filler)
 
     def informed(self, plan: Plan, case: Case) -> Case:
         """Return the case with what an earlier look at this plan has shown, if there was one."""
-        answer, closer = self._closer.get(plan, (None, case))
-        return closer if answer and answer.references is case.answer.references else case
+        if plan not in self._closer:
+            return case
+        doubted, closer = self._closer[plan]
+        return closer if doubted.references is case.answer.references else case
 
     def _nudged_outputs(self, plan: Plan, inputs: Arrays) -> list[Arrays]:
+        """Return a plan's outputs on slightly changed inputs, whose spread shows how much rounding can move them."""
         rng = np.random.default_rng(0)
         found: list[Arrays] = []
         for _ in range(_NUDGES):
@@ -78,12 +88,14 @@ class CloserLook:
         """Return the outputs of a plan's precise twin. One that does not build or run has none, which is no fault."""
         if (twin := precise_twin(plan, inputs)) is None:
             return {}
+        twin_plan, twin_inputs = twin
+
         for device in self._devices_for_twins():
             if device in self._without_doubles:
                 continue
-            if misfit(twin[0], device):
+            if misfit(twin_plan, device):
                 break
-            outcome, outputs = self._run_on(device, *twin)
+            outcome, outputs = self._run_on(device, twin_plan, twin_inputs)
             if NO_DOUBLES not in outcome.evidence.get("log", ""):
                 return outputs if outcome.ok else {}
             self._without_doubles.add(device)

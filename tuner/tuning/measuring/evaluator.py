@@ -18,26 +18,51 @@ from tuner.tuning.measuring.meter import Meter
 _TURN = Sampling(allowance_s=0.01, least=2, is_turn=True)
 
 
-class Data(Protocol):
+class CaseSource(Protocol):
+    """The source of a problem's data: `TrialData`, which makes it, or `RecordedCall`, which reads it from disk."""
+
     @property
-    def is_built_in(self) -> bool: ...
-    def case(self, candidate: Candidate, data_seed: int) -> Case: ...
-    def for_simulator(self, candidate: Candidate) -> tuple[Plan, Arrays, bool]: ...
+    def is_built_in(self) -> bool:
+        """Whether the problem's kernels are ours, and so pass the contract test."""
+
+    def case(self, candidate: Candidate, data_seed: int) -> Case:
+        """Return a candidate's inputs, and the check of its outputs."""
+
+    def for_simulator(self, candidate: Candidate) -> tuple[Plan, Arrays, bool]:
+        """Return a plan and inputs to sanitize, and whether they are those of a smaller problem."""
 
 
 class Evaluator:
-    """Hands a candidate's plan and data to the runner, for searches, confirmations, `retry` and `verify`."""
+    """The link from a candidate to its outcome, for searches, confirmations, `retry` and `verify`.
+
+    Args:
+        plan: Gives a candidate's plan.
+        data: Gives its inputs and the check of its outputs.
+        runner: Runs it on the device.
+        cache: "warm", or "cold" to flush the device's cache before each timed launch.
+        meter: Adds observers' readings and metrics to outcomes.
+    """
 
     def __init__(
-        self, plan: Callable[[Candidate], Plan], data: Data, runner: Runner, cache: str, meter: Meter | None = None
+        self,
+        plan: Callable[[Candidate], Plan],
+        data: CaseSource,
+        runner: Runner,
+        cache: str,
+        meter: Meter | None = None,
     ) -> None:
-        self.plan, self.data, self.runner, self.trials = plan, data, runner, CloserLook(runner)
-        self._meter, self._is_cold = meter, cache == "cold"
+        self.plan = plan
+        self.data = data
+        self.runner = runner
+        self.closer_look = CloserLook(runner)
+        self._meter = meter
+        self._is_cold = cache == "cold"
 
     def measure(self, candidate: Candidate, sampling: Sampling, data_seed: int) -> Outcome:
+        """Build, check and time a candidate on the data of a seed."""
         observe = self._meter.observe if self._meter else None
         case = self.data.case(candidate, data_seed)
-        return self.trials.run(self.plan(candidate), case, self._completed(sampling), observe)
+        return self.closer_look.run(self.plan(candidate), case, self._under_conditions(sampling), observe)
 
     def with_metrics(self, candidate: Candidate, outcome: Outcome) -> Outcome:
         return self._meter.with_metrics(candidate, outcome) if self._meter else outcome
@@ -45,11 +70,15 @@ class Evaluator:
     def measure_shrinking(
         self, bound: BoundProblem, candidate: Candidate, sampling: Sampling, data_seed: int
     ) -> tuple[Candidate, Outcome]:
-        """Measure a candidate. A default that is past its built kernel's work-group limit gives way to a smaller."""
+        """Measure a candidate, and return the one that was measured in the end, with its outcome.
+
+        A default that is past its built kernel's work-group limit gives way to a smaller one.
+        """
         outcome = self.measure(candidate, sampling, data_seed)
         limit = outcome.evidence.get("work_group_limit")
-        smaller = limit and bound.shrink_default(candidate, limit)
-        return self.measure_shrinking(bound, smaller, sampling, data_seed) if smaller else (candidate, outcome)
+        if limit and (smaller := bound.shrink_default(candidate, limit)):
+            return self.measure_shrinking(bound, smaller, sampling, data_seed)
+        return candidate, outcome
 
     def compare(
         self, entrants: Sequence[Candidate], data_seed: int, allowance_s: Callable[[], float], seed: int = 0
@@ -58,18 +87,25 @@ class Evaluator:
         if len(entrants) > 1:
             self.runner.builders.prepare(*map(self.plan, entrants), if_started=True)
         self.data.case(entrants[0], data_seed)
+
+        measure_turn = functools.partial(self.measure, sampling=_TURN, data_seed=data_seed)
         announce = functools.partial(self._run_ahead, data_seed)
-        outcomes = run_rounds(
-            entrants, lambda each: self.measure(each, _TURN, data_seed), allowance_s(), seed, announce=announce
-        )
+        outcomes = run_rounds(entrants, measure_turn, allowance_s(), seed, announce=announce)
         return {candidate: self.with_metrics(candidate, outcome) for candidate, outcome in outcomes.items()}
 
     def _run_ahead(self, data_seed: int, entrants: Sequence[Candidate]) -> None:
-        if not self.runner.device.target or not entrants or (self._meter and self._meter.has_observers):
+        """Send a remote device a whole round at once, to save round trips, where all its turns share their data."""
+        has_observers = self._meter and self._meter.has_observers
+        if not self.runner.device.target or not entrants or has_observers:
             return
-        first, *others = (self.trials.informed(self.plan(each), self.data.case(each, data_seed)) for each in entrants)
-        if all(each.inputs is first.inputs and each.answer.references is first.answer.references for each in others):
-            self.runner.measurer.run_ahead(list(map(self.plan, entrants)), first, self._completed(_TURN))
 
-    def _completed(self, sampling: Sampling) -> Sampling:
+        plans = [self.plan(entrant) for entrant in entrants]
+        first, *others = (
+            self.closer_look.informed(plan, self.data.case(entrant, data_seed))
+            for entrant, plan in zip(entrants, plans, strict=True)
+        )
+        if all(each.inputs is first.inputs and each.answer.references is first.answer.references for each in others):
+            self.runner.measurer.run_ahead(plans, first, self._under_conditions(_TURN))
+
+    def _under_conditions(self, sampling: Sampling) -> Sampling:
         return dataclasses.replace(sampling, cold=self._is_cold, afresh=not self.data.is_built_in)

@@ -21,9 +21,16 @@ from tuner.runtime.trials.trial import Repeat
 
 def observers_of(campaign: Campaign) -> list[Any]:
     """Return a campaign's observers. Energy is among them where a setting asks for it and nothing else gives it."""
-    settings, own = campaign.settings, {*campaign.metrics, *(n for each in campaign.observers for n in _names(each))}
-    wanted = {*settings.objective, *(Energy.names if settings.observers else ())}
-    return [*campaign.observers, *[Energy()] * bool(wanted.intersection(Energy.names) - own)]
+    wanted = set(campaign.settings.objective)
+    if campaign.settings.observers:
+        wanted.update(Energy.names)
+
+    given = set(campaign.metrics)
+    for observer in campaign.observers:
+        given.update(_names(observer))
+
+    lacks_energy = wanted.intersection(Energy.names) - given
+    return [*campaign.observers, Energy()] if lacks_energy else list(campaign.observers)
 
 
 def require_measurable(campaign: Campaign) -> None:
@@ -34,28 +41,37 @@ def require_measurable(campaign: Campaign) -> None:
     for observer in campaign.observers:
         if isinstance(observer, type) or not callable(getattr(observer, "observe", None)):
             raise InputError(f"observers: {observer!r:.60} is no object with `observe`, as tuner.observers.Energy() is")
+
     observed = [name for observer in observers_of(campaign) for name in _names(observer)]
     names = [*metrics, *observed]
     for name in names:
         if name in (*RESULT_COLUMNS, TIME) or names.count(name) > 1:
             raise InputError(f"metrics and observers: the name {name!r} is taken; choose another")
+
+    # An observer that does not list its names may give any.
+    are_all_named = all(map(_names, campaign.observers))
     known = [TIME, "error", *dict.fromkeys([*names, *Energy.names])]
     for objective in campaign.settings.objectives:
-        if objective.name not in known and all(map(_names, campaign.observers)):
+        if objective.name not in known and are_all_named:
             raise unknown("objective", objective.name, known)
 
 
 class Meter:
-    """It owns a campaign's observers for one problem and device, and adds their readings and the metrics to
-    outcomes.
+    """A campaign's observers and metrics, applied to the trials of one problem on one device.
+
+    An observer that cannot work on the device is left out with a notice, unless an objective needs it.
     """
 
     def __init__(self, campaign: Campaign, problem: Problem, device: Device, notify: Callable[[str], None]) -> None:
         self._fields = {name: value for name, value in problem.as_dict().items() if name != "op"}
-        self._metrics, self._device, self._iterations = campaign.metrics, device, campaign.settings.iterations
+        self._metrics = campaign.metrics
+        self._device = device
+        self._iterations = campaign.settings.iterations
+
         self._observers = []
         for observer in observers_of(campaign):
-            if not (reason := hasattr(observer, "unavailable") and observer.unavailable(device)):
+            reason = observer.unavailable(device) if hasattr(observer, "unavailable") else None
+            if not reason:
                 self._observers.append(observer)
             elif set(campaign.settings.objective).intersection(_names(observer)):
                 raise DeviceError(str(reason))
@@ -67,6 +83,7 @@ class Meter:
         return bool(self._observers)
 
     def observe(self, repeat: Repeat) -> dict[str, float]:
+        """Return every observer's readings. `repeat` keeps launching the config while one reads."""
         readings: dict[str, float] = {}
         for observer in self._observers:
             what = f"the observer {type(observer).__name__}"
@@ -82,15 +99,18 @@ class Meter:
         return readings
 
     def accepts(self, outcome: Outcome, is_searched: bool) -> bool:
-        """Say whether a stored outcome has all that would be measured now."""
+        """Say whether a stored outcome has all that this run would measure."""
+        if not outcome.ok:
+            return True
         is_observed = all(_names(each) and outcome.measurements.keys() >= set(_names(each)) for each in self._observers)
         is_sampled = not self._iterations or (is_searched and len(outcome.samples_ns) == self._iterations)
-        return not outcome.ok or (is_observed and is_sampled)
+        return is_observed and is_sampled
 
     def with_metrics(self, candidate: Candidate, outcome: Outcome) -> Outcome:
-        """Each metric sees the problem's fields, the trial, and the metrics before it."""
+        """Return an outcome with its metrics. Each sees the problem's fields, the trial, and the metrics before it."""
         if not (outcome.ok and self._metrics):
             return outcome
+
         values = {name: value for name, value in outcome.measurements.items() if name not in self._metrics}
         for name, metric in self._metrics.items():
             if name in candidate.config:

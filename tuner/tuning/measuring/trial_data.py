@@ -24,11 +24,16 @@ _TIE_WIDTH = 4e-6
 
 
 class TrialData:
-    """It owns a problem's data under the latest seed. It uses the runner only where a baseline gives that data."""
+    """One problem's inputs and expected outputs, made on demand from a seed.
+
+    The runner is used only where a baseline gives the expected outputs.
+    """
 
     def __init__(self, bound: BoundProblem, runner: Runner) -> None:
-        self._bound, self._problem, self._runner = bound, bound.problem, runner
-        self._held: dict[int, ExpectedOutputs] = {}
+        self._bound = bound
+        self._problem = bound.problem
+        self._runner = runner
+        self._held: dict[int, ExpectedOutputs] = {}  # By seed.
         self._baseline: Plan | None = None
 
     @property
@@ -37,25 +42,28 @@ class TrialData:
 
     @functools.cached_property
     def check_kind(self) -> str:
-        """This says what outputs are compared with: a reference, the user's function alone, or a baseline."""
+        """What outputs are compared with: a "reference", the user's "function" alone, or a "baseline"."""
         if self._problem.operation.reference is None:
             return "function"
-        return "reference" if self._problem.is_built_in or not self._searched.baseline else "baseline"
+        return "reference" if self._problem.is_built_in or not self._search_data.baseline else "baseline"
 
     def case(self, candidate: Candidate, data_seed: int) -> Case:
+        """Return a candidate's inputs, and the check of its outputs."""
         if data_seed not in self._held:
             self.release()  # Only one seed's data is held, since it can take gigabytes.
             is_kept = data_seed == SEARCH_DATA_SEED and not self._problem.is_built_in
-            expected = self._searched if is_kept else ExpectedOutputs(self._problem, data_seed)
-            self._held[data_seed] = self._completed(expected)
+            expected = self._search_data if is_kept else ExpectedOutputs(self._problem, data_seed)
+            self._held[data_seed] = self._with_baseline_run(expected)
         return self._held[data_seed].case(candidate.config, self._bound.plan(candidate))
 
     def real_cases(self) -> Iterator[Case]:
         """Yield a case for each of a layer's samples."""
-        output, tolerance = self._problem.buffers[-1], self._problem.tolerance
+        output = self._problem.buffers[-1]
+        tolerance = self._problem.tolerance
         for inputs in self._problem.samples:
             values = self._real_output(inputs)
             if output.dtype.endswith("int8"):
+                # A value near a tie may round either way.
                 scales = (np.float64(factor) * inputs["y_scale"] for factor in (1 - _TIE_WIDTH, 1 + _TIE_WIDTH))
                 either = [self._real_output({**inputs, "y_scale": scale}) for scale in scales]
                 tied = TiedReference(output.name, values.astype(output.dtype), tolerance, either)
@@ -70,6 +78,7 @@ class TrialData:
         return outputs[self._problem.buffers[-1].name]
 
     def release(self) -> None:
+        """Free the held data, which is made again when it is next needed."""
         self._held.clear()
 
     def identity(self, candidate: Candidate) -> list[Any]:
@@ -77,25 +86,31 @@ class TrialData:
         if self._problem.is_built_in:
             return []
         plan = self._bound.plan(candidate)
-        references = self._completed(self._searched).case(candidate.config, plan).answer.references
+        references = self._with_baseline_run(self._search_data).case(candidate.config, plan).answer.references
         baseline = self._baseline and plan_to_json(self._baseline)
-        is_usual = all(reference.is_usual for reference in references.values())
-        return [self._searched.digest(candidate.config, plan), baseline, *([] if is_usual else [FITTED_LIMIT])]
+
+        parts: list[Any] = [self._search_data.digest(candidate.config, plan), baseline]
+        if not all(reference.is_usual for reference in references.values()):
+            parts.append(FITTED_LIMIT)
+        return parts
 
     def for_simulator(self, candidate: Candidate) -> tuple[Plan, Arrays, bool]:
         """Return a plan and inputs to sanitize, and whether they are those of a smaller problem."""
         small = self._bound.kernels[candidate.kernel].small_fields(candidate.config)
         problem = self._problem if small is None else dataclasses.replace(self._problem, fields=small)
         kernel = next(kernel for kernel in problem.operation.kernels if kernel.name == candidate.kernel)
+
         is_kept = small is None and not self.is_built_in
-        inputs = (self._searched if is_kept else ExpectedOutputs(problem, SEARCH_DATA_SEED)).inputs_of(candidate.config)
+        expected = self._search_data if is_kept else ExpectedOutputs(problem, SEARCH_DATA_SEED)
+        inputs = expected.inputs_of(candidate.config)
         return kernel.plan(problem.fields, dict(candidate.config)), inputs, bool(small)
 
     @functools.cached_property
-    def _searched(self) -> ExpectedOutputs:
+    def _search_data(self) -> ExpectedOutputs:
+        """The search's data for a user's kernel. It is kept, since every trial's key needs it."""
         return ExpectedOutputs(self._problem, SEARCH_DATA_SEED)
 
-    def _completed(self, expected: ExpectedOutputs) -> ExpectedOutputs:
+    def _with_baseline_run(self, expected: ExpectedOutputs) -> ExpectedOutputs:
         if expected.awaits_baseline:
             self._baseline = run_baseline(self._bound, self._runner, expected)
         return expected

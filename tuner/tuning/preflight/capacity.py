@@ -15,21 +15,24 @@ _ADVICE = "reduce the problem's sizes, such as batch"
 
 
 def check_problems(problems: Sequence[Problem], device: Device, memory: MemoryLimits = NO_LIMITS) -> None:
-    available = available_host_bytes()
+    """Raise InputError for a problem that is too large, or that has no config which fits the device."""
+    available_bytes = available_host_bytes()
     for problem in problems:
         with located(problem.where or problem.label):
-            _check(problem, device, available)
+            _require_room(problem, device, available_bytes)
             first_default(problem.kernels(device, memory).values())
 
 
-def _check(problem: Problem, device: Device, available: int) -> None:
+def _require_room(problem: Problem, device: Device, available_bytes: int) -> None:
     for buffer in problem.buffers:
         if min(buffer.shape, default=1) < 1:
             raise InputError(f"{buffer.name} has the shape {list(buffer.shape)}, and OpenCL has no empty buffers")
     if objection := buffers_misfit(problem.buffers, device):
         raise InputError(f"too large for the device: {objection}; {_ADVICE}")
-    # A CPU device's buffers, and their copies for screening, are host memory too.
-    needed = host_bytes(problem) + (2 * problem.bytes_moved if device.kind == "cpu" and not machine_of(device) else 0)
-    if needed > available:
-        sizes = f"checking it takes {format_bytes(needed)} of memory, and {format_bytes(available)} is free"
+
+    needed_bytes = host_bytes(problem)
+    if device.kind == "cpu" and not machine_of(device):
+        needed_bytes += 2 * problem.bytes_moved  # Its buffers, and their copies for screening, are host memory too.
+    if needed_bytes > available_bytes:
+        sizes = f"checking it takes {format_bytes(needed_bytes)} of memory, and {format_bytes(available_bytes)} is free"
         raise InputError(f"too large for the host: {sizes}; {_ADVICE}")

@@ -1,4 +1,4 @@
-"""Choosing and opening devices, and refusing what cannot fit before anything is allocated or launched."""
+"""Finding, choosing and opening devices."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -9,6 +9,9 @@ from tuner.runtime.agent.targets import HERE, Remote
 from tuner.runtime.devices.selection import by_preference, list_devices, select, usable
 from tuner.runtime.protocol.deadlines import Deadlines
 from tuner.runtime.trials.runner import Runner
+
+# One or more indices of devices, such as "0,1".
+_INDICES = re.compile(r"(\s*\d{1,2}\s*,?)+")
 
 
 def find_devices(remote: Remote, notify: Callable[[str], None]) -> list[Device]:
@@ -28,20 +31,26 @@ def choose_devices(
     already.
     """
     devices = find_devices(remote, notify) if found is None else by_preference(found)
-    groups = [
-        [each for each in devices if each.target == target] for target in dict.fromkeys(d.target for d in devices)
-    ]
+    by_target = {}
+    for target in dict.fromkeys(device.target for device in devices):
+        by_target[target] = [device for device in devices if device.target == target]
+
     if wanted is None:
-        return [usable(group) for group in groups or [[]]]
+        # With no device at all, `usable` raises the error that says how to get one.
+        return [usable(group) for group in by_target.values() or [[]]]
+
     chosen = select(devices, wanted)
-    if len(groups) > 1 and not re.fullmatch(r"(\s*\d{1,2}\s*,?)+", str(wanted)):
+    if len(by_target) > 1 and not _INDICES.fullmatch(str(wanted)):
         matches = select(devices, wanted, each=True)
-        chosen += [first for group in groups for first in [each for each in group if each in matches][:1]]
+        for group in by_target.values():
+            own_matches = [device for device in group if device in matches]
+            chosen += own_matches[:1]
     return [[device] for device in dict.fromkeys(chosen)]
 
 
 def open_runner(
     device: Device, settings: Settings, neighbours: int = 1, notify: Callable[[str], None] = lambda message: None
 ) -> Runner:
+    """Return a runner with the settings' deadlines and heat limit. `neighbours` runners share this host."""
     deadlines = Deadlines(settings.build_timeout, settings.timeout)
     return Runner(device, deadlines, neighbours=neighbours, max_celsius=settings.max_temperature, notify=notify)

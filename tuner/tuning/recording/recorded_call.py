@@ -27,10 +27,11 @@ def from_a_call(operation: Operation, keep_data: bool) -> Operation:
 
 
 def keeps_arrays(origin: Mapping[str, str]) -> bool:
+    """Say whether an origin is that of a call whose arrays are kept on disk."""
     return origin["kind"] == "call" and "arrays" not in origin
 
 
-def recording(case: Case, plan: Plan, tolerance: Tolerance, recordings: Recordings) -> dict[str, Any]:
+def record_case(case: Case, plan: Plan, tolerance: Tolerance, recordings: Recordings) -> dict[str, Any]:
     """Save a trial's arrays, and return what `RecordedCall` and an export need of it beside its plan.
 
     `zeroed` names the in-out buffers that start as zero bytes, which is all that an export needs of the arrays.
@@ -56,8 +57,10 @@ def remove_arrays_of(problem: Mapping[str, Any], store: Store, recordings: Recor
         stored = (store.plan_and_recording(trial_id)[1] for trial_id in trial_ids)
         return {each[part] for each in stored if each for part in ("inputs", "expected")}
 
-    if not (present := recordings.stored_names()):
+    present = recordings.stored_names()
+    if not present:
         return
+
     tunings = [*store.latest_tunings(), *store.winning_tunings()]
     if own := present & files_of(each for each in tunings if each.problem == problem):
         others = (each for each in tunings if each.problem != problem and keeps_arrays(each.details["origin"]))
@@ -65,12 +68,16 @@ def remove_arrays_of(problem: Mapping[str, Any], store: Store, recordings: Recor
 
 
 class RecordedCall:
-    """It stands for a `tune_kernel` call without its script, by reading the stored plans and arrays."""
+    """A stand-in for a `tune_kernel` call without its script, which reads the stored plans and arrays.
+
+    It gives plans as a `BoundProblem` does, and data as `TrialData` does, for the configs that the call measured.
+    """
 
     is_built_in = False
 
     def __init__(self, tuning: Tuning, folder: Folder, device: Device) -> None:
-        self._folder, self._device = folder, device
+        self._folder = folder
+        self._device = device
         self._trial_ids = {trial.candidate: trial.id for trial in tuning.trials}
         self._recordings = Recordings(folder.recordings, keeps_arrays(tuning.details["origin"]))
         self._cases: dict[Candidate, Case] = {}
@@ -83,33 +90,37 @@ class RecordedCall:
         return candidate in self._trial_ids and misfit(self.plan(candidate), self._device) is None
 
     def plan(self, candidate: Candidate) -> Plan:
-        return self._stored(candidate)[0]
+        plan, _ = self._stored(candidate)
+        return plan
 
     def lacks_its_check(self, candidate: Candidate) -> bool:
         """Say whether the values were compared by a Python function, which is not stored."""
-        return bool(self._stored(candidate)[1]["has_check"])
+        _, recording = self._stored(candidate)
+        return bool(recording["has_check"])
 
     def for_simulator(self, candidate: Candidate) -> tuple[Plan, Arrays, bool]:
         return self.plan(candidate), self.case(candidate, 0).inputs, False
+
+    def case(self, candidate: Candidate, data_seed: int) -> Case:
+        """Return the case of a candidate's last trial, whatever the seed."""
+        if candidate not in self._cases:
+            self._cases[candidate] = self._load_case(*self._stored(candidate))
+        return self._cases[candidate]
 
     def _read(self, candidate: Candidate) -> tuple[Plan, Mapping[str, Any]]:
         with Store(self._folder.database) as store:
             return store.plan_and_recording(self._trial_ids[candidate])
 
-    def case(self, candidate: Candidate, data_seed: int) -> Case:
-        if candidate not in self._cases:
-            plan, stored = self._stored(candidate)
-            tolerance, buffers = (
-                tolerance_from_json(stored["tolerance"]),
-                {buffer.name: buffer for buffer in plan.buffers},
-            )
-            inputs, expected = (self._recordings.load(stored[part]) for part in ("inputs", "expected"))
-            tolerances = {name: tolerance_from_json(own) for name, own in stored.get("tolerances", {}).items()}
-            references = {
-                name: user_reference(buffers[name], values, tolerances.get(name, tolerance), inputs, traits_of(plan))
-                for name, values in expected.items()
-            }
-            # A check that passes everything still leaves the search for NaN.
-            answer = OutputCheck(references, (lambda outputs: True) if stored["has_check"] else None)
-            self._cases[candidate] = Case(inputs, answer)
-        return self._cases[candidate]
+    def _load_case(self, plan: Plan, recording: Mapping[str, Any]) -> Case:
+        inputs = self._recordings.load(recording["inputs"])
+        expected = self._recordings.load(recording["expected"])
+        buffers = {buffer.name: buffer for buffer in plan.buffers}
+
+        references = {}
+        for name, values in expected.items():
+            tolerance = tolerance_from_json(recording.get("tolerances", {}).get(name, recording["tolerance"]))
+            references[name] = user_reference(buffers[name], values, tolerance, inputs, traits_of(plan))
+
+        # The user's function is not stored. One that passes everything still leaves the search for NaN.
+        check = (lambda outputs: True) if recording["has_check"] else None
+        return Case(inputs, OutputCheck(references, check))

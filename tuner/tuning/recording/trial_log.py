@@ -23,12 +23,14 @@ from tuner.store.records import StageTime
 from tuner.support.labels import with_objective
 from tuner.tuning.measuring.meter import Meter
 from tuner.tuning.measuring.trial_data import SEARCH_DATA_SEED, TrialData
-from tuner.tuning.recording.recorded_call import keeps_arrays, recording, remove_arrays_of
+from tuner.tuning.recording.recorded_call import keeps_arrays, record_case, remove_arrays_of
 
+# The opening of the message of a failure on a model's real values.
 ON_A_SAMPLE = "on the sample's real values"
 
 
 def stored_origin(problem: Problem, folder: Folder) -> dict[str, str]:
+    """Return where a problem's operation came from, with a path inside the folder as a relative one."""
     origin = dict(origin_of(problem.operation))
     if "path" in origin and Path(origin["path"]).is_relative_to(folder.root.resolve()):
         # So that a project can be moved, or checked out elsewhere, with its results.
@@ -37,19 +39,31 @@ def stored_origin(problem: Problem, folder: Folder) -> dict[str, str]:
 
 
 class TrialLog:
-    """It owns one problem's verdicts during a run, and writes each new trial to the store.
+    """One problem's trials during a run. `inherit` reads stored ones; then come `begin`, `record` and `finish`.
 
-    `tuning_id` also seeds the confirmation's data: it is new for each tuning, and never the search's seed.
+    Attributes:
+        verdicts: Each config's deciding outcome.
+        searched: The configs that a search has measured, which count against the budget.
+        inherited: The stored trials that still hold.
+        tuning_id: The tuning's id in the store. It also seeds the confirmation's data, since it is new for each
+            tuning, and never the search's seed.
     """
 
     def __init__(
         self, bound: BoundProblem, data: TrialData, store: Store, conditions: Sequence[str], meter: Meter
     ) -> None:
-        self.meter, self._latest = meter, list[dict[str, Any]]()
-        self._bound, self._data, self._store, self._conditions, self.tuning_id = bound, data, store, conditions, 0
+        self._bound = bound
+        self._data = data
+        self._store = store
+        self._conditions = conditions
+        self.meter = meter
+
+        self.tuning_id = 0
         self.verdicts: dict[Candidate, Outcome] = {}
         self.searched: set[Candidate] = set()
         self.inherited: list[Trial] = []
+
+        self._unreported: list[dict[str, Any]] = []
         self._recordings: Recordings | None = None
         self._opened = time.time()
 
@@ -58,47 +72,65 @@ class TrialLog:
         stored = self._store.history(self._bound.device, self._bound.problem.as_dict(), cache)
         candidates = filter(self._bound.fits, {trial.candidate for trial in stored})
         keys = {each: key_of(each, self._bound, self._data, self._conditions) for each in candidates}
+
         changed: dict[int, Mapping[str, float]] = {}
         for trial in stored:
-            is_whole = _stands(trial.outcome, deadlines) and self.meter.accepts(trial.outcome, trial.phase == "search")
-            if keys.get(trial.candidate) == trial.key and is_whole and not _is_set_aside(trial, sanitize):
-                # A metric is a function that may have changed.
-                outcome = self.meter.with_metrics(trial.candidate, trial.outcome)
-                changed |= {} if outcome == trial.outcome else {trial.id: outcome.measurements}
-                self.inherited.append(dataclasses.replace(trial, outcome=outcome))
-                self._note(self.inherited[-1])
+            if keys.get(trial.candidate) != trial.key or not _is_proved(trial.outcome, deadlines):
+                continue
+            if not self.meter.accepts(trial.outcome, trial.phase == "search") or _is_set_aside(trial, sanitize):
+                continue
+
+            # A metric is a function that may have changed.
+            outcome = self.meter.with_metrics(trial.candidate, trial.outcome)
+            if outcome != trial.outcome:
+                changed[trial.id] = outcome.measurements
+            self.inherited.append(dataclasses.replace(trial, outcome=outcome))
+            self._note(self.inherited[-1])
+
         if changed:
             self._store.replace_measurements(changed)
 
-    def begin(self, run_id: int, folder: Folder, objective: str, more: Mapping[str, Any]) -> None:
-        problem, origin = self._bound.problem, stored_origin(self._bound.problem, folder)
-        self._recordings = Recordings(folder.recordings, keeps_arrays(origin)) if origin["kind"] == "call" else None
-        amounts = {"flops": problem.flops, "bytes": problem.bytes_moved, "nodes": problem.nodes}
+    def begin(self, run_id: int, folder: Folder, objective: str, more_details: Mapping[str, Any]) -> None:
+        """Store the start of the tuning, which gives it its id."""
+        problem = self._bound.problem
+        origin = stored_origin(problem, folder)
+        if origin["kind"] == "call":
+            self._recordings = Recordings(folder.recordings, keeps_arrays(origin))
+
         details = {
             "label": with_objective(problem.label, objective),
-            **amounts,
+            "flops": problem.flops,
+            "bytes": problem.bytes_moved,
+            "nodes": problem.nodes,
             "check": self._data.check_kind,
             "origin": origin,
-            **more,
+            **more_details,
         }
         self.tuning_id = self._store.begin_tuning(run_id, problem.as_dict(), details, self.inherited)
 
     def record(self, phase: Phase, candidate: Candidate, outcome: Outcome, stages: Sequence[StageTime] = ()) -> None:
-        plan, arrays = self._bound.plan(candidate), None
+        """Commit a trial to the store, and count its verdict."""
+        plan = self._bound.plan(candidate)
+        recording = None
         if self._recordings:
             case = self._data.case(candidate, SEARCH_DATA_SEED if phase == "search" else self.tuning_id)
-            arrays = recording(case, plan, self._bound.problem.tolerance, self._recordings)
-        trial = Trial(0, key_of(candidate, self._bound, self._data, self._conditions), phase, candidate, outcome)
-        self._store.add_trial(self.tuning_id, trial, plan, arrays, stages)
+            recording = record_case(case, plan, self._bound.problem.tolerance, self._recordings)
+
+        key = key_of(candidate, self._bound, self._data, self._conditions)
+        trial = Trial(0, key, phase, candidate, outcome)  # The store gives it its id.
+        self._store.add_trial(self.tuning_id, trial, plan, recording, stages)
+
         self._note(trial)
-        self._latest += [trial_row(candidate, outcome)] * (phase == "search")
+        if phase == "search":
+            self._unreported.append(trial_row(candidate, outcome))
 
     def take_latest(self) -> list[dict[str, Any]]:
         """Return the search's trials since the last call of this."""
-        latest, self._latest = self._latest, []
+        latest, self._unreported = self._unreported, []
         return latest
 
     def finish(self, entry: Entry | None) -> None:
+        """Store the tuning's end, with its winner's entry, and delete the kept arrays that no trial needs."""
         self._store.finish_tuning(self.tuning_id, entry)
         if self._recordings:
             self._recordings.prune(self._store.recordings_in_use(), older_than=self._opened)
@@ -119,14 +151,14 @@ class TrialLog:
             self.verdicts[trial.candidate] = trial.outcome
 
 
-def _stands(outcome: Outcome, deadlines: Deadlines) -> bool:
-    """Say whether a stored verdict rests on as much as one would today. A winner is checked again in any case."""
+def _is_proved(outcome: Outcome, deadlines: Deadlines) -> bool:
+    """Say whether a stored verdict rests on as much as this run would ask. A winner is checked again in any case."""
     evidence = outcome.evidence
     if outcome.status == "timeout" and deadlines.of(evidence["step"]) > evidence["deadline_s"]:
         return False
     if outcome.status in DOUBTFUL_STATUSES:
         return "repeated" in evidence or "work_group_limit" in evidence
-    # Without the mark, a rounding tie in a sample may have been counted as a fault.
+    # A failure on a sample that lacks the mark was judged without regard to rounding ties.
     return "examined" in evidence or not evidence.get("message", "").startswith(ON_A_SAMPLE)
 
 
@@ -135,10 +167,12 @@ def _is_set_aside(trial: Trial, sanitize: Sanitize) -> bool:
     evidence = trial.outcome.evidence
     if trial.phase == "search" or "sanitizer" not in evidence:
         return False
-    # Without the mark, a report was taken at its word. The config is simulated again, if it wins again.
+    # A report that lacks the mark was not tested on the device. The config is simulated again, if it wins again.
     return not sanitize or ("examined" not in evidence and simulator_environment() is not None)
 
 
 def key_of(candidate: Candidate, bound: BoundProblem, data: TrialData, conditions: Sequence[str]) -> str:
-    problem, plan, identity = bound.problem, bound.plan(candidate), data.identity(candidate)
-    return trial_key(conditions, problem.as_dict(), problem.tolerance, candidate, plan, identity)
+    """Return a trial's key: a hash of all that its verdict and its time depend on."""
+    problem = bound.problem
+    plan = bound.plan(candidate)
+    return trial_key(conditions, problem.as_dict(), problem.tolerance, candidate, plan, data.identity(candidate))

@@ -20,27 +20,40 @@ from tuner.tuning.measuring.trial_data import SEARCH_DATA_SEED, TrialData
 from tuner.tuning.recording.trial_log import TrialLog
 from tuner.tuning.searching.drift_control import DriftControl
 from tuner.tuning.searching.stage_cache import StageCache
-from tuner.tuning.winners.confirmation import CONFIRM_SHARE, estimate_s
+from tuner.tuning.winners.confirmation import CONFIRM_SHARE, expected_confirmation_s
 from tuner.tuning.winners.hidden_faults import expected_simulation_s
 
 # When time is up and nothing has worked yet, this many more trials may go into finding an entry.
 _GRACE_TRIALS = 10
+# A search that the clock ends with fewer trials has barely begun.
 _FEW_TRIALS = 10
+# A sampler that learns has at most so many configs building at first, since it chooses them blind.
 _FIRST_AHEAD = 6
 # With fewer trials to go, a CPU's builders would not earn their start.
 _TRIALS_FOR_BATCHES = 16
 
 
 class ProblemSearch:
-    """It measures and logs the allocator's proposals, and owns the queue of those that are being built."""
+    """The loop that measures and logs an allocator's proposals.
+
+    Proposals wait in a queue while they are built, so that builds overlap each other and, beside a GPU, the timing:
+
+        allocator.propose -> queue -> the first that is built -> trial -> log.record, allocator.record
+    """
 
     def __init__(self, bound: BoundProblem, data: TrialData, log: TrialLog, runner: Runner, settings: Settings) -> None:
-        self._bound, self._data, self._log, self._runner, self._settings = bound, data, log, runner, settings
+        self._bound = bound
+        self._data = data
+        self._log = log
+        self._runner = runner
+        self._settings = settings
+
         self._evaluator = Evaluator(bound.plan, data, runner, settings.cache, log.meter)
-        self._queued: list[Candidate] = []
         self.control = DriftControl(Evaluator(bound.plan, data, runner, settings.cache))
         self.stages = StageCache(bound, stage_conditions(bound.device, settings.cache, runner.clock.timer))
-        self.data_s = 0.0
+
+        self._queued: list[Candidate] = []
+        self._making_data_s = 0.0  # The confirmation will need as long again, for its own data.
 
     def run(
         self, allocator: ObjectiveAllocator, started: float, deadline: float, report: Callable[[float], None]
@@ -50,39 +63,34 @@ class ProblemSearch:
         Return whether the time ran out when the search had barely begun.
         """
         allowance_s = max(1e-3, deadline - started)
-        log, limit, grace = self._log, self._settings.trial_limit, _GRACE_TRIALS
-        enough = len(log.searched) + _TRIALS_FOR_BATCHES
-        builds_ahead = self._runner.builders.work_alongside or (limit >= enough and allocator.has_at_least(enough))
+        grace_trials = _GRACE_TRIALS
+        builds_ahead = self._is_worth_building_ahead(allocator)
         simulation_s = expected_simulation_s(self._data, self._settings.sanitize)
-        # BLAS threads go on spinning after the sampler's algebra, on the cores that are being timed.
+
+        # This block sets no limit itself. It undoes, at its end, the one that `_make_data` sets.
         with threadpoolctl.threadpool_limits(None):
             while True:
                 began = time.monotonic()
-                wanted_s = estimate_s(log, self._bound.default) + simulation_s
-                kept_s = self.data_s + min(wanted_s, CONFIRM_SHARE * allowance_s)
-                spent = (began - started + kept_s) / allowance_s
-                report(min(1, max(len(log.searched) / limit, spent)))
-                if spent >= 1 and (log.best_ns < math.inf or (grace := grace - 1) < 0):
-                    return len(log.searched) < min(limit, _FEW_TRIALS) and allocator.has_at_least(len(log.searched) + 1)
+                time_spent = (began - started + self._reserve_s(allowance_s, simulation_s)) / allowance_s
+                trials_spent = len(self._log.searched) / self._settings.trial_limit
+                report(min(1, max(trials_spent, time_spent)))
+                if time_spent >= 1:
+                    if self._log.best_ns < math.inf or not grace_trials:
+                        return self._has_barely_begun(allocator)
+                    grace_trials -= 1
+
                 if not self._is_settled():
                     self._top_up(allocator, builds_ahead and self._runner.builders.count > 0)
                 if not self._queued:
                     return False
                 sampling_s = time.monotonic() - began
-                if not self.data_s:
-                    self._data.case(self._queued[0], SEARCH_DATA_SEED)
-                    self.data_s = time.monotonic() - began
-                    threadpoolctl.threadpool_limits(1)
+
+                if not self._making_data_s:
+                    self._make_data(began)
+
                 began = time.monotonic()
-                # The default is first in any case.
-                first = (
-                    self._runner.builders.first_built(list(map(self._bound.plan, self._queued))) if log.searched else 0
-                )
-                proposed, spent_s = (
-                    self._queued.pop(first),
-                    {"sampling": sampling_s, "building": time.monotonic() - began},
-                )
-                candidate, outcome = self.trial(proposed, **spent_s)
+                proposed = self._take_first_built()
+                candidate, outcome = self.trial(proposed, sampling=sampling_s, building=time.monotonic() - began)
                 allocator.record(candidate, outcome)
 
     def trial(self, candidate: Candidate, **spent_s: float) -> tuple[Candidate, Outcome]:
@@ -93,36 +101,76 @@ class ProblemSearch:
         candidate, outcome = self._evaluator.measure_shrinking(self._bound, candidate, sampling, SEARCH_DATA_SEED)
         if candidate in self._log.searched:  # A default can shrink to a config that is stored already.
             return candidate, self._log.verdicts[candidate]
+
         total_s = {name: seconds + outcome.spent_s.get(name, 0) for name, seconds in spent_s.items()}
         outcome = dataclasses.replace(outcome, spent_s={**outcome.spent_s, **total_s})
         if self._runner.heat.is_watched:
-            drift = self.control.after(candidate, outcome, len(self._log.searched) + 1 == self._settings.trial_limit)
+            is_last = len(self._log.searched) + 1 == self._settings.trial_limit
+            drift = self.control.after(candidate, outcome, is_last)
             outcome = dataclasses.replace(outcome, measurements={**outcome.measurements, **drift})
+
         try:
             outcome = self._evaluator.with_metrics(candidate, outcome)
         finally:  # The trial is kept where a metric fails.
             self._log.record("search", candidate, outcome, self.stages.times(candidate, outcome))
         return candidate, outcome
 
+    def _is_worth_building_ahead(self, allocator: ObjectiveAllocator) -> bool:
+        if self._runner.builders.work_alongside:
+            return True
+        enough = len(self._log.searched) + _TRIALS_FOR_BATCHES
+        return self._settings.trial_limit >= enough and allocator.has_at_least(enough)
+
+    def _reserve_s(self, allowance_s: float, simulation_s: float) -> float:
+        """Return the time to leave for the confirmation: its data, its rounds and the winner's simulation."""
+        wanted_s = expected_confirmation_s(self._log, self._bound.default) + simulation_s
+        return self._making_data_s + min(wanted_s, CONFIRM_SHARE * allowance_s)
+
+    def _has_barely_begun(self, allocator: ObjectiveAllocator) -> bool:
+        measured = len(self._log.searched)
+        return measured < min(self._settings.trial_limit, _FEW_TRIALS) and allocator.has_at_least(measured + 1)
+
+    def _make_data(self, began: float) -> None:
+        """Compute the expected values on every core, and then leave BLAS one thread.
+
+        Its threads go on spinning after the sampler's algebra, on the cores that are being timed.
+        """
+        self._data.case(self._queued[0], SEARCH_DATA_SEED)
+        self._making_data_s = time.monotonic() - began
+        threadpoolctl.threadpool_limits(1)
+
+    def _take_first_built(self) -> Candidate:
+        if not self._log.searched:  # The default is first in any case.
+            return self._queued.pop(0)
+        plans = [self._bound.plan(candidate) for candidate in self._queued]
+        return self._queued.pop(self._runner.builders.first_built(plans))
+
     def _is_settled(self) -> bool:
         """Say whether the patience has run out, in every objective."""
-        patience, outcomes = self._settings.patience, list(self._log.verdicts.values())
+        patience = self._settings.patience
         if patience is None:
             return False
-        costs = ([as_time(each, [aim]).median_ns for each in outcomes] for aim in self._settings.objectives)
-        return all(trials_since_gain(each) >= patience for each in costs)
+        for objective in self._settings.objectives:
+            costs = [as_time(outcome, [objective]).median_ns for outcome in self._log.verdicts.values()]
+            if trials_since_gain(costs) < patience:
+                return False
+        return True
 
     def _top_up(self, allocator: ObjectiveAllocator, builds_ahead: bool) -> None:
         """Propose configs and start their builds: a few at each trial beside a GPU, and in batches on a CPU."""
-        runner, queued, measured = self._runner, self._queued, len(self._log.searched)
-        if queued and not runner.builders.work_alongside:
+        builders = self._runner.builders
+        if self._queued and not builders.work_alongside:
             return
-        # Twice the builders keeps them all busy. A sampler that learns starts with fewer, since it chooses them blind.
-        learns = self._settings.sampler in ("gp", "tpe")
-        ahead = (
-            min(2 * runner.builders.count, _FIRST_AHEAD + measured // 2 if learns else math.inf) if builds_ahead else 1
-        )
-        while len(queued) < min(ahead, self._settings.trial_limit - measured) and (candidate := allocator.propose()):
+
+        trials_left = self._settings.trial_limit - len(self._log.searched)
+        wanted = min(self._queue_length() if builds_ahead else 1, trials_left)
+        while len(self._queued) < wanted and (candidate := allocator.propose()):
             if builds_ahead:
-                runner.builders.prepare(self._bound.plan(candidate))
-            queued.append(candidate)
+                builders.prepare(self._bound.plan(candidate))
+            self._queued.append(candidate)
+
+    def _queue_length(self) -> int:
+        """Return how many configs to have building. Twice the builders keeps them all busy."""
+        full = 2 * self._runner.builders.count
+        learns = self._settings.sampler in ("gp", "tpe")
+        return min(full, _FIRST_AHEAD + len(self._log.searched) // 2) if learns else full

@@ -11,6 +11,8 @@ from tuner.store.records import StageTime
 
 
 class SharedStage(NamedTuple):
+    """Another problem's time for one stage of a route, under the stage's own `config`."""
+
     route: Route
     stage: str
     config: Config
@@ -18,24 +20,24 @@ class SharedStage(NamedTuple):
 
 
 class StageCache:
-    """It names one problem's stages for the store, and finds the times that other problems stored under those names.
+    """The names of one problem's stages in the store, and the times that other problems stored under them.
 
     Two stages are the same where their default configs make the same launches on the same sizes of buffer.
     """
 
     def __init__(self, bound: BoundProblem, conditions: Sequence[str]) -> None:
-        self._bound, self._conditions = bound, conditions
-        self._defaults = {
-            route: Candidate(kernel.name, config)
-            for kernel in bound.kernels.values()
-            for route, config in kernel.route_defaults().items()
-            if "" not in route.stages
-        }
-        self._identities = {
-            (route, stage): self._signature(default, stage)
-            for route, default in self._defaults.items()
-            for stage in route.stages
-        }
+        self._bound = bound
+        self._conditions = conditions
+
+        self._defaults: dict[Route, Candidate] = {}
+        self._identities: dict[tuple[Route, str], str] = {}
+        for kernel in bound.kernels.values():
+            for route, config in kernel.route_defaults().items():
+                if "" in route.stages:  # A kernel of one launch has no stage to share.
+                    continue
+                self._defaults[route] = Candidate(kernel.name, config)
+                for stage in route.stages:
+                    self._identities[route, stage] = self._signature(self._defaults[route], stage)
 
     def times(self, candidate: Candidate, outcome: Outcome) -> list[StageTime]:
         """Return what a trial tells of its stages."""
@@ -44,10 +46,10 @@ class StageCache:
             return []
         return [
             StageTime(
-                self._identities[route, stage],
-                self._signature(candidate, stage),
-                stage_config(candidate.config, stage),
-                outcome.stages_ns[stage],
+                identity=self._identities[route, stage],
+                signature=self._signature(candidate, stage),
+                config=stage_config(candidate.config, stage),
+                time_ns=outcome.stages_ns[stage],
             )
             for stage in route.stages
         ]

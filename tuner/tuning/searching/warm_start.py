@@ -10,8 +10,14 @@ from tuner.store.database import Store
 from tuner.store.records import Search
 
 _MAX_RELATED = 8
-# Distances count doublings of one size. These are what the other differences count as.
-_OTHER_CONDITIONS, _OTHER_DEVICE, _OTHER_VENDOR, _OTHER_KIND, _OTHER_WORD = 0.5, 1.5, 4, 24, 4
+
+# The distance between two searches counts doublings of one size. Each other difference counts as so many:
+_OTHER_CONDITIONS = 0.5  # Another driver or cache mode.
+_OTHER_DEVICE = 1.5
+_OTHER_VENDOR = 4
+_OTHER_KIND = 24  # A CPU against a GPU, say.
+_OTHER_WORD = 4  # A field that is no number, such as a dtype.
+
 # A relative this much further than the nearest would only dilute it.
 _MAX_BEHIND = 12
 
@@ -19,14 +25,17 @@ _MAX_BEHIND = 12
 def find_related_searches(
     store: Store, problem: Mapping[str, Any], device: Device, cache: str, inherited: Container[int]
 ) -> list[RelatedSearch]:
-    """Return the verdicts of the stored searches that are most like a new one, the nearest first. The problem's own
+    """Return the verdicts of the stored searches that are most like a new one, the nearest first.
+
+    A search with `inherited` trials is left out, since those are verdicts already. The problem's other
     trials count too, where an edit or a driver has outdated them.
     """
 
     def distance(search: Search) -> float:
         fields = (problem.keys() | search.problem.keys()) - {"max_error"}
-        apart = sum(_gap(problem.get(name), search.problem.get(name)) for name in fields)
-        return apart + _device_gap(device, search.device) + _OTHER_CONDITIONS * (search.cache != cache)
+        between_problems = sum(_field_distance(problem.get(name), search.problem.get(name)) for name in fields)
+        between_caches = 0 if search.cache == cache else _OTHER_CONDITIONS
+        return between_problems + _device_distance(device, search.device) + between_caches
 
     related: list[RelatedSearch] = []
     limit = math.inf
@@ -40,16 +49,17 @@ def find_related_searches(
     return related
 
 
-def _gap(ours: Any, theirs: Any) -> float:
+def _field_distance(ours: Any, theirs: Any) -> float:
     if ours == theirs:
         return 0
     if isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):
-        return sum(map(_gap, ours, theirs)) / len(ours)
+        return sum(map(_field_distance, ours, theirs)) / len(ours)
     if isinstance(ours, int | float) and isinstance(theirs, int | float):
         return abs(math.log2(ours) - math.log2(theirs)) if min(ours, theirs) > 0 else 1
     return _OTHER_WORD
 
 
-def _device_gap(ours: Device, theirs: Mapping[str, Any]) -> float:
+def _device_distance(ours: Device, theirs: Mapping[str, Any]) -> float:
+    """Return the distance for the greatest difference between two devices."""
     gaps = {"kind": _OTHER_KIND, "platform": _OTHER_VENDOR, "name": _OTHER_DEVICE, "driver": _OTHER_CONDITIONS}
     return next((gap for name, gap in gaps.items() if getattr(ours, name) != theirs[name]), 0)

@@ -25,11 +25,17 @@ from tuner.store.tables import load_table, standalone_entries
 from tuner.support.labels import entry_label
 from tuner.tuning.stored.stored_problem import find_stored_problem, winning_tunings
 
+# A notice of the layers that a header lacks names at most so many.
 _NAMED_LAYERS = 10
-# An older table does not state its device's limits. Every device has these.
+# For a table that does not state its device's limits. Every device has these, and memory is not judged.
 _LEAST_LIMITS: dict[str, Any] = {
-    **{"kind": "gpu", "vector_width": 1, "max_work_group_size": 64, "max_work_item_sizes": (64, 64, 64)},
-    **{"local_memory_bytes": 16 << 10, "global_memory_bytes": 1 << 62, "max_buffer_bytes": 1 << 62},
+    "kind": "gpu",
+    "vector_width": 1,
+    "max_work_group_size": 64,
+    "max_work_item_sizes": (64, 64, 64),
+    "local_memory_bytes": 16 << 10,
+    "global_memory_bytes": 1 << 62,
+    "max_buffer_bytes": 1 << 62,
 }
 
 
@@ -39,7 +45,8 @@ def gather_entries(
     """Return the tables' entries with their plans. Of two for one device, driver and problem, the later stays."""
     found: dict[object, list[Exported]] = {}
     for path in tables:
-        table, folder = load_table(path), folder_of_table(path, root)
+        table = load_table(path)
+        folder = folder_of_table(path, root)
         tunings = winning_tunings(folder, table)
         for entry in standalone_entries(table):
             tuning = tunings.get(entry_key(entry))
@@ -95,6 +102,7 @@ def _built_in(about: Mapping[str, Any], entry: Entry, problem: Problem) -> Expor
 
 
 def _users_own(about: Mapping[str, Any], entry: Entry, problem: Problem, command: str) -> Exported:
+    """Return the entry of a user's operation, which must be as it was tuned. `command` is what would renew it."""
     kernel = _kernel(problem, entry["kernel"])
     objection = kernel.objection(entry["config"]) if kernel else f"there is no kernel {entry['kernel']!r} for it now"
     if objection or not kernel:
@@ -103,22 +111,28 @@ def _users_own(about: Mapping[str, Any], entry: Entry, problem: Problem, command
     if not is_as_tuned(entry, plan):
         raise InputError(f"it was tuned with another source or launch than today's; `{command}` checks and times it")
 
-    inouts, make_inputs = _inouts(plan), problem.operation.inputs
+    inouts = _inouts(plan)
+    make_inputs = problem.operation.inputs
     made = make_inputs(problem.fields, np.random.default_rng(0)) if make_inputs and inouts else {}
-    return Exported(about, entry, plan, {name for name in inouts if name in made and not np.any(made[name])})
+    zeroed = {name for name in inouts if name in made and not np.any(made[name])}
+    return Exported(about, entry, plan, zeroed)
 
 
 def _recorded(about: Mapping[str, Any], entry: Entry, tuning: Tuning, folder: Folder) -> Exported:
     """Return the entry of a kernel that was tuned in one call, with the plan that was stored then."""
     winner = Candidate(entry["kernel"], entry["config"])
     with Store(folder.database) as store:
-        for trial in (trial for trial in reversed(tuning.trials) if trial.candidate == winner):
+        for trial in reversed(tuning.trials):
+            if trial.candidate != winner:
+                continue
             plan, recording = store.plan_and_recording(trial.id)
             if not is_as_tuned(entry, plan):
                 continue
+
             inouts = _inouts(plan)
             if "zeroed" in recording or not inouts:
                 return Exported(about, entry, plan, recording.get("zeroed", ()))
+            # This recording does not list the zeroed buffers, so its arrays must tell.
             initial = Recordings(folder.recordings).load(recording["inputs"])
             return Exported(about, entry, plan, {name for name in inouts if not initial[name].any()})
     raise InputError("the stored source is not the one that this entry was tuned with; run its script again")
@@ -130,10 +144,10 @@ def _inouts(plan: Plan) -> list[str]:
 
 
 def _kernel(problem: Problem, name: str) -> KernelRoutes | None:
-    kernels = (
-        kernel for kernel in problem.operation.kernels if kernel.name == name and kernel.supports(problem.fields)
-    )
-    return next((KernelRoutes(kernel, problem.fields) for kernel in kernels), None)
+    for kernel in problem.operation.kernels:
+        if kernel.name == name and kernel.supports(problem.fields):
+            return KernelRoutes(kernel, problem.fields)
+    return None
 
 
 def _device(about: Mapping[str, Any], entry: Entry) -> Device:
@@ -150,15 +164,19 @@ def _device(about: Mapping[str, Any], entry: Entry) -> Device:
 
 
 def _verify_command(table: Path, root: Path, files: Sequence[Path]) -> str:
-    more = [word for file in files for word in ("--kernels", str(file))] + ["--dir", str(root)] * (root != Path())
-    return shlex.join(["tuner", "verify", str(table), "-o", str(table), *more])
+    words = ["tuner", "verify", str(table), "-o", str(table)]
+    for file in files:
+        words += ["--kernels", str(file)]
+    if root != Path():
+        words += ["--dir", str(root)]
+    return shlex.join(words)
 
 
 def _report_shared_nodes(exported: Sequence[Exported], notify: Callable[[str], None]) -> None:
     problems = defaultdict(set)
     for each in exported:
         for node in each.entry.get("nodes", []):
-            problems[device_key(each.device), str(node)].add(entry_key(each.entry)[1])
+            problems[device_key(each.device), str(node)].add(entry_key(each.entry).problem)
     if shared := [node for (_, node), keys in problems.items() if len(keys) > 1]:
         notify(f"{len(shared)} node name(s), such as {shared[0]!r}, stand for several problems; find those by problem")
 
@@ -166,7 +184,9 @@ def _report_shared_nodes(exported: Sequence[Exported], notify: Callable[[str], N
 def _report_gaps(exported: Sequence[Exported], notify: Callable[[str], None]) -> None:
     for gap in gaps_of(exported):
         device = gap.device.get("model", gap.device.get("name"))
-        named = ", ".join(gap.nodes[:_NAMED_LAYERS]) + ", ..." * (len(gap.nodes) > _NAMED_LAYERS)
+        named = ", ".join(gap.nodes[:_NAMED_LAYERS])
+        if len(gap.nodes) > _NAMED_LAYERS:
+            named += ", ..."
         notify(
             f"the header lacks {len(gap.nodes)} of the {gap.layer_count} layers of {gap.file} ({gap.shapes}) on "
             f"{device}, and lists them: {named}; a run without --top and --only tunes them all"

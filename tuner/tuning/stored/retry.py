@@ -15,7 +15,7 @@ from tuner.runtime.oclgrind.sanitizer import require_simulator
 from tuner.runtime.protocol.sampling import Sampling
 from tuner.store.database import Store
 from tuner.store.folder import Folder
-from tuner.store.records import Tuning
+from tuner.store.records import Run, Tuning
 from tuner.store.run_devices import is_of
 from tuner.tuning.measuring.evaluator import Evaluator
 from tuner.tuning.measuring.trial_data import SEARCH_DATA_SEED, TrialData
@@ -26,10 +26,16 @@ from tuner.tuning.recording.trial_log import key_of
 from tuner.tuning.stored.stored_problem import find_stored_problem, open_stored_problem
 from tuner.tuning.winners.hidden_faults import find_hidden_faults
 
+# The keys of evidence that show a failure to have been found in a winner, and not in a plain trial.
+_HIDDEN_FAULT_MARKS = {"examined", "sanitizer", "unsimulated"}
+
 
 @dataclass(frozen=True)
 class Retried:
-    """`is_compared` is false where the values could not be, because the comparison is a function in a script."""
+    """A stored trial and its tuning, with the device, the plan and the outcome of its repetition.
+
+    `is_compared` is false where the values could not be compared, because the check is a function in a script.
+    """
 
     trial: Trial
     tuning: Tuning
@@ -42,33 +48,45 @@ class Retried:
 def retry_trial(
     trial_id: int, folder: Folder, placement: Placement, notify: Callable[[str], None], **settings: Any
 ) -> Retried:
+    """Repeat a trial on its own data, under its run's settings except for those in `settings`."""
     with Store(folder.database) as store:
         trial, tuning = store.find_trial(trial_id)
     run = tuning.run
     chosen = Settings().override(**{**run.settings, "max_temperature": None}).override(**settings)
-    devices = find_devices(placement.remote, notify)
-    same = [device for device in devices if is_of(run.facts, device)]
-    if placement.device is None and not same:
-        raise DeviceError(f"the trial ran on {run.device}, which is not here; choose another with --device")
-    device = same[0] if placement.device is None else select(devices, placement.device)[0]
+    device = _choose_device(run, placement, notify)
+
     with exclusive(device, None, notify), open_runner(device, chosen, notify=notify) as runner:
         problem = find_stored_problem(tuning.problem, tuning, folder, (), notify)
         plans, data = open_stored_problem(problem, tuning, folder, runner)
         candidate = plans.candidate_of(trial.candidate.kernel, trial.candidate.config)
         if not plans.fits(candidate):
             raise InputError(f"trial {trial_id}: its config is no longer legal, or does not fit {device}")
+
         conditions = timing_conditions(device, run.cache, runner.clock.timer)
-        is_elsewhere = device not in same or device.driver != run.driver
+        is_elsewhere = not is_of(run.facts, device) or device.driver != run.driver
         if isinstance(plans, BoundProblem) and (
             is_elsewhere or key_of(candidate, plans, cast(TrialData, data), conditions) != trial.key
         ):
             notify("the device, driver, source or check has changed since this trial was stored")
+
         evaluator = Evaluator(plans.plan, data, runner, run.cache)
         data_seed = SEARCH_DATA_SEED if trial.phase == "search" else tuning.data_seed
         outcome = evaluator.measure(candidate, Sampling(), data_seed)
-        if outcome.ok and not trial.outcome.evidence.keys().isdisjoint({"examined", "sanitizer", "unsimulated"}):
+        if outcome.ok and _HIDDEN_FAULT_MARKS.intersection(trial.outcome.evidence):
             if "sanitizer" in trial.outcome.evidence and chosen.sanitize:
                 require_simulator()
             outcome = find_hidden_faults(candidate, evaluator, data_seed, chosen.sanitize).failure or outcome
+
         is_compared = not (isinstance(data, RecordedCall) and data.lacks_its_check(candidate))
         return Retried(trial, tuning, device, plans.plan(candidate), outcome, is_compared)
+
+
+def _choose_device(run: Run, placement: Placement, notify: Callable[[str], None]) -> Device:
+    """Return the device that was asked for, or else one of the run's own model."""
+    devices = find_devices(placement.remote, notify)
+    if placement.device is not None:
+        return select(devices, placement.device)[0]
+    for device in devices:
+        if is_of(run.facts, device):
+            return device
+    raise DeviceError(f"the trial ran on {run.device}, which is not here; choose another with --device")

@@ -20,12 +20,13 @@ from tuner.user.catalog import find_operations
 
 def open_stored_problem(
     problem: Problem | None, tuning: Tuning | None, folder: Folder, runner: Runner
-) -> "tuple[BoundProblem, TrialData] | tuple[RecordedCall, RecordedCall]":
+) -> tuple[BoundProblem, TrialData] | tuple[RecordedCall, RecordedCall]:
     """Return the source of plans and the source of data for what `find_stored_problem` found."""
     if problem is None:
         assert tuning
         recorded = RecordedCall(tuning, folder, runner.device)
         return recorded, recorded
+
     check_problems([problem], runner.device)
     bound = BoundProblem(problem, runner.device)
     return bound, TrialData(bound, runner)
@@ -46,15 +47,18 @@ def find_stored_problem(
     named = find_operations(files) if files else {}
     if values["op"] in named and origin["kind"] in ("file", "unknown"):
         return Problem.parse(named[values["op"]], values)
+
     if origin["kind"] == "call":
         return None
     if origin["kind"] == "t1":
         from tuner.formats.t1 import read_t1
 
         return read_t1(folder.root / origin["path"]).problems[0]
-    paths = [folder.root / origin["path"]] if origin["kind"] == "file" else []
-    for path in paths:
-        notify(f"loading {path}")
+
+    paths = []
+    if origin["kind"] == "file":
+        paths.append(folder.root / origin["path"])
+        notify(f"loading {paths[0]}")
     operations = find_operations(paths)
     if values["op"] not in operations:
         advice = "For your own, give its file as --kernels, or the folder that it was tuned in as --dir"
@@ -74,6 +78,8 @@ def winning_tunings(folder: Folder, table: Table) -> Mapping[tuple[str, ...], Tu
         parts = ("platform", "model") if "model" in about and "model" in table.device else ("platform", "name")
         return all(about[part] == table.device.get(part) for part in parts)
 
-    ranked = sorted(tunings, key=lambda tuning: (is_own(tuning), tuning.id))
-    # An older table's entry does not say its arguments' sizes.
-    return {key: tuning for tuning in ranked for key in (tuning.key.question, tuning.key)}
+    by_key: dict[tuple[str, ...], Tuning] = {}
+    for tuning in sorted(tunings, key=lambda tuning: (is_own(tuning), tuning.id)):  # The preferred come last, and stay.
+        by_key[tuning.key] = tuning
+        by_key[tuning.key.question] = tuning  # For an entry that does not state its arguments' sizes.
+    return by_key

@@ -1,4 +1,4 @@
-"""Timing a search's finalists afresh until one is the winner, and making its entry."""
+"""Timing a search's finalists afresh until one is the winner."""
 
 import functools
 import itertools
@@ -14,44 +14,72 @@ from tuner.search.timing_rounds import ENOUGH_ROUNDS, FINALISTS, LEAST_ROUNDS, c
 from tuner.support.units import format_ns
 from tuner.tuning.measuring.evaluator import Evaluator
 from tuner.tuning.recording.trial_log import TrialLog
+from tuner.tuning.winners.hidden_faults import Findings
 
 # Past enough rounds, a confirmation of noisy times goes on for up to this part of its search's time, and these seconds.
-_FURTHER_SHARE, FURTHER_S = 0.1, 3.0
+_FURTHER_SHARE = 0.1
+FURTHER_S = 3.0
 # A search leaves at most this part of a problem's time to its confirmation.
 CONFIRM_SHARE = 0.35
 # A confirmation may take this long for its finalists even where the time is up.
 _SPARE_S = 0.2
-# At most this many configs of a front are confirmed, evenly along it.
+
+# The cost of a turn, for estimates: so many launches, unless they are very long, and two inspections of the outputs.
+_LAUNCHES_IN_A_TURN = 4
+_INSPECTIONS_S = 0.025
+
+# A finalist's cost in the search is at most this multiple of the best.
+_CONTENDING = 2
+# At most this many configs of a Pareto front are confirmed, evenly along it.
 _FRONT = 10
+
 # A finalist that takes so many times its time in the search, beyond a scheduler's jitter, is measured again.
-_SLOWED, _JITTER_NS, _PAUSE_S = 2.5, 20e3, 0.5
+_SLOWED = 2.5
+_JITTER_NS = 20e3
+_PAUSE_S = 0.5
+
 # Where sanitizing was asked for and Oclgrind cannot run so many winners in a row, it will not run the others.
 _MOST_REFUSALS = 3
 
 
 class Confirmed(NamedTuple):
+    """The winner, every entrant's outcome in the last rounds, and what the entry says of the winner's checks."""
+
     winner: Candidate
     outcomes: Mapping[Candidate, Outcome]
-    examined: Mapping[str, Any]
+    notes: Mapping[str, Any]
 
 
-def estimate_s(log: TrialLog, default: Candidate) -> float:
+def expected_confirmation_s(log: TrialLog, default: Candidate) -> float:
     """Estimate the time that a confirmation would like: enough rounds of the finalists and the default."""
-    verdict, fastest_ns = log.verdicts.get(default), log.fastest_ns(FINALISTS)
-    is_apart = verdict and verdict.ok and verdict.median_ns not in fastest_ns
-    times_ns = [*fastest_ns, *([verdict.median_ns] if verdict and is_apart else [])]
+    times_ns = log.fastest_ns(FINALISTS)
+    of_default = log.verdicts.get(default)
+    if of_default and of_default.ok and of_default.median_ns not in times_ns:
+        times_ns.append(of_default.median_ns)
     return ENOUGH_ROUNDS * sum(map(_turn_s, times_ns))
 
 
 def _turn_s(time_ns: float) -> float:
-    """Estimate a turn, which has two inspections and, unless they are very long, four launches."""
-    return 1e-9 * time_ns * (4 if time_ns < VERY_LONG_NS else 1) + 0.025
+    launches = _LAUNCHES_IN_A_TURN if time_ns < VERY_LONG_NS else 1
+    return 1e-9 * time_ns * launches + _INSPECTIONS_S
 
 
 class Confirmation:
-    """Chooses a search's winner. `assembled` has the expected times of pipelines that may never have run.
+    """The choice of one search's winner.
 
-    Afterwards `note` has what the user should know of it, if anything.
+    The *entrants* are the search's best few, which are the *finalists*, with the default and the previous winners:
+
+        time the entrants in rounds -> check the fastest for hidden faults -> confirmed
+              ^                          | it has one: check the next fastest
+              +--------------------------+ none is left, or a config that waits looks faster
+
+    Args:
+        assembled: The expected times of pipelines that were put together from their best stages, and may never
+            have run.
+        started: When the problem's tuning began, by `time.monotonic`.
+
+    Attributes:
+        warning: What the user should know of the confirmation, if anything, once it has run.
     """
 
     def __init__(
@@ -62,45 +90,50 @@ class Confirmation:
         campaign: Campaign,
         started: float,
     ) -> None:
+        self._evaluator = evaluator
+        self._log = log
+        self._assembled = assembled
+        self._settings = campaign.settings
+        self._eligible = campaign.eligible
+
         self._further_s = min(FURTHER_S, _FURTHER_SHARE * (time.monotonic() - started))
-        self._evaluator, self._log, self._assembled = evaluator, log, assembled
-        self._settings, self._eligible = campaign.settings, campaign.eligible
         self._has_measured_again = False
-        self.note = ""
+        self.warning = ""
 
     def run(
         self,
         default: Candidate,
         previous: Sequence[Candidate],
         deadline: float,
-        examine: Callable[[Candidate], Outcome | Mapping[str, Any]],
+        check_winner: Callable[[Candidate], Findings],
     ) -> Confirmed | None:
-        """Let the next best replace finalists that fail, until none that waits looks faster than the winner.
-
-        `examine` puts a winner to further checks. It gives a failure, or what the entry is to say of them.
-        """
+        """Return the winner, or None where every config fails. `check_winner` makes the checks that are slow."""
 
         def allowance_s() -> float:
-            return min(max(self._further_s, estimate_s(self._log, default)), deadline - time.monotonic())
+            wanted_s = max(self._further_s, expected_confirmation_s(self._log, default))
+            return min(wanted_s, deadline - time.monotonic())
 
-        left_s, refusals = deadline - time.monotonic(), 0
-        examine = functools.cache(examine)
-        while entrants := list(filter(self._may_win, dict.fromkeys([*self._finalists(left_s), default, *previous]))):
+        left_s = deadline - time.monotonic()
+        check_winner = functools.cache(check_winner)
+        refusals = 0
+
+        while entrants := self._hopeful([*self._finalists(left_s), default, *previous]):
             outcomes = self._compare(entrants, allowance_s)
             if not self._has_measured_again and (slowed := self._slowed(outcomes)):
                 outcomes = self._measure_again(entrants, slowed, left_s, allowance_s)
 
-            finding: Outcome | Mapping[str, Any] = {}
-            while (winner := self._winner(outcomes, previous)) and isinstance(finding := examine(winner), Outcome):
-                self._log.record("confirm", winner, finding)
-                outcomes[winner] = finding
-                refusals += "unsimulated" in finding.evidence
+            while (winner := self._winner(outcomes, previous)) and (failure := check_winner(winner).failure):
+                self._log.record("confirm", winner, failure)
+                outcomes[winner] = failure
+                if "unsimulated" in failure.evidence:
+                    refusals += 1
                 if refusals == _MOST_REFUSALS:
                     return None
 
+            # Failures and fresh times have changed the ranking, so there may be new finalists.
             waiting = [finalist for finalist in self._finalists(left_s) if finalist not in outcomes]
             if winner and self._may_win(winner) and all(self._cost(other) >= self._cost(winner) for other in waiting):
-                return Confirmed(winner, outcomes, {} if isinstance(finding, Outcome) else finding)
+                return Confirmed(winner, outcomes, check_winner(winner).notes)
         return None
 
     def _compare(self, entrants: Sequence[Candidate], allowance_s: Callable[[], float]) -> dict[Candidate, Outcome]:
@@ -124,11 +157,14 @@ class Confirmation:
         """Let a slow spell pass. In case it was the search that erred, the next best configs join in."""
         self._has_measured_again = True
         time.sleep(min(_PAUSE_S, max(0, left_s)))
-        joined = dict.fromkeys([*entrants, *self._finalists(left_s, without=slowed)])
-        outcomes = self._compare(list(filter(self._may_win, joined)), allowance_s)
-        for still in self._slowed(outcomes)[:1]:
-            searched, confirmed = format_ns(self._expected_ns(still)), format_ns(outcomes[still].median_ns)
-            self.note = (
+        joined = self._hopeful([*entrants, *self._finalists(left_s, without=slowed)])
+        outcomes = self._compare(joined, allowance_s)
+
+        if still_slowed := self._slowed(outcomes):
+            still = still_slowed[0]
+            searched = format_ns(self._expected_ns(still))
+            confirmed = format_ns(outcomes[still].median_ns)
+            self.warning = (
                 f"{describe_config(still.config)} took {searched} in the search and {confirmed} in the confirmation, "
                 "also when measured again. The device may be busy or hot, so the winner and its time are in doubt; "
                 "the same command confirms them afresh"
@@ -137,28 +173,42 @@ class Confirmation:
 
     def _finalists(self, left_s: float, without: Sequence[Candidate] = ()) -> list[Candidate]:
         """Return the best candidates: as many as the least rounds leave time for, and at least one."""
-        hopefuls = filter(self._may_win, dict.fromkeys([*self._assembled, *self._log.verdicts]))
-        best = sorted((each for each in hopefuls if each not in without), key=self._cost)[:FINALISTS]
-        best = [candidate for candidate in best if self._cost(candidate) <= 2 * self._cost(best[0])]
-        if len(objectives := self._settings.objectives) > 1:
-            candidates, places = list(self._log.verdicts), front(list(self._log.verdicts.values()), objectives)
-            spread = {round(step * (len(places) - 1) / (_FRONT - 1)) for step in range(_FRONT * bool(places))}
-            best = list(dict.fromkeys([*best, *(candidates[places[at]] for at in sorted(spread))]))
+        hopefuls = [each for each in self._hopeful([*self._assembled, *self._log.verdicts]) if each not in without]
+        best = sorted(hopefuls, key=self._cost)[:FINALISTS]
+        best = [candidate for candidate in best if self._cost(candidate) <= _CONTENDING * self._cost(best[0])]
+        if len(self._settings.objectives) > 1:
+            best = list(dict.fromkeys([*best, *self._along_front()]))
+
         totals_s = itertools.accumulate(LEAST_ROUNDS * _turn_s(self._expected_ns(candidate)) for candidate in best)
-        return best[: max(1, sum(total_s <= max(left_s, _SPARE_S) for total_s in totals_s))]
+        affordable = sum(total_s <= max(left_s, _SPARE_S) for total_s in totals_s)
+        return best[: max(1, affordable)]
+
+    def _along_front(self) -> list[Candidate]:
+        """Return configs of the Pareto front, evenly spaced, with both of its ends."""
+        candidates = list(self._log.verdicts)
+        on_front = [candidates[at] for at in front(list(self._log.verdicts.values()), self._settings.objectives)]
+        if not on_front:
+            return []
+        places = {round(step * (len(on_front) - 1) / (_FRONT - 1)) for step in range(_FRONT)}
+        return [on_front[place] for place in sorted(places)]
 
     def _winner(self, outcomes: Mapping[Candidate, Outcome], previous: Sequence[Candidate]) -> Candidate | None:
-        first = self._settings.objectives[:1]
-        eligible = filter(self._is_eligible, outcomes)
-        return choose_winner({candidate: as_time(outcomes[candidate], first) for candidate in eligible}, previous)
+        aim = self._settings.objectives[:1]
+        costs = {each: as_time(outcome, aim) for each, outcome in outcomes.items() if self._is_eligible(each)}
+        return choose_winner(costs, previous)
 
     def _cost(self, candidate: Candidate) -> float:
+        """Return what is known of a candidate's first objective, where less is better."""
         verdict = self._log.verdicts.get(candidate)
         return as_time(verdict, self._settings.objectives[:1]).median_ns if verdict else self._assembled[candidate]
 
     def _expected_ns(self, candidate: Candidate) -> float:
         verdict = self._log.verdicts.get(candidate)
         return verdict.median_ns if verdict else self._log.best_ns
+
+    def _hopeful(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+        """Return those that may win, each once."""
+        return [candidate for candidate in dict.fromkeys(candidates) if self._may_win(candidate)]
 
     def _may_win(self, candidate: Candidate) -> bool:
         has_failed = candidate in self._log.verdicts and not self._log.verdicts[candidate].ok

@@ -15,43 +15,58 @@ from tuner.version import __version__
 
 
 def problem_part(problem: Problem, winner: Candidate, device: Device, model: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the part that a lookup needs: the problem and its nodes, the winner, and where the winner is legal."""
+    described: dict[str, Any] = {"problem": problem.as_dict()}
+    if problem.is_built_in:
+        described["operation"] = problem.description
+    else:
+        described["defaults"] = _lookup_defaults(problem)
+    part = dict(with_uses(described, [use_of(problem, model)]))
+    if problem.arguments:
+        part["arguments"] = problem.arguments
+
+    part["kernel"] = winner.kernel
+    part["config"] = dict(winner.config)
+
+    kernel = next(kernel for kernel in problem.operation.kernels if kernel.name == winner.kernel)
+    if kernel.requires:
+        part["requires"] = list(kernel.requires)
+    if problem.entry_rules:
+        part |= problem.entry_rules(winner.config, device)
+    return part
+
+
+def _lookup_defaults(problem: Problem) -> Any:
+    """Return the fields that a lookup may leave out, with their values as JSON has them."""
     # A T1 file's name need not be given in a lookup, unless two files have the same kernel.
-    defaults = problem.fields if origin_of(problem.operation)["kind"] == "t1" else field_defaults(problem.operation)
-    defaults = {**defaults, **{name: problem.fields[name] for name in problem.optional}}
-    requires = next(list(kernel.requires) for kernel in problem.operation.kernels if kernel.name == winner.kernel)
-    described = (
-        {"operation": problem.description} if problem.is_built_in else {"defaults": json.loads(json.dumps(defaults))}
-    )
-    return {
-        **with_uses({"problem": problem.as_dict(), **described}, [use_of(problem, model)]),
-        **({"arguments": problem.arguments} if problem.arguments else {}),
-        "kernel": winner.kernel,
-        "config": dict(winner.config),
-        **({"requires": requires} if requires else {}),
-        **(problem.entry_rules(winner.config, device) if problem.entry_rules else {}),
-    }
-
-
-def objective_part(objective: Objective, outcome: Outcome, default: Outcome | None) -> dict[str, Any]:
-    """JSON has no NaN, so such a measurement is left out."""
-    measurements = {name: value for name, value in outcome.measurements.items() if math.isfinite(value)}
-    default_value = objective.value(default) if default else math.nan
-    aimed = {"objective": objective.key, "default_value": default_value if math.isfinite(default_value) else None}
-    return {**(aimed if objective.key else {}), **({"measurements": measurements} if measurements else {})}
+    is_t1 = origin_of(problem.operation)["kind"] == "t1"
+    defaults = problem.fields if is_t1 else field_defaults(problem.operation)
+    optional = {name: problem.fields[name] for name in problem.optional}
+    return json.loads(json.dumps({**defaults, **optional}))
 
 
 def measured_part(outcome: Outcome, default: Outcome | None, plan: Plan, device: Device, timer: str) -> dict[str, Any]:
+    """Return the part that `verify` renews: times, memory and error, and what they were measured with."""
     low, high = interval(outcome.samples_ns)
-    stages = {stage: round(time_ns) for stage, time_ns in outcome.stages_ns.items()}
-    prepare_ns, (scratch, prepared) = stages.pop(PREPARE, None), scratch_bytes(plan)
-    return {
+    part: dict[str, Any] = {
         "median_ns": math.ceil(outcome.median_ns),
         "interval_ns": [math.floor(low), math.ceil(high)],
         "default_ns": math.ceil(default.median_ns) if default and default.ok else None,
-        **({"stages_ns": stages} if stages else {}),
-        **({} if prepare_ns is None else {"prepare_ns": prepare_ns, "prepared_bytes": prepared}),
+    }
+
+    stages_ns = {stage: round(time_ns) for stage, time_ns in outcome.stages_ns.items()}
+    prepare_ns = stages_ns.pop(PREPARE, None)
+    scratch, prepared = scratch_bytes(plan)
+    if stages_ns:
+        part["stages_ns"] = stages_ns
+    if prepare_ns is not None:
+        part["prepare_ns"] = prepare_ns
+        part["prepared_bytes"] = prepared
+
+    finite_error = min(outcome.error or 0, 1e300)  # JSON has no infinity.
+    return part | {
         "scratch_bytes": scratch,
-        "error": float(f"{min(outcome.error or 0, 1e300):.3g}"),
+        "error": float(f"{finite_error:.3g}"),
         "source_hash": source_hash(plan),
         "build_hash": build_hash(plan),
         "plan_hash": plan_hash(plan),
@@ -59,3 +74,16 @@ def measured_part(outcome: Outcome, default: Outcome | None, plan: Plan, device:
         "timer": timer,
         "tuner_version": __version__,
     }
+
+
+def objective_part(objective: Objective, outcome: Outcome, default: Outcome | None) -> dict[str, Any]:
+    """Return the objective, unless it is time, and the measurements. JSON has no NaN, so such a one is left out."""
+    part: dict[str, Any] = {}
+    if objective.key:
+        default_value = objective.value(default) if default else math.nan
+        part["objective"] = objective.key
+        part["default_value"] = default_value if math.isfinite(default_value) else None
+
+    if measurements := {name: value for name, value in outcome.measurements.items() if math.isfinite(value)}:
+        part["measurements"] = measurements
+    return part

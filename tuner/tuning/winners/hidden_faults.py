@@ -1,10 +1,18 @@
-"""The checks that are too slow for every trial, and that a config must pass to be published."""
+"""Looking for the faults that a trial can pass by luck: races, and reads of memory that was never written.
+
+These checks are too slow for every trial, so only a winner has them, and it must pass to be published. In order:
+
+1. Run it with other values than poison in the memory that it should not read.
+2. Simulate it under Oclgrind.
+3. Where Oclgrind left something unexamined, run it several more times.
+4. Where Oclgrind could not decide, run it with its work-items in reverse order.
+"""
 
 import dataclasses
 import re
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tuner.checking.case import Case
 from tuner.core import Arrays, Candidate, Outcome, Plan
@@ -14,14 +22,17 @@ from tuner.runtime.machine.drivers import simulator_environment
 from tuner.runtime.oclgrind.sanitizer import Sanitized, sanitize
 from tuner.runtime.protocol.fillers import FILLERS
 from tuner.support.source import without_comments
-from tuner.tuning.measuring.evaluator import Data, Evaluator
+from tuner.tuning.measuring.evaluator import CaseSource, Evaluator
 from tuner.tuning.measuring.trial_data import SEARCH_DATA_SEED
 from tuner.tuning.winners.replay import Replay
 
 # Oclgrind gets so long for a winner by default, and so long for each launch where it was asked for.
-_BRIEF_SIMULATION_S, _THOROUGH_SIMULATION_S = 2.0, 60.0
+_BRIEF_SIMULATION_S = 2.0
+_THOROUGH_SIMULATION_S = 60.0
 # Where races were not all simulated, a winner is checked again up to so often, and for up to so long.
-_REPEATS, _REPEATS_S = 20, 0.025
+_REPEATS = 20
+_REPEATS_S = 0.025
+
 # Before a source, this numbers each work-group's work-items from the other end.
 _REVERSAL = """
 static size_t tuner_local_id(uint axis) { return get_local_size(axis) - 1 - get_local_id(axis); }
@@ -34,10 +45,10 @@ _KNOWS_ITS_PLACE = re.compile(r"sub_group|work_group_(scan|broadcast)|linear_id|
 
 
 class Findings(NamedTuple):
-    """A failure, or else what a table's entry says of the examination."""
+    """A failure, or else the `notes` of a table's entry on what was checked and what was not."""
 
     failure: Outcome | None
-    notes: dict[str, str]
+    notes: dict[str, Any]
 
 
 def find_hidden_faults(
@@ -47,11 +58,12 @@ def find_hidden_faults(
     setting: Sanitize,
     announce: Callable[[str], None] = lambda activity: None,
 ) -> Findings:
-    """Run a config among other values than poison, and then under Oclgrind.
+    """Put a config to the checks above. `setting` is the user's `sanitize`: True, False or "auto".
 
     The contract test does as much for the built-in kernels, so they are simulated only where that is asked for.
     """
-    plan, case = evaluator.plan(candidate), evaluator.data.case(candidate, data_seed)
+    plan = evaluator.plan(candidate)
+    case = evaluator.data.case(candidate, data_seed)
     is_users = not evaluator.data.is_built_in
     if not (is_users or setting is True):
         return Findings(None, {})
@@ -59,21 +71,25 @@ def find_hidden_faults(
         return Findings(failure, {})
 
     announce("sanitizing")
-    finding, scope, unexamined, has_doubts = _simulate(candidate, evaluator, setting)
-    if finding:
-        return Findings(finding, {})
-    if setting is True and not scope:
-        evidence = {"message": f"sanitizing was asked for, and could not look for {unexamined}", "unsimulated": True}
-        return Findings(Outcome("launch_failed", evidence=evidence), {})
-    if is_users and setting and unexamined and (failure := _repeatedly(evaluator, plan, case)):
-        return Findings(failure, {})
-    is_undecided = setting and (has_doubts or not scope) and simulator_environment() is not None
-    if is_users and is_undecided and (failure := _in_reverse_order(evaluator, plan, case)):
-        return Findings(failure, {})
-    return Findings(None, {name: text for name, text in (("sanitized", scope), ("unexamined", unexamined)) if text})
+    simulated = _simulate(candidate, evaluator, setting)
+    if simulated.finding:
+        return Findings(simulated.finding, {})
+    if setting is True and not simulated.scope:
+        message = f"sanitizing was asked for, and could not look for {simulated.unexamined}"
+        return Findings(Outcome("launch_failed", evidence={"message": message, "unsimulated": True}), {})
+
+    if is_users and setting:
+        if simulated.unexamined and (failure := _repeatedly(evaluator, plan, case)):
+            return Findings(failure, {})
+        is_undecided = (simulated.has_doubts or not simulated.scope) and simulator_environment() is not None
+        if is_undecided and (failure := _in_reverse_order(evaluator, plan, case)):
+            return Findings(failure, {})
+
+    notes = {"sanitized": simulated.scope, "unexamined": simulated.unexamined}
+    return Findings(None, {name: text for name, text in notes.items() if text})
 
 
-def expected_simulation_s(data: Data, setting: Sanitize) -> float:
+def expected_simulation_s(data: CaseSource, setting: Sanitize) -> float:
     """Return the time that a search under a budget should leave for its winner's simulation."""
     is_wanted = setting is True or (setting and not data.is_built_in)
     return _BRIEF_SIMULATION_S if is_wanted and simulator_environment() else 0.0
@@ -81,7 +97,7 @@ def expected_simulation_s(data: Data, setting: Sanitize) -> float:
 
 def _among_fillers(evaluator: Evaluator, plan: Plan, case: Case) -> Outcome | None:
     for filler in FILLERS:
-        outcome = evaluator.trials.run(plan, case, filler=filler)
+        outcome = evaluator.closer_look.run(plan, case, filler=filler)
         if not outcome.ok:
             where = f"with {filler} in its outputs, scratch, local memory and guard zones"
             return _explained(outcome, f"it reads memory that it has not written or was not given: {where}, ")
@@ -91,7 +107,7 @@ def _among_fillers(evaluator: Evaluator, plan: Plan, case: Case) -> Outcome | No
 def _repeatedly(evaluator: Evaluator, plan: Plan, case: Case) -> Outcome | None:
     until = time.monotonic() + _REPEATS_S
     for _ in range(_REPEATS):
-        if not (outcome := evaluator.trials.run(plan, case)).ok:
+        if not (outcome := evaluator.closer_look.run(plan, case)).ok:
             return _explained(outcome, "right at first, but after more launches ")
         if time.monotonic() > until:
             break
@@ -103,17 +119,21 @@ def _in_reverse_order(evaluator: Evaluator, plan: Plan, case: Case) -> Outcome |
     if any(_KNOWS_ITS_PLACE.search(without_comments(program_text(launch))) for launch in plan.launches):
         return None
     launches = [dataclasses.replace(launch, source=_REVERSAL + launch.source) for launch in plan.launches]
-    outcome = evaluator.trials.run(dataclasses.replace(plan, launches=launches), case)
+    outcome = evaluator.closer_look.run(dataclasses.replace(plan, launches=launches), case)
     cause = "it has a race, such as a missing barrier: with its work-items in reverse order, "
     return _explained(outcome, cause) if outcome.status == "wrong" else None
 
 
 def _explained(failure: Outcome, cause: str) -> Outcome:
-    message = cause * (failure.status in ("wrong", "out_of_bounds")) + failure.evidence["message"]
+    """Mark a failure as found by these checks. One of values or bounds gets `cause` before its message."""
+    message = failure.evidence["message"]
+    if failure.status in ("wrong", "out_of_bounds"):
+        message = cause + message
     return dataclasses.replace(failure, evidence={**failure.evidence, "message": message, "examined": True})
 
 
 def _simulate(candidate: Candidate, evaluator: Evaluator, setting: Sanitize) -> Sanitized:
+    """Run a config under Oclgrind, on a smaller problem where its kernel offers one."""
     runner = evaluator.runner
     if runner.device.kind == "simulator" and (evaluator.data.is_built_in or simulator_environment() is None):
         return Sanitized(scope="all work-groups")
@@ -124,7 +144,7 @@ def _simulate(candidate: Candidate, evaluator: Evaluator, setting: Sanitize) -> 
     plan, inputs, is_small = evaluator.data.for_simulator(candidate)
     replay = Replay(runner, plan, inputs)
     if replay.failure:
-        return Sanitized(_explained(replay.failure, "on its small problem, " * is_small))
+        return Sanitized(_explained(replay.failure, "on its small problem, " if is_small else ""))
 
     def unset_matters(number: int, first: Arrays, second: Arrays) -> bool:
         answer = None if is_small else evaluator.data.case(candidate, SEARCH_DATA_SEED).answer

@@ -18,29 +18,39 @@ _REORDERING = 1e-3
 
 
 class Replay:
-    """`starts` has each launch by itself, with what the earlier ones leave on the device, unless one is a `failure`.
+    """A plan that was run launch by launch, with the contents of its buffers before each.
 
-    So the simulator can skip work-groups, and a later launch still finds all that they write.
+    So the simulator can skip work-groups of one launch, and a later launch still finds all that they write.
+
+    Attributes:
+        starts: Each launch as a plan by itself, with what the earlier ones leave on the device.
+        failure: The outcome of a launch that failed, if one did. `starts` then ends with that launch.
     """
 
     def __init__(self, runner: Runner, plan: Plan, inputs: Arrays) -> None:
-        self._runner, self._plan = runner, plan
-        self.failure: Outcome | None = None
-        self.starts: list[Start] = []
+        self._runner = runner
+        self._plan = plan
         self._before: list[Arrays] = []
-        contents = {
-            b.name: inputs[b.name] if b.name in inputs else np.full(b.shape, filling("poison", np.dtype(b.dtype)))
-            for b in plan.buffers
-        }
+        self.starts: list[Start] = []
+        self.failure: Outcome | None = None
+
+        contents = {}
+        for buffer in plan.buffers:
+            if buffer.name in inputs:
+                contents[buffer.name] = inputs[buffer.name]
+            else:
+                contents[buffer.name] = np.full(buffer.shape, filling("poison", np.dtype(buffer.dtype)))
+
         for launch in plan.launches:
             self._before.append(contents)
             self.starts.append(self._alone(launch, contents))
-            if len(self.starts) < len(plan.launches):
-                outcome, outputs = run_for_outputs(runner, *self.starts[-1])
-                if not outcome.ok:
-                    self.failure = outcome
-                    return
-                contents = {**contents, **outputs}
+            if len(self.starts) == len(plan.launches):  # No launch needs what the last one leaves.
+                break
+            outcome, outputs = run_for_outputs(runner, *self.starts[-1])
+            if not outcome.ok:
+                self.failure = outcome
+                break
+            contents = {**contents, **outputs}
 
     def difference_matters(self, number: int, first: Arrays, second: Arrays, answer: OutputCheck | None) -> bool:
         """Say whether the plan's outputs suffer from the difference between two results of one launch.
@@ -82,10 +92,11 @@ class Replay:
             contents |= outputs
             for name, (mask, values) in changes.items():
                 contents[name] = np.where(mask.reshape(values.shape), values, contents[name])
-            changes = {}
+            changes = {}  # They apply after the first launch only.
         return {each.name: contents[each.name] for each in self._plan.buffers if each.role in ("output", "inout")}
 
     def _alone(self, launch: Launch, contents: Arrays) -> Start:
+        """Return one launch as a plan in which every buffer that it uses is uploaded and read back."""
         used = {argument for argument in launch.args if isinstance(argument, str)}
         buffers = [dataclasses.replace(buffer, role="inout") for buffer in self._plan.buffers if buffer.name in used]
         return Start(Plan(buffers, [dataclasses.replace(launch, stage="")]), {name: contents[name] for name in used})

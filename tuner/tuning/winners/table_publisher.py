@@ -16,23 +16,29 @@ from tuner.store.records import Tuning
 from tuner.store.tables import load_table, standalone_entries, update_table
 from tuner.support.units import format_ns
 
+# The user is told why, where an entry gives way to one with more than this multiple of its time.
 _MUCH_SLOWER = 1.2
 
 
 class TablePublisher:
-    """It writes one type of device's new winners to its table, and knows the previous ones."""
+    """The writer of one device model's table, which also knows the winners from before this run."""
 
     def __init__(
         self, campaign: Campaign, folder: Folder, store: Store, device: Device, notify: Callable[[str], None]
     ) -> None:
-        self.path, self._device, self._notify = folder.table(device), device, notify
+        self.path = folder.table(device)
+        self._device = device
+        self._notify = notify
+
+        # The problems of a model that this run leaves out. Entries that they have already get their nodes' names.
         self._unchosen = [(problem.as_dict(), use_of(problem, campaign.model)) for problem in campaign.unchosen]
         self._stored: Sequence[Entry] = store.entries(device)
-        self._own = {entry_key(entry): entry for entry in (*self._stored, *table_entries(self.path))}
-        if device.reported_name and self.path.exists() and "model" not in load_table(self.path).device:
-            update_table(self.path, device)  # Now it names its model, so no other model in this run takes it too.
+        self._previous = {entry_key(entry): entry for entry in (*self._stored, *table_entries(self.path))}
 
-        timed_on = {str(entry.get("driver")) for entry in self._own.values()}
+        if device.reported_name and self.path.exists() and "model" not in load_table(self.path).device:
+            update_table(self.path, device)  # Write its model into it, so that no other model takes it too.
+
+        timed_on = {str(entry.get("driver")) for entry in self._previous.values()}
         if drivers := sorted(each for each in timed_on if not is_same_driver(each, device.driver)):
             notify(
                 f"the table has entries from driver {', '.join(drivers)}, and this is {device.driver}. They stay "
@@ -47,9 +53,10 @@ class TablePublisher:
 
     def _replaced(self, key: EntryKey) -> Entry | None:
         """Return the entry that one with this key replaces. An entry without its arguments' sizes stands for any."""
-        return self._own.get(key) or self._own.get(key.question)
+        return self._previous.get(key) or self._previous.get(key.question)
 
     def publish(self, tuning: Tuning) -> None:
+        """Put a tuning's winner in the table. Where it has none, take out a previous winner that has failed."""
         old = self._replaced(tuning.key)
         if tuning.entry:
             if old and not tuning.key.objective and tuning.entry["median_ns"] > _MUCH_SLOWER * old["median_ns"]:
@@ -62,13 +69,17 @@ class TablePublisher:
 
     def _explain_loss(self, tuning: Tuning, old: Entry, new: Entry) -> None:
         """Say why a faster entry is replaced, unless its config was timed again and is no longer faster."""
-        own = (t for t in tuning.trials if t.id not in tuning.inherited and t.candidate.kernel == old["kernel"])
+        measured = [trial.candidate for trial in tuning.trials if trial.id not in tuning.inherited]
+        old_values = config_key(old["config"])
+        was_timed = any(each.kernel == old["kernel"] and old_values <= config_key(each.config) for each in measured)
+
         has_failed = tuning.has_failed(old)
-        if has_failed or not any(config_key(old["config"]) <= config_key(t.candidate.config) for t in own):
+        if has_failed or not was_timed:
             times = f"{format_ns(old['median_ns'])} is replaced by one of {format_ns(new['median_ns'])}"
             cause = "now fails" if has_failed else "is no longer in the space, or does not fit"
             self._notify(f"{tuning.label}: the entry of {times}, since {describe_config(old['config'])} {cause}")
 
 
 def table_entries(path: Path) -> Sequence[Entry]:
+    """Return a table's entries, or none where there is no table yet."""
     return standalone_entries(load_table(path)) if path.exists() else []
