@@ -11,11 +11,13 @@ import pytest
 
 import tuner
 from tests.helpers import FIXTURES, PAPER_GPU, problem_of, query, searched
+from tuner.checking.expected import Expected
 from tuner.core import Candidate, identity
 from tuner.fleet import run
 from tuner.runtime.processes.worker_process import Worker
 
 CALLS = runpy.run_path(FIXTURES / "resume" / "calls.py")["CALLS"]
+WITH_A_CHECK = ("check", "t1")
 
 
 @pytest.fixture
@@ -27,10 +29,19 @@ def released(tmp_path, monkeypatch, intel):
     return shutil.copytree(FIXTURES / "resume", tmp_path / "resume")
 
 
-@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("name", WITH_A_CHECK)
+def test_the_releases_trials_of_a_check_are_kept_and_measured_again_once(released, name):
+    before = searched(released)
+    CALLS[name](released)
+    after = searched(released)
+    assert after[: len(before)] == before
+    assert len(after) == len(before) + 2
+    CALLS[name](released)
+    assert searched(released) == after
+
+
+@pytest.mark.parametrize("name", [name for name in CALLS if name not in WITH_A_CHECK])
 def test_the_releases_store_resumes_with_nothing_measured_again(released, name):
-    if name in ("check", "t1") and sys.version_info[:2] != (3, 11):
-        pytest.skip("a function's part of a key is its bytecode, and the fixture has Python 3.11's")
     before, ((last,),) = searched(released), query(released, "SELECT max(id) FROM trials")
     trials = CALLS[name](released).trials
     assert searched(released) == before
@@ -46,17 +57,10 @@ def test_a_built_in_problems_key_is_the_releases():
     assert (key, identity.source_hash(plan)) == ("27d88eca3c48d926c31c5ebfcd0310a1", "0b2250ef0667a4752d0d0ecb31a4591b")
 
 
-@pytest.mark.parametrize("path", identity.OWN_OBJECTS)
-def test_each_field_of_a_record_is_listed(path):
-    """A new field must be placed in identity.py, where it may enter a key only when it is not at its default."""
-    found, (_, *listed) = pydoc.locate(path), identity.OWN_OBJECTS[path].replace("|", "").split()
-    assert f"{found.__module__}.{found.__qualname__}" == path
-    is_dataclass = dataclasses.is_dataclass(found)
-    assert listed == (
-        [each.name for each in dataclasses.fields(found)] if is_dataclass else [*getattr(found, "_fields", ())]
-    )
-
-
-def test_a_record_of_ours_that_is_not_listed_is_never_taken_as_unchanged():
-    assert identity.data_digest(tuner.Tolerance()) == identity.data_digest(tuner.Tolerance())
-    assert identity.data_digest(Candidate("k", {})) != identity.data_digest(Candidate("k", {}))
+def test_the_keys_of_arrays_and_plain_data_are_the_releases():
+    x, row, limit = np.arange(6, dtype=np.float32), [1, 2.5], tuner.Tolerance(rtol=1e-3)
+    plain = {"y": [row, row], "z": np.float32(2), "r": range(3)}
+    limits = {"a": limit, "b": limit, "c": tuner.Tolerance(), "d": None}
+    limited = {name: Expected(x, tolerance) for name, tolerance in limits.items()}
+    assert identity.data_digest({"x": x}, plain, None) == "8231d5e816de431bc02b3c79f6871ba2"
+    assert identity.data_digest({"x": x}, limited, None) == "9d39bdc9f9a0574b0631f70c5b229f9a"

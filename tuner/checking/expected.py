@@ -16,6 +16,7 @@ from tuner.core.plan import Array, Arrays, Buffer, Plan
 from tuner.core.problem import Problem
 from tuner.core.space import config_key
 from tuner.errors import InputError, unknown
+from tuner.support.function_fingerprint import function_fingerprint
 
 
 class Expected(NamedTuple):
@@ -46,6 +47,9 @@ class ExpectedOutputs:
         self._expected: Any = None if self.baseline else expected
         self._latest_inputs: Arrays = self.inputs
         self._last: tuple[object, Case] | None = None
+        self._has_check_run = False
+        # By whether the check had run, the hash of all that does not follow the config.
+        self._fixed_digests: dict[bool, str] = {}
 
     @property
     def awaits_baseline(self) -> bool:
@@ -72,7 +76,7 @@ class ExpectedOutputs:
             self._last = key, Case(inputs, self._last[1].answer)
         case = self._last[1]
         if operation.check:
-            bound = functools.partial(_apply, operation.check, self._problem.fields, inputs, dict(config))
+            bound = functools.partial(self._run_check, operation.check, inputs, dict(config))
             return Case(inputs, OutputCheck(case.answer.references, bound, operation._trusts_check))
         return case
 
@@ -86,7 +90,7 @@ class ExpectedOutputs:
 
     def digest(self, config: Config, plan: Plan) -> str:
         """Hash all the data that a verdict depends on. A baseline's plan is left to the caller."""
-        digest = self._fixed_digest
+        digest = self._fixed_digest()
         if derive := self._problem.operation._config_inputs:
             digest = data_digest(digest, derive(config))
         if self.baseline or not callable(self._expected):
@@ -94,10 +98,26 @@ class ExpectedOutputs:
         references = self.case(config, plan).answer.references
         return data_digest(digest, {name: each.expected for name, each in references.items()})
 
-    @functools.cached_property
     def _fixed_digest(self) -> str:
+        """Hash the data that do not follow the config, and the user's check.
+
+        The check is hashed once more after it has run. One that keeps state, such as the first outputs that it saw,
+        thus stores its trials under a key that a fresh copy of it does not have.
+        """
+        if self._has_check_run not in self._fixed_digests:
+            check = self._problem.operation.check
+            digest = self._data_digest if check is None else data_digest(self._data_digest, function_fingerprint(check))
+            self._fixed_digests[self._has_check_run] = digest
+        return self._fixed_digests[self._has_check_run]
+
+    @functools.cached_property
+    def _data_digest(self) -> str:
         fixed = {} if self.baseline or callable(self._expected) else self._expected
-        return data_digest(self.inputs, dict(_as_mapping(fixed)), self._problem.operation.check)
+        return data_digest(self.inputs, dict(_as_mapping(fixed)), None)  # The None is part of the stored keys.
+
+    def _run_check(self, check: Callable[..., object], inputs: Arrays, config: Config, outputs: Arrays) -> object:
+        self._has_check_run = True
+        return check(self._problem.fields, inputs, outputs, config)
 
     def _references(self, expected: Any, outputs: Sequence[Buffer], code: CodeTraits | None) -> dict[str, Reference]:
         expected, names = _as_mapping(expected), [buffer.name for buffer in outputs]
@@ -125,10 +145,6 @@ def _require_inputs(buffers: Sequence[Buffer], inputs: Arrays) -> None:
             given = inputs.get(buffer.name)
             if given is None or (given.shape, given.dtype.name) != (buffer.shape, buffer.dtype):
                 raise InputError(f"the plan's {buffer} is not among the operation's buffers")
-
-
-def _apply(check: Callable[..., object], fields: Any, inputs: Arrays, config: Config, outputs: Arrays) -> object:
-    return check(fields, inputs, outputs, config)
 
 
 def host_bytes(problem: Problem) -> int:

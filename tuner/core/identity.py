@@ -27,31 +27,6 @@ _PLAIN_LAUNCH_FIELDS = ("entry", "global_size", "local_size", "options", "local_
 FITTED_LIMIT = "fitted limit 1"
 _DEFAULT_LIMITS = ("float16", "float32", "float64")
 _BUILD_VARIABLES = ("PYOPENCL_BUILD_OPTIONS", "POCL_EXTRA_BUILD_FLAGS")
-# A user's check can hold these functions and records of ours. Each has its name in keys, and then its fields; those
-# after a bar stay out. Any other record of ours makes the key random, so that the trial is measured again.
-OWN_OBJECTS = {
-    "tuner.checking.expected.Expected": "Expected values tolerance",
-    "tuner.core.kernel.Kernel": "Kernel name plan space default supports stages small cost suits | requires",
-    "tuner.core.kernel.Stage": "Stage name space default suits",
-    "tuner.core.operation.Baseline": "Baseline config source | entry global_size local_size",
-    "tuner.core.operation.Operation": "Operation name fields buffers kernels reference check inputs tolerance flops "
-    "examples _origin | _config_inputs _trusts_check _needs_features",
-    "tuner.core.plan.Buffer": "Buffer name role shape dtype _lanes | image normalized _struct_bytes",
-    "tuner.core.plan.Launch": "Launch source entry args global_size local_size defines options local_bytes stage",
-    "tuner.core.plan.LocalMemory": "LocalMemory nbytes",
-    "tuner.core.plan.Plan": "Plan buffers launches",
-    "tuner.core.space.Space": "Space parameters rules sizes",
-    "tuner.core.operation.Tolerance": f"Tolerance {' '.join(TOLERANCE_FIELDS)} | _least off_by_one",
-    "tuner.formats.t1.reader._check_sums": "_check_sums",
-    "tuner.user.slots.ArraySlot": "ArraySlot name role element shape values | image normalized given",
-    "tuner.user.arguments.InOut": "InOut initial",
-    "tuner.user.arguments.Local": "Local bytes_expr",
-    "tuner.user.arguments.Out": "Out array shape dtype",
-    "tuner.user.arguments.Scalar": "Scalar expr dtype",
-    "tuner.user.arguments.Scratch": "Scratch array shape dtype",
-    "tuner.user.call_problem._check": "_check",
-    "tuner.user.elements.Element": "Element dtype base width is_padded is_opaque",
-}
 
 
 def trial_key(
@@ -94,8 +69,8 @@ def stage_key(conditions: Sequence[str], plan: Plan, stage: str) -> str:
 
 
 def data_digest(*values: Any) -> str:
-    """Hash users' arrays and functions."""
-    return fingerprint(list(values), OWN_OBJECTS)
+    """Hash users' arrays, with the tolerances that expected values carry."""
+    return fingerprint(list(values), records={Tolerance: TOLERANCE_FIELDS})
 
 
 def source_hash(plan: Plan) -> str:
