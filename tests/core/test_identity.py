@@ -1,10 +1,8 @@
 """What the first release stored is found again. The fixture was made by commit 4058b4b, and is never edited."""
 
 import dataclasses
-import pydoc
 import runpy
 import shutil
-import sys
 
 import numpy as np
 import pytest
