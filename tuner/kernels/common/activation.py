@@ -9,7 +9,7 @@ import numpy as np
 from tuner.core import Array
 from tuner.lookup import ACTIVATIONS, parse_activation
 
-# This many sums, of unit size, stand for a layer's.
+# Sorted sums of unit size, which stand for a layer's.
 _SUMS = np.sort(np.random.default_rng(0).standard_normal(1024))
 # The size of sums from which the search for an activation's bend starts.
 _USUAL_SUM = 3.0

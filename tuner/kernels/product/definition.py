@@ -21,7 +21,7 @@ BLayout = Literal["rows", "transposed", "packed"]
 
 # A C of up to this many elements is too small to fill a large GPU.
 _SMALL_C = 1 << 20
-# These two kinds of arithmetic multiply 8-bit weights as shorts, which have room to lose their zero point.
+# The kinds of arithmetic that multiply 8-bit weights as shorts, which have room to lose their zero point.
 _ON_SHORTS = ("bytes", "avx2")
 
 

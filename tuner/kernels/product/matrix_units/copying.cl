@@ -39,6 +39,19 @@ enum { COPYING = 1, PADDING = 2 };
 #define X_ZERO 0
 #endif
 
+// Finds the places of the rows of A that this work-item copies. Rows past the last repeat it, and are never stored.
+// Keep it a macro: as a function, it can lead clang to work out the copies' offsets in 64 bits.
+#if PATCH
+#define PLACE_ROW(to, row) (to).offset = patch_row(product, row)
+#else
+#define PLACE_ROW(to, row) (to) = row_place(product, min(row, M - 1))
+#endif
+#define PLACE_COPIED_ROWS(rows)                                      \
+  UNROLL for (int i = 0; i < KEPT_ROWS; i++) {                       \
+    const int row = m0 + (int)COPIER_ID / (KB / 16) + i * COPY_ROWS; \
+    PLACE_ROW(rows[i], row);                                         \
+  }
+
 // Starts this work-item's copies of a slab into the slots of its `turn`.
 //
 // `rows` are the places of its rows of A, (m0, n0) is the tile's corner, and `first` is the first slab of this slice of

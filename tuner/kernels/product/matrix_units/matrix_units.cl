@@ -102,7 +102,13 @@ INLINE void compute_tile(OWN_PARAMETERS, local uchar *memory, uint repeat, bool 
 
   SUM sums[MR][4 * NR];
   UNROLL for (int i = 0; i < MR; i++) UNROLL for (int e = 0; e < 4 * NR; e++) sums[i][e] = 0;
-  add_slabs(sums, a, b, EPILOGUE_ARGUMENTS memory, repeat, product, m0, n0, SLICE * SLABS, team, copies, multiplies);
+#if SIGNALS
+  add_slabs_with_signals(sums, a, b, EPILOGUE_ARGUMENTS memory, repeat, product, m0, n0, SLICE * SLABS, team, copies,
+                         multiplies);
+#else
+  add_slabs_with_barriers(sums, a, b, EPILOGUE_ARGUMENTS memory, repeat, product, m0, n0, SLICE * SLABS, team, copies,
+                          multiplies);
+#endif
 
 #if WARPS_MAY_PART
   if (!multiplies) return;

@@ -42,7 +42,7 @@ def space(lowered: LoweredToUnits, instructions: Instructions) -> Space:
     product = lowered.product
     is_wgmma = instructions == "wgmma"
     k_bytes = product.k * lowered.operand.nbytes
-    # These are the instructions' rows and columns.
+    # The instructions' rows and columns.
     m, n = (product.n, product.m) if lowered.is_swapped else (product.m, product.n)
 
     most_splits = min(16, max(1, k_bytes // 512)) if product.is_small else 1

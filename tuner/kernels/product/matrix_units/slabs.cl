@@ -22,13 +22,12 @@ INLINE void start_signals(local uchar *memory) {
   barrier(CLK_LOCAL_MEM_FENCE);
 }
 
-// What both loops take. `first` is the first slab of this work-group's slice of K, and `rows` and `zero` are
-// copy_slab's.
+// Either loop adds all of a tile's slabs to the sums. Every warp runs it, to copy, to multiply, or both.
+// `first` is the first slab of this work-group's slice of K.
 #define TILE_PARAMETERS                                                                                        \
   SUM sums[MR][4 * NR], const global A_TYPE *restrict a, const global B_TYPE *restrict b,                      \
       EPILOGUE_PARAMETERS local uchar *memory, uint repeat, int product, int m0, int n0, int first, int2 team, \
       bool copies, bool multiplies
-#define TILE_ARGUMENTS sums, a, b, EPILOGUE_ARGUMENTS memory, repeat, product, m0, n0, first, team, copies, multiplies
 #define COPY_SLAB(slab, turn, parts) copy_slab(a, b, memory, rows, product, m0, n0, first, slab, turn, zero, parts)
 
 #if SIGNALS
@@ -36,11 +35,15 @@ INLINE void start_signals(local uchar *memory) {
 // Copiers and multiplying warps each go at their own pace, and wait only for the slot that they need next. The ring
 // runs on from one tile to the next, so the copiers fill it while the others store their sums. With STAGES = 3:
 //
-//     copiers   copy 0   copy 1   copy 2   ......   copy 3   ......   copy 4
-//                     | copied                    ^ read            ^ read
-//                     v                           |                 |
-//     others    .......   multiply 0 -------------+  multiply 1 ----+  multiply 2
-INLINE void add_slabs_with_signals(TILE_PARAMETERS, const place *rows, uint zero) {
+//     copiers   copy 0   copy 1   copy 2   (wait)   copy 3   (wait)   copy 4
+//                       | copied                   ^ read            ^ read
+//                       v                          |                 |
+//     others    (wait)   multiply 0 ---------------+ multiply 1 -----+ multiply 2
+INLINE void add_slabs_with_signals(TILE_PARAMETERS) {
+  place rows[KEPT_ROWS];
+  PLACE_COPIED_ROWS(rows)
+  const uint zero = X_ZERO;
+
   ROLLED for (uint slab = 0; slab < SLABS; slab++) {
     const uint turn = repeat * SLABS + slab;
     // A copy overwrites the slab that is `behind` turns older, and a patch overwrites the last but one.
@@ -75,11 +78,15 @@ INLINE void add_slabs_with_signals(TILE_PARAMETERS, const place *rows, uint zero
 #define AHEAD (STAGES - 1 - OVERLAP)
 
 // All warps meet at one barrier for each slab. It says both that this slab has landed and that the oldest has been
-// read, so the next copy may take that one's slot. Each tile starts the ring afresh. With STAGES = 3, and no OVERLAP:
+// read, so the next copy may take that one's slot. Each tile starts the ring afresh. With STAGES = 3 and no OVERLAP,
+// and with each | for a barrier:
 //
-//     copy 0, copy 1 | copy 2       | copy 3       | copy 4       |          | is a barrier
+//     copy 0, copy 1 | copy 2       | copy 3       | copy 4       | ...
 //                    | multiply 0   | multiply 1   | multiply 2   |
-INLINE void add_slabs_with_barriers(TILE_PARAMETERS, const place *rows, uint zero) {
+INLINE void add_slabs_with_barriers(TILE_PARAMETERS) {
+  place rows[KEPT_ROWS];
+  PLACE_COPIED_ROWS(rows)
+  const uint zero = X_ZERO;
 #if QUANTIZED
   uint row_sums[SUMMED_ROWS] = {0};
 #endif
@@ -120,24 +127,3 @@ INLINE void add_slabs_with_barriers(TILE_PARAMETERS, const place *rows, uint zer
 }
 
 #endif
-
-// Adds all of a tile's slabs to the sums. Every warp of a work-group runs this, to copy, to multiply, or both.
-INLINE void add_slabs(TILE_PARAMETERS) {
-  // The places of the rows of A that this work-item copies. Rows past the last repeat it, and are never stored.
-  place rows[KEPT_ROWS];
-  UNROLL for (int i = 0; i < KEPT_ROWS; i++) {
-    const int row = m0 + (int)COPIER_ID / (KB / 16) + i * COPY_ROWS;
-#if PATCH
-    rows[i].offset = patch_row(product, row);
-#else
-    rows[i] = row_place(product, min(row, M - 1));
-#endif
-  }
-  const uint zero = X_ZERO;
-
-#if SIGNALS
-  add_slabs_with_signals(TILE_ARGUMENTS, rows, zero);
-#else
-  add_slabs_with_barriers(TILE_ARGUMENTS, rows, zero);
-#endif
-}

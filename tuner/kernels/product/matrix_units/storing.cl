@@ -106,7 +106,7 @@ INLINE void store_tile(STORE_PARAMETERS) {
 
       // Read it back in vectors, and store those.
 #if QUANTIZED
-      // This reads what all columns share. Each one's own constants come from local memory below.
+      // Read what all columns share. Each one's own constants come from local memory below.
       channels column = read_channels(EPILOGUE_ARGUMENTS 0, 0, 1, false);
       uintv zeros;
 #endif
