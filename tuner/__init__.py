@@ -1,10 +1,23 @@
-"""An OpenCL auto-tuner. Names load on first use, so that `import tuner.lookup` stays light."""
+"""An OpenCL auto-tuner: every trial is checked, and every winner confirmed.
+
+Where to start:
+
+    tuner.tune_kernel    tune a kernel of your own, in one call
+    tuner.run_kernel     run one config of it
+    tuner.tune           tune a campaign, an ONNX model or a list of problems
+    tuner.Operation      define an operation, for sweeps, competing kernels and pipelines
+    tuner.lookup         read the tables of winners
+    tuner.ops            run the built-in operations with their tuned configs
+
+Names load on first use, so that `import tuner.lookup` stays light.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
 from tuner.version import __version__ as __version__
 
+# For type checkers and editors. At run time, `__getattr__` finds the same names through `_NAMES_BY_MODULE`.
 if TYPE_CHECKING:
     from tuner.api import run_kernel as run_kernel, tune as tune, tune_kernel as tune_kernel
     from tuner.core.device import Device as Device

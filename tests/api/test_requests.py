@@ -10,6 +10,7 @@ from tuner.api.requests import CampaignRequest, KernelRequest
 from tuner.cli import run
 from tuner.compat import kernel_tuner
 from tuner.core.campaign import Settings
+from tuner.runtime.protocol.deadlines import Deadlines
 
 SETTINGS = {field.name for field in dataclasses.fields(Settings)}
 
@@ -57,4 +58,4 @@ def test_a_keyword_without_a_field_is_never_dropped():
     "function", [tuner.tune_kernel, tuner.run_kernel, kernel_tuner.tune_kernel, kernel_tuner.run_kernel]
 )
 def test_a_launch_has_one_default_deadline(function):
-    assert with_defaults(function)["timeout"] == Settings().timeout == 30
+    assert with_defaults(function)["timeout"] == Settings().timeout == Deadlines().run_s == 30
