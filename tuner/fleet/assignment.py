@@ -10,8 +10,8 @@ from tuner.fleet.events import Declined, Done, Handler, Notice, Progressed
 from tuner.fleet.missing_files import explain_missing_file
 from tuner.fleet.scheduler import DeviceSlot
 from tuner.runtime.trials.runner import Runner
-from tuner.store.database import Store
 from tuner.store.folder import Folder
+from tuner.store.protocol import TuningStore
 from tuner.tuning.device_tuner import DeviceTuner
 from tuner.tuning.preflight.capacity import check_problems
 
@@ -32,7 +32,7 @@ class Assignment:
 
 
 def device_tuner(
-    slot: DeviceSlot, campaign: Campaign, runner: Runner, store: Store, folder: Folder, tell: Handler
+    slot: DeviceSlot, campaign: Campaign, runner: Runner, store: TuningStore, folder: Folder, tell: Handler
 ) -> DeviceTuner:
     """Make a tuner whose progress and notices become events."""
     return DeviceTuner(

@@ -20,6 +20,7 @@ from tuner.fleet import dask_worker
 from tuner.fleet.assignment import Assignment
 from tuner.fleet.campaign_bundle import CampaignBundle, pack
 from tuner.fleet.events import Event, Failed, Handler, Joined, Lost, Notice, drain
+from tuner.fleet.remote_store import Request, serve
 from tuner.fleet.scheduler import DeviceSlot
 from tuner.store.database import Store
 from tuner.store.folder import Folder
@@ -109,7 +110,7 @@ class DaskPool:
                 yield from self._read_probe(*self._probes.pop(key))
             elif key in self._jobs and message is None:
                 yield self._outcome(self._jobs.pop(key))
-            elif key in self._jobs and isinstance(event := pickle.loads(message), dask_worker.Request):
+            elif key in self._jobs and isinstance(event := pickle.loads(message), Request):
                 self._answer(self._jobs[key], event)
             elif key in self._jobs:
                 yield event
@@ -161,18 +162,11 @@ class DaskPool:
             return Lost(slot, str(error) or type(error).__name__)
         return done or Lost(slot, "its worker has gone")
 
-    def _answer(self, job: _Job, request: dask_worker.Request) -> None:
-        method, arguments = request
-        if method == "begin_run":
-            arguments = self._campaign, *arguments
-        elif method == "begin_tuning":
-            # The worker's path is that of its copy.
-            run_id, values, details, inherited = arguments
-            origin = stored_origin(self._campaign.problems[job.assignment.problem], self._folder)
-            arguments = run_id, values, {**details, "origin": origin}, inherited
-        result = getattr(self._store, method)(*arguments)
+    def _answer(self, job: _Job, request: Request) -> None:
+        origin = stored_origin(self._campaign.problems[job.assignment.problem], self._folder)
+        result = serve(request, self._store, self._campaign, origin)
         with self._explained():
-            job.replies.put(pickle.dumps(None if method == "add_trial" else result))
+            job.replies.put(pickle.dumps(result))
 
     def _submit(self, address: str, key: str, function: Callable[..., Any], *arguments: Any) -> Any:
         future = self._client.submit(function, *arguments, key=key, workers=[address])

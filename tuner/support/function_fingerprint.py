@@ -89,7 +89,7 @@ _NATIVE_STATE: dict[type, Callable[[Any], list[Any]]] = {
     types.MemberDescriptorType: lambda slot: [slot.__name__, slot.__objclass__],
     # These two have no public names: a second class of methods in C, and that of a named tuple's fields.
     type(re.compile("").match): lambda method: [method.__qualname__, _owner_of(method)],
-    type(collections.namedtuple("Pair", "first").first): lambda field: [field.__reduce__()[1]],
+    type(vars(collections.namedtuple("Pair", "first"))["first"]): lambda field: [field.__reduce__()[1]],
     types.CodeType: lambda code: [getattr(code, name) for name in _CODE_ATTRIBUTES],
 }
 
@@ -213,7 +213,7 @@ class _Walk:
         for place, instruction in enumerate(instructions):
             name = instruction.argval
             if instruction.opname in _GLOBAL_READS:
-                scopes = function.__globals__, function.__builtins__
+                scopes = function.__globals__, function.__builtins__  # type: ignore[attr-defined]
                 yield name, [scope[name] for scope in scopes if name in scope][:1]
             elif instruction.opname == "IMPORT_NAME":
                 # The two instructions before an import load its count of leading dots, and the names that it takes.

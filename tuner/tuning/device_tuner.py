@@ -17,8 +17,8 @@ from tuner.runtime.protocol.sampling import Sampling
 from tuner.runtime.trials.runner import Runner
 from tuner.search.objectives import ObjectiveAllocator
 from tuner.search.route_search import RelatedSearch
-from tuner.store.database import Store
 from tuner.store.folder import Folder
+from tuner.store.protocol import TuningStore
 from tuner.support.units import format_number
 from tuner.tuning.measuring.evaluator import Evaluator
 from tuner.tuning.measuring.meter import Meter
@@ -52,7 +52,7 @@ class DeviceTuner:
         self,
         campaign: Campaign,
         runner: Runner,
-        store: Store,
+        store: TuningStore,
         folder: Folder,
         report: Callable[[Position], None],
         notify: Callable[[str], None],

@@ -18,6 +18,7 @@ from tuner.runtime.protocol.deadlines import Deadlines
 from tuner.runtime.trials.blame import DOUBTFUL_STATUSES
 from tuner.store.database import Store
 from tuner.store.folder import Folder
+from tuner.store.protocol import TuningStore
 from tuner.store.recordings import Recordings
 from tuner.store.records import StageTime
 from tuner.support.labels import with_objective
@@ -50,7 +51,7 @@ class TrialLog:
     """
 
     def __init__(
-        self, bound: BoundProblem, data: TrialData, store: Store, conditions: Sequence[str], meter: Meter
+        self, bound: BoundProblem, data: TrialData, store: TuningStore, conditions: Sequence[str], meter: Meter
     ) -> None:
         self._bound = bound
         self._data = data
@@ -133,6 +134,7 @@ class TrialLog:
         """Store the tuning's end, with its winner's entry, and delete the kept arrays that no trial needs."""
         self._store.finish_tuning(self.tuning_id, entry)
         if self._recordings:
+            assert isinstance(self._store, Store)  # Only a call has recordings, and no call goes to a fleet.
             self._recordings.prune(self._store.recordings_in_use(), older_than=self._opened)
             if not self._recordings.keeps:
                 remove_arrays_of(self._bound.problem.as_dict(), self._store, self._recordings)

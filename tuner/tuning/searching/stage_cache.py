@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tuner.core import Candidate, Config, Outcome, Route, stage_config
 from tuner.core.identity import stage_key
 from tuner.core.problem import BoundProblem
-from tuner.store.database import Store
+from tuner.store.protocol import TuningStore
 from tuner.store.records import StageTime
 
 
@@ -54,7 +54,7 @@ class StageCache:
             for stage in route.stages
         ]
 
-    def stored(self, store: Store) -> list[SharedStage]:
+    def stored(self, store: TuningStore) -> list[SharedStage]:
         """Return other problems' times of configs that are legal here, and make the very same launches."""
         found = []
         for route, default in self._defaults.items():

@@ -6,7 +6,7 @@ from typing import Any
 
 from tuner.core import Device
 from tuner.search.route_search import RelatedSearch
-from tuner.store.database import Store
+from tuner.store.protocol import TuningStore
 from tuner.store.records import Search
 
 _MAX_RELATED = 8
@@ -23,7 +23,7 @@ _MAX_BEHIND = 12
 
 
 def find_related_searches(
-    store: Store, problem: Mapping[str, Any], device: Device, cache: str, inherited: Container[int]
+    store: TuningStore, problem: Mapping[str, Any], device: Device, cache: str, inherited: Container[int]
 ) -> list[RelatedSearch]:
     """Return the verdicts of the stored searches that are most like a new one, the nearest first.
 
