@@ -1,3 +1,5 @@
+"""The table reader: exact and nearest lookups, devices, and damaged tables."""
+
 import dataclasses
 import json
 import shutil

@@ -1,3 +1,5 @@
+"""The C header of tables, compiled and run."""
+
 import dataclasses
 import itertools
 import json

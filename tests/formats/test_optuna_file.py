@@ -1,3 +1,5 @@
+"""The export to an Optuna database."""
+
 import datetime
 import shutil
 import time

@@ -1,3 +1,5 @@
+"""Reading T1 files, and writing T4 files."""
+
 import importlib.metadata
 import json
 

@@ -1,3 +1,5 @@
+"""Comparing two tables."""
+
 import json
 
 import pytest

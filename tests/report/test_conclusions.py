@@ -3,7 +3,7 @@
 import pytest
 
 from tuner.core import Candidate, Ceilings, Outcome, Trial
-from tuner.report import conclusions
+from tuner.report import conclusions, summary
 from tuner.report.metrics import finalists_of, share_of
 from tuner.store.records import Run, Tuning
 
@@ -23,7 +23,7 @@ def tuning_of(searched, confirmed=None, flops=0, nbytes=1, peak=None, **settings
     settings = {"trials": len(searched), **settings}
     run = Run("p", "n", "d", "warm", "c", "", settings, 0, [], "1", ceilings=Ceilings(1, 10, launch_ns=50))
     details = {"flops": flops, "bytes": nbytes, "origin": {"kind": "built-in"}, **({"peak": peak} if peak else {})}
-    return Tuning(1, run, {}, details, True, entry, trials, frozenset())
+    return Tuning(1, run, {"op": "conv2d"}, details, True, entry, trials, frozenset())
 
 
 def timed(times):
@@ -114,6 +114,23 @@ def test_winograd_is_bound_by_its_longer_part_whatever_a_direct_convolutions_flo
     tuning = tuning_of(RIVALS[:1], flops=20000, nbytes=100)
     tuning.entry["stages_ns"] = {"input": 900 - gemm_ns, "gemm": gemm_ns, "output": 100}
     assert conclusions.what_bounds_it(tuning) == sentence
+
+
+@pytest.mark.parametrize(
+    ("op", "origin", "kernel", "shown", "rate"),
+    [
+        ("conv2d", "built-in", "winograd", "winograd tile 4", "GFLOP/s"),
+        ("qconv2d", "built-in", "direct", "direct", "GOP/s"),
+        ("conv2d", "built-in", "of another release", "of another release", "GFLOP/s"),
+        ("qconv2d", "file", "winograd", "winograd", "GFLOP/s"),
+    ],
+)
+def test_a_built_in_operation_words_its_own_summary(op, origin, kernel, shown, rate):
+    tuning = tuning_of([(kernel, {"TILE": 4}, 1000)], flops=2000)
+    tuning.problem["op"] = op
+    tuning.details.update(origin={"kind": origin}, label=op, nodes=[])
+    cells = dict(zip(summary.HEADINGS, summary.summary_row(tuning), strict=True))
+    assert (cells["kernel"], cells["rate"].split()[1]) == (shown, rate)
 
 
 def test_good_values():

@@ -61,6 +61,10 @@ class Kernel:
         suits: `suits(p, config, device)` is False for a config that is legal, but is meant for another kind of device.
             The default sampler passes over those.
         requires: The `Device.features` that it needs. On a device that lacks one, the other kernels compete.
+        advantage: Why it beats the operation's other kernels where it does, as in "it does fewer multiplications".
+        label: `label(config)` gives the name that a run's summary shows, where that should say more than `name`.
+        explain_stages: For a pipeline whose `flops` mislead, `explain_stages(stages_ns)` gives a sentence on what
+            bounds it, or "". Reports run no user's code, so they use these three only for built-in operations.
 
     Example:
         >>> VECTORIZED = tuner.Kernel(name="vectorized", space=lambda p: tuner.Space({"VEC": [1, 4]}), plan=plan)
@@ -76,6 +80,9 @@ class Kernel:
     cost: Callable[[Any, Device], float] = field(default=lambda fields, device: math.inf, repr=False)
     suits: Callable[[Any, Config, Device], bool] = field(default=lambda fields, config, device: True, repr=False)
     requires: Sequence[str] = ()
+    advantage: str = field(default="", repr=False)
+    label: Callable[[Config], str] | None = field(default=None, repr=False)
+    explain_stages: Callable[[Mapping[str, float]], str] = field(default=lambda stages_ns: "", repr=False)
 
     def __post_init__(self) -> None:
         requires = (self.requires,) if isinstance(self.requires, str) else tuple(self.requires)

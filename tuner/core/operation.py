@@ -108,6 +108,8 @@ class Operation:
             [-1, 1), and integers over their whole range.
         tolerance: `tolerance(p)` gives the `Tolerance` of the outputs.
         flops: `flops(p)` counts the arithmetic, for reports.
+        counts_integers: Whether that arithmetic is on integers. A built-in operation's rate is then shown in GOP/s.
+        layouts: `layouts(p)` names the order of a buffer's axes for the C header, as in `{"x": "nhwc"}`.
         examples: Typical problems, as dicts of fields, for which `tuner kernels` shows the spaces.
         field_order: The order in which labels and tables show the fields, where that is not the dataclass's.
         lending: The `Lending` by which a tuned problem serves others. Without one, a lookup's nearest entry does.
@@ -131,6 +133,8 @@ class Operation:
     inputs: Callable[[Any, np.random.Generator], Arrays] | None = None
     tolerance: Callable[[Any], Tolerance] = lambda fields: Tolerance()
     flops: Callable[[Any], int] = lambda fields: 0
+    counts_integers: bool = False
+    layouts: Callable[[Any], Mapping[str, str]] = lambda fields: {}
     examples: Sequence[Mapping[str, Any]] = ()
     field_order: Sequence[str] = ()
     lending: Lending | None = None

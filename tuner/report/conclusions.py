@@ -5,6 +5,7 @@ import math
 from tuner.core import Trial
 from tuner.core.campaign import DEFAULT_TRIALS
 from tuner.core.objective import as_time, trials_since_gain
+from tuner.report.built_ins import built_in_kernel
 from tuner.report.metrics import Finalist, finalists_of, share_of, winner_of
 from tuner.report.parameter_analysis import (
     LEAST_CONFIGS,
@@ -29,14 +30,6 @@ _GOOD_FACTOR = 1.05
 _LEAST_TRIALS = 10
 _LAST_PART = 0.25
 _GAIN = 0.02
-_MATRIX_UNITS = "it uses the matrix units"
-_ADVANTAGES = {
-    **{"wgmma": _MATRIX_UNITS, "mma": _MATRIX_UNITS, "half": "it multiplies in half precision"},
-    **dict.fromkeys(("avx2", "dp4a", "dot_arm", "dot_qcom", "dot_khr"), "it multiplies several bytes at once"),
-    **{"winograd": "it does fewer multiplications", "thin": "it reads the weights only once"},
-    "planar": "its vectors run along the pixels, as the layout does",
-    "gather": "it has no idle columns where output channels are few",
-}
 
 
 def conclusions(tuning: Tuning) -> list[str]:
@@ -119,16 +112,13 @@ def _search_caveat(tuning: Tuning, winner: Trial, other_routes: dict[str, Trial]
 
 def _advantage(tuning: Tuning, winner: Trial, rival: Trial) -> str:
     """Return a clause on why one algorithm is faster than another, or nothing where no reason is known."""
-    own, other = (_ADVANTAGES.get(each.candidate.kernel) for each in (winner, rival))
-    if _is_built_in(tuning) and own and own != other:
-        return f": {own}"
+    own = built_in_kernel(tuning, winner.candidate.kernel)
+    other = built_in_kernel(tuning, rival.candidate.kernel)
+    if own and own.advantage and not (other and other.advantage == own.advantage):
+        return f": {own.advantage}"
 
     own_stages, other_stages = (max(1, len(stage_times(each))) for each in (winner, rival))
     return f": it has {own_stages} stage(s), against {other_stages}" if own_stages < other_stages else ""
-
-
-def _is_built_in(tuning: Tuning) -> bool:
-    return bool(tuning.details.get("origin", {}).get("kind") == "built-in")
 
 
 def what_bounds_it(tuning: Tuning) -> str:
@@ -144,11 +134,10 @@ def what_bounds_it(tuning: Tuning) -> str:
     if launching_ns / entry["median_ns"] >= max(_EXPLAINING_PART, share.part):
         return f"Launches bound it: {launches} empty one(s) would take {format_ns(launching_ns)}."
 
-    # The share counts a direct convolution's FLOPs, which Winograd does not do.
-    if _is_built_in(tuning) and entry["kernel"] == "winograd" and "gemm" in (stages := entry.get("stages_ns", {})):
-        if (products := stages["gemm"] / sum(stages.values())) >= 0.5:
-            return f"Its matrix products bound it: they take {products:.0%} of its stages' time."
-        return f"Its transforms, which mostly move memory, bound it: they take {1 - products:.0%} of its stages' time."
+    # The share counts the operation's FLOPs, and a kernel that does fewer has its own explanation.
+    kernel = built_in_kernel(tuning, entry["kernel"])
+    if kernel and (explanation := kernel.explain_stages(entry.get("stages_ns", {}))):
+        return explanation
 
     reached = f"{share.part:.0%} of the " + ("copy rate" if share.ceiling == "copy" else f"rate of {share.ceiling}")
     if share.part >= _EXPLAINING_PART:

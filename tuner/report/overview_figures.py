@@ -63,6 +63,7 @@ def costliest_layers(numbered: Numbered) -> Chart | None:
     if not (costs := layer_costs(numbered)):
         return None
     with styled():
+        # Every layer of an ONNX file has that layout, so it would only take room.
         names = [f"{each.number}. {each.label}".removesuffix(" nchw") for each in costs]
         figure, axes = bar_chart("The layers that cost most", names, left=3.7, bottom=0.3, size=SIZE)
         axes.barh(range(len(costs)), [each.default_ns for each in costs], 0.76, color=PALE, label="default")

@@ -8,6 +8,7 @@ from typing import Any
 
 from tuner.core import describe_config
 from tuner.core.objective import front
+from tuner.report.built_ins import built_in_kernel, built_in_operation
 from tuner.report.metrics import own_trials
 from tuner.store.records import Tuning
 from tuner.support.units import format_bytes, format_ns, format_number
@@ -25,12 +26,12 @@ def summary_row(tuning: Tuning) -> tuple[str, ...]:
     if entry is None:
         return label, "-", "-", "nothing works" if tuning.finished else "unfinished", "-", "-", *counts
 
-    tile = entry["config"].get("TILE") if "stages_ns" in entry else None
-    kernel = f"{entry['kernel']} tile {tile}" if tile else entry["kernel"]
+    kernel = built_in_kernel(tuning, entry["kernel"])
+    kernel_label = kernel.label(entry["config"]) if kernel and kernel.label else entry["kernel"]
     default_ns, median_ns = entry["default_ns"], entry["median_ns"]
     speed_up = f"{default_ns / median_ns:.2f}×" if default_ns else "-"
     default = format_ns(default_ns) if default_ns else "failed"
-    return label, kernel, default, format_ns(median_ns), speed_up, rate(tuning), *counts
+    return label, kernel_label, default, format_ns(median_ns), speed_up, rate(tuning), *counts
 
 
 def stages_note(entry: Mapping[str, Any]) -> str:
@@ -179,5 +180,7 @@ def rate(tuning: Tuning) -> str:
     assert tuning.entry
     median_ns = tuning.entry["median_ns"]
     if flops := tuning.details["flops"]:
-        return f"{format_number(flops / median_ns)} {'GOP' if 'weight_dtype' in tuning.problem else 'GFLOP'}/s"
+        operation = built_in_operation(tuning)
+        unit = "GOP/s" if operation and operation.counts_integers else "GFLOP/s"
+        return f"{format_number(flops / median_ns)} {unit}"
     return f"{format_number(tuning.details['bytes'] / median_ns)} GB/s"

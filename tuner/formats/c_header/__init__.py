@@ -15,7 +15,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
@@ -47,7 +47,7 @@ class Exported:
     """An entry for the header, with its table's device and the plan that its config gives.
 
     `zeroed` names the in-out buffers that started as zeros when it was tuned. An entry that is not measured has a
-    borrowed config, which was neither checked nor timed with this plan.
+    borrowed config, which was neither checked nor timed with this plan. `layouts` are the operation's, by buffer.
     """
 
     device: Mapping[str, Any]
@@ -55,6 +55,7 @@ class Exported:
     plan: Plan
     zeroed: Container[str] = ()
     is_measured: bool = True
+    layouts: Mapping[str, str] = field(default_factory=dict)
 
 
 class Gap(NamedTuple):
@@ -207,7 +208,7 @@ def _buffer(buffer: Buffer, exported: Exported) -> dict[str, Any]:
     prepared = {argument for launch in preparation for argument in launch.args if isinstance(argument, str)}
     return {
         **vars(buffer),
-        "layout": _layout(exported.entry, buffer),
+        "layout": exported.layouts.get(buffer.name, ""),
         "fill": fill,
         "bytes": buffer.nbytes,
         "image": FORMATS[image_format(buffer)] if buffer.image else (0, 0),
@@ -253,20 +254,6 @@ class _Limits(NamedTuple):
 def _limits(entry: Entry) -> _Limits:
     index = Index(description_of(entry), entry)
     return _Limits(float(index.limit_of(entry)), index.usual_limit(index.completed(entry)))
-
-
-def _layout(entry: Entry, buffer: Buffer) -> str:
-    """Return the layout of a built-in operation's images and weights. Any other buffer is its shape, in C order."""
-    description, fields = description_of(entry), fields_of(entry)
-    has_images = description.get("built_in") and fields.keys() & {"layout", "height"}
-    if not has_images or buffer.name not in ("x", "w", "residual", "y"):
-        return ""
-
-    layout = str(fields.get("layout", "nchw"))
-    if buffer.name != "w":
-        return layout
-    is_transposed = "output_pad" in fields
-    return "ohwi" if layout == "nhwc" else "iohw" if is_transposed else "oihw"
 
 
 def _pieces(text: str) -> list[bytes]:

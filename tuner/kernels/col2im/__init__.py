@@ -81,6 +81,7 @@ OPERATION = Operation(
     name="col2im",
     fields=Col2im,
     buffers=buffers,
+    layouts=lambda p: {"y": "nchw"},
     reference=reference,
     tolerance=lambda p: Tolerance(max_error=0),
     kernels=[TRANSPOSE],

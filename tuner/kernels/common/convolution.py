@@ -162,6 +162,12 @@ def buffers(p: Layer) -> list[Buffer]:
     return p.buffers
 
 
+def layouts(p: Filters) -> dict[str, str]:
+    """Return the order of the axes of a convolution's images and weights."""
+    channels_first = "iohw" if p.is_transposed else "oihw"
+    return {"x": p.layout, "residual": p.layout, "y": p.layout, "w": "ohwi" if p.layout == "nhwc" else channels_first}
+
+
 def inputs(p: Convolution, rng: np.random.Generator) -> Arrays:
     return p.scaled_inputs(buffers(p), terms(p), rng)
 

@@ -19,6 +19,7 @@ OPERATION = Operation(
     name="conv2d",
     fields=convolution.Convolution,
     buffers=convolution.buffers,
+    layouts=convolution.layouts,
     reference=reference,
     inputs=convolution.inputs,
     tolerance=convolution.tolerance,

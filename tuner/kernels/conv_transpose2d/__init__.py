@@ -11,6 +11,7 @@ OPERATION = Operation(
     name="conv_transpose2d",
     fields=definition.ConvTranspose2d,
     buffers=convolution.buffers,
+    layouts=convolution.layouts,
     reference=definition.reference,
     inputs=convolution.inputs,
     tolerance=convolution.tolerance,

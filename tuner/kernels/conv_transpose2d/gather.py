@@ -81,6 +81,7 @@ def launch(p: ConvTranspose2d, config: Config) -> Launch:
 
 GATHER = Kernel(
     name="gather",
+    advantage="it has no idle columns where output channels are few",
     space=space,
     default=default,
     small=small,

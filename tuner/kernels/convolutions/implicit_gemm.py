@@ -97,6 +97,7 @@ HALF = blocked.kernel(
     "half",
     lambda p: Lowered(dataclasses.replace(product_of(p), arithmetic="half"), p.buffers),
     requires=("half",),
+    advantage="it multiplies in half precision",
     supports=lambda p: p.math == "float16",
     small=convolution.small,
     cost=lambda p, device: _cost(p, device) * blocked.half_cost(device),

@@ -124,6 +124,7 @@ def _cost(p: Convolution, device: Device) -> float:
 
 PLANAR = Kernel(
     name="planar",
+    advantage="its vectors run along the pixels, as the layout does",
     requires=("cpu",),
     supports=_supports,
     space=_space,

@@ -9,6 +9,7 @@ so its phases share the input transform and the products.
 
 import functools
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from tuner.core import PREPARE, Buffer, Config, Plan, Space, ceil_div
@@ -234,6 +235,16 @@ def _plan(p: Convolution, config: Config) -> Plan:
     return Plan([*convolution.buffers(p), *scratch], in_stages(launches))
 
 
+def _explain_stages(stages_ns: Mapping[str, float]) -> str:
+    """Say whether the products or the transforms take longer. A direct convolution's FLOPs cannot tell."""
+    if "gemm" not in stages_ns:
+        return ""
+    products = stages_ns["gemm"] / sum(stages_ns.values())
+    if products >= 0.5:
+        return f"Its matrix products bound it: they take {products:.0%} of its stages' time."
+    return f"Its transforms, which mostly move memory, bound it: they take {1 - products:.0%} of its stages' time."
+
+
 WINOGRAD = Kernel(
     name="winograd",
     supports=_supports,
@@ -243,4 +254,7 @@ WINOGRAD = Kernel(
     plan=_plan,
     small=convolution.small,
     cost=_cost,
+    advantage="it does fewer multiplications",
+    label=lambda config: f"winograd tile {config['TILE']}",
+    explain_stages=_explain_stages,
 )

@@ -27,6 +27,7 @@ _HALF = blocked.kernel(
     "half",
     _in_halves,
     requires=("half",),
+    advantage="it multiplies in half precision",
     supports=lambda p: p.math == "float16",
     small=small,
     cost=lambda p, device: flops(p) * blocked.half_cost(device),
@@ -39,6 +40,7 @@ _THIN = Kernel(
     plan=lambda p, config: Plan(p.buffers, [thin.launch(product_of(p), config)]),
     small=lambda p, config: dataclasses.replace(p, n=shrink(p.n, 16), k=shrink(p.k, 256)),
     cost=_thin_cost,
+    advantage="it reads the weights only once",
     suits=lambda p, config, device: thin.suits(product_of(p), config, device),
 )
 

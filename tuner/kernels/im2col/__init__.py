@@ -70,6 +70,7 @@ OPERATION = Operation(
     name="im2col",
     fields=Im2col,
     buffers=buffers,
+    layouts=lambda p: {"x": p.layout},
     reference=reference,
     tolerance=lambda p: Tolerance(max_error=0),
     kernels=[GATHER],

@@ -37,6 +37,7 @@ def kernels(
             supports=applies,
             small=small,
             cost=lambda p, device: _cost(lower(p).product, arithmetic, device),
+            advantage="" if is_portable else "it multiplies several bytes at once",
         )
 
     return [kernel(arithmetic) for arithmetic in ("bytes", *DOT_PRODUCTS)]

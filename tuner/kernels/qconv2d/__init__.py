@@ -25,10 +25,12 @@ OPERATION = Operation(
     name="qconv2d",
     fields=QConvolution,
     buffers=convolution.buffers,
+    layouts=convolution.layouts,
     reference=reference,
     inputs=lambda p, rng: p.drawn_inputs(p.out_channels, convolution.terms(p), rng),
     tolerance=QConvolution.output_tolerance,
     flops=convolution.flops,
+    counts_integers=True,
     kernels=with_wide_sums(_KERNELS, lambda p: (implicit_gemm.weights_of(p), convolution.images_of(p))),
     field_order=(
         *("batch", "height", "width", "channels", "out_channels", "filter", "stride", "pad", "dilation", "groups"),

@@ -47,6 +47,7 @@ OPERATION = Operation(
     inputs=lambda p, rng: p.drawn_inputs(p.n, p.k, rng),
     tolerance=QGemm.output_tolerance,
     flops=flops,
+    counts_integers=True,
     kernels=with_wide_sums(_KERNELS, _as_convolution),
     field_order=(
         *("batch", "m", "n", "k", "transpose_b", "shared_b"),

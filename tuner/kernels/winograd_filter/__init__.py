@@ -84,6 +84,7 @@ OPERATION = Operation(
     name="winograd_filter",
     fields=WinogradFilter,
     buffers=buffers,
+    layouts=lambda p: {"w": "ohwi" if p.layout == "nhwc" else "oihw"},
     reference=reference,
     tolerance=tolerance,
     kernels=[TRANSFORM],

@@ -105,6 +105,7 @@ OPERATION = Operation(
     name="winograd_input",
     fields=WinogradInput,
     buffers=buffers,
+    layouts=lambda p: {"x": p.layout},
     reference=reference,
     # An output is at least as large as one input, uniform in [-1, 1), is expected to be.
     tolerance=lambda p: Tolerance(floor=math.sqrt(1 / 3)),

@@ -96,6 +96,7 @@ OPERATION = Operation(
     name="winograd_output",
     fields=WinogradOutput,
     buffers=buffers,
+    layouts=lambda p: {"y": p.layout},
     reference=reference,
     # An output is at least as large as one input, uniform in [-1, 1), is expected to be.
     tolerance=lambda p: Tolerance(floor=math.sqrt(1 / 3)),

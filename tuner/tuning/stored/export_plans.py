@@ -91,14 +91,15 @@ def _built_in(about: Mapping[str, Any], entry: Entry, problem: Problem) -> Expor
     config = entry["config"]
     plan = kernel.plan(config) if kernel and not kernel.objection(config) else None
     if plan and is_as_tuned(entry, plan):
-        return Exported(about, entry, plan)
+        return Exported(about, entry, plan, layouts=problem.operation.layouts(problem.fields))
 
     if not plan or "limits" in about:
         device = _device(about, entry)
         legal = adopt(entry, device, problem, is_foreign=True).candidate
         entry = {**entry, "kernel": legal.kernel, "config": legal.config}
         plan = problem.kernels(device)[legal.kernel].plan(legal.config)
-    return Exported(about, {**entry, "median_ns": 0, "source_hash": source_hash(plan)}, plan, is_measured=False)
+    untimed = {**entry, "median_ns": 0, "source_hash": source_hash(plan)}
+    return Exported(about, untimed, plan, is_measured=False, layouts=problem.operation.layouts(problem.fields))
 
 
 def _users_own(about: Mapping[str, Any], entry: Entry, problem: Problem, command: str) -> Exported:
@@ -115,7 +116,7 @@ def _users_own(about: Mapping[str, Any], entry: Entry, problem: Problem, command
     make_inputs = problem.operation.inputs
     made = make_inputs(problem.fields, np.random.default_rng(0)) if make_inputs and inouts else {}
     zeroed = {name for name in inouts if name in made and not np.any(made[name])}
-    return Exported(about, entry, plan, zeroed)
+    return Exported(about, entry, plan, zeroed, layouts=problem.operation.layouts(problem.fields))
 
 
 def _recorded(about: Mapping[str, Any], entry: Entry, tuning: Tuning, folder: Folder) -> Exported:

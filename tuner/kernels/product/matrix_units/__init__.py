@@ -33,6 +33,7 @@ def kernels(
             small=small,
             cost=lambda p, device: estimate.cost_in_flops(lower(p), instructions),
             suits=lambda p, config, device: search_space.suits(lower(p), instructions, config, device),
+            advantage="it uses the matrix units",
         )
 
     return [kernel("wgmma"), kernel("mma")]
