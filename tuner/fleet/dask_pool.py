@@ -206,11 +206,11 @@ def _probe_function() -> Callable[..., Any]:
 def _release_function() -> Callable[[], str]:
     def release() -> str:
         """Checkouts between releases have one version number, so the code is hashed too."""
-        import tuner
+        from tuner import version
 
-        home = Path(tuner.__file__).parent
+        home = Path(version.__file__).parent
         texts = [path.read_text("utf-8") for path in sorted(home.rglob("*")) if path.suffix in (".py", ".cl")]
-        return f"{tuner.__version__} (code {hashlib.sha256(''.join(texts).encode()).hexdigest()[:8]})"
+        return f"{version.__version__} (code {hashlib.sha256(''.join(texts).encode()).hexdigest()[:8]})"
 
     return release
 

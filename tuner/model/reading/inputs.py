@@ -13,7 +13,7 @@ from tuner.core import Array
 from tuner.core.fields import MAX_SIZE
 from tuner.errors import InputError, located, unknown
 from tuner.lookup import spell_integer
-from tuner.model import ModelOptions
+from tuner.model.options import ModelOptions
 from tuner.model.reading.loading import overridable_weights
 
 # Exporters write these where a size has no name, so two of them need not be equal.
