@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, strategies as st
 
+import tuner
 from tuner import InputError, Space
 from tuner.core.space import Grid
 
@@ -67,3 +68,11 @@ def test_a_few_legal_configs_in_a_large_space_are_all_found():
 def test_mistakes_are_named(parameters, rules, message):
     with pytest.raises(InputError, match=message):
         Space(parameters, rules)
+
+
+@pytest.mark.parametrize(("rule", "count"), [("A * B * C == 1024", 63), ("8 <= A + B + C < 10 and A != B", 42)])
+def test_a_narrow_rule_over_a_billion_points_is_listed_whole(rule, count):
+    space = tuner.Space({name: range(1, 1001) for name in "ABC"}, [rule])
+    listing = Grid(space).listing
+    assert (listing.complete, listing.count) == (True, count)
+    assert all(Grid(space).is_legal(tuple(point)) for point in listing.points.tolist())

@@ -4,8 +4,10 @@ import math
 
 import pytest
 
-from tests.helpers import BOWL, bowl
+import tuner
+from tests.helpers import BOWL, PAPER_GPU, bowl
 from tuner import Space
+from tuner.core.occupancy import occupancy
 from tuner.search.study import SAMPLERS, Study
 
 SPACE = Space({"A": [1, 2, 4, 8, 16], "B": [1, 2, 3, 4], "MODE": ["x", "y"], "ONE": [True]}, ["A * B <= 32"])
@@ -69,3 +71,17 @@ def test_the_default_sampler_learns():
 def test_a_sparse_space_that_is_not_listed_does_not_run_dry():
     space = Space({f"P{i}": range(10) for i in range(9)}, [lambda config: hash(tuple(config.values())) % 150 == 0])
     assert len(as_set(drain(Study(space, "random", seed=0), 450, lambda config: 1.0))) == 450
+
+
+def test_a_cold_search_starts_with_plans_that_fill_the_device():
+    def promised(config):
+        launch = tuner.Launch("", "k", [], [(1 << 16) // config["RUN"]], [config["WG"]])
+        return occupancy(tuner.Plan([], [launch]), PAPER_GPU)
+
+    assert promised({"WG": 128, "RUN": 1}) == 1
+    assert promised({"WG": 1, "RUN": 1}) < 0.05 > promised({"WG": 4, "RUN": 4096})
+    space = tuner.Space({"WG": [1, 2, 4, 8, 32, 128], "RUN": [1, 4, 64, 512]})
+    led, blind = (
+        sum(promised(Study(space, "gp", seed, occupancy=p).ask()) for seed in range(20)) for p in (promised, None)
+    )
+    assert led > 2 * blind

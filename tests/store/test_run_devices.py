@@ -1,4 +1,4 @@
-"""Models that report one name, in stores and tables of today and of earlier releases."""
+"""Models that report one name, in stores and tables that state the model and in older ones that do not."""
 
 import json
 import os

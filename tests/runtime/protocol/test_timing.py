@@ -58,3 +58,9 @@ def test_a_very_long_launch_is_repeated_once_in_a_search_and_not_in_a_turn():
     assert Sampling().counts(2e9)
     assert [Sampling().is_enough([2e9] * count, 2) for count in (1, 2)] == [False, True]
     assert [Sampling(is_turn=True).needs_no_more(time_ns) for time_ns in (2e9, 2e7)] == [True, False]
+
+
+def test_a_clear_loser_is_timed_once_only_where_first_launches_are_known_to_be_true():
+    assert not Sampling(best_ns=1000).needs_no_more(2000)
+    assert not Sampling(best_ns=1000, first_excess_ns=300).needs_no_more(2000)
+    assert Sampling(best_ns=1000, first_excess_ns=100).needs_no_more(2000)

@@ -1,72 +1,11 @@
-"""verify, and --sanitize."""
+"""`tuner verify`: checking and timing a table without a search."""
 
 import json
-import os
-
-import numpy as np
-import pytest
 
 import tuner
-from tests.helpers import COL2IM, PAPER_GPU, SMALL_CAMPAIGN, cli, problem_of, query, table_path
-from tests.kernels.problems import awkward_problems
-from tuner.core.kernel import first_default
-from tuner.kernels import built_in_operations
+from tests.helpers import COL2IM, SMALL_CAMPAIGN, cli, query, table_path
+from tests.tuning.faulty_copy import X, tune
 from tuner.lookup import Table
-
-# Both faults leave the output right. The clean config is far slower, so it wins only where they are disqualified.
-SOURCE = """kernel void copy(global float *y, const global float *x) {
-  const int i = get_global_id(0);
-  volatile local float shared;
-  volatile float delay = 0;
-  if (FAULT == 1) delay = x[i + 1];
-  if (FAULT == 2) shared = x[i];
-  for (int step = 0; FAULT == 0 && step < 3000; step++) delay += 1;
-  y[i] = x[i];
-}"""
-X = np.arange(64, dtype=np.float32)
-
-
-def tune(folder, faults, **options):
-    options = {"expected": [X], "global_size": 64, "local_size": 8, "dir": folder, **options}
-    return tuner.tune_kernel(SOURCE, "copy", [tuner.Out(X), X], space={"FAULT": faults}, **options)
-
-
-def test_a_finding_disqualifies_a_config_that_guards_pass(tmp_path, oclgrind):
-    assert list(tune(tmp_path, [1], sanitize=False).trials.status) == ["ok"]
-    cli("verify", table_path(tmp_path), "--no-sanitize")
-    shown = cli("verify", table_path(tmp_path), "-o", tmp_path / "new.json", status=1).stdout
-    assert "out_of_bounds" in shown
-    assert "Invalid read" in shown
-    assert not Table.load(tmp_path / "new.json").entries
-
-    result = tune(tmp_path, [1, 2, 0], sanitize=True, sampler="exhaustive")
-    assert result.best.config == {"FAULT": 0}
-    assert list(result.trials.status) == ["out_of_bounds", "wrong", "ok"]
-    assert result.table.entries[0]["sanitized"] == "all work-groups"
-    assert "data race" in cli("retry", result.trials.id[1], "--dir", tmp_path, status=1).stdout
-    assert tune(tmp_path, [1, 2, 0]).best.config == {"FAULT": 0}
-
-
-def test_a_built_in_winner_is_sanitized_on_a_small_problem(tmp_path, oclgrind):
-    (result,) = tuner.tune([{**COL2IM, "height": 300}], trials=1, dir=tmp_path, sanitize=True)
-    assert result.table.entries[0]["sanitized"] == "a small problem, all work-groups"
-
-
-@pytest.mark.parametrize("op", built_in_operations())
-def test_every_built_in_kernel_can_make_a_small_problem(op):
-    operation = built_in_operations()[op]
-    for problem in [*awkward_problems(op, full=True), *(problem_of({"op": op, **each}) for each in operation.examples)]:
-        for kernel in problem.kernels(PAPER_GPU).values():
-            small = kernel.small_fields(first_default([kernel]).config)
-            assert sum(buffer.size for buffer in operation.buffers(small)) < 400_000
-
-
-def test_a_missing_oclgrind_is_said_plainly(tmp_path):
-    tune(tmp_path, [0])
-    without = {**os.environ, "PATH": str(tmp_path)}
-    for command in (["run", "demo"], ["verify", table_path(tmp_path)]):
-        stderr = cli(*command, "--sanitize", env=without, cwd=tmp_path, status=2).stderr
-        assert "needs Oclgrind, which is not installed" in stderr
 
 
 def test_verify_times_afresh_reports_another_driver_and_refuses_an_illegal_config(tmp_path):
@@ -110,11 +49,3 @@ def test_each_entry_is_verified_with_the_tuning_that_made_it(tmp_path):
     tune(tmp_path, [101], cache="cold")
     assert list(tune(tmp_path, [102], expected=[X + 1]).trials.status) == ["wrong"]
     assert cli("verify", table_path(tmp_path)).stdout.count(" ok ") == 2
-
-
-def test_arrays_that_no_current_trial_needs_are_deleted(tmp_path):
-    tune(tmp_path, [0], expected=[X + 1])
-    tune(tmp_path, [0])
-    assert len(list((tmp_path / "results" / "data").glob("*.npz"))) == 2
-    assert "is gone" in cli("retry", 1, "--dir", tmp_path, status=2).stderr
-    cli("retry", 2, "--dir", tmp_path)

@@ -1,4 +1,4 @@
-"""Time budgets, with launches that take made-up time."""
+"""Time budgets and patience, with launches that take made-up time."""
 
 import functools
 import time
@@ -41,3 +41,10 @@ def test_a_slow_kernels_confirmation_takes_a_bounded_share(tmp_path, clock):
 def test_a_search_that_barely_ran_says_so(tmp_path, clock):
     with pytest.warns(UserWarning, match="had barely begun.*col2im.* got 2 trial"):
         tuner.tune([COL2IM], time=10, dir=tmp_path)
+
+
+def test_patience_ends_a_search_that_gains_nothing(tmp_path, monkeypatch):
+    times = iter([900, 500, 700, 499, 800])
+    monkeypatch.setattr(Runner, "run", lambda *_: Outcome("ok", (next(times, 600),), 0.0))
+    (result,) = tuner.tune([COL2IM], trials=12, patience=3, dir=tmp_path)
+    assert len(result.trials) == 5

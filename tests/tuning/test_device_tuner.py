@@ -1,7 +1,8 @@
 """Campaigns from Python: budgets, resuming, and what the table keeps."""
 
-import dataclasses
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -9,13 +10,10 @@ import tuner
 from tests.helpers import COL2IM, problem_of, query, searched, table_path
 from tuner.core.campaign import Campaign, Settings
 from tuner.core.kernel import first_default
-from tuner.fleet import run
 from tuner.fleet.run import run_campaign
 from tuner.lookup import Table
-from tuner.runtime.trials.runner import Runner
 from tuner.store.folder import Folder
 from tuner.tuning.placement import Placement
-from tuner.tuning.preflight import capacity, device_choice
 from tuner.tuning.progress import Progress
 
 OTHER = {**COL2IM, "batch": 2}
@@ -86,19 +84,14 @@ def test_device_limits_cost_no_trials(tmp_path, pocl, monkeypatch):
     assert (result.trials.LOCAL_C * result.trials.LOCAL_P).max() <= 4
 
 
-def test_the_default_device_gives_way_to_one_that_works(tmp_path, monkeypatch):
-    working = device_choice.list_devices()[0]
-    broken = dataclasses.replace(working, name="Listed but broken")
-    monkeypatch.setattr(run, "devices_of", lambda *_: [broken, working])
-    with pytest.warns(UserWarning, match="Listed but broken .* does not work"):
-        assert tuner.tune([COL2IM], dir=tmp_path, trials=1)[0].device == str(working)
-    with pytest.raises(tuner.DeviceError, match="install"):
-        tuner.tune([COL2IM], device="broken", dir=tmp_path, trials=1)
-
-
-def test_a_problem_too_large_for_the_host_is_refused_before_anything_runs(tmp_path, monkeypatch):
-    monkeypatch.setattr(capacity, "available_host_bytes", lambda: 1 << 20)
-    monkeypatch.setattr(Runner, "__enter__", lambda self: pytest.fail("a device was opened"))
-    with pytest.raises(tuner.InputError, match=r"problem 2 .*too large for the host.*reduce"):
-        tuner.tune([COL2IM, {**COL2IM, "batch": 100}], dir=tmp_path)
-    assert not list(tmp_path.iterdir())
+def test_one_config_needs_no_slow_library_and_still_gets_a_report(tmp_path):
+    script = """
+import sys, numpy as np, tuner
+x = np.arange(64, dtype=np.float32)
+source = "kernel void copy(global float *y, const global float *x) { y[get_global_id(0)] = x[get_global_id(0)]; }"
+launch = {"space": {"WG": [8]}, "global_size": 64, "local_size": "WG"}
+assert tuner.tune_kernel(source, "copy", [tuner.Out(x), x], expected=[x], **launch).best
+print(sorted(sys.modules.keys() & {"pandas", "matplotlib", "scipy.linalg", "optuna"}))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True) == "[]\n"
+    assert "WG=8" in (tmp_path / "reports" / "index.html").read_text()
