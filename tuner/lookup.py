@@ -327,11 +327,11 @@ class Table:
         return self
 
     def indexes(self, op: str) -> list[Index]:
-        """Return an index for each description that an operation's entries have; none for an unknown operation."""
+        """Return an index for each description that the entries of `op` have; none for an unknown operation."""
         return list(self._indexes.get(op, {}).values())
 
     def index_of(self, entry: Mapping[str, Any]) -> Index:
-        """Return the index that holds one of this table's entries."""
+        """Return the index that holds `entry`, which is one of this table's."""
         return self._indexes[entry["problem"]["op"]][self._description_key(entry)]
 
     def names_of(self, entry: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -356,7 +356,7 @@ class Table:
         return whole
 
     def objective_key(self, asked: Any) -> str:
-        """Return an objective as entries spell it: "min" or "max" and then its name, or "" for time."""
+        """Return the objective `asked` as entries spell it: "min" or "max" and then its name, or "" for time."""
         if asked in (None, "time", "min time", "median_ns"):
             return ""
         found = sorted(each for each in self._objectives if asked in (each, objective_name(each)))

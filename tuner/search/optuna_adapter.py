@@ -56,7 +56,7 @@ class OptunaAdapter(optuna.samplers.BaseSampler):
         self._outside_space.reseed_rng()
 
     def infer_relative_search_space(self, study: optuna.Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
-        """Return the distributions of the space's parameters. Optuna calls this as a trial begins.
+        """Return the distributions of the space's parameters. Optuna calls this as a `trial` of `study` begins.
 
         The objective decides whether a parameter is an integer or a choice, so they come from the trials so far.
         """
@@ -68,7 +68,7 @@ class OptunaAdapter(optuna.samplers.BaseSampler):
     def sample_relative(
         self, study: optuna.Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
     ) -> dict[str, Any]:
-        """Return the chosen config's values for `search_space`. Optuna calls this once for a trial."""
+        """Return the chosen config's values for `search_space`. Optuna calls this once for a `trial` of `study`."""
         config = self._config_of(study, trial)
         return {name: config[name] for name in search_space}
 
@@ -76,6 +76,12 @@ class OptunaAdapter(optuna.samplers.BaseSampler):
         self, study: optuna.Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
     ) -> Any:
         """Return one parameter's value. Optuna calls this for those that `sample_relative` did not give.
+
+        Args:
+            study: The study that asks.
+            trial: Its running trial.
+            param_name: The parameter's name.
+            param_distribution: The values that the objective offers for it.
 
         Raises:
             InputError: The objective does not offer a value that the space has.
@@ -92,7 +98,10 @@ class OptunaAdapter(optuna.samplers.BaseSampler):
         return value
 
     def after_trial(self, study: optuna.Study, trial: FrozenTrial, state: TrialState, values: object) -> None:
-        """Stop the study once every legal config is taken. Optuna calls this as a trial ends."""
+        """Stop the `study` once every legal config is taken.
+
+        Optuna calls this as a `trial` ends, with its `state` and its `values`.
+        """
         listing = self._grid.listing
         if listing.complete and trial.number + 1 >= listing.count:
             with self._lock:

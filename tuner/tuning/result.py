@@ -51,6 +51,11 @@ class Result:
 
     Its `repr` is a summary of one line: the time, the speed-up, and the counts of trials and failures.
 
+    Args:
+        tuning: The problem's record in the store.
+        folder: The folder that holds results/ and reports/.
+        table_path: The file of the device's table.
+
     Example:
         print(result.best.config, result.best.median_ns)
         result.trials.sort_values("median_ns").head()
