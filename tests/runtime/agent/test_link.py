@@ -17,8 +17,9 @@ from tests.runtime.trials.test_runner import SCREENED, SMALL, scale_case, scale_
 from tuner.errors import DeviceError, TunerError
 from tuner.runtime.agent import link
 from tuner.runtime.agent.compiler import build_agent
-from tuner.runtime.agent.link import Command, Link
+from tuner.runtime.agent.link import Link
 from tuner.runtime.agent.targets import Remote
+from tuner.runtime.agent.wire import Command
 from tuner.runtime.agent.worker import AgentWorker
 from tuner.runtime.machine.drivers import _embedded_library
 from tuner.runtime.protocol.deadlines import Deadlines

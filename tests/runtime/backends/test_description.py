@@ -12,7 +12,7 @@ from tuner.core.identity import stage_conditions, timing_conditions
 from tuner.kernels.product.blocked import suits
 from tuner.lookup import identify
 from tuner.runtime.agent.backend import AgentBackend
-from tuner.runtime.agent.link import Command
+from tuner.runtime.agent.wire import Command
 from tuner.runtime.backends.description import find_devices
 from tuner.runtime.machine.energy import find_counter
 

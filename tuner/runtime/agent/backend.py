@@ -12,71 +12,63 @@ import numpy as np
 from tuner.core import Array, Buffer, LocalMemory
 from tuner.core.image import FORMATS, ImageSampler, sampler_codes
 from tuner.core.plan import image_format
-from tuner.runtime.agent.link import Command, Link
+from tuner.runtime.agent import opencl_codes as codes
+from tuner.runtime.agent.link import Link
+from tuner.runtime.agent.wire import MAX_SLOTS, Command, Form, Subject
 from tuner.runtime.backends.interface import ArgumentInfo, DriverError, KernelCall, KernelLimits, Reply, Timing
 from tuner.runtime.machine.thermal import Zone, parse_zones
 from tuner.runtime.protocol.deadlines import Step
 
 T = TypeVar("T")
 
-_TRANSFER_BYTES, _MAX_SLOTS, _MAX_DEVICES, _MAX_ARGUMENTS = 4 << 20, 1 << 16, 64, 4096
-_OF_PLATFORM, _OF_DEVICE, _OF_PROGRAM, _OF_KERNEL, _OF_WORK_GROUP, _OF_ARGUMENT, _OF_IMAGE_FORMATS = range(7)
-_BY_VALUE, _BY_SLOT, _LOCAL_MEMORY, _NULL_POINTER = range(4)
-# These are OpenCL's numbers for its queries.
-_PLATFORM_VERSION, _PLATFORM_NAME = 0x0901, 0x0902
-_KERNEL_NAMES, _ARGUMENT_COUNT, _WORK_ITEM_SIZES = 0x1168, 0x1191, 0x1005
-_DEVICE_TEXTS = {
-    "name": 0x102B,
-    "driver_version": 0x102D,
-    "version": 0x102F,
-    "opencl_c_version": 0x103D,
-    "extensions": 0x1030,
-}
-_DEVICE_NUMBERS = {
-    **{"type": 0x1000, "vendor_id": 0x1001, "max_compute_units": 0x1002, "max_work_group_size": 0x1004},
-    **{"max_mem_alloc_size": 0x1010, "image2d_max_width": 0x1011, "image2d_max_height": 0x1012},
-    **{"image_support": 0x1016, "global_mem_cache_size": 0x101E, "global_mem_size": 0x101F, "local_mem_type": 0x1022},
-    **{"local_mem_size": 0x1023, "native_vector_width_int": 0x1038, "native_vector_width_float": 0x103A},
-}
-_OPTIONAL_TEXTS = {"board_name_amd": 0x4038}
-_OPTIONAL_NUMBERS = {
-    **{"host_unified_memory": 0x1035, "non_uniform_work_group_support": 0x1065, "compute_capability_major_nv": 0x4000},
-    **{"pci_bus_id_nv": 0x4008, "pci_slot_id_nv": 0x4009, "pci_domain_id_nv": 0x400A},
-}
+# A larger transfer is cut into requests of this size.
+_TRANSFER_BYTES = 4 << 20
+# Counts that come over the link are believed only up to these.
+_MAX_DEVICES, _MAX_ARGUMENTS = 64, 4096
 
 
 class _Platform:
+    """One of the agent's platforms, with the attributes of pyopencl's."""
+
     def __init__(self, name: str, version: str) -> None:
-        self.name, self.version, self.devices = name, version, list[Any]()
+        self.name = name
+        self.version = version
+        self.devices: list[Any] = []
 
     def get_devices(self) -> list[Any]:
         return self.devices
 
 
 class _Handle:
-    """This is one of the agent's devices, with the attributes of pyopencl's."""
+    """One of the agent's devices, with the attributes of pyopencl's."""
 
     def __init__(self, number: int, platform: _Platform, answers: dict[str, Any]) -> None:
-        self.number, self.platform = number, platform
+        self.number = number
+        self.platform = platform
         vars(self).update(answers)
         platform.devices.append(self)
 
 
 class _Slot:
-    """This names an object of the agent's."""
+    """The name of an object of the agent's, which is released once this is dropped."""
 
     def __init__(self, number: int) -> None:
         self.number = number
 
 
 class AgentBackend:
-    """It turns calls into requests on a link, and owns the agent's slots."""
+    """A `Backend` whose calls become requests on a link. It chooses the slots of the agent's objects."""
 
     is_remote = True
 
     def __init__(self, link: Link) -> None:
-        self._link, self._slots_made, self._samplers = link, 0, dict[ImageSampler, _Slot]()
-        self._dropped, self._free = collections.deque[int](), list[int]()
+        self._link = link
+        self._samplers: dict[ImageSampler, _Slot] = {}
+
+        # A slot is dropped by the garbage collector, at any moment. It is free once its release has been requested.
+        self._slots_made = 0
+        self._dropped: collections.deque[int] = collections.deque()
+        self._free: list[int] = []
 
     @property
     def building_s(self) -> float:
@@ -89,11 +81,12 @@ class AgentBackend:
         self._link.wait()
 
     def handles(self) -> list[Any]:
-        numbers = self._link.ask(Command.DEVICES, (), b"", lambda data: data[:_MAX_DEVICES])()
-        asked = [self._ask_about_device(device) for device in range(len(numbers))]
+        platform_numbers = self._link.ask(Command.DEVICES, (), b"", lambda data: data[:_MAX_DEVICES])()
+        asked = [self._ask_about_device(device) for device in range(len(platform_numbers))]
+
         platforms: dict[int, _Platform] = {}
         handles = []
-        for device, (number, replies) in enumerate(zip(numbers, asked, strict=True)):
+        for device, (number, replies) in enumerate(zip(platform_numbers, asked, strict=True)):
             answers = {name: reply() for name, reply in replies.items()}
             platform = platforms.setdefault(number, _Platform(answers.pop("platform"), answers.pop("platform_version")))
             handles.append(_Handle(device, platform, answers))
@@ -115,7 +108,8 @@ class AgentBackend:
 
     def read(self, buffer: Any, dtype: Any, count: int, offset: int = 0) -> Reply[Array]:
         values = np.empty(count, dtype)
-        flat, parts = values.view(np.uint8), []
+        flat = values.view(np.uint8)
+        parts = []
         for start in range(0, len(flat), _TRANSFER_BYTES):
             part = flat[start : start + _TRANSFER_BYTES]
             store = functools.partial(memoryview(part).__setitem__, slice(None))  # type: ignore[arg-type]
@@ -141,58 +135,54 @@ class AgentBackend:
         self._link.request(Command.COPY_IMAGE, [buffer.number, image.number, *spec.shape[1::-1], is_to_image])
 
     def image_formats(self) -> list[tuple[int, int]]:
-        return self._info(_OF_IMAGE_FORMATS, 0, 0, lambda data: list(struct.iter_unpack("<II", data)))()
+        return self._info(Subject.IMAGE_FORMATS, 0, 0, lambda data: list(struct.iter_unpack("<II", data)))()
 
     def build(self, content: str | bytes, options: str) -> Any:
+        is_binary = isinstance(content, bytes)
         raw = content if isinstance(content, bytes) else content.encode()
-        return self._create(Command.BUILD, [raw is content], options.encode() + b"\0" + raw)
+        return self._create(Command.BUILD, [is_binary], options.encode() + b"\0" + raw)
 
     def binary(self, program: Any) -> bytes:
         return self._link.ask(Command.BINARY, [program.number], b"", bytes)()
 
     def entries(self, program: Any) -> list[str]:
-        return [name for name in self._info(_OF_PROGRAM, program.number, _KERNEL_NAMES, _text)().split(";") if name]
+        names = self._info(Subject.PROGRAM, program.number, codes.PROGRAM_KERNEL_NAMES, _text)()
+        return [name for name in names.split(";") if name]
 
     def kernel(self, program: Any, entry: str) -> Any:
         return self._create(Command.KERNEL, [program.number], entry.encode())
 
     def set_arguments(self, kernel: Any, arguments: Sequence[Any]) -> None:
         for index, argument in enumerate(arguments):
-            if isinstance(argument, ImageSampler):
-                if argument not in self._samplers:
-                    self._samplers[argument] = self._create(Command.SAMPLER, sampler_codes(argument))
-                argument = self._samplers[argument]
-            if isinstance(argument, _Slot):
-                form, word, data = _BY_SLOT, argument.number, b""
-            elif isinstance(argument, LocalMemory):
-                form, word, data = _LOCAL_MEMORY, argument.nbytes, b""
-            else:
-                form, word, data = (_NULL_POINTER, 0, b"") if argument is None else (_BY_VALUE, 0, argument.tobytes())
+            form, word, data = self._encode_argument(argument)
             self._link.request(Command.ARGUMENT, [kernel.number, index, form, word], data)
 
     def limits(self, kernel: Any, then: Callable[[KernelLimits], None] = lambda _: None) -> Reply[KernelLimits]:
-        size, local_bytes = (self._info(_OF_WORK_GROUP, kernel.number, query, _number) for query in (0x11B0, 0x11B2))
+        size = self._info(Subject.WORK_GROUP, kernel.number, codes.KERNEL_WORK_GROUP_SIZE, _number)
+        local_bytes = self._info(Subject.WORK_GROUP, kernel.number, codes.KERNEL_LOCAL_MEM_SIZE, _number)
 
+        # Answers come in order, so the other two are there when the last is decoded.
         def complete(data: bytes) -> KernelLimits:
-            then(limits := KernelLimits(size(), local_bytes(), _three_sizes(data)))
+            limits = KernelLimits(size(), local_bytes(), _three_sizes(data))
+            then(limits)
             return limits
 
-        return self._info(_OF_WORK_GROUP, kernel.number, 0x11B1, complete)
+        return self._info(Subject.WORK_GROUP, kernel.number, codes.KERNEL_COMPILE_WORK_GROUP_SIZE, complete)
 
     def arguments(self, kernel: Any) -> list[ArgumentInfo | None]:
-        count = min(_MAX_ARGUMENTS, self._info(_OF_KERNEL, kernel.number, _ARGUMENT_COUNT, _number)())
-        queries: dict[int, Any] = {0x119A: _text, 0x1198: _text, 0x1196: _number, 0x1197: _number, 0x1199: _number}
-        asked = [
-            [self._info(_OF_ARGUMENT, kernel.number, *query, index, is_optional=True) for query in queries.items()]
-            for index in range(count)
-        ]
-        rows = [[reply() for reply in replies] for replies in asked]
-        return [None if None in row else ArgumentInfo(*row) for row in rows]
+        count = self._info(Subject.KERNEL, kernel.number, codes.KERNEL_NUM_ARGS, _number)()
+        asked = [self._ask_about_argument(kernel, index) for index in range(min(count, _MAX_ARGUMENTS))]
+
+        found: list[ArgumentInfo | None] = []
+        for replies in asked:
+            fields = [reply() for reply in replies]
+            found.append(None if None in fields else ArgumentInfo(*fields))
+        return found
 
     def run(self, calls: Sequence[KernelCall], repeats: int = 1, compiles: bool = False) -> Reply[Timing]:
         words = [repeats, compiles]
-        for kernel, sizes, local_size in calls:
-            words += [kernel.number, len(sizes), *[*sizes, 0, 0][:3], *[*(local_size or ()), 0, 0, 0][:3]]
+        for kernel, global_size, local_size in calls:
+            words += [kernel.number, len(global_size), *_padded(global_size), *_padded(local_size or ())]
 
         def timing(data: bytes) -> Timing:
             wall_ns, *ends = struct.unpack(f"<{1 + 2 * len(calls)}Q", data)
@@ -205,35 +195,80 @@ class AgentBackend:
     def thermal_zones(self, numbers: Sequence[int]) -> Reply[list[Zone]]:
         return self._link.ask(Command.THERMAL, numbers, b"", lambda data: parse_zones(_text(data)))
 
+    def _encode_argument(self, argument: Any) -> tuple[Form, int, bytes]:
+        """Return the form, the last word and the data of an ARGUMENT request."""
+        if isinstance(argument, ImageSampler):
+            if argument not in self._samplers:
+                self._samplers[argument] = self._create(Command.SAMPLER, sampler_codes(argument))
+            argument = self._samplers[argument]
+
+        if isinstance(argument, _Slot):
+            return Form.BY_SLOT, argument.number, b""
+        if isinstance(argument, LocalMemory):
+            return Form.LOCAL_MEMORY, argument.nbytes, b""
+        if argument is None:
+            return Form.NULL_POINTER, 0, b""
+        return Form.BY_VALUE, 0, argument.tobytes()
+
     def _ask_about_device(self, device: int) -> dict[str, Reply[Any]]:
-        ask = functools.partial(self._info, _OF_DEVICE, device)
+        ask = functools.partial(self._info, Subject.DEVICE, device)
         return {
-            "platform": self._info(_OF_PLATFORM, device, _PLATFORM_NAME, _text),
-            "platform_version": self._info(_OF_PLATFORM, device, _PLATFORM_VERSION, _text),
-            "max_work_item_sizes": ask(_WORK_ITEM_SIZES, _three_sizes),
-            **{name: ask(query, _text) for name, query in _DEVICE_TEXTS.items()},
-            **{name: ask(query, _text, is_optional=True) for name, query in _OPTIONAL_TEXTS.items()},
-            **{name: ask(query, _number) for name, query in _DEVICE_NUMBERS.items()},
-            **{name: ask(query, _number, is_optional=True) for name, query in _OPTIONAL_NUMBERS.items()},
+            "platform": self._info(Subject.PLATFORM, device, codes.PLATFORM_NAME, _text),
+            "platform_version": self._info(Subject.PLATFORM, device, codes.PLATFORM_VERSION, _text),
+            "max_work_item_sizes": ask(codes.DEVICE_MAX_WORK_ITEM_SIZES, _three_sizes),
+            **{name: ask(query, _text) for name, query in codes.DEVICE_TEXTS.items()},
+            **{name: ask(query, _text, is_optional=True) for name, query in codes.OPTIONAL_DEVICE_TEXTS.items()},
+            **{name: ask(query, _number) for name, query in codes.DEVICE_NUMBERS.items()},
+            **{name: ask(query, _number, is_optional=True) for name, query in codes.OPTIONAL_DEVICE_NUMBERS.items()},
         }
 
+    def _ask_about_argument(self, kernel: _Slot, index: int) -> list[Reply[Any]]:
+        """Ask for the fields of an ArgumentInfo, in their order."""
+        ask = functools.partial(self._info, Subject.ARGUMENT, kernel.number, index=index, is_optional=True)
+        return [
+            ask(codes.KERNEL_ARG_NAME, _text),
+            ask(codes.KERNEL_ARG_TYPE_NAME, _text),
+            ask(codes.KERNEL_ARG_ADDRESS_QUALIFIER, _number),
+            ask(codes.KERNEL_ARG_ACCESS_QUALIFIER, _number),
+            ask(codes.KERNEL_ARG_TYPE_QUALIFIER, _number),
+        ]
+
     def _info(
-        self, subject: int, of: int, query: int, decode: Callable[[bytes], T], index: int = 0, is_optional: bool = False
+        self,
+        subject: Subject,
+        which: int,
+        query: int,
+        decode: Callable[[bytes], T],
+        index: int = 0,
+        is_optional: bool = False,
     ) -> Reply[T]:
-        return self._link.ask(Command.INFO, [subject, of, query, index], b"", decode, is_optional)
+        """Ask one of OpenCL's queries. `which` is a device's number or a slot's, and `index` an argument's."""
+        return self._link.ask(Command.INFO, [subject, which, query, index], b"", decode, is_optional)
 
     def _create(self, command: int, words: Sequence[int], data: bytes = b"") -> _Slot:
-        while self._dropped:
-            self._free.append(self._dropped.popleft())
-            self._link.request(Command.RELEASE, self._free[-1:])
-        if not self._free:
-            if self._slots_made == _MAX_SLOTS:
-                raise DriverError("the agent holds too many objects")
-            self._free, self._slots_made = [self._slots_made], self._slots_made + 1
-        slot = _Slot(self._free.pop())
+        """Request an object, into a free slot."""
+        slot = _Slot(self._free_slot())
         weakref.finalize(slot, self._dropped.append, slot.number)
         self._link.request(command, [slot.number, *words], data)
         return slot
+
+    def _free_slot(self) -> int:
+        while self._dropped:
+            number = self._dropped.popleft()
+            self._link.request(Command.RELEASE, [number])
+            self._free.append(number)
+        if self._free:
+            return self._free.pop()
+
+        if self._slots_made == MAX_SLOTS:
+            raise DriverError("the agent holds too many objects")
+        self._slots_made += 1
+        return self._slots_made - 1
+
+
+def _padded(sizes: Sequence[int]) -> list[int]:
+    """Return three sizes, with zeros for the missing ones."""
+    return [*sizes, 0, 0, 0][:3]
 
 
 def _text(data: bytes) -> str:
@@ -241,7 +276,7 @@ def _text(data: bytes) -> str:
 
 
 def _number(data: bytes) -> int:
-    """A size has four bytes on some targets, and eight on others."""
+    """Decode a number. A size has four bytes on some targets, and eight on others."""
     return int(struct.unpack("<I" if len(data) == 4 else "<Q", data)[0])
 
 

@@ -15,9 +15,12 @@ FLAGS = ("-std=c99", "-O2", "-x", "c", "-", "-ldl")
 # From Android 15 a phone may have 16 KB pages, and starts no program that is aligned to less. Older NDKs use 4 KB.
 _ANDROID_FLAGS = ("-Wl,-z,max-page-size=16384", "-Wl,-z,common-page-size=16384")
 _ANDROID_TARGETS = {
-    **{"arm64-v8a": "aarch64-linux-android24", "armeabi-v7a": "armv7a-linux-androideabi24"},
-    **{"x86_64": "x86_64-linux-android24", "x86": "i686-linux-android24"},
+    "arm64-v8a": "aarch64-linux-android24",
+    "armeabi-v7a": "armv7a-linux-androideabi24",
+    "x86_64": "x86_64-linux-android24",
+    "x86": "i686-linux-android24",
 }
+# The values of e_machine, the two bytes at offset 18 of an ELF file.
 _ELF_MACHINES = {3: "x86", 40: "arm", 62: "x86_64", 183: "aarch64", 243: "riscv64"}
 
 
@@ -39,18 +42,20 @@ def named_compiler(text: str) -> list[str]:
 
 
 def ndk_compiler(ndk: Path, abi: str) -> list[str]:
+    """Return the command of an NDK's compiler for an Android ABI."""
     if abi not in _ANDROID_TARGETS:
         raise unknown("Android ABI", abi, _ANDROID_TARGETS)
-    found = (shutil.which("clang", path=folder) for folder in sorted(ndk.glob("toolchains/llvm/prebuilt/*/bin")))
-    if not (clang := next(filter(None, found), None)):
-        raise InputError(f"{ndk} is not an Android NDK: it has no toolchains/llvm/prebuilt/*/bin/clang")
-    return [clang, f"--target={_ANDROID_TARGETS[abi]}"]
+    for folder in sorted(ndk.glob("toolchains/llvm/prebuilt/*/bin")):
+        if clang := shutil.which("clang", path=folder):
+            return [clang, f"--target={_ANDROID_TARGETS[abi]}"]
+    raise InputError(f"{ndk} is not an Android NDK: it has no toolchains/llvm/prebuilt/*/bin/clang")
 
 
 def find_ndk() -> Path | None:
     """Return the NDK that the environment names, or else the SDK's newest."""
-    if named := next(filter(None, map(os.environ.get, ("ANDROID_NDK_HOME", "ANDROID_NDK_ROOT", "ANDROID_NDK"))), None):
-        return Path(named)
+    for variable in ("ANDROID_NDK_HOME", "ANDROID_NDK_ROOT", "ANDROID_NDK"):
+        if named := os.environ.get(variable):
+            return Path(named)
     sdks = filter(None, map(os.environ.get, ("ANDROID_HOME", "ANDROID_SDK_ROOT")))
     return max((ndk for sdk in sdks for ndk in Path(sdk).glob("ndk/*")), default=None)
 
@@ -72,6 +77,7 @@ def compiler_identity(compiler: Sequence[str]) -> str:
 
 
 def build_agent(compiler: Sequence[str]) -> bytes:
+    """Compile the agent, and return the program. Raises InputError where the compiler fails."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "agent")
         command = [*build_command(compiler), "-o", str(path)]

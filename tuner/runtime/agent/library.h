@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* Any of OpenCL's handles, such as a cl_mem or a cl_kernel. */
 typedef void *object;
 typedef struct { uint32_t order, type; } image_format;
 typedef struct {
@@ -14,13 +15,26 @@ typedef struct {
   object buffer;
 } image_description;
 
+#define CL_DEVICE_TYPE_ALL 0xFFFFFFFFu
 enum {
-  CL_COMPLETE = 0, CL_RUNNING = 1, CL_MEM_READ_WRITE = 1, CL_QUEUE_PROFILING_ENABLE = 2, CL_OUT_OF_HOST_MEMORY = -6,
-  CL_MEM_OBJECT_IMAGE2D = 0x10F1, CL_PROGRAM_BINARY_SIZES = 0x1165, CL_PROGRAM_BINARIES = 0x1166,
-  CL_PROGRAM_BUILD_LOG = 0x1183, CL_EVENT_COMMAND_EXECUTION_STATUS = 0x11D3, CL_BUFFER_CREATE_TYPE_REGION = 0x1220,
-  CL_PROFILING_COMMAND_START = 0x1282, CL_PROFILING_COMMAND_END = 0x1283
+  CL_OUT_OF_HOST_MEMORY = -6,
+  CL_COMPLETE = 0,
+  CL_RUNNING = 1,
+  CL_BLOCKING = 1,
+  CL_MEM_READ_WRITE = 1,
+  CL_QUEUE_PROFILING_ENABLE = 2,
+  CL_MEM_OBJECT_IMAGE2D = 0x10F1,
+  CL_PROGRAM_BINARY_SIZES = 0x1165,
+  CL_PROGRAM_BINARIES = 0x1166,
+  CL_PROGRAM_BUILD_LOG = 0x1183,
+  CL_EVENT_COMMAND_EXECUTION_STATUS = 0x11D3,
+  CL_BUFFER_CREATE_TYPE_REGION = 0x1220,
+  CL_PROFILING_COMMAND_START = 0x1282,
+  CL_PROFILING_COMMAND_END = 0x1283
 };
 
+/* FUNCTIONS applies a macro to each function's result type, its name without "cl", and its parameters' types.
+ * QUERY and EVENTS are the parameters with which every query, and every enqueuing call, ends. */
 #define QUERY uint32_t, size_t, void *, size_t *
 #define EVENTS uint32_t, const object *, object *
 #define FUNCTIONS(F)                                                                                                   \
@@ -65,6 +79,7 @@ enum {
   F(int32_t, ReleaseKernel, object)                                                                                    \
   F(int32_t, ReleaseEvent, object)
 
+/* The loaded functions: cl.Finish is clFinish. */
 #define MEMBER(result, name, ...) result (*name)(__VA_ARGS__);
 static struct { FUNCTIONS(MEMBER) } cl;
 
@@ -78,7 +93,7 @@ static const char *const usual_libraries[] = {
     "/vendor/" LIB "egl/libGLES_mali.so", "/system/vendor/" LIB "egl/libGLES_mali.so", "/vendor/" LIB "libPVROCL.so",
     "libOpenCL-pixel.so", "libmali.so", "/System/Library/Frameworks/OpenCL.framework/OpenCL", NULL};
 
-/* ISO C has no conversion from dlsym's result to a function, so its bytes are copied. */
+/* Sets a function pointer, and returns 0 for NULL. ISO C cannot convert dlsym's result, so its bytes are copied. */
 static int assign(void *function, void *address) {
   memcpy(function, &address, sizeof address);
   return address != NULL;
@@ -86,27 +101,35 @@ static int assign(void *function, void *address) {
 
 /* Returns NULL once `cl` has the functions of a library with a platform, and else what is wrong with it. */
 static const char *load_library(const char *name) {
-  void *library = dlopen(name, RTLD_NOW | RTLD_LOCAL), *(*find)(const char *);
-  void (*enable)(void);
-  uint32_t platforms = 0;
+  void *library = dlopen(name, RTLD_NOW | RTLD_LOCAL);
   if (!library) return dlerror();
+
   /* A Pixel's library hands out its functions through two of its own. */
+  void (*enable)(void);
+  void *(*find)(const char *);
   if (assign(&enable, dlsym(library, "enableOpenCL"))) enable();
   assign(&find, dlsym(library, "loadOpenCLPointer"));
-#define FIND(result, name, ...) \
-  if (!assign(&cl.name, find ? find("cl" #name) : dlsym(library, "cl" #name))) return "it lacks cl" #name " of OpenCL 1.2";
+
+#define FIND(result, name, ...)                                                 \
+  if (!assign(&cl.name, find ? find("cl" #name) : dlsym(library, "cl" #name)))  \
+    return "it lacks cl" #name " of OpenCL 1.2";
   FUNCTIONS(FIND)
+
+  uint32_t platforms = 0;
   return cl.GetPlatformIDs(0, NULL, &platforms) || !platforms ? "it has no platform" : NULL;
 }
 
-/* Returns 0 where none serves. `complaints` then has a line for each that was tried. */
+/* Loads the library that the user names, or else the first usual one that serves. Returns 0 where none does, and
+ * `complaints` then has a line for each that was tried. */
 static int find_library(char *complaints, size_t room) {
   const char *const chosen[] = {getenv("TUNER_OPENCL_LIBRARY"), NULL};
+  const char *const *names = chosen[0] && *chosen[0] ? chosen : usual_libraries;
   complaints[0] = 0;
-  for (const char *const *name = chosen[0] && *chosen[0] ? chosen : usual_libraries; *name; name++) {
+  for (const char *const *name = names; *name; name++) {
     const char *cause = load_library(*name);
-    const size_t used = strlen(complaints);
     if (!cause) return 1;
+
+    const size_t used = strlen(complaints);
     if (strstr(cause, *name)) snprintf(complaints + used, room - used, "%s\n", cause);
     else snprintf(complaints + used, room - used, "%s: %s\n", *name, cause);
   }

@@ -1,8 +1,13 @@
-"""The host's end of the pipe to an agent. protocol.h describes the messages."""
+"""The host's end of the pipe to an agent. protocol.h describes the messages.
+
+    ask() -> _unsent -> _outgoing -> the thread _speak  -> the command's input:  ssh, adb, or the agent itself
+    wait()           <- _incoming <- the thread _listen <- the command's output
+
+Requests wait in `_pending` for their answers, which come in the same order.
+"""
 
 import collections
 import contextlib
-import enum
 import errno
 import queue
 import re
@@ -15,6 +20,18 @@ from typing import Any, NamedTuple, TypeVar
 
 from tuner.core.device import Target
 from tuner.errors import DeviceError
+from tuner.runtime.agent.opencl_codes import ERROR_NAMES
+from tuner.runtime.agent.wire import (
+    MAX_DATA,
+    MAX_WORDS,
+    REPLY_HEADER,
+    TICK_S,
+    VERSION,
+    Command,
+    Kind,
+    Status,
+    pack_request,
+)
 from tuner.runtime.backends.interface import BuildError, DriverError, Reply
 from tuner.runtime.processes.child import Child, describe_ending
 from tuner.runtime.protocol.deadlines import Deadlines, Step
@@ -22,30 +39,18 @@ from tuner.runtime.protocol.failures import LinkLost, TrialFailure, crashed, tim
 
 T = TypeVar("T")
 
-VERSION = 2
-MAX_WORDS, MAX_DATA = 1 << 15, 1 << 26
-SILENCE_S, _LOGIN_S = 10.0, 5.0
-_TICK_S, _BEAT_S, _CLOSING_S = 0.25, 0.1, 2.0
-_CHUNK_BYTES, _MAX_BANNER_LINES = 1 << 16, 1000
-_REQUEST, _REPLY = struct.Struct("<III"), struct.Struct("<IiI")
-_ANSWER, _ALIVE, _ENDED, _GREETING, _CLOSED = 0x41414141, 0x42424242, 0x43434343, 1, 2
-_BAD_REQUEST, _NO_LIBRARY, _BUILD_FAILED = 1, 3, 4
-# These are SIGHUP, SIGINT, SIGQUIT, SIGKILL and SIGTERM, which come from outside and not from a kernel's fault.
+# A link on which nothing comes for this long is lost.
+SILENCE_S = 10.0
+_LOGIN_S = 5.0
+# The host says something this often, so that the agent knows that it is there.
+_BEAT_S = 0.1
+_CLOSING_S = 2.0
+_CHUNK_BYTES = 1 << 16
+_MAX_BANNER_LINES = 1000
+# Kinds of message that the listening thread adds to the agent's own.
+_GREETING, _CLOSED = 1, 2
+# SIGHUP, SIGINT, SIGQUIT, SIGKILL and SIGTERM, which come from outside and not from a kernel's fault.
 _KILLS = (1, 2, 3, 9, 15)
-_ERROR_NAMES = {
-    **{-4: "MEM_OBJECT_ALLOCATION_FAILURE", -5: "OUT_OF_RESOURCES", -6: "OUT_OF_HOST_MEMORY", -30: "INVALID_VALUE"},
-    **{-10: "IMAGE_FORMAT_NOT_SUPPORTED", -14: "EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST", -38: "INVALID_MEM_OBJECT"},
-    **{-40: "INVALID_IMAGE_SIZE", -46: "INVALID_KERNEL_NAME", -49: "INVALID_ARG_INDEX", -50: "INVALID_ARG_VALUE"},
-    **{-51: "INVALID_ARG_SIZE", -52: "INVALID_KERNEL_ARGS", -54: "INVALID_WORK_GROUP_SIZE"},
-    **{-55: "INVALID_WORK_ITEM_SIZE", -61: "INVALID_BUFFER_SIZE", -63: "INVALID_GLOBAL_WORK_SIZE"},
-}
-
-Command = enum.IntEnum(
-    "Command",
-    "BEAT FLUSH DEVICES OPEN INFO BUFFER SUB_BUFFER IMAGE SAMPLER RELEASE WRITE READ FILL COPY COPY_IMAGE BUILD BINARY "
-    "KERNEL ARGUMENT RUN THERMAL TAKE_TURN",
-    start=0,
-)
 
 
 def patience_s(wait_s: float) -> float:
@@ -54,6 +59,8 @@ def patience_s(wait_s: float) -> float:
 
 
 class Greeting(NamedTuple):
+    """What an agent says of its machine. `boot_id` is empty where the system has none."""
+
     cores: int
     boot_id: str
 
@@ -65,36 +72,48 @@ class _Message(NamedTuple):
 
 
 class _Request:
-    """This is a request that has been made. It holds the answer once that has come."""
+    """A request that has been made, with its answer once that has come."""
 
     def __init__(self, step: Step, decode: Callable[[bytes], Any], is_optional: bool) -> None:
-        self.step, self.decode, self.is_optional = step, decode, is_optional
+        self.step = step
+        self.decode = decode
+        self.is_optional = is_optional
         self.value: Any = None
         self.error: Exception | None = None
 
 
 class Link:
-    """It owns the command that leads to an agent, and a thread for each direction.
+    """The running command that leads to an agent, with a thread for each direction.
 
     Deadlines are counted in the agent's own ticks, so a slow or stalled link never makes a timeout. `step` is the
     deadline of the next requests.
     """
 
     def __init__(self, target: Target, deadlines: Deadlines) -> None:
-        self._url, self._deadlines = target.url, deadlines
+        self._url = target.url
+        self._deadlines = deadlines
         try:
             self._child = Child(target.command, {})
         except OSError as error:
-            advice = "it may be built for another architecture; see `tuner agent build --help`"
-            advice = advice if error.errno == errno.ENOEXEC else "check its name and its permissions"
+            advice = "check its name and its permissions"
+            if error.errno == errno.ENOEXEC:
+                advice = "it may be built for another architecture; see `tuner agent build --help`"
             raise LinkLost(f"{self._url}: {target.command[0]} cannot be started ({error.strerror}); {advice}") from None
+
         self.step: Step = "host"
         self.building_s = 0.0
+        self._unsent = bytearray()
+        self._pending: collections.deque[_Request] = collections.deque()
+        # Why the link can carry no more, once that is so.
+        self._end: Exception | None = None
+
+        # Shared with the threads. None in `_outgoing` closes the pipe.
         self._outgoing: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._incoming: queue.SimpleQueue[_Message] = queue.SimpleQueue()
-        self._unsent, self._pending = bytearray(), collections.deque[_Request]()
-        self._asked, self._heard_chunks, self._is_waiting = 0, 0, False
-        self._end: Exception | None = None
+        self._asked = 0
+        self._heard_chunks = 0
+        self._is_waiting = False
+
         threading.Thread(target=self._listen, daemon=True).start()
         try:
             self.greeting = self._await_greeting(patience_s(target.wait_s))
@@ -113,15 +132,19 @@ class Link:
         """Queue a request. One that is optional gives None where it fails."""
         if len(words) > MAX_WORDS or len(data) > MAX_DATA:
             raise DriverError("the request is past the limits of the agent's protocol")
-        self._unsent += _REQUEST.pack(command, len(words), len(data)) + struct.pack(f"<{len(words)}Q", *words) + data
-        reply = self.expect(decode, "host" if command in (Command.WRITE, Command.READ) else self.step, is_optional)
+        self._unsent += pack_request(command, tuple(words), data)
+
+        # A transfer's time follows the link's speed, so it is not held to a launch's deadline.
+        step: Step = "host" if command in (Command.WRITE, Command.READ) else self.step
+        reply = self.expect(decode, step, is_optional)
         if len(self._unsent) >= _CHUNK_BYTES:
             self._send()
         return reply
 
     def expect(self, decode: Callable[[bytes], T], step: Step, is_optional: bool = False) -> Reply[T]:
-        """Expect one more answer."""
-        self._pending.append(request := _Request(step, decode, is_optional))
+        """Expect one more answer, and return the reply that waits for it."""
+        request = _Request(step, decode, is_optional)
+        self._pending.append(request)
         self._asked += 1
 
         def reply() -> T:
@@ -139,9 +162,11 @@ class Link:
             raise self._end
         if not self._pending:
             return
-        self._unsent += _REQUEST.pack(Command.FLUSH, 0, 0)
+        self._unsent += pack_request(Command.FLUSH)
         self._send()
-        failure, self._is_waiting = None, True
+
+        failure = None
+        self._is_waiting = True
         try:
             while self._pending:
                 request = self._pending[0]
@@ -151,7 +176,8 @@ class Link:
         except (TrialFailure, LinkLost) as error:
             self._end = error
             # What was launched after a failure may well crash, and the failure says more.
-            if not (failure and isinstance(error, TrialFailure) and error.status == "crashed"):
+            is_crash = isinstance(error, TrialFailure) and error.status == "crashed"
+            if not (failure and is_crash):
                 raise
         finally:
             self._is_waiting = False
@@ -185,44 +211,54 @@ class Link:
 
     def _failure(self, answer: _Message) -> Exception:
         text = answer.data.decode(errors="replace").strip("\0 \n")
-        if answer.status == _BUILD_FAILED:
+        if answer.status == Status.BUILD_FAILED:
             return BuildError(text)
-        if answer.status == _NO_LIBRARY:
+        if answer.status == Status.NO_LIBRARY:
             advice = "Install its OpenCL driver, or set TUNER_OPENCL_LIBRARY to the path of the library there"
             return DeviceError(f"{self._url} has no OpenCL library that works. {advice}. These were tried:\n{text}")
-        if answer.status == _BAD_REQUEST:
+        if answer.status == Status.BAD_REQUEST:
             return DriverError(f"the agent refused a request: {text}")
-        return DriverError(f"{text} failed: {_ERROR_NAMES.get(answer.status, answer.status)}")
+        return DriverError(f"{text} failed: {ERROR_NAMES.get(answer.status, answer.status)}")
 
     def _next_answer(self, step: Step) -> _Message:
-        ticks, limit_s, start = 0, self._deadlines.of(step), time.perf_counter()
-        while (message := self._next_message(step, SILENCE_S)).kind == _ALIVE:
-            if (ticks := ticks + 1) * _TICK_S > limit_s + _TICK_S:
+        """Wait for the oldest request's answer. Raises TrialFailure or LinkLost where none will come."""
+        limit_s = self._deadlines.of(step)
+        start = time.perf_counter()
+        ticks = 0
+        while (message := self._next_message(step, SILENCE_S)).kind == Kind.ALIVE:
+            ticks += 1
+            if ticks * TICK_S > limit_s + TICK_S:  # The first tick may have begun before the request.
                 raise timed_out(step, limit_s)
-        self.building_s += (time.perf_counter() - start) * (step == "build")
-        if message.kind == _ENDED and message.status not in _KILLS:
-            raise crashed("the agent", step, describe_ending(-message.status), self.take_log())
-        if message.kind == _ENDED:  # The system also kills a process that takes too much memory.
-            raise LinkLost(f"{self._url}: the agent was killed by {describe_ending(-message.status)}", step != "host")
-        if message.kind != _ANSWER:
-            cause = message.data.decode() or " ".join(self.take_log().splitlines()[-1:]) or "the link closed"
-            raise LinkLost(f"{self._url}: {cause}", step == "run")
-        return message
+        if step == "build":
+            self.building_s += time.perf_counter() - start
+
+        if message.kind == Kind.ANSWER:
+            return message
+        if message.kind == Kind.ENDED:
+            ending = describe_ending(-message.status)
+            if message.status in _KILLS:  # The system also kills a process that takes too much memory.
+                raise LinkLost(f"{self._url}: the agent was killed by {ending}", is_suspect=step != "host")
+            raise crashed("the agent", step, ending, self.take_log())
+        cause = message.data.decode() or " ".join(self.take_log().splitlines()[-1:]) or "the link closed"
+        raise LinkLost(f"{self._url}: {cause}", is_suspect=step == "run")
 
     def _next_message(self, step: Step, silence_s: float) -> _Message:
-        """Silence is counted in waits and not by the clock, since this process may have been suspended."""
-        silent_s, chunks = 0.0, self._heard_chunks
+        """Wait for a message, for as long as any part of one keeps coming."""
+        # Silence is counted in waits and not by the clock, since this process may have been suspended.
+        silent_s = 0.0
         while silent_s < silence_s:
+            chunks_before = self._heard_chunks
             with contextlib.suppress(queue.Empty):
-                return self._incoming.get(timeout=_TICK_S)
-            silent_s, chunks = (silent_s + _TICK_S) * (chunks == self._heard_chunks), self._heard_chunks
-        raise LinkLost(f"{self._url}: nothing has come for {silence_s:g} s", step == "run")
+                return self._incoming.get(timeout=TICK_S)
+            silent_s = silent_s + TICK_S if self._heard_chunks == chunks_before else 0.0
+        raise LinkLost(f"{self._url}: nothing has come for {silence_s:g} s", is_suspect=step == "run")
 
     def _await_greeting(self, seconds: float) -> Greeting:
         message = self._next_message("host", seconds)
         if message.kind != _GREETING:
             cause = f"{self._child.ending()}: {self.take_log()}".rstrip(": ")
             raise LinkLost(f"{self._url}: no agent answered ({cause})")
+
         version, order, cores, boot_id = [*message.data.decode(errors="replace").split(), "", "", ""][:4]
         if version != str(VERSION):
             raise DeviceError(
@@ -233,13 +269,15 @@ class Link:
             raise DeviceError(f"{self._url}: only little-endian targets are supported")
         return Greeting(int(cores) if re.fullmatch("[0-9]{1,4}", cores) else 1, boot_id.strip("-"))
 
+    # What follows runs in the two threads.
+
     def _speak(self) -> None:
         with contextlib.suppress(OSError, ValueError), self._child.input as pipe:
             while True:
                 try:
                     chunk = self._outgoing.get(timeout=_BEAT_S)
                 except queue.Empty:
-                    chunk = _REQUEST.pack(Command.BEAT, 0, 0)
+                    chunk = pack_request(Command.BEAT)
                 if chunk is None:
                     return
                 pipe.write(chunk)
@@ -258,23 +296,31 @@ class Link:
         self._incoming.put(_Message(_CLOSED, 0, cause))
 
     def _read_replies(self) -> None:
-        """Return at the first reply that no agent would send."""
+        """Queue replies up to the first that no agent would send. Raises EOFError at the stream's end."""
         answered = 0
         while True:
-            kind, status, size = _REPLY.unpack(self._read(_REPLY.size))
-            answered += kind == _ANSWER
-            if kind not in (_ANSWER, _ALIVE, _ENDED) or size > MAX_DATA * (kind == _ANSWER) or answered > self._asked:
+            kind, status, size = REPLY_HEADER.unpack(self._read(REPLY_HEADER.size))
+            if kind == Kind.ANSWER:
+                answered += 1
+                is_sound = size <= MAX_DATA and answered <= self._asked
+            else:
+                is_sound = kind in (Kind.ALIVE, Kind.ENDED) and size == 0
+            if not is_sound:
                 return
-            if kind != _ALIVE or self._is_waiting:
+
+            # Ticks that come while nothing is awaited count towards no deadline.
+            if kind != Kind.ALIVE or self._is_waiting:
                 self._incoming.put(_Message(kind, status, self._read(size)))
-            if kind == _ENDED:
+            if kind == Kind.ENDED:
                 raise EOFError
 
     def _read(self, size: int) -> bytes:
         chunks = []
         while size:
-            chunks.append(self._child.output.read(min(size, _CHUNK_BYTES)))
-            if not chunks[-1]:
+            chunk = self._child.output.read(min(size, _CHUNK_BYTES))
+            if not chunk:
                 raise EOFError
-            size, self._heard_chunks = size - len(chunks[-1]), self._heard_chunks + 1
+            chunks.append(chunk)
+            size -= len(chunk)
+            self._heard_chunks += 1
         return b"".join(chunks)

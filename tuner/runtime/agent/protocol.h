@@ -1,4 +1,5 @@
-/* What the host and the agent say to each other, on the agent's standard input and output. link.py is the other end.
+/* What the host and the agent say to each other, on the agent's standard input and output. wire.py has the same numbers
+ * for the host.
  *
  * The agent begins with a line: "opencl-tuner agent VERSION BYTE_ORDER CORES BOOT_ID". All later numbers are little-endian.
  *
@@ -60,7 +61,7 @@ static uint64_t now_ns(void) {
   return (uint64_t)now.tv_sec * 1000000000u + (uint64_t)now.tv_nsec;
 }
 
-/* This and write_all return 0 where the other end has closed. */
+/* Reads all the bytes. Returns 0 where the other end has closed. */
 static int read_all(int from, void *data, size_t bytes) {
   for (size_t done = 0; done < bytes;) {
     const ssize_t count = read(from, (char *)data + done, bytes - done);
@@ -70,6 +71,7 @@ static int read_all(int from, void *data, size_t bytes) {
   return 1;
 }
 
+/* Writes all the bytes. Returns 0 where the other end has closed. */
 static int write_all(int to, const void *data, size_t bytes) {
   for (size_t done = 0; done < bytes;) {
     const ssize_t count = write(to, (const char *)data + done, bytes - done);

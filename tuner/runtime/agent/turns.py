@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterator
 from tuner.core.device import Device, Target, hardware_name
 from tuner.core.identity import digest
 from tuner.errors import DeviceError
-from tuner.runtime.agent.link import Command, Link
+from tuner.runtime.agent.link import Link
+from tuner.runtime.agent.wire import Command
 from tuner.runtime.protocol.deadlines import Deadlines
 from tuner.runtime.protocol.failures import TrialFailure
 
@@ -20,11 +21,14 @@ _POLL_S, _RENEW_S = 0.5, 2.0
 def turn_on_target(device: Device, on_waiting: Callable[[], None]) -> Iterator[None]:
     """Wait for a device's turn, and keep it. A target that cannot be reached is left to whoever opens the device."""
     assert device.target
-    with contextlib.closing(_Turn(device.target, hardware_name(dataclasses.replace(device, target=None)))) as turn:
+    # The name is the one that the hardware has on the target, whatever URL leads there.
+    hardware = hardware_name(dataclasses.replace(device, target=None))
+    with contextlib.closing(_Turn(device.target, hardware)) as turn:
         if turn.is_anothers():
             on_waiting()
             while turn.is_anothers():
                 time.sleep(_POLL_S)
+
         over = threading.Event()
 
         def renew() -> None:
@@ -40,16 +44,21 @@ def turn_on_target(device: Device, on_waiting: Callable[[], None]) -> Iterator[N
 
 
 class _Turn:
+    """A claim on some hardware, which lasts as long as the link to the agent that holds it."""
+
     def __init__(self, target: Target, hardware: str) -> None:
-        self._target, self._hardware = target, hardware
+        self._target = target
+        self._hardware = hardware
         self._link: Link | None = None
-        self._is_held = self._is_closed = False
+        self._is_held = False
+        self._is_closed = False
 
     def is_anothers(self) -> bool:
         """Take the turn where it is free, and say whether another run has it."""
         try:
             if self._link is None:
-                self._link, self._is_held = Link(self._target, Deadlines()), False
+                self._link = Link(self._target, Deadlines())
+                self._is_held = False
             name = f"opencl-tuner {digest([self._link.greeting.boot_id, self._hardware])}".encode()
             # Asking for a turn that is held already shows whether the link is alive.
             self._is_held |= self._link.ask(Command.TAKE_TURN, (), name, any)()
@@ -58,7 +67,7 @@ class _Turn:
             self._drop_link()
             return False
         finally:
-            if self._is_closed:
+            if self._is_closed:  # Another thread has closed it meanwhile.
                 self._drop_link()
 
     def close(self) -> None:

@@ -13,7 +13,7 @@ from tuner.runtime.worker.trial_executor import TrialExecutor, as_failure
 
 
 class AgentWorker:
-    """It has the methods of `process.Worker`. The executor runs in this process, since the agent takes the crashes."""
+    """A target's counterpart of `Worker`. Its executor runs in this process, since the agent takes the crashes."""
 
     def __init__(self, target: Target, deadlines: Deadlines) -> None:
         self.link = Link(target, deadlines)

@@ -20,6 +20,7 @@ from tuner.runtime.backends.features import (
 from tuner.runtime.backends.interface import Backend, DriverError
 from tuner.runtime.machine.measurement_cache import keep, recall
 
+# OpenCL's CL_LOCAL, as opposed to CL_GLOBAL.
 _OWN_LOCAL_MEMORY = 1
 # Of the GPUs that Mesa drives, these keep local memory in ordinary memory.
 _WITHOUT_LOCAL_MEMORY = re.compile("Mali|V3D|Vivante", re.IGNORECASE)
@@ -35,16 +36,15 @@ def find_devices(backend: Backend, with_features: bool = True) -> dict[Device, A
 
 def describe(handle: Any, prover: Backend | None) -> Device:
     """Describe a device. What only a context shows is found with a `prover`, unless it is known already."""
-    identity, reported_driver = identify(handle), handle.driver_version.strip()
-    platform = identity.platform
-    kind = "gpu" if handle.type & GPU_BIT else "cpu" if handle.type & CPU_BIT else "accelerator"
+    identity = identify(handle)
+    reported_driver = handle.driver_version.strip()
     device = Device(
-        platform=platform,
+        platform=identity.platform,
         name=identity.model,
         driver=identity.driver,
         reported_name=identity.name if identity.name != identity.model else "",
         reported_driver=reported_driver if reported_driver != identity.driver else "",
-        kind="simulator" if platform == "Oclgrind" else kind,
+        kind=_kind(handle, identity.platform),
         slot=_slot(handle),
         compute_units=handle.max_compute_units,
         vector_width=max(4, handle.native_vector_width_float),
@@ -60,25 +60,41 @@ def describe(handle: Any, prover: Backend | None) -> Device:
         has_own_local_memory=_has_own_local_memory(handle),
         max_image_sizes=(handle.image2d_max_width, handle.image2d_max_height),
     )
-    if prover is None:
-        return device
+    return device if prover is None else _with_proven_features(device, handle, prover)
+
+
+def _with_proven_features(device: Device, handle: Any, prover: Backend) -> Device:
+    """Add the features that a launch has proved, and the image formats."""
     likely = likely_features(handle)
-    fact = ["features", handle.extensions, bool(handle.image_support), likely, probe_source()]
-    if (found := recall(device, fact)) is None:
+    key = ["features", handle.extensions, bool(handle.image_support), likely, probe_source()]
+
+    if (recalled := recall(device, key)) is not None:
+        proven, formats = recalled
+    else:
         try:
             prover.open(handle)
             prover.wait()
             codes = prover.image_formats() if handle.image_support else ()
-            found = [name for name in likely if works(prover, name)], [n for n, c in FORMATS.items() if c in codes]
+            proven = [name for name in likely if works(prover, name)]
         except DriverError:  # A device that cannot be opened says so when it is chosen.
             return device
-        if found[0] == likely:  # A proof that failed may have met a busy device.
-            keep(device, fact, found)
-    return dataclasses.replace(device, features=(*device.features, *found[0]), image_formats=tuple(found[1]))
+        formats = [name for name, code in FORMATS.items() if code in codes]
+        if proven == likely:  # A proof that failed may have met a busy device.
+            keep(device, key, (proven, formats))
+
+    return dataclasses.replace(device, features=(*device.features, *proven), image_formats=tuple(formats))
+
+
+def _kind(handle: Any, platform: str) -> str:
+    if platform == "Oclgrind":
+        return "simulator"
+    if handle.type & GPU_BIT:
+        return "gpu"
+    return "cpu" if handle.type & CPU_BIT else "accelerator"
 
 
 def _has_own_local_memory(handle: Any) -> bool:
-    """rusticl says of every device that its local memory is global memory, so there a GPU's name decides."""
+    # rusticl says of every device that its local memory is global memory, so there a GPU's name decides.
     if handle.platform.name.strip() == "rusticl" and handle.type & GPU_BIT:
         return not _WITHOUT_LOCAL_MEMORY.search(handle.name)
     return bool(handle.local_mem_type == _OWN_LOCAL_MEMORY)

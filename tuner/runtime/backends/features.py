@@ -11,8 +11,11 @@ from tuner.core.device import FEATURE_OPTIONS
 from tuner.runtime.backends.interface import Backend, BuildError, DriverError, KernelCall, upload
 from tuner.support.source import load_source
 
+# OpenCL's CL_DEVICE_TYPE_CPU and CL_DEVICE_TYPE_GPU.
 CPU_BIT, GPU_BIT = 2, 4
+# features.cl runs as one warp group, and each work-item writes four floats of this value.
 _WORK_ITEMS = 128
+_RIGHT_SUM = 16
 
 
 def reported(handle: Any, name: str) -> Any:
@@ -24,6 +27,7 @@ def reported(handle: Any, name: str) -> Any:
 
 
 def reported_features(handle: Any) -> tuple[str, ...]:
+    """Return the features for which the driver's word is taken."""
     extensions = handle.extensions.split()
     found = {
         "cpu": handle.type & CPU_BIT,
@@ -37,17 +41,18 @@ def reported_features(handle: Any) -> tuple[str, ...]:
 
 def likely_features(handle: Any) -> list[str]:
     """Return the features that a device should have, but which count only once `works` has proved them."""
-    extensions, platform = handle.extensions.split(), handle.platform.name
-    # Only this compiler takes PTX. It has half arithmetic too, without listing it.
+    extensions = handle.extensions.split()
+    platform = handle.platform.name
+    # Only NVIDIA's compiler takes PTX. It has half arithmetic too, without listing it.
     generation = handle.compute_capability_major_nv if platform.startswith("NVIDIA") else 0
     has_wide_integers = handle.type & CPU_BIT and handle.native_vector_width_int >= 8
     likely = {
-        **{"half": generation >= 6 and "cl_khr_fp16" not in extensions, "dp4a": generation >= 6},
-        **{"mma": generation >= 8, "wgmma": generation == 9},
-        **{
-            "dot_arm": "cl_arm_integer_dot_product_int8" in extensions,
-            "dot_qcom": "cl_qcom_dot_product8" in extensions,
-        },
+        "half": generation >= 6 and "cl_khr_fp16" not in extensions,
+        "dp4a": generation >= 6,
+        "mma": generation >= 8,
+        "wgmma": generation == 9,
+        "dot_arm": "cl_arm_integer_dot_product_int8" in extensions,
+        "dot_qcom": "cl_qcom_dot_product8" in extensions,
         "dot_khr": "cl_khr_integer_dot_product" in extensions,
         "avx2": has_wide_integers and platform.startswith(("Intel", "Portable")),
     }
@@ -60,11 +65,15 @@ def probe_source() -> str:
 
 
 def works(backend: Backend, feature: str) -> bool:
-    options, count = " ".join([f"-D{feature.upper()}=1", *FEATURE_OPTIONS.get(feature, ())]), 4 * _WORK_ITEMS
+    """Say whether a feature's probe builds, and gives the right sums, on the open device."""
+    options = " ".join([f"-D{feature.upper()}=1", *FEATURE_OPTIONS.get(feature, ())])
+    local_size = (_WORK_ITEMS,) if feature in ("mma", "wgmma") else None
+    count = 4 * _WORK_ITEMS
+
     with contextlib.suppress(DriverError, BuildError):
         kernel = backend.kernel(backend.build(probe_source(), options), "probe")
         sums = upload(backend, np.zeros(count, np.float32))
         backend.set_arguments(kernel, [sums])
-        backend.run([KernelCall(kernel, (_WORK_ITEMS,), (_WORK_ITEMS,) if feature.endswith("mma") else None)])
-        return bool((backend.read(sums, np.float32, count)() == 16).all())
+        backend.run([KernelCall(kernel, (_WORK_ITEMS,), local_size)])
+        return bool((backend.read(sums, np.float32, count)() == _RIGHT_SUM).all())
     return False

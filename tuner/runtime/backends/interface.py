@@ -16,15 +16,15 @@ Reply = Callable[[], T]
 
 
 class BuildError(Exception):
-    """Its text is the compiler's log."""
+    """A program that does not build. The text is the compiler's log."""
 
 
 class DriverError(Exception):
-    """An OpenCL call failed."""
+    """A failed OpenCL call."""
 
 
 class KernelCall(NamedTuple):
-    """This is a kernel whose arguments are set, with its sizes."""
+    """A kernel whose arguments are set, with its sizes."""
 
     kernel: Any
     global_size: Sequence[int]
@@ -32,20 +32,22 @@ class KernelCall(NamedTuple):
 
 
 class Timing(NamedTuple):
-    """This is the wall time of some launches, and the start and end of each by its event."""
+    """The wall time of some launches, and the start and end of each by its event."""
 
     wall_ns: float
     spans: Sequence[tuple[int, int]]
 
 
 class KernelLimits(NamedTuple):
+    """A built kernel's largest work-group, the local memory that it takes, and its `reqd_work_group_size`."""
+
     work_group_size: int
     local_bytes: int
     required_size: Sequence[int]
 
 
 class ArgumentInfo(NamedTuple):
-    """The qualifiers are OpenCL's constants."""
+    """One parameter of a kernel, as the driver tells it. The qualifiers are OpenCL's constants."""
 
     name: str
     type_name: str
@@ -55,20 +57,23 @@ class ArgumentInfo(NamedTuple):
 
 
 class Backend(Protocol):
-    """A backend owns a context and an in-order queue. What it makes is freed when the last reference goes.
-
-    `step` names the deadline of what is asked next. `building_s` counts the time that was spent waiting for builds.
-    """
+    """A context and an in-order queue. What it makes is freed when the last reference goes."""
 
     is_remote: bool
 
     @property
-    def building_s(self) -> float: ...
-    def begin(self, step: Step) -> None: ...
+    def building_s(self) -> float:
+        """The time that has been spent waiting for builds that ended only as a launch began, or across a link."""
+
+    def begin(self, step: Step) -> None:
+        """Name the deadline of what is asked next."""
+
     def handles(self) -> Sequence[Any]:
         """Return the devices, as objects with the attributes of pyopencl's."""
 
     def open(self, handle: Any) -> None: ...
+
+    # Memory. Offsets and sizes are in bytes, and `count` in elements.
     def allocate(self, nbytes: int) -> Any: ...
     def sub_buffer(self, buffer: Any, offset: int, nbytes: int) -> Any: ...
     def write(self, buffer: Any, values: Array) -> None: ...
@@ -78,6 +83,8 @@ class Backend(Protocol):
     def image(self, spec: Buffer) -> Any: ...
     def copy_image(self, buffer: Any, image: Any, spec: Buffer, is_to_image: bool) -> None: ...
     def image_formats(self) -> Sequence[tuple[int, int]]: ...
+
+    # Programs and kernels.
     def build(self, content: str | bytes, options: str) -> Any:
         """Build a program from its source or its binary."""
 
@@ -85,10 +92,10 @@ class Backend(Protocol):
     def entries(self, program: Any) -> list[str]: ...
     def kernel(self, program: Any, entry: str) -> Any: ...
     def set_arguments(self, kernel: Any, arguments: Sequence[Any]) -> None:
-        """Each is something that this backend made, or an argument of a Launch."""
+        """Set a kernel's arguments. Each is something that this backend made, or an argument of a Launch."""
 
     def limits(self, kernel: Any, then: Callable[[KernelLimits], None] = lambda _: None) -> Reply[KernelLimits]:
-        """`then` is called as soon as they are known, and before any later reply is given."""
+        """Ask for a kernel's limits. `then` gets them as soon as they are known, before any later reply is given."""
 
     def arguments(self, kernel: Any) -> list[ArgumentInfo | None]: ...
     def run(self, calls: Sequence[KernelCall], repeats: int = 1, compiles: bool = False) -> Reply[Timing]:
@@ -100,6 +107,7 @@ class Backend(Protocol):
 
 
 def upload(backend: Backend, values: Array) -> Any:
+    """Return a new buffer that holds some values."""
     buffer = backend.allocate(values.nbytes)
     backend.write(buffer, values)
     return buffer

@@ -24,6 +24,7 @@ def exclusive(device: Device, results: Path | None, notify: Callable[[str], None
         # Another user's lock file may be closed to us.
         with contextlib.suppress(OSError):
             held.enter_context(_turn(Path(tempfile.gettempdir()) / f"opencl-tuner-{name}", device, notify))
+
         if results is not None:
             try:
                 held.enter_context(_turn(results / ".locks" / name, device, notify))
@@ -31,12 +32,14 @@ def exclusive(device: Device, results: Path | None, notify: Callable[[str], None
                 if error.errno not in NO_LOCKS:
                     raise cannot_write(results, error.strerror) from None
                 notify(f"the file system of {results} has no locks, so keep other runs out of that folder")
+
         if device.target:
             held.enter_context(turn_on_target(device, lambda: notify(_waiting(device))))
         yield
 
 
 def _turn(path: Path, device: Device, notify: Callable[[str], None]) -> contextlib.AbstractContextManager[object]:
+    """Lock a file, and tell the user where that means waiting."""
     lock = filelock.FileLock(path, mode=0o666)
     try:
         return lock.acquire(blocking=False)

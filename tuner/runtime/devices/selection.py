@@ -14,14 +14,16 @@ _KINDS = ("gpu", "accelerator", "cpu", "simulator")
 
 
 def list_devices(environment: Mapping[str, str] | None = None, in_order: bool = False) -> list[Device]:
-    """Return the devices, by preference or `in_order` of the loader's. A worker asks the drivers, so this process
-    loads none.
+    """Return this machine's devices, by preference, or `in_order` as the loader lists them.
+
+    A worker asks the drivers, so this process loads none.
     """
     with contextlib.closing(Worker(Deadlines(), environment)) as worker:
         return devices_of(worker) if in_order else by_preference(devices_of(worker))
 
 
 def devices_of(worker: Worker, with_features: bool = True) -> list[Device]:
+    """Return the devices that a worker sees, in the loader's order."""
     try:
         return list(worker.call("devices", with_features))
     except TrialFailure as failure:
@@ -31,7 +33,11 @@ def devices_of(worker: Worker, with_features: bool = True) -> list[Device]:
 
 def by_preference(devices: Iterable[Device]) -> list[Device]:
     """Sort devices, GPUs first. Among CPU runtimes Intel's is first, since it builds several times faster than PoCL."""
-    return sorted(devices, key=lambda d: (_KINDS.index(d.kind), d.kind == "cpu" and "Intel" not in d.platform))
+
+    def rank(device: Device) -> tuple[int, bool]:
+        return _KINDS.index(device.kind), device.kind == "cpu" and "Intel" not in device.platform
+
+    return sorted(devices, key=rank)
 
 
 def usable(devices: Sequence[Device]) -> list[Device]:
@@ -50,7 +56,8 @@ def select(devices: Sequence[Device], wanted: str | int, each: bool = False) -> 
 
     With `each`, as on a fleet's host, a name or a kind is every such device, and need not be here.
     """
-    real, text = usable(devices), str(wanted).strip().lower()
+    real = usable(devices)
+    text = str(wanted).strip().lower()
     # A name may hold a comma itself.
     parts = [text] if any(text in str(device).lower() for device in real) else text.split(",")
     chosen = [device for part in parts for device in _matches(devices, real, part.strip(), each)]
@@ -62,6 +69,7 @@ def _matches(devices: Sequence[Device], real: list[Device], part: str, each: boo
         raise InputError("--device: an empty name; give an index from `tuner devices`, a name, gpu, cpu or all")
     if part == "all":
         return real
+
     if part.isdecimal() and int(part) < len(devices):
         found = [devices[int(part)]]
     elif part in _KINDS:
@@ -69,6 +77,7 @@ def _matches(devices: Sequence[Device], real: list[Device], part: str, each: boo
     else:
         is_index = part.isdecimal() and len(part) < 3  # "4090" is a name
         found = [device for device in real if part in _names(device) and not is_index]
+
     if each:
         return found
     if not found:
@@ -78,4 +87,5 @@ def _matches(devices: Sequence[Device], real: list[Device], part: str, each: boo
 
 
 def _names(device: Device) -> str:
+    """Return the text in which a part of a name is sought."""
     return f"{device} {'pocl' if device.platform == 'Portable Computing Language' else ''}".lower()

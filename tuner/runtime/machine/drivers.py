@@ -13,7 +13,9 @@ from tuner.core import Device
 from tuner.support.host import cache_folder
 
 _LIBRARY_LIST = "OCL_ICD_FILENAMES"
-_RUNTIME = ("intel-opencl-rt", "intel-cmplr-lib-rt", "tbb", "tcmlib")
+# The wheel with Intel's CPU runtime, and with it those whose libraries it loads.
+_RUNTIME_WHEEL = "intel-opencl-rt"
+_WHEELS = (_RUNTIME_WHEEL, "intel-cmplr-lib-rt", "tbb", "tcmlib")
 _LIBRARY_NAMES = ("libintelocl.so", "intelocl64.dll")
 
 
@@ -34,7 +36,8 @@ def is_embedded(device: Device) -> bool:
 
 
 def _embedded_library() -> str | None:
-    library = next(iter(_installed_files(_RUNTIME[0], _LIBRARY_NAMES)), None)
+    """Return a working path of the `cpu` extra's runtime, or None where that is not installed."""
+    library = next(iter(_installed_files(_RUNTIME_WHEEL, _LIBRARY_NAMES)), None)
     if library and " " in str(library) and sys.platform == "linux":
         with contextlib.suppress(OSError, RuntimeError):
             return str(_mirror(library))
@@ -42,40 +45,43 @@ def _embedded_library() -> str | None:
 
 
 def _mirror(library: Path) -> Path:
-    """The runtime finds its other files through /proc/self/maps, which it misreads where its path has a space.
-    Symbolic links are resolved there, so it is hard-linked, or else copied, into the user's cache.
+    """Give the runtime a path without a space, in the user's cache, and return that.
+
+    It finds its other files through /proc/self/maps, which it misreads where its path has a space. Symbolic links are
+    resolved there, so its files are hard-linked, or else copied.
     """
     cache = cache_folder()
-    folder = cache / f"intel-opencl-rt-{importlib.metadata.version(_RUNTIME[0])}"
-    if not folder.exists():
-        cache.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=cache) as scratch:
-            draft = Path(scratch, "draft")
-            draft.mkdir()
-            for path in {path for name in _RUNTIME for path in _installed_files(name) if path.parent == library.parent}:
-                try:
-                    (draft / path.name).hardlink_to(path)
-                except OSError:
-                    shutil.copy(path, draft)
-            if not folder.exists():  # Another process may have been first.
-                draft.rename(folder)
+    folder = cache / f"intel-opencl-rt-{importlib.metadata.version(_RUNTIME_WHEEL)}"
+    if folder.exists():
+        return folder / library.name
+
+    siblings = {path for wheel in _WHEELS for path in _installed_files(wheel) if path.parent == library.parent}
+    cache.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=cache) as scratch:
+        draft = Path(scratch, "draft")
+        draft.mkdir()
+        for path in siblings:
+            try:
+                (draft / path.name).hardlink_to(path)
+            except OSError:
+                shutil.copy(path, draft)
+        if not folder.exists():  # Another process may have been first.
+            draft.rename(folder)
     return folder / library.name
 
 
 def _installed_files(distribution: str, names: tuple[str, ...] = ()) -> list[Path]:
+    """Return a wheel's files: all of them, or those with one of some `names`."""
     try:
         files = importlib.metadata.files(distribution) or []
     except importlib.metadata.PackageNotFoundError:
         return []
-    return [
-        path
-        for file in files
-        if (not names or file.name in names) and (path := Path(file.locate()).resolve()).is_file()
-    ]
+    paths = [Path(file.locate()).resolve() for file in files if not names or file.name in names]
+    return [path for path in paths if path.is_file()]
 
 
 def compiles_at_launch(device: Device) -> bool:
-    """PoCL makes machine code at the first launch of each local size, before the event counts as running."""
+    """Say whether the driver makes machine code at the first launch of each local size, as PoCL does on a CPU."""
     return device.platform == "Portable Computing Language" and device.kind == "cpu"
 
 
@@ -87,8 +93,10 @@ def shares_builds(device: Device) -> bool:
 def simulator_library() -> str | None:
     """Return the path of Oclgrind's driver, or None where it is not installed."""
     program = shutil.which("oclgrind")
-    prefix = Path(program).resolve().parent.parent if program else None
-    libraries = [*prefix.glob("lib*/liboclgrind-rt-icd.*"), *prefix.glob("lib*/oclgrind/*rt-icd.*")] if prefix else []
+    if not program:
+        return None
+    prefix = Path(program).resolve().parent.parent
+    libraries = [*prefix.glob("lib*/liboclgrind-rt-icd.*"), *prefix.glob("lib*/oclgrind/*rt-icd.*")]
     return str(libraries[0]) if libraries else None
 
 
@@ -105,6 +113,7 @@ def simulator_advice() -> str:
 
 
 def install_advice() -> str:
+    """Return how to get an OpenCL driver on this kind of machine."""
     if sys.platform == "darwin":
         cpu = "conda install -c conda-forge pocl pyopencl"
     elif platform.machine().lower() in ("x86_64", "amd64"):

@@ -9,14 +9,15 @@ from typing import Any
 from tuner.core.device import Device, machine_of, pci_slot
 
 Counter = Callable[[], float]
-"""It gives the joules that have been used since some fixed moment."""
+"""A function that gives the joules that have been used since some fixed moment."""
 
 
 class NoCounter(Exception):
-    """Its text says why, and what to do."""
+    """A device whose energy cannot be read. The text says why, and what to do."""
 
 
 def find_counter(device: Device) -> Counter:
+    """Return a device's counter. Raises NoCounter where it has none that can be read."""
     if machine_of(device):
         raise NoCounter("it is on another machine")
     if device.platform.startswith("NVIDIA"):
@@ -27,6 +28,7 @@ def find_counter(device: Device) -> Counter:
 
 
 def nvml_celsius(device: Device) -> float:
+    """Return an NVIDIA GPU's temperature."""
     nvml, handle = _nvml_handle(device)
     return float(nvml.nvmlDeviceGetTemperature(handle, nvml.NVML_TEMPERATURE_GPU))
 
@@ -37,6 +39,7 @@ def _nvml(device: Device) -> Counter:
 
 
 def _nvml_handle(device: Device) -> tuple[Any, Any]:
+    """Return the NVML module and its handle of a device, once the counter is known to work."""
     try:
         import pynvml
     except ImportError:
@@ -67,13 +70,14 @@ def _powercap() -> Counter:
         raise NoCounter(f"{root} cannot be read ({error}); on most systems only root may read energy_uj") from None
     if not zones:
         raise NoCounter(f"{root} lists no processor package, as in most virtual machines")
-    total = 0
+
+    total_uj = 0
 
     def read() -> float:
-        nonlocal total
+        nonlocal total_uj
         for zone, before in last.items():
             last[zone] = int((zone / "energy_uj").read_text())
-            total += (last[zone] - before) % ranges[zone]
-        return 1e-6 * total
+            total_uj += (last[zone] - before) % ranges[zone]
+        return 1e-6 * total_uj
 
     return read

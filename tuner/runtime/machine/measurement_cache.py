@@ -19,13 +19,15 @@ _KEPT_S = 30 * 24 * 3600
 def recall(device: Device, fact: Any) -> Any:
     """Return a fact that was kept, or None. `fact` is JSON data that names it, and all else that it depends on."""
     with contextlib.suppress(OSError, ValueError, TypeError, RuntimeError):
-        if time.time() < (path := _path(device, fact)).stat().st_mtime + _KEPT_S:
-            value, check = json.loads(path.read_bytes())
-            return value if check == digest(value) else None
+        path = _path(device, fact)
+        if time.time() < path.stat().st_mtime + _KEPT_S:
+            value, checksum = json.loads(path.read_bytes())
+            return value if checksum == digest(value) else None
     return None
 
 
 def keep(device: Device, fact: Any, value: Any) -> None:
+    """Store the value of a fact, as JSON, with a checksum against a damaged file."""
     with contextlib.suppress(OSError, StorageError, RuntimeError):  # It is only found out again.
         write_atomically(_path(device, fact), json.dumps([value, digest(value)]), durable=False)
 

@@ -16,22 +16,30 @@ ALL_ZONES = range(128)
 _GPU, _CPU = "gpu|g3d|mali", "cpu|core|pkg|big|little|soc.therm|package"
 # These zones hold a setting and measure nothing, as Qualcomm's cpu-hw-trip-0, lmh-dcvs-00 and pm8550-bcl-lvl0 do.
 _LIMIT = re.compile("trip|limit|thresh|crit|shutdown|tjmax|lmh|bcl|lvl", re.IGNORECASE)
+# Limits are set to multiples of this.
 _LIMIT_STEP_C = 5
-_POLL_S, _PATIENCE_S = 1.0, 300.0
+_POLL_S = 1.0
+# Cooling has stopped where the temperature has not fallen by so much in so long.
+_PROGRESS_C, _PATIENCE_S = 0.5, 300.0
 
 
 class Zone(NamedTuple):
+    """One reading of a Linux thermal zone."""
+
     number: int
     reading: float
     type: str
 
     @property
     def celsius(self) -> float:
-        """Most zones count thousandths of a degree, and some count tenths or whole ones."""
-        return self.reading / (1000 if abs(self.reading) > 2000 else 10 if abs(self.reading) > 200 else 1)
+        """The reading in degrees. Most zones count thousandths, and some count tenths or whole ones."""
+        if abs(self.reading) > 2000:
+            return self.reading / 1000
+        return self.reading / (10 if abs(self.reading) > 200 else 1)
 
 
 def parse_zones(text: str) -> list[Zone]:
+    """Read lines of a zone's number, reading and type."""
     found = re.findall(r"^(\d{1,3}) (-?\d{1,9}) (\S+)", text, re.MULTILINE | re.ASCII)
     return [Zone(int(number), int(reading), kind) for number, reading, kind in found]
 
@@ -57,7 +65,7 @@ def zones_to_watch(zones: Sequence[Zone], kind: str) -> list[int]:
 
 
 class Thermometer:
-    """Gives the hottest of some zones, without the limits whose names do not give them away.
+    """A reader of the hottest of some zones, without the limits whose names do not give them away.
 
     Such a zone reads a round number, and has never changed while another zone has.
     """
@@ -83,9 +91,15 @@ def wait_until_cool(
     sleep: Callable[[float], None] = time.sleep,
 ) -> None:
     """Return once the temperature is within the limit. Raises DeviceError where it has stopped falling above that."""
-    lowest, waited_s = math.inf, 0.0
+    lowest = math.inf
+    waited_s = 0.0
     while (celsius := read()) is not None and celsius > limit:
-        lowest, waited_s = (celsius, 0.0) if celsius <= lowest - 0.5 else (lowest, waited_s + _POLL_S)
+        if celsius <= lowest - _PROGRESS_C:
+            lowest = celsius
+            waited_s = 0.0
+        else:
+            waited_s += _POLL_S
+
         if waited_s > _PATIENCE_S:
             raise DeviceError(
                 f"{name} has stayed near {celsius:.0f} °C for {_PATIENCE_S / 60:.0f} minutes; raise --max-temperature "

@@ -8,6 +8,7 @@ from tuner.runtime.protocol.failures import MAX_LOG_CHARACTERS, TrialFailure
 
 # Each report begins at the margin, and its details are indented.
 _REPORT = re.compile(r"^\S.*(?:\n(?:\t.*)?$)*", re.MULTILINE)
+# Where a report would quote a line of a kernel whose source Oclgrind lacks. The groups: up to there, line, file.
 _UNQUOTED = re.compile(r"(At line (\d+) .*? of (.*):\n\s*)\(source not available\)")
 _COPIES_PADDING = re.compile(r"%extractVec|llvm\.memcpy|<3 x ")
 
@@ -26,8 +27,14 @@ def read_reports(log: str, source: str = "") -> list[TrialFailure]:
         cause = log.partition("OCLGRIND FATAL ERROR")[2].splitlines()[1:2]
         evidence = {"message": f"Oclgrind cannot run it: {' '.join(cause)}", "log": log[:MAX_LOG_CHARACTERS]}
         return [TrialFailure("launch_failed", evidence)]
+
     lines = _numbered_lines(source)
-    log = _UNQUOTED.sub(lambda at: at[1] + lines.get((Path(at[3]).name, int(at[2])), ""), log)
+
+    def quoted(place: re.Match[str]) -> str:
+        lead, number, file = place.groups()
+        return lead + lines.get((Path(file).name, int(number)), "")
+
+    log = _UNQUOTED.sub(quoted, log)
     # A line that begins with Oclgrind's name says that further reports are left out.
     return [_failure(report.strip()) for report in _REPORT.findall(log) if not report.startswith("Oclgrind: ")]
 
@@ -55,11 +62,14 @@ def is_global_race(report: TrialFailure) -> bool:
 
 def _numbered_lines(source: str) -> dict[tuple[str, int], str]:
     """Return a source's lines by the file name and the number that the compiler gives them."""
-    lines, name, number = {}, "input.cl", 1
+    lines = {}
+    name, number = "input.cl", 1
     for line in source.splitlines():
         lines[name, number] = line.strip()
-        directive = re.match(r'#line (\d+) "(.*)"', line)
-        name, number = (Path(directive[2]).name, int(directive[1])) if directive else (name, number + 1)
+        if directive := re.match(r'#line (\d+) "(.*)"', line):
+            name, number = Path(directive[2]).name, int(directive[1])
+        else:
+            number += 1
     return lines
 
 

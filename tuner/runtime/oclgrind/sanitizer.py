@@ -7,7 +7,7 @@ import math
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from tuner.core import Arrays, Device, Launch, Outcome, Plan
 from tuner.errors import InputError
@@ -25,11 +25,11 @@ _SHORTENED_BYTES = 2 << 20
 _UNSET_SLOWDOWN = 10
 # For up to so many work-items, an estimate from two work-groups may be mostly fixed costs, so all are tried.
 _FEW_WORK_ITEMS = 1 << 17
-# This stands for a report where the detector of unset values cannot run a kernel.
+# A stand-in for a report, where the detector of unset values cannot run a kernel.
 _UNREPORTED = {"message": "Oclgrind: Uninitialized value read", "sanitizer": "Oclgrind", "log": ""}
 
-# Given a launch's number and what it has left under two fillings of unset memory, says whether the results suffer.
 Matters = Callable[[int, Arrays, Arrays], bool]
+"""A test of whether the results suffer, given a launch's number and what it left under two fills of unset memory."""
 
 
 class Sanitized(NamedTuple):
@@ -44,7 +44,23 @@ class Sanitized(NamedTuple):
     has_doubts: bool = False
 
 
+class _FirstPass(NamedTuple):
+    """The mode in which a launch's first and last work-groups ran, and the seconds of their work alone."""
+
+    mode: Mode
+    work_s: float
+
+
+class _Pass(NamedTuple):
+    """A further simulation of every launch, each in its mode."""
+
+    expected_s: float
+    name: Literal["unset", "whole"]
+    modes: Sequence[Mode]
+
+
 def require_simulator() -> None:
+    """Raise InputError, with advice, where Oclgrind is not installed."""
     if simulator_environment() is None:
         raise InputError(simulator_advice())
 
@@ -68,34 +84,54 @@ def sanitize(starts: Sequence[Start], device: Device, seconds: float, unset_matt
 
 def _simulate_in_passes(simulator: Simulator, starts: Sequence[Start], unset_matters: Matters | None) -> Sanitized:
     firsts = [_first_pass(simulator, start) for start in starts]
-    launches, work_s = [start.plan.launches[0] for start in starts], [seconds for _, seconds in firsts]
+    has_more_groups = any(_group_count(start.plan.launches[0]) > 2 for start in starts)
 
-    # The optimiser removes reads of unset values, and some races too.
-    unset = [
-        Mode(False, _bytes_of(start) <= _SHORTENED_BYTES, finds_unset=True, is_optimised=False) for start in starts
-    ]
-    passes = [(_UNSET_SLOWDOWN * sum(work_s), "unset", unset)] if unset_matters else []
-    whole_s = sum(seconds * _group_count(launch) / 2 for launch, seconds in zip(launches, work_s, strict=True))
-    has_more_groups = max(map(_group_count, launches)) > 2
-    is_few = sum(math.prod(launch.global_size) for launch in launches) <= _FEW_WORK_ITEMS
-    if has_more_groups and (is_few or whole_s <= simulator.left_s):
-        passes.append((whole_s, "whole", [mode._replace(is_whole=True) for mode, _ in firsts]))
+    passes = []
+    if unset_matters:
+        passes.append(_unset_pass(starts, firsts))
+    if has_more_groups:
+        whole = _whole_pass(starts, firsts)
+        work_items = sum(math.prod(start.plan.launches[0].global_size) for start in starts)
+        if work_items <= _FEW_WORK_ITEMS or whole.expected_s <= simulator.left_s:
+            passes.append(whole)
 
     # The quicker goes first, since the other may take all the time that is left.
-    finished = [name for _, name, modes in sorted(passes) if _further_pass(simulator, starts, modes, unset_matters)]
+    finished = set()
+    for each in sorted(passes):
+        if _further_pass(simulator, starts, each.modes, unset_matters):
+            finished.add(each.name)
+
     is_whole = "whole" in finished or not has_more_groups
-    gaps = {
-        "the other work-groups": not is_whole,
-        "races outside the first work-group": not all(mode.finds_races for mode, _ in firsts),
-        "unset values": unset_matters is not None and "unset" not in finished,
-        **dict.fromkeys(sorted(simulator.doubts), True),
-    }
+    gaps = []
+    if not is_whole:
+        gaps.append("the other work-groups")
+    if not all(first.mode.finds_races for first in firsts):
+        gaps.append("races outside the first work-group")
+    if unset_matters and "unset" not in finished:
+        gaps.append("unset values")
+    gaps += sorted(simulator.doubts)
+
     scope = "all work-groups" if is_whole else "first and last work-groups"
-    return Sanitized(None, scope, "; ".join(gap for gap, is_open in gaps.items() if is_open), bool(simulator.doubts))
+    return Sanitized(None, scope, "; ".join(gaps), bool(simulator.doubts))
 
 
-def _first_pass(simulator: Simulator, start: Start) -> tuple[Mode, float]:
-    """Simulate the first and last work-groups. Return the mode that worked, and the seconds that their work took."""
+def _unset_pass(starts: Sequence[Start], firsts: Sequence[_FirstPass]) -> _Pass:
+    # The optimiser removes reads of unset values, and some races too.
+    modes = [
+        Mode(finds_races=_bytes_of(start) <= _SHORTENED_BYTES, finds_unset=True, is_optimised=False) for start in starts
+    ]
+    return _Pass(_UNSET_SLOWDOWN * sum(first.work_s for first in firsts), "unset", modes)
+
+
+def _whole_pass(starts: Sequence[Start], firsts: Sequence[_FirstPass]) -> _Pass:
+    expected_s = 0.0
+    for start, first in zip(starts, firsts, strict=True):
+        expected_s += first.work_s / 2 * _group_count(start.plan.launches[0])
+    return _Pass(expected_s, "whole", [first.mode._replace(is_whole=True) for first in firsts])
+
+
+def _first_pass(simulator: Simulator, start: Start) -> _FirstPass:
+    """Simulate the first and last work-groups."""
     mode = Mode(finds_races=_bytes_of(start) <= _MAX_RACE_BYTES)
     if not mode.finds_races:
         _seek_races_in_first_group(simulator, start)
@@ -105,8 +141,11 @@ def _first_pass(simulator: Simulator, start: Start) -> tuple[Mode, float]:
         if failure.status in ("timeout", "build_failed"):
             raise
         # Its optimiser can emit instructions that its interpreter lacks.
-        taken_s = simulator.run(start, mode := mode._replace(is_optimised=False)).seconds
-    return mode, max(taken_s / 10, taken_s - mode.finds_races * _RACE_S_BY_BYTE * _bytes_of(start))
+        mode = mode._replace(is_optimised=False)
+        taken_s = simulator.run(start, mode).seconds
+
+    fixed_s = _RACE_S_BY_BYTE * _bytes_of(start) if mode.finds_races else 0
+    return _FirstPass(mode, max(taken_s / 10, taken_s - fixed_s))
 
 
 def _further_pass(
@@ -149,10 +188,11 @@ def _confirm_unset(
     has_images = any(buffer.image for buffer in start.plan.buffers)
     likely = [] if has_images else list(filter(is_likely_unset, reports))
     evidence = (likely or reports)[0].evidence
-    modes = (Mode(finds_races=False, is_optimised=False, fill=byte) for byte in FILL_BYTES)
+    first_mode, *other_modes = (Mode(finds_races=False, is_optimised=False, fill=byte) for byte in FILL_BYTES)
+
     with simulator.overtime(_UNSET_SLOWDOWN) if likely else contextlib.nullcontext():
-        first = simulator.run(start, next(modes)).contents
-        for mode in modes:
+        first = simulator.run(start, first_mode).contents
+        for mode in other_modes:
             if matters(first, simulator.run(start, mode).contents):
                 message = f"{evidence['message']}. The output changes with what the unset memory holds"
                 raise FaultFound(TrialFailure("wrong", {**evidence, "message": message}))
@@ -160,12 +200,15 @@ def _confirm_unset(
 
 def _seek_races_in_first_group(simulator: Simulator, start: Start) -> None:
     """Simulate with only the start of each buffer. That is faithful until the first access past such an end."""
-    buffers, contents = list(start.plan.buffers), dict(start.contents)
+    buffers = list(start.plan.buffers)
+    contents = dict(start.contents)
     for place, buffer in enumerate(buffers):
         if buffer.nbytes > _SHORTENED_BYTES and not buffer.image:
             values = contents[buffer.name].reshape(-1)
-            contents[buffer.name] = values = values[: _SHORTENED_BYTES // values.itemsize]
+            values = values[: _SHORTENED_BYTES // values.itemsize]
+            contents[buffer.name] = values
             buffers[place] = dataclasses.replace(buffer, shape=values.shape, _lanes=0)
+
     if sum(buffer.nbytes for buffer in buffers) <= 2 * _MAX_RACE_BYTES:
         try:
             simulator.run(Start(Plan(buffers, start.plan.launches), contents), Mode())

@@ -24,7 +24,10 @@ from tuner.runtime.protocol.failures import TrialFailure
 from tuner.support.host import available_cores
 from tuner.support.source import without_comments
 
-_MAX_REPORTS, _LONG_LOG_BYTES, _MAX_LOG_BYTES = 2000, 32 << 10, 4 << 20
+# Oclgrind falls silent after so many reports in one process. So after a long log, the next launch gets a new one.
+_MAX_REPORTS = 2000
+_LONG_LOG_BYTES = 32 << 10
+_MAX_LOG_BYTES = 4 << 20
 
 
 class Start(NamedTuple):
@@ -35,7 +38,15 @@ class Start(NamedTuple):
 
 
 class Mode(NamedTuple):
-    """How one launch is simulated. With a `fill`, private and local memory start full of that byte."""
+    """How one launch is simulated.
+
+    Attributes:
+        is_whole: Run all work-groups, and not only the first and the last.
+        finds_races: Switch on the detector of races.
+        finds_unset: Switch on the detector of unset values.
+        is_optimised: Let the compiler optimise.
+        fill: A byte that private and local memory start full of.
+    """
 
     is_whole: bool = False
     finds_races: bool = True
@@ -59,7 +70,7 @@ class FaultFound(Exception):
 
 
 class Simulator:
-    """Runs launches in a worker that has Oclgrind, for so many seconds in all. Each gets a new context and log.
+    """A worker that has Oclgrind, for so many seconds in all. Each launch gets a new context and log.
 
     `doubts` names the races that were reported and cannot be judged. `unset` has the latest launch's reports of unset
     values, which prove nothing by themselves.
@@ -68,7 +79,9 @@ class Simulator:
     def __init__(self, device: Device, seconds: float, folder: Path) -> None:
         self.doubts: set[str] = set()
         self.unset: list[TrialFailure] = []
-        self._seconds, self._deadline, self._log = seconds, time.monotonic() + seconds, folder / "oclgrind.log"
+        self._seconds = seconds
+        self._deadline = time.monotonic() + seconds
+        self._log = folder / "oclgrind.log"
         self._worker: Worker | None = None
         self._compiled = functools.cache(self._compile)
         self._environment = {
@@ -88,7 +101,8 @@ class Simulator:
     @contextlib.contextmanager
     def overtime(self, factor: float) -> Iterator[None]:
         """Allow a multiple of the whole time, to confirm a report. Afterwards the former deadline holds again."""
-        former, self._deadline = self._deadline, time.monotonic() + factor * self._seconds
+        former = self._deadline
+        self._deadline = time.monotonic() + factor * self._seconds
         try:
             yield
         finally:
@@ -118,7 +132,9 @@ class Simulator:
     def _run_once(self, start: Start, mode: Mode) -> Simulated:
         self._log.write_bytes(b"")
         self.unset = []
-        launch, module = for_oclgrind(start.plan.launches[0], mode.is_optimised), None
+        launch = for_oclgrind(start.plan.launches[0], mode.is_optimised)
+        module = None
+
         try:
             self._open(mode)
             binary, module = self._build(start.plan.launches[0], mode)
@@ -162,8 +178,10 @@ class Simulator:
 
     def _launch(self, start: Start, binary: bytes | None, mode: Mode) -> Simulated:
         self._call("load", dict(start.contents))
+        # Nothing is expected. No output is read back, except under a fill, where all are.
         self._call("expect", {}, {}, [] if mode.fill is None else None)
         self._call("build", start.plan, [binary])
+
         began = time.monotonic()
         contents = self._call("launch_checked").outputs
         return Simulated(time.monotonic() - began, contents)
@@ -180,7 +198,7 @@ class Simulator:
             reports = read_reports(log.read(_MAX_LOG_BYTES), program_text(launch))
         reports += [each for each in read_reports(standard_error) if "sanitizer" not in each.evidence]
         if self._log.stat().st_size > _LONG_LOG_BYTES:
-            self.close()  # Oclgrind counts the reports of a whole process, and stops at a limit.
+            self.close()
 
         is_signalling = has_signals(module) if module else "mem_fence" in without_comments(launch.source)
         for report in reports:
@@ -197,12 +215,13 @@ class Simulator:
 
 
 def _rewritten(text: str, launch: Launch, fill: int | None) -> Module:
+    """Return a compiled kernel with the changes of `simulated_code`."""
     try:
         module = Module(text, launch.entry)
         make_guesses_atomic(module)
         if fill is not None:
             fill_unset_memory(module, launch, fill)
-        module = Module(module.text(), launch.entry)
+        module = Module(module.text(), launch.entry)  # Read the added instructions too.
         compute_halves_as_floats(module)
     except (LookupError, ValueError) as error:  # Each release of LLVM writes a little differently.
         evidence = {"message": f"its compiled code cannot be read: {error}", "bitcode": True}

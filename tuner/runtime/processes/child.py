@@ -14,7 +14,7 @@ from tuner.support.files import cannot_write
 
 
 class Child:
-    """It owns the process, its pipes, and a file that takes its standard error."""
+    """A running process, with its pipes and a file that takes its standard error."""
 
     def __init__(self, command: Sequence[str], variables: Mapping[str, str]) -> None:
         try:
@@ -33,7 +33,8 @@ class Child:
         except OSError:
             self._log.close()
             raise
-        self.input, self.output = cast(IO[bytes], self.process.stdin), cast(IO[bytes], self.process.stdout)
+        self.input = cast(IO[bytes], self.process.stdin)
+        self.output = cast(IO[bytes], self.process.stdout)
 
     def take_log(self) -> str:
         """Return what it has written to standard error since the last call of this."""
@@ -43,13 +44,14 @@ class Child:
         return text.strip()
 
     def ending(self) -> str:
-        """Return how it ended, once its output has."""
+        """Return how the process ended, once its output has closed."""
         try:
             return describe_ending(self.process.wait(5))
         except subprocess.TimeoutExpired:
             return "a broken channel"
 
     def kill(self) -> None:
+        """End the process, and any that it has started, such as a compiler."""
         if self.process.returncode is None and sys.platform != "win32":
             with contextlib.suppress(OSError):
                 os.killpg(self.process.pid, signal.SIGKILL)

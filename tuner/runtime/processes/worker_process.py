@@ -19,15 +19,20 @@ _UNSENDABLE = "a plan holds plain data only, and this one cannot reach the worke
 
 
 class Worker:
-    """A worker is a fresh interpreter, so it inherits no OpenCL state and a script needs no `__main__` guard."""
+    """A process that runs `worker/main.py`, and that is given up on when a step passes its deadline.
+
+    It is a fresh interpreter, so it inherits no OpenCL state and a script needs no `__main__` guard.
+    """
 
     def __init__(self, deadlines: Deadlines, environment: Mapping[str, str] | None = None) -> None:
         self.deadlines = deadlines
+
         # -P keeps the current folder's files from shadowing libraries; ours may not be installed, so it is named.
         home = str(Path(__file__).parents[3])
         start = f"import sys; sys.path.append({home!r}); from tuner.runtime.worker.main import main; main()"
         variables = {"PYOPENCL_NO_CACHE": "1", "OPENBLAS_NUM_THREADS": "1", **(environment or {})}
         self._child = Child([sys.executable, "-P", "-c", start], variables)
+
         self._replies: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
         threading.Thread(target=self._listen, daemon=True).start()
 
@@ -38,6 +43,9 @@ class Worker:
                 send(self._child.input, (method, arguments))
         except (pickle.PicklingError, AttributeError, TypeError) as error:
             raise InputError(f"{_UNSENDABLE}: {error}") from None
+        return self._await_reply()
+
+    def _await_reply(self) -> Any:
         step: Step = "host"
         while True:
             limit = self.deadlines.of(step)
@@ -45,18 +53,20 @@ class Worker:
                 kind, value = self._replies.get(timeout=min(limit + HEARTBEAT_S, threading.TIMEOUT_MAX))
             except queue.Empty:
                 raise timed_out(step, limit) from None
-            if kind == "step":
-                step = value
-            elif kind == "done":
-                return value
-            elif kind == "failed":
-                raise TrialFailure(*value)
-            elif kind == "unreadable":
-                raise InputError(f"{_UNSENDABLE}: {value}")
-            elif kind == "error":
-                raise WorkerError("crashed", {"message": value.strip().splitlines()[-1], "log": value})
-            else:
-                raise crashed("the worker", step, self._child.ending(), self.take_log())
+
+            match kind:
+                case "step":
+                    step = value
+                case "done":
+                    return value
+                case "failed":
+                    raise TrialFailure(*value)
+                case "unreadable":
+                    raise InputError(f"{_UNSENDABLE}: {value}")
+                case "error":
+                    raise WorkerError("crashed", {"message": value.strip().splitlines()[-1], "log": value})
+                case _:
+                    raise crashed("the worker", step, self._child.ending(), self.take_log())
 
     def take_log(self) -> str:
         return self._child.take_log()

@@ -16,7 +16,8 @@ FILLERS: tuple[Filler, ...] = ("poison", "zeros", "high values", "low values", "
 
 def filling(filler: Filler, dtype: np.dtype[Any]) -> Array:
     """Return one element of a filler."""
-    if filler == "poison":  # All ones is NaN in every float type. No sum or count is likely to be the integer.
+    if filler == "poison":
+        # All ones is NaN in every float type. No sum or count is likely to be the integer.
         return np.full(dtype.itemsize, 0xFF if dtype.kind == "f" else 0xA5, np.uint8).view(dtype)
     if filler == "zeros":
         return np.zeros(1, dtype)
@@ -35,6 +36,8 @@ def guard_values(filler: Filler, dtype: np.dtype[Any], count: int) -> Array:
     rng = np.random.default_rng()
     if dtype.kind != "f":
         return np.asarray(rng.integers(2, np.iinfo(dtype).max, count, dtype))
+
+    # A signalling NaN is an infinity with some bits of the fraction set, but not the highest.
     words = np.dtype(f"u{dtype.itemsize}")
     infinities = rng.choice([-np.inf, np.inf], count).astype(dtype).view(words)
     quiet_bit = 1 << (np.finfo(dtype).nmant - 1)

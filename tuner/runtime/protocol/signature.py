@@ -14,7 +14,10 @@ from tuner.errors import unknown
 
 @dataclass(frozen=True)
 class KernelParameter:
-    """`dtype` and `lanes` describe the value, or what it points to. A struct is so many lanes of no dtype."""
+    """One parameter of a kernel.
+
+    `dtype` and `lanes` describe the value, or what it points to. A struct has no dtype, and its bytes are its lanes.
+    """
 
     name: str
     type_name: str
@@ -26,18 +29,23 @@ class KernelParameter:
 
     @property
     def is_opaque(self) -> bool:
+        """Whether it is an image, a sampler or a pipe."""
         return bool(re.search(r"\b(image[123]d\w*_t|sampler_t|pipe)\b", self.type_name)) or bool(self.access)
 
 
 @dataclass(frozen=True)
 class Signature:
-    """`parameters` is None where the program has no such entry; one is None where the driver does not tell."""
+    """A program's entry points, and the parameters of the one that a launch names.
+
+    `parameters` is None where the program has no such entry. One of them is None where the driver does not tell.
+    """
 
     entries: Sequence[str]
     parameters: Sequence[KernelParameter | None] | None
 
 
 def mismatches(launch: Launch, plan: Plan, signature: Signature) -> Iterator[str]:
+    """Yield a message for each way in which a launch's arguments do not fit its kernel."""
     parameters = signature.parameters
     if parameters is None:
         yield str(unknown("entry point", launch.entry, signature.entries))
@@ -45,37 +53,53 @@ def mismatches(launch: Launch, plan: Plan, signature: Signature) -> Iterator[str
         listed = ", ".join(f"{each.type_name} {each.name}" if each else "?" for each in parameters)
         yield f"{launch.entry}({listed}) takes {len(parameters)} arguments, and {len(launch.args)} were given"
     else:
-        # Another launch may be the one that writes an output which this one only reads.
-        shared = {arg for other in plan.launches if other is not launch for arg in other.args if isinstance(arg, str)}
-        by_name = {b.name: dataclasses.replace(b, role="scratch") if b.name in shared else b for b in plan.buffers}
+        by_name = _buffers_as_seen_by(launch, plan)
         for index, (argument, parameter) in enumerate(zip(launch.args, parameters, strict=True)):
             if parameter and (complaint := _mismatch(argument, parameter, by_name)):
                 yield f"args[{index}] is `{parameter.type_name} {parameter.name}` in {launch.entry}, {complaint}"
 
 
+def _buffers_as_seen_by(launch: Launch, plan: Plan) -> dict[str, Buffer]:
+    """Return the buffers by name. Those that other launches take count as scratch, since they may be the writers."""
+    others = [other for other in plan.launches if other is not launch]
+    shared = {argument for other in others for argument in other.args if isinstance(argument, str)}
+    return {
+        buffer.name: dataclasses.replace(buffer, role="scratch") if buffer.name in shared else buffer
+        for buffer in plan.buffers
+    }
+
+
 def _mismatch(argument: Argument, parameter: KernelParameter, buffers: Mapping[str, Buffer]) -> str | None:
+    """Return the end of a message about an argument that does not fit its parameter, or None."""
     buffer = buffers[argument] if isinstance(argument, str) else None
     if parameter.is_opaque:
         return _opaque_mismatch(argument, parameter, buffer)
     if isinstance(argument, ImageSampler) or (buffer and buffer.image):
         return "so it takes no image or sampler"
-    wanted, lanes = np.dtype(parameter.dtype) if parameter.dtype else None, parameter.lanes
+
+    wanted = np.dtype(parameter.dtype) if parameter.dtype else None
     if parameter.space == "local":
         return None if isinstance(argument, LocalMemory) else "which is local memory: give tuner.Local(bytes)"
-    if parameter.space != "private":
-        return (
-            _pointer_mismatch(buffer, parameter, wanted) if buffer else None if argument is None else "so give an array"
-        )
+    if parameter.space == "private":
+        return _value_mismatch(argument, wanted, parameter.lanes)
+    if buffer:
+        return _pointer_mismatch(buffer, parameter, wanted)
+    return None if argument is None else "so give an array"
+
+
+def _value_mismatch(argument: Argument, wanted: np.dtype[np.generic] | None, lanes: int | None) -> str | None:
     example = f"np.{wanted}(...)" if wanted is not None and lanes == 1 else "a numpy value of that type"
-    if isinstance(argument, str | LocalMemory | None):
+    if isinstance(argument, str | LocalMemory | ImageSampler | None):
         return f"which is passed by value: give {example}"
+
     if wanted is None:
         is_like = lanes in (None, argument.nbytes)
     else:
         # Signed and unsigned integers of one width hold the same small values.
         given_form = argument.dtype.kind == "f", argument.dtype.itemsize, argument.size
         is_like = given_form == (wanted.kind == "f", wanted.itemsize, 4 if lanes == 3 else lanes)
-    given = f"{argument.dtype}" + (f" × {argument.size}" if argument.size > 1 else "")
+
+    given = f"{argument.dtype} × {argument.size}" if argument.size > 1 else f"{argument.dtype}"
     return None if is_like else f"and the value is {given}: give {example}"
 
 
@@ -98,11 +122,13 @@ def _pointer_mismatch(buffer: Buffer, parameter: KernelParameter, wanted: np.dty
     if wanted is None and buffer._struct_bytes and parameter.lanes not in (None, buffer._struct_bytes):
         sizes = f"of {parameter.lanes} bytes, and the array's struct has {buffer._struct_bytes}"
         return f"{sizes}: give numpy's dtype align=True, or make both packed"
+
     # Bytes may be read as anything, and floats are often moved as unsigned integers of their width.
     if wanted is None or 1 in (given.itemsize, wanted.itemsize):
         return None
     if parameter.lanes == 3 and tuple(buffer.shape[-1:]) == (3,):
         return "and a vector of 3 takes the room of 4: pad the array's last axis, or use vload3"
-    if given.itemsize == wanted.itemsize and (wanted.kind == "u" or (wanted.kind == "f") == (given.kind == "f")):
+    is_same_class = (wanted.kind == "f") == (given.kind == "f")
+    if given.itemsize == wanted.itemsize and (is_same_class or wanted.kind == "u"):
         return None
     return f"and the array is {given}: convert it with .astype(np.{wanted}), or reinterpret it with .view"

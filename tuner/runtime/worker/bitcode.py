@@ -20,7 +20,9 @@ class Bitcode:
         return str(self._call("LLVMPrintModuleToString", c_char_p, module).decode(errors="replace"))
 
     def from_text(self, text: str) -> bytes:
-        module, message, buffer = c_void_p(), c_char_p(), self._buffer(text.encode())
+        module = c_void_p()
+        message = c_char_p()
+        buffer = self._buffer(text.encode())
         if self._call("LLVMParseIRInContext", ctypes.c_int, self._context(), buffer, byref(module), byref(message)):
             raise _failure(f"LLVM refuses the rewritten kernel: {(message.value or b'').decode(errors='replace')}")
 
@@ -43,4 +45,5 @@ class Bitcode:
 
 
 def _failure(message: str) -> TrialFailure:
+    """Return a failure whose evidence "bitcode" tells the simulator to fall back on the source."""
     return TrialFailure("launch_failed", {"message": message.splitlines()[0], "log": message, "bitcode": True})

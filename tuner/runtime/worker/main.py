@@ -17,10 +17,14 @@ _PR_SET_PDEATHSIG = 1
 
 
 def main() -> None:
+    """Answer the requests on standard input, as `protocol/messages.py` describes."""
     _arrange_to_die_cleanly()
-    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+
+    requests = os.fdopen(os.dup(0), "rb")
+    replies = os.fdopen(os.dup(1), "wb")
     # A kernel's printf goes to standard output, which must not reach the channel.
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+
     inbox: queue.SimpleQueue[tuple[str, tuple[Any, ...]]] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests, replies, inbox), daemon=True).start()
 
@@ -35,9 +39,10 @@ def main() -> None:
         try:
             send(replies, ("done", getattr(executor, method)(*arguments)))
         except Exception as error:
-            failure = as_failure(error)
-            reply = ("failed", (failure.status, failure.evidence)) if failure else ("error", traceback.format_exc())
-            send(replies, reply)
+            if failure := as_failure(error):
+                send(replies, ("failed", (failure.status, failure.evidence)))
+            else:
+                send(replies, ("error", traceback.format_exc()))
 
 
 def _listen(requests: IO[bytes], replies: IO[bytes], inbox: queue.SimpleQueue[Any]) -> None:

@@ -1,14 +1,23 @@
 // Multiplies by zero, which the compiler cannot know, as fast as one kind of arithmetic goes. Every sum stays 1.
 //
-// HALF, or one of dot.cl's macros   12 chains of that instruction, 8 steps in each round
-// MMA, WGMMA                        8 instructions in each round. SHAPE has their depth and types, and SUM their sums' type
+// totals   a float for each work-item: 0 before the launch, and 1 after it where all its sums were right
+//
+// One of these macros is set:
+//   HALF, or one of dot.cl's   12 chains of that instruction, 8 steps in each round
+//   MMA, WGMMA                 8 matrix instructions in each round
+// The matrix instructions also take:
+//   SHAPE      the end of the instruction's name, with its depth and types; for wgmma, its operands too
+//   SUM        the type of its sums
+//   REGISTER   the constraint that binds such a sum to inline PTX
 
 #include "../../core/dot.cl"
 
 #define FOR(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
+// Runs of sums, as operands of inline PTX.
 #define FOUR(s, at) REGISTER(s[at]), REGISTER(s[at + 1]), REGISTER(s[at + 2]), REGISTER(s[at + 3])
 #define SIXTEEN(s, at) FOUR(s, at), FOUR(s, at + 4), FOUR(s, at + 8), FOUR(s, at + 12)
 
+// STEP is one instruction of a chain, and IS_ONE checks its sum.
 #if HALF
 #pragma OPENCL EXTENSION cl_khr_fp16 : enable
 #define SUM half8
@@ -25,6 +34,8 @@
 #ifndef SUM
 #define SUM uint
 #endif
+
+// The sums that a work-item keeps.
 #if WGMMA
 #define SUMS 64
 #elif MMA
@@ -37,14 +48,18 @@ kernel __attribute__((vec_type_hint(SUM))) void count(global float *totals, int 
   const uint zero = totals[get_global_id(0)];
   SUM s[SUMS];
   FOR(i, SUMS) s[i] = (SUM)(1 + (int)zero * i);
+
 #if WGMMA
+  // wgmma reads both matrices from local memory, which is filled with zeros.
   local uint memory[4096] __attribute__((aligned(1024)));
   asm volatile(".target sm_90a");
   for (int i = get_local_id(0); i < 4096; i += get_local_size(0)) memory[i] = zero;
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
   barrier(CLK_LOCAL_MEM_FENCE);
+  // A matrix descriptor: 128-byte swizzle and a stride of 64 * 16 bytes above, the address in units of 16 bytes below.
   const ulong matrix = upsample(1u << 30 | 64, 1 << 16 | ((uint)(size_t)memory & 0x3FFFF) >> 4);
 #endif
+
   for (int round = 0; round < rounds; round++) {
 #if WGMMA
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
@@ -58,6 +73,7 @@ kernel __attribute__((vec_type_hint(SUM))) void count(global float *totals, int 
     FOR(step, 8) FOR(i, SUMS) s[i] = STEP(s[i]);
 #endif
   }
+
   int total = 1;
   FOR(i, SUMS) total &= IS_ONE(s[i]);
   totals[get_global_id(0)] = total;

@@ -23,8 +23,9 @@ def precompile(backend: PyOpenCL, program: Any, launch: Launch, specs: Sequence[
     """Launch as few work-groups as give the same code. Raises TrialFailure where they do not end soon."""
     if launch.local_size is None:
         return  # The driver's choice follows the global size.
+
     sizes = zip(launch.global_size, launch.local_size, strict=True)
-    few = [min(total, round_up(_WIDE_GRID, size)) if total >= _WIDE_GRID - 1 else size for total, size in sizes]
+    few = [_least_alike(total, group) for total, group in sizes]
     buffers = {
         spec.name: backend.image(spec) if spec.image else _zeros(backend.queue.context, spec.nbytes) for spec in specs
     }
@@ -32,13 +33,20 @@ def precompile(backend: PyOpenCL, program: Any, launch: Launch, specs: Sequence[
         event = backend.enqueue(make_call(backend, program, launch, buffers)._replace(global_size=few))
     except cl.Error as error:
         raise TrialFailure("launch_failed", {"message": str(error)}) from None
-    backend.wait_until_running(event)
+
+    backend.wait_until_running(event)  # The code is compiled by then.
     backend.begin("host")
     until = time.monotonic() + _PATIENCE_S
     while event.command_execution_status > cl.command_execution_status.COMPLETE:
         if time.monotonic() > until:
             raise TrialFailure("launch_failed", {"message": "the launch that compiles it did not end"})
         time.sleep(0.001)
+
+
+def _least_alike(total: int, group: int) -> int:
+    """Return the least global size on one axis for which PoCL makes the same code as for `total`."""
+    is_wide = total >= _WIDE_GRID - 1
+    return min(total, round_up(_WIDE_GRID, group)) if is_wide else group
 
 
 def _zeros(context: Any, nbytes: int) -> Any:

@@ -1,6 +1,5 @@
 """Asking the compiler for a kernel's parameters."""
 
-import contextlib
 import dataclasses
 import re
 from typing import Any
@@ -11,29 +10,41 @@ from tuner.runtime.backends.programs import ProgramCache
 from tuner.runtime.protocol.signature import KernelParameter, Signature
 
 _DTYPES = {name: dtype for dtype, name in ELEMENT_TYPES.items()}
+# OpenCL's CL_KERNEL_ARG_ADDRESS_*, CL_KERNEL_ARG_ACCESS_* and CL_KERNEL_ARG_TYPE_CONST.
 _SPACES = {0x119B: "global", 0x119C: "local", 0x119D: "constant"}
 _ACCESS = {0x11A0: "read_only", 0x11A1: "write_only"}
 _CONST_BIT = 1
+# What clang's __builtin_classify_type gives, and the codes by which a probe passes that on.
+_CLANG_INTEGER, _CLANG_FLOAT = 1, 8
+_IS_OTHER, _IS_INTEGER, _IS_FLOAT = 1, 2, 3
 
 
 def read_signature(backend: Backend, programs: ProgramCache, launch: Launch) -> Signature:
+    """Build a launch's program with its arguments' details, and return its kernel's parameters."""
     program = programs.build(program_text(launch), [*launch.options, "-cl-kernel-arg-info"])
     entries = backend.entries(program)
     if launch.entry not in entries:
         return Signature(entries, None)
-    parameters = [info and _parameter(info) for info in backend.arguments(backend.kernel(program, launch.entry))]
-    hidden = sorted({_base(each) for each in parameters if each and not (each.dtype or each.is_opaque)})
-    resolved = {name: _resolve(backend, programs, launch, name) for name in hidden}
-    return Signature(
-        entries, [each and dataclasses.replace(each, **resolved.get(_base(each), {})) for each in parameters]
-    )
+
+    kernel = backend.kernel(program, launch.entry)
+    parameters = [_parameter(info) if info else None for info in backend.arguments(kernel)]
+
+    # The driver gives only the name of a typedef or a struct.
+    unknown_types = sorted({_base(each) for each in parameters if each and not (each.dtype or each.is_opaque)})
+    details = {name: _probe_type(backend, programs, launch, name) for name in unknown_types}
+    completed = [dataclasses.replace(each, **details.get(_base(each), {})) if each else None for each in parameters]
+    return Signature(entries, completed)
 
 
 def _parameter(info: ArgumentInfo) -> KernelParameter:
-    space, is_const = _SPACES.get(info.address_qualifier, "private"), bool(info.type_qualifier & _CONST_BIT)
     parameter = KernelParameter(
-        info.name.strip(), info.type_name.strip(), space, is_const, _ACCESS.get(info.access_qualifier, "")
+        name=info.name.strip(),
+        type_name=info.type_name.strip(),
+        space=_SPACES.get(info.address_qualifier, "private"),
+        is_const=bool(info.type_qualifier & _CONST_BIT),
+        access=_ACCESS.get(info.access_qualifier, ""),
     )
+    # A built-in type is an element type and perhaps a count of lanes, as in "float4".
     match = re.fullmatch(r"([a-z]+?)(\d*)", _base(parameter).replace("unsigned ", "u"))
     if match and match[1] in _DTYPES:
         return dataclasses.replace(parameter, dtype=_DTYPES[match[1]], lanes=int(match[2] or 1))
@@ -44,15 +55,22 @@ def _base(parameter: KernelParameter) -> str:
     return parameter.type_name.rstrip("* ")
 
 
-def _resolve(backend: Backend, programs: ProgramCache, launch: Launch, type_name: str) -> dict[str, Any]:
-    """Return a typedef's size and class. They travel as a work-group size, which can be read without a launch."""
-    # In clang's classes, 1 is an integer and 8 a float.
-    kind = f"__builtin_classify_type(*({type_name} *)0)"
-    attribute = f"reqd_work_group_size(sizeof({type_name}), {kind} == 1 ? 2 : {kind} == 8 ? 3 : 1, 1)"
+def _probe_type(backend: Backend, programs: ProgramCache, launch: Launch, type_name: str) -> dict[str, Any]:
+    """Return a named type's `dtype` and `lanes`, as far as the compiler tells them.
+
+    Its size and class travel as a kernel's required work-group size, which can be read without a launch.
+    """
+    clang_class = f"__builtin_classify_type(*({type_name} *)0)"
+    if_not_integer = f"{clang_class} == {_CLANG_FLOAT} ? {_IS_FLOAT} : {_IS_OTHER}"
+    code = f"{clang_class} == {_CLANG_INTEGER} ? {_IS_INTEGER} : {if_not_integer}"
+    attribute = f"reqd_work_group_size(sizeof({type_name}), {code}, 1)"
     text = f"{program_text(launch)}\nkernel __attribute__(({attribute})) void tuner_probe(global int *unused) {{}}\n"
-    with contextlib.suppress(BuildError, DriverError):
-        size, code, _ = backend.limits(
-            backend.kernel(programs.build(text, launch.options), "tuner_probe")
-        )().required_size
-        return {"lanes": size} if code == 1 else {"dtype": f"{'int' if code == 2 else 'float'}{8 * size}", "lanes": 1}
-    return {}
+    try:
+        probe = backend.kernel(programs.build(text, launch.options), "tuner_probe")
+        nbytes, kind, _ = backend.limits(probe)().required_size
+    except (BuildError, DriverError):
+        return {}
+
+    if kind == _IS_OTHER:
+        return {"lanes": nbytes}
+    return {"dtype": f"{'int' if kind == _IS_INTEGER else 'float'}{8 * nbytes}", "lanes": 1}

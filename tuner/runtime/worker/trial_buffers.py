@@ -20,35 +20,48 @@ Inspection = Reply[dict[str, Array | WorstElement]]
 
 
 class TrialBuffers:
-    """It owns the buffers of the problem under trial. Guards and large buffers are screened on the device against
-    copies kept there, and only the worst element travels. Small buffers, and any for which the device has no room to
-    spare, are read whole. Whatever the screen finds is read and judged again, since a wild write may have hit a copy.
+    """The device's buffers for the problem under trial.
+
+    Guards and large buffers are *screened*: compared on the device with copies that are kept there, so that only the
+    worst element travels. Small buffers, and any for which the device has no room to spare, are read whole. Whatever
+    the screen finds is read and judged again, since a wild write may have hit a copy.
     """
 
     def __init__(self, backend: Backend, harness: Harness, device: Device) -> None:
-        self._backend, self._harness, self._device = backend, harness, device
+        self._backend = backend
+        self._harness = harness
+        self._device = device
         self._noise: Callable[[str, Filler], Noise] = functools.cache(functools.partial(Noise, backend))
+
         self._buffers: dict[str, GuardedBuffer] = {}
-        self._inputs, self._expected = _Copies(backend), _Copies(backend)
-        self.expect({}, {}, None)
+        self._inputs = _Copies(backend)
+        self._expected = _Copies(backend)
+        self._screened: Mapping[str, float] = {}
+        self._judged: Container[str] | None = None
+        self._has_room = False
 
     def load(self, inputs: Arrays) -> None:
         self._buffers.clear()
         self._inputs.replace(inputs)
 
     def expect(self, expected: Arrays, screened: Mapping[str, float], judged: Container[str] | None) -> None:
-        """`expected` has the integer outputs, and large float ones as float32. `screened` has the relative
-        tolerance of each output that the parent does not need whole. `judged` has those that it needs, or is None for
-        all.
+        """Take what the outputs should be.
+
+        Args:
+            expected: The integer outputs, and large float ones as float32.
+            screened: The relative tolerance of each output that the parent does not need whole.
+            judged: The outputs that the parent needs, or None for all.
         """
         self._expected.replace(expected)
-        self._screened, self._judged = screened, judged
+        self._screened = screened
+        self._judged = judged
 
     def bind(self, specs: Sequence[Buffer], filler: Filler = "poison") -> dict[str, Any]:
-        """Make the buffers ready for a checked launch. Those that the last plan had too are kept."""
+        """Make the buffers ready for a checked launch, and return them by name. Those of the last plan are reused."""
         self._buffers = {name: buffer for name, buffer in self._buffers.items() if buffer.spec in specs}
         # Each buffer may get a copy, and that of a half output is twice its size.
         self._has_room = 4 * sum(spec.nbytes for spec in specs) < self._device.global_memory_bytes
+
         for spec in specs:
             is_new = spec.name not in self._buffers
             noise = self._noise_for(spec, "poison" if filler == "leftovers" else filler)
@@ -60,10 +73,8 @@ class TrialBuffers:
             buffer = self._buffers[spec.name]
             if spec.role == "input" and is_new:
                 self._restore(buffer)
-            elif spec.role in ("output", "scratch") and filler not in ("poison", "leftovers"):
-                buffer.fill(filler)
-            elif spec.role in ("output", "scratch") and (filler == "poison" or is_new):
-                self._poison(buffer)
+            elif spec.role in ("output", "scratch"):
+                self._fill_written(buffer, filler, is_new)
         return {name: buffer.argument for name, buffer in self._buffers.items()}
 
     def restore_inouts(self) -> None:
@@ -79,11 +90,15 @@ class TrialBuffers:
         """Return the outputs, for the parent to judge. Raises TrialFailure for a damaged guard or a changed input."""
         for buffer in self._with_role("input", "output", "inout"):
             buffer.sync(is_to_image=False)
-        judged = [b for b in self._with_role("output", "inout") if self._judged is None or b.spec.name in self._judged]
+
         guards = [(buffer, guard) for buffer in self._buffers.values() for guard in buffer.guards]
         damage = self._harness.differ([buffer.guards[guard] for buffer, guard in guards])
         inputs = [(buffer, self._read_if_changed(buffer, self._inputs)) for buffer in self._with_role("input")]
-        outputs = {buffer.spec.name: self._screen(buffer) for buffer in judged}
+        outputs = {
+            buffer.spec.name: self._screen(buffer)
+            for buffer in self._with_role("output", "inout")
+            if self._judged is None or buffer.spec.name in self._judged
+        }
 
         def conclude() -> dict[str, Array | WorstElement]:
             for (buffer, guard), is_damaged in zip(guards, damage(), strict=True):
@@ -91,6 +106,7 @@ class TrialBuffers:
                     raise TrialFailure("out_of_bounds", evidence)
             for buffer, values in inputs:
                 self._require_unchanged(buffer.spec, values())
+
             found = {name: reply() for name, reply in outputs.items()}
             if any(damage()):  # The guards are whole, so the noise itself was hit.
                 raise TrialFailure("out_of_bounds", {"message": "it wrote far outside its buffers"})
@@ -109,13 +125,23 @@ class TrialBuffers:
 
     def _restore(self, buffer: GuardedBuffer) -> None:
         spec = buffer.spec
-        if self._is_screened(spec) or (spec.role == "inout" and self._backend.is_remote and self._has_room):
+        # An inout is restored before every launch, so even a small one should not cross a link each time.
+        is_remote_inout = spec.role == "inout" and self._backend.is_remote
+        if self._is_screened(spec) or (is_remote_inout and self._has_room):
             self._backend.copy(self._inputs.on_device(spec.name), buffer.payload, spec.nbytes)
         else:
             self._backend.write(buffer.payload, self._inputs.arrays[spec.name])
         buffer.sync(is_to_image=True)
 
+    def _fill_written(self, buffer: GuardedBuffer, filler: Filler, is_new: bool) -> None:
+        """Fill an output or a scratch buffer. A new one has no leftovers, so it gets poison in their place."""
+        if filler == "poison" or (filler == "leftovers" and is_new):
+            self._poison(buffer)
+        elif filler != "leftovers":
+            buffer.fill(filler)
+
     def _poison(self, buffer: GuardedBuffer) -> None:
+        """Fill a buffer with values that cannot pass. For an integer output, they follow from those expected."""
         spec = buffer.spec
         if spec.role != "output" or spec.name not in self._expected.arrays or np.dtype(spec.dtype).kind == "f":
             buffer.fill("poison")
@@ -142,32 +168,57 @@ class TrialBuffers:
         return values
 
     def _require_unchanged(self, spec: Buffer, found: Array | None) -> None:
-        name, original = spec.name, self._inputs.arrays[spec.name].reshape(-1)
-        if found is not None and (changed := bits(found) != bits(original)).any():
-            at = int(changed.argmax())
-            index = [int(i) for i in np.unravel_index(at, tuple(spec.shape))]
-            message = f"the input {name} was changed: {name}{index} is {found[at]}, and was {original[at]}"
-            values = {"got": str(found[at]), "want": str(original[at])}
-            self._buffers.clear()  # Any other input may be changed too.
-            raise TrialFailure("wrong", {"message": message, "buffer": name, "index": index, **values})
+        if found is None:
+            return
+        original = self._inputs.arrays[spec.name].reshape(-1)
+        changed = bits(found) != bits(original)
+        if not changed.any():
+            return
+
+        self._buffers.clear()  # Any other input may be changed too.
+        at = int(changed.argmax())
+        index = [int(i) for i in np.unravel_index(at, tuple(spec.shape))]
+        message = f"the input {spec.name} was changed: {spec.name}{index} is {found[at]}, and was {original[at]}"
+        values = {"got": str(found[at]), "want": str(original[at])}
+        raise TrialFailure("wrong", {"message": message, "buffer": spec.name, "index": index, **values})
 
     def _screen(self, buffer: GuardedBuffer) -> Reply[Array | WorstElement]:
         """Return an output's worst element, or all of it where the host must look at that."""
-        spec, expected = buffer.spec, self._expected.arrays.get(buffer.spec.name)
+        spec = buffer.spec
+        expected = self._expected.arrays.get(spec.name)
         is_screened = spec.name in self._screened and self._is_screened(spec) and spec.dtype != "float64"
         if expected is None or not is_screened or expected.nbytes > self._device.max_buffer_bytes:
             values = buffer.read()
             return lambda: _shaped(spec, values())
-        if np.dtype(spec.dtype).kind != "f":
-            changed, first = self._read_if_changed(buffer, self._expected), buffer.read(1)
-            return lambda: WorstElement(0, first()[0]) if (found := changed()) is None else _shaped(spec, found)
-        copy, is_half = self._expected.on_device(spec.name), spec.dtype == "float16"
-        finding = self._harness.worst(buffer.payload, copy, spec.size, is_half, self._screened[spec.name])
+
+        if np.dtype(spec.dtype).kind == "f":
+            return self._screen_floats(buffer, expected)
+        return self._screen_integers(buffer)
+
+    def _screen_integers(self, buffer: GuardedBuffer) -> Reply[Array | WorstElement]:
+        changed = self._read_if_changed(buffer, self._expected)
+        first = buffer.read(1)
 
         def worst() -> Array | WorstElement:
-            position = int(finding()["position"])
-            if position < spec.size and finding()["want"] == expected.flat[position]:
-                return WorstElement(position, finding()["got"].astype(spec.dtype), float(finding()["largest_gap"]))
+            values = changed()
+            if values is None:  # All are exact, so any may stand for the worst.
+                return WorstElement(0, first()[0])
+            return _shaped(buffer.spec, values)
+
+        return worst
+
+    def _screen_floats(self, buffer: GuardedBuffer, expected: Array) -> Reply[Array | WorstElement]:
+        spec = buffer.spec
+        copy = self._expected.on_device(spec.name)
+        is_half = spec.dtype == "float16"
+        reply = self._harness.worst(buffer.payload, copy, spec.size, is_half, self._screened[spec.name])
+
+        def worst() -> Array | WorstElement:
+            finding = reply()
+            position = int(finding["position"])
+            if position < spec.size and finding["want"] == expected.flat[position]:
+                return WorstElement(position, finding["got"].astype(spec.dtype), float(finding["largest_gap"]))
+
             self._expected.distrust(spec.name)
             return _shaped(spec, buffer.read()())
 
@@ -175,7 +226,7 @@ class TrialBuffers:
 
 
 class _Copies:
-    """It holds arrays, and uploads each when the device first needs it."""
+    """Arrays on the host, each of which is uploaded when the device first needs it."""
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
@@ -183,10 +234,14 @@ class _Copies:
         self._uploaded: dict[str, Any] = {}
 
     def replace(self, arrays: Arrays) -> None:
-        """Take other arrays. Over a link, it pays to find those that are the same as before."""
-        alike = [name for name in self._uploaded if name in arrays and arrays[name].dtype == self.arrays[name].dtype]
-        same = [n for n in alike if self._backend.is_remote and np.array_equal(bits(arrays[n]), bits(self.arrays[n]))]
-        self.arrays, self._uploaded = arrays, {name: self._uploaded[name] for name in same}
+        """Take other arrays. Over a link, it pays to keep the uploads of those that are the same as before."""
+        kept = {}
+        if self._backend.is_remote:
+            for name, buffer in self._uploaded.items():
+                if name in arrays and _are_identical(arrays[name], self.arrays[name]):
+                    kept[name] = buffer
+        self.arrays = arrays
+        self._uploaded = kept
 
     def on_device(self, name: str) -> Any:
         if name not in self._uploaded:
@@ -194,7 +249,12 @@ class _Copies:
         return self._uploaded[name]
 
     def distrust(self, name: str) -> None:
+        """Drop an upload that a wild write may have hit."""
         del self._uploaded[name]
+
+
+def _are_identical(one: Array, other: Array) -> bool:
+    return bool(one.dtype == other.dtype and np.array_equal(bits(one), bits(other)))
 
 
 def _shaped(spec: Buffer, flat: Array) -> Array:

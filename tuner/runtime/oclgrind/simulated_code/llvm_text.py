@@ -1,4 +1,13 @@
-"""Reading the text of an LLVM module, as far as Oclgrind's compiler writes it."""
+"""Reading the text of an LLVM module, as far as Oclgrind's compiler writes it.
+
+Each line of a function is taken apart like this:
+
+    %sum = load float, float addrspace(1)* %at, align 4, !dbg !31
+    ----   ---- -----  -----------------------  -------  --------
+    result opcode  parts[0]      parts[1]       parts[2] metadata
+
+So a load's pointer is its part 1. A store's value is its part 0, and its pointer its part 1.
+"""
 
 import functools
 import re
@@ -7,6 +16,15 @@ from dataclasses import dataclass, field
 
 _NAME = r"[%@][-\w.$]+"
 _SYMBOL = re.compile(r"@([-\w.$]+)\(")
+_LABEL = re.compile(r"([-\w.$]+):")
+_INSTRUCTION = re.compile(
+    rf"\s*(?:(?P<result>{_NAME}) = )?(?:\w*tail )?(?P<opcode>\w+) ?(?P<rest>.*?)(?P<metadata>(?:, ![a-z].*)?)"
+)
+
+# LLVM's numbers for OpenCL's address spaces.
+PRIVATE, GLOBAL, CONSTANT, LOCAL = range(4)
+# The part of a load or a store that is its pointer.
+POINTER = 1
 
 
 @dataclass(eq=False)
@@ -25,6 +43,11 @@ class Instruction:
     parts: list[str]
     metadata: str
 
+    @property
+    def written_result(self) -> str:
+        """The result's name as the text has it, without its function's."""
+        return self.result.removeprefix(self.function)
+
     def names(self, part: int | None = None) -> list[str]:
         """Return the values, blocks and types that the instruction, or one part of it, refers to."""
         text = ", ".join(self.parts) if part is None else self.parts[part]
@@ -40,11 +63,20 @@ class Function:
 
 
 class Module:
-    """A module's lines, which may be changed in place, and the functions that one of its kernels reaches."""
+    """A module's text, seen from one of its kernels.
+
+    Attributes:
+        lines: The text, which may be changed in place. An entry may become several lines, but keeps its index.
+        defined: Every function that has a body.
+        functions: Those that the kernel reaches, itself included.
+        instructions: All the instructions of those.
+    """
 
     def __init__(self, text: str, kernel: str) -> None:
-        self.lines, self.kernel = text.splitlines(), kernel
+        self.lines = text.splitlines()
+        self.kernel = kernel
         self.defined = dict(_functions(self.lines))
+
         self.functions: dict[str, Function] = {}
         waiting = [kernel]
         while waiting:
@@ -74,17 +106,22 @@ def plain_name(symbol: str) -> str:
 
 
 def address_space(typed_pointer: str) -> int:
-    """Return 0 for private memory, 1 for global, 2 for constant and 3 for local."""
+    """Return the address space that an operand such as `float addrspace(1)* %at` points into."""
     pointer_type = re.split(r" [%@]| getelementptr| bitcast", typed_pointer)[0]
     space = re.search(r"addrspace\((\d)\)\*?[^*]*$", pointer_type)
-    return int(space[1]) if space else 0
+    return int(space[1]) if space else PRIVATE
 
 
 def split_list(text: str) -> list[str]:
     """Split at the commas that are outside all brackets, up to a closing bracket that was not opened."""
-    parts, depth = [""], 0
+    parts = [""]
+    depth = 0
     for character in text:
-        depth += (character in "([{<") - (character in ")]}>")
+        if character in "([{<":
+            depth += 1
+        elif character in ")]}>":
+            depth -= 1
+
         if depth < 0:
             break
         if character == "," and depth == 0:
@@ -95,15 +132,18 @@ def split_list(text: str) -> list[str]:
 
 
 def _functions(lines: list[str]) -> Iterator[tuple[str, Function]]:
-    function, name, block = None, "", ""
+    function = None
+    name = block = ""
     for number, line in enumerate(lines):
         if line.startswith("define") and (symbol := _SYMBOL.search(line)):
-            name, block = symbol[1], f"{symbol[1]}%entry"
-            function = Function({name + each.split()[-1]: each for each in split_list(line[symbol.end() :])})
+            name = symbol[1]
+            block = f"{name}%entry"
+            declarations = split_list(line[symbol.end() :])
+            function = Function({name + each.split()[-1]: each for each in declarations})
             yield name, function
         elif line == "}":
             function = None
-        elif function and (label := re.match(r"([-\w.$]+):", line)):
+        elif function and (label := _LABEL.match(line)):
             block = f"{name}%{label[1]}"
         elif function and line.startswith(("    ", "  ]")):  # A switch has a line for each case.
             function.instructions[-1].parts.append(line.strip())
@@ -112,10 +152,14 @@ def _functions(lines: list[str]) -> Iterator[tuple[str, Function]]:
 
 
 def _instruction(number: int, function: str, block: str, line: str) -> Instruction:
-    match = re.fullmatch(rf"\s*(?:({_NAME}) = )?(?:\w*tail )?(\w+) ?(.*?)((?:, ![a-z].*)?)", line)
+    match = _INSTRUCTION.fullmatch(line)
     if not match:
         raise ValueError(f"no instruction in {line!r}")
     result, opcode, rest, metadata = match.groups()
-    symbol = _SYMBOL.search(rest) if opcode == "call" else None
-    callee, parts = (symbol[1], split_list(rest[symbol.end() :])) if symbol else ("", split_list(rest))
-    return Instruction(number, function, block, function + result if result else "", opcode, callee, parts, metadata)
+
+    callee = ""
+    if opcode == "call" and (symbol := _SYMBOL.search(rest)):
+        callee = symbol[1]
+        rest = rest[symbol.end() :]
+    result = function + result if result else ""
+    return Instruction(number, function, block, result, opcode, callee, split_list(rest), metadata)

@@ -1,12 +1,14 @@
 // The atomics of OpenCL C 2.0 in terms of those of 1.2, which are all that Oclgrind has. This precedes a kernel's source.
 // An order other than relaxed becomes a fence, which marks the kernel as one whose work-groups may signal to each other.
 
+// tuner_plain(p) is a pointer to an atomic_int or atomic_uint, as one to a plain integer.
 #define TUNER_PLAIN(SPACE, TYPE) \
   static __attribute__((overloadable)) volatile SPACE TYPE *tuner_plain(volatile SPACE atomic_##TYPE *p) { \
     return (volatile SPACE TYPE *)p; \
   }
 TUNER_PLAIN(global, int) TUNER_PLAIN(global, uint) TUNER_PLAIN(local, int) TUNER_PLAIN(local, uint)
 
+// Makes a call, after a fence unless the order is relaxed.
 #define TUNER_ORDERED(order, call) ((order) == memory_order_relaxed ? (void)0 : mem_fence(CLK_GLOBAL_MEM_FENCE), call)
 // An explicit form has an order, and perhaps a scope after it.
 #define TUNER_FIRST(order, ...) order
@@ -36,6 +38,7 @@ TUNER_PLAIN(global, int) TUNER_PLAIN(global, uint) TUNER_PLAIN(local, int) TUNER
 #define atomic_fetch_max(p, v) TUNER_UPDATE(atomic_max, p, v, memory_order_seq_cst)
 #define atomic_fetch_max_explicit(...) TUNER_UPDATE(atomic_max, __VA_ARGS__)
 
+// The value that was found goes into *expected, and the result says whether it was the expected one.
 #define atomic_compare_exchange_strong_explicit(p, expected, v, order, ...) ({ \
   const __typeof__(*(expected)) tuner_guess = *(expected); \
   (*(expected) = TUNER_ORDERED(order, atomic_cmpxchg(tuner_plain(p), tuner_guess, v))) == tuner_guess; \
