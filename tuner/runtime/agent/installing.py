@@ -131,8 +131,8 @@ def _compiler_for(shell: Shell, system: TargetSystem) -> list[str]:
     if re.fullmatch(r"[\w-]+", cross) and (compiler := shutil.which("cc" if is_alike else cross)):
         return [compiler]
     raise DeviceError(
-        f"{shell.url} has no C compiler (cc), and there is none for {system.machine} here. Install gcc there or {cross} "
-        "here, or give a built agent as --agent (see `tuner agent build`)"
+        f"{shell.url} has no C compiler (cc), and there is none for {system.machine} here. Install gcc there or "
+        f"{cross} here, or give a built agent as --agent (see `tuner agent build`)"
     )
 
 
