@@ -28,7 +28,7 @@ def recall(device: Device, fact: Any) -> Any:
 
 def keep(device: Device, fact: Any, value: Any) -> None:
     """Store the value of a fact, as JSON, with a checksum against a damaged file."""
-    with contextlib.suppress(OSError, StorageError, RuntimeError):  # It is only found out again.
+    with contextlib.suppress(OSError, StorageError, RuntimeError):  # What is not kept is measured again.
         write_atomically(_path(device, fact), json.dumps([value, digest(value)]), durable=False)
 
 

@@ -14,7 +14,7 @@ from tuner.errors import DeviceError
 ALL_ZONES = range(128)
 # A phone also lists its battery's charge, voltage and current as zones, so the processors' are sought by name.
 _GPU, _CPU = "gpu|g3d|mali", "cpu|core|pkg|big|little|soc.therm|package"
-# These zones hold a setting and measure nothing, as Qualcomm's cpu-hw-trip-0, lmh-dcvs-00 and pm8550-bcl-lvl0 do.
+# Zones that hold a setting and measure nothing, as Qualcomm's cpu-hw-trip-0, lmh-dcvs-00 and pm8550-bcl-lvl0 do.
 _LIMIT = re.compile("trip|limit|thresh|crit|shutdown|tjmax|lmh|bcl|lvl", re.IGNORECASE)
 # Limits are set to multiples of this.
 _LIMIT_STEP_C = 5

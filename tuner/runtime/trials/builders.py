@@ -47,7 +47,7 @@ class Builders:
         self._threads = ThreadPoolExecutor(max(1, self.count))
         self._builds: OrderedDict[Hashable, Future[bytes | None]] = OrderedDict()
 
-        self._lock = threading.Lock()  # It guards the two below.
+        self._lock = threading.Lock()  # Guards the two below.
         self._worker_by_thread: dict[int, AnyWorker] = {}
         self._is_closed = False
 

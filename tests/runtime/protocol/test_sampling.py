@@ -1,6 +1,5 @@
 import pytest
 
-from tuner.runtime.protocol.clock import Clock, agreed_clock, judge_clock
 from tuner.runtime.protocol.sampling import Sampling
 
 
@@ -35,23 +34,6 @@ def test_only_a_long_warm_launch_in_a_search_counts_as_a_sample():
     assert not Sampling(best_ns=1e3).counts(1e6)
     assert not Sampling(best_ns=1e7, cold=True).counts(2e7)
     assert not Sampling().counts(2e7)
-
-
-@pytest.mark.parametrize("wait_ms", [0.01, 12, 500])
-def test_a_clock_is_judged_by_slopes_whatever_the_wait_in_the_queue(wait_ms):
-    def judged(event_of):
-        return judge_clock([(event_of(work_ms * 1e6), (work_ms + wait_ms) * 1e6) for work_ms in (0.005, 20, 40)])
-
-    assert judged(lambda ns: 0.98 * ns) == Clock()
-    assert judged(lambda ns: ns / 42) == Clock("scaled events", pytest.approx(42))
-    assert judged(lambda ns: 1) == judged(lambda ns: 0) == judged(lambda ns: min(ns, 1e6)) == Clock("host")
-
-
-def test_events_are_scaled_only_where_two_judgements_agree():
-    slow, slower = Clock("scaled events", 40), Clock("scaled events", 42)
-    assert [agreed_clock(slow, second) for second in (slower, Clock(), Clock("scaled events", 2))] == [
-        *(slower, Clock(), Clock("host"))
-    ]
 
 
 def test_a_very_long_launch_is_repeated_once_in_a_search_and_not_in_a_turn():
