@@ -59,7 +59,7 @@ class Result:
     Example:
         print(result.best.config, result.best.median_ns)
         result.trials.sort_values("median_ns").head()
-        result.table.lookup(**result.problem)
+        result.table.entries
     """
 
     def __init__(self, tuning: Tuning, folder: Folder, table_path: Path) -> None:

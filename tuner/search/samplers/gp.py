@@ -43,7 +43,7 @@ _CANDIDATES = 1000
 # Occupancy reorders groups of proposals: of this size in a cold start, and of this size later.
 _START_CHOICES = 8
 _LATER_CHOICES = 4
-_LED_BY_OCCUPANCY = 10  # It counts fully for this many trials, and then ever less.
+_LED_BY_OCCUPANCY = 10  # Occupancy counts fully for this many trials, and then ever less.
 
 # Under transfer, speed = level + slopes · the priors' guesses + a Gaussian process. Each has a normal prior.
 _LEVEL, _LEVEL_DEVIATION = 0.1, 0.2
