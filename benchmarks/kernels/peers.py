@@ -29,7 +29,7 @@ class Peer(NamedTuple):
     output: Array
     time_ns: Callable[[], float]
     is_float32: bool = True
-    # This is what it should give, where it was asked something other than our own problem.
+    # What it should give, where it was asked something other than our own problem.
     expected: Array | None = None
 
 

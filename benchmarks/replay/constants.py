@@ -23,7 +23,7 @@ from tuner.search.samplers import gp
 BUDGETS = [25, 50, 100]
 NAMES = ("_RANDOM_STARTS", "_POWER_BONUS", "_SHARPNESS")
 VARIANTS = [(5, 0, 2), (5, 2, 2), (5, 2, 3), (3, 2, 3)]
-# These are not the seeds of the published scores.
+# Other seeds than those of the published scores.
 _FIRST_SEED = 1000
 
 

@@ -11,6 +11,7 @@ from tuner.core.fields import MATHS
 from tuner.core.problem import Problem
 from tuner.errors import InputError, unknown
 from tuner.formats.campaign_file import find_campaign, read_campaign, read_problems
+from tuner.kernels import built_in_operations
 from tuner.kernels.common.arithmetic import Arithmetic
 from tuner.lookup import spell_word
 from tuner.model import ModelOptions, read_model
@@ -68,9 +69,8 @@ def _with_math(campaign: Campaign, math: str) -> Campaign:
         return dataclasses.replace(problem, fields=dataclasses.replace(problem.fields, math=word))
 
     if not any(map(can_take_it, campaign.problems)):
-        raise InputError(
-            f"--math {word} is for conv2d, conv_transpose2d and gemm in {dtype}, and the campaign has none"
-        )
+        names = [name for name, each in built_in_operations().items() if issubclass(each.fields, Arithmetic)]
+        raise InputError(f"--math {word} is for {', '.join(names)} in {dtype}, and the campaign has none")
 
     model = campaign.model
     if model and word != "float32":

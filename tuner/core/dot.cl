@@ -1,5 +1,5 @@
 // The instructions that multiply 8-bit integers. One macro, which has the name of a feature, chooses among them, and
-// tuner/runtime/features.cl proves each on a device through this file.
+// runtime/backends/features.cl proves each on a device through this file.
 //
 // DOT_KHR, DOT_ARM, DOT_QCOM, DP4A   add_dot adds the products of four unsigned bytes
 // AVX2                               multiply_pairs sums the products of neighbouring shorts
