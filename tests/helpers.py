@@ -28,6 +28,9 @@ PYTHONPATH = os.pathsep.join([str(ROOT / "tests" / "build_cache"), str(ROOT)])
 TUNER = [sys.executable, "-m", "tuner"]
 PLATFORMS = {"intel": "Intel(R) OpenCL", "pocl": "Portable Computing Language"}
 
+# The warnings that follow from how busy the machine is, which no test may depend on.
+BUSY_MACHINE = ".*(speed drifted|may be busy or hot)"
+
 COL2IM = {"op": "col2im", "height": 6, "width": 10, "channels": 24, "groups": 2}
 SMALL_CAMPAIGN = """name = "small"
 

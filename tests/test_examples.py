@@ -2,7 +2,7 @@ import runpy
 
 import pytest
 
-from tests.helpers import ROOT, cli, in_this_process, query
+from tests.helpers import BUSY_MACHINE, ROOT, cli, in_this_process, query
 from tuner.core.campaign import Settings
 
 pytestmark = pytest.mark.unabridged
@@ -17,7 +17,7 @@ def few_trials(monkeypatch, full):
         monkeypatch.setattr(Settings, "trial_limit", 2)
 
 
-@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.filterwarnings("error::UserWarning", f"ignore:{BUSY_MACHINE}")
 @pytest.mark.parametrize("script", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.name)
 def test_scripts(tmp_path, script):
     done = in_this_process(lambda: runpy.run_path(script, run_name="__main__"), [str(script)], tmp_path)

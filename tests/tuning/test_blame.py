@@ -87,13 +87,13 @@ def test_a_worker_that_is_stopped_or_killed_once_blames_no_config(tmp_path, monk
 
     def watched(worker, method, *arguments):
         if method == "launch_checked" and not timers:  # The launch is far longer than this timer.
-            timers.append(threading.Timer(0.05, os.kill, [worker._child.process.pid, sign]))
+            timers.append(threading.Timer(0.01, os.kill, [worker._child.process.pid, sign]))
             timers[0].start()
             worker.deadlines = dataclasses.replace(worker.deadlines, run_s=1, host_s=1)
         return call(worker, method, *arguments)
 
     monkeypatch.setattr(Worker, "call", watched)
-    assert list(tune(tmp_path, [5_000_000], device="cpu").trials.status) == ["ok"]
+    assert list(tune(tmp_path, [1_000_000], device="cpu").trials.status) == ["ok"]
 
 
 def test_a_stored_failure_that_was_never_repeated_is_tried_again(tmp_path):

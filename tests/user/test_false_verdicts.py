@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tuner
-from tests.helpers import cli, query, searched
+from tests.helpers import BUSY_MACHINE, cli, query, searched
 from tuner.runtime.processes.worker_process import Worker
 
 UPDATE = """kernel void k(global float *w, const global float *g) {
@@ -37,6 +37,7 @@ def update(folder, size=256, **options):
 @pytest.mark.parametrize("size", [256, 1 << 19])
 def test_a_config_that_skips_a_small_update_is_wrong(tmp_path, size):
     with warnings.catch_warnings(action="error"):
+        warnings.filterwarnings("ignore", BUSY_MACHINE)
         result = update(tmp_path, size)
     assert (list(result.trials.status), result.best.config) == (["wrong", "wrong", "ok"], {"PART": 1})
     assert "now      wrong" in cli("retry", 2, "--dir", tmp_path, status=1).stdout
