@@ -18,8 +18,16 @@ from tuner.tuning.preflight.capacity import check_problems
 
 @dataclass(frozen=True)
 class Assignment:
-    """It asks for a problem to be tuned. With `foreign_winners`, it instead asks for those to be timed for the finished
-    tuning `tuning_id`, whose winner is the first of them. `neighbours` counts the GPUs that share the host's cores.
+    """One piece of work for a device: a problem to tune, or other devices' winners to time.
+
+    Attributes:
+        slot: The device that is to do it.
+        problem: The problem's place in the campaign.
+        allowance_s: The time that it may take.
+        neighbours: The count of GPUs that share the host's cores.
+        previous: Earlier winners, which the confirmation times again.
+        foreign_winners: Where given, nothing is tuned, and these are timed. The device's own winner comes first.
+        tuning_id: The finished tuning that takes the times of `foreign_winners`.
     """
 
     slot: DeviceSlot
@@ -52,8 +60,12 @@ def decline(assignment: Assignment, campaign: Campaign) -> Declined | None:
 
 
 def carry_out(assignment: Assignment, tuner: DeviceTuner, started: float) -> Done:
-    slot, index = assignment.slot, assignment.problem
+    """Do an assignment, whose allowance counts from the `time.monotonic` value `started`."""
+    slot = assignment.slot
+    index = assignment.problem
     if assignment.foreign_winners:
         tuner.time_foreign_winners(index, assignment.tuning_id, assignment.foreign_winners)
         return Done(slot, assignment.tuning_id)
-    return Done(slot, *tuner.tune(index, started, started + assignment.allowance_s, assignment.previous))
+
+    tuning_id, is_cut_short = tuner.tune(index, started, started + assignment.allowance_s, assignment.previous)
+    return Done(slot, tuning_id, is_cut_short)

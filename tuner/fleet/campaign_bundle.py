@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tuner.checking.expected import ExpectedOutputs
 from tuner.core import Device, origin_of
@@ -26,12 +26,28 @@ _MOST_NAMED = 5
 _unpacking = threading.Lock()
 
 
+class ProblemRecipe(NamedTuple):
+    """What a worker needs to make a problem again. `layers` has the fields that tie it to a model's nodes."""
+
+    values: Mapping[str, Any]
+    origin: Mapping[str, str]
+    where: str
+    layers: Mapping[str, Any]
+
+
 @dataclass(frozen=True)
 class CampaignBundle:
-    """`campaign` has no problems, since an operation's functions cannot be sent. `files` is by absolute path."""
+    """A campaign that can be pickled.
+
+    Attributes:
+        campaign: The campaign without its problems, since an operation's functions cannot be sent.
+        problems: A recipe for each of those.
+        files: The content of the user's files, by absolute path.
+        folder: The coordinator's current folder, from which relative paths start.
+    """
 
     campaign: Campaign
-    problems: Sequence[tuple[Mapping[str, Any], Mapping[str, str], str, Mapping[str, Any]]]
+    problems: Sequence[ProblemRecipe]
     files: Mapping[str, bytes]
     folder: str
 
@@ -42,11 +58,11 @@ def pack(campaign: Campaign, device: Device, notify: Callable[[str], None] = lam
     `notify` is told of the other files that those operations read, since a worker may do without them in silence.
     """
     problems = [
-        (each.as_dict(), origin_of(each.operation), each.where, {"nodes": each.nodes, "fused": each.fused})
+        ProblemRecipe(each.as_dict(), origin_of(each.operation), each.where, {"nodes": each.nodes, "fused": each.fused})
         for each in campaign.problems
     ]
     bundle = CampaignBundle(dataclasses.replace(campaign, problems=(), files=()), problems, {}, str(Path.cwd()))
-    origins = {Path(origin["path"]): origin["kind"] for _, origin, _, _ in problems if "path" in origin}
+    origins = {Path(each.origin["path"]): each.origin["kind"] for each in problems if "path" in each.origin}
     if not origins:
         return bundle
 
@@ -61,7 +77,9 @@ def pack(campaign: Campaign, device: Device, notify: Callable[[str], None] = lam
     shipped = sources_of(uses, [*origins, *modules]) | listed
 
     if kept_back := sorted({str(path.resolve()) for path in uses.read - shipped}):
-        names = ", ".join(kept_back[:_MOST_NAMED]) + ", ..." * (len(kept_back) > _MOST_NAMED)
+        names = ", ".join(kept_back[:_MOST_NAMED])
+        if len(kept_back) > _MOST_NAMED:
+            names += ", ..."
         notify(f"your operations read {names}, which the workers do not get; list what they need under `files`")
     return dataclasses.replace(bundle, files=_contents(shipped))
 
@@ -69,10 +87,14 @@ def pack(campaign: Campaign, device: Device, notify: Callable[[str], None] = lam
 def _rehearse(bundle: CampaignBundle, device: Device) -> None:
     """Load the user's operations, plan their defaults, and make each one's smallest case, as a worker will."""
     own = [problem for problem in _problems(bundle, Path) if not problem.is_built_in]
-    for kernel in (kernel for problem in own for kernel in problem.kernels(device).values()):
-        kernel.route_defaults()
-    for smallest in {each.operation.name: each for each in sorted(own, key=lambda p: -p.bytes_moved)}.values():
-        ExpectedOutputs(smallest, 0)
+    for problem in own:
+        for kernel in problem.kernels(device).values():
+            kernel.route_defaults()
+
+    largest_first = sorted(own, key=lambda problem: -problem.bytes_moved)
+    smallest = {problem.operation.name: problem for problem in largest_first}  # The last of each name stays.
+    for problem in smallest.values():
+        ExpectedOutputs(problem, 0)
 
 
 def _contents(paths: Collection[Path]) -> dict[str, bytes]:
@@ -86,7 +108,10 @@ def _contents(paths: Collection[Path]) -> dict[str, bytes]:
 
 
 def unpack(bundle: CampaignBundle, parent: Path) -> Campaign:
-    """The files keep their places relative to each other, in a folder that is named by their content."""
+    """Write a bundle's files under `parent`, and load its campaign from them.
+
+    The files keep their places relative to each other, in a folder that is named by their content.
+    """
     root = parent / f"{BUNDLE_PREFIX}{fingerprint(dict(bundle.files))}"
 
     def moved(name: str) -> Path:
@@ -97,6 +122,7 @@ def unpack(bundle: CampaignBundle, parent: Path) -> Campaign:
         for name, content in bundle.files.items():
             if not moved(name).exists():
                 write_atomically(moved(name), content, durable=False, private=True)
+
         # An earlier campaign's modules may have the same names.
         for name, module in list(sys.modules.items()):
             file = str(getattr(module, "__file__", None))
@@ -106,8 +132,11 @@ def unpack(bundle: CampaignBundle, parent: Path) -> Campaign:
 
 
 def _problems(bundle: CampaignBundle, place: Callable[[str], Path]) -> list[Problem]:
-    files = dict.fromkeys(origin["path"] for _, origin, _, _ in bundle.problems if origin["kind"] == "file")
-    operations, problems = find_operations(map(place, files)), []
+    """Make the problems again. `place` says where this host has one of the user's files."""
+    files = dict.fromkeys(each.origin["path"] for each in bundle.problems if each.origin["kind"] == "file")
+    operations = find_operations(map(place, files))
+
+    problems = []
     for values, origin, where, layers in bundle.problems:
         if origin["kind"] == "t1":
             problem = read_t1(place(origin["path"])).problems[0]

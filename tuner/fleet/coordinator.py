@@ -23,16 +23,19 @@ from tuner.tuning.winners.table_publisher import TablePublisher
 _CROSS_TIMING_PART = 0.08
 # Drawing one problem's part of the report takes this long, which is kept back from a time budget.
 _REPORT_S = 0.2
+# A message names at most this many problems.
 _NAMED = 5
 
 
 class Tuned(NamedTuple):
+    """One problem's finished tuning on one type of device, and the path of that device's table."""
+
     tuning: Tuning
     table: Path
 
 
 class DevicePool(Protocol):
-    """A pool carries out assignments. `patience_s` is how long to wait for a device that is needed."""
+    """Devices that carry out assignments. `patience_s` is how long to wait for a device that is needed."""
 
     patience_s: float
 
@@ -40,13 +43,15 @@ class DevicePool(Protocol):
     def is_expecting(self) -> bool:
         """Say whether a worker is about to say what devices it has."""
 
-    def start(self, assignment: Assignment) -> None: ...
+    def start(self, assignment: Assignment) -> None:
+        """Hand an assignment to its device, without waiting for it."""
+
     def poll(self, handle: Handler) -> None:
         """Pass on the events that have come, after waiting a moment for the first."""
 
 
 class Unfinished(DeviceError):
-    """Devices were lost with work undone. `tuned` is what was done."""
+    """The error of a run that lost devices with work undone. `tuned` is what was done."""
 
     def __init__(self, message: str, tuned: list[Tuned]) -> None:
         super().__init__(message)
@@ -54,7 +59,10 @@ class Unfinished(DeviceError):
 
 
 class Coordinator:
-    """It assigns problems and time to a pool's devices, publishes each winner, and writes the report."""
+    """The loop of a run: it gives problems and time to devices, publishes each winner, and writes the report.
+
+    `previous` has earlier winners to time again, beside those of each device's own table.
+    """
 
     def __init__(
         self,
@@ -65,14 +73,23 @@ class Coordinator:
         progress: Progress,
         previous: Sequence[Entry],
     ) -> None:
-        self._campaign, self._pool, self._store, self._folder = campaign, pool, store, folder
-        self._progress, self._previous = progress, previous
+        self._campaign = campaign
+        self._pool = pool
+        self._store = store
+        self._folder = folder
+        self._progress = progress
+        self._previous = previous
+
         self._scheduler = Scheduler([problem.cost or 1 for problem in campaign.problems])
+        self._deadline = math.inf
         self._publishers: dict[str, TablePublisher] = {}
         self._tuned: dict[Task, Tuning] = {}
         self._cross_timed: set[tuple[Task, Candidate]] = set()
+        # For each busy slot, how far it has come, and when its allowance ends.
         self._positions: dict[DeviceSlot, Position] = {}
         self._due: dict[DeviceSlot, float] = {}
+
+        # What the user is told.
         self._cut_short: list[Tuning] = []
         self._losses: list[str] = []
         self._notices: set[str] = set()
@@ -80,38 +97,62 @@ class Coordinator:
     def run(
         self, started: float, writes_report: bool = True, on_tuned: Callable[[], None] = lambda: None
     ) -> list[Tuned]:
-        self._deadline = self._progress.deadline = started + (self._campaign.settings.time or math.inf)
-        scheduler, active = self._scheduler, time.monotonic()
-        self._progress.marks["opened"] = active
+        """Tune every problem on every type of device.
+
+        Args:
+            started: The `time.monotonic` value from which the time budget counts.
+            writes_report: Whether to write the report at the end.
+            on_tuned: Called after the last trial, before the report is drawn.
+
+        Raises:
+            Unfinished: Devices were lost, or declined a problem, with work undone.
+            DeviceError: No device ever joined.
+        """
+        self._deadline = started + (self._campaign.settings.time or math.inf)
+        self._progress.deadline = self._deadline
+        self._progress.marks["opened"] = time.monotonic()
+
+        self._work_until_done()
+        tuned = self._results()
+        self._warn_of_short_searches()
+        if not self._scheduler.device_types:
+            raise DeviceError("no worker offered a device; start one with `dask worker ADDRESS`, or raise --wait")
+
+        self._progress.marks["tuned"] = time.monotonic()
+        on_tuned()
+        if writes_report:
+            from tuner.report.page import write_report  # Its libraries are slow to import.
+
+            write_report(self._store, self._folder.report)
+
+        if undone := self._undone([*self._scheduler.abandoned, *self._scheduler.waiting]):
+            raise Unfinished("\n".join([*self._losses, *undone, "The same command resumes."]), tuned)
+        return tuned
+
+    def _work_until_done(self) -> None:
+        """Handle events and start tasks, until no problem is left or no device has come for those that are."""
+        scheduler = self._scheduler
+        last_active = time.monotonic()
         while True:
             self._pool.poll(self._handle)
             self._assign()
             if not scheduler.running:
                 self._plan_cross_timings()
                 self._assign()
+
             is_done = scheduler.device_types and all(task.is_cross_timing for task in scheduler.waiting)
             if scheduler.running or self._pool.is_expecting:
-                active = time.monotonic()
-            elif is_done or time.monotonic() > active + self._pool.patience_s:
-                break
-        tuned = self._results()
+                last_active = time.monotonic()
+            elif is_done or time.monotonic() > last_active + self._pool.patience_s:
+                return
+
+    def _warn_of_short_searches(self) -> None:
         if self._cut_short:
             some = [f"{each.label} got {each.search_count} trial(s)" for each in self._cut_short[:_NAMED]]
             self._progress.notify(
                 f"the time ran out when the search of {len(self._cut_short)} problem(s) had barely begun, so better "
                 f"configs are likely: {'; '.join(some)}. Give more time; the same command goes on from here"
             )
-        if not scheduler.device_types:
-            raise DeviceError("no worker offered a device; start one with `dask worker ADDRESS`, or raise --wait")
-        self._progress.marks["tuned"] = time.monotonic()
-        on_tuned()
-        if writes_report:
-            from tuner.report.page import write_report
-
-            write_report(self._store, self._folder.report)
-        if undone := self._undone([*scheduler.abandoned, *scheduler.waiting]):
-            raise Unfinished("\n".join([*self._losses, *undone, "The same command resumes."]), tuned)
-        return tuned
 
     def _handle(self, event: Event) -> None:
         scheduler = self._scheduler
@@ -140,7 +181,8 @@ class Coordinator:
                 if not task.is_cross_timing:
                     self._tuned[task] = self._store.tuning(tuning_id)
                     self._publishers[task.device_type].publish(self._tuned[task])
-                    self._cut_short += [self._tuned[task]] * is_cut_short
+                    if is_cut_short:
+                        self._cut_short.append(self._tuned[task])
             case Declined(slot, cause) if slot in scheduler.running:
                 self._losses.append(f"on {slot}: {cause}")
                 self._progress.notify(self._losses[-1])
@@ -150,33 +192,53 @@ class Coordinator:
                 self._progress.notify(message)
             case Failed(error):
                 raise error
+
         if not isinstance(event, Notice):
             total = len(scheduler.device_types) * len(self._campaign.problems)
             self._progress.update(len(self._tuned), total, {str(slot): at for slot, at in self._positions.items()})
 
     def _assign(self) -> None:
-        scheduler, problems, settings = self._scheduler, self._campaign.problems, self._campaign.settings
+        """Start a task on each device that is free for one."""
+        scheduler = self._scheduler
         while slot := scheduler.start_next():
             task = scheduler.running[slot]
-            neighbours = scheduler.neighbours(slot)
             self._due[slot] = time.monotonic()
-            left_s = self._deadline - time.monotonic() - _REPORT_S * len(scheduler.device_types) * len(problems)
-            if not task.is_cross_timing:
-                kept_s = _CROSS_TIMING_PART * (settings.time or 0) * (len(scheduler.device_types) > 1)
-                previous = self._publishers[task.device_type].previous(problems[task.problem], settings, self._previous)
-                allowance_s = scheduler.allowance_s(task, max(0, left_s - kept_s))
-                self._due[slot] += allowance_s
-                self._pool.start(Assignment(slot, task.problem, allowance_s, neighbours, previous))
-                continue
-            own = task._replace(is_cross_timing=False)
-            foreign_winners = self._foreign_winners(own)
-            self._cross_timed |= {(own, each) for each in foreign_winners}
-            if foreign_winners and left_s > 0 and (winner := winner_of(tuning := self._tuned[own])):
-                self._pool.start(
-                    Assignment(slot, task.problem, left_s, neighbours, (), [winner, *foreign_winners], tuning.id)
-                )
+            report_s = _REPORT_S * len(scheduler.device_types) * len(self._campaign.problems)
+            left_s = self._deadline - time.monotonic() - report_s
+
+            if task.is_cross_timing:
+                self._start_cross_timing(slot, task, left_s)
             else:
-                scheduler.finish(slot)
+                self._start_tuning(slot, task, left_s)
+
+    def _start_tuning(self, slot: DeviceSlot, task: Task, left_s: float) -> None:
+        scheduler = self._scheduler
+        settings = self._campaign.settings
+        if len(scheduler.device_types) > 1:
+            left_s -= _CROSS_TIMING_PART * (settings.time or 0)
+        allowance_s = scheduler.allowance_s(task, max(0, left_s))
+        self._due[slot] += allowance_s
+
+        problem = self._campaign.problems[task.problem]
+        previous = self._publishers[task.device_type].previous(problem, settings, self._previous)
+        self._pool.start(Assignment(slot, task.problem, allowance_s, scheduler.neighbours(slot), previous))
+
+    def _start_cross_timing(self, slot: DeviceSlot, task: Task, left_s: float) -> None:
+        """Have a device time the other devices' winners beside its own, where there are any and time is left."""
+        tuned_task = task._replace(is_cross_timing=False)
+        tuning = self._tuned[tuned_task]
+        foreign = self._foreign_winners(tuned_task)
+        self._cross_timed |= {(tuned_task, each) for each in foreign}
+
+        if foreign and left_s > 0 and (winner := winner_of(tuning)):
+            neighbours = self._scheduler.neighbours(slot)
+            winners = [winner, *foreign]
+            assignment = Assignment(
+                slot, task.problem, left_s, neighbours, foreign_winners=winners, tuning_id=tuning.id
+            )
+            self._pool.start(assignment)
+        else:
+            self._scheduler.finish(slot)
 
     def _plan_cross_timings(self) -> None:
         scheduler = self._scheduler
@@ -184,21 +246,28 @@ class Coordinator:
         scheduler.waiting += [task for task in tasks if task not in (*scheduler.waiting, *scheduler.abandoned)]
 
     def _foreign_winners(self, task: Task) -> list[Candidate]:
-        """Return the other devices' winners that this one's confirmation did not have."""
+        """Return the other devices' winners that this one has yet to time beside its own."""
         own = self._tuned[task]
-        others = (
-            self._tuned.get(task._replace(device_type=device_type)) for device_type in self._scheduler.device_types
-        )
-        winners = dict.fromkeys(filter(None, (winner_of(other) for other in others if other)))
-        met = {
-            t.candidate for t in own.trials if not t.outcome.ok or (t.phase == "confirm" and t.id not in own.inherited)
-        }
-        return [each for each in winners if own.entry and each not in met and (task, each) not in self._cross_timed]
+        if not own.entry:
+            return []
+
+        winners: list[Candidate] = []
+        for device_type in self._scheduler.device_types:
+            other = self._tuned.get(task._replace(device_type=device_type))
+            if other and (winner := winner_of(other)) and winner not in winners:
+                winners.append(winner)
+
+        failed = {trial.candidate for trial in own.trials if not trial.outcome.ok}
+        fresh = (trial for trial in own.trials if trial.id not in own.inherited)
+        settled = failed | {trial.candidate for trial in fresh if trial.phase == "confirm"}
+        return [each for each in winners if each not in settled and (task, each) not in self._cross_timed]
 
     def _undone(self, tasks: Sequence[Task]) -> list[str]:
+        """Return a line for each type of device that has problems among `tasks`."""
         labels: dict[str, list[str]] = {}
         for task in sorted(task for task in tasks if not task.is_cross_timing):
             labels.setdefault(task.device_type, []).append(self._campaign.problems[task.problem].label)
+
         lines = []
         for device_type, own in labels.items():
             some = "; ".join(own if len(own) <= _NAMED else [*own[:_NAMED], "..."])
@@ -207,6 +276,6 @@ class Coordinator:
 
     def _results(self) -> list[Tuned]:
         """Return the finished tunings by type of device, in the order those joined, and then by problem."""
-        assignment = list(self._scheduler.device_types)
-        tasks = sorted(self._tuned, key=lambda task: (assignment.index(task.device_type), task.problem))
+        joined = list(self._scheduler.device_types)
+        tasks = sorted(self._tuned, key=lambda task: (joined.index(task.device_type), task.problem))
         return [Tuned(self._tuned[task], self._publishers[task.device_type].path) for task in tasks]

@@ -27,12 +27,15 @@ from tuner.store.folder import Folder
 from tuner.tuning.recording.trial_log import stored_origin
 
 _CONNECT_S = 5
+# The scheduler is asked for its list of workers this often.
 _POLL_S = 1.0
 # A worker that is busy with other work may never say what it has. It still joins if it does.
 _PROBE_S = 30.0
 
 
 class _Job(NamedTuple):
+    """An assignment under way, with its Dask future and the Dask queue that takes the store's replies."""
+
     assignment: Assignment
     future: Any
     replies: Any
@@ -41,7 +44,7 @@ class _Job(NamedTuple):
 @contextlib.contextmanager
 def connect(address: str) -> Iterator[Any]:
     """Connect to a scheduler. TLS is set up by Dask's own configuration."""
-    # Its warning of other versions is about Dask's packages; ours are checked for each worker.
+    # Dask's warning of other versions is about Dask's packages; ours are checked for each worker.
     with warnings.catch_warnings(action="ignore"):
         try:
             client = distributed.Client(address, timeout=_CONNECT_S, set_as_default=False, name="opencl-tuner")
@@ -51,9 +54,10 @@ def connect(address: str) -> Iterator[Any]:
             cause = str(error.__cause__ or error).rpartition(">: ")[2] or "it timed out"
             advice = "start `dask scheduler` there, and check the TLS settings if it has any"
             raise DeviceError(f"no Dask scheduler answers at {address} ({cause}); {advice}") from None
+
     logger = logging.getLogger("distributed.client")
     level = logger.level
-    logger.setLevel(logging.CRITICAL)  # It would log a lost scheduler at length, which is reported in a line.
+    logger.setLevel(logging.CRITICAL)  # Dask logs a lost scheduler at length, and we report it in a line.
     try:
         yield client
     finally:
@@ -63,19 +67,32 @@ def connect(address: str) -> Iterator[Any]:
 
 
 class DaskPool:
-    """This pool finds the devices of a Dask cluster's workers, sends them assignments, and stores for them."""
+    """A pool of the devices of a Dask cluster's workers.
+
+    Each new worker first runs a probe, which lists its devices. Each assignment is then one Dask task, whose events and
+    requests to the store arrive in `poll`. `wanted` is the user's choice of devices.
+    """
 
     def __init__(
         self, client: Any, wanted: str | int | None, campaign: Campaign, store: Store, folder: Folder, patience_s: float
     ) -> None:
-        self._client, self._wanted, self._campaign, self._store, self._folder = client, wanted, campaign, store, folder
+        self._client = client
+        self._wanted = wanted
+        self._campaign = campaign
+        self._store = store
+        self._folder = folder
         self.patience_s = patience_s
+
         self._topic = f"opencl-tuner-{uuid.uuid4().hex}"
+        # A task's key with a pickled message, or with None once the task has ended.
         self._inbox: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
+        # By a worker's address: its devices, and the time by which its probe should have answered.
         self._slots: dict[str, list[DeviceSlot]] = {}
-        self._probes: dict[str, tuple[str, Any]] = {}
         self._due: dict[str, float] = {}
+        # By a task's key: a probe's address and future, or an assignment.
+        self._probes: dict[str, tuple[str, Any]] = {}
         self._jobs: dict[str, _Job] = {}
+
         self._bundle: CampaignBundle | None = None
         self._notices: list[str] = []
         self._poll_at = 0.0
@@ -87,13 +104,14 @@ class DaskPool:
 
     def start(self, assignment: Assignment) -> None:
         self._bundle = self._bundle or pack(self._campaign, assignment.slot.device, self._notices.append)
-        key, samples = f"tune-{uuid.uuid4().hex}", self._campaign.problems[assignment.problem].samples
+        samples = self._campaign.problems[assignment.problem].samples
+        packed = pickle.dumps((assignment, self._bundle, samples))
+
+        key = f"tune-{uuid.uuid4().hex}"
         address = next(address for address, slots in self._slots.items() if assignment.slot in slots)
         with self._explained():
             replies = distributed.Queue(key, client=self._client)
-            future = self._submit(
-                address, key, dask_worker.work, self._topic, key, pickle.dumps((assignment, self._bundle, samples))
-            )
+            future = self._submit(address, key, dask_worker.work, self._topic, key, packed)
         self._jobs[key] = _Job(assignment, future, replies)
 
     def poll(self, handle: Handler) -> None:
@@ -105,6 +123,7 @@ class DaskPool:
             yield Notice(self._notices.pop(0))
         if time.monotonic() >= self._poll_at:
             yield from self._poll_workers()
+
         for key, message in drain(self._inbox):
             if key in self._probes:
                 yield from self._read_probe(*self._probes.pop(key))
@@ -116,40 +135,56 @@ class DaskPool:
                 yield event
 
     def _poll_workers(self) -> Iterator[Event]:
+        """Probe the workers that have come, and give up those that have gone."""
         with self._explained():
             present = self._client.nthreads()
             for address in sorted(present.keys() - self._slots.keys()):
-                self._slots[address], key = [], f"probe-{uuid.uuid4().hex}"
-                self._due[address] = time.monotonic() + _PROBE_S
-                asked = self._wanted, self._campaign.settings.sanitize is True
-                self._probes[key] = address, self._submit(address, key, _probe_function(), _RELEASE, *asked)
+                self._start_probe(address)
         self._poll_at = time.monotonic() + _POLL_S
+
         for address, _ in self._probes.values():
             if time.monotonic() >= self._due[address]:
                 yield Notice(f"the worker {address} has not answered within {_PROBE_S:g} s; it may have other work")
+
         for address in self._slots.keys() - present.keys():
-            slots = self._slots.pop(address)
-            # Whatever else arrives from a worker that was given up is ignored, so no trial is stored twice.
-            for key in [key for key, job in self._jobs.items() if job.assignment.slot in slots]:
-                with self._explained():
-                    self._jobs.pop(key).future.cancel()
-            self._probes = {key: probe for key, probe in self._probes.items() if probe[0] != address}
-            yield from (Lost(slot, "its worker has gone") for slot in slots)
+            yield from self._give_up(address)
+
+    def _start_probe(self, address: str) -> None:
+        self._slots[address] = []
+        self._due[address] = time.monotonic() + _PROBE_S
+
+        key = f"probe-{uuid.uuid4().hex}"
+        needs_simulator = self._campaign.settings.sanitize is True
+        future = self._submit(address, key, _probe_function(), _RELEASE, self._wanted, needs_simulator)
+        self._probes[key] = address, future
+
+    def _give_up(self, address: str) -> Iterator[Event]:
+        """Forget a worker. Whatever else arrives from it is then ignored, so no trial is stored twice."""
+        slots = self._slots.pop(address)
+        for key in [key for key, job in self._jobs.items() if job.assignment.slot in slots]:
+            with self._explained():
+                self._jobs.pop(key).future.cancel()
+        self._probes = {key: (other, future) for key, (other, future) in self._probes.items() if other != address}
+        for slot in slots:
+            yield Lost(slot, "its worker has gone")
 
     def _read_probe(self, address: str, future: Any) -> Iterator[Event]:
         with self._explained():
             about = self._client.scheduler_info(n_workers=-1)["workers"].get(address, {})
         name = str(about.get("name", address))
-        name = address if name == address else f"{name} at {address}"
+        if name != address:
+            name = f"{name} at {address}"
+
         try:
             host, devices = future.result(_CONNECT_S)
         except Exception as error:
             yield Notice(f"the worker {name} is refused: {error}")
             return
-        self._slots[address] = [
-            DeviceSlot(f"{name}, slot {d.slot}" if len(devices) > 1 and d.kind != "cpu" else name, host, d)
-            for d in devices
-        ]
+
+        for device in devices:
+            is_one_of_several = len(devices) > 1 and device.kind != "cpu"
+            label = f"{name}, slot {device.slot}" if is_one_of_several else name
+            self._slots[address].append(DeviceSlot(label, host, device))
         yield from map(Joined, self._slots[address])
 
     def _outcome(self, job: _Job) -> Event:
@@ -175,6 +210,7 @@ class DaskPool:
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
+        """Turn the many errors that Dask raises for a lost scheduler into one DeviceError."""
         try:
             yield
         except (OSError, RuntimeError, AttributeError, distributed.client.ClosedClientError) as error:
@@ -204,8 +240,10 @@ def _probe_function() -> Callable[..., Any]:
 
 
 def _release_function() -> Callable[[], str]:
+    """Make the function that names a host's release. Like the probe, it is sent whole."""
+
     def release() -> str:
-        """Checkouts between releases have one version number, so the code is hashed too."""
+        """Return the version and a hash of the code, since checkouts between releases share a version."""
         from tuner import version
 
         home = Path(version.__file__).parent

@@ -12,44 +12,54 @@ _WAIT_S = 0.25
 
 
 class Joined(NamedTuple):
+    """A device that is ready for work."""
+
     slot: DeviceSlot
 
 
 class Lost(NamedTuple):
+    """A device that can do no more in this run. Its task goes to an identical one."""
+
     slot: DeviceSlot
     cause: str
 
 
 class Progressed(NamedTuple):
+    """How far a device has come with its problem."""
+
     slot: DeviceSlot
     position: Position
 
 
 class Notice(NamedTuple):
+    """A message for the user. The same text is shown only once."""
+
     message: str
 
 
 class Done(NamedTuple):
+    """A finished assignment. It `is_cut_short` where the time ran out when the search had barely begun."""
+
     slot: DeviceSlot
     tuning_id: int
     is_cut_short: bool = False
 
 
 class Surveyed(NamedTuple):
-    """A device has measured what each problem costs, which is better to share the time by than an estimate."""
+    """Each problem's measured cost, which shares out the time better than an estimate does."""
 
     costs: Sequence[float]
 
 
 class Declined(NamedTuple):
-    """The problem does not fit this device or its host."""
+    """A problem that does not fit this device or its host."""
 
     slot: DeviceSlot
     cause: str
 
 
 class Failed(NamedTuple):
-    """A task raised an error that no other device would mend."""
+    """An error that no other device would mend, and that ends the run."""
 
     error: BaseException
 

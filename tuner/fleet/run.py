@@ -6,8 +6,11 @@ import functools
 import importlib.util
 import os
 import time
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
+from tuner.core import Device
 from tuner.core.campaign import Campaign
 from tuner.errors import InputError
 from tuner.fleet.coordinator import Coordinator, DevicePool, Tuned
@@ -30,6 +33,7 @@ from tuner.tuning.preflight.device_choice import choose_devices
 from tuner.tuning.progress import Progress
 from tuner.tuning.winners.table_publisher import table_entries
 
+# A run on a cluster waits this long for a worker that it needs.
 DEFAULT_WAIT_S = 15.0
 
 
@@ -43,65 +47,124 @@ def run_campaign(
     only_one: bool = False,
     writes_report: bool = True,
 ) -> list[Tuned]:
-    """Tune a campaign on this host's devices, on targets', or on a Dask scheduler's. `previous` has more previous
-    winners.
+    """Tune a campaign on this host's devices, on targets', or on a Dask scheduler's.
+
+    Args:
+        campaign: The problems and the budget.
+        placement: The devices, and where they are.
+        folder: Where the store, the tables and the report go.
+        progress: What tells the user of the run.
+        previous: A table with more earlier winners to time again.
+        only_one: Whether choosing several devices is an error.
+        writes_report: Whether to write the report at the end.
     """
-    device = placement.device
-    remote = placement.remote
-    scheduler = placement.scheduler
-    if scheduler is not None and remote.urls:
+    if placement.scheduler is not None and placement.remote.urls:
         raise InputError("give --at or --scheduler, not both")
     require_measurable(campaign)
-    if campaign.model:  # So that a project can be moved with its results, and a table names nobody's home folder.
-        path = Path(os.path.relpath(Path(campaign.model["path"]).resolve(), folder.root.resolve())).as_posix()
-        campaign = dataclasses.replace(campaign, model={**campaign.model, "path": path})
+    campaign = _with_relative_model_path(campaign, folder)
     Recordings(folder.recordings).protect()
-    started = time.monotonic()
-    pool: DevicePool
-    with contextlib.ExitStack() as held:
-        if scheduler is not None and (campaign.metrics or campaign.observers):
-            raise InputError("metrics and observers run in this process, so they cannot go to a scheduler's workers")
-        if scheduler is None:
-            if placement.wait is not None and not remote.urls:
-                raise InputError("--wait is for a run with --scheduler or --at")
-            if campaign.settings.sanitize is True:
-                require_simulator()
-            deadlines = Deadlines(campaign.settings.build_timeout, campaign.settings.timeout)
-            spare = None if remote.urls else held.enter_context(contextlib.closing(Worker(deadlines)))
-            held.callback((loading := preload(campaign, writes_report)).join)
-            found = (
-                devices_of(spare, any(each.operation._needs_features for each in campaign.problems)) if spare else None
-            )
-            choices = choose_devices(device, remote, progress.say, found)
-            if len(choices) > 1 or any(each.kind != "gpu" for each in choices[0][:1]):
-                loading.join()
-            for wanted, *_ in choices:
-                check_problems(campaign.problems, wanted, campaign.settings.memory)
-                table_entries(folder.table(wanted))
-            if only_one and len(choices) > 1:
-                what = f"at: {list(remote.urls)!r}" if device is None else f"device: {device!r}"
-                raise InputError(f"{what} is {len(choices)} devices; call this once for each")
-            store = held.enter_context(Store(folder.database, create=True))
-            if len(choices) > 1:
-                if spare:
-                    spare.close()
-                pool = held.enter_context(ThreadPool([each[0] for each in choices], campaign, folder))
-            else:
-                pool = SingleDevice(campaign, store, folder, progress)
-                started += pool.open(choices[0], held, spare)
-            loading.join()
-        else:
-            wait_s = _cluster_wait_s(scheduler, placement.wait)
-            from tuner.fleet.dask_pool import DaskPool, connect
 
-            client = held.enter_context(connect(scheduler.strip()))
-            store = held.enter_context(Store(folder.database, create=True))
-            progress.say(f"Waiting for the workers of {scheduler}")
-            pool = DaskPool(client, device, campaign, store, folder, wait_s)
+    started = time.monotonic()
+    with contextlib.ExitStack() as held:
+        opener = _PoolOpener(campaign, placement, folder, progress, held)
+        if placement.scheduler is None:
+            pool, store, waited_s = opener.open_own_devices(only_one, writes_report)
+        else:
+            pool, store, waited_s = opener.open_cluster(placement.scheduler)
+        started += waited_s
+
         coordinator = Coordinator(campaign, pool, store, folder, progress, previous.entries if previous else [])
         if isinstance(pool, SingleDevice):
             return coordinator.run(started, writes_report, functools.partial(pool.wind_down, held))
         return coordinator.run(started, writes_report)
+
+
+def _with_relative_model_path(campaign: Campaign, folder: Folder) -> Campaign:
+    """Name a model from the project's folder, so that the project can move and no table names a home folder."""
+    if not campaign.model:
+        return campaign
+    path = os.path.relpath(Path(campaign.model["path"]).resolve(), folder.root.resolve())
+    return dataclasses.replace(campaign, model={**campaign.model, "path": Path(path).as_posix()})
+
+
+class _OpenPool(NamedTuple):
+    """A pool and its store. `waited_s` went on waiting for other runs, and does not count against the budget."""
+
+    pool: DevicePool
+    store: Store
+    waited_s: float = 0.0
+
+
+@dataclasses.dataclass(frozen=True)
+class _PoolOpener:
+    """The ways to open a run's pool. The store is made last, so that a refused run leaves no files."""
+
+    campaign: Campaign
+    placement: Placement
+    folder: Folder
+    progress: Progress
+    held: contextlib.ExitStack
+
+    def open_own_devices(self, only_one: bool, writes_report: bool) -> _OpenPool:
+        """Open the devices that this process drives: this host's, or those of targets."""
+        settings = self.campaign.settings
+        remote = self.placement.remote
+        if self.placement.wait is not None and not remote.urls:
+            raise InputError("--wait is for a run with --scheduler or --at")
+        if settings.sanitize is True:
+            require_simulator()
+
+        # A worker starts while this process imports. It lists the devices, and can then run the trials.
+        spare = None
+        if not remote.urls:
+            deadlines = Deadlines(settings.build_timeout, settings.timeout)
+            spare = self.held.enter_context(contextlib.closing(Worker(deadlines)))
+        loading = preload(self.campaign, writes_report)
+        self.held.callback(loading.join)
+
+        # Each choice lists a device, and then those to fall back on.
+        needs_features = any(each.operation._needs_features for each in self.campaign.problems)
+        found = devices_of(spare, needs_features) if spare else None
+        choices = choose_devices(self.placement.device, remote, self.progress.say, found)
+        devices = [choice[0] for choice in choices]
+        if len(devices) > 1 or devices[0].kind != "gpu":
+            loading.join()  # The imports would disturb a CPU's times.
+        self._check_devices(devices, only_one)
+
+        store = self._open_store()
+        if len(devices) > 1:
+            if spare:
+                spare.close()
+            return _OpenPool(self.held.enter_context(ThreadPool(devices, self.campaign, self.folder)), store)
+
+        pool = SingleDevice(self.campaign, store, self.folder, self.progress)
+        waited_s = pool.open(choices[0], self.held, spare)
+        loading.join()
+        return _OpenPool(pool, store, waited_s)
+
+    def open_cluster(self, scheduler: str) -> _OpenPool:
+        if self.campaign.metrics or self.campaign.observers:
+            raise InputError("metrics and observers run in this process, so they cannot go to a scheduler's workers")
+        wait_s = _cluster_wait_s(scheduler, self.placement.wait)
+        from tuner.fleet.dask_pool import DaskPool, connect  # Only a cluster needs Dask.
+
+        client = self.held.enter_context(connect(scheduler.strip()))
+        store = self._open_store()
+        self.progress.say(f"Waiting for the workers of {scheduler}")
+        return _OpenPool(DaskPool(client, self.placement.device, self.campaign, store, self.folder, wait_s), store)
+
+    def _check_devices(self, devices: Sequence[Device], only_one: bool) -> None:
+        for device in devices:
+            check_problems(self.campaign.problems, device, self.campaign.settings.memory)
+            table_entries(self.folder.table(device))  # A damaged table is refused before any trial.
+
+        if only_one and len(devices) > 1:
+            wanted = self.placement.device
+            what = f"at: {list(self.placement.remote.urls)!r}" if wanted is None else f"device: {wanted!r}"
+            raise InputError(f"{what} is {len(devices)} devices; call this once for each")
+
+    def _open_store(self) -> Store:
+        return self.held.enter_context(Store(self.folder.database, create=True))
 
 
 def _cluster_wait_s(scheduler: str, wait: float | str | None) -> float:

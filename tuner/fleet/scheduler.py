@@ -10,11 +10,13 @@ from tuner.core.device import Device, file_name, hardware_name, machine_of
 
 # A problem that has cost this many devices or workers may be the cause.
 MAX_ATTEMPTS = 3
+# This part of the time is shared evenly, so that a light layer still gets a search and a confirmation.
+_EVEN_PART = 0.35
 
 
 @dataclass(frozen=True)
 class DeviceSlot:
-    """This is a device as one worker sees it. Workers on one host can see the same hardware."""
+    """A device as one worker sees it. Workers on one host can see the same hardware."""
 
     worker: str
     host: str
@@ -27,20 +29,22 @@ class DeviceSlot:
 
     @property
     def device_type(self) -> str:
+        """The name that identical devices share, and that their table has."""
         return file_name(self.device.platform, self.device.name)
 
     @property
     def hardware(self) -> tuple[str, str]:
+        """The piece of hardware, whichever worker or runtime sees it."""
         return self.host, hardware_name(self.device)
 
     def __str__(self) -> str:
-        return (
-            f"{self.device} {'at' if self.device.target else 'on'} {self.worker}" if self.worker else str(self.device)
-        )
+        if not self.worker:
+            return str(self.device)
+        return f"{self.device} {'at' if self.device.target else 'on'} {self.worker}"
 
 
 class Task(NamedTuple):
-    """A task tunes a problem, by its place in the campaign, or times other devices' winners for it."""
+    """One problem on one type of device: its tuning, or the timing of other devices' winners for it."""
 
     device_type: str
     problem: int
@@ -48,7 +52,10 @@ class Task(NamedTuple):
 
 
 class Scheduler:
-    """It gives each type of device every problem. Identical devices share them."""
+    """The queue of tasks. Each type of device gets every problem, and identical devices share them.
+
+    `costs` has each problem's relative cost, by which the time is shared.
+    """
 
     def __init__(self, costs: Sequence[float]) -> None:
         self.costs = costs
@@ -71,23 +78,21 @@ class Scheduler:
         self.slots.remove(slot)
         if task := self.running.pop(slot, None):
             self._attempts[task] += 1
-            (self.waiting if self._attempts[task] < MAX_ATTEMPTS else self.abandoned).insert(0, task)
+            tasks = self.waiting if self._attempts[task] < MAX_ATTEMPTS else self.abandoned
+            tasks.insert(0, task)
 
     def finish(self, slot: DeviceSlot, overrun_s: float = 0.0) -> Task:
+        """Free a slot, whose task took `overrun_s` more than its allowance, and return that task."""
         self._overruns_s[slot.device_type].append(overrun_s)
         self.slots.remove(slot)
         self.slots.append(slot)  # The slot that has waited longest is first.
         return self.running.pop(slot)
 
     def start_next(self) -> DeviceSlot | None:
-        """Return a slot that now has a task in `running`, or None where none can start. One type of device's tasks stay
-        together.
-        """
+        """Start the first waiting task that has a free slot, and return that slot, or None where none can start."""
         for task in self.waiting:
-            slot = next(
-                (slot for slot in self.slots if slot.device_type == task.device_type and self._is_free(slot)), None
-            )
-            if slot:
+            suitable = (slot for slot in self.slots if slot.device_type == task.device_type)
+            if slot := next(filter(self._is_free, suitable), None):
                 self.waiting.remove(task)
                 self.running[slot] = task
                 return slot
@@ -99,43 +104,61 @@ class Scheduler:
 
     def allowance_s(self, task: Task, left_s: float) -> float:
         """Return a task's part of the time left, by its cost and by how much hardware its type of device has."""
-        own = [
-            task,
-            *(each for each in self.waiting if each.device_type == task.device_type and not each.is_cross_timing),
-        ]
+        device_type = task.device_type
+        later = [each for each in self.waiting if each.device_type == device_type and not each.is_cross_timing]
+        costs = [self.costs[each.problem] for each in (task, *later)]
+        undone = self._undone_costs(task)
+        lanes = self._lanes(device_type, undone)
+
+        own_s = allowance_s(left_s * lanes, costs, self._overruns_s[device_type])
+        # Tasks that identical devices are running need their part too, and one task can use only one lane.
+        shared_s = own_s * sum(costs) / undone[device_type]
+        return max(0.0, min(left_s * min(1, lanes), shared_s))
+
+    def _undone_costs(self, starting: Task) -> dict[str, float]:
+        """Return the cost of the tuning that each type of device has left. Tasks under way count as half done."""
         undone: dict[str, float] = defaultdict(float)
-        for each in (*self.waiting, *self.running.values()):
-            # Those that were running before are taken to be half done.
-            is_older = each != task and each in self.running.values()
-            undone[each.device_type] += self.costs[each.problem] * (not each.is_cross_timing) / (1 + is_older)
+        for task in (*self.waiting, *self.running.values()):
+            if not task.is_cross_timing:
+                is_under_way = task != starting and task in self.running.values()
+                undone[task.device_type] += self.costs[task.problem] / (2 if is_under_way else 1)
+        return undone
+
+    def _lanes(self, device_type: str, undone: dict[str, float]) -> float:
+        """Return how many tasks a type of device runs at once, on average.
+
+        Each piece of its hardware is one lane, or a part of one where it must take turns with other types.
+        """
+        by_hardware = {slot.hardware: slot for slot in self.slots if slot.device_type == device_type}
         lanes = 0.0
-        for slot in {slot.hardware: slot for slot in self.slots if slot.device_type == task.device_type}.values():
+        for slot in by_hardware.values():
             competing = {other.device_type for other in self.slots if _interfere(slot, other)}
-            lanes += undone[task.device_type] / sum(undone[device_type] for device_type in competing)
-        costs = [self.costs[each.problem] for each in own]
-        own_s = allowance_s(left_s * lanes, costs, self._overruns_s[task.device_type])
-        return max(0.0, min(left_s * min(1, lanes), own_s * sum(costs) / undone[task.device_type]))
+            lanes += undone[device_type] / sum(undone[each] for each in competing)
+        return lanes
 
     def _is_free(self, slot: DeviceSlot) -> bool:
         if any(_interfere(slot, other) for other in self.running):
             return False
-        wanted = {task.device_type for task in self.waiting} if slot.device.kind == "cpu" else set()
-        return not any(o.host == slot.host and o.device.kind != "cpu" and o.device_type in wanted for o in self.slots)
+        if slot.device.kind != "cpu":
+            return True
+
+        # A CPU stops all other work on its host, so it waits until that host's GPUs have none left.
+        wanted = {task.device_type for task in self.waiting}
+        gpus = [other for other in self.slots if other.host == slot.host and other.device.kind != "cpu"]
+        return not any(gpu.device_type in wanted for gpu in gpus)
 
 
 def _interfere(one: DeviceSlot, other: DeviceSlot) -> bool:
-    """A CPU is timed alone on its host, since a GPU's builds and checks run on it too. Two runtimes' GPUs of one
-    vendor may be the same card.
+    """Say whether two slots may not work at once.
+
+    A CPU is timed alone on its host, since a GPU's builds and checks run on it too. Two runtimes' GPUs of one vendor
+    may be the same card.
     """
     first, second = one.device, other.device
     may_be_same = first.platform != second.platform and first.vendor_id == second.vendor_id
     return one.hardware == other.hardware or (
         one.host == other.host and ("cpu" in (first.kind, second.kind) or may_be_same)
     )
-
-
-# This part of the time is shared evenly, so that a light layer still gets a search and a confirmation.
-_EVEN_PART = 0.35
 
 
 def first_share(costs: Sequence[float]) -> float:
@@ -145,8 +168,9 @@ def first_share(costs: Sequence[float]) -> float:
 
 
 def allowance_s(left_s: float, costs: Sequence[float], overruns_s: Sequence[float]) -> float:
-    """Return the first problem's time. What the earlier ones took beyond theirs is kept back for each that is left, or
-    else the last would pay for all.
+    """Return the first problem's part of `left_s`.
+
+    A typical overrun of the finished problems is kept back for each that is left, or else the last would pay for all.
     """
     expected_s = max(0.0, statistics.median(overruns_s)) if overruns_s else 0.0
     return (left_s - expected_s * len(costs)) * first_share(costs)

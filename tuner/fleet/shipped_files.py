@@ -101,7 +101,7 @@ def without_modules_of(homes: Collection[Path]) -> Iterator[None]:
 
 @functools.cache
 def _install_hook() -> None:
-    """Python cannot remove an audit hook, so there is only ever one."""
+    """Install the audit hook, once, since Python cannot remove one."""
 
     def note(event: str, arguments: tuple[Any, ...]) -> None:
         if event in getattr(_watching, "names", ()):

@@ -26,20 +26,28 @@ from tuner.tuning.progress import Progress
 
 
 class SingleDevice:
-    """It holds the device until it is closed, so that no other run's times meet the drawing of this one's report."""
+    """A pool of one device.
 
-    patience_s, is_expecting = 0.0, False
+    It holds the device until it is closed, so that drawing this run's report disturbs no other run's times.
+    """
+
+    patience_s = 0.0
+    is_expecting = False
 
     def __init__(self, campaign: Campaign, store: Store, folder: Folder, progress: Progress) -> None:
-        self._campaign, self._store, self._folder, self._progress = campaign, store, folder, progress
+        self._campaign = campaign
+        self._store = store
+        self._folder = folder
+        self._progress = progress
         self._assignment: Assignment | None = None
         self._notify_once = functools.cache(progress.notify)
         self._runner: Runner
         self._tuner: DeviceTuner
 
     def open(self, devices: Sequence[Device], held: contextlib.ExitStack, spare: Worker | None) -> float:
-        """Open the first device that works, the first of all with a `spare` worker, and return the seconds spent
-        waiting for other runs.
+        """Open the first of `devices` that works, and return the seconds spent waiting for other runs.
+
+        `held` takes what must be closed. `spare` is a worker that has already started, for the first attempt.
         """
         failures: list[str] = []
         waited_s = 0.0
@@ -47,27 +55,31 @@ class SingleDevice:
             if failures:
                 self._progress.notify(f"{failures[-1]}; trying {device}")
                 check_problems(self._campaign.problems, device, self._campaign.settings.memory)
+
             with contextlib.ExitStack() as attempt:
                 asked = time.monotonic()
                 attempt.enter_context(exclusive(device, self._folder.results, self._progress.notify))
                 waited_s += time.monotonic() - asked
+
                 try:
                     runner = open_runner(device, self._campaign.settings, notify=self._notify_once)
-                    runner.supervisor.spare, runner.builders.opens_early = (
-                        None if failures else spare,
-                        not is_tiny(self._campaign),
-                    )
+                    runner.supervisor.spare = None if failures else spare
+                    runner.builders.opens_early = not is_tiny(self._campaign)
                     self._runner = attempt.enter_context(runner)
                 except DeviceError as error:  # A driver can list a device on which it builds nothing.
                     failures.append(str(error))
                     continue
                 held.enter_context(attempt.pop_all())
                 return waited_s
-        raise DeviceError("\n".join(failures if devices[0].target else [*failures, install_advice()]))
+
+        if not devices[0].target:
+            failures.append(install_advice())
+        raise DeviceError("\n".join(failures))
 
     def wind_down(self, held: contextlib.ExitStack) -> None:
         """Begin to end the builders, which can go on while the report is drawn."""
-        held.callback((ending := threading.Thread(target=self._runner.builders.close)).join)
+        ending = threading.Thread(target=self._runner.builders.close)
+        held.callback(ending.join)
         ending.start()
 
     def start(self, assignment: Assignment) -> None:
@@ -78,9 +90,13 @@ class SingleDevice:
         if self._assignment:
             handle(carry_out(self._assignment, self._tuner, time.monotonic()))
             return
-        slot, problems = DeviceSlot.of(self._runner.device), self._campaign.problems
+
+        slot = DeviceSlot.of(self._runner.device)
         handle(Joined(slot))
         self._tuner = device_tuner(slot, self._campaign, self._runner, self._store, self._folder, handle)
+
+        problems = self._campaign.problems
         if self._campaign.settings.time and all(problem.nodes for problem in problems):
             self._progress.say(f"Timing the defaults of {len(problems)} layers, to share the budget by their cost")
-            handle(Surveyed([self._tuner.survey(i) * len(each.nodes) or 1 for i, each in enumerate(problems)]))
+            costs = [self._tuner.survey(index) * len(problem.nodes) for index, problem in enumerate(problems)]
+            handle(Surveyed([cost or 1 for cost in costs]))  # A default that fails has no time.

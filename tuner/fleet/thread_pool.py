@@ -22,30 +22,39 @@ from tuner.store.database import Store
 from tuner.store.folder import Folder
 from tuner.tuning.preflight.device_choice import open_runner
 
-_IDLE_S, _STOP_S = 1.0, 3.0
+# A device that has had no work for this long is left to other runs.
+_IDLE_S = 1.0
+# Closing the pool waits this long for its threads.
+_STOP_S = 3.0
 
 
 class _Stopped(Exception):
-    pass
+    """The end of a thread's work, because the pool is closing."""
 
 
 class ThreadPool:
-    """This pool owns a thread for each piece of hardware, which opens its device when work comes."""
+    """A pool with a thread for each piece of hardware, which opens its device when work comes."""
 
-    patience_s, is_expecting = 0.0, False
+    patience_s = 0.0
+    is_expecting = False
 
     def __init__(self, devices: Sequence[Device], campaign: Campaign, folder: Folder) -> None:
-        self._campaign, self._folder = campaign, folder
+        self._campaign = campaign
+        self._folder = folder
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
+
+        # Two runtimes that drive one piece of hardware share its thread and its queue. None ends a thread.
         slots = [DeviceSlot.of(device, f"slot {device.slot}") for device in devices]
         self._assignments: dict[object, queue.SimpleQueue[Assignment | None]] = {
-            s.hardware: queue.SimpleQueue() for s in slots
+            slot.hardware: queue.SimpleQueue() for slot in slots
         }
         self._threads = [
             threading.Thread(target=self._serve, args=[each], daemon=True) for each in self._assignments.values()
         ]
         self._runners: dict[object, Runner] = {}
-        self._is_stopping, self._held = False, contextlib.ExitStack()
+        self._is_stopping = False
+        self._held = contextlib.ExitStack()
+
         for slot in slots:
             self._events.put(Joined(slot))
 
@@ -58,8 +67,9 @@ class ThreadPool:
         return self
 
     def __exit__(self, *_: object) -> None:
-        """A thread stops after its trial. One that is in a long build is left to do that alone."""
-        self._is_stopping, until = True, time.monotonic() + _STOP_S
+        """Stop each thread after its current trial. One that is in a long build is not waited for."""
+        self._is_stopping = True
+        until = time.monotonic() + _STOP_S
         for assignments in self._assignments.values():
             assignments.put(None)
         for runner in list(self._runners.values()):
@@ -76,7 +86,7 @@ class ThreadPool:
             handle(event)
 
     def _serve(self, assignments: "queue.SimpleQueue[Assignment | None]") -> None:
-        """A device stays open from one assignment to the next, until another runtime needs its hardware."""
+        """Carry out assignments. The device stays open between them, unless another runtime needs its hardware."""
         runner: Runner | None = None
         with contextlib.ExitStack() as held:
             while not self._is_stopping:
@@ -89,6 +99,7 @@ class ThreadPool:
                     continue
                 if assignment is None:
                     return
+
                 try:
                     if runner is None or runner.device != assignment.slot.device:
                         runner = None
