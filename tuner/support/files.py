@@ -16,6 +16,7 @@ from tuner.errors import InputError, StorageError
 MAX_TEXT_BYTES = 4 << 20
 PRIVATE_FILE, PRIVATE_FOLDER = 0o600, 0o700
 
+# The errors of a file system that has no locks.
 NO_LOCKS = errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP
 _UNICODE = ["utf_8", "utf_16", "utf_32"]
 
@@ -32,6 +33,7 @@ def read_text(path: Path, legacy: Sequence[str] = ()) -> str:
         raise InputError(f"{path}: cannot be read ({error.strerror}); check the path") from None
     if len(raw) > MAX_TEXT_BYTES:
         raise InputError(f"{path}: larger than the limit of {MAX_TEXT_BYTES >> 20} MiB for a text file; split it")
+
     import charset_normalizer  # Workers import this module, and read no text.
 
     # No reading is refused for looking unlike prose, and Unicode is preferred wherever it is valid.
@@ -39,6 +41,7 @@ def read_text(path: Path, legacy: Sequence[str] = ()) -> str:
     if not readings:
         line = raw.decode(errors="replace").partition("\ufffd")[0].count("\n") + 1
         raise InputError(f"{path}: line {line} is not valid UTF-8; save the file as UTF-8")
+
     text = str(min(readings, key=lambda reading: reading.encoding in legacy))
     if "\0" in text:
         raise InputError(f"{path}: holds NUL bytes, so it is binary or unmarked UTF-16; save it as UTF-8 text")

@@ -6,7 +6,7 @@ The hash covers everything that the function can reach:
     a class               its bases, its metaclass and its members
     an instance           its class and its whole state
     a module              those of its attributes that any code in reach names
-    a pure library's      its full name and the library's version (see `pure_libraries.py`)
+    a library's function  its full name and the library's version, if `pure_libraries.py` lists that
 
 Anything else makes the hash random: a file, the environment, a random generator, an extension's object, or a lookup by
 a computed name. A needless change of hash only costs a measurement, while a missed one would keep a false verdict.

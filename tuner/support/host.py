@@ -6,7 +6,10 @@ from pathlib import Path
 
 
 def available_host_bytes() -> int:
-    """In a container the control group's limit binds, while the system's figure is the whole machine's."""
+    """Return the memory that is free for this process.
+
+    The system's figure is the whole machine's, so a container's control group may allow less.
+    """
     import psutil
 
     limits = [psutil.virtual_memory().available]

@@ -40,14 +40,20 @@ def read_question(table: Table, arguments: Sequence[str]) -> tuple[str, dict[str
 
 
 class _Reader:
-    """Reads the phrases of one operation's labels. Those that the table's own entries have need no guessing."""
+    """A reader of the phrases of one operation's labels. Those of the table's own entries need no guessing."""
 
     def __init__(self, table: Table, op: str) -> None:
+        # A value of each field, which shows its type.
         self._examples: dict[str, Any] = {}
+        # The fields that each phrase of the entries' labels stands for.
         self._known: dict[str, dict[str, Any]] = {}
-        for entry in (entry for entry in table.entries if entry["problem"]["op"] == op):
+
+        for entry in table.entries:
+            if entry["problem"]["op"] != op:
+                continue
             index = table.index_of(entry)
-            self._examples |= (values := index.completed(entry))
+            values = index.completed(entry)
+            self._examples |= values
             _, *phrases = label_phrases({"op": op, **values}, {}, index.is_built_in)
             self._known |= {phrase: {name: values[name] for name in names} for phrase, names in phrases}
             if "objective" in entry:

@@ -27,7 +27,7 @@ def label_phrases(
             yield image, list(IMAGE_FIELDS)
 
     for name, value in shown.items():
-        yield str(value) if name in ("layout", "dtype") else name if value is True else _named(name, value), [name]
+        yield _phrase(name, value), [name]
 
 
 def entry_label(entry: Mapping[str, Any]) -> str:
@@ -54,9 +54,15 @@ def _short(value: Any) -> str:
     return "×".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
-def _named(name: str, value: Any) -> str:
+def _phrase(name: str, value: Any) -> str:
+    """Return a field as a label has it: its value or its name alone where that is clear, or else `name=value`."""
+    if name in ("layout", "dtype"):
+        return str(value)
+    if value is True:
+        return name
     if name == "activation" and value in (*ACTIVATIONS, "tanh"):
         return str(value)
     if name in ("pad", "stride", "dilation") and isinstance(value, list):
-        return f"{name}={value[0] if len(set(map(str, value))) == 1 else ','.join(map(str, value))}"
+        sides = [str(each) for each in value]
+        return f"{name}={sides[0] if len(set(sides)) == 1 else ','.join(sides)}"
     return f"{name}={_short(value)}"

@@ -23,17 +23,34 @@ _GUARD = re.compile(r"\s*#\s*(?:ifndef|if\s*!\s*defined)[ \t(]+(\w+)[ \t)]*\n\s*
 
 
 def load_source(source: str | os.PathLike[str], include_dirs: Sequence[str | os.PathLike[str]] = ()) -> str:
-    """Return the text of a source (given as text or as a Path), with each #include replaced by its file.
+    """Return the text of an OpenCL source, with each #include replaced by its file.
 
-    Includes are sought beside the including file, then in `include_dirs`, then in the current folder.
+    Includes are sought beside the including file, then in `include_dirs`, then in the current folder. One that is not
+    found becomes an #error, which stops a build only where its branch is compiled.
+
+    Args:
+        source: A `Path` to the file, or the source itself as a `str`. A `str` is never taken for a file's name.
+        include_dirs: More folders in which to seek includes.
+
+    Raises:
+        InputError: A file cannot be read as text, an #include names a macro, or the whole is over 4 MiB.
+
+    Example:
+        text = tuner.load_source(Path(__file__).parent / "scale.cl", include_dirs=["common"])
     """
-    folders, name, open_files = [*map(Path, include_dirs), Path()], "source", []
+    folders = [*map(Path, include_dirs), Path()]
     if isinstance(source, str):
         text = source.removeprefix("\ufeff").replace("\r\n", "\n")
+        name = "source"
+        open_files = []
     else:
         path = Path(source)
         sys.audit(SOURCE_EVENT, path)
-        text, name, folders, open_files = read_text(path, _LEGACY), path.name, [path.parent, *folders], [path.resolve()]
+        text = read_text(path, _LEGACY)
+        name = path.name
+        open_files = [path.resolve()]
+        folders.insert(0, path.parent)
+
     try:
         return _Inliner(skips_repeats=False).inline(text, name, folders, open_files)
     except _TooLong:  # Leaving repeats out changes the text, and with it the keys of stored trials, so it comes last.
@@ -46,32 +63,42 @@ def without_comments(text: str) -> str:
 
 
 class _TooLong(InputError):
-    pass
+    """A source that its includes make too long."""
 
 
 class _Inliner:
-    """It inlines one source, and knows which guarded headers the compiler is certain to have seen by each line."""
+    """The inlining of one source. It knows which guarded headers the compiler is certain to have seen by each line."""
 
     def __init__(self, skips_repeats: bool) -> None:
-        self._skips_repeats, self._size = skips_repeats, 0
+        self._skips_repeats = skips_repeats
+        self._size = 0
         self._once_numbers: dict[Path, int] = {}
         # Each open branch of an #if has the headers that were included in it.
         self._branches: list[set[Path]] = [set()]
 
     def inline(self, text: str, name: str, folders: list[Path], open_files: list[Path]) -> str:
+        """Return a file's text with its includes in place. `open_files` has it, and those that include it."""
         self._size += len(text)
         if self._size > MAX_TEXT_BYTES:
             raise _TooLong(f"{name}: with its includes it is past the limit of {MAX_TEXT_BYTES >> 20} MiB")
+
         # The #line marks keep a build log's file names and line numbers those of the user's files.
         label = re.sub(r"[^\w.+ -]", "_", name)
-        lines, bare = [f'#line 1 "{label}"'], without_comments(text)
-        has_guard, depth = _has_guard(bare), 0
+        lines = [f'#line 1 "{label}"']
+        bare = without_comments(text)
+        # The #if of a guard around the whole file is no branch that could be skipped.
+        guard_depth = 1 if _has_guard(bare) else 0
+        depth = 0
+
         for number, (line, code) in enumerate(zip(text.split("\n"), bare.split("\n"), strict=True), 1):
             if branch := _BRANCH.match(code):
-                depth += branch[1] == "if"
-                if depth > has_guard:
+                if branch[1] == "if":
+                    depth += 1
+                if depth > guard_depth:
                     self._follow(branch[1])
-                depth -= branch[1] == "endif"
+                if branch[1] == "endif":
+                    depth -= 1
+
             include = _INCLUDE.match(code)
             if include is None:
                 lines.append(line)
@@ -95,15 +122,19 @@ class _Inliner:
             # It may stand in a branch that the preprocessor skips, so only the compiler can tell whether it matters.
             return f'#error "cannot find the include {name}: add its folder to include_dirs"'
         sys.audit(SOURCE_EVENT, found)
+
         path = found.resolve()
         if path in open_files or (self._skips_repeats and any(path in branch for branch in self._branches)):
             return ""
+
         text = read_text(path, _LEGACY)
         if _ONCE.search(text) or _has_guard(without_comments(text)):
             self._branches[-1].add(path)
         body = self.inline(_ONCE.sub("", text), path.name, [path.parent, *folders], [*open_files, path])
         if not _ONCE.search(text):
             return body
+
+        # Once inlined, `#pragma once` would mean nothing, so a guard takes its place.
         guard = f"INCLUDED_ONCE_{self._once_numbers.setdefault(path, len(self._once_numbers))}"
         return f"#ifndef {guard}\n#define {guard}\n{body}\n#endif"
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+# Where a spreadsheet may split a cell, and find a formula at the start of the next part.
 _AFTER_A_SPLIT = re.compile(r'(?<=[;\t\r\n])(?=[ "]{0,64}[=+\-@])')
 
 
@@ -26,5 +27,7 @@ def _as_text(cell: Any) -> Any:
     """Mark text that a spreadsheet would run, also where one splits it at a semicolon or tab. NaN is an empty cell."""
     if isinstance(cell, str):
         cell = _AFTER_A_SPLIT.sub("'", cell)
-        return f"'{cell}" if cell.lstrip()[:1] in ("=", "+", "-", "@") or cell[:1] in ("\t", "\r") else cell
-    return cell if cell == cell else None
+        may_run = cell.lstrip().startswith(("=", "+", "-", "@")) or cell.startswith(("\t", "\r"))
+        return f"'{cell}" if may_run else cell
+    is_nan = cell != cell
+    return None if is_nan else cell

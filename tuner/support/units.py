@@ -11,6 +11,7 @@ _SECONDS = {
     **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
     "ms": 0.001,
 }
+# A number and its unit, as "30m" is in "1h 30m".
 _PART = r"(\d+(?:\.\d+)?|\.\d+)\s*([a-z]+|$)\s*"
 
 
@@ -34,7 +35,10 @@ def parse_bytes(value: object) -> int:
     match = re.fullmatch(r"(\d{1,18}(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?", str(value).strip().lower())
     if match is None:
         raise InputError(f'{value!r} is not a size; write it like "64MiB" or "1.5GB"')
-    return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
+
+    number, prefix, is_binary = match.groups()
+    power = "kmgt".index(prefix) + 1 if prefix else 0
+    return int(float(number) * (1024 if is_binary else 1000) ** power)
 
 
 def parse_celsius(value: object) -> float:
@@ -64,11 +68,16 @@ def format_seconds(seconds: float) -> str:
 
 def format_number(value: float) -> str:
     """Write three significant digits, without an exponent."""
-    return f"{value:,.{0 if value >= 99.95 else 1 if value >= 9.995 else 2}f}"
+    if value >= 99.95:
+        return f"{value:,.0f}"
+    if value >= 9.995:
+        return f"{value:.1f}"
+    return f"{value:,.2f}"
 
 
 def _scaled(value: float, step: int, units: tuple[str, ...]) -> str:
     power = 0
     while value >= step and power < len(units) - 1:
-        value, power = value / step, power + 1
+        value /= step
+        power += 1
     return f"{format_number(value) if power else round(value)} {units[power]}"
