@@ -5,6 +5,7 @@ import pytest
 
 from tuner.checking.code_traits import traits_of
 from tuner.checking.compiled_code import compiled_tokens, value_of
+from tuner.checking.precise_plan import precise_twin
 from tuner.core import Buffer, Launch, Plan
 
 
@@ -97,3 +98,40 @@ def test_conditions_are_evaluated_as_in_c(text, value):
 )
 def test_a_broken_source_is_left_to_the_compiler(source):
     assert set(compiled_tokens("", source, "k")) <= {"k", "f", "(", ")", "}"}
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("#define VECTOR(n) float##n x\nVECTOR()", "float x"),
+        ("#define JOIN(a, b) const a##b\nJOIN(, half)", "const half"),
+        ("#define W 4\n#define JOIN(a, b) a##b b\nJOIN(float, W)", "floatW 4"),
+        ("#define W 4\n#define JOIN(a, b) a##b\n#define OF(a, b) JOIN(a, b)\nOF(float, W)", "float4"),
+        ("#define CALL(f, ...) f(0, ##__VA_ARGS__)\nCALL(g, 1, 2)", "g ( 0 , 1 , 2 )"),
+        ("#if 9007199254740993 / 1 % 2 && -7 / 2 == -3\nexact\n#endif", "exact"),
+    ],
+)
+def test_macros_are_joined_and_conditions_computed_as_in_c(source, expected):
+    assert compiled_tokens("", source, "k") == expected.split()
+
+
+def test_a_loop_may_be_as_long_as_a_member_of_an_enum():
+    assert traits("for (int j = 0; j < N; j++) *y += *x;", "enum { M, N = 100000 };").longest_loop == 100000
+
+
+def test_a_bracket_in_a_character_does_not_bring_in_unused_code():
+    assert traits("char c = '(';", "float unused(float v) { return native_exp(v); }") == traits("")
+
+
+@pytest.mark.parametrize(
+    ("head", "options", "has_twin"),
+    [
+        ("#define F native_exp", [], True),
+        ("#define FAST(name) native_##name\n#define F FAST(exp)", [], False),
+        ("#ifdef BITS\n#define F(v) as_float(as_int(v))\n#else\n#define F exp\n#endif", [], True),
+        ("#ifdef BITS\n#define F(v) as_float(as_int(v))\n#else\n#define F exp\n#endif", ["-DBITS"], False),
+    ],
+)
+def test_there_is_no_precise_twin_where_some_rounding_would_stay(head, options, has_twin):
+    launch = Launch(f"{head}\nkernel void k(global float *y) {{ *y = F(*y); }}", "k", ["y"], [1], options=options)
+    assert (precise_twin(Plan([Buffer("y", "inout", [1])], [launch]), {}) is not None) is has_twin

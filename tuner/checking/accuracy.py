@@ -10,6 +10,7 @@ from tuner.checking.fitted_limit import pieces, root_mean_square, slices
 from tuner.core import Array, Tolerance
 from tuner.lookup import DEFAULT_MAX_ERROR
 
+# Before a launch, each byte of an integer output is the expected one with these bits flipped.
 POISON_BITS = 0xBF
 NAN_HINT = " (outputs and guard zones are poisoned with NaN: was the element written, and from its buffers alone?)"
 
@@ -42,19 +43,28 @@ class Look(NamedTuple):
 
 
 class Reference:
-    """One expected output. Where it is `padded`, the fourth lane of each vector is cleared, as the worker clears the
-    output's. A NaN that is expected is met by any NaN but the poison.
+    """One expected output, and the rule by which a kernel's output is compared with it.
+
+    Where it is `padded`, the fourth lane of each vector is cleared, as the worker clears the output's. A NaN that is
+    expected is met by any NaN but the poison.
     """
 
     def __init__(self, name: str, expected: Array, tolerance: Tolerance, padded: bool = False) -> None:
         if padded:
             expected = without_padding(expected)
-        self.name, self.expected, self.tolerance, self.padded = name, expected, tolerance, padded
+        self.name = name
+        self.expected = expected
+        self.tolerance = tolerance
+        self.padded = padded
+
+        # The places of the expected NaNs are judged apart, and hold zero in `_flat`.
         self._flat = expected.reshape(-1)
         has_nan = expected.dtype.kind == "f" and np.isnan(self._flat.max())
         self._nans = np.flatnonzero(np.isnan(self._flat) if has_nan else ())
         if has_nan:
             self._flat = np.where(np.isnan(self._flat), 0, self._flat)
+
+        # An error is reported as a part of this size.
         self._scale = root_mean_square(pieces(self._flat))
         if self._scale:
             self._scale = max(self._scale, tolerance.floor)
@@ -85,8 +95,11 @@ class Reference:
         flat = got.reshape(-1)
         if len(self._nans):
             found = flat[self._nans]
-            if (is_wrong := ~np.isnan(found) | (found.view(f"i{found.itemsize}") == -1)).any():
-                return self._complain(self._nans[is_wrong.argmax()], found[is_wrong.argmax()], "", math.inf, math.nan)
+            is_poison = found.view(f"i{found.itemsize}") == -1  # The poison is the NaN with every bit set.
+            is_wrong = ~np.isnan(found) | is_poison
+            if is_wrong.any():
+                first = is_wrong.argmax()
+                return self._complain(self._nans[first], found[first], "", math.inf, want=math.nan)
             flat = flat.copy()
             flat[self._nans] = 0
         return self._judge_whole(flat)
@@ -98,19 +111,25 @@ class Reference:
 
     def _judge_steps(self, got: Array, differing: Array, share: float) -> Verdict:
         """Judge integers that were rounded from floats. A `share` may be off by one, and the error is that share."""
-        gaps, error = np.abs(got[differing].astype(int) - self._flat[differing]), len(differing) / len(got)
+        gaps = np.abs(got[differing].astype(int) - self._flat[differing])
+        error = len(differing) / len(got)
         allowed = max(2, int(share * len(got)))
         if gaps.max(initial=0) <= 1 and len(differing) <= allowed:
             return Verdict(error, None)
+
         at = int(differing[gaps.argmax()])
-        return self._complain(
-            at, got[at], f"; {len(differing):,} elements are off, and {allowed:,} may be, by 1", error
-        )
+        note = f"; {len(differing):,} elements are off, and {allowed:,} may be, by 1"
+        return self._complain(at, got[at], note, error)
 
     def _judge_element(self, worst: WorstElement) -> Verdict:
         position, value, largest_gap = worst
-        want, gap = self._flat[position].item(), self._gap(worst)
-        error = math.inf if math.isnan(gap) or (gap and not self._scale) else max(gap, largest_gap) / (self._scale or 1)
+        want = self._flat[position].item()
+        gap = self._gap(worst)
+        if math.isnan(gap) or (gap and not self._scale):
+            error = math.inf
+        else:
+            error = max(gap, largest_gap) / (self._scale or 1)
+
         allowed = 0.0 if math.isinf(want) else self._allowance(want, value.dtype)
         if gap <= allowed:
             return Verdict(error, None)
@@ -131,16 +150,20 @@ class Reference:
     def _complain(self, position: int, value: Any, note: str, error: float, want: Any = None) -> Verdict:
         want = self._flat[position].item() if want is None else want
         index = [int(i) for i in np.unravel_index(position, self.expected.shape)]
-        message = f"{self.name}{index} is {value}, expected {want:{'.9g' * (value.dtype.kind == 'f')}}{note}"
+        number_format = ".9g" if value.dtype.kind == "f" else ""
+        message = f"{self.name}{index} is {value}, expected {want:{number_format}}{note}"
         if math.isnan(value):
             message += NAN_HINT
         elif value.dtype.kind != "f" and value == poison_of(value.dtype.type(want)):
             message += " (outputs are poisoned with this value: was the element written?)"
+
         complaint = {"message": message, "buffer": self.name, "index": index, "got": str(value), "want": str(want)}
         return Verdict(error, complaint)
 
     def _worst(self, got: Array) -> WorstElement:
-        worst, worst_excess, largest_gap = 0, -math.inf, 0.0
+        """Return the element that is nearest to failing, or furthest past it."""
+        worst, worst_excess = 0, -math.inf
+        largest_gap = 0.0
         for part in slices(len(got)):
             gaps, excess = self._gaps_and_excess(got[part], self._flat[part])
             at = int(excess.argmax())  # argmax takes NaN as the largest
@@ -165,9 +188,8 @@ class Reference:
         """Return a figure for each element that is highest for the one that is nearest to failing."""
         if not self.tolerance.rtol:
             return gaps
-        return np.asarray(
-            gaps - np.maximum(self.tolerance._least, self.tolerance.rtol * np.abs(want, dtype=np.float64))
-        )
+        relative = self.tolerance.rtol * np.abs(want, dtype=np.float64)
+        return np.asarray(gaps - np.maximum(self.tolerance._least, relative))
 
 
 class TiedReference(Reference):

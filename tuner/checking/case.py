@@ -18,7 +18,7 @@ MISTAKES = (NameError, TypeError, AttributeError, KeyError, ImportError, OSError
 
 
 class Doubt(Exception):
-    """Raised by a check of ours that needs a closer look. It can judge once `settle` has one for each output."""
+    """A check's request for a closer look. The check can judge once `settle` has one for each output."""
 
     def __init__(self, settle: Callable[[Mapping[str, Look]], None]) -> None:
         super().__init__()
@@ -27,8 +27,12 @@ class Doubt(Exception):
 
 @dataclass(frozen=True, eq=False)
 class OutputCheck:
-    """This says what a trial's outputs must be. `check` needs them whole, and passes them unless it raises or returns
-    false. A NaN fails before that, unless it is expected or the check `allows_nan`.
+    """What a trial's outputs must be.
+
+    Attributes:
+        references: The expected values, by the name of the output.
+        check: A function of the whole outputs, which passes them unless it raises or returns false.
+        allows_nan: Whether `check` is left to judge a NaN. Otherwise one fails first, unless it is expected.
     """
 
     references: Mapping[str, Reference] = field(default_factory=dict)
@@ -39,6 +43,7 @@ class OutputCheck:
         worst = worst_verdict(reference.judge(outputs[name]) for name, reference in self.references.items())
         if worst.complaint or self.check is None:
             return worst
+
         unjudged = {
             name: values for name, values in outputs.items() if not (self.allows_nan or name in self.references)
         }
@@ -61,11 +66,14 @@ class OutputCheck:
 
 @dataclass(frozen=True, eq=False)
 class Case:
+    """A trial's inputs, and what its outputs must be."""
+
     inputs: Arrays
     answer: OutputCheck
 
 
 def find_nan(outputs: Arrays) -> str | None:
+    """Return a message that names the first NaN among the outputs, or None."""
     for name, values in outputs.items():
         if values.dtype.kind == "f" and (found := np.isnan(values)).any():
             index = [int(i) for i in np.unravel_index(found.argmax(), values.shape)]
@@ -83,6 +91,9 @@ def run_check(check: Callable[[Arrays], object], outputs: Arrays) -> str | None:
         raise InputError(f"check: the function itself failed: {error!r}") from error
     except Exception as error:
         return f"check raised {type(error).__name__}: {' '.join(str(error).split())[:500]}"
-    if result is not None and np.asarray(result).dtype != bool:
+
+    if result is None:
+        return None
+    if np.asarray(result).dtype != bool:
         raise InputError(f"check: return True or False, or raise AssertionError; it returned {result!r:.80}")
-    return None if result is None or np.all(np.asarray(result)) else "check returned False"
+    return None if np.all(np.asarray(result)) else "check returned False"

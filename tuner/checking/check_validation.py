@@ -13,6 +13,8 @@ from tuner.errors import InputError
 
 # Among fewer values, or values that differ by fewer roundings, neighbours can be alike by chance.
 _FEW = 64
+# Random floats reach this far, well past usual answers. It is odd, so that integers keep their whole range.
+_NOISE_SCALE = 97
 
 
 def validate_check(case: Case, plan: Plan) -> None:
@@ -29,7 +31,11 @@ def validate_check(case: Case, plan: Plan) -> None:
 
 
 def _starting_values(case: Case, outputs: Sequence[Buffer]) -> dict[str, Array]:
-    return {b.name: case.inputs[b.name] if b.role == "inout" else np.zeros(tuple(b.shape), b.dtype) for b in outputs}
+    return {buffer.name: case.inputs[buffer.name] if buffer.role == "inout" else _zeros(buffer) for buffer in outputs}
+
+
+def _zeros(buffer: Buffer) -> Array:
+    return np.zeros(tuple(buffer.shape), buffer.dtype)
 
 
 def _passes(case: Case, outputs: Arrays) -> bool:
@@ -39,11 +45,15 @@ def _passes(case: Case, outputs: Arrays) -> bool:
 
 
 def _validate_function(case: Case, outputs: Sequence[Buffer]) -> None:
-    check, is_alone = case.answer.check, not case.answer.references
+    check = case.answer.check
     assert check
-    _try_on_zeros(check, {b.name: np.zeros(tuple(b.shape), b.dtype) for b in outputs})
+    _try_on_zeros(check, {buffer.name: _zeros(buffer) for buffer in outputs})
+
+    # Beside expected values, a function may well look at only a part of the outputs.
+    is_alone = not case.answer.references
     rng = np.random.default_rng(0)
-    if _passes_noise(check, {b.name: uniform(b, rng) * np.array(97, b.dtype) for b in outputs}) and is_alone:
+    noise = {buffer.name: uniform(buffer, rng) * np.array(_NOISE_SCALE, buffer.dtype) for buffer in outputs}
+    if _passes_noise(check, noise) and is_alone:
         raise InputError(
             "the check or verify function passes random outputs, so it cannot tell a wrong kernel from a right one. "
             "Make it compare the outputs with an answer, or with those of a config that you trust"
@@ -68,7 +78,9 @@ def _validate_references(case: Case, outputs: Sequence[Buffer]) -> None:
             "would pass. Give inputs and initial values that make the kernel change them"
         )
 
-    for name in (name for name in references if name not in unchanged):
+    for name in references:
+        if name in unchanged:
+            continue
         if name not in case.inputs and not right[name].any():
             warnings.warn(
                 f"the expected values of {name} are all zero, which proves little of a kernel that should compute "
@@ -98,6 +110,7 @@ def _spoilt(right: Array, initial: Array | None, is_padded: bool) -> Iterator[tu
         yield "does nothing", initial
     if right.dtype.kind != "f" or is_padded:
         return
+
     flat = right.reshape(-1)
     start = np.zeros_like(flat) if initial is None else initial.reshape(-1)
     last = flat.size - flat.size // 16
@@ -108,6 +121,7 @@ def _spoilt(right: Array, initial: Array | None, is_padded: bool) -> Iterator[tu
     }
     if flat.size >= _FEW:
         faults["is off by one element"] = lambda: np.roll(flat, 1)
+
     info = np.finfo(right.dtype)
     for fault, make in faults.items():
         spoilt = make().reshape(right.shape)
@@ -116,8 +130,9 @@ def _spoilt(right: Array, initial: Array | None, is_padded: bool) -> Iterator[tu
 
 
 def _try_on_zeros(check: Callable[[Arrays], object], zeros: Arrays) -> None:
-    """Run a check on zeros, to find its own mistakes. Later an IndexError counts against the config, whose outputs may
-    be bad indices. Zeros are not.
+    """Run a check on zeros, to find its own mistakes.
+
+    In a trial an IndexError counts against the config, whose outputs may be bad indices. Zeros are good ones.
     """
     try:
         check(zeros)

@@ -26,7 +26,8 @@ _REAL_NUMBER = re.compile(r"(?<![\w.])(\d+\.\d*(?:[eE][+-]?\d+)?|\d+[eE][+-]?\d+
 _HALF_VALUE = re.compile(r"\bhalf\d* (?!(const |volatile )*\*)|\bconvert_half")
 _DEFINE_OPTION = re.compile(r"(?<!\S)-D\s*(\w+)(=\S*)?")
 # A larger whole number is a seed or a mask, and no loop's length. A larger real one marks "none".
-_LARGEST_COUNT, _LARGEST_CONSTANT = 1 << 26, 1e9
+_LARGEST_COUNT = 1 << 26
+_LARGEST_CONSTANT = 1e9
 # Counts under this change a limit little. Leaving them out lets configs that differ in their tiles share one.
 _LEAST_COUNT = 1024
 
@@ -72,10 +73,12 @@ class _Code(NamedTuple):
 
 
 def traits_of(plan: Plan) -> CodeTraits:
-    codes = [(launch, _read(_definitions(launch), launch.source, launch.entry)) for launch in plan.launches]
+    """Read the code that each of a plan's launches runs, and sum up what it shows."""
+    codes = [(launch, _read(definitions_of(launch), launch.source, launch.entry)) for launch in plan.launches]
     floats = {buffer.dtype for buffer in plan.buffers if buffer.dtype.startswith("float")}
     written = {buffer.dtype for buffer in plan.buffers if buffer.role != "input"}
 
+    # A sum may be kept in halves where the code has half values, or indexes halves that it also writes.
     halves = {buffer.name: buffer for buffer in plan.buffers if buffer.dtype == "float16"}
     indexed = {name for launch, code in codes for name in _buffers_at(launch, code.indexed) if name in halves}
     read = {name for launch, code in codes for name in _buffers_at(launch, code.read) if name in halves}
@@ -105,7 +108,8 @@ def _narrowest(dtypes: Iterable[str]) -> str | None:
     return min(dtypes, key=lambda dtype: np.dtype(dtype).itemsize, default=None)
 
 
-def _definitions(launch: Launch) -> str:
+def definitions_of(launch: Launch) -> str:
+    """Return a #define line for each of a launch's macros, with those that its -D options give."""
     options = _DEFINE_OPTION.findall(" ".join(launch.options))
     macros = {**{name: value[1:] if value else "1" for name, value in options}, **launch.defines}
     return "".join(f"#define {name} {macro_text(value)}\n" for name, value in macros.items())
@@ -129,8 +133,10 @@ def _scalars(arguments: Iterable[object]) -> Iterator[object]:
 def _longest_loop(launch: Launch, code: _Code) -> int:
     """Return the most terms that a sum may have. Atomics can add one for each work-item."""
     told = _scalars(each for place, each in enumerate(launch.args) if place in code.loop_parameters)
-    counts = [code.longest_loop, code.has_atomics * math.prod(launch.global_size)]
-    return _largest_count([*counts, *(count for count in told if isinstance(count, int))])
+    counts = [code.longest_loop, *(count for count in told if isinstance(count, int))]
+    if code.has_atomics:
+        counts.append(math.prod(launch.global_size))
+    return _largest_count(counts)
 
 
 def _largest_count(counts: Iterable[int]) -> int:
@@ -174,8 +180,9 @@ def _read(definitions: str, source: str, entry: str) -> _Code:
 
 def _bracketed_after(tokens: Tokens, name: str) -> Iterator[list[Tokens]]:
     """Yield the parameters or arguments of each definition or call of a function."""
-    for place in (place for place in range(len(tokens) - 1) if tokens[place] == name and tokens[place + 1] == "("):
-        yield split(tokens[place + 2 : closing(tokens, place + 1)], ",")
+    for place in range(len(tokens) - 1):
+        if tokens[place] == name and tokens[place + 1] == "(":
+            yield split(tokens[place + 2 : closing(tokens, place + 1)], ",")
 
 
 def _name_of(parameter: Tokens) -> str:
@@ -217,7 +224,7 @@ def _whole_numbers(tokens: Tokens) -> Iterator[int]:
 
 
 def _uses(tokens: Tokens, pointer: str) -> Iterator[str]:
-    """Say what is done with a kernel's pointer at each place after its declaration. Moving it on is no use."""
+    """Yield "vload", "vstore", "assigned" or "other" for each use of a kernel's pointer. `+=` on it is no use."""
     for place in [place for place in range(len(tokens) - 2) if tokens[place] == pointer][1:]:
         after = closing(tokens, place + 1) + 1 if tokens[place + 1] == "[" else place + 1
         is_element = after > place + 1 or tokens[place - 1] == "*"
@@ -231,6 +238,7 @@ def _uses(tokens: Tokens, pointer: str) -> Iterator[str]:
 
 
 def _enclosing_call(tokens: Tokens, place: int) -> str:
+    """Return the name of the function among whose arguments a place is, or nothing."""
     depth = 0
     for before in range(place - 1, 0, -1):
         depth += (tokens[before] == ")") - (tokens[before] == "(")

@@ -1,21 +1,35 @@
 """The part of a source that one launch runs: its active #if branches, with macros expanded, that its entry can reach.
 
 Only the compiler knows its own macros, such as `cl_khr_fp64`. Where a branch depends on one, both sides are kept.
+
+    text --_lines--> lines of tokens --_Preprocessor--> active, expanded tokens --_reached--> those of the entry
 """
 
 import functools
 import operator
 import re
 from collections.abc import Callable, Iterator, Sequence
+from fractions import Fraction
 from typing import NamedTuple
 
 from tuner.support.source import without_comments
 
 Tokens = Sequence[str]
 
-_TOKEN = re.compile(r'"(?:\\.|[^"\\])*"|\.?\d(?:[eEpP][+-]|[\w.])*|\w+|##|&&|\|\||<<=?|>>=?|[-+*/<>=!]=|\S')
+_TOKEN = re.compile(
+    r"""
+    "(?:\\.|[^"\\])*"               # a string
+    | '(?:\\\w+|\\.|[^'\\])'          # a character
+    | \.?\d(?:[eEpP][+-]|[\w.])*    # a number
+    | \w+                           # a name
+    | \#\# | && | \|\| | <<=? | >>=? | [-+*/<>=!]=
+    | \S
+    """,
+    re.VERBOSE,
+)
 _DIRECTIVE = re.compile(r"\s*#\s*(\w*)(.*)")
 _DEFINITION = re.compile(r"\s*(\w+)(?:\(([^)]*)\))?(.*)")
+# How the names of the macros that a compiler defines begin.
 _COMPILERS_OWN = re.compile(r"_|cl(es)?_|CLK?_|FP_|(FLT|DBL|HALF|U?INT|U?LONG|CHAR)_")
 _DEPTH_CHANGE = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
 # C's binary operators, from the one that binds least.
@@ -29,15 +43,34 @@ _OPERATORS: list[dict[str, Callable[[int, int], int]]] = [
     {"<": operator.lt, ">": operator.gt, "<=": operator.le, ">=": operator.ge},
     {"<<": lambda a, b: a << min(b, 64), ">>": operator.rshift},
     {"+": operator.add, "-": operator.sub},
-    {"*": operator.mul, "/": lambda a, b: int(a / b), "%": lambda a, b: a - b * int(a / b)},
+    {"*": operator.mul, "/": lambda a, b: int(Fraction(a, b)), "%": lambda a, b: a - b * int(Fraction(a, b))},
 ]
+_INTEGER = re.compile(r"(?:(?P<hex>0[xX][\da-fA-F]{1,16})|(?P<octal>0[0-7]{0,22})|(?P<decimal>\d{1,20}))[uUlL]*")
+_BASES = {"hex": 16, "octal": 8, "decimal": 10}
 # Macros that double at each level could fill the memory. Past this many expansions, they stay as they are.
 _MOST_EXPANSIONS = 200_000
 
 
+class _Line(NamedTuple):
+    """A line's directive, which is empty for code, with the text and the tokens that follow it."""
+
+    directive: str
+    text: str
+    tokens: Tokens
+
+
 class _Macro(NamedTuple):
+    """A macro's definition. Its `parameters` are None where it takes no brackets."""
+
     parameters: Tokens | None
     body: Tokens
+
+
+class _Argument(NamedTuple):
+    """A macro's argument. Beside a ## it stands as it was written, and elsewhere with its own macros expanded."""
+
+    written: Tokens
+    expanded: Tokens
 
 
 def compiled_tokens(definitions: str, source: str, entry: str) -> list[str]:
@@ -46,7 +79,7 @@ def compiled_tokens(definitions: str, source: str, entry: str) -> list[str]:
     try:
         return _reached(_Preprocessor().run(lines), entry)
     except RecursionError:
-        return [token for _, _, tokens in lines for token in tokens]
+        return [token for line in lines for token in line.tokens]
 
 
 def closing(tokens: Tokens, start: int) -> int:
@@ -74,13 +107,15 @@ def _outer_places(tokens: Tokens) -> Iterator[int]:
 
 
 @functools.lru_cache(64)
-def _lines(text: str) -> list[tuple[str, str, Tokens]]:
-    """Return each line's directive, which is empty for code, with the text and the tokens that follow it."""
-    found = []
+def _lines(text: str) -> list[_Line]:
+    lines = []
     for line in without_comments(text.replace("\\\n", "")).split("\n"):
-        directive, rest = match.groups() if (match := _DIRECTIVE.match(line)) else ("", line)
-        found.append((directive, rest, tuple(_TOKEN.findall(rest))))
-    return [line for line in found if line[0] or line[2]]
+        match = _DIRECTIVE.match(line)
+        directive, rest = match.groups() if match else ("", line)
+        tokens = tuple(_TOKEN.findall(rest))
+        if directive or tokens:
+            lines.append(_Line(directive, rest, tokens))
+    return lines
 
 
 @functools.lru_cache(4096)
@@ -89,7 +124,7 @@ def _tokens_of(text: str) -> Tokens:
 
 
 class _Preprocessor:
-    """Runs the directives of one source. A condition is True, False, or None where only the compiler knows."""
+    """The state of one source's directives. A condition is True, False, or None where only the compiler knows."""
 
     def __init__(self) -> None:
         # A macro that branches of unknown conditions define may have any of their definitions.
@@ -99,8 +134,10 @@ class _Preprocessor:
         self._open: list[list[bool | None]] = []
         self._expansions = 0
 
-    def run(self, lines: Sequence[tuple[str, str, Tokens]]) -> list[str]:
+    def run(self, lines: Sequence[_Line]) -> list[str]:
+        """Return the tokens of the lines that may be active, with their macros expanded."""
         code: list[str] = []
+        # Lines wait until the macros change, since a macro's arguments may span several.
         pending: list[str] = []
         is_active: bool | None = True
         for directive, text, tokens in lines:
@@ -125,8 +162,10 @@ class _Preprocessor:
         if directive == "endif":
             self._open.pop()
             return
+
         spelled = {"ifdef": ["defined", *tokens], "ifndef": ["!", "defined", *tokens], "else": ["1"]}
-        is_moot = True in self._open[-1] or any(conditions[-1] is False for conditions in self._open[:-1])
+        is_in_dead_branch = any(conditions[-1] is False for conditions in self._open[:-1])
+        is_moot = is_in_dead_branch or True in self._open[-1]
         self._open[-1].append(False if is_moot else self._condition(spelled.get(directive, tokens)))
 
     def _is_active(self) -> bool | None:
@@ -147,8 +186,9 @@ class _Preprocessor:
         return None if value is None else bool(value)
 
     def _is_unknown(self, name: str) -> bool:
-        is_own = name not in self._macros and _COMPILERS_OWN.match(name) and not name.endswith(("_H", "_H_", "_H__"))
-        return name in self._uncertain or bool(is_own)
+        is_header_guard = name.endswith(("_H", "_H_", "_H__"))
+        is_compilers = name not in self._macros and bool(_COMPILERS_OWN.match(name)) and not is_header_guard
+        return is_compilers or name in self._uncertain
 
     def _define(self, directive: str, text: str, is_certain: bool) -> None:
         if not (match := _DEFINITION.match(text)):
@@ -159,6 +199,7 @@ class _Preprocessor:
             self._uncertain.discard(name)
         else:
             self._uncertain.add(name)
+
         if directive == "define":
             names = None if parameters is None else re.findall(r"\w+", parameters.replace("...", " __VA_ARGS__"))
             self._macros.setdefault(name, []).append(_Macro(names, _tokens_of(body)))
@@ -174,18 +215,21 @@ class _Preprocessor:
                 expanded.append(name)
                 continue
 
-            macros, arguments = self._macros[name], []
+            macros = self._macros[name]
+            arguments: list[_Argument] = []
             if all(macro.parameters is not None for macro in macros):
                 if "(" not in tokens[place : place + 1]:
                     expanded.append(name)
                     continue
                 end = closing(tokens, place)
-                arguments = [self._expand(each, hidden) for each in split(tokens[place + 1 : end], ",")]
+                written = split(tokens[place + 1 : end], ",")
+                arguments = [_Argument(each, self._expand(each, hidden)) for each in written]
                 place = end + 1
 
             self._expansions += 1
             for macro in macros:
                 expanded += self._expand(_substituted(macro, arguments), hidden | {name})
+
             # The body may end in the name of a macro whose arguments follow it here.
             last = expanded[-1] if expanded and "(" in tokens[place : place + 1] else name
             if last != name and last in self._macros and last not in hidden:
@@ -195,13 +239,31 @@ class _Preprocessor:
         return expanded
 
 
-def _substituted(macro: _Macro, arguments: Sequence[Tokens]) -> Tokens:
+def _substituted(macro: _Macro, arguments: Sequence[_Argument]) -> Tokens:
     """Return a macro's body with its arguments in place, and the tokens around each ## joined."""
     values = dict(zip(macro.parameters or (), arguments, strict=False))
     if "__VA_ARGS__" in values:
-        values["__VA_ARGS__"] = [token for each in arguments[len(values) - 1 :] for token in (",", *each)][1:]
-    body = [token for word in macro.body for token in values.get(word, [word])]
-    return _TOKEN.findall(" ".join(body).replace(" ## ", "")) if "##" in body else body
+        rest = arguments[len(values) - 1 :]
+        written, expanded = zip(*rest, strict=True)
+        values["__VA_ARGS__"] = _Argument(_with_commas(written), _with_commas(expanded))
+
+    if "##" not in macro.body:
+        return [token for word in macro.body for token in (values[word].expanded if word in values else [word])]
+
+    # Each word becomes text, which an empty argument leaves empty, so that ## joins only its own two sides.
+    text = ""
+    padded = ["", *macro.body, ""]
+    for before, word, after in zip(padded, padded[1:], padded[2:], strict=False):
+        if word == "##":
+            continue
+        if word in values:
+            word = " ".join(values[word].written if "##" in (before, after) else values[word].expanded)
+        text += word if before == "##" else f" {word}"
+    return _TOKEN.findall(text)
+
+
+def _with_commas(parts: Sequence[Tokens]) -> Tokens:
+    return [token for part in parts for token in (",", *part)][1:]
 
 
 def value_of(tokens: Tokens) -> int | None:
@@ -209,12 +271,14 @@ def value_of(tokens: Tokens) -> int | None:
     outer = list(_outer_places(tokens))
     if not outer or any(tokens[place] in ("?", ",") for place in outer):
         return None
+
+    # An operator that follows an operand is binary. The last of those that bind least is applied last.
     binary = [place for place in outer[1:] if tokens[place - 1] == ")" or tokens[place - 1][-1].isalnum()]
     for level in _OPERATORS:
-        for place in (place for place in reversed(binary) if tokens[place] in level):
-            return _applied(
-                tokens[place], level[tokens[place]], value_of(tokens[:place]), value_of(tokens[place + 1 :])
-            )
+        for place in reversed(binary):
+            if (symbol := tokens[place]) in level:
+                left, right = value_of(tokens[:place]), value_of(tokens[place + 1 :])
+                return _applied(symbol, level[symbol], left, right)
 
     if tokens[0] in ("!", "-", "+", "~"):
         value = value_of(tokens[1:])
@@ -223,15 +287,15 @@ def value_of(tokens: Tokens) -> int | None:
         return None
     if tokens[0] == "(":
         return value_of(tokens[1:-1])
-    number = re.fullmatch(r"(?:(0[xX][\da-fA-F]{1,16})|(0[0-7]{0,22})|(\d{1,20}))[uUlL]*", tokens[0])
-    return (
-        None
-        if number is None
-        else int(number[1] or number[2] or number[3], 16 if number[1] else 8 if number[2] else 10)
-    )
+
+    number = _INTEGER.fullmatch(tokens[0])
+    if number is None or number.lastgroup is None:
+        return None
+    return int(number[number.lastgroup], _BASES[number.lastgroup])
 
 
 def _applied(symbol: str, function: Callable[[int, int], int], left: int | None, right: int | None) -> int | None:
+    """Apply a binary operator. One known side can decide `&&` and `||`."""
     if symbol == "&&" and 0 in (left, right):
         return 0
     if symbol == "||" and (left or right):
@@ -247,14 +311,7 @@ def _reached(tokens: list[str], entry: str) -> list[str]:
     if sum(tokens.count(bracket) * change for bracket, change in _DEPTH_CHANGE.items()):
         return tokens  # Two sides of an unknown condition each open a bracket.
 
-    declarations, start = [], 0
-    for place in _outer_places(tokens):
-        if tokens[place] == ";" or (tokens[place] == "{" and tokens[place - 1] == ")"):
-            end = closing(tokens, place) + 1
-            declarations.append(tokens[start:end])
-            start = end
-    unreached = [(_declared_names(each), each) for each in declarations]
-
+    unreached = [(_declared_names(each), each) for each in _declarations(tokens)]
     reached: list[str] = []
     wanted = {entry}
     while found := [each for names, each in unreached if names & wanted]:
@@ -264,6 +321,23 @@ def _reached(tokens: list[str], entry: str) -> list[str]:
     return reached or tokens
 
 
+def _declarations(tokens: Tokens) -> Iterator[Tokens]:
+    """Yield what stands at the top level. Each part ends in a semicolon, or in a function's body."""
+    start = 0
+    for place in _outer_places(tokens):
+        if tokens[place] == ";" or (tokens[place] == "{" and tokens[place - 1] == ")"):
+            end = closing(tokens, place) + 1
+            yield tokens[start:end]
+            start = end
+
+
 def _declared_names(declaration: Tokens) -> set[str]:
-    ends = [place for place in _outer_places(declaration) if place and declaration[place] in "([{=,;"]
-    return {declaration[place - 1] for place in ends if declaration[place - 1].isidentifier()} - {"__attribute__"}
+    outer = list(_outer_places(declaration))
+    ends = [place for place in outer if place and declaration[place] in ("(", "[", "{", "=", ",", ";")]
+    names = {declaration[place - 1] for place in ends}
+
+    if "enum" in declaration[:2] and declaration[-1] == ";" and "{" in declaration:
+        start = declaration.index("{")
+        members = split(declaration[start + 1 : closing(declaration, start)], ",")
+        names |= {member[0] for member in members if member}
+    return {name for name in names if name.isidentifier()} - {"__attribute__"}

@@ -27,26 +27,33 @@ class Expected(NamedTuple):
 
 
 class ExpectedOutputs:
-    """This holds one problem's inputs under a seed, and the outputs that each config must give. What the user's
-    functions give is checked here against the plan, so that a mistake is one clear error.
+    """One problem's inputs under a seed, and the outputs that each config must give.
+
+    What the user's functions return is checked here against the plan, so that a mistake is one clear error.
     """
 
     def __init__(self, problem: Problem, seed: int) -> None:
-        self._problem, operation = problem, problem.operation
+        self._problem = problem
+        operation = problem.operation
+
         rng = np.random.default_rng(seed)
         given = {buffer.name: buffer for buffer in problem.buffers if buffer.role in ("input", "inout")}
         made = operation.inputs(problem.fields, rng) if operation.inputs else {}
-        for name in made.keys() - given.keys():
-            raise InputError(f"inputs: {unknown('input', name, given)}")
+        if strangers := made.keys() - given.keys():
+            raise InputError(f"inputs: {unknown('input', strangers.pop(), given)}")
         self.inputs = {
             name: _as_input(made[name], buffer) if name in made else uniform(buffer, rng)
             for name, buffer in given.items()
         }
+
         expected = operation.reference(problem.fields, self.inputs) if operation.reference else {}
         self.baseline = expected if isinstance(expected, Baseline) else None
+        # The expected values by name, a function of the config that gives them, or None until a baseline has run.
         self._expected: Any = None if self.baseline else expected
+
         self._latest_inputs: Arrays = self.inputs
-        self._last: tuple[object, Case] | None = None
+        self._latest_case: Case | None = None
+        self._latest_key: object = None
         self._has_check_run = False
         # By whether the check had run, the hash of all that does not follow the config.
         self._fixed_digests: dict[bool, str] = {}
@@ -62,19 +69,23 @@ class ExpectedOutputs:
             self._expected = {name: Expected(values, approximate_tolerance(values)) for name, values in outputs.items()}
 
     def case(self, config: Config, plan: Plan) -> Case:
-        """It is the same object for as long as the answer is, which spares the worker a transfer."""
+        """Return a config's case. It is one object for as long as its data are, which spares the worker a transfer."""
         outputs = [buffer for buffer in plan.buffers if buffer.role in ("output", "inout")]
-        inputs, operation = self.inputs_of(config), self._problem.operation
+        operation = self._problem.operation
+        inputs = self.inputs_of(config)
         _require_inputs(plan.buffers, inputs)
+
         follows_config = callable(self._expected)
         code = None if self._problem.is_built_in else traits_of(plan)
         key = outputs, code, config_key(config) if follows_config else None
-        if self._last is None or self._last[0] != key:
+        case = self._latest_case
+        if case is None or self._latest_key != key:
             expected = self._expected(dict(config)) if follows_config else self._expected
-            self._last = key, Case(inputs, OutputCheck(self._references(expected, outputs, code)))
-        if self._last[1].inputs is not inputs:
-            self._last = key, Case(inputs, self._last[1].answer)
-        case = self._last[1]
+            case = Case(inputs, OutputCheck(self._references(expected, outputs, code)))
+        if case.inputs is not inputs:
+            case = Case(inputs, case.answer)
+        self._latest_key, self._latest_case = key, case
+
         if operation.check:
             bound = functools.partial(self._run_check, operation.check, inputs, dict(config))
             return Case(inputs, OutputCheck(case.answer.references, bound, operation._trusts_check))
@@ -120,15 +131,17 @@ class ExpectedOutputs:
         return check(self._problem.fields, inputs, outputs, config)
 
     def _references(self, expected: Any, outputs: Sequence[Buffer], code: CodeTraits | None) -> dict[str, Reference]:
-        expected, names = _as_mapping(expected), [buffer.name for buffer in outputs]
-        for name in expected.keys() - set(names):
-            raise InputError(f"expected values: {unknown('output', name, names)}")
+        expected = _as_mapping(expected)
+        names = [buffer.name for buffer in outputs]
+        if strangers := expected.keys() - set(names):
+            raise InputError(f"expected values: {unknown('output', strangers.pop(), names)}")
         if self._problem.operation.check is None:
             for buffer in outputs:
                 if buffer.name not in expected and (buffer.role == "output" or not expected):
                     raise InputError(f"{buffer.name} has no expected values; give some, or make it scratch")
         if not outputs:
             raise InputError("there is no output to check; mark at least one buffer as an output or in-out")
+
         return {b.name: self._reference(expected[b.name], b, code) for b in outputs if b.name in expected}
 
     def _reference(self, values: Any, buffer: Buffer, code: CodeTraits | None) -> Reference:
@@ -148,13 +161,12 @@ def _require_inputs(buffers: Sequence[Buffer], inputs: Arrays) -> None:
 
 
 def host_bytes(problem: Problem) -> int:
-    """Return the host memory that checking takes at its peak: float64 copies for the reference, and the worker's
-    copies.
-    """
+    """Return the host memory that checking takes at its peak: two copies of each buffer, and two in float64."""
     return sum(2 * buffer.nbytes + 16 * buffer.size for buffer in problem.buffers)
 
 
 def uniform(buffer: Buffer, rng: np.random.Generator) -> Array:
+    """Draw a buffer's values: floats in [-1, 1), and integers over their whole range."""
     dtype = np.dtype(buffer.dtype)
     if dtype.kind != "f":
         return np.frombuffer(rng.bytes(buffer.nbytes), dtype).reshape(buffer.shape)
@@ -178,6 +190,7 @@ def _as_input(values: Any, buffer: Buffer) -> Array:
 
 
 def _as_expected(values: Any, buffer: Buffer) -> Array:
+    """Return expected values as they are compared: structs whole, floats in any precision, and integers exactly."""
     expected = np.asarray(values)
     if expected.dtype.names and (*expected.shape, expected.itemsize) == buffer.shape and buffer.dtype == "uint8":
         return np.ascontiguousarray(expected)
@@ -185,6 +198,7 @@ def _as_expected(values: Any, buffer: Buffer) -> Array:
         raise InputError(f"the expected values for {buffer.name} have shape {expected.shape}, not {buffer.shape}")
     if expected.dtype.kind not in "biuf":
         raise InputError(f"the expected values for {buffer.name} are {expected.dtype}, not real numbers")
+
     expected = expected.reshape(buffer.shape)
     if np.dtype(buffer.dtype).kind == "f":
         if expected.dtype.kind == "f" and np.isnan(expected.max()) and np.isnan(expected).all():
@@ -192,6 +206,7 @@ def _as_expected(values: Any, buffer: Buffer) -> Array:
                 f"the expected values for {buffer.name} are all NaN, which checks nothing; change the inputs"
             )
         return expected if expected.dtype.kind == "f" and expected.itemsize <= 8 else expected.astype(np.float64)
+
     with np.errstate(invalid="ignore"):
         exact = expected.astype(buffer.dtype, copy=False)
     if exact is not expected and not np.array_equal(exact, expected):

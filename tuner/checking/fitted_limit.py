@@ -15,16 +15,18 @@ from tuner.lookup import DEFAULT_MAX_ERROR
 
 # Large tensors are handled in pieces that stay in the cache.
 _CHUNK = 1 << 16
+# So many elements show the distribution of all.
 _SAMPLE = 100_000
 # A chain of roundings, or a built-in function of a large argument, is off by up to this many units in the last place.
 _CHAIN_ULPS = 64
 # Values this large, far from all others, mark "none", as FLT_MAX does.
 _MARKER = 1e18
+# An element that seems left out is compared with at least this many that were changed.
 _PEERS = 32
 
 
 class FittedLimit:
-    """An element may be off by `absolute`, or by `relative` of its own size where that is more.
+    """A limit under which an element may be off by `absolute`, or by `relative` of its own size where that is more.
 
     `given` has the inputs of the output's size, any of which it may be a small change of. `initial` is an in-out's.
     """
@@ -32,18 +34,29 @@ class FittedLimit:
     def __init__(
         self, expected: Array, dtype: str, given: Iterable[Array], initial: Array | None, max_error: float | None = None
     ) -> None:
-        self._want, self._sample = expected.reshape(-1), sample_of(expected.size)
-        self._eps, self._least = float(np.finfo(dtype).eps), smallest_normal(dtype)
+        self._want = expected.reshape(-1)
+        self._sample = sample_of(expected.size)
+        self._eps = float(np.finfo(dtype).eps)
+        self._least = smallest_normal(dtype)
         usual = DEFAULT_MAX_ERROR[dtype] if max_error is None else max_error
-        whole_scale, scale = root_mean_square(pieces(self._want)), self._unmarked_scale()
-        near = [start for start in (each.reshape(-1) for each in given) if self._is_near(start, scale)]
-        self._starts = [np.broadcast_to(np.zeros(1, dtype), self._want.shape), *near]
-        self._starts += [] if initial is None else [initial.reshape(-1)]
-        limits = [*(self._change_limit(start, scale) for start in self._starts[1:]), self._spread_limit(scale)]
-        self.absolute = min(usual * scale, *limits)
+        whole_scale = root_mean_square(pieces(self._want))
+        scale = self._unmarked_scale()
+
+        # The values that the kernel's work may start from: zeros, an input that the output is near, an in-out's own.
+        flat_inputs = (each.reshape(-1) for each in given)
+        updated = [start for start in flat_inputs if self._is_near(start, scale)]
+        if initial is not None:
+            updated.append(initial.reshape(-1))
+        zeros = np.broadcast_to(np.zeros(1, dtype), self._want.shape)
+        self._starts = [zeros, *updated]
+
+        # The limit must see a change from each of those, and the variation around the mean.
+        change_limits = [self._change_limit(start, scale) for start in updated]
+        self.absolute = min(usual * scale, *change_limits, self._spread_limit(scale))
         self.is_tightened = self.absolute < usual * scale
         most_ulps = 2 if dtype == "float16" else _CHAIN_ULPS
         self.relative = self._eps * float(np.clip(self.absolute / (self._eps * scale or 1), 2, most_ulps))
+
         peak = max((np.abs(piece[np.isfinite(piece)]).max(initial=0) for piece in pieces(self._want)), default=0)
         is_hiding = any(self._hidden_part(start) > min(0.1, 16 * usual) for start in self._starts)
         # Where this holds, the one worst element decides, and a device can find it.
@@ -59,24 +72,34 @@ class FittedLimit:
         have errors as large as its change, so they tell the two apart.
         """
         for start in self._starts:
-            if not len(same := np.flatnonzero(got == start)):
+            same = np.flatnonzero(got == start)
+            if not len(same):
                 continue
-            if not (missed := self._changes(start, same)).any():
+            missed = self._changes(start, same)
+            if not missed.any():
                 continue
+
             changes = self._changes(start, slice(None))
             changes[same] = 0
-            sizes = changes[(done := np.flatnonzero(changes))]
-            noise = self._eps * float(np.median(np.abs(self._want[self._sample], dtype=np.float64)))
-            if len(done):
-                nth = min(_PEERS, len(sizes)) - 1
-                peers = done[sizes <= max(1000 * missed.max(), np.partition(sizes, nth)[nth])]
-                want = self._want[peers].astype(np.float64)
-                rounding = self._eps * (2 * np.abs(want) + min(_CHAIN_ULPS, 1e-3 / self._eps) * changes[peers])
-                # A reference in float64 has noise of its own, where the exact value is zero.
-                noise = max((np.abs(got[peers] - want) - rounding).max(), 1e-14 * changes[peers].min())
+            noise = self._noise_of_peers(got, changes, missed.max())
             if missed.max() > 10 * noise:
                 return int(same[missed.argmax()])
         return None
+
+    def _noise_of_peers(self, got: Array, changes: Array, largest_missed: float) -> float:
+        """Return the error, beyond rounding, of the changed elements whose changes are nearest to a missed one."""
+        done = np.flatnonzero(changes)
+        if not len(done):
+            return self._eps * float(np.median(np.abs(self._want[self._sample], dtype=np.float64)))
+
+        sizes = changes[done]
+        nth = min(_PEERS, len(sizes)) - 1
+        peers = done[sizes <= max(1000 * largest_missed, np.partition(sizes, nth)[nth])]
+
+        want = self._want[peers].astype(np.float64)
+        rounding = self._eps * (2 * np.abs(want) + min(_CHAIN_ULPS, 1e-3 / self._eps) * changes[peers])
+        # A reference in float64 has noise of its own, where the exact value is zero.
+        return float(max((np.abs(got[peers] - want) - rounding).max(), 1e-14 * changes[peers].min()))
 
     def _changes(self, start: Array, where: slice | Array) -> Array:
         """Return how far elements must move from `start`, with zero for a move that rounding could hide."""
@@ -86,12 +109,14 @@ class FittedLimit:
             return np.where((changes > 2 * self._eps * np.abs(want) + self._least) & (changes < math.inf), changes, 0)
 
     def _unmarked_scale(self) -> float:
+        """Return the root mean square, without the values that only mark "none"."""
         sizes = [np.abs(piece, dtype=np.float64) for piece in pieces(self._want)]
         least_marker = min((piece[piece >= _MARKER].min(initial=math.inf) for piece in sizes), default=math.inf)
         others = root_mean_square(piece[piece < _MARKER] for piece in sizes)
         return others if 0 < others < 1e-12 * least_marker else root_mean_square(sizes)
 
     def _is_near(self, start: Array, scale: float) -> bool:
+        """Say whether most elements are within a tenth of `start`."""
         with np.errstate(invalid="ignore", over="ignore"):
             want = self._want[self._sample].astype(np.float64)
             return bool(np.mean(np.abs(want - start[self._sample]) <= 0.1 * np.minimum(np.abs(want), scale)) > 0.5)
@@ -111,6 +136,7 @@ class FittedLimit:
         return scale * spread / 4 if spread > _CHAIN_ULPS * self._eps else math.inf
 
     def _hidden_part(self, start: Array) -> float:
+        """Return the share of the changes from `start` that are too small for the limit to see."""
         changes = self._changes(start, self._sample)
         return float(np.mean(changes[changes > 0] <= 2 * self.absolute)) if changes.any() else 0
 

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tuner.checking.code_traits import APPROXIMATE_FUNCTION, APPROXIMATE_OPTION
+from tuner.checking.code_traits import APPROXIMATE_FUNCTION, APPROXIMATE_OPTION, definitions_of
 from tuner.checking.compiled_code import compiled_tokens
 from tuner.core import Arrays, Buffer, Launch, Plan
 from tuner.core.image import ImageSampler
-from tuner.core.plan import Argument, LocalMemory, macro_text, program_text
+from tuner.core.plan import Argument, LocalMemory, macro_text
 
 # A twin's build log has this on a device that has no doubles.
 NO_DOUBLES = "device_has_no_doubles"
@@ -33,6 +33,7 @@ _FLOAT_LITERAL = re.compile(
     r"(?<![\w.])((?:\d+\.\d*|\.\d+)(?:[eE][+-]?\d+)?|\d+[eE][+-]?\d+|0[xX][\w.]+[pP][+-]?\d+)[fF]\b"
 )
 _FLOAT_MATH_CONSTANT = re.compile(r"\b(M_(?:E|LOG2E|LOG10E|LN2|LN10|PI|PI_[24]|[12]_PI|2_SQRTPI|SQRT2|SQRT1_2))_F\b")
+# A limit keeps its value, but becomes a double. Its name stays as it is after #define, #undef and #ifdef.
 _FLOAT_LIMIT = re.compile(r"(?<!define )(?<!def )\b(FLT_(MAX|MIN|EPSILON)|MAXFLOAT|HUGE_VALF|INFINITY|NAN)\b")
 
 
@@ -45,19 +46,28 @@ def precise_twin(plan: Plan, inputs: Arrays) -> tuple[Plan, Arrays] | None:
     if not all(map(_can_be_widened, plan.launches)):
         return None
 
+    launches = list(map(_widened_launch, plan.launches))
+    # A name that ## puts together is not in the text, so it was not replaced.
+    if any(APPROXIMATE_FUNCTION.fullmatch(token) for launch in launches for token in _tokens(launch)):
+        return None
+
     buffers = [dataclasses.replace(b, dtype="float64") if b.dtype == "float32" else b for b in plan.buffers]
     wide = {
         name: values.astype(np.float64) if values.dtype == np.float32 else values for name, values in inputs.items()
     }
-    return Plan(buffers, list(map(_widened_launch, plan.launches))), wide
+    return Plan(buffers, launches), wide
 
 
 def _with_unrounded_images(plan: Plan, inputs: Arrays) -> tuple[Plan, Arrays] | None:
-    """A linear filter has a rounding of its own, of up to half a step, which no twin takes out."""
+    """Return the twin whose normalized output images hold floats.
+
+    There is none under a linear filter, which has a rounding of its own of up to half a step.
+    """
     for launch in plan.launches:
         samplers = [each for each in launch.args if isinstance(each, ImageSampler)]
         if "CLK_FILTER_LINEAR" in _tokens(launch) or any(each.filter == "linear" for each in samplers):
             return None
+
     rounded = [b.name for b in plan.buffers if b.normalized and b.role == "output"]
     buffers = [
         dataclasses.replace(b, dtype="float32", normalized=False) if b.name in rounded else b for b in plan.buffers
@@ -66,7 +76,7 @@ def _with_unrounded_images(plan: Plan, inputs: Arrays) -> tuple[Plan, Arrays] | 
 
 
 def _tokens(launch: Launch) -> Sequence[str]:
-    return compiled_tokens("", program_text(launch), launch.entry)
+    return compiled_tokens(definitions_of(launch), launch.source, launch.entry)
 
 
 def _has_structs(buffer: Buffer) -> bool:
@@ -74,11 +84,13 @@ def _has_structs(buffer: Buffer) -> bool:
 
 
 def _member_types(argument: Argument) -> set[str]:
+    """Return the types of a vector's or a struct's members, or none for another argument."""
     fields = argument.dtype.fields if isinstance(argument, np.generic | np.ndarray) else None
     return {field[0].name for field in (fields or {}).values()}
 
 
 def _can_be_widened(launch: Launch) -> bool:
+    # The layout of a struct that mixes types would change in a way that its bytes cannot follow.
     is_mixed = any(len(_member_types(each)) > 1 for each in launch.args)
     return not is_mixed and not any(map(_READS_BITS.fullmatch, _tokens(launch)))
 
@@ -103,6 +115,7 @@ def _widened_text(text: str) -> str:
     text = APPROXIMATE_FUNCTION.sub(exact_function, text)
     if "as_float" in text:  # This config runs no such code, but it must still build.
         text = re.sub(r"\bas_u?int\b", r"precise_\g<0>", text)
+
     text = _FLOAT_TYPE.sub(r"\1double", text)
     text = _FLOAT_LITERAL.sub(r"\1", text)
     text = _FLOAT_MATH_CONSTANT.sub(r"\1", text)

@@ -29,12 +29,14 @@ _CHAIN_ULPS = 128
 # Halves have too few bits for such chains. They are rounded a few times on their way to the output.
 _HALF_ULPS = 4
 # Where sums are kept in floats, halves are rounded in one expression at most, or only as they are stored.
-_HALF_EXPRESSION_ULPS, _HALF_STORE_ULPS = 3, 1
+_HALF_EXPRESSION_ULPS = 3
+_HALF_STORE_ULPS = 1
 # The expected values may have been computed before the inputs were rounded to halves.
 _HALF_INPUT_ULPS = 2
 _HALF_EPS = float(np.finfo(np.float16).eps)
 # Errors of so many elements, that vary by less than this part of their mean, show a wrong factor.
-_LEAST_ALIKE, _ALIKE_SPREAD = 4, 1 / 8
+_LEAST_ALIKE = 4
+_ALIKE_SPREAD = 1 / 8
 # A sum of n terms in a row is off by about 0.13 * sqrt(n) units. With the floor, this allows six times that.
 _ULPS_BY_ROOT_OF_TERMS = 0.4
 # An angle that is made from an index, as in a Fourier transform, reaches 2 pi times that index.
@@ -44,7 +46,8 @@ _TYPICAL_OVER_TENTH = 8
 # A value that cancels against a constant is off by up to this many units in the constant's last place.
 _CANCELLING_ULPS = 16
 # The worst noise may be this many times what the small elements show, of which there are at least so many.
-_NOISE_SPREAD, _LEAST_WITNESSES = 16, 32
+_NOISE_SPREAD = 16
+_LEAST_WITNESSES = 32
 # A shorter sum cannot drift by more than a chain's rounding.
 _LEAST_DRIFTING_TERMS = 1024
 
@@ -53,15 +56,17 @@ NUDGE = 2.0**-8
 
 
 class RoundingLimit:
-    """An element may be off by `relative` of its own size, plus `floor`.
+    """A limit under which an element may be off by `relative` of its own size, plus `floor`.
 
     `with_terms` widens it for a config whose verdict is in doubt.
     """
 
     def __init__(self, expected: Array, dtype: str, inputs: Iterable[Array], code: CodeTraits) -> None:
-        self._want, self._code = expected.reshape(-1), code
+        self._want = expected.reshape(-1)
+        self._code = code
         self._inputs = [values.reshape(-1) for values in inputs]
-        self._arithmetic, self._usual = code.arithmetic or dtype, DEFAULT_MAX_ERROR[dtype]
+        self._arithmetic = code.arithmetic or dtype
+        self._usual = DEFAULT_MAX_ERROR[dtype]
         self._eps = float(np.finfo(self._arithmetic).eps)
         self._term_rounding: Array | None = None
         self._offset_rounding = 0.0
@@ -71,12 +76,13 @@ class RoundingLimit:
         self._scale = root_mean_square([sizes])
         self._mean_size = float(sizes.sum()) / len(self._want[sample_of(self._want.size)])
         self.peak = max(float(_finite_sizes(piece).max(initial=0)) for piece in pieces(self._want))
+
         computed = min(self._usual, self._chain_rounding(dtype, expected.dtype) + self._sum_rounding())
         of_halves = self._half_rounding(dtype, expected.dtype)
         self.relative = min(self._usual, computed + of_halves)
 
         typical = min(self._scale, _TYPICAL_OVER_TENTH * float(np.quantile(sizes, 0.1))) if len(sizes) else 0.0
-        of_angles = code.has_angles * _ANGLE_ULPS_BY_COUNT * self._longest * self._eps
+        of_angles = _ANGLE_ULPS_BY_COUNT * self._longest * self._eps if code.has_angles else 0.0
         self.floor = min(self._usual, computed + of_angles) * typical + smallest_normal(dtype)
         # Halves among the terms of a sum leave their rounding even in an element that is small by chance.
         self._least = min(self._usual, max(of_halves, _HALF_INPUT_ULPS * _HALF_EPS)) * typical if of_halves else 0.0
@@ -183,10 +189,12 @@ class RoundingLimit:
         Such noise does not shrink with the elements, so the small ones show it. Its mark is that it makes some too
         large and others too small. A fault, such as an offset or a wrong factor, leans one way.
         """
-        sizes, errors = np.abs(self._want, dtype=np.float64), self._errors(got, slice(None))
+        sizes = np.abs(self._want, dtype=np.float64)
+        errors = self._errors(got, slice(None))
         nonzero = _finite_sizes(self._want)
         if not len(nonzero):
             return 0.0
+
         nth = min(_LEAST_WITNESSES, len(nonzero)) - 1
         is_small = sizes <= max(self._scale / 64, np.partition(nonzero, nth)[nth])
         is_noisy = (np.abs(errors) > _CANCELLING_ULPS * self._eps * sizes) & (np.abs(errors) < sizes)
@@ -222,6 +230,7 @@ def with_nudged_scalars(plan: Plan, rng: np.random.Generator) -> Plan:
         if not isinstance(argument, np.generic | np.ndarray) or argument.dtype != np.float32:
             return argument
         values = np.asarray(argument)
+        # A rounded number uses the last eight bits of its mantissa.
         is_rounded = (values.view(np.uint32) % 256 != 0) & (values != np.rint(values))
         return np.asarray(values * (1 + is_rounded * NUDGE * rng.uniform(-1, 1, values.shape)), np.float32)
 
@@ -246,9 +255,8 @@ def nudged(values: Array, rng: np.random.Generator) -> Array:
         return values
     low, high = float(np.min(finite)), float(np.max(finite))
     with np.errstate(all="ignore"):
-        steps = np.minimum(NUDGE * np.abs(values, dtype=np.float64), (high - low) / 2) * rng.uniform(
-            -1, 1, values.shape
-        )
+        reach = np.minimum(NUDGE * np.abs(values, dtype=np.float64), (high - low) / 2)
+        steps = reach * rng.uniform(-1, 1, values.shape)
         moved = np.where((values + steps < low) | (values + steps > high), values - steps, values + steps)
     return (moved if values.dtype.kind == "f" else np.rint(moved)).astype(values.dtype)
 

@@ -47,7 +47,8 @@ class FittedReference(Reference):
     def __init__(self, buffer: Buffer, expected: Array, inputs: Arrays, max_error: float | None = None) -> None:
         super().__init__(buffer.name, expected, Tolerance(), has_padding_lane(buffer))
         alike = {name: values for name, values in inputs.items() if values.size == buffer.size}
-        alike = {n: without_padding(v.reshape(buffer.shape)) if self.padded else v for n, v in alike.items()}
+        if self.padded:
+            alike = {name: without_padding(values.reshape(buffer.shape)) for name, values in alike.items()}
         initial = alike.pop(buffer.name, None)
         self._fitted = FittedLimit(self._flat, buffer.dtype, alike.values(), initial, max_error)
 
@@ -78,7 +79,9 @@ class RoundedReference(FittedReference):
 
     def __init__(self, buffer: Buffer, expected: Array, inputs: Arrays, code: CodeTraits) -> None:
         super().__init__(buffer, expected, inputs)
-        self._dtype, self._inputs, self._code = buffer.dtype, inputs, code
+        self._dtype = buffer.dtype
+        self._inputs = inputs
+        self._code = code
         self._is_settled = False
         # A config's output whose error is known to be rounding.
         self._explained: Array | None = None
@@ -100,10 +103,13 @@ class RoundedReference(FittedReference):
         own = self._comparable(look.own)
         lenient = self._settled(self._limit_of(self._code).with_terms(look.nudged))
         strict = self._settled(self._limit_without_kernels_rounding(look))
-        if strict._judge_whole(own).complaint is None or (twins := look.precise()) is None:
+        if strict._judge_whole(own).complaint is None:
+            return lenient
+        twin_output = look.precise()
+        if twin_output is None:
             return lenient
 
-        precise = self._comparable(twins)
+        precise = self._comparable(twin_output)
         if not self._is_small_gap(own, precise, self._flat):  # The twin does something else than the config does.
             return lenient
         if strict._judge_whole(precise).complaint:
@@ -210,7 +216,8 @@ class PixelReference(Reference):
         return False
 
     def looking_closer(self, look: Look) -> Reference:
-        closer, floats = copy.copy(self), look.precise()
+        closer = copy.copy(self)
+        floats = look.precise()
         if floats is None or floats.dtype.kind != "f":
             closer._may_be_off = np.ones(self._flat.size, bool)
         else:
@@ -248,14 +255,16 @@ class StructReference(Reference):
     """An array of structs, whose buffer holds their bytes. Each member is judged by itself."""
 
     def __init__(self, name: str, expected: Array, tolerance: Tolerance, inputs: Arrays, code: CodeTraits) -> None:
-        self.name, self.expected, self.tolerance, self.padded = name, expected, tolerance, False
+        self.name = name
+        self.expected = expected
+        self.tolerance = tolerance
+        self.padded = False
+
         others = {other: values for other, values in inputs.items() if other != name}
-        self._members = [
-            user_reference(
-                Buffer(f"{name}.{path}", "output", each.shape, each.dtype.name), each, tolerance, others, code
-            )
-            for path, each in _members(expected)
-        ]
+        self._members: list[Reference] = []
+        for path, values in _members(expected):
+            buffer = Buffer(f"{name}.{path}", "output", values.shape, values.dtype.name)
+            self._members.append(user_reference(buffer, values, tolerance, others, code))
 
     @property
     def is_usual(self) -> bool:
@@ -266,7 +275,8 @@ class StructReference(Reference):
         return self.expected.reshape(-1).view(np.uint8).reshape(*self.expected.shape, -1)
 
     def looking_closer(self, look: Look) -> Reference:
-        own, nudged = self._split(look.own), list(map(self._split, look.nudged))
+        own = self._split(look.own)
+        nudged = [self._split(each) for each in look.nudged]
         closer = copy.copy(self)
         closer._members = [
             member.looking_closer(Look(own[place], [each[place] for each in nudged]))
