@@ -125,10 +125,8 @@ class Reference:
         position, value, largest_gap = worst
         want = self._flat[position].item()
         gap = self._gap(worst)
-        if math.isnan(gap) or (gap and not self._scale):
-            error = math.inf
-        else:
-            error = max(gap, largest_gap) / (self._scale or 1)
+        is_beyond_measure = math.isnan(gap) or (gap and not self._scale)
+        error = math.inf if is_beyond_measure else max(gap, largest_gap) / (self._scale or 1)
 
         allowed = 0.0 if math.isinf(want) else self._allowance(want, value.dtype)
         if gap <= allowed:
