@@ -1,4 +1,10 @@
-"""From an operation's arrays and the caller's choice to a plan on a queue."""
+"""From an operation's arrays and the caller's choice to a plan on a queue.
+
+run                     makes the problem, and checks the arrays against it
+  _prepare                builds a plan, as a `Prepared`
+    _chosen_plan            takes it from a table (`_resolved_plan`), or from kernel= and config= (`_plan`)
+  Prepared.__call__       launches it
+"""
 
 import dataclasses
 import functools
@@ -24,7 +30,7 @@ from tuner.runtime.in_process.arrays import is_device_array, on_device, require_
 from tuner.runtime.in_process.queues import device_of, shared_queue
 from tuner.store.tables import load_table
 
-# Each table has the problems for which the caller was told that the default runs.
+# For each table, the problems for which the caller has been warned that the default runs.
 _WARNED: "weakref.WeakKeyDictionary[Table, set[tuple[str, Any]]]" = weakref.WeakKeyDictionary()
 
 
@@ -57,12 +63,12 @@ def as_array(name: str, value: Any, *dimensions: int) -> Any:
 def run(
     op: str, fields: Mapping[str, Any], arrays: Mapping[str, Any], choice: Choice, unbatched: Container[str] = ()
 ) -> Any:
-    """Return the result; or where the first array is an Example, the prepared operation.
+    """Run an operation and return its result; or where the first array is an Example, return it prepared.
 
     The caller's arrays for the buffers in `unbatched` lack the first axis, which is 1.
     """
-    if strangers := choice.keys() - Choice.__annotations__.keys():
-        raise TypeError(f"{op}: {unknown('argument', min(strangers), [*Choice.__annotations__, *fields])}")
+    if unexpected := choice.keys() - Choice.__annotations__.keys():
+        raise TypeError(f"{op}: {unknown('argument', min(unexpected), [*Choice.__annotations__, *fields])}")
     problem = Problem.parse(built_in_operations()[op], fields)
     queue = _queue(arrays, choice)
 
@@ -72,7 +78,7 @@ def run(
             require_like(buffer, arrays[buffer.name])
 
     x = arrays[buffers[0].name]
-    prepared = _prepare(problem, queue, arrays, choice, unbatched, is_kept=isinstance(x, Example))
+    prepared = _prepare(problem, queue, arrays, choice, unbatched, keeps_copies=isinstance(x, Example))
     if isinstance(x, Example):
         return prepared
     if any(map(is_device_array, arrays.values())):
@@ -86,7 +92,12 @@ def _as_given(buffers: Iterable[Buffer], unbatched: Container[str]) -> list[Buff
 
 
 def _prepare(
-    problem: Problem, queue: Any, arrays: Mapping[str, Any], choice: Choice, unbatched: Container[str], is_kept: bool
+    problem: Problem,
+    queue: Any,
+    arrays: Mapping[str, Any],
+    choice: Choice,
+    unbatched: Container[str],
+    keeps_copies: bool,
 ) -> Prepared:
     """Choose a plan and build it. A kernel's own work-group limit shows only then, and may mean choosing again."""
     device = device_of(queue)
@@ -94,7 +105,7 @@ def _prepare(
         plan = _chosen_plan(problem, device, choice)
         try:
             return Prepared(
-                queue, Plan(_as_given(plan.buffers, unbatched), plan.launches), arrays, keeps_copies=is_kept
+                queue, Plan(_as_given(plan.buffers, unbatched), plan.launches), arrays, keeps_copies=keeps_copies
             )
         except WorkGroupTooLarge as error:
             device = dataclasses.replace(device, max_work_group_size=error.limit)
@@ -162,6 +173,7 @@ def _queue(arrays: Mapping[str, Any], choice: Choice) -> Any:
 
 @functools.lru_cache(maxsize=1024)
 def _plan(op: str, fields: Any, device: Device, kernel: str | None, preferred: str) -> Plan:
+    """Return a plan without a table. `preferred` is the caller's config as JSON, so that the cache can hash it."""
     problem = Problem(built_in_operations()[op], fields)
     _require_room(problem, device)
     if kernel and (objection := problem.lacking(kernel, device)):
@@ -198,6 +210,7 @@ def _table(path: Path, device: Device) -> Table | None:
 
 @functools.lru_cache(maxsize=8)
 def _cached_table(path: Path, device: Device, modified_ns: tuple[int, ...]) -> Table | None:
+    """Load a table. `modified_ns` is only part of the cache's key, so that a changed file is read again."""
     if not path.is_dir():
         return load_table(path)
     table = find_table(path, device)

@@ -17,7 +17,7 @@
 // OPEN_UNITS()                    let the compiler use the instructions
 // uniform_value, UNIFORM_POINTER  mark a value that the whole warp shares
 // WARP_BARRIER()                  order one warp's accesses to local memory
-// WARPS_MAY_PART                  1 where warps may reach a barrier by different paths
+// WARPS_MAY_PART                  1 where warps may reach a barrier by different paths; portable.cl leaves it undefined
 //
 // In a slot, each row of A and each column of B is KB bytes of K. Without TRANSPOSE_B, B runs along N, and each square
 // of SLAB_K columns by SLAB_K of K is stored the other way round. The instructions can transpose halves, but not tf32.

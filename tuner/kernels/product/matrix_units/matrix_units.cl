@@ -16,6 +16,9 @@
 // Slab 4 will take the slot of slab 1, once every warp has read that. The sums stay in registers until the last slab.
 // They then pass through local memory, only so that neighbouring work-items store neighbouring values.
 //
+// With COPIERS, the work-group's last warps only copy, and the others only multiply and store. For floats, the two
+// kinds signal each other about each slot. In 8 bits, or without COPIERS, all warps meet at a barrier for each slab.
+//
 // The tile is divided among *warps* of 32 work-items. A warp sums MR x NR *fragments* of 16 x 8, and each of its
 // work-items holds four sums of each fragment. A *team* is the warps that run one instruction: four for wgmma, and one
 // for mma. With wgmma, WARPS_M = 4, WARPS_N = 2, MR = 2 and NR = 3, the fragments belong to these warps:
@@ -27,22 +30,27 @@
 //     0 0 0 4 4 4       a second instruction sums the next 64
 //     ...               TILE_M = 128, and TILE_N = 48
 //
-// Dimension 0 runs over tiles and phases, 1 over slices of K, and 2 over products.
+// In a convolution, a row is an output pixel, and K runs over the filter's positions, its *taps*, and within each over
+// DEPTH channels. A transposed one has a product for each *phase*, which ../../common/taps.cl explains. TAPS, DEPTH,
+// PHASES, `place` and c_row come from ../rows/, whose source precedes this one in the program.
+//
+// Dimension 0 runs over tiles and phases, 1 over slices of K, and 2 over the COUNT / PHASES sets of phases.
 //
 // A config gives these macros:
 //
 // WARPS_M, WARPS_N     the warps that multiply, down and across the tile
 // MR, NR               a warp's fragments, down and across
 // KB                   the bytes of K in a slab: 64 or 128
-// STAGES               the slots in the ring
+// STAGES               the slots in the ring; nothing to do with a plan's stages
 // COPIERS              further warps that do all the copying; or 0, where the others do it
 // OVERLAP              1: a slab's sums go on while the next slab's begin, which holds one more slot of the ring
-// REPEATS              the tiles that a work-group computes. One's first copies are under way while the last is stored
+// REPEATS              the tiles that a work-group computes. The next one's copies begin while one is stored
 // SPLIT                work-groups that divide K. They write `partial`, and add_partial_sums finishes
 // PATCH                for a convolution of stride 1: the rows of the input that a tile reads through all its taps,
-//                      which are copied once; or 0, where each tap's rows are copied for it. See geometry.cl
+//                      which are copied once; or 0, where each tap's rows are copied for it. See geometry.cl.
+//                      The config has only 0 or 1, and tiling.py turns 1 into that count of rows
 //
-// launches.py and tiling.py work out these:
+// launches.py, tiling.py and ../operands/ work out these:
 //
 // COUNT                the products
 // WGMMA                1: teams multiply straight from local memory. 0: each warp does, by ldmatrix and mma.sync
@@ -61,7 +69,8 @@
 // HALF_PASSES          1: sums become finished halves before they pass, which halves that traffic
 // VEC                  the columns that a work-item stores at once
 //
-// Local memory is one array, whose map tiling.py draws. These are in bytes:
+// Local memory is one array: B's slots, then A's, then the signals or an 8-bit layer's constants. The passes reuse
+// slots where they can. MemoryMap in tiling.py draws it. These are in bytes:
 //
 // LOCAL_BYTES          its size
 // B_BYTES              the size of B's slots, which come first. A's follow them
@@ -82,6 +91,7 @@
 #define TILE_OF(repeat) (get_group_id(0) + (repeat) * get_num_groups(0))
 
 // Sums and stores one tile. Every warp runs this: `copies` and `multiplies` say which parts are its own.
+// OWN_PARAMETERS are the kernel's buffers, which storing.cl defines.
 INLINE void compute_tile(OWN_PARAMETERS, local uchar *memory, uint repeat, bool copies, bool multiplies) {
   // The phases of one place in C are consecutive tiles, since they read the same input.
   const uint tile = TILE_OF(repeat);

@@ -70,9 +70,9 @@ INLINE uint4 load_pairs(const local uchar *memory, uint at, int step) {
                  *(const local uint2 *)(memory + SWIZZLED(place + 4 * KB)));
 }
 
-// A signal is complete once `count` have given it, and then begins its next round. Each copier gives one when its
-// copies land, and each warp that multiplies gives one when it has read them. A wait names the round that must be
-// complete.
+// A signal is an mbarrier. It is complete once `count` have given it, and then begins its next round. Each work-item
+// that copies gives one when its copies land, and each warp that multiplies gives one when it has read them. A wait
+// names the round that must be complete.
 #define START_SIGNAL(signal, count) \
   asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(ADDRESS(signal)), "n"(count) : "memory")
 #define SIGNAL_COPIED(signal) \
@@ -84,6 +84,7 @@ INLINE uint4 load_pairs(const local uchar *memory, uint at, int step) {
 #define AWAIT_READ(signal, round)                                                                        \
   asm volatile("{.reg .pred p; again: mbarrier.try_wait.parity.shared.b64 p, [%0], %1; @!p bra again;}" \
                ::"r"(ADDRESS(signal)), "r"((round) % 2) : "memory")
+// The wait is the same for either signal. The fence then lets wgmma see what the copies wrote.
 #define AWAIT_COPIED(signal, round, multiplies) \
   if (multiplies) { AWAIT_READ(signal, round); asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 #define FINISH_COPIES() asm volatile("cp.async.wait_all;" ::: "memory")

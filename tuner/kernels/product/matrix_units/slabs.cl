@@ -47,6 +47,7 @@ INLINE void add_slabs_with_signals(TILE_PARAMETERS) {
   ROLLED for (uint slab = 0; slab < SLABS; slab++) {
     const uint turn = repeat * SLABS + slab;
     // A copy overwrites the slab that is `behind` turns older, and a patch overwrites the last but one.
+    // That patch's last reader is TAPS + 1 turns older.
     const uint behind = PATCH && slab % TAPS == 0 ? min(STAGES, TAPS + 1) : STAGES;
     if (copies) {
       if (turn >= behind) AWAIT_READ(READ_SIGNAL(turn - behind), (turn - behind) / STAGES);
@@ -56,8 +57,8 @@ INLINE void add_slabs_with_signals(TILE_PARAMETERS) {
 
     AWAIT_COPIED(COPIED_SIGNAL(turn), turn / STAGES, multiplies);
     if (multiplies) {
-      // With OVERLAP, it is the slab before that is known to be read. Where each step waits for the one before, as
-      // swapped ones do, that is so as soon as this slab's first step has begun.
+      // Without OVERLAP, wait for this slab's sums, and free its slot. With it, leave them running, and free the
+      // previous slab's slot. SWAPPED steps each wait for the one before, so one step is enough to free that slot.
       const int early_steps = SWAPPED && OVERLAP ? 1 : STEPS;
       multiply_slab(sums, memory, team, slab, turn, 0, early_steps);
       AWAIT_SUMS(OVERLAP);
