@@ -83,6 +83,8 @@ def prepare(operation: Callable[..., Any], x: Any, *args: Any, **kwargs: Any) ->
     if (residual := kwargs.get("residual")) is not None:
         is_shape = isinstance(residual, tuple)
         kwargs["residual"] = Example(residual, example.dtype, None) if is_shape else residual
+
+    # Given an Example for its input, an operation returns its `Prepared` instead of a result. See `dispatch.run`.
     prepared: Prepared = operation(example, *args, **kwargs)
     return prepared
 

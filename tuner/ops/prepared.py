@@ -26,7 +26,10 @@ class Prepared:
     """
 
     def __init__(self, queue: Any, plan: Plan, arrays: Mapping[str, Any], keeps_copies: bool = True) -> None:
-        """Prepare a layer's plan, whose first buffer is its input. `arrays` has the other inputs, by name."""
+        """Prepare a layer's plan, whose first buffer is its input. `arrays` has the other inputs, by name.
+
+        With `keeps_copies`, weights that are device arrays already are copied, so the caller may change its own.
+        """
         self._queue = queue
         self._kernel_name = plan.launches[-1].entry
         self._input = plan.buffers[0]

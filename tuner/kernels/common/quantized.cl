@@ -8,7 +8,9 @@
 // X_TYPE, W_TYPE, Y_TYPE   char or uchar. Where Y_TYPE is float, y is `real`, and has no scale or zero point
 // VEC                      the width of every vector here
 //
-// Kernels sum x * (w - w_zero), with x_zero as the padding, and then take x_zero out through `weight_sums`.
+// Kernels sum x * (w - w_zero), with x_zero as the padding, and then take x_zero out through `weight_sums`. Some sum
+// x * w instead, and take w_zero out afterwards too; product/matrix_units/storing.cl has that equation.
+//
 // Sums are unsigned, so that they may wrap on the way to a result that fits int. With its bias, a sum must fit int:
 // product/wide_sums/ mends layers that are too long for that, and a shorter one has room for a bias within 2^30.
 

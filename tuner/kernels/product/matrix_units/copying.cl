@@ -8,8 +8,8 @@
 //     ...
 //     row COPY_ROWS    | 0 | 1 | 2 | 3 |
 //
-// An 8-bit layer also needs each row's sum of x - x_zero. Those who copy add it up from local memory, and leave it at
-// ROW_SUMS_AT. They fetch the columns' constants too, while the first slab is on its way.
+// An 8-bit layer also needs each row's sum of x - x_zero; storing.cl says why. Those who copy add it up from local
+// memory, and leave it at ROW_SUMS_AT. They fetch the columns' constants too, while the first slab is on its way.
 
 #define THREADS (32 * (COPIERS ? COPIERS : WARPS))
 #define COPIER_ID (get_local_id(0) % THREADS)
@@ -55,7 +55,7 @@ enum { COPYING = 1, PADDING = 2 };
 // Starts this work-item's copies of a slab into the slots of its `turn`.
 //
 // `rows` are the places of its rows of A, (m0, n0) is the tile's corner, and `first` is the first slab of this slice of
-// K. Whatever lies outside B becomes 0, and outside A `zero`.
+// K. Whatever lies outside B becomes 0, and outside A `zero`. `parts` is COPYING, PADDING or both.
 INLINE void copy_slab(const global A_TYPE *restrict a, const global B_TYPE *restrict b, local uchar *memory,
                       const place *rows, int product, int m0, int n0, int first, uint slab, uint turn, uint zero,
                       int parts) {
@@ -96,6 +96,7 @@ INLINE void copy_slab(const global A_TYPE *restrict a, const global B_TYPE *rest
   const int own_k = TRANSPOSE_B ? k : k - in_slab + copy_row % SLAB_K;
   const int carried = SLAB_K % COPY_ROWS ? copy_row % SLAB_K : 0;
   b += b_column(product, n) + (long)own_k * B_STEP;
+  // Without COPYING, this loop runs no times.
   UNROLL for (int i = 0; i < COPIES(TILE_N) * (parts & COPYING); i++) {
     const int row = carried + i * COPY_ROWS;
     const int more_n = TRANSPOSE_B ? i * COPY_ROWS : row / SLAB_K * SLAB_K;
@@ -119,6 +120,7 @@ INLINE void add_rows(uint *row_sums, const local uchar *slab, uint zero) {
   UNROLL for (int i = 0; i < SUMMED_ROWS; i++) {
     const uint row = min((uint)COPIER_ID + i * THREADS, A_ROWS - 1u);
     if (A_ROWS < THREADS && COPIER_ID >= A_ROWS) continue;
+    // Two running sums, the second of which starts by taking the zero point out of the row's KB values.
     uint2 sums = (uint2)(row_sums[i], -(KB * zero));
     UNROLL for (int j = 0; j < KB / 16; j++) {
       const uint4 words = *(const local uint4 *)(slab + row * KB + (j ^ row * KB / 128 % (KB / 16)) * 16);

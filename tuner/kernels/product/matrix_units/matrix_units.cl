@@ -16,12 +16,19 @@
 // Slab 4 will take the slot of slab 1, once every warp has read that. The sums stay in registers until the last slab.
 // They then pass through local memory, only so that neighbouring work-items store neighbouring values.
 //
-// With COPIERS, the work-group's last warps only copy, and the others only multiply and store. For floats, the two
-// kinds signal each other about each slot. In 8 bits, or without COPIERS, all warps meet at a barrier for each slab.
+// This source makes two kernels, which are named after their instructions. They divide the work in three ways:
 //
-// The tile is divided among *warps* of 32 work-items. A warp sums MR x NR *fragments* of 16 x 8, and each of its
-// work-items holds four sums of each fragment. A *team* is the warps that run one instruction: four for wgmma, and one
-// for mma. With wgmma, WARPS_M = 4, WARPS_N = 2, MR = 2 and NR = 3, the fragments belong to these warps:
+//                                         who copies       who multiplies and stores   how they keep in step
+//     mma, or wgmma without COPIERS       every warp       every warp                  a barrier for each slab
+//     wgmma with COPIERS, in 8 bits       the last warps   the others                  a barrier for each slab
+//     wgmma with COPIERS, for floats      the last warps   the others                  two signals for each slot
+//
+// For mma, COPIERS, OVERLAP and SIGNALS are always 0, and REPEATS is 1. In 8 bits, QUANTIZED and TRANSPOSE_B are 1, and
+// SWAPPED and HALF_PASSES are 0. The *epilogue* is what turns a sum into an output, such as a bias and an activation.
+//
+// The tile is divided among *warps* of 32 work-items, or *lanes*. A warp sums MR x NR *fragments* of 16 x 8, and each
+// lane holds four sums of each fragment. A *team* is the warps that run one instruction: four for wgmma, and one for
+// mma. With wgmma, WARPS_M = 4, WARPS_N = 2, MR = 2 and NR = 3, the fragments belong to these warps:
 //
 //     0 0 0 4 4 4       warps 0 to 3 are a team, and one instruction sums their first 64 rows
 //     1 1 1 5 5 5
@@ -36,7 +43,7 @@
 //
 // Dimension 0 runs over tiles and phases, 1 over slices of K, and 2 over the COUNT / PHASES sets of phases.
 //
-// A config gives these macros:
+// A config gives these macros, whose values search_space.py lists:
 //
 // WARPS_M, WARPS_N     the warps that multiply, down and across the tile
 // MR, NR               a warp's fragments, down and across
@@ -98,7 +105,8 @@ INLINE void compute_tile(OWN_PARAMETERS, local uchar *memory, uint repeat, bool 
   const uint place_in_c = tile / PHASES;
   const uint product = get_group_id(2) * PHASES + tile % PHASES;
 
-  // The tile's corner is (m0, n0). Within a band, tiles go down before they go across, and the last band may be lower.
+  // The tile's corner is (m0, n0). Within a band, tiles go down before they go across. `band` is the band's first row
+  // of tiles, and the last band may have fewer rows.
   const uint band = place_in_c / (BAND * TILES_N) * BAND;
   const uint in_band = place_in_c % (BAND * TILES_N);
   const uint band_rows = TILES_M % BAND == 0 || band + BAND <= TILES_M ? BAND : TILES_M % BAND;

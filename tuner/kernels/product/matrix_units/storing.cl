@@ -3,6 +3,14 @@
 //
 // The instructions leave each work-item only two neighbouring columns of a row. So a warp writes 16 rows by PASS_N
 // columns of its sums to local memory, which is one *pass*, and each work-item reads back vectors of VEC columns.
+//
+// In 8 bits, A holds the input x and B the weights w, and the instructions multiply them as they are. The zero points
+// come out here, where `sum` runs over K:
+//
+//     sum (x - x_zero)(w - w_zero)  =  sum x w  -  w_zero * sum (x - x_zero)  -  x_zero * sum w
+//                                      `sums`      `zeros`  row_sum              in the column's `offset`
+//
+// ../product.cl has store_columns and store_sums. They add the offset, and ../../common/quantized.cl scales and rounds.
 
 #if HALF_PASSES
 #define PASSED ushort

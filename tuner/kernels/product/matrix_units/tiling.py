@@ -14,9 +14,9 @@ from tuner.kernels.product.matrix_units.definition import LoweredToUnits
 WGMMA_LOCAL_BYTES = 224 << 10
 # Each slot of the ring starts at a multiple of this many bytes, which is the period of the swizzle.
 _SLOT_ALIGNMENT = 1024
-# An 8-bit product keeps three words for each column, of two tiles.
+# An 8-bit product keeps three words for each column (an offset, a scale and a zero point), of two tiles.
 _COLUMN_BYTES = 24
-# Each stage of the ring has two signals of 8 bytes.
+# Each slot of the ring has two signals of 8 bytes.
 _SIGNAL_BYTES = 16
 
 
