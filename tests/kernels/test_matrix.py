@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tuner
-from tests.helpers import PAPER_GPU, make_case, problem_of
+from tests.helpers import PAPER_GPU, is_pocl, make_case, problem_of
 from tests.kernels.problems import first_valid, fused
 from tuner import InputError, ops
 from tuner.api import load_campaign
@@ -76,7 +76,20 @@ def has_room(plan, device):
     return device.kind == "gpu" or most <= device.local_memory_bytes
 
 
+def without_optimised_repeats(plan):
+    """PoCL 3.1 can miscompile the barriers in the loop over a work-group's tiles, unless it does not optimise."""
+    launches = [
+        dataclasses.replace(launch, options=[*launch.options, "-cl-opt-disable"])
+        if launch.defines.get("REPEATS", 1) > 1
+        else launch
+        for launch in plan.launches
+    ]
+    return dataclasses.replace(plan, launches=launches)
+
+
 def require_right(runner, problem, plan):
+    if is_pocl(runner.device):
+        plan = without_optimised_repeats(plan)
     outcome = runner.run(plan, make_case(problem, seed=1), None)
     assert outcome.ok, f"{problem.label}, {plan.launches[-1].defines}: {outcome.status} {outcome.evidence}"
 
