@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from tuner.checking.case import MISTAKES, Case, run_check
-from tuner.checking.expected import uniform
 from tuner.checking.fitted_limit import smallest_normal
+from tuner.checking.random_inputs import uniform
 from tuner.core import Array, Arrays, Buffer, Plan
 from tuner.errors import InputError
 

@@ -9,6 +9,7 @@ import numpy as np
 from tuner.checking.accuracy import Reference
 from tuner.checking.case import Case, OutputCheck
 from tuner.checking.code_traits import CodeTraits, traits_of
+from tuner.checking.random_inputs import uniform
 from tuner.checking.user_references import approximate_tolerance, user_reference
 from tuner.core import Baseline, Config, Tolerance
 from tuner.core.identity import data_digest
@@ -163,18 +164,6 @@ def _require_inputs(buffers: Sequence[Buffer], inputs: Arrays) -> None:
 def host_bytes(problem: Problem) -> int:
     """Return the host memory that checking takes at its peak: two copies of each buffer, and two in float64."""
     return sum(2 * buffer.nbytes + 16 * buffer.size for buffer in problem.buffers)
-
-
-def uniform(buffer: Buffer, rng: np.random.Generator) -> Array:
-    """Draw a buffer's values: floats in [-1, 1), and integers over their whole range."""
-    dtype = np.dtype(buffer.dtype)
-    if dtype.kind != "f":
-        return np.frombuffer(rng.bytes(buffer.nbytes), dtype).reshape(buffer.shape)
-    # Signed values, because all-positive ones hide a dropped tap in a long sum.
-    values: Array = rng.random(tuple(buffer.shape), np.float64 if dtype.itemsize == 8 else np.float32)
-    values *= 2
-    values -= 1
-    return values.astype(dtype, copy=False)
 
 
 def _as_mapping(expected: Any) -> Mapping[str, Any]:

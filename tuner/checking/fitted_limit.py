@@ -15,6 +15,8 @@ from tuner.lookup import DEFAULT_MAX_ERROR
 
 # Large tensors are handled in pieces that stay in the cache.
 _CHUNK = 1 << 16
+# Beside a sum of squares of this size, those that vanish in float64 do not count.
+_LEAST_SAFE_SQUARES = 1e-200
 # So many elements show the distribution of all.
 _SAMPLE = 100_000
 # A chain of roundings, or a built-in function of a large argument, is off by up to this many units in the last place.
@@ -161,15 +163,26 @@ def pieces(values: Array) -> Iterator[Array]:
 
 
 def root_mean_square(parts: Iterable[Array]) -> float:
-    """Measure the finite, non-zero elements. Each piece is scaled first, so that no square overflows or vanishes."""
+    """Measure the finite, non-zero elements."""
     norm, count = 0.0, 0
     for part in parts:
-        piece = np.abs(part, dtype=np.float64)
-        if not np.isfinite(peak := piece.max(initial=0)):
-            piece = np.nan_to_num(piece, posinf=0.0)
-            peak = piece.max()
-        if peak:
-            count += int(np.count_nonzero(piece != 0))
-            piece /= peak
-            norm = math.hypot(norm, peak * math.sqrt(np.einsum("i,i", piece, piece)))
+        piece_norm, piece_count = _norm_and_count(part)
+        norm = math.hypot(norm, piece_norm)
+        count += piece_count
     return norm / math.sqrt(count) if count else 0.0
+
+
+def _norm_and_count(values: Array) -> tuple[float, int]:
+    """Return the Euclidean norm of the finite, non-zero elements, and their count."""
+    piece = values.astype(np.float64, copy=False)
+    squares = np.einsum("i,i", piece, piece)
+    if _LEAST_SAFE_SQUARES < squares < math.inf:
+        return math.sqrt(squares), int(np.count_nonzero(values != 0))
+
+    # Scale the elements first, so that no square overflows or vanishes.
+    piece = np.nan_to_num(np.abs(piece), posinf=0.0)
+    peak = piece.max(initial=0)
+    if not peak:
+        return 0.0, 0
+    scaled = piece / peak
+    return peak * math.sqrt(np.einsum("i,i", scaled, scaled)), int(np.count_nonzero(piece))

@@ -14,6 +14,9 @@ _SUMS = np.sort(np.random.default_rng(0).standard_normal(1024))
 # The size of sums from which the search for an activation's bend starts.
 _USUAL_SUM = 3.0
 
+# A large reference applies its activation to hundreds of pieces.
+_parsed = functools.lru_cache(maxsize=256)(parse_activation)
+
 
 def _erf(values: Array) -> Any:
     import scipy.special  # It takes a fifth of a second to import.
@@ -60,7 +63,7 @@ def _evaluate(tree: Any, x: Any, apply: Callable[..., Any]) -> Any:
     name = tree[0]
     operands = [_evaluate(each, x, apply) for each in tree[1:]]
     if name in ACTIVATIONS:
-        return _evaluate(parse_activation(ACTIVATIONS[name], finds_names=False), operands[0], apply)
+        return _evaluate(_parsed(ACTIVATIONS[name], finds_names=False), operands[0], apply)
     if name == "clip":
         return apply("min", apply("max", *operands[:2]), operands[2])
     if name == "**":
@@ -73,7 +76,7 @@ def _evaluate(tree: Any, x: Any, apply: Callable[..., Any]) -> Any:
 def activate(activation: str, sums: Array) -> Array:
     """Apply an activation with numpy."""
     with np.errstate(all="ignore"):
-        return np.asarray(_evaluate(parse_activation(activation), sums, lambda name, *values: _NUMPY[name](*values)))
+        return np.asarray(_evaluate(_parsed(activation), sums, lambda name, *values: _NUMPY[name](*values)))
 
 
 @functools.lru_cache(maxsize=256)

@@ -1,4 +1,4 @@
-"""What convolution and transposed convolution share: fields, buffers, geometry, and parts of their references."""
+"""What convolution and transposed convolution share: fields, buffers, inputs and geometry."""
 
 import dataclasses
 import math
@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar, TypeVar
 
 import numpy as np
 
-from tuner.core import Array, Arrays, Buffer, Config, Tolerance, ceil_div
+from tuner.core import Arrays, Buffer, Config, Tolerance, ceil_div
 from tuner.core.description import Traits
 from tuner.core.fields import Count, FloatType, Layout, Pad, Pair, Size
 from tuner.kernels.common.arithmetic import Arithmetic
@@ -186,27 +186,6 @@ def terms(p: Filters) -> float:
 def flops(p: Filters) -> int:
     pixels = math.prod(p.sides if p.is_transposed else p.output)
     return 2 * p.batch * pixels * math.prod(p.filter) * p.depth * p.out_channels
-
-
-def weights_by_tap(p: Filters, w: Array) -> Array:
-    """Return the weights as float64 [fh, fw, group, input channel, output channel]."""
-    if p.layout == "nhwc":
-        ordered = w.reshape(p.groups, p.out_depth, *p.filter, p.depth).transpose(2, 3, 0, 4, 1)
-    elif p.is_transposed:
-        ordered = w.reshape(p.groups, p.depth, p.out_depth, *p.filter).transpose(3, 4, 0, 1, 2)
-    else:
-        ordered = w.reshape(p.groups, p.out_depth, p.depth, *p.filter).transpose(3, 4, 0, 2, 1)
-    return np.ascontiguousarray(ordered, np.float64)
-
-
-def mix_channels(pixels: Array, weights: Array) -> Array:
-    """Multiply pixels[..., C] by one tap's weights[group, input channel, output channel]."""
-    groups, depth, _ = weights.shape
-    if depth == 1:
-        mixed = pixels[..., None] * weights[:, 0]
-    else:
-        mixed = (pixels.reshape(-1, groups, depth).transpose(1, 0, 2) @ weights).transpose(1, 0, 2)
-    return np.asarray(mixed.reshape(*pixels.shape[:-1], -1))
 
 
 def tap_steps(p: Window) -> tuple[int, int]:

@@ -1,16 +1,17 @@
 """What a layer does to a sum before storing it: y = activation(sum + bias + residual). epilogue.cl is its kernel."""
 
-import dataclasses
 import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from tuner.checking.expected import uniform
+from tuner.checking.random_inputs import uniform
 from tuner.core import Array, Arrays, Buffer, Tolerance
 from tuner.core.fields import Activation, Bias, Residual
 from tuner.kernels.common.activation import activate, activation_code, bending_range
+from tuner.kernels.common.launches import channels_last
+from tuner.kernels.common.pieces import Piece
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +47,11 @@ class Epilogue:
         """Return the reference's output from its sums, which have their bias and the output's layout."""
         return activate(self.activation, biased + inputs["residual"] if self.residual else biased)
 
+    def finish_piece(self, sums: Array, inputs: Arrays, piece: Piece, layout: str = "nhwc") -> Array:
+        """Return a piece of the reference's output from its bare sums. Both have their channels last."""
+        residual = {"residual": channels_last(inputs["residual"], layout)[piece]} if self.residual else {}
+        return self.finish(sums + inputs["bias"].astype(np.float64) if self.bias else sums, residual)
+
     def scaled_inputs(self, buffers: list[Buffer], terms: float, rng: np.random.Generator) -> Arrays:
         """Draw a fused layer's inputs so that sums of so many products fall where its activation bends."""
         if not self.is_fused:
@@ -55,10 +61,7 @@ class Epilogue:
         size, _ = bending_range(self.activation)
         weights, addends = buffers[1], buffers[2:-1]
         factors = {weights: 3 * size / math.sqrt(terms), **dict.fromkeys(addends, size / 3)}
-        return {
-            buffer.name: factor * uniform(dataclasses.replace(buffer, dtype="float32"), rng)
-            for buffer, factor in factors.items()
-        }
+        return {buffer.name: uniform(buffer, rng, factor) for buffer, factor in factors.items()}
 
     def sum_tolerance(self, terms: float, least_terms: int) -> Tolerance:
         """Set the floor at the size of an output that sums the least products, each about 1/3 before any scaling."""

@@ -89,17 +89,17 @@ class Quantization:
             buffers.append(Buffer("bias", "input", (channels,), "int32"))
         return [*buffers, y]
 
-    def centred(self, inputs: Arrays, weight_axis: int) -> Arrays:
-        """Return the input and the weights less their zero points, in float64, whose sums are exact."""
-        x, w = (inputs[name].astype(np.float64) for name in self.names)
+    def centred(self, inputs: Arrays, weight_axis: int) -> tuple[Array, Array]:
+        """Return the input and the weights less their zero points. Their sums of products are exact in float64."""
+        x, w = (inputs[name].astype(np.int16) for name in self.names)
         x_zero, w_zero = (inputs[f"{name}_zero"] for name in self.names)
-        return dict(zip(self.names, (x - x_zero, w - _along(w_zero, weight_axis, w.ndim)), strict=True))
+        return x - x_zero, w - _along(w_zero, weight_axis, w.ndim)
 
-    def finish(self, sums: Array, inputs: Arrays, axis: int) -> Array:
-        """Return the output from exact sums, whose channels are on an axis."""
-        whole = sums.astype(np.int64) + (_along(inputs["bias"], axis, sums.ndim) if self.bias else 0)
+    def finish(self, sums: Array, inputs: Arrays) -> Array:
+        """Return the output from exact sums, whose channels are last."""
+        whole = sums.astype(np.int64) + (inputs["bias"] if self.bias else 0)
         x_scale, w_scale = (inputs[f"{name}_scale"].astype(np.float64) for name in self.names)
-        real = activate(self.activation, whole * _along(x_scale * w_scale, axis, sums.ndim))
+        real = activate(self.activation, whole * (x_scale * w_scale))
         if self.is_real:
             return real
         limits = np.iinfo(self.dtype)

@@ -1,6 +1,7 @@
 """The mathematics of a batched matrix product, in floats and in 8 bits."""
 
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -12,6 +13,7 @@ from tuner.core.fields import Size
 from tuner.kernels.common.arithmetic import Arithmetic
 from tuner.kernels.common.epilogue import Epilogue
 from tuner.kernels.common.launches import check_indexable, shrink
+from tuner.kernels.common.pieces import Piece, assemble, split
 from tuner.kernels.common.quantization import Quantization
 
 
@@ -36,11 +38,6 @@ class _Matrices:
         b_count = 1 if self.shared_b else self.batch
         b = (b_count, self.n, self.k) if self.transpose_b else (b_count, self.k, self.n)
         return [(self.batch, self.m, self.k), b, (self.batch, self.m, self.n)]
-
-    def multiply(self, inputs: Arrays) -> Array:
-        """Return a @ b in float64."""
-        b = inputs["b"].astype(np.float64)
-        return np.asarray(inputs["a"].astype(np.float64) @ (b.transpose(0, 2, 1) if self.transpose_b else b))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,8 +88,19 @@ AnyGemm = Gemm | QGemm
 
 
 def reference(p: Gemm, inputs: Arrays) -> Arrays:
-    c = p.multiply(inputs)
-    return {"c": p.finish(c + inputs["bias"] if p.bias else c, inputs)}
+    return {"c": multiply(p, inputs["a"], inputs["b"], lambda sums, piece: p.finish_piece(sums, inputs, piece))}
+
+
+def multiply(p: AnyGemm, a: Array, b: Array, finish: Callable[[Array, Piece], Array]) -> Array:
+    """Multiply a by b in float64, and return the output that `finish` makes of the sums, a piece at a time."""
+    b = b.astype(np.float64)
+    b = np.broadcast_to(b.transpose(0, 2, 1) if p.transpose_b else b, (p.batch, p.k, p.n))
+
+    def compute(piece: Piece) -> Array:
+        return finish(a[piece].astype(np.float64) @ b[piece.images], piece)
+
+    pieces = split(p.batch, p.m, row_pixels=1, pixel_elements=max(p.k, p.n))
+    return assemble(p.buffers[-1], pieces, compute)
 
 
 def flops(p: AnyGemm) -> int:

@@ -28,16 +28,22 @@ def buffers(p: Im2col) -> list[Buffer]:
     return [input_buffer(p), Buffer("columns", "output", columns_shape(p), p.dtype)]
 
 
-def windows(p: Window, x: Array) -> Array:
-    """Return a view [N, out_h, out_w, C, fh, fw] of the padded image."""
+def padded_image(p: Window, x: Array) -> Array:
+    """Return an image with its padding, and its channels last."""
     top, left, bottom, right = p.pad
-    padded = np.pad(channels_last(x, p.layout), ((0, 0), (top, bottom), (left, right), (0, 0)))
+    image = channels_last(x, p.layout)
+    return np.pad(image, ((0, 0), (top, bottom), (left, right), (0, 0))) if any(p.pad) else image
+
+
+def windows(p: Window, padded: Array) -> Array:
+    """Return a view [N, out_h, out_w, C, fh, fw] of a padded image."""
     every = np.lib.stride_tricks.sliding_window_view(np.ascontiguousarray(padded), p.reach, axis=(1, 2))
     return every[:, :: p.stride[0], :: p.stride[1], :, :: p.dilation[0], :: p.dilation[1]]
 
 
 def reference(p: Im2col, inputs: Arrays) -> Arrays:
+    under_taps = windows(p, padded_image(p, inputs["x"]))
     # Its axes: image, out_h, out_w, group, channel, filter_h, filter_w. A row is ordered like the layout's weights.
-    grouped = windows(p, inputs["x"]).reshape(p.batch, *p.output, p.groups, p.depth, *p.filter)
+    grouped = under_taps.reshape(p.batch, *p.output, p.groups, p.depth, *p.filter)
     order = (0, 3, 1, 2, 5, 6, 4) if p.layout == "nhwc" else (0, 3, 1, 2, 4, 5, 6)
     return {"columns": grouped.transpose(order).reshape(columns_shape(p))}

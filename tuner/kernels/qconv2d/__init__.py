@@ -3,7 +3,6 @@
 from tuner.core import Arrays, Operation
 from tuner.kernels.common import convolution
 from tuner.kernels.common.convolution import QConvolution
-from tuner.kernels.common.launches import in_layout
 from tuner.kernels.common.lending import layer_lending
 from tuner.kernels.conv2d.definition import convolve
 from tuner.kernels.convolutions import depthwise, implicit_gemm, on_matrix_units
@@ -12,8 +11,8 @@ from tuner.kernels.product.wide_sums import with_wide_sums
 
 
 def reference(p: QConvolution, inputs: Arrays) -> Arrays:
-    sums = in_layout(convolve(p, p.centred(inputs, weight_axis=0)), p.layout)
-    return {"y": p.finish(sums, inputs, axis=3 if p.layout == "nhwc" else 1)}
+    x, w = p.centred(inputs, weight_axis=0)
+    return {"y": convolve(p, x, w, lambda sums, _: p.finish(sums, inputs))}
 
 
 _PORTABLE, *_DOT_PRODUCTS = integer.kernels(

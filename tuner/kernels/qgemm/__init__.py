@@ -6,7 +6,7 @@ from tuner.core import Arrays, Operation
 from tuner.kernels.common.geometry import Images
 from tuner.kernels.common.lending import layer_lending
 from tuner.kernels.gemm import lowering
-from tuner.kernels.gemm.definition import QGemm, flops, small
+from tuner.kernels.gemm.definition import QGemm, flops, multiply, small
 from tuner.kernels.product import integer, matrix_units
 from tuner.kernels.product.definition import Lowered, Matrix
 from tuner.kernels.product.operands import WORDS
@@ -15,8 +15,8 @@ from tuner.kernels.product.wide_sums import with_wide_sums
 
 
 def reference(p: QGemm, inputs: Arrays) -> Arrays:
-    sums = p.multiply(p.centred(inputs, weight_axis=1 if p.transpose_b else 2))
-    return {"c": p.finish(sums, inputs, axis=2)}
+    a, b = p.centred(inputs, weight_axis=1 if p.transpose_b else 2)
+    return {"c": multiply(p, a, b, lambda sums, _: p.finish(sums, inputs))}
 
 
 def _in_words(p: QGemm) -> Lowered:

@@ -75,7 +75,7 @@ class TrialData:
         assert self._problem.operation.reference
         with np.errstate(invalid="ignore"):  # A sample may hold infinities.
             outputs: Arrays = self._problem.operation.reference(self._problem.fields, inputs)
-        return outputs[self._problem.buffers[-1].name]
+        return np.asarray(outputs[self._problem.buffers[-1].name], np.float64)
 
     def release(self) -> None:
         """Free the held data, which is made again when it is next needed."""
