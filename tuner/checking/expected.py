@@ -63,6 +63,12 @@ class ExpectedOutputs:
     def awaits_baseline(self) -> bool:
         return self._expected is None and self.baseline is not None
 
+    @property
+    def nbytes(self) -> int:
+        """The host memory that the inputs and the latest case's expected values take."""
+        references = self._latest_case.answer.references.values() if self._latest_case else ()
+        return sum(each.nbytes for each in self.inputs.values()) + sum(each.expected.nbytes for each in references)
+
     def adopt(self, outputs: Arrays, plan: Plan) -> None:
         """Take the baseline's outputs as the expected ones. Where its plan approximates, an exact config may differ."""
         self._expected = outputs

@@ -30,7 +30,7 @@ def trials_t4(tunings: Iterable[Tuning]) -> str:
 
 def _result(tuning: Tuning, trial: Trial) -> dict[str, Any]:
     outcome = trial.outcome
-    activities = ("building", "checking", "starting", "sampling")
+    activities = ("building", "checking", "references", "starting", "sampling")
     spent_ms = {activity: 1e3 * outcome.spent_s.get(activity, 0) for activity in activities}
     objectives = [objective.name for objective in tuning.run.objectives]
     return {
@@ -40,7 +40,7 @@ def _result(tuning: Tuning, trial: Trial) -> dict[str, Any]:
             # The schema has the first name, and Kernel Tuner reads the second.
             "compilation_time": spent_ms["building"],
             "compilation": spent_ms["building"],
-            "validation": spent_ms["checking"],
+            "validation": spent_ms["checking"] + spent_ms["references"],
             "framework": spent_ms["starting"],
             "search_algorithm": spent_ms["sampling"],
             "runtimes": [sample / 1e6 for sample in outcome.samples_ns],

@@ -125,7 +125,8 @@ def time_spent(tunings: Sequence[Tuning], starting_s: float, tuning_s: float, re
     parts |= {activity: spent[activity] for activity in ("building", "checking", "timing", "confirming")}
     if spent["cooling"]:
         parts["waiting to cool"] = spent["cooling"]
-    parts["on references and the store"] = max(0, tuning_s - trials_s)
+    parts["on references"] = spent["references"]
+    parts["on winners' last checks and the store"] = max(0, tuning_s - trials_s)
     parts["on the report"] = report_s
 
     listed = ", ".join(f"{seconds:.1f} {activity}" for activity, seconds in parts.items())

@@ -88,8 +88,8 @@ class Measurer:
 
         try:
             self._heat.cool_down(worker)
+            self._load(worker, case)
             with self._stopwatch.spending("timing"):
-                self._load(worker, case)
                 self._turns = worker.call("take_turns", first_ns, sampling)
         except (TrialFailure, LinkLost):  # Run singly, they show which is at fault.
             self._supervisor.retire()
@@ -122,14 +122,15 @@ class Measurer:
             worker.call("build", plan, binaries)
             worker.take_log()  # What a compiler prints is no finding.
 
+        self._load(worker, request.case)
         with self._stopwatch.spending("checking"):
-            self._load(worker, request.case)
             checked: Launched = worker.call("launch_checked", request.filler)
         self._stopwatch.count_as_building(checked.building_s, instead_of="checking")
         return checked
 
     def _load(self, worker: AnyWorker, case: Case) -> None:
-        has_new_inputs = self._loaded.load(worker, case)
+        with self._stopwatch.spending("references"):
+            has_new_inputs = self._loaded.load(worker, case)
         if has_new_inputs:
             self._warm_up_costs_ns.clear()
 

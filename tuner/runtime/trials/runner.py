@@ -34,7 +34,7 @@ from tuner.runtime.trials.trial import Observe, TrialRequest
 class Runner:
     """An open device, on which trials run. Entering it tries the device, and leaving it ends its processes.
 
-    Its parts are `supervisor`, `builders`, `heat`, `measurer`, `ceilings` and `compiler`.
+    Its parts are `supervisor`, `builders`, `heat`, `measurer`, `ceilings`, `compiler` and `stopwatch`.
 
     Args:
         device: The device.
@@ -58,12 +58,12 @@ class Runner:
     ) -> None:
         self.device = device
         self.deadlines = deadlines
-        self._stopwatch = Stopwatch()
+        self.stopwatch = Stopwatch()
 
-        self.heat = HeatWatch(device, max_celsius, self._stopwatch, notify)
-        self.supervisor = Supervisor(device, deadlines, environment, self.heat, self._stopwatch, notify)
+        self.heat = HeatWatch(device, max_celsius, self.stopwatch, notify)
+        self.supervisor = Supervisor(device, deadlines, environment, self.heat, self.stopwatch, notify)
         self.builders = Builders(device, deadlines, builders, neighbours)
-        self.measurer = Measurer(self.supervisor, self.builders, self.heat, self._stopwatch)
+        self.measurer = Measurer(self.supervisor, self.builders, self.heat, self.stopwatch)
         self.ceilings = DeviceCeilings(self.supervisor)
         self.compiler = CompilerQueries(self.supervisor)
 
@@ -111,7 +111,7 @@ class Runner:
         if isinstance(first, TrialFailure) and may_be_the_devices(first) and self.device.kind != "simulator":
             result = self._attempt_again(request, first)
 
-        spent_s = self._stopwatch.take()
+        spent_s = self.stopwatch.take()
         if isinstance(result, TrialFailure):
             repeated = {} if result is first else {"repeated": True}
             return Outcome(result.status, evidence={**result.evidence, **repeated}, spent_s=spent_s)
@@ -130,7 +130,7 @@ class Runner:
 
     def _attempt_again(self, request: TrialRequest, first: TrialFailure) -> Outcome | TrialFailure:
         """Run the control, and then the trial from its source. Raise a failure that is clearly no config's."""
-        with self._stopwatch.spending("starting"):
+        with self.stopwatch.spending("starting"):
             self.supervisor.run_control()
         second = self._attempt(dataclasses.replace(request, takes_binaries=False))
 

@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Literal
 
-Activity = Literal["starting", "cooling", "building", "checking", "timing"]
+# "references" is making a case's inputs and expected values, and handing them to the worker.
+Activity = Literal["starting", "cooling", "references", "building", "checking", "timing"]
 
 
 class Stopwatch:

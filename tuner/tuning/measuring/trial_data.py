@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,6 +17,7 @@ from tuner.core.identity import FITTED_LIMIT, plan_to_json
 from tuner.core.problem import BoundProblem
 from tuner.runtime.trials.runner import Runner
 from tuner.tuning.measuring.baseline import run_baseline
+from tuner.tuning.measuring.spare_memory import SPARE_MEMORY
 
 # The search's inputs do not follow --seed, so that a stored verdict holds under any seed and can be repeated.
 SEARCH_DATA_SEED = 0
@@ -26,7 +28,10 @@ _TIE_WIDTH = 4e-6
 class TrialData:
     """One problem's inputs and expected outputs, made on demand from a seed.
 
-    The runner is used only where a baseline gives the expected outputs.
+    The runner's stopwatch counts that time, and the runner launches a baseline that gives the expected outputs.
+
+    Attributes:
+        making_s: How long the latest seed's data took to make.
     """
 
     def __init__(self, bound: BoundProblem, runner: Runner) -> None:
@@ -35,6 +40,7 @@ class TrialData:
         self._runner = runner
         self._held: dict[int, ExpectedOutputs] = {}  # By seed.
         self._baseline: Plan | None = None
+        self.making_s = 0.0
 
     @property
     def is_built_in(self) -> bool:
@@ -50,11 +56,11 @@ class TrialData:
     def case(self, candidate: Candidate, data_seed: int) -> Case:
         """Return a candidate's inputs, and the check of its outputs."""
         if data_seed not in self._held:
-            self.release()  # Only one seed's data is held, since it can take gigabytes.
+            self._held.clear()  # Only one seed's data is held, since it can take gigabytes.
             is_kept = data_seed == SEARCH_DATA_SEED and not self._problem.is_built_in
-            expected = self._search_data if is_kept else ExpectedOutputs(self._problem, data_seed)
+            expected = self._search_data if is_kept else self._make(data_seed)
             self._held[data_seed] = self._with_baseline_run(expected)
-        return self._held[data_seed].case(candidate.config, self._bound.plan(candidate))
+        return self._case_of(self._held[data_seed], candidate)
 
     def real_cases(self) -> Iterator[Case]:
         """Yield a case for each of a layer's samples."""
@@ -78,15 +84,15 @@ class TrialData:
         return np.asarray(outputs[self._problem.buffers[-1].name], np.float64)
 
     def release(self) -> None:
-        """Free the held data, which is made again when it is next needed."""
-        self._held.clear()
+        """Free the held data, unless the host has memory to spare for it. It is made again when it is next needed."""
+        self._held = {seed: held for seed, held in self._held.items() if SPARE_MEMORY.claim(held, held.nbytes)}
 
     def identity(self, candidate: Candidate) -> list[Any]:
         """Return the data's part of a trial's key. A built-in problem's fields already decide its data."""
         if self._problem.is_built_in:
             return []
         plan = self._bound.plan(candidate)
-        references = self._with_baseline_run(self._search_data).case(candidate.config, plan).answer.references
+        references = self._case_of(self._with_baseline_run(self._search_data), candidate).answer.references
         baseline = self._baseline and plan_to_json(self._baseline)
 
         parts: list[Any] = [self._search_data.digest(candidate.config, plan), baseline]
@@ -108,7 +114,19 @@ class TrialData:
     @functools.cached_property
     def _search_data(self) -> ExpectedOutputs:
         """The search's data for a user's kernel. It is kept, since every trial's key needs it."""
-        return ExpectedOutputs(self._problem, SEARCH_DATA_SEED)
+        return self._make(SEARCH_DATA_SEED)
+
+    def _make(self, data_seed: int) -> ExpectedOutputs:
+        began = time.monotonic()
+        with self._runner.stopwatch.spending("references"):
+            expected = ExpectedOutputs(self._problem, data_seed)
+        self.making_s = time.monotonic() - began
+        return expected
+
+    def _case_of(self, expected: ExpectedOutputs, candidate: Candidate) -> Case:
+        plan = self._bound.plan(candidate)
+        with self._runner.stopwatch.spending("references"):
+            return expected.case(candidate.config, plan)
 
     def _with_baseline_run(self, expected: ExpectedOutputs) -> ExpectedOutputs:
         if expected.awaits_baseline:

@@ -136,7 +136,7 @@ class ProblemSearch:
         Its threads go on spinning after the sampler's algebra, on the cores that are being timed.
         """
         self._data.case(self._queued[0], SEARCH_DATA_SEED)
-        self._making_data_s = time.monotonic() - began
+        self._making_data_s = max(time.monotonic() - began, self._data.making_s)  # The survey may have made it.
         threadpoolctl.threadpool_limits(1)
 
     def _take_first_built(self) -> Candidate:
