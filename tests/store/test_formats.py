@@ -99,7 +99,7 @@ def test_a_version_1_database_is_migrated_by_a_run_and_not_by_reading(v1):
     cli("export", "csv", cwd=v1)
     assert version_and_trials(v1) == (1, trials)
     with Store(v1 / "results" / "trials.db", create=True) as store:
-        assert sum(len(tuning.trials) for tuning in store.all_trials()) == len(trials) > 5
+        assert len(list(store.all_trials())) == len(trials) > 5
     assert version_and_trials(v1) == (2, trials)
 
 

@@ -31,7 +31,7 @@ def merged(target, *others):
 def content(folder):
     """All but the ids."""
     with Store(Folder(folder).database) as store:
-        rows = sorted(line.split(",", 1)[1] for line in trials_csv(store.all_trials()).splitlines())
+        rows = sorted(line.split(",", 1)[1] for line in "".join(trials_csv(store.all_trials())).splitlines())
         latest = [(each.entry, each.data_seed, [trial.key for trial in each.trials]) for each in store.latest_tunings()]
     tables = {path.name: path.read_text() for path in Folder(folder).tables.iterdir()}
     return rows, latest, tables, len(query(folder, "SELECT * FROM stage_times"))

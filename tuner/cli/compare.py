@@ -76,7 +76,7 @@ def _note_other_device(old: Table, new: Table) -> None:
 
 def _write_page(page: Path, changes: list["Change"], least_change: float, **context: object) -> None:
     from tuner.report.comparison import ratio_axis
-    from tuner.report.page import write_page
+    from tuner.report.rendering import write_page
 
     if page.suffix.lower() not in (".html", ".htm"):  # So that it can replace no table.
         raise InputError(f"--html: give a name that ends in .html, not {page}")

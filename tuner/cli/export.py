@@ -3,7 +3,6 @@
 import enum
 import shlex
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,7 +14,7 @@ from tuner.errors import InputError
 from tuner.support.files import write_atomically
 
 if TYPE_CHECKING:
-    from tuner.store.records import Tuning
+    from tuner.store.database import Store
 
 
 class ExportFormat(enum.StrEnum):
@@ -89,38 +88,36 @@ def _export_trials(format: ExportFormat, path: Path | None, root: Path) -> None:
 
     if path:
         require_not_results(path)
-    with Store(Folder(root).database) as store:
-        tunings = store.all_trials() if format == ExportFormat.csv else store.latest_tunings()
-
     writers = {ExportFormat.csv: _write_csv, ExportFormat.t4: _write_t4, ExportFormat.optuna: _write_optuna}
-    writers[format](tunings, path)
+    with Store(Folder(root).database) as store:
+        writers[format](store, path)
 
 
-def _write_csv(tunings: Sequence["Tuning"], path: Path | None) -> None:
+def _write_csv(store: "Store", path: Path | None) -> None:
     from tuner.formats.csv_file import trials_csv
     from tuner.support.spreadsheet import csv_bytes
 
     if path:
-        write_atomically(path, csv_bytes(trials_csv(tunings)))
+        write_atomically(path, csv_bytes(trials_csv(store.all_trials())))
     else:
-        sys.stdout.write(trials_csv(tunings))
+        sys.stdout.writelines(trials_csv(store.all_trials()))
 
 
-def _write_t4(tunings: Sequence["Tuning"], path: Path | None) -> None:
+def _write_t4(store: "Store", path: Path | None) -> None:
     from tuner.formats.t4 import trials_t4
 
     if path:
-        write_atomically(path, trials_t4(tunings))
+        write_atomically(path, trials_t4(store.latest_tunings()))
     else:
-        sys.stdout.write(trials_t4(tunings))
+        sys.stdout.writelines(trials_t4(store.latest_tunings()))
 
 
-def _write_optuna(tunings: Sequence["Tuning"], path: Path | None) -> None:
+def _write_optuna(store: "Store", path: Path | None) -> None:
     from tuner.formats.optuna_file import require_replaceable, trials_optuna
 
     if path is None or path.parts[:1] == ("sqlite:",):
         raise InputError("give the file to write as a plain path, such as: -o studies.db")
     require_replaceable(path)
 
-    write_atomically(path, trials_optuna(tunings))
+    write_atomically(path, trials_optuna(store.latest_tunings()))
     say(f"To look at it: optuna-dashboard {shlex.quote(f'sqlite:///{path}')}")

@@ -107,7 +107,7 @@ class ThreadPool:
                         held.enter_context(exclusive(assignment.slot.device, self._folder.results, self._say))
                     started = time.monotonic()
                     runner = runner or self._open(assignment, held)
-                    with Store(self._folder.database) as store:
+                    with Store(self._folder.database, check=False) as store:
                         tuner = device_tuner(assignment.slot, self._campaign, runner, store, self._folder, self._tell)
                         self._tell(decline(assignment, self._campaign) or carry_out(assignment, tuner, started))
                 except DeviceError as error:

@@ -1,12 +1,13 @@
 """Trials as CSV."""
 
 import json
-from collections.abc import Iterable
+import operator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tuner.core import Trial
 from tuner.store.records import Tuning
-from tuner.support.spreadsheet import csv_text
+from tuner.support.spreadsheet import csv_lines
 
 COLUMNS = (
     *("id", "device", "driver", "op", "problem", "kernel", "config", "phase", "status", "median_ns"),
@@ -14,11 +15,11 @@ COLUMNS = (
 )
 
 
-def trials_csv(tunings: Iterable[Tuning]) -> str:
-    """Return a row for each trial, in the order of their ids."""
-    rows = [_row(tuning, trial) for tuning in tunings for trial in tuning.trials]
-    rows.sort(key=lambda row: row["id"])
-    return csv_text(COLUMNS, [tuple(row[column] for column in COLUMNS) for row in rows])
+def trials_csv(trials: Iterable[tuple[Tuning, Trial]]) -> Iterator[str]:
+    """Yield the heading, and then a line for each trial, which comes after the tuning that measured it."""
+    yield from csv_lines([COLUMNS])
+    rows = (_row(tuning, trial) for tuning, trial in trials)
+    yield from csv_lines(map(operator.itemgetter(*COLUMNS), rows))
 
 
 def _row(tuning: Tuning, trial: Trial) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import functools
 import json
 import sqlite3
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from tuner.core import Trial
 from tuner.errors import InputError
 from tuner.search.study import quiet_optuna
 from tuner.store.records import Tuning
+from tuner.support.files import pieces_of
 from tuner.version import __version__
 
 # The user attribute that marks a study as exported.
@@ -35,8 +36,8 @@ _Insert = Callable[..., int | None]
 """A function that takes a table's name and a row's values, inserts the row, and returns its id."""
 
 
-def trials_optuna(tunings: Iterable[Tuning]) -> bytes:
-    """Return a database with a study for each problem and kernel, whose values are the search's median nanoseconds."""
+def trials_optuna(tunings: Iterable[Tuning]) -> Iterator[bytes]:
+    """Yield a database in pieces. It has a study for each problem and kernel, of the search's median nanoseconds."""
     with tempfile.TemporaryDirectory() as folder, quiet_optuna():
         path = Path(folder, "studies.db")
 
@@ -53,14 +54,16 @@ def trials_optuna(tunings: Iterable[Tuning]) -> bytes:
 
         names: set[str] = set()
         with contextlib.closing(connect()) as connection, connection:
-            for tuning in tunings:
+            for tuning in map(Tuning.loaded, tunings):
                 for kernel in dict.fromkeys(trial.candidate.kernel for trial in tuning.verdicts):
                     name = f"{tuning.label}: {kernel} on {tuning.run.device}, {tuning.run.cache}"[:_MAX_NAME]
                     if name in names:
                         name += f" ({tuning.id}, {len(names)})"
                     names.add(name)
                     _insert_study(functools.partial(_insert, connection), name, tuning, kernel, now)
-        return path.read_bytes()
+
+        with path.open("rb") as file:
+            yield from pieces_of(file)
 
 
 def require_replaceable(path: Path) -> None:

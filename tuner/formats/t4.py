@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tuner.core import Outcome, Trial
@@ -21,11 +21,24 @@ _INVALIDITY = {
 }
 
 
-def trials_t4(tunings: Iterable[Tuning]) -> str:
-    """Return a result for each config. T4 has one flat list, so each also names its device and problem."""
-    results = [_result(tuning, trial) for tuning in tunings for trial in tuning.verdicts]
+def trials_t4(tunings: Iterable[Tuning]) -> Iterator[str]:
+    """Yield a file in pieces, with a result for each config.
+
+    T4 has one flat list, so each result also names its device and problem.
+    """
     metadata = {"timeunit": "milliseconds", "environment": {"requirements": [f"opencl-tuner=={__version__}"]}}
-    return json.dumps({"schema_version": "1.0.0", "metadata": metadata, "results": results}, indent=1) + "\n"
+    without_results = json.dumps({"schema_version": "1.0.0", "metadata": metadata, "results": []}, indent=1)
+    before, _, after = without_results.rpartition("[]")
+
+    yield f"{before}["
+    separator = ""
+    for tuning in tunings:
+        for trial in tuning.loaded().verdicts:
+            lines = "\n" + json.dumps(_result(tuning, trial), indent=1)
+            yield separator + lines.replace("\n", "\n  ")  # A result lies two levels deep.
+            separator = ","
+    closing = "\n ]" if separator else "]"
+    yield f"{closing}{after}\n"
 
 
 def _result(tuning: Tuning, trial: Trial) -> dict[str, Any]:

@@ -4,5 +4,6 @@ what is worked out   metrics, parameter_analysis, overview_data, comparison
 as words             summary (shared with the terminal), conclusions; built_ins finds the operations' own wording
 as tables            rows, frames
 as figures           figures, overview_figures; canvas has what they share, and figure_cache their files
-put together         page (the HTML, from templates/), notebook (`tuner.Report`)
+put together         page (the HTML; rendering fills in templates/), notebook (`tuner.Report`)
+kept between runs    problem_parts (all that needs a problem's trials), in text_cache's files
 """

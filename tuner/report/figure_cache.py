@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tuner.core.identity import digest
+from tuner.report.text_cache import stamp_of
 from tuner.store.records import Tuning
 from tuner.support.files import safe_name, write_atomically
 
@@ -16,8 +17,6 @@ if TYPE_CHECKING:
 
 # Each file ends with a comment: a hash of what it was drawn from, and the names of the figures drawn along with it.
 _STAMP = re.compile(r"<!-- opencl-tuner (\w+) ([\w ,-]+) -->\n\Z")
-# Part of that hash, so that a change to the drawing code redraws every figure.
-_CODE_DIGEST = digest([path.read_text(encoding="utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))])
 
 
 class FigureCache:
@@ -25,12 +24,12 @@ class FigureCache:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._stored: dict[str, str] = {}
+        self._stored: set[str] = set()
         self._wanted: set[str] = set()
         for path in folder.glob("*.svg"):
             with contextlib.suppress(OSError, ValueError):
-                if _STAMP.search(text := path.read_text(encoding="utf-8")):
-                    self._stored[path.name] = text
+                if _STAMP.search(path.read_text(encoding="utf-8")):
+                    self._stored.add(path.name)
 
     def images(
         self, title: str, key: object, tunings: Sequence[Tuning], draw: "Callable[[], Mapping[str, Chart | None]]"
@@ -40,8 +39,7 @@ class FigureCache:
         `title` names their files, and `key` tells equal titles apart.
         """
         stem = f"{safe_name(title.replace('×', 'x'))}--{digest(key)[:6]}--"
-        states = [[t.id, t.run.started, t.entry, t.details, len(t.trials), len(t.failures)] for t in tunings]
-        stamp = digest([_CODE_DIGEST, states])
+        stamp = stamp_of(tunings)
 
         texts = self._kept(stem, stamp)
         if texts is None:
@@ -56,18 +54,24 @@ class FigureCache:
 
     def tidy(self) -> None:
         """Remove the figures that this report did not ask for. Files without our stamp are the user's, and stay."""
-        for name in self._stored.keys() - self._wanted:
+        for name in self._stored - self._wanted:
             with contextlib.suppress(OSError):
                 (self._folder / name).unlink()
 
     def _kept(self, stem: str, stamp: str) -> dict[str, str] | None:
         """Return the stored figures of a stem, by name; or None unless all of them are there and have this stamp."""
-        marks = {name: _STAMP.search(text) for name, text in self._stored.items() if name.startswith(stem)}
+        texts = {}
+        for name in self._stored:
+            if name.startswith(stem):
+                with contextlib.suppress(OSError, ValueError):
+                    texts[name] = (self._folder / name).read_text(encoding="utf-8")
+
+        marks = {name: _STAMP.search(text) for name, text in texts.items()}
         current = {name: mark[2].split(",") for name, mark in marks.items() if mark and mark[1] == stamp}
         kinds = next(iter(current.values()), None)
         if kinds is None or any(f"{stem}{kind}.svg" not in current for kind in kinds):
             return None
-        return {kind: self._stored[f"{stem}{kind}.svg"] for kind in kinds}
+        return {kind: texts[f"{stem}{kind}.svg"] for kind in kinds}
 
 
 def _data_url(svg: str) -> str:

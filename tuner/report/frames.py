@@ -7,7 +7,7 @@ import pandas as pd
 
 from tuner.core.objective import front
 from tuner.core.trial import RESULT_COLUMNS
-from tuner.report.metrics import own_trials
+from tuner.report.metrics import cross_device_times, own_trials
 from tuner.report.rows import Rows, portability_rows, result_of, summary_rows, trial_rows
 from tuner.store.records import Tuning
 
@@ -69,7 +69,7 @@ def trials_frame(tunings: Sequence[Tuning]) -> pd.DataFrame:
 
 
 def portability_frame(tunings: Sequence[Tuning]) -> pd.DataFrame:
-    return _frame(portability_rows(tunings)).astype({"ratio": float})
+    return _frame(portability_rows(cross_device_times(tunings))).astype({"ratio": float})
 
 
 def _frame(table: Rows) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """What the top of a report says of a problem: its speed-up, its share of a ceiling, and how its winner travels."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -123,16 +124,21 @@ def share_of(tuning: Tuning) -> Share | None:
 
 
 def cross_device_times(tunings: Sequence[Tuning]) -> Iterator[CrossDeviceTime]:
-    """Yield every ordered pair of the devices that have winners for a problem."""
+    """Yield the time for every ordered pair of the devices that have winners for a problem."""
+    return (cross_device_time(target, origin) for target, origin in device_pairs(tunings))
+
+
+def device_pairs(tunings: Sequence[Tuning]) -> Iterator[tuple[Tuning, Tuning]]:
+    """Yield every ordered pair of the tunings that have winners for one problem, as the target and the origin."""
     problems: dict[object, list[Tuning]] = {}
     for tuning in tunings:
         if tuning.entry:
             problems.setdefault(entry_key(tuning.entry), []).append(tuning)
     for group in problems.values():
-        yield from (_cross_device_time(target, origin) for target in group for origin in group if origin is not target)
+        yield from itertools.permutations(group, 2)
 
 
-def _cross_device_time(target: Tuning, origin: Tuning) -> CrossDeviceTime:
+def cross_device_time(target: Tuning, origin: Tuning) -> CrossDeviceTime:
     """Compare the two winners' times on the target within one phase, since a search's times are biased low."""
     for phase in ("confirm", "search"):
         own = _latest(target, winner_of(target), phase)

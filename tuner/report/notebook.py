@@ -37,7 +37,7 @@ class Report:
     def __init__(self, dir: str | os.PathLike[str] = ".") -> None:
         self._database = Folder(Path(dir).absolute()).database
         with Store(self._database) as store:
-            self._tunings = store.latest_tunings()
+            self._tunings = [tuning.loaded() for tuning in store.latest_tunings()]
 
     @property
     def summary(self) -> pd.DataFrame:
@@ -124,7 +124,7 @@ class Report:
         Example:
             report.figures(1)["convergence"].savefig("convergence.png", dpi=200)
         """
-        with Store(self._database) as store:
+        with Store(self._database, check=False) as store:
             return dict(problem_figures(self._tuning(number), store.launch_shapes))
 
     def overviews(self) -> dict[str, Figure]:

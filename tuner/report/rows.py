@@ -1,19 +1,21 @@
 """A report's tables as plain rows, for its CSV files and its DataFrames."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from tuner.core import Trial
 from tuner.core.trial import RESULT_COLUMNS
-from tuner.report.metrics import cross_device_times, share_of, speed_up_interval
+from tuner.report.metrics import CrossDeviceTime, share_of, speed_up_interval
 from tuner.store.records import Tuning
 
-_SUMMARY_COLUMNS = (
+SUMMARY_COLUMNS = (
+    "number",
     *("device", "driver", "cache", "problem", "state", "kernel", "config", "median_ns", "low_ns", "high_ns"),
     *("default_ns", "speed_up", "speed_up_low", "speed_up_high", "share", "ceiling", "error", "check"),
     *("nodes", "flops", "bytes", "trials", "failures"),
 )
+TRIAL_COLUMNS = ("number", "device", "cache", "problem", "id", "kernel", "config", *RESULT_COLUMNS[:4])
 
 
 class Rows(NamedTuple):
@@ -25,26 +27,36 @@ class Rows(NamedTuple):
 
 def summary_rows(tunings: Sequence[Tuning]) -> Rows:
     """Return a numbered row for each tuning. What it lacks, as without a winner, is None."""
-    rows = [(number, *map(_summary(tuning).get, _SUMMARY_COLUMNS)) for number, tuning in enumerate(tunings, 1)]
-    return Rows(["number", *_SUMMARY_COLUMNS], rows)
+    rows = [tuple(summary_of(number, tuning).values()) for number, tuning in enumerate(tunings, 1)]
+    return Rows(SUMMARY_COLUMNS, rows)
+
+
+def summary_of(number: int, tuning: Tuning) -> dict[str, Any]:
+    """Return a tuning's row of the summary, by column."""
+    return dict.fromkeys(SUMMARY_COLUMNS) | {"number": number} | _summary(tuning)
 
 
 def trial_rows(tunings: Sequence[Tuning]) -> Rows:
     """Return a row for each config. `number` is its problem's in the summary, and `config` is JSON."""
+    rows = [row for number, tuning in enumerate(tunings, 1) for row in trial_rows_of(number, tuning)]
+    return Rows(TRIAL_COLUMNS, rows)
+
+
+def trial_rows_of(number: int, tuning: Tuning) -> list[tuple[Any, ...]]:
+    """Return one tuning's rows under TRIAL_COLUMNS."""
+    problem = number, tuning.run.device, tuning.run.cache, tuning.label
     rows = []
-    for number, tuning in enumerate(tunings, 1):
-        problem = number, tuning.run.device, tuning.run.cache, tuning.label
-        for trial in tuning.verdicts:
-            config = json.dumps(trial.candidate.config)
-            rows.append((*problem, trial.id, trial.candidate.kernel, config, *result_of(trial)))
-    return Rows(["number", "device", "cache", "problem", "id", "kernel", "config", *RESULT_COLUMNS[:4]], rows)
+    for trial in tuning.verdicts:
+        config = json.dumps(trial.candidate.config)
+        rows.append((*problem, trial.id, trial.candidate.kernel, config, *result_of(trial)))
+    return rows
 
 
-def portability_rows(tunings: Sequence[Tuning]) -> Rows:
+def portability_rows(times: Iterable[CrossDeviceTime]) -> Rows:
     """Return a row for each problem, device and other device whose winner it might run."""
     rows = [
         (target.label, target.run.cache, target.run.device, origin.run.device, status, ratio)
-        for target, origin, status, ratio in cross_device_times(tunings)
+        for target, origin, status, ratio in times
     ]
     return Rows(["problem", "cache", "device", "winner_of", "status", "ratio"], rows)
 

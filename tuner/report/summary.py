@@ -136,7 +136,21 @@ def time_spent(tunings: Sequence[Tuning], starting_s: float, tuning_s: float, re
 
 def heat_note(tunings: Iterable[Tuning]) -> str:
     """Say between which temperatures these runs' own trials were timed, and how far their controls drifted."""
-    readings = [trial.outcome.measurements for tuning in tunings for trial in own_trials(tuning)]
+    return describe_heat([reading for tuning in tunings for reading in extreme_readings(tuning)])
+
+
+def extreme_readings(tuning: Tuning) -> list[dict[str, float]]:
+    """Return the least and the most temperature and drift among a tuning's own trials, as measurements."""
+    readings = [trial.outcome.measurements for trial in own_trials(tuning)]
+    extremes = []
+    for name in ("temperature_c", "drift"):
+        if values := [each[name] for each in readings if name in each]:
+            extremes += [{name: min(values)}, {name: max(values)}]
+    return extremes
+
+
+def describe_heat(readings: Sequence[Mapping[str, float]]) -> str:
+    """Put the range of some measurements' temperatures and drifts into words."""
     parts = []
     if heats := [each["temperature_c"] for each in readings if "temperature_c" in each]:
         parts.append(f"The temperature was {min(heats):.0f} to {max(heats):.0f} °C.")

@@ -18,11 +18,11 @@ _BUSY_S = 120
 _UNWRITABLE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN)
 
 
-def connect(path: Path, create: bool) -> sqlite3.Connection:
+def connect(path: Path, create: bool, check: bool = True) -> sqlite3.Connection:
     """Open a database, at the current version of the schema.
 
     With `create`, a missing one is made, and one of an earlier version is migrated in place. Without, such a file is
-    left as it is, and a migrated copy is read.
+    left as it is, and a migrated copy is read. With `check`, the whole file is read for damage.
 
     The rollback journal is kept, because a write-ahead log does not work on network file systems.
     """
@@ -42,11 +42,13 @@ def connect(path: Path, create: bool) -> sqlite3.Connection:
                 if _is_blank(connection):  # Another run may have been first.
                     _create(connection)
         _require_readable(connection, path)
+        if check:
+            _require_sound(connection, path)
 
         if _pragma(connection, "user_version") != VERSION:
             if not create:
                 with contextlib.closing(connection):
-                    connection = _temporary_copy(connection)
+                    connection = temporary_copy(connection)
             _migrate(connection)
         on_failure.pop_all()
     return connection
@@ -86,7 +88,8 @@ def _is_blank(connection: sqlite3.Connection) -> bool:
     return objects == 0 and not _pragma(connection, "user_version")
 
 
-def _temporary_copy(connection: sqlite3.Connection) -> sqlite3.Connection:
+def temporary_copy(connection: sqlite3.Connection) -> sqlite3.Connection:
+    """Return a copy of a database, which is deleted when it is closed."""
     copy = sqlite3.connect("", isolation_level=None)  # SQLite makes a temporary file for an empty name.
     copy.row_factory = sqlite3.Row
     connection.backup(copy)
@@ -112,13 +115,16 @@ def _migrate(connection: sqlite3.Connection) -> None:
 
 
 def _require_readable(connection: sqlite3.Connection, path: Path) -> None:
-    """Raise InputError for a database that is another program's, of a later release, or damaged."""
+    """Raise InputError for a database that is another program's, or of a later release."""
     if _pragma(connection, "application_id") != APPLICATION_ID:
         raise InputError(f"{path}: this is another program's database; move it away, or choose another --dir")
     if (version := _pragma(connection, "user_version")) not in (*_MIGRATIONS, VERSION):
         raise InputError(
             f"{path}: its schema version is {version}, and this release reads up to {VERSION}; upgrade opencl-tuner"
         )
+
+
+def _require_sound(connection: sqlite3.Connection, path: Path) -> None:
     if (finding := _pragma(connection, "quick_check(1)")) != "ok":
         raise damaged(path, " ".join(str(finding).split()))
 

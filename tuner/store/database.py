@@ -11,6 +11,7 @@
 import contextlib
 import dataclasses
 import datetime
+import functools
 import importlib.metadata
 import json
 import sqlite3
@@ -24,10 +25,10 @@ from tuner.core.campaign import Campaign
 from tuner.core.device import device_record
 from tuner.core.identity import plan_from_json, plan_to_json, text_digest
 from tuner.errors import InputError
-from tuner.store.connection import connect, damaged, explained, transaction
+from tuner.store.connection import connect, damaged, explained, temporary_copy, transaction
 from tuner.store.merge_rows import add_rows, read_rows
 from tuner.store.places import last_of_each_place, latest_with_standing_entries
-from tuner.store.records import LaunchShape, Run, Search, StageTime, Tuning
+from tuner.store.records import LaunchShape, Run, Search, StageTime, StoredTrials, Tuning
 from tuner.store.run_devices import Facts, is_of, with_models
 from tuner.version import __version__
 
@@ -39,6 +40,10 @@ _DEVICE_COLUMNS = "platform", "name", "driver"
 _TUNINGS = "SELECT tunings.id AS tuning_id, * FROM tunings JOIN runs ON runs.id = run_id"
 # Tunings are ordered by time and not by id, so that stores that were merged in any order read alike.
 _ORDER = "started, uid, tuning_id"
+# A tuning's own trials and its inherited ones, up to an id.
+_OF_A_TUNING = "WHERE (tuning_id = ? OR id IN (SELECT value FROM json_each(?))) AND id <= ?"
+# How many trials `all_trials` reads at a time. Between those reads, a run may write.
+_BATCH_TRIALS = 1000
 
 # In the queries, `IN (SELECT value FROM json_each(?))` passes a list of any length as one JSON parameter.
 
@@ -46,12 +51,15 @@ _ORDER = "started, uid, tuning_id"
 class Store:
     """An open trial database, with every query but those of a merge. As a context manager, it closes itself.
 
-    With `create`, a missing database is made, and one of an earlier version is migrated in place.
+    With `create`, a missing database is made, and one of an earlier version is migrated in place. Opening reads the
+    whole file for damage; a command that has opened it once passes `check=False` from then on.
     """
 
-    def __init__(self, path: Path, *, create: bool = False) -> None:
+    def __init__(self, path: Path, *, create: bool = False, check: bool = True) -> None:
         self.path = path
-        self._connection = connect(path, create)
+        self._connection = connect(path, create, check)
+        self._is_closed = False
+        self._absolute_path = path.absolute()
         self._known_devices: dict[str, Facts] = {}
 
     def __enter__(self) -> Self:
@@ -59,6 +67,7 @@ class Store:
 
     def __exit__(self, *_: object) -> None:
         self._connection.close()
+        self._is_closed = True
 
     def begin_run(
         self, campaign: Campaign, device: Device, ceilings: Ceilings | None = None, timer: str = "events"
@@ -131,10 +140,13 @@ class Store:
 
     def absorb(self, other: "Store") -> int:
         """Add what another store has and this one lacks, all or nothing. Return the count of new trials."""
-        with other._reading():
-            rows = read_rows(other._connection)
-        with self._writing():
-            return add_rows(self._connection, rows)
+        # The rows are read as they are written. From a copy, they keep no lock on a store that may be in use.
+        with contextlib.ExitStack() as held:
+            with other._reading():
+                copy = held.enter_context(contextlib.closing(temporary_copy(other._connection)))
+                rows = read_rows(copy)
+            with self._writing():
+                return add_rows(self._connection, rows)
 
     def all_entries(self) -> list[tuple[str, Mapping[str, Any], str]]:
         """Return every winner that there has been, with its run's uid and its time of day, the oldest first."""
@@ -209,11 +221,13 @@ class Store:
             return [json.loads(row["entry"]) for row in last_of_each_place(rows) if row["entry"]]
 
     def tuning(self, tuning_id: int) -> Tuning:
+        """Return one tuning, with its trials in memory."""
         with self._reading():
-            return self._tuning(self._with_devices(f"{_TUNINGS} WHERE tunings.id = ?", (tuning_id,))[0])
+            tuning = self._tuning(self._with_devices(f"{_TUNINGS} WHERE tunings.id = ?", (tuning_id,))[0])
+        return tuning.loaded()
 
     def latest_tunings(self) -> list[Tuning]:
-        """Return the last tuning of each device, problem and cache mode.
+        """Return the last tuning of each device, problem and cache mode, whose trials are read when they are used.
 
         One that is unfinished shows the winner of the one before it.
         """
@@ -222,16 +236,27 @@ class Store:
             return [self._tuning(row) for row in latest_with_standing_entries(rows)]
 
     def winning_tunings(self) -> list[Tuning]:
-        """Return the last tuning that found a winner, for each device, problem and cache mode."""
+        """Return the last tuning that found a winner, for each device, problem and cache mode, as `latest_tunings`."""
         with self._reading():
             rows = self._with_devices(f"{_TUNINGS} WHERE entry IS NOT NULL ORDER BY {_ORDER}")
             return [self._tuning(row) for row in last_of_each_place(rows)]
 
-    def all_trials(self) -> list[Tuning]:
-        """Return every trial once, under the tuning that measured it."""
+    def all_trials(self) -> Iterator[tuple[Tuning, Trial]]:
+        """Yield every trial in the order of their ids, each after the tuning that measured it."""
         with self._reading():
-            rows = self._with_devices(f"{_TUNINGS} ORDER BY {_ORDER}")
-            return [self._tuning({**row, "inherited": "[]"}) for row in rows]
+            tunings = {
+                row["tuning_id"]: self._tuning({**row, "inherited": "[]"}) for row in self._with_devices(_TUNINGS)
+            }
+            last_id = self._last_trial_id()
+
+        query = f"SELECT tuning_id, {_TRIAL_COLUMNS} FROM trials WHERE id > ? AND id <= ? ORDER BY id LIMIT ?"
+        reached_id = 0
+        while reached_id < last_id:
+            with self._reading():
+                rows = self._connection.execute(query, (reached_id, last_id, _BATCH_TRIALS)).fetchall()
+                batch = [(tunings[row["tuning_id"]], _trial(row)) for row in rows]
+            reached_id = rows[-1]["id"]
+            yield from batch
 
     def find_trial(self, trial_id: int) -> tuple[Trial, Tuning]:
         """Return a trial and the tuning that measured it. Raise InputError where there is none of that id."""
@@ -255,15 +280,32 @@ class Store:
 
     def recordings_in_use(self) -> set[str]:
         """Return the files of arrays that the trials of the latest tunings, and of the latest winners, name."""
-        tunings = [*self.latest_tunings(), *self.winning_tunings()]
-        ids = json.dumps([trial.id for tuning in tunings for trial in tuning.trials])
+        # Only the trials of a call have arrays.
+        origin = "coalesce(json_extract(details, '$.origin.kind'), 'call')"
+        query = f"SELECT DISTINCT problem FROM tunings WHERE {origin} = 'call'"
         with self._reading():
-            query = "SELECT DISTINCT recording FROM trials WHERE id IN (SELECT value FROM json_each(?))"
-            recordings = [json.loads(text) for (text,) in self._connection.execute(query, (ids,)) if text]
-        return {recording[part] for recording in recordings for part in ("inputs", "expected")}
+            called = {problem for (problem,) in self._connection.execute(query)}
+        tunings = [*self.latest_tunings(), *self.winning_tunings()]
+        return self.recordings_of(tuning for tuning in tunings if _canonical(tuning.problem) in called)
+
+    def recordings_of(self, tunings: Iterable[Tuning]) -> set[str]:
+        """Return the files of arrays that the trials of some tunings name."""
+        query = f"SELECT DISTINCT recording FROM trials {_OF_A_TUNING} AND recording IS NOT NULL"
+        files: set[str] = set()
+        with self._reading():
+            for tuning in tunings:
+                values = tuning.id, json.dumps(list(tuning.inherited)), self._last_trial_id()
+                for (text,) in self._connection.execute(query, values):
+                    recording = json.loads(text)
+                    files.update((recording["inputs"], recording["expected"]))
+        return files
 
     def _tuning(self, row: Mapping[str, Any]) -> Tuning:
-        clause = "WHERE tuning_id = ? OR id IN (SELECT value FROM json_each(?))"
+        """Return a row's tuning. Its trials stay in the store, and those that are added later are not among them."""
+        inherited = frozenset(json.loads(row["inherited"]))
+        values = row["tuning_id"], row["inherited"], self._last_trial_id()
+        query = "SELECT count(*) FROM trials WHERE tuning_id = ?"
+        (own_count,) = self._connection.execute(query, (row["tuning_id"],)).fetchone()
         return Tuning(
             id=row["tuning_id"],
             run=self._run(row),
@@ -271,9 +313,21 @@ class Store:
             details=json.loads(row["details"]),
             finished=row["finished"] is not None,
             entry=json.loads(row["entry"] or "null"),
-            trials=self._trials(clause, (row["tuning_id"], row["inherited"])),
-            inherited=frozenset(json.loads(row["inherited"])),
+            trials=StoredTrials(len(inherited) + own_count, functools.partial(self._trials_of_a_tuning, values)),
+            inherited=inherited,
         )
+
+    def _trials_of_a_tuning(self, values: Sequence[Any]) -> list[Trial]:
+        """Read a tuning's trials, which may be wanted after this store is closed. `values` are for `_OF_A_TUNING`."""
+        if self._is_closed:
+            with Store(self._absolute_path, check=False) as reopened:
+                return reopened._trials_of_a_tuning(values)
+        with self._reading():
+            return self._trials(_OF_A_TUNING, values)
+
+    def _last_trial_id(self) -> int:
+        (last_id,) = self._connection.execute("SELECT max(id) FROM trials").fetchone()
+        return last_id or 0
 
     def _run(self, row: Mapping[str, Any]) -> Run:
         plain_columns = "platform", "name", "driver", "cache", "campaign", "started", "layers", "tuner_version"

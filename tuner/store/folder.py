@@ -65,7 +65,7 @@ class Folder:
         """Say whether the store shows that another model wrote to the table that has only this reported name."""
         if not self.database.exists():
             return False
-        with Store(self.database) as store:
+        with Store(self.database, check=False) as store:
             devices = store.devices()
             writers = [devices[uid] for uid, _, _ in store.all_entries() if devices[uid].get("is_older")]
 

@@ -173,7 +173,7 @@ def _latest_entries(rivals: Mapping[Key, Sequence[_Winner]], store: Store) -> de
     entries = defaultdict(list)
     for key in sorted(rivals, key=lambda key: rivals[key][-1].recency):
         latest = rivals[key][-1]
-        if key in tunings and tunings[key].has_failed(latest.entry):
+        if key in tunings and tunings[key].loaded().has_failed(latest.entry):
             continue
         device_type, _ = key
         uses = [use for rival in rivals[key] for use in uses_of(rival.entry)]

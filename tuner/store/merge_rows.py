@@ -7,11 +7,20 @@ tuning. Those only ever grow at the end, so a store that was merged while it was
 import json
 import sqlite3
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 Row = dict[str, Any]
-Rows = Mapping[str, list[Row]]
+
+
+class Rows(NamedTuple):
+    """A store's rows by table. Those of the large tables are read as they are used."""
+
+    runs: list[Row]
+    tunings: list[Row]
+    trials: Iterator[Row]
+    stage_times: Iterator[Row]
+    sources: Iterator[Row]
 
 
 class _Match(NamedTuple):
@@ -23,12 +32,13 @@ class _Match(NamedTuple):
 
 
 def read_rows(connection: sqlite3.Connection) -> Rows:
-    """Return a store's rows by table, as `add_rows` takes them."""
-    rows = {}
-    for table in ("runs", "tunings", "trials", "stage_times", "sources"):
-        rows[table] = [dict(row) for row in connection.execute(f"SELECT * FROM {table} ORDER BY rowid")]
+    """Return a store's rows, as `add_rows` takes them. The connection must stay open until then."""
 
-    for tuning in rows["tunings"]:
+    def read(table: str) -> Iterator[Row]:
+        return map(dict, connection.execute(f"SELECT * FROM {table} ORDER BY rowid"))
+
+    rows = Rows(list(read("runs")), list(read("tunings")), read("trials"), read("stage_times"), read("sources"))
+    for tuning in rows.tunings:
         # A tuning's id seeded its confirmation's data, and is about to change.
         tuning["details"] = json.dumps({"data_seed": tuning["id"], **json.loads(tuning["details"])})
         tuning["inherited"] = json.loads(tuning["inherited"])
@@ -37,24 +47,24 @@ def read_rows(connection: sqlite3.Connection) -> Rows:
 
 def add_rows(connection: sqlite3.Connection, rows: Rows) -> int:
     """Add another store's rows, inside a transaction. Return the count of new trials."""
-    connection.executemany("INSERT OR IGNORE INTO sources VALUES (:hash, :text)", rows["sources"])
+    connection.executemany("INSERT OR IGNORE INTO sources VALUES (:hash, :text)", rows.sources)
 
     # Parents go before their children. Each `*_ids` maps the other store's ids to this one's.
     run_ids = {}
-    for run in rows["runs"]:
+    for run in rows.runs:
         known = connection.execute("SELECT id FROM runs WHERE uid = ?", (run["uid"],)).fetchone()
         run_ids[run["id"]] = known[0] if known else _insert(connection, "runs", run)
 
-    without_inherited = [{**tuning, "inherited": "[]"} for tuning in rows["tunings"]]
+    without_inherited = [{**tuning, "inherited": "[]"} for tuning in rows.tunings]
     tunings = _add_children(connection, "tunings", "run_id", without_inherited, run_ids)
     tuning_ids = {match.their_id: match.our_id for match in tunings}
 
-    trials = _add_children(connection, "trials", "tuning_id", rows["trials"], tuning_ids)
+    trials = _add_children(connection, "trials", "tuning_id", rows.trials, tuning_ids)
     trial_ids = {match.their_id: match.our_id for match in trials}
     added = {match.their_id for match in trials if match.is_new}
 
     # The inherited trials have their ids by here. A tuning that was merged before may have finished since.
-    for tuning in rows["tunings"]:
+    for tuning in rows.tunings:
         inherited = json.dumps([trial_ids[theirs] for theirs in tuning["inherited"] if theirs in trial_ids])
         connection.execute(
             "UPDATE tunings SET inherited = ?, entry = coalesce(entry, ?), finished = coalesce(finished, ?) "
@@ -62,14 +72,14 @@ def add_rows(connection: sqlite3.Connection, rows: Rows) -> int:
             (inherited, tuning["entry"], tuning["finished"], tuning_ids[tuning["id"]]),
         )
 
-    for stage in rows["stage_times"]:
+    for stage in rows.stage_times:
         if stage["trial_id"] in added:
             _insert(connection, "stage_times", {**stage, "trial_id": trial_ids[stage["trial_id"]]})
     return len(added)
 
 
 def _add_children(
-    connection: sqlite3.Connection, table: str, parent: str, rows: list[Row], parent_ids: Mapping[int, int]
+    connection: sqlite3.Connection, table: str, parent: str, rows: Iterable[Row], parent_ids: Mapping[int, int]
 ) -> list[_Match]:
     """Pair each parent's rows, in order, with those that it has here, and add the rest. `parent` names the column."""
     unpaired = defaultdict(list)  # By parent, the latest first, so that `pop` gives the earliest.

@@ -1,8 +1,9 @@
 """What the store gives back."""
 
+import dataclasses
 import functools
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -82,6 +83,26 @@ class StageTime:
     time_ns: float
 
 
+class StoredTrials(Sequence[Trial]):
+    """Trials that stay in the store. Each use but `len` reads them anew, so that they hold no memory."""
+
+    def __init__(self, count: int, read: Callable[[], list[Trial]]) -> None:
+        self._count = count
+        self._read = read
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._read()[index]
+
+    def __iter__(self) -> Iterator[Trial]:
+        return iter(self._read())
+
+    def __reversed__(self) -> Iterator[Trial]:
+        return reversed(self._read())
+
+
 @dataclass(frozen=True)
 class Tuning:
     """One run's work on one problem.
@@ -89,8 +110,9 @@ class Tuning:
     Attributes:
         details: The problem's label, flops, bytes and nodes, the kind of its check, and its operation's origin.
         entry: Its winner's table entry, or None where it has none.
-        trials: The stored trials that still held when it began, and then its own.
-        inherited: The ids of the former.
+        trials: The stored trials that still held when it began, and then its own. In a list of a store's tunings
+            they are `StoredTrials`: work through such a list with one `loaded` tuning at a time.
+        inherited: The ids of the trials that it began with.
     """
 
     id: int
@@ -101,6 +123,10 @@ class Tuning:
     entry: Mapping[str, Any] | None
     trials: Sequence[Trial]
     inherited: frozenset[int]
+
+    def loaded(self) -> "Tuning":
+        """Return a copy that has its trials in memory, for as long as the copy is kept."""
+        return dataclasses.replace(self, trials=list(self.trials))
 
     @property
     def label(self) -> str:

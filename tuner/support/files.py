@@ -8,12 +8,14 @@ import math
 import os
 import re
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import IO
 
 from tuner.errors import InputError, StorageError
 
 MAX_TEXT_BYTES = 4 << 20
+_PIECE_BYTES = 1 << 18
 PRIVATE_FILE, PRIVATE_FOLDER = 0o600, 0o700
 
 # The errors of a file system that has no locks.
@@ -49,17 +51,22 @@ def read_text(path: Path, legacy: Sequence[str] = ()) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
 
 
-def write_atomically(path: Path, content: str | bytes, durable: bool = True, private: bool = False) -> None:
+def write_atomically(
+    path: Path, content: str | bytes | Iterable[str | bytes], durable: bool = True, private: bool = False
+) -> None:
     """Replace a file in one step, making its folder if needed.
 
+    Large content can come in pieces, which are written as they are made.
     What can be made again need not be `durable`. A `private` file is closed to other users from its first byte.
     """
     opener = functools.partial(os.open, mode=PRIVATE_FILE if private else 0o666)
+    pieces = [content] if isinstance(content, str | bytes) else content
     draft = path.parent / f".{uuid.uuid4().hex}.tmp"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with open(draft, "xb", opener=opener) as file:
-            file.write(content.encode() if isinstance(content, str) else content)
+            for piece in pieces:
+                file.write(piece.encode() if isinstance(piece, str) else piece)
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
@@ -69,6 +76,12 @@ def write_atomically(path: Path, content: str | bytes, durable: bool = True, pri
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
+
+
+def pieces_of(file: IO[bytes]) -> Iterator[bytes]:
+    """Yield the rest of an open file, a piece at a time."""
+    while piece := file.read(_PIECE_BYTES):
+        yield piece
 
 
 def cannot_write(path: Path | str, cause: object) -> StorageError:

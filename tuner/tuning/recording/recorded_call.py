@@ -1,7 +1,7 @@
 """Recording a `tune_kernel` call, so that its trials can run again without the script that made it."""
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -52,19 +52,14 @@ def record_case(case: Case, plan: Plan, tolerance: Tolerance, recordings: Record
 def remove_arrays_of(problem: Mapping[str, Any], store: Store, recordings: Recordings) -> None:
     """Delete the arrays that earlier calls kept for a problem, except those that another problem keeps too."""
 
-    def files_of(tunings: Iterable[Tuning]) -> set[str]:
-        trial_ids = {trial.id for tuning in tunings for trial in tuning.trials}
-        stored = (store.plan_and_recording(trial_id)[1] for trial_id in trial_ids)
-        return {each[part] for each in stored if each for part in ("inputs", "expected")}
-
     present = recordings.stored_names()
     if not present:
         return
 
     tunings = [*store.latest_tunings(), *store.winning_tunings()]
-    if own := present & files_of(each for each in tunings if each.problem == problem):
+    if own := present & store.recordings_of(each for each in tunings if each.problem == problem):
         others = (each for each in tunings if each.problem != problem and keeps_arrays(each.details["origin"]))
-        recordings.remove(own - files_of(others))
+        recordings.remove(own - store.recordings_of(others))
 
 
 class RecordedCall:
@@ -108,7 +103,7 @@ class RecordedCall:
         return self._cases[candidate]
 
     def _read(self, candidate: Candidate) -> tuple[Plan, Mapping[str, Any]]:
-        with Store(self._folder.database) as store:
+        with Store(self._folder.database, check=False) as store:
             return store.plan_and_recording(self._trial_ids[candidate])
 
     def _load_case(self, plan: Plan, recording: Mapping[str, Any]) -> Case:

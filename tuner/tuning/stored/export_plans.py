@@ -122,7 +122,7 @@ def _users_own(about: Mapping[str, Any], entry: Entry, problem: Problem, command
 def _recorded(about: Mapping[str, Any], entry: Entry, tuning: Tuning, folder: Folder) -> Exported:
     """Return the entry of a kernel that was tuned in one call, with the plan that was stored then."""
     winner = Candidate(entry["kernel"], entry["config"])
-    with Store(folder.database) as store:
+    with Store(folder.database, check=False) as store:
         for trial in reversed(tuning.trials):
             if trial.candidate != winner:
                 continue
