@@ -8,7 +8,7 @@ from typing import Any
 from tuner.api.loading import CampaignSource, PathLike
 from tuner.api.requests import CampaignRequest, Metrics, ProgressChoice
 from tuner.core.campaign import Sanitize
-from tuner.fleet.run import run_campaign
+from tuner.fleet.run import first_worker, run_campaign
 from tuner.observers import Observer
 from tuner.tuning.progress import python_progress
 from tuner.tuning.result import Result
@@ -119,12 +119,13 @@ def tune(
     """
     request = CampaignRequest.from_keywords(locals())
 
-    loaded = request.load_campaign()
-    is_a_selection = request.model.top or request.model.only
-    if loaded.omitted and not is_a_selection:
-        warnings.warn(f"{loaded.name}: {loaded.coverage[0]}; left out: {loaded.left_out[0]}", stacklevel=2)
-
     folder = request.storage.folder
-    with contextlib.closing(python_progress(request.callbacks.progress)) as display:
-        tuned = run_campaign(loaded, request.placement, folder, display)
+    with first_worker(request.placement) as spare:
+        loaded = request.load_campaign()
+        is_a_selection = request.model.top or request.model.only
+        if loaded.omitted and not is_a_selection:
+            warnings.warn(f"{loaded.name}: {loaded.coverage[0]}; left out: {loaded.left_out[0]}", stacklevel=2)
+
+        with contextlib.closing(python_progress(request.callbacks.progress)) as display:
+            tuned = run_campaign(loaded, request.placement, folder, display, spare=spare)
     return [Result(tuning, folder, table) for tuning, table in tuned]

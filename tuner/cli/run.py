@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from tuner.api.requests import CampaignRequest
     from tuner.core.campaign import Campaign
     from tuner.lookup import Table
+    from tuner.runtime.processes.worker_process import Worker
     from tuner.tuning.placement import Placement
 
 # The flags that are no keywords of `tuner.tune`. All others reach the request by their names.
@@ -88,26 +89,34 @@ def run(
     begun = monotonic()
     from tuner.api.requests import CampaignRequest
     from tuner.cli.run_output import show_problems, show_problems_as_json
-    from tuner.store.tables import load_table
 
     request = CampaignRequest.from_keywords(_as_keywords(flags))
     if as_json and not dry_run:
         raise InputError("--json is for --dry-run; a run's results are in its table, and in `tuner export`")
 
-    loaded = request.load_campaign()
-    for line in loaded.coverage:
-        say(f"{loaded.name}: {line}")
-    previous_table = load_table(previous) if previous else None
-
     if not dry_run:
-        _tune(loaded, request, previous_table, begun)
+        from tuner.fleet.run import first_worker
+
+        with first_worker(request.placement) as spare:
+            _tune(*_load(request, previous), request, spare, begun)
         return
 
+    loaded, _ = _load(request, previous)
     _check_sizes(loaded, request.placement)
     if as_json:
         show_problems_as_json(loaded)
     else:
         show_problems(loaded)
+
+
+def _load(request: "CampaignRequest", previous: Path | None) -> tuple["Campaign", "Table | None"]:
+    """Read the campaign and the table of --previous, and say what the campaign covers."""
+    from tuner.store.tables import load_table
+
+    campaign = request.load_campaign()
+    for line in campaign.coverage:
+        say(f"{campaign.name}: {line}")
+    return campaign, load_table(previous) if previous else None
 
 
 def _as_keywords(flags: dict[str, Any]) -> dict[str, Any]:
@@ -136,7 +145,9 @@ def _check_sizes(campaign: "Campaign", placement: "Placement") -> None:
         note(f"sizes were not checked against a device, since {error}")
 
 
-def _tune(campaign: "Campaign", request: "CampaignRequest", previous: "Table | None", begun: float) -> None:
+def _tune(
+    campaign: "Campaign", previous: "Table | None", request: "CampaignRequest", spare: "Worker | None", begun: float
+) -> None:
     """Run the campaign, and print its results, even where a lost device leaves it unfinished."""
     from tuner.cli.progress import TerminalProgress
     from tuner.cli.run_output import show_results
@@ -150,7 +161,7 @@ def _tune(campaign: "Campaign", request: "CampaignRequest", previous: "Table | N
     folder = request.storage.folder
     try:
         with contextlib.closing(TerminalProgress()) as progress:
-            tuned = run_campaign(campaign, request.placement, folder, progress, previous)
+            tuned = run_campaign(campaign, request.placement, folder, progress, previous, spare=spare)
     except Unfinished as error:
         show_results(error.tuned, folder, {"begun": begun, **progress.marks})
         raise

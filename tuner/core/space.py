@@ -304,6 +304,8 @@ def _values(name: object, values: Any) -> tuple[Value, ...]:
     """Return a parameter's distinct values as plain Python ones, or refuse them."""
     if not isinstance(name, str):
         raise InputError(f"the parameter name {name!r} is not text")
+    if isinstance(values, list) and 0 < len(values) <= MAX_ITEMS and set(map(type, values)) == {int}:
+        return tuple(dict.fromkeys(values))  # The usual case, which choosing a default meets dozens of times.
     if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
         raise InputError(f"parameter {name}: give a list of values, such as [{values!r}]")
     plain = [_plain(value) for value in itertools.islice(values, MAX_ITEMS + 1)]

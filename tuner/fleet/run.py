@@ -6,7 +6,7 @@ import functools
 import importlib.util
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,6 +37,16 @@ from tuner.tuning.winners.table_publisher import table_entries
 DEFAULT_WAIT_S = 15.0
 
 
+@contextlib.contextmanager
+def first_worker(placement: Placement) -> Iterator[Worker | None]:
+    """Start the worker that lists this host's devices and then runs trials. A run on other machines needs none."""
+    if placement.scheduler is not None or placement.remote.urls:
+        yield None
+        return
+    with contextlib.closing(Worker(Deadlines())) as worker:
+        yield worker
+
+
 def run_campaign(
     campaign: Campaign,
     placement: Placement,
@@ -46,6 +56,7 @@ def run_campaign(
     *,
     only_one: bool = False,
     writes_report: bool = True,
+    spare: Worker | None = None,
 ) -> list[Tuned]:
     """Tune a campaign on this host's devices, on targets', or on a Dask scheduler's.
 
@@ -57,6 +68,7 @@ def run_campaign(
         previous: A table with more earlier winners to time again.
         only_one: Whether choosing several devices is an error.
         writes_report: Whether to write the report at the end.
+        spare: A `first_worker`, which the caller started before it read the campaign.
     """
     if placement.scheduler is not None and placement.remote.urls:
         raise InputError("give --at or --scheduler, not both")
@@ -68,7 +80,7 @@ def run_campaign(
     with contextlib.ExitStack() as held:
         opener = _PoolOpener(campaign, placement, folder, progress, held)
         if placement.scheduler is None:
-            pool, store, waited_s = opener.open_own_devices(only_one, writes_report)
+            pool, store, waited_s = opener.open_own_devices(spare, only_one, writes_report)
         else:
             pool, store, waited_s = opener.open_cluster(placement.scheduler)
         started += waited_s
@@ -105,7 +117,7 @@ class _PoolOpener:
     progress: Progress
     held: contextlib.ExitStack
 
-    def open_own_devices(self, only_one: bool, writes_report: bool) -> _OpenPool:
+    def open_own_devices(self, spare: Worker | None, only_one: bool, writes_report: bool) -> _OpenPool:
         """Open the devices that this process drives: this host's, or those of targets."""
         settings = self.campaign.settings
         remote = self.placement.remote
@@ -114,11 +126,10 @@ class _PoolOpener:
         if settings.sanitize is True:
             require_simulator()
 
-        # A worker starts while this process imports. It lists the devices, and can then run the trials.
-        spare = None
-        if not remote.urls:
-            deadlines = Deadlines(settings.build_timeout, settings.timeout)
-            spare = self.held.enter_context(contextlib.closing(Worker(deadlines)))
+        # The first worker starts while this process imports.
+        spare = spare or self.held.enter_context(first_worker(self.placement))
+        if spare:
+            spare.deadlines = Deadlines(settings.build_timeout, settings.timeout)
         loading = preload(self.campaign, writes_report)
         self.held.callback(loading.join)
 

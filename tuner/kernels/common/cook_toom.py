@@ -2,9 +2,9 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 # Small points keep the constants near 1: with ±1, ±2, ±3, F(2,7) is some 70 times less accurate.
 _POINTS = "0 1 -1 2 -2 1/2 -1/2"
@@ -18,7 +18,8 @@ _LONG_POINTS = {
 }
 MAX_LONG_SPAN = max(_LONG_POINTS)
 
-Matrix = Sequence[Sequence[Fraction]]
+# The matrices' elements are fractions where they must be exact, and otherwise floats, which are far quicker.
+Matrix = Sequence[Sequence[Any]]
 
 
 class Transforms(NamedTuple):
@@ -30,28 +31,28 @@ class Transforms(NamedTuple):
 
 
 @functools.cache
-def transforms(tile: int, taps: int) -> Transforms:
+def transforms(tile: int, taps: int, number: Callable[[Any], Any] = Fraction) -> Transforms:
     """Return F(tile, taps) by Cook-Toom's construction. Each matrix ends with the point at infinity."""
     span = tile + taps - 1
-    points = [Fraction(point) for point in _LONG_POINTS.get(span, _POINTS).split()[: span - 1]]
+    points = [number(Fraction(point)) for point in _LONG_POINTS.get(span, _POINTS).split()[: span - 1]]
     others = [[other for other in points if other != point] for point in points]
 
-    input_rows = [[*_polynomial(roots), Fraction(0)] for roots in others] + [_polynomial(points)]
+    input_rows = [[*_polynomial(roots), 0] for roots in others] + [_polynomial(points)]
 
-    filter_rows = [
-        [point**power / math.prod(point - root for root in roots) for power in range(taps)]
-        for point, roots in zip(points, others, strict=True)
-    ]
-    filter_rows.append([Fraction(power == taps - 1) for power in range(taps)])
+    filter_rows = []
+    for point, roots in zip(points, others, strict=True):
+        divisor = math.prod(point - root for root in roots)
+        filter_rows.append([point**power / divisor for power in range(taps)])
+    filter_rows.append([int(power == taps - 1) for power in range(taps)])
 
-    output_rows = [[*(point**power for point in points), Fraction(power == tile - 1)] for power in range(tile)]
+    output_rows = [[*(point**power for point in points), int(power == tile - 1)] for power in range(tile)]
     return Transforms(input_rows, filter_rows, output_rows)
 
 
 @functools.cache
 def amplification(tile: int, taps: int) -> float:
     """Return how many times a relative error in the points' products grows, in the worst output of one axis."""
-    matrices = transforms(tile, taps)
+    matrices = transforms(tile, taps, float)
     variances = [
         sum(b * b for b in row) * sum(g * g for g in weights)
         for row, weights in zip(matrices.input, matrices.filter, strict=True)
@@ -69,10 +70,9 @@ def product_macro(name: str, matrix: Matrix) -> str:
     return " \\\n".join([f"#define {name}(out, out_step, in, in_step) {{", *statements, "}"]) + "\n"
 
 
-def _polynomial(roots: Sequence[Fraction]) -> list[Fraction]:
+def _polynomial(roots: Sequence[Any]) -> list[Any]:
     """Return the coefficients of the product of (x - root), constant first."""
-    coefficients = [Fraction(1)]
+    coefficients = [1]
     for root in roots:
-        shifted = zip([Fraction(0), *coefficients], [*coefficients, Fraction(0)], strict=True)
-        coefficients = [low - root * high for low, high in shifted]
+        coefficients = [low - root * high for low, high in zip([0, *coefficients], [*coefficients, 0], strict=True)]
     return coefficients

@@ -13,7 +13,10 @@ from tuner.runtime.backends.opencl import PyOpenCL
 from tuner.runtime.backends.programs import ProgramCache
 from tuner.runtime.devices.selection import by_preference, select, usable
 
-_KEPT_PROGRAMS = 512
+# The programs that no prepared layer holds may take this much of the host's memory, on each device.
+_KEPT_BYTES = 256 << 20
+# No driver says what a program takes. Under Intel's CPU runtime a layer's is 1.8 MiB, nearly all of it a fixed cost.
+_PROGRAM_BYTES = 2 << 20
 _LOCK = threading.RLock()
 
 
@@ -52,7 +55,8 @@ def _open(handle: Any) -> tuple[Any, Any]:
 
 @functools.lru_cache(maxsize=16)
 def _programs(context: Any, handle: Any) -> ProgramCache:
-    return ProgramCache(PyOpenCL(cl.CommandQueue(context, handle)), _describe(handle), kept=_KEPT_PROGRAMS)
+    backend = PyOpenCL(cl.CommandQueue(context, handle))
+    return ProgramCache(backend, _describe(handle), kept=_KEPT_BYTES // _PROGRAM_BYTES)
 
 
 @functools.cache

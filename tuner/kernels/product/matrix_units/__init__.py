@@ -3,6 +3,7 @@
 definition.py     the product as this design takes it
 tiling.py         a config's tile, ring of slabs and map of local memory
 estimate.py       a config's rough time
+either_way.py     arithmetic with which those two take one config, or arrays of many
 search_space.py   the space and its default
 launches.py       the plan and its macros
 

@@ -1,10 +1,12 @@
 """The space of a product on matrix units, and its most promising configs. matrix_units.cl explains the parameters."""
 
 import functools
-import math
 from typing import NamedTuple
 
+import numpy as np
+
 from tuner.core import Config, Device, Space, ceil_div
+from tuner.core.crossing import CrossedSpace
 from tuner.kernels.common.launches import covering, powers_of_two
 from tuner.kernels.product.matrix_units import estimate
 from tuner.kernels.product.matrix_units.definition import Instructions, LoweredToUnits
@@ -18,7 +20,8 @@ _SUMS_PER_REPEAT = 1 << 19
 _RULES = (
     "2 <= WARPS_M * WARPS_N <= 16",
     # The sums must fit in registers, and so must two steps of a swapped B.
-    "MR * NR <= 32 and (4 * MR * NR + 32 + 8 * (MR if SWAPPED else 1)) * (WARPS_M * WARPS_N + COPIERS) <= 2048",
+    "MR * NR <= 32",
+    "(4 * MR * NR + 32 + 8 * (MR if SWAPPED else 1)) * (WARPS_M * WARPS_N + COPIERS) <= 2048",
     "STAGES > 2 or not OVERLAP",  # at least one slab must be on its way
     "SPLIT == 1 or not PATCH",
     "REPEATS == 1 or COPIERS and SPLIT == 1",  # only copiers are free while the sums are stored
@@ -29,6 +32,14 @@ _RULES = (
     # Otherwise half of each tile is idle.
     "WARPS_N == 1 or 8 * NR * WARPS_N < 2 * N",
     "MR == 1 or 16 * MR * WARPS_M < 2 * M",
+)
+# The parameters that the rules tie together most: the tile, the slab, the ring, the copiers and the division of the work.
+_GROUPS = (
+    ("WARPS_M", "WARPS_N", "MR", "NR"),
+    ("KB",),
+    ("STAGES", "OVERLAP"),
+    ("COPIERS",),
+    ("PATCH", "SPLIT", "REPEATS"),
 )
 
 
@@ -79,19 +90,14 @@ def default(lowered: LoweredToUnits, instructions: Instructions, device: Device)
 def suits(lowered: LoweredToUnits, instructions: Instructions, config: Config, device: Device) -> bool:
     """Say whether a config's estimate is near the best one."""
     cycles = estimate.cycles(lowered, instructions, config, tiling_of(lowered, config), device)
-    return cycles <= _PROMISING * _best(lowered, instructions, device).cycles
+    return bool(cycles <= _PROMISING * _best(lowered, instructions, device).cycles)
 
 
 @functools.lru_cache(maxsize=16)
 def _best(lowered: LoweredToUnits, instructions: Instructions, device: Device) -> _Estimated:
     """Return the config with the least estimate, of those that fit in local memory; an empty one where none does."""
     most_bytes = WGMMA_LOCAL_BYTES if instructions == "wgmma" else device.local_memory_bytes
-    best = _Estimated(math.inf, {})
-    for config in space(lowered, instructions):
-        tiling = tiling_of(lowered, config)
-        if tiling.memory.size > most_bytes:
-            continue
-        cycles = estimate.cycles(lowered, instructions, config, tiling, device)
-        if cycles < best.cycles:
-            best = _Estimated(cycles, config)
-    return best
+    configs = CrossedSpace(space(lowered, instructions), _GROUPS)
+    tilings = tiling_of(lowered, configs.values)
+    cycles = estimate.cycles(lowered, instructions, configs.values, tilings, device)
+    return _Estimated(*configs.least(np.where(tilings.memory.size <= most_bytes, cycles, np.inf)))

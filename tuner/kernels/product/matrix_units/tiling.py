@@ -1,14 +1,16 @@
 """How a config divides a product on matrix units: the tile, the ring of slabs, and the map of local memory.
 
 matrix_units.cl explains the words. geometry.cl works out the same sizes, and the two must agree.
+
+A config's values may be arrays, and each size that follows from them is then an array too.
 """
 
-import math
 from dataclasses import dataclass
 
 from tuner.core import Config, ceil_div, round_up
 from tuner.kernels.common.geometry import Macros
 from tuner.kernels.product.matrix_units.definition import LoweredToUnits
+from tuner.kernels.product.matrix_units.either_way import gcd, maximum, minimum, where
 
 # The wgmma feature is proved with this much local memory, although the driver reports 48 KiB.
 WGMMA_LOCAL_BYTES = 224 << 10
@@ -39,7 +41,8 @@ class Tile:
     @property
     def a_rows(self) -> int:
         """The rows in one of A's slots."""
-        return self.patch_rows or self.m
+        rows: int = where(self.patch_rows, self.patch_rows, self.m)
+        return rows
 
     @property
     def macros(self) -> Macros:
@@ -129,7 +132,7 @@ class Tiling:
 
 def tiling_of(lowered: LoweredToUnits, config: Config) -> Tiling:
     tile = _tile_of(lowered, config)
-    ring = _ring_of(lowered, config, has_patch=tile.patch_rows > 0)
+    ring = _ring_of(lowered, config, has_patch=config["PATCH"] > 0)
     passes = _passes_of(lowered, config)
     memory = _memory_map_of(lowered, config, tile, ring, passes)
     return Tiling(tile, ring, passes, memory, warps=config["WARPS_M"] * config["WARPS_N"] + config["COPIERS"])
@@ -142,9 +145,10 @@ def _tile_of(lowered: LoweredToUnits, config: Config) -> Tile:
     if lowered.is_swapped:
         m, n = n, m
 
-    patch = lowered.patch if config["PATCH"] else None
-    grid_rows = patch.rows if patch else lowered.product.m
-    patch_rows = m + patch.halo if patch else 0
+    grid_rows, patch_rows = lowered.product.m, 0
+    if patch := lowered.patch:
+        grid_rows = where(config["PATCH"], patch.rows, grid_rows)
+        patch_rows = where(config["PATCH"], m + patch.halo, 0)
 
     tiles = ceil_div(grid_rows, m) * ceil_div(lowered.product.n, n) * lowered.phases
     return Tile(m, n, grid_rows, patch_rows, groups=ceil_div(tiles, config["REPEATS"]))
@@ -152,31 +156,27 @@ def _tile_of(lowered: LoweredToUnits, config: Config) -> Tile:
 
 def _ring_of(lowered: LoweredToUnits, config: Config, has_patch: bool) -> Ring:
     # 8-bit copiers also read the slabs, for their rows' sums, so they keep in step with the other warps.
-    has_signals = bool(config["COPIERS"]) and not lowered.is_integer
+    has_signals = (config["COPIERS"] > 0) & (not lowered.is_integer)
     # With signals the ring runs on from one tile to the next.
-    tiles = config["REPEATS"] if has_signals else 1
+    tiles = where(has_signals, config["REPEATS"], 1)
     slabs_ahead = config["STAGES"] - 1 - config["OVERLAP"]
 
-    if has_patch:
-        # A is copied once for each block of channels, into two slots in turn, and serves the slabs of all its taps.
-        blocks = ceil_div(lowered.depth_bytes, config["KB"])
-        slabs = blocks * lowered.taps
-        a_slots = min(2, blocks * tiles)
-        a_slots_ahead = ceil_div(slabs_ahead, lowered.taps)
-    else:
-        slabs = ceil_div(lowered.depth_bytes * lowered.taps, config["KB"] * config["SPLIT"])
-        a_slots = min(config["STAGES"], slabs * tiles)
-        a_slots_ahead = slabs_ahead
+    # With a patch, A is copied once for each block of channels, into two slots in turn, and serves all its taps' slabs.
+    blocks = ceil_div(lowered.depth_bytes, config["KB"])
+    plain_slabs = ceil_div(lowered.depth_bytes * lowered.taps, config["KB"] * config["SPLIT"])
+    slabs = where(has_patch, blocks * lowered.taps, plain_slabs)
 
-    b_slots = min(config["STAGES"], slabs * tiles)
-    early_a_slots = a_slots if has_signals else min(a_slots, a_slots_ahead)
+    b_slots = minimum(config["STAGES"], slabs * tiles)
+    a_slots = where(has_patch, minimum(2, blocks * tiles), b_slots)
+    a_slots_ahead = where(has_patch, ceil_div(slabs_ahead, lowered.taps), slabs_ahead)
+    early_a_slots = where(has_signals, a_slots, minimum(a_slots, a_slots_ahead))
     return Ring(slabs, b_slots, a_slots, early_a_slots, has_signals)
 
 
 def _passes_of(lowered: LoweredToUnits, config: Config) -> Passes:
-    columns = math.gcd(8 * config["NR"], 32 if lowered.c_bytes == 4 else 64)
+    columns = gcd(8 * config["NR"], 32 if lowered.c_bytes == 4 else 64)
     # Finished halves are stored a whole chunk at a time, and a pass of 8 columns has only half a chunk for each lane.
-    return Passes(columns, are_half=lowered.has_plain_halves and config["SPLIT"] == 1 and columns > 8)
+    return Passes(columns, are_half=lowered.has_plain_halves & (config["SPLIT"] == 1) & (columns > 8))
 
 
 def _memory_map_of(lowered: LoweredToUnits, config: Config, tile: Tile, ring: Ring, passes: Passes) -> MemoryMap:
@@ -186,16 +186,14 @@ def _memory_map_of(lowered: LoweredToUnits, config: Config, tile: Tile, ring: Ri
     ring_end = a_at + ring.a_slots * a_slot_bytes
 
     # Each multiplying warp has 16 rows of a pass, padded by 8 columns. Swapped sums go straight from registers.
-    warp_bytes = 16 * (passes.columns + 8) * (2 if passes.are_half else 4)
+    warp_bytes = 16 * (passes.columns + 8) * where(passes.are_half, 2, 4)
     sums_bytes = 0 if lowered.is_swapped else config["WARPS_M"] * config["WARPS_N"] * warp_bytes
-    sums_at = a_at + ring.early_a_slots * a_slot_bytes if config["REPEATS"] > 1 else 0
+    sums_at = where(config["REPEATS"] > 1, a_at + ring.early_a_slots * a_slot_bytes, 0)
 
-    extras_at = max(ring_end, sums_at + sums_bytes)
+    extras_at = maximum(ring_end, sums_at + sums_bytes)
     row_sums_at = extras_at + _COLUMN_BYTES * tile.n
     if lowered.is_integer:
         size = row_sums_at + 4 * round_up(tile.a_rows, 4)
-    elif ring.has_signals:
-        size = extras_at + _SIGNAL_BYTES * config["STAGES"]
     else:
-        size = extras_at
+        size = extras_at + where(ring.has_signals, _SIGNAL_BYTES * config["STAGES"], 0)
     return MemoryMap(a_at, sums_at, extras_at, row_sums_at, size)
