@@ -33,7 +33,7 @@ _RULES = (
     "WARPS_N == 1 or 8 * NR * WARPS_N < 2 * N",
     "MR == 1 or 16 * MR * WARPS_M < 2 * M",
 )
-# The parameters that the rules tie together most: the tile, the slab, the ring, the copiers and the division of the work.
+# The parameters that the rules tie together most: the tile, the slab, the ring, the copiers, and the work's parts.
 _GROUPS = (
     ("WARPS_M", "WARPS_N", "MR", "NR"),
     ("KB",),
