@@ -4,6 +4,7 @@ import pytest
 
 from tests.helpers import PAPER_GPU
 from tuner.fleet.scheduler import MAX_ATTEMPTS, DeviceSlot, Scheduler
+from tuner.search.time_sharing import Prospect
 
 
 def slot(worker, host="a", **device):
@@ -53,10 +54,18 @@ def test_one_vendors_gpus_under_two_runtimes_take_turns():
     assert [len(list(rounds(scheduler_of(1, *pair)))) for pair in pairs] == [2, 1]
 
 
+def test_after_a_survey_the_problem_with_most_at_stake_is_last():
+    scheduler = scheduler_of(3, slot("x"))
+    scheduler.take_survey([Prospect(9), Prospect(1), Prospect(4)])
+    started = scheduler.start_next()
+    assert (scheduler.upcoming(started), scheduler.finish(started).problem) == (2, 1)
+    assert list(rounds(scheduler)) == [{"x": 2}, {"x": 0}]
+
+
 def test_models_that_take_turns_get_equal_time():
     scheduler, left_s, given_s = scheduler_of(10, slot("x"), slot("cpu", kind="cpu", name="CPU")), 1000.0, []
     while started := scheduler.start_next():
-        given_s.append(scheduler.allowance_s(scheduler.running[started], left_s))
+        given_s.append(scheduler.share(scheduler.running[started], left_s).allowance_s)
         left_s -= given_s[-1]
         scheduler.finish(started)
     assert given_s == pytest.approx([50] * 20)
@@ -68,4 +77,4 @@ def test_models_that_take_turns_get_equal_time():
 )
 def test_time_is_shared_by_the_hardware_that_a_model_has(other, allowance_s):
     scheduler = scheduler_of(4, slot("x"), other)
-    assert scheduler.allowance_s(scheduler.running[scheduler.start_next()], 100) == pytest.approx(allowance_s)
+    assert scheduler.share(scheduler.running[scheduler.start_next()], 100).allowance_s == pytest.approx(allowance_s)

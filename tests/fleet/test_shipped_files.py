@@ -16,6 +16,7 @@ from tuner.fleet.assignment import Assignment, decline
 from tuner.fleet.campaign_bundle import pack, unpack
 from tuner.fleet.missing_files import explain_missing_file
 from tuner.fleet.scheduler import DeviceSlot
+from tuner.search.time_sharing import Share
 
 KERNEL = "kernel void copy(global const float *x, global float *y) { y[get_global_id(0)] = x[get_global_id(0)]; }"
 OPERATION = """
@@ -133,7 +134,7 @@ def test_a_missing_file_is_named_as_the_user_has_it(home, tmp_path, use):
     bundle = pack(campaign_in(home, {"data.txt": "1"}, **use), PAPER_GPU)
     with pytest.raises((InputError, OSError)) as raised:
         campaign = unpack(bundle, tmp_path / "worker")
-        assert decline(Assignment(DeviceSlot.of(PAPER_GPU), 0, 1, 1), campaign) is None
+        assert decline(Assignment(DeviceSlot.of(PAPER_GPU), 0, Share(1), 1), campaign) is None
         ExpectedOutputs(campaign.problems[0], 0)
     assert explain_missing_file(raised.value).startswith(f"{home / 'data.txt'} is missing there")
 

@@ -15,6 +15,7 @@ from tuner.fleet.assignment import Assignment
 from tuner.fleet.events import Declined
 from tuner.kernels import col2im
 from tuner.runtime.devices.locks import exclusive
+from tuner.search.time_sharing import Share
 from tuner.store.database import Store
 from tuner.store.folder import Folder
 
@@ -65,7 +66,7 @@ def test_an_idle_device_is_left_to_other_runs(tmp_path, intel):
     events, small = [], dataclasses.replace(intel, max_buffer_bytes=1 << 20)
     with thread_pool.ThreadPool([small], campaign, Folder(tmp_path)) as pool:
         pool.poll(events.append)
-        pool.start(Assignment(events.pop().slot, 0, 1.0, 1))
+        pool.start(Assignment(events.pop().slot, 0, Share(1.0), 1))
         wait_until(lambda: pool.poll(events.append) or events)
         assert isinstance(declined := events.pop(), Declined)
         assert "too large for the device" in declined.cause

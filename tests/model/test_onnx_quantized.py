@@ -58,7 +58,7 @@ def test_a_qdq_model_is_float_until_it_is_fused(tmp_path):
     model = quantized(tmp_path, "QDQ")
     campaign = campaign_of(model, tmp_path)
     assert {each.fields.dtype for each in campaign.problems} == {"float32"}
-    assert "with --fuse they are tuned in 8 bits" in campaign.coverage[-1]
+    assert "with --fuse they are taken in 8 bits" in campaign.coverage[-1]
     assert run_model(model, X).shape == (1, 40)
 
 
@@ -148,7 +148,7 @@ def test_other_widths_are_not_promised_8_bits(element, domain, tmp_path):
     for fuse in (False, True):
         campaign = campaign_of(model, tmp_path, fuse=fuse)
         assert campaign.problems[0].operation.name == "gemm"
-        assert campaign.coverage[-1].endswith("tuned as floats; in each, its operands are not int8 or uint8")
+        assert campaign.coverage[-1].endswith("taken as floats; in each, its operands are not int8 or uint8")
 
 
 def test_a_scale_for_each_matrix_is_not_taken_for_each_columns(tmp_path):

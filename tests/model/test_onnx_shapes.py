@@ -146,7 +146,7 @@ def test_top_and_only_choose_layers_and_account_for_the_rest(tmp_path):
 def test_a_qdq_model_says_that_it_is_tuned_as_float(tmp_path):
     nodes = [node("DequantizeLinear", "q scale", "w"), node("MatMul", "x w", "y")]
     model = model_of(nodes, {"x": (2, 4)}, {"q": np.ones((4, 3), np.int8), "scale": np.float32(0.1)})
-    assert "tuned as floats" in campaign_of(model, tmp_path).coverage[-1]
+    assert "taken as floats" in campaign_of(model, tmp_path).coverage[-1]
 
 
 def test_constants_of_terabytes_are_never_made(tmp_path):

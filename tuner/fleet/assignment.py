@@ -10,6 +10,7 @@ from tuner.fleet.events import Declined, Done, Handler, Notice, Progressed
 from tuner.fleet.missing_files import explain_missing_file
 from tuner.fleet.scheduler import DeviceSlot
 from tuner.runtime.trials.runner import Runner
+from tuner.search.time_sharing import Share
 from tuner.store.folder import Folder
 from tuner.store.protocol import TuningStore
 from tuner.tuning.device_tuner import DeviceTuner
@@ -23,18 +24,22 @@ class Assignment:
     Attributes:
         slot: The device that is to do it.
         problem: The problem's place in the campaign.
-        allowance_s: The time that it may take.
+        share: The time that it may take.
         neighbours: The count of GPUs that share the host's cores.
         previous: Earlier winners, which the confirmation times again.
+        lenders: This run's winners on this type of device, which similar problems try first.
+        upcoming: The problem that the device gets next, where that is known.
         foreign_winners: Where given, nothing is tuned, and these are timed. The device's own winner comes first.
         tuning_id: The finished tuning that takes the times of `foreign_winners`.
     """
 
     slot: DeviceSlot
     problem: int
-    allowance_s: float
+    share: Share
     neighbours: int
     previous: Sequence[Entry] = ()
+    lenders: Sequence[Entry] = ()
+    upcoming: int | None = None
     foreign_winners: Sequence[Candidate] = ()
     tuning_id: int = 0
 
@@ -67,5 +72,7 @@ def carry_out(assignment: Assignment, tuner: DeviceTuner, started: float) -> Don
         tuner.time_foreign_winners(index, assignment.tuning_id, assignment.foreign_winners)
         return Done(slot, assignment.tuning_id)
 
-    tuning_id, is_cut_short = tuner.tune(index, started, started + assignment.allowance_s, assignment.previous)
-    return Done(slot, tuning_id, is_cut_short)
+    finished = tuner.tune(
+        index, started, assignment.share, assignment.previous, assignment.lenders, assignment.upcoming
+    )
+    return Done(slot, *finished)

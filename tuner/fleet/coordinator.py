@@ -12,7 +12,8 @@ from tuner.errors import DeviceError
 from tuner.fleet.assignment import Assignment
 from tuner.fleet.events import Declined, Done, Event, Failed, Handler, Joined, Lost, Notice, Progressed, Surveyed
 from tuner.fleet.scheduler import DeviceSlot, Scheduler, Task
-from tuner.report.metrics import winner_of
+from tuner.report.metrics import is_only_measured, winner_of
+from tuner.search.time_sharing import Share
 from tuner.store.database import Store
 from tuner.store.folder import Folder
 from tuner.store.records import Tuning
@@ -164,8 +165,8 @@ class Coordinator:
                     )
                 scheduler.join(slot)
                 self._progress.start(str(slot))
-            case Surveyed(costs):
-                scheduler.costs = costs
+            case Surveyed(prospects):
+                scheduler.take_survey(prospects)
             case Lost(slot, cause) if slot in scheduler.slots:
                 self._losses.append(f"{slot} is out: {cause}")
                 self._progress.notify(self._losses[-1])
@@ -175,14 +176,15 @@ class Coordinator:
                 self._positions[slot] = position
                 for row in position.latest:
                     self._progress.trial(row)
-            case Done(slot, tuning_id, is_cut_short) if slot in scheduler.running:
+            case Done(slot, tuning_id, is_cut_short, shift_s) if slot in scheduler.running:
                 self._positions.pop(slot, None)
-                task = scheduler.finish(slot, overrun_s=time.monotonic() - self._due[slot])
+                task = scheduler.running[slot]
                 if not task.is_cross_timing:
                     self._tuned[task] = self._store.tuning(tuning_id)
                     self._publishers[task.device_type].publish(self._tuned[task])
                     if is_cut_short:
                         self._cut_short.append(self._tuned[task])
+                scheduler.finish(slot, overrun_s=time.monotonic() - self._due[slot] - shift_s)
             case Declined(slot, cause) if slot in scheduler.running:
                 self._losses.append(f"on {slot}: {cause}")
                 self._progress.notify(self._losses[-1])
@@ -216,12 +218,16 @@ class Coordinator:
         settings = self._campaign.settings
         if len(scheduler.device_types) > 1:
             left_s -= _CROSS_TIMING_PART * (settings.time or 0)
-        allowance_s = scheduler.allowance_s(task, max(0, left_s))
-        self._due[slot] += allowance_s
+        share = scheduler.share(task, max(0, left_s))
+        self._due[slot] += share.allowance_s
 
         problem = self._campaign.problems[task.problem]
         previous = self._publishers[task.device_type].previous(problem, settings, self._previous)
-        self._pool.start(Assignment(slot, task.problem, allowance_s, scheduler.neighbours(slot), previous))
+        tunings = [tuning for done, tuning in self._tuned.items() if done.device_type == task.device_type]
+        lenders = [tuning.entry for tuning in tunings if tuning.entry and not is_only_measured(tuning)]
+
+        neighbours = scheduler.neighbours(slot)
+        self._pool.start(Assignment(slot, task.problem, share, neighbours, previous, lenders, scheduler.upcoming(slot)))
 
     def _start_cross_timing(self, slot: DeviceSlot, task: Task, left_s: float) -> None:
         """Have a device time the other devices' winners beside its own, where there are any and time is left."""
@@ -234,7 +240,7 @@ class Coordinator:
             neighbours = self._scheduler.neighbours(slot)
             winners = [winner, *foreign]
             assignment = Assignment(
-                slot, task.problem, left_s, neighbours, foreign_winners=winners, tuning_id=tuning.id
+                slot, task.problem, Share(left_s), neighbours, foreign_winners=winners, tuning_id=tuning.id
             )
             self._pool.start(assignment)
         else:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tuner.fleet.scheduler import DeviceSlot
+from tuner.search.time_sharing import Prospect
 from tuner.tuning.progress import Position
 
 _WAIT_S = 0.25
@@ -38,17 +39,22 @@ class Notice(NamedTuple):
 
 
 class Done(NamedTuple):
-    """A finished assignment. It `is_cut_short` where the time ran out when the search had barely begun."""
+    """A finished assignment.
+
+    It `is_cut_short` where the time ran out when the search had barely begun. `shift_s` is how far the search moved
+    its own deadline, which is no overrun.
+    """
 
     slot: DeviceSlot
     tuning_id: int
     is_cut_short: bool = False
+    shift_s: float = 0.0
 
 
 class Surveyed(NamedTuple):
-    """Each problem's measured cost, which shares out the time better than an estimate does."""
+    """Each problem's measured prospect, which shares out the time better than an estimate does."""
 
-    costs: Sequence[float]
+    prospects: Sequence[Prospect]
 
 
 class Declined(NamedTuple):

@@ -1,17 +1,16 @@
 """Which device gets which problem next, and how much time."""
 
-import statistics
+import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from tuner.core.device import Device, file_name, hardware_name, machine_of
+from tuner.search.time_sharing import Prospect, Share, first_share
 
 # A problem that has cost this many devices or workers may be the cause.
 MAX_ATTEMPTS = 3
-# This part of the time is shared evenly, so that a light layer still gets a search and a confirmation.
-_EVEN_PART = 0.35
 
 
 @dataclass(frozen=True)
@@ -54,11 +53,11 @@ class Task(NamedTuple):
 class Scheduler:
     """The queue of tasks. Each type of device gets every problem, and identical devices share them.
 
-    `costs` has each problem's relative cost, by which the time is shared.
+    `costs` has each problem's relative cost, which shares the time until a survey has measured better.
     """
 
     def __init__(self, costs: Sequence[float]) -> None:
-        self.costs = costs
+        self._prospects: Sequence[Prospect] = [Prospect(cost) for cost in costs]
         self._overruns_s: dict[str, list[float]] = defaultdict(list)
         self.device_types: dict[str, Device] = {}
         self.slots: list[DeviceSlot] = []
@@ -70,8 +69,22 @@ class Scheduler:
     def join(self, slot: DeviceSlot) -> None:
         if slot.device_type not in self.device_types:
             self.device_types[slot.device_type] = slot.device
-            self.waiting += [Task(slot.device_type, problem) for problem in range(len(self.costs))]
+            self.waiting += [Task(slot.device_type, problem) for problem in range(len(self._prospects))]
         self.slots.insert(0, slot)
+
+    def take_survey(self, prospects: Sequence[Prospect]) -> None:
+        """Share the time by measured prospects, and start with the least.
+
+        The problems that matter most then have the others' searches to guide them, and get the time that those leave.
+        """
+        self._prospects = prospects
+        self.waiting.sort(key=lambda task: prospects[task.problem].weight)
+
+    def upcoming(self, slot: DeviceSlot) -> int | None:
+        """Return the problem that a slot will tune next, where no other slot can take it."""
+        if self.slots != [slot]:
+            return None
+        return next((task.problem for task in self._waiting_tunings(slot.device_type)), None)
 
     def leave(self, slot: DeviceSlot) -> None:
         """Take a slot out. What it was doing is the next thing for identical devices."""
@@ -102,26 +115,28 @@ class Scheduler:
         """Return the count of GPUs that share the cores of a slot's host."""
         return len({each.hardware for each in self.slots if each.host == slot.host and each.device.kind != "cpu"})
 
-    def allowance_s(self, task: Task, left_s: float) -> float:
-        """Return a task's part of the time left, by its cost and by how much hardware its type of device has."""
+    def share(self, task: Task, left_s: float) -> Share:
+        """Return a task's part of the time left, by its prospect and by how much hardware its type of device has."""
         device_type = task.device_type
-        later = [each for each in self.waiting if each.device_type == device_type and not each.is_cross_timing]
-        costs = [self.costs[each.problem] for each in (task, *later)]
-        undone = self._undone_costs(task)
+        prospects = [self._prospects[each.problem] for each in (task, *self._waiting_tunings(device_type))]
+        undone = self._undone_weights(task)
         lanes = self._lanes(device_type, undone)
 
-        own_s = allowance_s(left_s * lanes, costs, self._overruns_s[device_type])
         # Tasks that identical devices are running need their part too, and one task can use only one lane.
-        shared_s = own_s * sum(costs) / undone[device_type]
-        return max(0.0, min(left_s * min(1, lanes), shared_s))
+        unstarted_part = sum(each.weight for each in prospects) / undone[device_type]
+        share = first_share(prospects, left_s * lanes * unstarted_part, self._overruns_s[device_type])
+        return dataclasses.replace(share, allowance_s=min(left_s * min(1, lanes), share.allowance_s))
 
-    def _undone_costs(self, starting: Task) -> dict[str, float]:
-        """Return the cost of the tuning that each type of device has left. Tasks under way count as half done."""
+    def _waiting_tunings(self, device_type: str) -> list[Task]:
+        return [task for task in self.waiting if task.device_type == device_type and not task.is_cross_timing]
+
+    def _undone_weights(self, starting: Task) -> dict[str, float]:
+        """Return the weight of the tuning that each type of device has left. Tasks under way count as half done."""
         undone: dict[str, float] = defaultdict(float)
         for task in (*self.waiting, *self.running.values()):
             if not task.is_cross_timing:
                 is_under_way = task != starting and task in self.running.values()
-                undone[task.device_type] += self.costs[task.problem] / (2 if is_under_way else 1)
+                undone[task.device_type] += self._prospects[task.problem].weight / (2 if is_under_way else 1)
         return undone
 
     def _lanes(self, device_type: str, undone: dict[str, float]) -> float:
@@ -159,18 +174,3 @@ def _interfere(one: DeviceSlot, other: DeviceSlot) -> bool:
     return one.hardware == other.hardware or (
         one.host == other.host and ("cpu" in (first.kind, second.kind) or may_be_same)
     )
-
-
-def first_share(costs: Sequence[float]) -> float:
-    """Return the first problem's part of the time that is left for them all. Time that it leaves goes to the rest."""
-    even = 1 / len(costs)
-    return _EVEN_PART * even + (1 - _EVEN_PART) * (costs[0] / sum(costs) if sum(costs) else even)
-
-
-def allowance_s(left_s: float, costs: Sequence[float], overruns_s: Sequence[float]) -> float:
-    """Return the first problem's part of `left_s`.
-
-    A typical overrun of the finished problems is kept back for each that is left, or else the last would pay for all.
-    """
-    expected_s = max(0.0, statistics.median(overruns_s)) if overruns_s else 0.0
-    return (left_s - expected_s * len(costs)) * first_share(costs)

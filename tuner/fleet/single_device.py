@@ -97,6 +97,7 @@ class SingleDevice:
 
         problems = self._campaign.problems
         if self._campaign.settings.time and all(problem.nodes for problem in problems):
-            self._progress.say(f"Timing the defaults of {len(problems)} layers, to share the budget by their cost")
-            costs = [self._tuner.survey(index) * len(problem.nodes) for index, problem in enumerate(problems)]
-            handle(Surveyed([cost or 1 for cost in costs]))  # A default that fails has no time.
+            self._progress.say(
+                f"Timing the defaults of {len(problems)} layers, to share the budget by what each may gain"
+            )
+            handle(Surveyed(self._tuner.survey()))

@@ -55,21 +55,37 @@ def _took(trial: Trial | None, time_ns: int | None) -> bool:
     return bool(trial and trial.outcome.ok and math.ceil(trial.outcome.median_ns) == time_ns)
 
 
+def is_only_measured(tuning: Tuning) -> bool:
+    """Say whether a problem has an entry, but ran nothing beside its default. It was measured, and not tuned."""
+    entry = tuning.entry
+    if not entry or entry["default_ns"] != entry["median_ns"]:
+        return False
+    return len({trial.key for trial in tuning.trials}) == 1
+
+
+def _defaults_trial(tuning: Tuning) -> Trial | None:
+    """Return the default's confirmation. An entry has only its median."""
+    default_ns = tuning.entry["default_ns"] if tuning.entry else None
+    confirmations = (trial for trial in reversed(tuning.trials) if trial.phase == "confirm")
+    return next((trial for trial in confirmations if _took(trial, default_ns)), None)
+
+
+def default_interval_ns(tuning: Tuning) -> tuple[float, float] | None:
+    trial = _defaults_trial(tuning)
+    return interval(trial.outcome.samples_ns) if trial else None
+
+
 def speed_up_interval(tuning: Tuning) -> tuple[float, float] | None:
     """Return the least and the most speed-up that the winner's and the default's intervals allow."""
-    entry = tuning.entry
-    if not entry or not entry["default_ns"]:
+    trial = _defaults_trial(tuning)
+    if not tuning.entry or not trial:
         return None
+    if trial.candidate == winner_of(tuning):
+        return 1.0, 1.0
 
-    # An entry has no interval for the default, so that comes from the default's trial.
-    for trial in reversed(tuning.trials):
-        if trial.phase == "confirm" and _took(trial, entry["default_ns"]):
-            if trial.candidate == winner_of(tuning):
-                return 1.0, 1.0
-            default_low, default_high = interval(trial.outcome.samples_ns)
-            winner_low, winner_high = entry["interval_ns"]
-            return default_low / winner_high, default_high / max(1, winner_low)
-    return None
+    default_low, default_high = interval(trial.outcome.samples_ns)
+    winner_low, winner_high = tuning.entry["interval_ns"]
+    return default_low / winner_high, default_high / max(1, winner_low)
 
 
 def finalists_of(tuning: Tuning) -> list[Finalist]:

@@ -35,7 +35,7 @@ def roofline(numbered: Numbered) -> Chart | None:
 
         axes.vlines(intensities, default, tuned, color=PALE, linewidth=1)
         axes.plot(intensities, default, "o", color=GREY, markerfacecolor="white", markersize=4, label="default")
-        axes.plot(intensities, tuned, "o", color=BLUE, markersize=5, label="tuned")
+        axes.plot(intensities, tuned, "o", color=BLUE, markersize=5, label="winner")
 
         axes.set(xscale="log", yscale="log", xlim=ends, ylim=rates, xlabel="FLOPs for each byte", ylabel="GFLOP/s")
         for axis in (axes.xaxis, axes.yaxis):
@@ -67,10 +67,10 @@ def costliest_layers(numbered: Numbered) -> Chart | None:
         names = [f"{each.number}. {each.label}".removesuffix(" nchw") for each in costs]
         figure, axes = bar_chart("The layers that cost most", names, left=3.7, bottom=0.3, size=SIZE)
         axes.barh(range(len(costs)), [each.default_ns for each in costs], 0.76, color=PALE, label="default")
-        axes.barh(range(len(costs)), [each.tuned_ns for each in costs], 0.5, color=COLOURS[0], label="tuned")
+        axes.barh(range(len(costs)), [each.tuned_ns for each in costs], 0.5, color=COLOURS[0], label="winner")
 
         for row, each in enumerate(costs):
-            text = f"tuned {format_ns(each.tuned_ns)}, {each.part:.0%}"
+            text = f"winner {format_ns(each.tuned_ns)}, {each.part:.0%}"
             if each.nodes > 1:
                 text += f" ({each.nodes} layers)"
             beside_bar(axes, max(each.tuned_ns, each.default_ns), row, text)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import json
 import statistics
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,7 +23,7 @@ from tuner.support.spreadsheet import csv_bytes, csv_lines
 
 
 def write_report(store: Store, path: Path) -> None:
-    """Write the page to `path`, with the folder of figures and the CSV files beside it.
+    """Write the page to `path`, with the folder of figures and the CSV and JSON files beside it.
 
     The trials, the figures and the text of one problem are in memory at a time.
     """
@@ -38,6 +39,8 @@ def write_report(store: Store, path: Path) -> None:
     crossings = sorted(parts.cross_device_times(), key=lambda each: (each.status == "not measured", each.target.id))
     write_page(path, "page.html", sections=sections, cross_device_times=crossings, numbers=parts.numbers, parts=parts)
     _write_csv_files(path.parent, parts)
+    if models := [record for section in sections for record in section["model_records"]]:
+        write_atomically(path.parent / "models.json", json.dumps(models, indent=2) + "\n", durable=False)
 
     figure_cache.tidy()
     text_cache.tidy()
@@ -125,6 +128,10 @@ def _section(
         own = [tuning for _, tuning in layers]
         return text_cache.value(["model", stamp_of(own)], functools.partial(summary.model_totals, own))
 
+    def records(layers: Numbered) -> Any:
+        own = [tuning for _, tuning in layers]
+        return text_cache.value(["model's sums", stamp_of(own)], functools.partial(summary.model_records, own))
+
     roofline = roofline_of(numbered)
     roofline_image = None
     if roofline:
@@ -143,6 +150,8 @@ def _section(
         "problems": numbered,
         "figures": figures,
         "models": [(totals(layers), layer_costs(layers)) for layers in models_of(numbered).values()],
+        "model_records": [record for layers in models_of(numbered).values() for record in records(layers)],
+        "only_measured": [number for number, _ in numbered if parts.outlines[number].summary["only_measured"]],
         "roofline": roofline,
         "roofline_image": roofline_image,
     }

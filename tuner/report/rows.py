@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 from tuner.core import Trial
 from tuner.core.trial import RESULT_COLUMNS
-from tuner.report.metrics import CrossDeviceTime, share_of, speed_up_interval
+from tuner.report.metrics import CrossDeviceTime, is_only_measured, share_of, speed_up_interval
 from tuner.store.records import Tuning
 
 SUMMARY_COLUMNS = (
     "number",
     *("device", "driver", "cache", "problem", "state", "kernel", "config", "median_ns", "low_ns", "high_ns"),
     *("default_ns", "speed_up", "speed_up_low", "speed_up_high", "share", "ceiling", "error", "check"),
-    *("nodes", "flops", "bytes", "trials", "failures"),
+    *("nodes", "flops", "bytes", "trials", "failures", "only_measured"),
 )
 TRIAL_COLUMNS = ("number", "device", "cache", "problem", "id", "kernel", "config", *RESULT_COLUMNS[:4])
 
@@ -81,6 +81,7 @@ def _summary(tuning: Tuning) -> dict[str, Any]:
         "bytes": tuning.details["bytes"],
         "trials": tuning.search_count,
         "failures": len(tuning.failures),
+        "only_measured": is_only_measured(tuning),
     }
     entry = tuning.entry
     if not entry:

@@ -9,11 +9,14 @@ from typing import Any
 from tuner.core import describe_config
 from tuner.core.objective import front
 from tuner.report.built_ins import built_in_kernel, built_in_operation
-from tuner.report.metrics import own_trials
+from tuner.report.metrics import is_only_measured, own_trials
+from tuner.report.model_speed_up import ModelSpeedUp, model_speed_up
 from tuner.store.records import Tuning
 from tuner.support.units import format_bytes, format_ns, format_number
 
 HEADINGS = ("problem", "kernel", "default", "tuned", "speed-up", "rate", "trials", "failures")
+# In place of a tuned time, where a problem ran nothing but its default.
+ONLY_MEASURED = "only measured"
 
 
 def summary_row(tuning: Tuning) -> tuple[str, ...]:
@@ -31,6 +34,8 @@ def summary_row(tuning: Tuning) -> tuple[str, ...]:
     default_ns, median_ns = entry["default_ns"], entry["median_ns"]
     speed_up = f"{default_ns / median_ns:.2f}×" if default_ns else "-"
     default = format_ns(default_ns) if default_ns else "failed"
+    if is_only_measured(tuning):
+        return label, kernel_label, default, ONLY_MEASURED, "-", rate(tuning), *counts
     return label, kernel_label, default, format_ns(median_ns), speed_up, rate(tuning), *counts
 
 
@@ -82,27 +87,59 @@ def current_layers(layers: Sequence[Tuning]) -> list[Tuning]:
 
 def model_totals(tunings: Iterable[Tuning]) -> list[str]:
     """Return lines on each model: the summed time of its layers, default against tuned, and what was left out."""
+    return [line for name, layers in _layers_by_model(tunings).items() for line in _model_lines(name, layers)]
+
+
+def model_records(tunings: Iterable[Tuning]) -> list[dict[str, Any]]:
+    """Return the sums of each model as values for JSON. The tunings are those of one device and cache mode."""
+    records = []
+    for name, layers in _layers_by_model(tunings).items():
+        if sums := model_speed_up(layers):
+            where = {"model": name, "device": layers[0].run.device, "cache": layers[0].run.cache}
+            main_gain = sums.main_gain._asdict() if sums.main_gain else None
+            records.append({**where, "speed_up": sums.speed_up, **sums._asdict(), "main_gain": main_gain})
+    return records
+
+
+def _layers_by_model(tunings: Iterable[Tuning]) -> dict[str, list[Tuning]]:
     models: dict[str, list[Tuning]] = {}
     for tuning in tunings:
         if tuning.details["nodes"]:
             models.setdefault(tuning.run.campaign, []).append(tuning)
-    return [line for name, layers in models.items() for line in _model_lines(name, current_layers(layers))]
+    return {name: current_layers(layers) for name, layers in models.items()}
+
+
+def _speed_up_lines(sums: ModelSpeedUp, total: int) -> list[str]:
+    """Say what a model of `total` layers has gained, how sure that is, and which layers were only measured."""
+    which = f"{total} layers" if sums.layers == total else f"{sums.layers} of {total} layers"
+    by_default = f"{which} take {format_ns(sums.default_ns)} by default"
+    if sums.only_measured == sums.layers:
+        return [f"{by_default}. They were only measured, and none is tuned: give more time or trials"]
+
+    speed_up = f"{sums.speed_up:.2f}×, {_between(sums.interval)}"
+    lines = [f"{by_default} and {format_ns(sums.best_ns)} with their winners ({speed_up})"]
+    if sums.only_measured:
+        tuned = sums.layers - sums.only_measured
+        lines.append(f"{tuned} layer(s) are tuned, and {sums.only_measured} were only measured, with their defaults")
+    if main := sums.main_gain:
+        own = f", whose own speed-up is {_between(main.interval)}" if main.interval else ""
+        lines.append(f"{main.part:.0%} of the gain is from {main.label}{own}")
+    return lines
+
+
+def _between(interval: tuple[float, float]) -> str:
+    return f"between {interval[0]:.2f}× and {interval[1]:.2f}×"
 
 
 def _model_lines(name: str, layers: Sequence[Tuning]) -> list[str]:
     latest_run = max((each.run for each in layers), key=lambda run: run.started)
     lines = [f"{name}: {line}" for line in latest_run.coverage]
 
+    if sums := model_speed_up(layers):
+        lines += [f"{name}: {line}" for line in _speed_up_lines(sums, max(each.run.layers for each in layers))]
+
     # An entry for each node, so that a problem counts as often as the model has it.
     entries = [each.entry for each in layers for _ in each.details["nodes"] if each.entry and each.entry["default_ns"]]
-    if entries:
-        total = max(each.run.layers for each in layers)
-        which = f"{total} layers" if len(entries) == total else f"{len(entries)} of {total} layers"
-        default_ns = sum(entry["default_ns"] for entry in entries)
-        tuned_ns = sum(entry["median_ns"] for entry in entries)
-        times = f"{format_ns(default_ns)} by default and {format_ns(tuned_ns)} tuned ({default_ns / tuned_ns:.2f}×)"
-        lines.append(f"{name}: {which} take {times}")
-
     if prepared_bytes := sum(entry.get("prepared_bytes", 0) for entry in entries):
         prepared = format_bytes(prepared_bytes)
         scratch = format_bytes(max(entry["scratch_bytes"] for entry in entries))

@@ -15,8 +15,8 @@ from tuner.search.route_search import RelatedSearch, RouteSearch
 class TrialAllocator:
     """The source of a problem's candidates, which learns from their outcomes.
 
-    Each route's default comes first. Then a route's share of the trials falls with the cube of its distance from the
-    best. `related` has the nearest search first.
+    The default comes first, then any offers, and then the other routes' defaults. After those a route's share of the
+    trials falls with the cube of its distance from the best. `related` has the nearest search first.
     """
 
     def __init__(
@@ -28,6 +28,7 @@ class TrialAllocator:
             for route in kernel.route_defaults():
                 self._searches[route] = RouteSearch(kernel, route, sampler, seed, related)
         self._taken: set[Candidate] = set()
+        self._offers: list[Candidate] = []
 
     def has_at_least(self, count: int) -> bool:
         """Say whether the spaces have so many configs together. It lists no more of them than it must."""
@@ -41,22 +42,26 @@ class TrialAllocator:
 
     def record(self, candidate: Candidate, outcome: Outcome) -> None:
         """Learn from a trial, proposed here or stored earlier."""
-        route = self._kernels[candidate.kernel].route_of(candidate.config)
         self._taken.add(candidate)
-        if route in self._searches:
-            self._searches[route].record(candidate.config, outcome)
+        if search := self._search_of(candidate):
+            search.record(candidate.config, outcome)
 
     def share(self, route: Route, stage: str, part: Config, time_ns: float) -> None:
         """Learn a stage's time from another problem. It costs no trial, and that config is not proposed."""
         self._searches[route].share(stage, part, time_ns)
 
+    def offer(self, candidate: Candidate) -> None:
+        """Have a promising config that fits, such as a similar problem's winner, proposed soon."""
+        self._offers.append(candidate)
+
     def propose(self) -> Candidate | None:
         """Return a config that fits and was not taken before, or None where there is none."""
-        for search in self._searches.values():
-            if search.default not in self._taken:
-                search.reserve_default()
-                self._taken.add(search.default)
-                return search.default
+        defaults = [search.default for search in self._searches.values()]
+        for opening in (defaults[0], *self._offers, *defaults[1:]):
+            if opening not in self._taken and (search := self._search_of(opening)):
+                search.reserve(opening.config)
+                self._taken.add(opening)
+                return opening
 
         best_ns = min(search.best_ns for search in self._searches.values())
         for search in sorted(self._searches.values(), key=lambda search: -search.priority(best_ns)):
@@ -74,3 +79,7 @@ class TrialAllocator:
         """Return each pipeline with its best stages, which may never have run together, and its expected time."""
         pipelines = [search for route, search in self._searches.items() if "" not in route.stages]
         return {search.leader: search.best_ns for search in pipelines if search.best_ns < math.inf}
+
+    def _search_of(self, candidate: Candidate) -> RouteSearch | None:
+        route = self._kernels[candidate.kernel].route_of(candidate.config)
+        return self._searches.get(route) if route else None

@@ -57,6 +57,9 @@ class ObjectiveAllocator:
             if list(aim) == [Objective()]:
                 allocator.share(route, stage, part, time_ns)
 
+    def offer(self, candidate: Candidate) -> None:
+        self._allocators[0].offer(candidate)
+
     def propose(self) -> Candidate | None:
         for allocator in itertools.islice(self._turns, len(self._allocators)):
             while candidate := allocator.propose():

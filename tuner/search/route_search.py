@@ -99,10 +99,10 @@ class RouteSearch:
         trials = max(self._proposals, len(self._passed) + self._failures)
         return share / (2 + trials)
 
-    def reserve_default(self) -> None:
-        """Mark the default as being measured, so that no study proposes its parts."""
+    def reserve(self, config: Config) -> None:
+        """Mark a config as being measured, so that no study proposes its parts."""
         for name, study in self._studies.items():
-            part = stage_config(self.default.config, name)
+            part = stage_config(config, name)
             study.reserve(part)
             self._mark_tried(name, part)
 

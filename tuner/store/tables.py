@@ -53,6 +53,15 @@ def standalone_entries(table: Table) -> list[Entry]:
     return [table.standalone(entry) for entry in table.entries]
 
 
+def table_of(entries: Iterable[Entry]) -> Table:
+    """Return a table of standalone entries, in memory and for no device."""
+    operations: dict[str, Any] = {}
+    models: list[Mapping[str, Any]] = []
+    written = [_with_references(entry, operations, models) for entry in entries]
+    heading = {"format": FORMAT, "version": VERSION, "device": {}}
+    return Table({**heading, "operations": operations, "models": models, "entries": written})
+
+
 def update_table(
     path: Path,
     device: Device,

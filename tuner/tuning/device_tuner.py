@@ -8,15 +8,16 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tuner.checking.check_validation import validate_check
-from tuner.core import Candidate, Entry
+from tuner.core import Candidate, Ceilings, Entry
 from tuner.core.campaign import Campaign
 from tuner.core.identity import timing_conditions
 from tuner.core.problem import BoundProblem
-from tuner.errors import located
+from tuner.errors import InputError, located
 from tuner.runtime.protocol.sampling import Sampling
 from tuner.runtime.trials.runner import Runner
 from tuner.search.objectives import ObjectiveAllocator
 from tuner.search.route_search import RelatedSearch
+from tuner.search.time_sharing import Prospect, Share
 from tuner.store.folder import Folder
 from tuner.store.protocol import TuningStore
 from tuner.support.units import format_number
@@ -27,11 +28,15 @@ from tuner.tuning.peak import peak_of
 from tuner.tuning.preflight.source_mistakes import require_matching_arguments, require_tunable_parameters
 from tuner.tuning.progress import Position
 from tuner.tuning.recording.trial_log import ON_A_SAMPLE, TrialLog
-from tuner.tuning.searching.problem_search import ProblemSearch
-from tuner.tuning.searching.warm_start import find_related_searches
+from tuner.tuning.searching.problem_search import ProblemSearch, SearchEnd
+from tuner.tuning.searching.prospects import floor_ns, prospect_of
+from tuner.tuning.searching.warm_start import borrow_winners, find_related_searches
 from tuner.tuning.winners.confirmation import Confirmation, Confirmed
 from tuner.tuning.winners.entry import measured_part, objective_part, problem_part
 from tuner.tuning.winners.hidden_faults import Findings, find_hidden_faults
+
+# A survey has the defaults of so many problems building at once, which the builders' cache can hold.
+_SURVEY_BATCH = 48
 
 
 class _OpenProblem(NamedTuple):
@@ -40,6 +45,21 @@ class _OpenProblem(NamedTuple):
     bound: BoundProblem
     data: TrialData
     log: TrialLog
+
+
+class _OpenSearch(NamedTuple):
+    """A problem's search loop, and its source of candidates."""
+
+    search: ProblemSearch
+    allocator: ObjectiveAllocator
+
+
+class Finished(NamedTuple):
+    """A finished tuning's id in the store, and the two values of its `SearchEnd`."""
+
+    tuning_id: int
+    is_cut_short: bool
+    shift_s: float
 
 
 class DeviceTuner:
@@ -67,23 +87,46 @@ class DeviceTuner:
 
         self._conditions = timing_conditions(runner.device, self._settings.cache, runner.clock.timer)
         self._surveyed: dict[int, _OpenProblem] = {}
+        self._prospects: dict[int, Prospect] = {}
+        self._building_ahead: dict[int, _OpenSearch] = {}
         self._warn_of_clock()
 
-    def survey(self, index: int) -> float:
-        """Return a problem's best known time, after measuring its default where that is not stored; or else 0."""
-        with self._located(index):
-            self._surveyed[index] = self._resume(index)
-            bound, data, log = self._surveyed[index]
-            if bound.default not in log.verdicts and len(log.searched) < self._settings.trial_limit:
-                ProblemSearch(bound, data, log, self._runner, self._settings).trial(bound.default)
-                data.release()
-        return log.best_ns if log.best_ns < math.inf else 0.0
+    def survey(self) -> list[Prospect]:
+        """Measure each problem's default, where that is not stored, and return what its search may save."""
+        indexes = range(len(self._campaign.problems))
+        for first in indexes[::_SURVEY_BATCH]:
+            batch = indexes[first : first + _SURVEY_BATCH]
+            # Opening a problem may measure a ceiling, which builds would disturb on a CPU. So all are opened first.
+            for index in batch:
+                with self._located(index):
+                    self._surveyed[index] = self._resume(index)
+            for index in batch:
+                with self._located(index):
+                    if len(batch) > 1 and self._lacks_default(self._surveyed[index]):
+                        self._build_default(self._surveyed[index].bound)
+            for index in batch:
+                with self._located(index):
+                    self._prospects[index] = self._measure_prospect(self._surveyed[index])
+        return [self._prospects[index] for index in indexes]
 
-    def tune(self, index: int, started: float, deadline: float, previous: Sequence[Entry]) -> tuple[int, bool]:
-        """Search and confirm one problem, between two times of `time.monotonic`.
+    def tune(
+        self,
+        index: int,
+        started: float,
+        share: Share,
+        previous: Sequence[Entry],
+        lenders: Sequence[Entry] = (),
+        upcoming: int | None = None,
+    ) -> Finished:
+        """Search and confirm one problem.
 
-        The `previous` winners join the confirmation. Return the tuning's id, and whether the time ran out when the
-        search had barely begun.
+        Args:
+            index: The problem's place in the campaign.
+            started: The `time.monotonic` value from which its time counts.
+            share: Its time.
+            previous: Its earlier winners, which join the confirmation.
+            lenders: Other problems' winners. The most similar are its first trials.
+            upcoming: The problem that comes next, whose first builds start during this one's confirmation.
         """
         with self._located(index):
             opened = self._surveyed.pop(index) if index in self._surveyed else self._resume(index)
@@ -91,14 +134,22 @@ class DeviceTuner:
             report = functools.partial(self._report, index, log)
 
             # Search.
-            search = ProblemSearch(bound, data, log, self._runner, self._settings)
-            allocator = self._allocator(bound, log)
-            for shared in search.stages.stored(self._store):
-                allocator.share(*shared)
-            is_cut_short = search.run(allocator, started, deadline, functools.partial(report, "searching"))
-            for message in allocator.repeated_errors():
-                self._warn(bound, f"the search stopped early, since every config fails alike: {message}")
-            self._warn(bound, search.control.note())
+            end = SearchEnd()
+            assembled = {}
+            if self._has_time_to_search(index, log, share):
+                ahead = self._building_ahead.pop(index, None)
+                search, allocator = ahead or self._open_search(opened)
+                self._offer_winners(lenders, bound, allocator)
+                report_search = functools.partial(report, "searching")
+                end = search.run(allocator, started, share, self._floor_ns(bound), report_search)
+                assembled = allocator.assembled()
+
+                for message in allocator.repeated_errors():
+                    self._warn(bound, f"the search stopped early, since every config fails alike: {message}")
+                self._warn(bound, search.control.note())
+
+                if upcoming is not None:
+                    self._build_ahead(upcoming, lenders)
 
             # Confirm.
             report("confirming")
@@ -107,12 +158,13 @@ class DeviceTuner:
                 evaluator.measure_shrinking(bound, bound.default, Sampling(best_ns=0), log.tuning_id)
             winners = list(filter(bound.fits, (bound.candidate_of(e["kernel"], e["config"]) for e in previous)))
             check_winner = functools.partial(self._check_winner, opened, evaluator, report)
-            confirmation = Confirmation(evaluator, log, allocator.assembled(), self._campaign, started)
+            confirmation = Confirmation(evaluator, log, assembled, self._campaign, started)
+            deadline = started + share.allowance_s + end.shift_s
             confirmed = confirmation.run(bound.default, winners, deadline, check_winner)
             self._warn(bound, confirmation.warning)
 
             log.finish(self._entry(opened, confirmed) if confirmed else None)
-        return log.tuning_id, is_cut_short
+        return Finished(log.tuning_id, *end)
 
     def time_foreign_winners(self, index: int, tuning_id: int, winners: Sequence[Candidate]) -> None:
         """Time other devices' winners beside this one's, as turns of a finished confirmation. They change no entry."""
@@ -126,6 +178,64 @@ class DeviceTuner:
                 evaluator = Evaluator(bound.plan, data, self._runner, self._settings.cache)
                 for winner, outcome in evaluator.compare(fitting, tuning_id, allowance_s=lambda: 0).items():
                     log.record("confirm", winner, outcome)
+
+    def _lacks_default(self, opened: _OpenProblem) -> bool:
+        bound, _, log = opened
+        return bound.default not in log.verdicts and len(log.searched) < self._settings.trial_limit
+
+    def _build_default(self, bound: BoundProblem) -> None:
+        self._runner.builders.prepare(bound.plan(bound.default))
+
+    def _measure_prospect(self, opened: _OpenProblem) -> Prospect:
+        bound, data, log = opened
+        if self._lacks_default(opened):
+            ProblemSearch(bound, data, log, self._runner, self._settings).trial(bound.default)
+            data.release()
+
+        count = len(bound.problem.nodes)
+        builders = self._runner.builders
+        return prospect_of(log, count, self._floor_ns(bound), builders, data.making_s, self._settings.trial_limit)
+
+    def _floor_ns(self, bound: BoundProblem) -> float:
+        """Return the least time that the ceilings allow. They say nothing of another objective, so there it is 0."""
+        if self._settings.objectives[0].key:
+            return 0.0
+        return floor_ns(bound.problem, self._ceilings, peak_of(bound.problem, self._runner).get("peak"))
+
+    def _has_time_to_search(self, index: int, log: TrialLog, share: Share) -> bool:
+        """Say whether to search at all. A surveyed problem that has a working config needs time for one trial."""
+        if index not in self._prospects or log.best_ns == math.inf:
+            return True
+        return share.search_s >= self._prospects[index].trial_s
+
+    def _open_search(self, opened: _OpenProblem) -> _OpenSearch:
+        bound, data, log = opened
+        search = ProblemSearch(bound, data, log, self._runner, self._settings)
+        allocator = self._allocator(bound, log)
+        for shared in search.stages.stored(self._store):
+            allocator.share(*shared)
+        return _OpenSearch(search, allocator)
+
+    def _offer_winners(self, lenders: Sequence[Entry], bound: BoundProblem, allocator: ObjectiveAllocator) -> None:
+        if self._settings.sampler == "gp":  # The other samplers take nothing from other searches.
+            for candidate in borrow_winners(lenders, bound, self._settings.objectives[0].key):
+                allocator.offer(candidate)
+
+    def _build_ahead(self, index: int, lenders: Sequence[Entry]) -> None:
+        """Start the next problem's builds beside a GPU: its first proposals after a survey, and else its default."""
+        builders = self._runner.builders
+        if not (builders.count and builders.work_alongside):
+            return
+
+        problem = self._campaign.problems[index]
+        # A problem's error is raised in its own turn, so that the one before it is still confirmed.
+        with contextlib.suppress(InputError):
+            if index in self._surveyed:
+                search, allocator = self._building_ahead[index] = self._open_search(self._surveyed[index])
+                self._offer_winners(lenders, self._surveyed[index].bound, allocator)
+                search.start_building(allocator)
+            elif problem.is_built_in:
+                self._build_default(BoundProblem(problem, self._runner.device, self._settings.memory))
 
     def _bind(self, index: int) -> _OpenProblem:
         bound = BoundProblem(self._campaign.problems[index], self._runner.device, self._settings.memory)
@@ -155,12 +265,14 @@ class DeviceTuner:
     @functools.cached_property
     def _run_id(self) -> int:
         """The id of this run, which is stored when its first problem begins."""
+        return self._store.begin_run(self._campaign, self._runner.device, self._ceilings, self._runner.clock.timer)
+
+    @functools.cached_property
+    def _ceilings(self) -> Ceilings | None:
         device = self._runner.device
-        timer = self._runner.clock.timer
-        ceilings = None
-        if device.kind != "simulator":
-            ceilings = self._store.ceilings(device, timer) or self._runner.ceilings.known()
-        return self._store.begin_run(self._campaign, device, ceilings, timer)
+        if device.kind == "simulator":
+            return None
+        return self._store.ceilings(device, self._runner.clock.timer) or self._runner.ceilings.known()
 
     def _allocator(self, bound: BoundProblem, log: TrialLog) -> ObjectiveAllocator:
         """Return a problem's source of candidates, which knows the inherited trials and the related searches."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from tuner.errors import NoWorkingConfig
 from tuner.lookup import Table
-from tuner.report.summary import examination_note, explain_failure, summary_row, weak_check_note
+from tuner.report.summary import ONLY_MEASURED, examination_note, explain_failure, summary_row, weak_check_note
 from tuner.store.folder import Folder
 from tuner.store.records import Tuning
 from tuner.store.tables import load_table
@@ -132,8 +132,11 @@ class Result:
         return load_table(self._table_path).knowing(self._tuning.details.get("model"))
 
     def __repr__(self) -> str:
-        label, _, _, tuned, speed_up, _, trials, failures = summary_row(self._tuning)
-        parts = [f"{label}: {tuned}", f"speed-up {speed_up}", f"{trials} trials", f"failures: {failures}"]
+        label, _, default, tuned, speed_up, _, trials, failures = summary_row(self._tuning)
+        times = (
+            [f"{label}: {default}", tuned] if tuned == ONLY_MEASURED else [f"{label}: {tuned}", f"speed-up {speed_up}"]
+        )
+        parts = [*times, f"{trials} trials", f"failures: {failures}"]
 
         notes = [weak_check_note(self._tuning.details["check"])]
         entry = self._tuning.entry

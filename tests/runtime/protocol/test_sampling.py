@@ -29,8 +29,9 @@ def test_only_a_long_first_launch_needs_no_more():
     assert not Sampling().needs_no_more(1e12)
 
 
-def test_only_a_long_warm_launch_in_a_search_counts_as_a_sample():
+def test_only_a_long_warm_launch_in_a_search_or_a_turn_counts_as_a_sample():
     assert Sampling(best_ns=1e7).counts(2e7)
+    assert [Sampling(is_turn=True, cold=cold).counts(2e7) for cold in (False, True)] == [True, False]
     assert not Sampling(best_ns=1e3).counts(1e6)
     assert not Sampling(best_ns=1e7, cold=True).counts(2e7)
     assert not Sampling().counts(2e7)

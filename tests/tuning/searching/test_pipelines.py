@@ -4,12 +4,10 @@ import json
 
 import numpy as np
 import onnx
-import pytest
 
 import tuner
 from tests.helpers import cli, query, table_path
 from tests.onnx_helpers import model_of
-from tuner.fleet.scheduler import allowance_s, first_share
 from tuner.lookup import Table
 from tuner.search.allocation import TrialAllocator
 from tuner.support.units import format_ns
@@ -70,14 +68,6 @@ del _conv
     )
 
 
-def test_time_follows_cost_and_every_problem_gets_some():
-    assert first_share([1, 1, 1, 1]) == first_share([0, 0, 0, 0]) == pytest.approx(0.25)
-    assert first_share([97, 1, 1, 1]) == pytest.approx(0.35 / 4 + 0.65 * 0.97)
-    assert first_share([0, 100]) == pytest.approx(0.175)
-    assert first_share([5]) == 1
-    assert [allowance_s(20, [1, 1], overruns) for overruns in ([], [-3], [1, 2, 9])] == pytest.approx([10, 10, 8])
-
-
 def test_a_model_from_the_command_line(tmp_path):
     node = onnx.helper.make_node
     nodes = [
@@ -96,6 +86,8 @@ def test_a_model_from_the_command_line(tmp_path):
     total = f"net: 3 layers take {format_ns(2 * conv['default_ns'] + gemm['default_ns'])} by default"
     page = (tmp_path / "reports" / "index.html").read_text()
     assert all(total in text and "Left out of net: 1 Relu" in text for text in (shown, page))
+    assert all("only measured" in text for text in (shown, page))
+    assert json.loads((tmp_path / "reports" / "models.json").read_text())[0]["only_measured"] == 3
     assert "&lt;second&gt;" in page
     assert query(tmp_path, "SELECT count(*) FROM trials WHERE phase = 'search'") == [(2,)]
     assert "are for an .onnx model" in cli("run", "demo", "--layout", "nchw", cwd=tmp_path, status=2).stderr

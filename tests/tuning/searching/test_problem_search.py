@@ -1,16 +1,25 @@
 """Time budgets and patience, with launches that take made-up time."""
 
+import dataclasses
 import functools
 import time
 
 import pytest
 
 import tuner
-from tests.helpers import COL2IM, query
+from tests.helpers import COL2IM, problem_of, query
 from tuner.core import Outcome
+from tuner.core.campaign import Campaign, Settings
+from tuner.fleet.run import run_campaign
+from tuner.runtime.trials.builders import Builders
 from tuner.runtime.trials.runner import Runner
 from tuner.search.timing_rounds import run_rounds
+from tuner.store.folder import Folder
+from tuner.tuning import device_tuner
 from tuner.tuning.measuring import evaluator
+from tuner.tuning.placement import Placement
+from tuner.tuning.progress import Progress
+from tuner.tuning.winners.confirmation import Confirmation
 
 
 @pytest.fixture
@@ -41,6 +50,60 @@ def test_a_slow_kernels_confirmation_takes_a_bounded_share(tmp_path, clock):
 def test_a_search_that_barely_ran_says_so(tmp_path, clock):
     with pytest.warns(UserWarning, match="had barely begun.*col2im.* got 2 trial"):
         tuner.tune([COL2IM], time=10, dir=tmp_path)
+
+
+def layers_campaign(*counts, **settings):
+    """Make a model of similar layers, each of which occurs so many times."""
+    problems = [
+        dataclasses.replace(problem_of({**COL2IM, "batch": 4 + at}), nodes=[f"{at}.{n}" for n in range(count)])
+        for at, count in enumerate(counts)
+    ]
+    return Campaign("net", problems, Settings(**settings))
+
+
+def test_a_layer_with_little_at_stake_is_only_measured(tmp_path, clock):
+    tuned = run_campaign(layers_campaign(400, 1, time=100), Placement(), Folder(tmp_path), Progress())
+    heavy, light = (each.tuning for each in tuned)
+    assert (light.search_count, bool(light.entry)) == (1, True)
+    assert heavy.search_count >= 10
+    assert clock[0] <= 105
+
+
+def test_a_winner_is_the_first_trial_of_a_similar_layer(tmp_path, monkeypatch):
+    times_ns = {}
+
+    def measure(self, candidate, sampling, data_seed):  # The third config is the best.
+        return Outcome("ok", (times_ns.setdefault(candidate, 100 if len(times_ns) == 2 else 1000),), 0.0)
+
+    monkeypatch.setattr(evaluator.Evaluator, "measure", measure)
+    monkeypatch.setattr(device_tuner, "find_related_searches", lambda *_: [])
+    layer = {"op": "gemm", "n": 64, "k": 64}
+    first, second = tuner.tune([{**layer, "m": 64}, {**layer, "m": 128}], trials=3, dir=tmp_path)
+    assert first.best.median_ns == second.trials.median_ns[1] == 100
+
+
+def test_beside_a_gpu_the_next_layer_is_built_during_the_confirmation(tmp_path, monkeypatch):
+    prepared, when_confirming = [], []
+    opened, confirm = Builders.__init__, Confirmation.run
+
+    def as_beside_a_gpu(self, *arguments):
+        opened(self, *arguments)
+        self.work_alongside, self.count = True, 12
+
+    def note_and_confirm(self, *arguments):
+        when_confirming.append([plan.buffers for plan in prepared])
+        return confirm(self, *arguments)
+
+    monkeypatch.setattr(Builders, "__init__", as_beside_a_gpu)
+    monkeypatch.setattr(Builders, "open_all", lambda self: None)
+    monkeypatch.setattr(Builders, "prepare", lambda self, *plans, **_: prepared.extend(plans))
+    monkeypatch.setattr(Confirmation, "run", note_and_confirm)
+    monkeypatch.setattr(Runner, "run", lambda *_: Outcome("ok", (1e6,), 0.0))
+    tuned = run_campaign(layers_campaign(1, 9, time=600, trials=4), Placement(), Folder(tmp_path), Progress())
+
+    light, heavy = when_confirming[0][:2]  # The survey's two defaults.
+    assert when_confirming[0][2:] == [light] * 3 + [heavy] * 3
+    assert [each.tuning.search_count for each in tuned] == [4, 4]
 
 
 def test_patience_ends_a_search_that_gains_nothing(tmp_path, monkeypatch):

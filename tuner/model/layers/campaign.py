@@ -153,9 +153,9 @@ def _coverage_notes(
 ) -> list[str]:
     chosen = sum(len(layers) for _, layers in groups)
     total = len(model.layers) + len(model.omitted)
-    notes = [f"{chosen} of its {total} convolutions and products are tuned, as {len(groups)} problem(s)"]
+    notes = [f"{chosen} of its {total} convolutions and products are in the campaign, as {len(groups)} problem(s)"]
     if model.fusable and not options.fuse:
-        notes.append(f"they are tuned bare, and an engine would fuse other nodes into {model.fusable}; give --fuse")
+        notes.append(f"they are taken bare, and an engine would fuse other nodes into {model.fusable}; give --fuse")
     if model.graph.overridable and options.fuse:
         count = len(model.graph.overridable)
         notes.append(f"{count} of its weights are inputs too, so they are not folded; export them as constants")
@@ -198,10 +198,10 @@ def _sample_notes(layers: Sequence[Layer], values: Arrays) -> list[str]:
 
 
 def _quantization_notes(model: ModelLayers, layers: Sequence[Layer]) -> list[str]:
-    """Say which QDQ layers are tuned as floats, and whether --fuse would change that."""
+    """Say which QDQ layers are taken as floats, and whether --fuse would change that."""
     floats = [layer.node for layer in layers if not layer.tensors and reads_dequantized(layer.node, model.graph)]
-    counts = Counter(model.kept_float.get(node.output[0], "with --fuse they are tuned in 8 bits") for node in floats)
-    return [f"it is quantized (QDQ), and {n} such layer(s) are tuned as floats; {why}" for why, n in counts.items()]
+    counts = Counter(model.kept_float.get(node.output[0], "with --fuse they are taken in 8 bits") for node in floats)
+    return [f"it is quantized (QDQ), and {n} such layer(s) are taken as floats; {why}" for why, n in counts.items()]
 
 
 def _is_layer(node: Any) -> bool:

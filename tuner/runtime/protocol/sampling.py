@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 # Cold caches add little to a launch that is this long.
-_LONG_NS = 5e6
+LONG_NS = 5e6
 # A launch this long is its own warm-up, and steady by itself.
 VERY_LONG_NS = 250e6
 WARM_UP_S = 0.002
@@ -69,7 +69,7 @@ class Sampling:
         It is where it loses by more than cold caches and page faults explain, and where it is very long in a turn.
         """
         losing_ns = min(
-            _LOSES_BY_ONE * self.best_ns + 2 * _LONG_NS,
+            _LOSES_BY_ONE * self.best_ns + 2 * LONG_NS,
             _LOSES_BY_SEVERAL * self.best_ns + 2 * self.first_excess_ns,
         )
         return first_launch_ns > losing_ns or (self.is_turn and first_launch_ns >= VERY_LONG_NS)
@@ -78,8 +78,8 @@ class Sampling:
         """Say whether the checked launch is warm-up enough, and counts as a sample in deciding when to stop."""
         if self.exactly:
             return False
-        is_warm_search = self.best_ns < math.inf and not self.cold
-        return first_launch_ns >= (_LONG_NS if is_warm_search else VERY_LONG_NS)
+        is_warm = (self.best_ns < math.inf or self.is_turn) and not self.cold
+        return first_launch_ns >= (LONG_NS if is_warm else VERY_LONG_NS)
 
     def planned(self, first_launch_ns: float, expected_ns: float) -> tuple[int, int]:
         """Return the counts of warm-ups and of samples, for a device that cannot be asked after each launch."""

@@ -4,6 +4,7 @@ import dataclasses
 import math
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 import threadpoolctl
 
@@ -15,12 +16,14 @@ from tuner.core.problem import BoundProblem
 from tuner.runtime.protocol.sampling import Sampling
 from tuner.runtime.trials.runner import Runner
 from tuner.search.objectives import ObjectiveAllocator
+from tuner.search.time_sharing import Share
 from tuner.tuning.measuring.evaluator import Evaluator
 from tuner.tuning.measuring.trial_data import SEARCH_DATA_SEED, TrialData
 from tuner.tuning.recording.trial_log import TrialLog
 from tuner.tuning.searching.drift_control import DriftControl
+from tuner.tuning.searching.prospects import expected_trial_s
 from tuner.tuning.searching.stage_cache import StageCache
-from tuner.tuning.winners.confirmation import CONFIRM_SHARE, expected_confirmation_s
+from tuner.tuning.winners.confirmation import confirmation_reserve_s
 from tuner.tuning.winners.hidden_faults import expected_simulation_s
 
 # When time is up and nothing has worked yet, this many more trials may go into finding an entry.
@@ -31,6 +34,16 @@ _FEW_TRIALS = 10
 _FIRST_AHEAD = 6
 # With fewer trials to go, a CPU's builders would not earn their start.
 _TRIALS_FOR_BATCHES = 16
+
+
+class SearchEnd(NamedTuple):
+    """How a search ended.
+
+    It `is_cut_short` where the time ran out when it had barely begun. `shift_s` is how far it moved its deadline.
+    """
+
+    is_cut_short: bool = False
+    shift_s: float = 0.0
 
 
 class ProblemSearch:
@@ -52,37 +65,54 @@ class ProblemSearch:
         self.control = DriftControl(Evaluator(bound.plan, data, runner, settings.cache))
         self.stages = StageCache(bound, stage_conditions(bound.device, settings.cache, runner.clock.timer))
 
+        # Under another objective a slow config may win, so it is timed as well as any.
+        self._is_race = settings.objectives == [Objective()] and not settings.iterations
         self._queued: list[Candidate] = []
         self._making_data_s = 0.0  # The confirmation will need as long again, for its own data.
 
-    def run(
-        self, allocator: ObjectiveAllocator, started: float, deadline: float, report: Callable[[float], None]
-    ) -> bool:
-        """Search until the trials are spent, or only the confirmation's time is left. `report` gets the part spent.
+    def start_building(self, allocator: ObjectiveAllocator) -> None:
+        """Propose the first configs and start their builds, while another problem still has the device."""
+        self._top_up(allocator, builds_ahead=True, trials_in_time=math.inf)
 
-        Return whether the time ran out when the search had barely begun.
+    def run(
+        self,
+        allocator: ObjectiveAllocator,
+        started: float,
+        share: Share,
+        floor_ns: float,
+        report: Callable[[float], None],
+    ) -> SearchEnd:
+        """Search until the trials are spent, or only the confirmation's time is left of the `share`.
+
+        `floor_ns` is the least time that the device's ceilings allow. `report` gets the part of the budget spent.
         """
-        allowance_s = max(1e-3, deadline - started)
         grace_trials = _GRACE_TRIALS
         builds_ahead = self._is_worth_building_ahead(allocator)
         simulation_s = expected_simulation_s(self._data, self._settings.sanitize)
+        first_best_ns = self._log.best_ns
+        times_ns: list[float] = []
+        first_began = time.monotonic()
 
         # This block sets no limit itself. It undoes, at its end, the one that `_make_data` sets.
         with threadpoolctl.threadpool_limits(None):
             while True:
                 began = time.monotonic()
-                time_spent = (began - started + self._reserve_s(allowance_s, simulation_s)) / allowance_s
+                shift_s = share.shift_s(floor_ns, first_best_ns, times_ns) if self._is_race else 0.0
+                allowance_s = max(1e-3, share.allowance_s + shift_s)
+                taken_s = began - started + self._reserve_s(allowance_s, simulation_s)
                 trials_spent = len(self._log.searched) / self._settings.trial_limit
-                report(min(1, max(trials_spent, time_spent)))
-                if time_spent >= 1:
+                report(min(1, max(trials_spent, taken_s / allowance_s)))
+                if taken_s >= allowance_s:
                     if self._log.best_ns < math.inf or not grace_trials:
-                        return self._has_barely_begun(allocator)
+                        return SearchEnd(self._has_barely_begun(allocator), shift_s)
                     grace_trials -= 1
 
                 if not self._is_settled():
-                    self._top_up(allocator, builds_ahead and self._runner.builders.count > 0)
+                    trial_s = self._trial_s(len(times_ns), began - first_began - self._making_data_s)
+                    trials_in_time = (allowance_s - taken_s) / trial_s
+                    self._top_up(allocator, builds_ahead and self._runner.builders.count > 0, trials_in_time)
                 if not self._queued:
-                    return False
+                    return SearchEnd(False, shift_s)
                 sampling_s = time.monotonic() - began
 
                 if not self._making_data_s:
@@ -92,12 +122,11 @@ class ProblemSearch:
                 proposed = self._take_first_built()
                 candidate, outcome = self.trial(proposed, sampling=sampling_s, building=time.monotonic() - began)
                 allocator.record(candidate, outcome)
+                times_ns.append(outcome.median_ns)
 
     def trial(self, candidate: Candidate, **spent_s: float) -> tuple[Candidate, Outcome]:
         """Measure and log one config. `spent_s` is the time that choosing it and waiting for it took."""
-        # Under another objective a slow config may win, so it is timed as well as any.
-        is_race = self._settings.objectives == [Objective()] and not self._settings.iterations
-        sampling = Sampling(best_ns=self._log.best_ns if is_race else math.inf, exactly=self._settings.iterations)
+        sampling = Sampling(best_ns=self._log.best_ns if self._is_race else math.inf, exactly=self._settings.iterations)
         candidate, outcome = self._evaluator.measure_shrinking(self._bound, candidate, sampling, SEARCH_DATA_SEED)
         if candidate in self._log.searched:  # A default can shrink to a config that is stored already.
             return candidate, self._log.verdicts[candidate]
@@ -123,8 +152,11 @@ class ProblemSearch:
 
     def _reserve_s(self, allowance_s: float, simulation_s: float) -> float:
         """Return the time to leave for the confirmation: its data, its rounds and the winner's simulation."""
-        wanted_s = expected_confirmation_s(self._log, self._bound.default) + simulation_s
-        return self._making_data_s + min(wanted_s, CONFIRM_SHARE * allowance_s)
+        return self._making_data_s + confirmation_reserve_s(self._log, self._bound.default, allowance_s, simulation_s)
+
+    def _trial_s(self, trials: int, spent_s: float) -> float:
+        """Return the time of a trial: the mean of the `trials` so far, and of an estimate that counts as one more."""
+        return (expected_trial_s(self._log.best_ns, self._runner.builders) + max(0, spent_s)) / (trials + 1)
 
     def _has_barely_begun(self, allocator: ObjectiveAllocator) -> bool:
         measured = len(self._log.searched)
@@ -156,14 +188,17 @@ class ProblemSearch:
                 return False
         return True
 
-    def _top_up(self, allocator: ObjectiveAllocator, builds_ahead: bool) -> None:
-        """Propose configs and start their builds: a few at each trial beside a GPU, and in batches on a CPU."""
+    def _top_up(self, allocator: ObjectiveAllocator, builds_ahead: bool, trials_in_time: float) -> None:
+        """Propose configs and start their builds: a few at each trial beside a GPU, and in batches on a CPU.
+
+        No more are started than the time left can run, since the next problem would wait for their builds.
+        """
         builders = self._runner.builders
         if self._queued and not builders.work_alongside:
             return
 
         trials_left = self._settings.trial_limit - len(self._log.searched)
-        wanted = min(self._queue_length() if builds_ahead else 1, trials_left)
+        wanted = min(self._queue_length() if builds_ahead else 1, trials_left, max(1, trials_in_time))
         while len(self._queued) < wanted and (candidate := allocator.propose()):
             if builds_ahead:
                 builders.prepare(self._bound.plan(candidate))

@@ -1,15 +1,20 @@
-"""Finding the stored searches that are most like a new one, to guide it."""
+"""Starting a search warm: the stored searches that are most like it, and the winners that it should try first."""
 
 import math
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
-from tuner.core import Device
+from tuner.core import Candidate, Device, Entry
+from tuner.core.problem import BoundProblem
+from tuner.resolving.borrowing import borrow
 from tuner.search.route_search import RelatedSearch
 from tuner.store.protocol import TuningStore
 from tuner.store.records import Search
+from tuner.store.tables import table_of
 
 _MAX_RELATED = 8
+# So many of a run's winners are offered to a similar problem.
+_MAX_LOANS = 2
 
 # The distance between two searches counts doublings of one size. Each other difference counts as so many:
 _OTHER_CONDITIONS = 0.5  # Another driver or cache mode.
@@ -47,6 +52,22 @@ def find_related_searches(
             related.append({trial.candidate: trial.outcome for trial in verdicts})
             limit = min(limit, distance(search) + _MAX_BEHIND)
     return related
+
+
+def borrow_winners(lenders: Sequence[Entry], bound: BoundProblem, objective: str) -> list[Candidate]:
+    """Return the winners of the most similar problems, as configs that are legal here, the nearest first."""
+    problem = bound.problem
+    lending = problem.operation.lending
+    lenders = [entry for entry in lenders if entry["problem"]["op"] == problem.operation.name]
+
+    borrowed: list[Candidate] = []
+    while lending and lenders and len(borrowed) < _MAX_LOANS:
+        loan = borrow(table_of(lenders), problem, lending, bound.device, objective)
+        if loan is None:
+            break
+        borrowed.append(loan.candidate)
+        lenders = [entry for entry in lenders if entry["problem"] != loan.entry["problem"]]
+    return list(filter(bound.fits, borrowed))
 
 
 def _field_distance(ours: Any, theirs: Any) -> float:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from tuner.core import Candidate, Outcome, describe_config
 from tuner.core.campaign import Campaign
 from tuner.core.objective import as_time, front
-from tuner.runtime.protocol.sampling import VERY_LONG_NS
+from tuner.runtime.protocol.sampling import LONG_NS, VERY_LONG_NS
 from tuner.search.timing_rounds import ENOUGH_ROUNDS, FINALISTS, LEAST_ROUNDS, choose_winner
 from tuner.support.units import format_ns
 from tuner.tuning.measuring.evaluator import Evaluator
@@ -19,17 +19,21 @@ from tuner.tuning.winners.hidden_faults import Findings
 # Past enough rounds, a confirmation of noisy times goes on for up to this part of its search's time, and these seconds.
 _FURTHER_SHARE = 0.1
 FURTHER_S = 3.0
-# A search leaves at most this part of a problem's time to its confirmation.
-CONFIRM_SHARE = 0.35
+# A search leaves this part of a problem's time to its confirmation. Where the least rounds of a few entrants need
+# more, it leaves up to the second part.
+_USUAL_SHARE = 0.1
+_MOST_SHARE = 0.35
+_FEW_ENTRANTS = 3
 # A confirmation may take this long for its finalists even where the time is up.
 _SPARE_S = 0.2
 
-# The cost of a turn, for estimates: so many launches, unless they are very long, and two inspections of the outputs.
-_LAUNCHES_IN_A_TURN = 4
+# What the inspections of a turn's outputs take, for estimates.
 _INSPECTIONS_S = 0.025
 
-# A finalist's cost in the search is at most this multiple of the best.
+# A finalist's cost in the search is at most this multiple of the best. Under a time budget it is the second, since the
+# turns of an unlikely winner cost trials.
 _CONTENDING = 2
+_CONTENDING_ON_A_BUDGET = 1.25
 # At most this many configs of a Pareto front are confirmed, evenly along it.
 _FRONT = 10
 
@@ -50,18 +54,37 @@ class Confirmed(NamedTuple):
     notes: Mapping[str, Any]
 
 
-def expected_confirmation_s(log: TrialLog, default: Candidate) -> float:
-    """Estimate the time that a confirmation would like: enough rounds of the finalists and the default."""
-    times_ns = log.fastest_ns(FINALISTS)
+def confirmation_reserve_s(log: TrialLog, default: Candidate, allowance_s: float, simulation_s: float) -> float:
+    """Return the time that a search should leave for its confirmation and its winner's simulation.
+
+    A problem's allowance follows what is at stake in it, and so does this.
+    """
+    turns_s = _entrants_turns_s(log, default, _CONTENDING_ON_A_BUDGET)
+    wanted_s = ENOUGH_ROUNDS * sum(turns_s) + simulation_s
+
+    fewer_turns_s = turns_s if len(turns_s) <= _FEW_ENTRANTS else [*turns_s[: _FEW_ENTRANTS - 1], turns_s[-1]]
+    least_s = LEAST_ROUNDS * sum(fewer_turns_s) + simulation_s
+    return min(wanted_s, max(_USUAL_SHARE * allowance_s, least_s), _MOST_SHARE * allowance_s)
+
+
+def turn_s(time_ns: float) -> float:
+    """Estimate a turn's time. A long checked launch is the warm-up and a sample, and a very long one is the turn."""
+    if time_ns >= VERY_LONG_NS:
+        launches = 1
+    elif time_ns >= LONG_NS:
+        launches = 2
+    else:
+        launches = 4
+    return 1e-9 * time_ns * launches + _INSPECTIONS_S
+
+
+def _entrants_turns_s(log: TrialLog, default: Candidate, contending: float) -> list[float]:
+    """Estimate a turn of each finalist, the fastest first, and then of the default where that is none of them."""
+    times_ns = [time_ns for time_ns in log.fastest_ns(FINALISTS) if time_ns <= contending * log.best_ns]
     of_default = log.verdicts.get(default)
     if of_default and of_default.ok and of_default.median_ns not in times_ns:
         times_ns.append(of_default.median_ns)
-    return ENOUGH_ROUNDS * sum(map(_turn_s, times_ns))
-
-
-def _turn_s(time_ns: float) -> float:
-    launches = _LAUNCHES_IN_A_TURN if time_ns < VERY_LONG_NS else 1
-    return 1e-9 * time_ns * launches + _INSPECTIONS_S
+    return [turn_s(time_ns) for time_ns in times_ns]
 
 
 class Confirmation:
@@ -95,6 +118,7 @@ class Confirmation:
         self._assembled = assembled
         self._settings = campaign.settings
         self._eligible = campaign.eligible
+        self._contending = _CONTENDING_ON_A_BUDGET if campaign.settings.time else _CONTENDING
 
         self._further_s = min(FURTHER_S, _FURTHER_SHARE * (time.monotonic() - started))
         self._has_measured_again = False
@@ -110,8 +134,8 @@ class Confirmation:
         """Return the winner, or None where every config fails. `check_winner` makes the checks that are slow."""
 
         def allowance_s() -> float:
-            wanted_s = max(self._further_s, expected_confirmation_s(self._log, default))
-            return min(wanted_s, deadline - time.monotonic())
+            enough_s = ENOUGH_ROUNDS * sum(_entrants_turns_s(self._log, default, self._contending))
+            return min(max(self._further_s, enough_s), deadline - time.monotonic())
 
         left_s = deadline - time.monotonic()
         check_winner = functools.cache(check_winner)
@@ -175,11 +199,11 @@ class Confirmation:
         """Return the best candidates: as many as the least rounds leave time for, and at least one."""
         hopefuls = [each for each in self._hopeful([*self._assembled, *self._log.verdicts]) if each not in without]
         best = sorted(hopefuls, key=self._cost)[:FINALISTS]
-        best = [candidate for candidate in best if self._cost(candidate) <= _CONTENDING * self._cost(best[0])]
+        best = [candidate for candidate in best if self._cost(candidate) <= self._contending * self._cost(best[0])]
         if len(self._settings.objectives) > 1:
             best = list(dict.fromkeys([*best, *self._along_front()]))
 
-        totals_s = itertools.accumulate(LEAST_ROUNDS * _turn_s(self._expected_ns(candidate)) for candidate in best)
+        totals_s = itertools.accumulate(LEAST_ROUNDS * turn_s(self._expected_ns(candidate)) for candidate in best)
         affordable = sum(total_s <= max(left_s, _SPARE_S) for total_s in totals_s)
         return best[: max(1, affordable)]
 
