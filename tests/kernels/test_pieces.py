@@ -8,6 +8,8 @@ import pytest
 from tests.helpers import make_case, problem_of
 from tests.kernels import test_references as naive
 from tests.kernels.problems import awkward_problems
+from tuner.checking.case import Case
+from tuner.core.problem import BoundProblem
 from tuner.kernels.common import pieces
 
 LARGE = {"op": "conv2d", "batch": 6, "height": 40, "width": 40, "channels": 64, "out_channels": 64, "filter": 3}
@@ -58,3 +60,14 @@ def test_pieces_are_computed_under_the_callers_error_state():
     inputs["residual"] = np.full_like(inputs["residual"], -np.inf)
     with np.errstate(invalid="raise"), pytest.raises(FloatingPointError):
         problem.operation.reference(problem.fields, inputs)
+
+
+def test_the_device_judges_a_large_layer_by_its_float32_reference(quick_runner):
+    bound = BoundProblem(problem_of(LARGE), quick_runner.device)
+    plan, case = bound.plan(bound.default), make_case(bound.problem, seed=0)
+    assert quick_runner.run(plan, case, None).ok
+
+    swapped = {**case.inputs, "x": case.inputs["x"][[0, 1, 2, 3, 5, 4]]}
+    outcome = quick_runner.run(plan, Case(swapped, case.answer), None)
+    assert outcome.status == "wrong"
+    assert outcome.evidence["index"][0] in (4, 5)

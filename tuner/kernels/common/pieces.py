@@ -13,7 +13,7 @@ from tuner.kernels.common.launches import channels_last
 from tuner.support.host_threads import on_all_cores
 
 # The elements of a piece's largest temporary. Smaller pieces would have their threads wait for the interpreter's lock.
-PIECE_ELEMENTS = 1 << 18
+PIECE_ELEMENTS = 1 << 19
 # A piece reads all the weights, so it has about this many pixels, or rows of a matrix, at least.
 _LEAST_PIXELS = 256
 
