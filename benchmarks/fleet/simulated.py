@@ -13,6 +13,7 @@ from tuner.fleet import dask_worker
 from tuner.runtime.protocol.clock import Clock
 from tuner.runtime.protocol.deadlines import Deadlines
 from tuner.runtime.trials.builders import Builders
+from tuner.runtime.trials.stopwatch import Stopwatch
 
 DEVICE = Device(
     platform="Simulation",
@@ -39,6 +40,7 @@ class SimulatedRunner:
 
     def __init__(self, device: Device, *_: object) -> None:
         self.device, self.deadlines, self._built = device, Deadlines(), set()
+        self.stopwatch = Stopwatch()
         self.builders = Builders(device, self.deadlines, count=0)
         self.builders.work_alongside = False
 
