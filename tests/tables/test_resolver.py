@@ -1,5 +1,6 @@
 """Tables describe their operations, and what the resolver and an export take from them is legal."""
 
+import ast
 import dataclasses
 import json
 import shutil
@@ -41,7 +42,12 @@ def test_the_migration_describes_an_operation_as_it_does_itself(op):
 
 def test_the_reader_names_no_operation():
     text = (ROOT / "tuner" / "lookup.py").read_text()
-    assert [op for op in built_in_operations() if op in text] == []
+    constants = {node.value for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Constant)}
+    assert constants.isdisjoint(built_in_operations())
+
+    # A name such as "reduce" is also an ordinary word, which a function or a comment may use in its own sense.
+    ordinary_words = {"elementwise", "gather", "normalize", "reduce", "resize"}
+    assert [op for op in built_in_operations().keys() - ordinary_words if op in text] == []
 
 
 def test_a_lookup_follows_the_tables_own_description():

@@ -65,6 +65,8 @@ OutputType = Annotated[
     Annotated[Literal["int8", "uint8", "float32"], _SPELLED] | None, _WORD, Traits(default_from="dtype")
 ]
 AnyType = Annotated[Literal["float32", "float16", "uint8"], _SPELLED, _DTYPE]
+TensorType = Annotated[Literal["float32", "float16", "int8", "uint8", "int32", "int64", "bool"], _SPELLED, _DTYPE]
+"""The type of a model's tensor. Its buffer has the type that `stored_dtype` gives."""
 Residual = Annotated[bool, Traits(dispensable=1), OmittedAtDefault]
 Bias = Annotated[bool, Traits(dispensable=2)]
 
@@ -79,6 +81,11 @@ def _activation(value: Any) -> str:
 Activation = Annotated[
     str, BeforeValidator(_activation), Traits(spelling="activation", dispensable=1), OmittedAtDefault
 ]
+
+
+def stored_dtype(dtype: str) -> str:
+    """Return the type of the buffer that holds a tensor: a bool is stored as a uint8 of 0 or 1."""
+    return "uint8" if dtype == "bool" else dtype
 
 
 def read_size(name: str, value: Any) -> int:
