@@ -15,6 +15,7 @@ import functools
 import importlib.metadata
 import json
 import sqlite3
+import sys
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -412,9 +413,14 @@ def _libraries() -> str:
 
 
 def _trial(row: sqlite3.Row) -> Trial:
-    details = {name: json.loads(row[name]) for name in _JSON_FIELDS}
+    details = {name: _json_object(row[name]) for name in _JSON_FIELDS}
     outcome = Outcome(row["status"], tuple(json.loads(row["samples_ns"])), row["error"], **details)
-    return Trial(row["id"], row["key"], row["phase"], Candidate(row["kernel"], json.loads(row["config"])), outcome)
+    return Trial(row["id"], row["key"], row["phase"], Candidate(row["kernel"], _json_object(row["config"])), outcome)
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    """Parse an object whose names recur in thousands of trials, which then share one copy of each."""
+    return {sys.intern(name): value for name, value in json.loads(text).items()}
 
 
 def _canonical(problem: Mapping[str, Any]) -> str:

@@ -118,11 +118,12 @@ def _claim(entry: Entry, use: Use, node: str) -> tuple[str, ...]:
 
     A name without a model is taken for the same layer's, with or without an epilogue.
     """
+    objective = entry.get("objective", "")
     if use["model"]:
-        return _model_key(use), node, entry_key(entry).objective
+        return _model_key(use), node, objective
     fields = description_of(entry)["fields"]
     bare = {name: value for name, value in entry["problem"].items() if "dispensable" not in fields.get(name, {})}
-    return json.dumps(bare, sort_keys=True), node, entry_key(entry).objective
+    return json.dumps(bare, sort_keys=True), node, objective
 
 
 def _model_key(use: Use) -> str:

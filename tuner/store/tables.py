@@ -99,7 +99,7 @@ def update_table(
 
             newest = [use for entry in put for use in uses_of(entry)]
             current = settled(without_changed_files(list(entries.values()), newest))
-            write_table(path, device, with_offered_names(current, offer))
+            write_table(path, device, with_offered_names(current, offer) if offer else current)
     except OSError as error:
         raise cannot_write(path, error.strerror) if error.strerror else error from None
 
@@ -107,7 +107,9 @@ def update_table(
 def settled(entries: Sequence[Entry]) -> list[Entry]:
     """Return entries without what later ones have taken over: nodes, and calls whose arguments' sizes were unknown."""
     sized = {entry_key(entry).question for entry in entries if "arguments" in entry}
-    return with_one_entry_for_each_node([entry for entry in entries if entry_key(entry) not in sized])
+    if sized:
+        entries = [entry for entry in entries if entry_key(entry) not in sized]
+    return with_one_entry_for_each_node(entries)
 
 
 @contextlib.contextmanager
