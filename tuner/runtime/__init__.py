@@ -2,9 +2,9 @@
 
 Imports run one way, from the top of this list down:
 
+    in_process/   running a plan in the caller's own process, as `tuner.ops` does
     trials/       running a trial, from the parent's side. Start at `trials/runner.py`
     oclgrind/     simulating a winner's launches, to find faults that a device hides
-    in_process/   running a plan in the caller's own process, as `tuner.ops` does
     devices/      listing, choosing and locking devices
     agent/        devices on other machines, behind a small C program
     processes/    the parent's handle on a worker process

@@ -141,7 +141,10 @@ class PyOpenCL:
 
     @_explained
     def binary(self, program: Any) -> bytes:
-        return bytes(program.get_info(cl.program_info.BINARIES)[0])
+        # A caller's context may have several devices, and a program lists a binary for each.
+        handles = program.get_info(cl.program_info.DEVICES)
+        position = handles.index(self.queue.device) if self.queue.device in handles else 0
+        return bytes(program.get_info(cl.program_info.BINARIES)[position])
 
     @_explained
     def entries(self, program: Any) -> list[str]:

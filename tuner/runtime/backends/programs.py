@@ -11,6 +11,9 @@ from tuner.core import Device
 from tuner.core.plan import Launch, program_text
 from tuner.runtime.backends.interface import Backend, BuildError, DriverError, KernelCall, KernelLimits
 
+ProgramKey = tuple[str, tuple[str, ...]]
+"""A program's text and its options."""
+
 
 class WorkGroupTooLarge(Exception):
     """A built kernel allows fewer work-items than its device, as where it uses many registers."""
@@ -31,6 +34,10 @@ def require_work_group(limits: KernelLimits, launch: Launch, device: Device) -> 
         raise WorkGroupTooLarge(launch, limit)
 
 
+def program_key(launch: Launch) -> ProgramKey:
+    return program_text(launch), tuple(launch.options)
+
+
 class ProgramCache:
     """One device's most recently used programs. Launches that differ only in their sizes share a build."""
 
@@ -38,7 +45,10 @@ class ProgramCache:
         self._backend, self._kept = backend, kept
         # Inlining a function with restrict parameters leaves an intrinsic that Oclgrind cannot run.
         self._options = ["-Drestrict=", "-D__restrict=", "-D__restrict__="] if device.kind == "simulator" else []
-        self._built: OrderedDict[tuple[str, Sequence[str]], Any] = OrderedDict()
+        self._built: OrderedDict[ProgramKey, Any] = OrderedDict()
+
+    def __contains__(self, launch: Launch) -> bool:
+        return program_key(launch) in self._built
 
     def get(self, launch: Launch, binary: bytes | None = None, wait: bool = True) -> Any:
         return self.build(program_text(launch), launch.options, binary, wait)
@@ -47,19 +57,31 @@ class ProgramCache:
         """Return a program. A caller that does not `wait` must `forget` it where a BuildError comes later."""
         key = text, tuple(options)
         if key not in self._built:
-            flags = " ".join([*options, *self._options, os.environ.get("PYOPENCL_BUILD_OPTIONS", "")]).strip()
+            flags = self._flags(options)
             program = (binary and self._load(binary, flags)) or self._backend.build(text, flags)
             if wait:
                 self._backend.wait()
-            self._built[key] = program
-            if len(self._built) > self._kept:
-                self._built.popitem(last=False)
+            self._keep(key, program)
         self._built.move_to_end(key)
         return self._built[key]
 
+    def load(self, launch: Launch, binary: bytes) -> Any:
+        """Return a launch's program from its binary, or None where the driver refuses that."""
+        if program := self._load(binary, self._flags(launch.options)):
+            self._keep(program_key(launch), program)
+        return program
+
     def forget(self, launches: Iterable[Launch]) -> None:
         for launch in launches:
-            self._built.pop((program_text(launch), tuple(launch.options)), None)
+            self._built.pop(program_key(launch), None)
+
+    def _flags(self, options: Sequence[str]) -> str:
+        return " ".join([*options, *self._options, os.environ.get("PYOPENCL_BUILD_OPTIONS", "")]).strip()
+
+    def _keep(self, key: ProgramKey, program: Any) -> None:
+        self._built[key] = program
+        if len(self._built) > self._kept:
+            self._built.popitem(last=False)
 
     def _load(self, binary: bytes, flags: str) -> Any:
         """Return the program in a binary, or None where the driver cannot use it."""

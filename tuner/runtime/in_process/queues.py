@@ -10,19 +10,17 @@ import pyopencl as cl
 from tuner.core import Device, Launch
 from tuner.runtime.backends import description
 from tuner.runtime.backends.opencl import PyOpenCL
-from tuner.runtime.backends.programs import ProgramCache
 from tuner.runtime.devices.selection import by_preference, select, usable
+from tuner.runtime.in_process.program_supply import ProgramSupply
 
-# The programs that no prepared layer holds may take this much of the host's memory, on each device.
-_KEPT_BYTES = 256 << 20
-# No driver says what a program takes. Under Intel's CPU runtime a layer's is 1.8 MiB, nearly all of it a fixed cost.
-_PROGRAM_BYTES = 2 << 20
-_LOCK = threading.RLock()
+_QUEUE_LOCK = threading.RLock()
+# One thread builds at a time, so no program is built twice, and there is one pool of builders.
+_BUILD_LOCK = threading.RLock()
 
 
 def shared_queue(wanted: str | int | None) -> Any:
     """Return the queue of the device that `--device` would choose. Every thread gets the same."""
-    with _LOCK:
+    with _QUEUE_LOCK:
         return _find_queue(wanted)
 
 
@@ -31,10 +29,10 @@ def device_of(queue: Any) -> Device:
 
 
 def built_kernels(queue: Any, launches: Sequence[Launch]) -> list[Any]:
-    """Return a new kernel object for each launch, building the programs that the queue's context lacks."""
-    with _LOCK:
-        programs = _programs(queue.context, queue.device)
-        return [cl.Kernel(programs.get(launch), launch.entry) for launch in launches]
+    """Return a new kernel object for each launch, loading or building the programs that the queue's context lacks."""
+    with _BUILD_LOCK:
+        programs = _supply(queue.context, queue.device).programs(launches)
+        return [cl.Kernel(program, launch.entry) for program, launch in zip(programs, launches, strict=True)]
 
 
 @functools.cache
@@ -54,9 +52,9 @@ def _open(handle: Any) -> tuple[Any, Any]:
 
 
 @functools.lru_cache(maxsize=16)
-def _programs(context: Any, handle: Any) -> ProgramCache:
+def _supply(context: Any, handle: Any) -> ProgramSupply:
     backend = PyOpenCL(cl.CommandQueue(context, handle))
-    return ProgramCache(backend, _describe(handle), kept=_KEPT_BYTES // _PROGRAM_BYTES)
+    return ProgramSupply(backend, _describe(handle))
 
 
 @functools.cache

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import dataclasses
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
@@ -16,7 +17,10 @@ from tuner.runtime.protocol.failures import TrialFailure
 from tuner.runtime.trials.workers import AnyWorker, start_worker
 from tuner.support.host import available_cores
 
-_MAX_BUILDERS = 14
+IN_DRIVER_CACHE = b""
+"""What stands for the binary of a program that the driver's own cache holds, so that its source builds quickly."""
+
+MAX_BUILDERS = 14
 # An ssh server refuses more than ten logins at once.
 _MAX_REMOTE_BUILDERS = 4
 # Beside a GPU, a core stays free for the parent and one for the measuring worker.
@@ -51,10 +55,19 @@ class Builders:
         self._worker_by_thread: dict[int, AnyWorker] = {}
         self._is_closed = False
 
-    def open_all(self) -> None:
-        """Start every builder at once, since opening a GPU takes longer than many builds."""
-        for _ in range(self.count):
-            self._threads.submit(self._work, lambda worker: None)
+    def open_all(self) -> list[Future[bytes | None]]:
+        """Start every builder at once, since opening a GPU takes longer than many builds.
+
+        Each future gives None where its builder could not open the device.
+        """
+        return [self._threads.submit(self._work, lambda worker: b"") for _ in range(self.count)]
+
+    def submit(self, launch: Launch) -> Future[bytes | None]:
+        """Queue one program's build, apart from any plan. It can be cancelled until a builder takes it.
+
+        The future gives the binary, IN_DRIVER_CACHE, or None where the build failed.
+        """
+        return self._threads.submit(self._work, lambda worker: self._build_program(worker, launch))
 
     def prepare(self, *plans: Plan, if_started: bool = False) -> None:
         """Start building plans that will be run soon. With `if_started`, a CPU's builders are not started for them."""
@@ -127,6 +140,13 @@ class Builders:
             return self._work(lambda worker: worker.call("precompile", launch, plan.buffers))
         return self._work(lambda worker: bytes(worker.call("compile", launch)))
 
+    def _build_program(self, worker: AnyWorker, launch: Launch) -> bytes:
+        if compiles_at_launch(self._device):
+            # Without a local size nothing is launched, so no buffer is needed.
+            worker.call("precompile", dataclasses.replace(launch, local_size=None), ())
+            return IN_DRIVER_CACHE
+        return bytes(worker.call("compile", launch))
+
     def _work(self, task: Callable[[AnyWorker], bytes | None]) -> bytes | None:
         """Do a task with this thread's worker. Return None where it fails."""
         is_new = threading.get_ident() not in self._worker_by_thread
@@ -183,4 +203,4 @@ def _usual_count(device: Device, work_alongside: bool, neighbours: int) -> int:
         cores = max(0, cores // max(1, neighbours) - _RESERVED_CORES)
     elif cores <= 1:  # One builder that the device waits for gains nothing.
         return 0
-    return min(cores, _MAX_REMOTE_BUILDERS if device.target else _MAX_BUILDERS)
+    return min(cores, _MAX_REMOTE_BUILDERS if device.target else MAX_BUILDERS)
