@@ -30,10 +30,10 @@ SHORT_CAMPAIGN = """
 [[problem]]
 op = "conv2d"
 batch = 1
-height = 14
-width = 14
-channels = 16
-out_channels = 16
+height = 56
+width = 56
+channels = 64
+out_channels = 64
 filter = 3
 pad = 1
 """
@@ -62,7 +62,8 @@ def made_up(candidate: Candidate, stages: list[str], rng: random.Random) -> Outc
 def fill(store: Store, run_id: int, problem: Problem, device: object, rng: random.Random) -> None:
     """With a pipeline's trials, which give every kind of figure."""
     details = {"label": problem.label, "flops": problem.flops, "bytes": problem.bytes_moved, "check": "reference"}
-    tuning_id = store.begin_tuning(run_id, problem.as_dict(), {**details, "nodes": [problem.label]}, [])
+    details |= {"nodes": [problem.label], "origin": {"kind": "built-in"}}
+    tuning_id = store.begin_tuning(run_id, problem.as_dict(), details, [])
     kernels, outcomes = problem.kernels(device), {}
     while len(outcomes) < TRIALS:
         route = rng.choice((kernel := kernels[rng.choice(["winograd", "winograd", "direct", "im2col"])]).routes)
@@ -112,10 +113,9 @@ def main() -> None:
         large = Path(scratch, "large")
         shutil.copytree(kept.results, Folder(large).results)
         Path(scratch, "short.toml").write_text(SHORT_CAMPAIGN)
-        Path(scratch, "other.toml").write_text(SHORT_CAMPAIGN.replace("14", "12"))
 
         measure("a short run on an empty store", "run ../short.toml --trials 2", Path(scratch, "empty"))
-        measure("a short run that draws the whole report", "run ../other.toml --trials 2", large)
+        measure("report, the first time", "report", large)
         measure("a short run", "run ../short.toml --trials 2", large)
         measure("report, where no trial is new", "report", large)
         for export in ("csv", "t4", "optuna", "c"):
