@@ -7,6 +7,7 @@ import itertools
 import random
 
 from tests.helpers import problem_of
+from tests.kernels.reductions import REDUCTION_MATRICES
 from tuner.errors import InputError
 
 SIDES = (1, 2, 3, 4, 5, 7, 8, 9, 11, 13, 16, 17)
@@ -146,6 +147,7 @@ MATRICES = {
         *cells(undilated, stride=([1, 1], [2, 2], [3, 2], [2, 7]), groups=(1,), dilation=(1,), **FORMS),
         *cells(tiling, stride=([2, 2], [1, 3], [3, 1]), groups=(1, 2), output_pad=(0,), layout=("nchw",), dtype=FLOATS),
     ],
+    **REDUCTION_MATRICES,
 }
 # A sample shows each value of a cell's fields, but of these only two; the whole matrix shows every combination.
 _SAMPLED_IN_PART = ("filter", "tile")

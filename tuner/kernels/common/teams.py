@@ -1,0 +1,29 @@
+"""What the defaults of kernels that reduce share. A team is the work-items that share one reduction."""
+
+from tuner.core import Device
+
+# The work-items in a GPU's work-group. Phones' GPUs allow this many too.
+GPU_GROUP = 256
+# A CPU's work-group should read about this many elements, beside which starting it costs little.
+_CPU_GROUP_ELEMENTS = 1 << 14
+_MAX_CPU_GROUP = 64
+
+
+def runs_items_in_turn(device: Device) -> bool:
+    """Say whether a core runs a group's work-items one after another, so that a team gains nothing.
+
+    Mesa's CPU device runs them side by side in vector lanes, as a GPU does. It also ends a loop after 65,535 steps,
+    which a work-item with a long row to itself would reach.
+    """
+    return device.kind == "cpu" and "rusticl" not in device.platform.lower()
+
+
+def floor_power_of_two(limit: int) -> int:
+    """Return the largest power of two up to `limit`, and at least 1."""
+    return 1 << (max(1, limit).bit_length() - 1)
+
+
+def cpu_group(work_items: int, item_elements: int, device: Device) -> int:
+    """Return a local size that spreads a group's cost over enough elements, and leaves each core several groups."""
+    for_balance = work_items // (4 * device.compute_units)
+    return floor_power_of_two(min(_MAX_CPU_GROUP, _CPU_GROUP_ELEMENTS // item_elements, for_balance))
