@@ -8,6 +8,7 @@ import random
 
 from tests.helpers import problem_of
 from tests.kernels.reductions import REDUCTION_MATRICES
+from tests.kernels.sampling_problems import SAMPLING_MATRICES
 from tuner.errors import InputError
 
 SIDES = (1, 2, 3, 4, 5, 7, 8, 9, 11, 13, 16, 17)
@@ -112,6 +113,7 @@ BYTES = {"dtype": ("int8", "uint8"), "weight_dtype": ("int8", "uint8")}
 HALF_MATH = {"dtype": FLOATS[1:], "math": FLOATS[1:]}
 FILTERS = [[3, 3], [1, 3], [3, 1], [5, 5], [1, 5], [5, 1], [7, 7], [1, 7], [7, 1], [3, 5], [2, 4]]
 MATRICES = {
+    **SAMPLING_MATRICES,
     "winograd_input": [*cells(lambda rng, _: padded(rng) | depths(rng, 1, "channels"), SHAPES, **FORMS)],
     "winograd_filter": [*cells(lambda rng, _: depths(rng, 1, "channels", "out_channels"), SHAPES, **FORMS)],
     "winograd_output": [

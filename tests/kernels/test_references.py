@@ -9,6 +9,7 @@ import pytest
 from tests.helpers import make_case
 from tests.kernels.problems import VARIANTS, awkward_problems
 from tests.kernels.reductions import normalize, reduce  # noqa: F401 (found by their operations' names)
+from tests.kernels.sampling_problems import gather, pool2d, resize  # noqa: F401
 from tuner.kernels import built_in_operations
 from tuner.kernels.common.activation import activate
 from tuner.kernels.common.cook_toom import transforms
@@ -136,11 +137,12 @@ def col2im(p, columns):
 def test_reference_matches_naive_loops(op):
     for problem in awkward_problems(op, full=True):
         case = make_case(problem, seed=2)
-        (reference,) = case.answer.references.values()
         # A float holds the values of every type but int64.
         inputs = {name: each if each.dtype == np.int64 else each.astype(float) for name, each in case.inputs.items()}
         naive = globals()[op](problem.fields, **inputs)
-        np.testing.assert_allclose(reference.expected, naive, rtol=0, atol=1e-10, err_msg=problem.label)
+        for name, reference in case.answer.references.items():
+            expected = naive[name] if isinstance(naive, dict) else naive
+            np.testing.assert_allclose(reference.expected, expected, rtol=0, atol=1e-10, err_msg=problem.label)
 
 
 @pytest.mark.parametrize(("tile", "taps"), [*VARIANTS, (1, 1)])
