@@ -20,7 +20,7 @@ from tuner.cli.options import assignments
 from tuner.core import Array, Arrays
 from tuner.core.problem import Problem
 from tuner.model import ModelOptions
-from tuner.model.layers.campaign import ModelLayers
+from tuner.model.layers.campaign import SampledModel
 from tuner.model.reading.samples import layer_inputs, needed_tensors
 
 
@@ -49,10 +49,10 @@ def main() -> None:
     parser.add_argument("--table", type=Path)
     arguments = parser.parse_args()
     shapes, start = assignments(arguments.shape, "--shape x=1x3x48x192"), time.perf_counter()
-    static = ModelLayers(arguments.model, ModelOptions(shapes=shapes, fuse=True))
+    static = SampledModel(arguments.model, ModelOptions(shapes=shapes, fuse=True))
     seconds, graph = time.perf_counter() - start, static.graph
     inputs = {name: sample(graph.shape(name), graph.element(name), arguments.photograph) for name in shapes}
-    model = ModelLayers(arguments.model, ModelOptions(inputs=inputs, fuse=True))
+    model = SampledModel(arguments.model, ModelOptions(inputs=inputs, fuse=True))
     names = {name for layer, _ in model.layers for name in (*needed_tensors(layer), layer.output)}
     values = model.run.values(names, model.graph)  # It leaves out any whose shape is not the one that was inferred.
     errors = []

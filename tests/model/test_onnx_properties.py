@@ -11,13 +11,13 @@ from tests.onnx_graphs import RandomModel
 from tests.onnx_helpers import every_tensor
 from tuner.kernels.common.activation import activate
 from tuner.model import ModelOptions
-from tuner.model.layers.campaign import ModelLayers
+from tuner.model.layers.campaign import SampledModel
 from tuner.model.reading.samples import layer_inputs
 
 
 def read(model, folder, **options):
     onnx.save(model, folder / "m.onnx")
-    return ModelLayers(folder / "m.onnx", ModelOptions(**options))
+    return SampledModel(folder / "m.onnx", ModelOptions(**options))
 
 
 def with_tail(m, last):

@@ -16,6 +16,7 @@ from tuner.errors import InputError, unknown
 from tuner.formats.campaign_file import MAX_PROBLEMS
 from tuner.kernels import built_in_operations
 from tuner.lookup import file_digest, spell_word
+from tuner.model.layers.finding import ModelLayers, is_layer
 from tuner.model.layers.float_layers import FLOAT_TYPES, float_layer
 from tuner.model.layers.fusion import fuse
 from tuner.model.layers.nodes import READERS, UNREAD, Layer, LeftOut, name_of
@@ -32,8 +33,8 @@ from tuner.model.reading.samples import SampleRun, layer_inputs, needed_tensors,
 _SAMPLES = 4
 
 
-class ModelLayers:
-    """A model's graph and sample run, its layers with their problems, and the layers that have none."""
+class SampledModel(ModelLayers):
+    """The layers of a model's file, with its run on the sample, where there is one."""
 
     def __init__(self, path: Path, options: ModelOptions) -> None:
         for name, value, allowed in (
@@ -42,78 +43,23 @@ class ModelLayers:
         ):
             if value is not None and spell_word(value) not in allowed:
                 raise InputError(f"--{name}: {unknown(name, value, allowed)}")
-        self._path = path
-        self._options = options
 
         model = load_model(path)
         samples = fix_inputs(model, options)
-        self.graph = Graph(model, path.parent, {})
-        self.run = SampleRun(model, path.parent, samples, self.graph) if samples else None
-        if self.run and (measured := self.run.shapes(self.graph)):
-            self.graph = Graph(model, path.parent, measured)
+        graph = Graph(model, path.parent, {})
+        self.run = SampleRun(model, path.parent, samples, graph) if samples else None
+        if self.run and (measured := self.run.shapes(graph)):
+            graph = Graph(model, path.parent, measured)
 
-        self.layers: list[tuple[Layer, Problem]] = []
-        self.omitted: list[OmittedLayer] = []
-        # Why each QDQ layer that --fuse cannot make an 8-bit one stays a float one, by its node's output.
-        self.kept_float: dict[str, str] = {}
-        self.fusable = 0
-        self._find_layers()
-
-    def _find_layers(self) -> None:
-        taken: set[int] = set()
-        # Of two layers whose outputs are added, the later one takes the other's as its residual.
-        for node in filter(_is_layer, reversed(self.graph.nodes)):
-            try:
-                layer = self._layer(node)
-                problem, fused = self._problem(layer), self._fused(layer, taken)
-                self.fusable += bool(fused.fused)
-                self.layers.insert(0, (fused, self._problem(fused)) if self._options.fuse else (layer, problem))
-            except LeftOut as reason:
-                self.omitted.insert(0, OmittedLayer(name_of(node), node.op_type, str(reason)))
-
-        nested = "it is inside an If, Loop or Scan; export that part as a model of its own"
-        self.omitted += [OmittedLayer(name_of(n), n.op_type, nested) for n in self.graph.nested if _is_layer(n)]
-
-    def _fused(self, layer: Layer, taken: set[int]) -> Layer:
-        if not layer.tensors and reads_dequantized(layer.node, self.graph):
-            try:
-                return self._in_bytes(layer, taken)
-            except LeftOut as reason:
-                self.kept_float[layer.node.output[0]] = f"in each, {reason}"
-        fused = layer.copy()
-        (fuse_operator if layer.tensors else fuse)(fused, self.graph, taken)
-        return fused
-
-    def _in_bytes(self, layer: Layer, taken: set[int]) -> Layer:
-        """Return a QDQ layer as an 8-bit one. Raises LeftOut, and takes no node, where it cannot be."""
-        if self._options.dtype is not None:
-            raise LeftOut("the type is the one that --dtype gives")
-        quantized, places = qdq_layer(layer.node, self.graph, taken)
-        self._problem(quantized)  # The operation may refuse its sizes.
-        taken |= places
-        return quantized
-
-    def _layer(self, node: Any) -> Layer:
-        if reason := UNREAD.get(node.op_type) or why_not_understood(node, self.graph.opsets):
-            raise LeftOut(reason)
-        if node.op_type in OPERATORS:
-            return operator_layer(node, self.graph)
-        dtype = self._options.dtype and spell_word(self._options.dtype)
-        return float_layer(node, self.graph, dtype, self._options.fuse)
-
-    def _problem(self, layer: Layer) -> Problem:
-        values = dict(layer.fields)
-        if not values["op"].endswith("gemm"):
-            values["layout"] = self._options.layout or values.get("layout", "nchw")
-        try:
-            problem = Problem.parse(built_in_operations()[values["op"]], values)
-        except InputError as error:
-            raise LeftOut(str(error)) from None
-        return dataclasses.replace(problem, where=f"{self._path}: node {name_of(layer.node)}")
+        super().__init__(graph, options)
+        self.layers = [
+            (layer, dataclasses.replace(problem, where=f"{path}: node {name_of(layer.node)}"))
+            for layer, problem in self.layers
+        ]
 
 
 def campaign_of_model(path: Path, options: ModelOptions) -> Campaign:
-    model = ModelLayers(path, options)
+    model = SampledModel(path, options)
     omitted = list(model.omitted)
     groups = _chosen(model, options, omitted)
     others = _other_nodes(model)
@@ -134,7 +80,7 @@ def campaign_of_model(path: Path, options: ModelOptions) -> Campaign:
     return dataclasses.replace(campaign, model=_identity(path, model, options), unchosen=_unchosen(model, problems))
 
 
-def _sample_values(model: ModelLayers, layers: Sequence[Layer]) -> Arrays:
+def _sample_values(model: SampledModel, layers: Sequence[Layer]) -> Arrays:
     """Return the layers' real inputs, and the outputs of those in float16, which may overflow."""
     if model.run is None:
         return {}
@@ -149,7 +95,7 @@ def _with_samples(problem: Problem, layers: Sequence[Layer], values: Arrays) -> 
 
 
 def _coverage_notes(
-    model: ModelLayers, options: ModelOptions, groups: Sequence[tuple[Problem, list[Layer]]]
+    model: SampledModel, options: ModelOptions, groups: Sequence[tuple[Problem, list[Layer]]]
 ) -> list[str]:
     chosen = sum(len(layers) for _, layers in groups)
     total = len(model.layers) + len(model.omitted)
@@ -162,7 +108,7 @@ def _coverage_notes(
     return notes
 
 
-def _identity(path: Path, model: ModelLayers, options: ModelOptions) -> dict[str, Any]:
+def _identity(path: Path, model: SampledModel, options: ModelOptions) -> dict[str, Any]:
     """Return what the nodes' names belong to, as a table's `models` have it."""
     given = {"layout": options.layout, "dtype": options.dtype}
     return {
@@ -174,7 +120,7 @@ def _identity(path: Path, model: ModelLayers, options: ModelOptions) -> dict[str
     }
 
 
-def _unchosen(model: ModelLayers, chosen: Sequence[Problem]) -> list[Problem]:
+def _unchosen(model: SampledModel, chosen: Sequence[Problem]) -> list[Problem]:
     """Return a problem for each layer that --only or --top leaves out."""
     names = {node for problem in chosen for node in problem.nodes}
     return [_with_nodes(problem, [layer]) for layer, problem in model.layers if name_of(layer.node) not in names]
@@ -197,19 +143,15 @@ def _sample_notes(layers: Sequence[Layer], values: Arrays) -> list[str]:
     return notes
 
 
-def _quantization_notes(model: ModelLayers, layers: Sequence[Layer]) -> list[str]:
+def _quantization_notes(model: SampledModel, layers: Sequence[Layer]) -> list[str]:
     """Say which QDQ layers are taken as floats, and whether --fuse would change that."""
     floats = [layer.node for layer in layers if not layer.tensors and reads_dequantized(layer.node, model.graph)]
     counts = Counter(model.kept_float.get(node.output[0], "with --fuse they are taken in 8 bits") for node in floats)
     return [f"it is quantized (QDQ), and {n} such layer(s) are taken as floats; {why}" for why, n in counts.items()]
 
 
-def _is_layer(node: Any) -> bool:
-    return node.op_type in READERS or node.op_type in OPERATORS or node.op_type in UNREAD
-
-
 def _chosen(
-    model: ModelLayers, options: ModelOptions, omitted: list[OmittedLayer]
+    model: SampledModel, options: ModelOptions, omitted: list[OmittedLayer]
 ) -> list[tuple[Problem, list[Layer]]]:
     """Merge equal layers, and keep those that --only and --top ask for. The others are added to `omitted`."""
     patterns = [options.only] if isinstance(options.only, str) else list(options.only)
@@ -241,10 +183,10 @@ def _with_nodes(problem: Problem, layers: Sequence[Layer]) -> Problem:
     return dataclasses.replace(problem, nodes=tuple(name_of(layer.node) for layer in layers), fused=fused)
 
 
-def _other_nodes(model: ModelLayers) -> list[OmittedLayer]:
+def _other_nodes(model: SampledModel) -> list[OmittedLayer]:
     """Return the nodes that run, and are neither layers nor fused into one."""
     covered = {node.output[0] for layer, _ in model.layers for node in layer.fused} | model.graph.constants
-    others = [node for node in model.graph.nodes if not _is_layer(node) and covered.isdisjoint(node.output)]
+    others = [node for node in model.graph.nodes if not is_layer(node) and covered.isdisjoint(node.output)]
     return [OmittedLayer(name_of(node), node.op_type, "there is no operation for it") for node in others]
 
 

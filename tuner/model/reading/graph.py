@@ -17,6 +17,8 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 from tuner.core import Array
+from tuner.errors import InputError
+from tuner.support.host import available_host_bytes
 from tuner.model.layers.nodes import LeftOut, transposed_output
 from tuner.model.reading.attributes import RUNTIME_DOMAIN, attributes_of, default_attributes, why_not_understood
 from tuner.model.reading.loading import all_nodes, domain_of, overridable_weights, subgraphs
@@ -65,7 +67,8 @@ class Graph:
         self.overridable = overridable_weights(model)
         self.readers: dict[str, list[int]] = defaultdict(list)
         self.makers: dict[str, Any] = {}
-        self.outputs = {value.name for value in model.graph.output}
+        self.output_names = [value.name for value in model.graph.output]
+        self.outputs = set(self.output_names)
 
         # The tensors that do not depend on the inputs' data: the constants, and what overridable weights give.
         self._known: set[str] = set()
@@ -109,6 +112,36 @@ class Graph:
     def large_constant(self, name: str) -> Array | None:
         """Do as `constant` does, also for a layer's stored weights."""
         return self._value(name, _MAX_WEIGHT_ELEMENTS) if name in self.constants else None
+
+    def whole_constant(self, name: str) -> Array:
+        """Return a constant of any size. Raises InputError where its file is missing, and LeftOut where it cannot be made."""
+        # The nodes that make it are run from a list, since their chain may be longer than Python's stack.
+        waiting = [name]
+        while waiting:
+            wanted = waiting[-1]
+            if wanted in self._stored and wanted not in self._values:
+                self._values[wanted] = self._read(wanted)
+            if wanted in self._values:
+                waiting.pop()
+            elif unknown := [each for each in self.makers[wanted].input if each and each not in self._values]:
+                waiting += unknown
+            else:
+                self._compute(wanted)
+        return self._values[name]
+
+    def _read(self, name: str) -> Array:
+        try:
+            return numpy_helper.to_array(self._stored[name], str(self._folder))
+        except (OSError, ValueError, TypeError, KeyError, onnx.checker.ValidationError) as error:
+            raise InputError(f"its weight {name} cannot be read: {error}. Put its external weights beside it") from None
+
+    def _compute(self, name: str) -> None:
+        node = self.makers[name]
+        if self.shape(name) is not None and 16 * self.size(name) > available_host_bytes():
+            raise LeftOut(f"its constant {name}, of shape {list(self.shape(name) or ())}, is too large for the host")
+        self._values |= dict(self._run(node, {each: self._values[each] for each in node.input if each}))
+        if name not in self._values:
+            raise LeftOut(f"ONNX Runtime cannot compute its constant {name}, which a {node.op_type} makes")
 
     def _value(self, name: str, most_elements: int = _MAX_ELEMENTS) -> Array | None:
         if name in self._stored and self.size(name) <= most_elements:

@@ -22,7 +22,7 @@ _PLACEHOLDER = re.compile(r"[\W\d_]*|none|null|unk|unknown|dynamic", re.IGNORECA
 _MASKING = -1e9
 
 
-def fix_inputs(model: Any, options: ModelOptions) -> dict[str, Array]:
+def fix_inputs(model: Any, options: ModelOptions, needs_every_sample: bool = True) -> dict[str, Array]:
     """Give each of the model's inputs its whole shape, and return the samples."""
     graph = model.graph
     # A weight that is given a sample or a shape is an input like any other.
@@ -37,7 +37,7 @@ def fix_inputs(model: Any, options: ModelOptions) -> dict[str, Array]:
             raise InputError(f"{flag}: {unknown('input', min(strangers), inputs)}")
 
     samples = {name: _sample(name, given, inputs[name].elem_type) for name, given in options.inputs.items()}
-    if samples and (missing := [name for name in inputs if name not in samples]):
+    if samples and needs_every_sample and (missing := [name for name in inputs if name not in samples]):
         raise InputError(f"a sample is run through the model, so give {' '.join(f'--input {n}=FILE' for n in missing)}")
 
     shapes = {name: _shape(name, given) for name, given in options.shapes.items()}

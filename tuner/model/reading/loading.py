@@ -17,6 +17,10 @@ MAX_NODES = 200_000
 
 
 def load_model(path: Path) -> Any:
+    return normalized(parse_model(path))
+
+
+def parse_model(path: Path) -> Any:
     """Return a file's ModelProto, without the weights that are in other files."""
     try:
         if path.stat().st_size > _MAX_MODEL_BYTES:
@@ -30,7 +34,11 @@ def load_model(path: Path) -> Any:
     # A file that is cut between two fields still parses, and its opsets come last.
     if not model.graph.node or not model.opset_import:
         raise InputError("not an ONNX model, or a truncated or damaged one; a Git LFS pointer needs `git lfs pull`")
+    return model
 
+
+def normalized(model: Any) -> Any:
+    """Return a model with its functions inlined, a name for each tensor, and no stored shapes. It may change it."""
     for entry in model.opset_import:
         entry.domain = domain_of(entry)
     if _node_count(model) > MAX_NODES:

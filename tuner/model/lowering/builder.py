@@ -1,0 +1,180 @@
+"""Making steps: putting values into memory, and running operations on what is there."""
+
+import dataclasses
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tuner.core import Array, Buffer
+from tuner.core.problem import Problem
+from tuner.errors import InputError
+from tuner.kernels import built_in_operations
+from tuner.kernels.common.arithmetic import Arithmetic
+from tuner.model.layers.nodes import LeftOut
+from tuner.model.lowering.values import FLOATS, Number, Value, apply, as_text, where
+from tuner.model.lowering.views import Order, View, merged_shape, reshape_groups
+from tuner.model.steps import Guard, Step, Tensor
+
+# A float32 this low is a mask, such as -3.4e38. In float16 it would become -inf, and a wholly masked row NaN. So it is
+# stored as a value that still masks, and of which float16 can hold two and a score.
+_MASKING = -1e9
+_HALF_MASK = -30000.0
+
+
+class StepBuilder:
+    """The steps of one model, as they are made.
+
+    Args:
+        dtype: The type in which every float is stored, or None for each tensor's own.
+        math: The arithmetic that convolutions and products of its dtype may use.
+    """
+
+    def __init__(self, dtype: str | None, math: str) -> None:
+        self.steps: list[Step] = []
+        self.guards: list[Guard] = []
+        # The node that is being lowered, after which its steps are named.
+        self.node = ""
+
+        self._dtype = dtype
+        self._math = math
+        self._stored: dict[Any, Tensor] = {}
+        self._name_counts: Counter[str] = Counter()
+
+    def stored_type(self, value: Value) -> str:
+        """Return the type in which a value is kept in memory."""
+        return self._dtype if self._dtype and value.dtype in FLOATS else value.dtype
+
+    def run(
+        self, op: str, fields: Mapping[str, Any], reads: Mapping[str, Tensor], nodes: Sequence[str] = ()
+    ) -> dict[str, Tensor]:
+        """Add a step, and return the tensors that it writes, by buffer name. It is named after the first of `nodes`."""
+        try:
+            problem = self._with_math(Problem.parse(built_in_operations()[op], fields))
+        except InputError as error:
+            raise LeftOut(str(error)) from None
+
+        name, *fused = nodes or [self.node]
+        self._name_counts[name] += 1
+        if self._name_counts[name] > 1:
+            name = f"{name} ({self._name_counts[name]})"
+
+        outputs = [buffer for buffer in problem.buffers if buffer.role == "output"]
+        writes = {buffer.name: Tensor(name, _element_type(buffer, fields), buffer.size) for buffer in outputs}
+        self.steps.append(Step(name, problem, reads, writes, fused))
+        return writes
+
+    def store(self, value: Value, order: Order | None = None, dtype: str | None = None) -> Tensor:
+        """Return a tensor that starts with a value, with its axes in an order, which is row-major by default."""
+        if value.size == 0:
+            raise LeftOut("an input is empty")
+        dtype = dtype or self.stored_type(value)
+        value = value if order is None else value.permuted(order)
+
+        view = value.expression
+        if isinstance(view, View) and view.is_dense(range(value.rank)) and view.tensor.dtype == dtype:
+            return view.tensor
+
+        key = value.expression, value.shape, dtype
+        if key not in self._stored:
+            array = value.array
+            self._stored[key] = self.compute(value, dtype) if array is None else _constant(value, array, dtype)
+        return self._stored[key]
+
+    def compute(self, value: Value, dtype: str) -> Tensor:
+        """Add a step that writes a value to a new tensor, in row-major order."""
+        if not value.views:  # `elementwise` needs an input, even where it reads none.
+            unread = Value.constant(np.zeros(2, "bool")).with_views((), lambda view: View(view.tensor, (), ()))
+            value = where(unread, value, value)
+        if (value.dtype, dtype) == ("float32", "float16") and _may_mask(value):
+            value = where(apply("le", value, _MASKING), _HALF_MASK, value)
+
+        merged = value.reshaped(merged_shape(value.views))
+        assert merged is not None
+        nodes = value.nodes[::-1] or [f"{self.node} (input)"]
+        reads = {f"x{place}": view.tensor for place, view in enumerate(merged.views)}
+        return self.run("elementwise", _elementwise_fields(merged, dtype), reads, nodes)["y"]
+
+    def settle(self, value: Value, order: Order | None = None) -> Value:
+        """Return a value as a view of a tensor that holds it, so that it is computed only once."""
+        if order is None and not value.is_computed:
+            return value
+        order = value.order if order is None else order
+        # A single number, such as a scale, costs nothing to keep exactly.
+        tensor = self.store(value, order, value.dtype if value.size == 1 else None)
+        return view_of(tensor, value.shape, value.dtype, order)
+
+    def reshape(self, value: Value, shape: Sequence[int]) -> Value:
+        """Return a value under another shape. Where that takes a copy, only the axes that merge change their order."""
+        if reshaped := value.reshaped(shape):
+            return reshaped
+
+        place = value.order.index
+        runs = sorted((run for run, _ in reshape_groups(value.shape, tuple(shape))), key=lambda run: place(run[-1]))
+        order = [axis for axis, size in enumerate(value.shape) if size == 1] + [axis for run in runs for axis in run]
+        reshaped = self.settle(value, order).reshaped(shape)
+        assert reshaped is not None
+        return reshaped
+
+    def _with_math(self, problem: Problem) -> Problem:
+        dtype = "float16" if self._math == "float16" else "float32"
+        if self._math == "float32" or not isinstance(problem.fields, Arithmetic) or problem.fields.dtype != dtype:
+            return problem
+        return dataclasses.replace(problem, fields=dataclasses.replace(problem.fields, math=self._math))
+
+
+def view_of(tensor: Tensor, shape: Sequence[int], dtype: str, order: Order | None = None) -> Value:
+    """Return what a step wrote as a value of the model's `dtype`."""
+    return Value(View.dense(tensor, shape, order), tuple(shape), dtype)
+
+
+def around(value: Value, order: Order, first: int, count: int = 1) -> tuple[int, int, int]:
+    """Return the elements outside, within and inside `count` axes that start at a place of an order."""
+    sizes = [value.shape[axis] for axis in order]
+    return math.prod(sizes[:first]), math.prod(sizes[first : first + count]), math.prod(sizes[first + count :])
+
+
+def _element_type(buffer: Buffer, fields: Mapping[str, Any]) -> str:
+    """Return the type of what a step writes to a buffer, which holds bools as bytes."""
+    return "bool" if buffer.dtype == "uint8" and fields.get("dtype") == "bool" else buffer.dtype
+
+
+def _elementwise_fields(value: Value, dtype: str) -> dict[str, Any]:
+    """Return the problem that computes a value. Fields that say nothing are left out, so that its label stays short."""
+    views = value.views
+    fields = {
+        "expression": as_text(value),
+        "shape": value.shape,
+        "dtypes": [view.tensor.dtype for view in views],
+        "dtype": dtype,
+    }
+    if any(view.strides != View.dense(view.tensor, view.shape).strides for view in views) and value.size > 1:
+        fields["strides"] = [view.strides for view in views]
+    if any(view.offset for view in views):
+        fields["offsets"] = [view.offset for view in views]
+    if any(view.window for view in views):
+        fields["windows"] = [[end for bounds in view.window or () for end in bounds] for view in views]
+    return fields
+
+
+def _may_mask(value: Value) -> bool:
+    """Say whether a value can hold a mask that float16 cannot: from a number, a constant, or a float32 tensor."""
+    if any(isinstance(part, Number) and part.value <= _MASKING for part in value.parts):
+        return True
+    wide = [view.tensor for view in value.views if view.tensor.dtype == "float32"]
+    return any(tensor.values is None or tensor.values.min() <= _MASKING for tensor in wide)
+
+
+def _constant(value: Value, array: Array, dtype: str) -> Tensor:
+    """Return a constant in another order or type. Raises LeftOut where float16 cannot hold it."""
+    name = value.views[0].tensor.name if value.views else ""
+    with np.errstate(over="ignore"):
+        values = np.array(array, dtype, order="C")
+
+    if (array.dtype, dtype) == ("float32", "float16") and np.isinf(values).any():
+        values[array <= _MASKING] = _HALF_MASK
+        if (lost := array[np.isinf(values) & np.isfinite(array)]).size:
+            raise LeftOut(f"its constant {name} holds {lost[0]:g}, which float16 cannot; run the model in float32")
+    return Tensor(name, dtype, values.size, values.reshape(-1))

@@ -1,0 +1,166 @@
+"""Convolutions and products, with all that is fused into them, as steps. Images are nhwc."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tuner.core import Array
+from tuner.core.problem import Problem
+from tuner.kernels.common.quantization import SAFE_BIAS
+from tuner.model.layers.folding import scale_and_bias
+from tuner.model.layers.nodes import Layer, LeftOut, name_of
+from tuner.model.lowering.builder import StepBuilder, view_of
+from tuner.model.lowering.node import known, require_floats
+from tuner.model.lowering.values import FLOATS, Value
+from tuner.model.lowering.views import Shape, View
+from tuner.model.reading.attributes import attributes_of
+from tuner.model.steps import Tensor
+
+# float32 holds every whole number up to this.
+_EXACT_SUMS = 2**24
+
+
+@dataclasses.dataclass(frozen=True)
+class LayerLowering:
+    """One layer's way to its step.
+
+    Attributes:
+        value_of: Gives a tensor of the model by its name.
+        shape: The shape of the layer's output.
+        dtype: The model's type for that output.
+    """
+
+    builder: StepBuilder
+    layer: Layer
+    problem: Problem
+    value_of: Callable[[str], Value]
+    shape: Shape
+    dtype: str
+
+    def lower(self) -> Value:
+        fields = self.problem.as_dict()
+        reads = self._byte_operands() if self.layer.tensors else self._float_operands(fields)
+        if self._is_product:  # Its operands are a and b.
+            reads = {{"x": "a", "w": "b"}.get(name[0], name[0]) + name[1:]: each for name, each in reads.items()}
+
+        nodes = [name_of(each) for each in (self.layer.node, *self.layer.fused)]
+        (written,) = self.builder.run(fields["op"], fields, reads, nodes).values()
+        if written.dtype == "float32" and self.dtype not in FLOATS:
+            return self._exact_sums(written)
+        return view_of(written, self.shape, self.dtype, self._order(len(self.shape)))
+
+    @property
+    def _is_product(self) -> bool:
+        return self.problem.operation.name.endswith("gemm")
+
+    @property
+    def _attributes(self) -> dict[str, Any]:
+        return attributes_of(self.layer.node)
+
+    def _order(self, rank: int) -> list[int]:
+        """Return the order in which the step has the axes of its input and its output."""
+        if self._is_product or self._attributes.get("channels_last"):
+            return list(range(rank))
+        return [0, *range(2, rank), 1]
+
+    def _input(self, x: Value) -> Tensor:
+        if self._attributes.get("transA") and x.rank > 1:
+            x = x.permuted([*range(x.rank - 2), x.rank - 1, x.rank - 2])
+        return self.builder.store(x, self._order(x.rank))
+
+    def _weights(self, w: Value, scale: Array | None = None) -> Tensor:
+        """Store the weights in the step's layout, with each output channel's multiplied by a `scale`."""
+        p = self.problem.fields
+        if self._is_product:
+            order = list(range(w.rank))
+            channels = [-1, 1] if p.transpose_b else [-1]
+        elif p.is_transposed:
+            w = self.builder.reshape(w, (p.groups, p.depth, p.out_depth, *p.filter))
+            order, channels = [0, 2, 3, 4, 1], [p.groups, 1, p.out_depth, 1, 1]
+        else:
+            order, channels = [0, *range(2, w.rank), 1], [-1, *[1] * (w.rank - 1)]
+
+        if scale is not None and np.any(scale != 1):
+            scaled = known(w, "weights").astype(np.float32, copy=False) * scale.astype(np.float32).reshape(channels)
+            folded = Value.constant(scaled.reshape(w.shape), self.layer.node.input[1])
+            return self.builder.store(folded, order, p.dtype)
+        return self.builder.store(w, order)
+
+    def _by_channel(self, value: Value, dtype: str) -> Tensor:
+        """Store one value, or one for each output channel, as one for each."""
+        flat = self.builder.reshape(value, [value.size])
+        return self.builder.store(flat.broadcast([self.layer.channels]), dtype=dtype)
+
+    def _float_operands(self, fields: dict[str, Any]) -> dict[str, Tensor]:
+        layer, dtype = self.layer, self.problem.fields.dtype
+        x, w = map(self.value_of, layer.node.input[:2])
+        require_floats(x, w)
+
+        # Nothing is folded into a bias that the model computes.
+        given_bias = self.value_of(layer.bias) if layer.bias else None
+        is_bias_computed = given_bias is not None and given_bias.array is None
+        foldable = dataclasses.replace(layer, bias=None) if is_bias_computed else layer
+        scale, bias = scale_and_bias(foldable, lambda name: known(self.value_of(name), name))
+
+        reads = {"x": self._input(x)}
+        if self._is_product and not fields["transpose_b"] and _lies_transposed(w):
+            fields["transpose_b"] = True
+            reads["w"] = self.builder.store(w, [*range(w.rank - 2), w.rank - 1, w.rank - 2])
+        else:
+            reads["w"] = self._weights(w, scale)
+
+        if given_bias and is_bias_computed:
+            reads["bias"] = self._by_channel(given_bias, dtype)
+        elif fields["bias"]:
+            reads["bias"] = self._by_channel(Value.constant(bias.astype(np.float32), layer.bias or "bias"), dtype)
+        if layer.residual:
+            residual = self.builder.reshape(self.value_of(layer.residual), self.shape)
+            reads["residual"] = self.builder.store(residual, self._order(residual.rank), dtype)
+        return reads
+
+    def _byte_operands(self) -> dict[str, Tensor]:
+        given = {role: self.value_of(name) for role, name in self.layer.tensors.items()}
+        reads = {"x": self._input(given["x"]), "w": self._weights(given["w"])}
+
+        # A scale that is left out is 1, and a zero point 0.
+        for owner in "xwy" if "y_scale" in given else "xw":
+            given.setdefault(f"{owner}_scale", Value.constant(np.ones(1, np.float32)))
+            given.setdefault(f"{owner}_zero", Value.constant(np.zeros(1, given.get(owner, given["x"]).dtype)))
+        if (alpha := self._attributes.get("alpha", 1)) != 1:
+            given["w_scale"] = Value.constant(known(given["w_scale"], "b_scale").astype(np.float32) * np.float32(alpha))
+
+        for role in [role for role in given if role.endswith(("_scale", "_zero"))]:
+            dtype = "float32" if role.endswith("_scale") else given[role].dtype
+            is_by_channel = role.startswith("w")
+            reads[role] = self._by_channel(given[role], dtype) if is_by_channel else self.builder.store(given[role], dtype=dtype)
+        if self.problem.fields.bias:
+            reads["bias"] = self._by_channel(Value.constant(self._whole_bias(given)), "int32")
+        return reads
+
+    def _whole_bias(self, given: dict[str, Value]) -> Array:
+        """Return an 8-bit layer's bias in the steps of its sums. Raises LeftOut where that could overflow int32."""
+        if "real_bias" in given:  # A QDQ layer is made only where its bias is proved to fit.
+            parts = (known(given[role], role).astype(np.float64).reshape(-1) for role in ("real_bias", "x_scale", "w_scale"))
+            real, x_scale, w_scale = parts
+            return np.asarray(np.rint(real / (x_scale * w_scale)), np.int32)
+
+        bias = known(given["bias"], "bias")
+        if not self.problem.fields.has_wide_sums and np.abs(bias.astype(np.int64)).max() > SAFE_BIAS:
+            raise LeftOut("its bias is beyond ±2³⁰, and can take a sum past int32; quantize its weights more coarsely")
+        return bias
+
+    def _exact_sums(self, written: Tensor) -> Value:
+        """Return the int32 output of a ConvInteger or a MatMulInteger, which the step gives as float32."""
+        if self.problem.fields.sum_length * 255**2 > _EXACT_SUMS:
+            raise LeftOut(
+                f"its int32 sums are exact only up to {_EXACT_SUMS // 255**2} products; let a Cast to float alone read them"
+            )
+        return view_of(written, self.shape, "float32", self._order(len(self.shape))).cast(self.dtype)
+
+
+def _lies_transposed(b: Value) -> bool:
+    """Say whether a second matrix that the model computes is cheaper to store with its rows as columns."""
+    has_data = any(isinstance(view, View) and view.tensor.values is None for view in b.views)
+    return has_data and b.rank > 1 and min(b.shape[-2:]) > 1 and b.order[-1] == b.rank - 2

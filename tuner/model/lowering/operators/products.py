@@ -1,0 +1,38 @@
+"""The products that are no layers, as where they broadcast over a part of their batch. Nothing is fused into these."""
+
+import math
+
+import numpy as np
+
+from tuner.model.lowering.builder import StepBuilder, view_of
+from tuner.model.lowering.node import Node, Operator, require_floats
+from tuner.model.lowering.values import Value
+
+
+def product(builder: StepBuilder, a: Value, b: Value) -> Value:
+    """Return the product of two batches of matrices, which broadcast against each other."""
+    require_floats(a, b)
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    (m, k), n = a.shape[-2:], b.shape[-1]
+    is_shared = math.prod(b.shape[:-2]) == 1
+    reads = {
+        "a": builder.store(a.broadcast((*batch, m, k))),
+        "b": builder.store(b if is_shared and b.shape[-2] == k else b.broadcast((*batch, k, n))),
+    }
+    fields = {"batch": math.prod(batch), "m": m, "n": n, "k": k, "shared_b": is_shared, "dtype": reads["a"].dtype}
+    return view_of(builder.run("gemm", fields, reads)["c"], (*batch, m, n), a.dtype)
+
+
+def matmul(node: Node, a: Value, b: Value) -> Value:
+    a = node.builder.reshape(a, (1, a.size)) if a.rank == 1 else a
+    b = node.builder.reshape(b, (b.size, 1)) if b.rank == 1 else b
+    return node.builder.reshape(product(node.builder, a, b), node.shape)
+
+
+def gemm(node: Node, a: Value, b: Value, c: Value | None = None, *, alpha: float, beta: float, transA: int, transB: int) -> Value:
+    y = product(node.builder, a.permuted((1, 0)) if transA else a, b.permuted((1, 0)) if transB else b)
+    y = y if alpha == 1 else y * alpha
+    return y + c * beta if c and beta else y
+
+
+OPERATORS: dict[str, Operator] = {"MatMul": matmul, "Gemm": gemm}

@@ -1,0 +1,146 @@
+"""Strided views of flat tensors. Pure arithmetic."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tuner.model.steps import Tensor
+
+Shape = tuple[int, ...]
+Order = Sequence[int]
+"""A tensor's axes as they lie in memory, the outermost first. An nchw shape in nhwc memory has (0, 2, 3, 1)."""
+
+
+@dataclass(frozen=True)
+class View:
+    """An array whose element i is `tensor[offset + sum(i * strides)]`.
+
+    With a `window`, which has a start and a stop for each axis, only the elements inside that exist.
+    """
+
+    tensor: Tensor
+    shape: Shape
+    strides: Shape
+    offset: int = 0
+    window: tuple[tuple[int, int], ...] | None = None
+
+    @classmethod
+    def dense(cls, tensor: Tensor, shape: Sequence[int], order: Order | None = None) -> "View":
+        """Return a whole tensor whose axes lie in an order, which is row-major by default."""
+        strides = [0] * len(shape)
+        step = 1
+        for axis in reversed(range(len(shape)) if order is None else order):
+            strides[axis] = step
+            step *= shape[axis]
+        return cls(tensor, tuple(shape), tuple(strides))
+
+    @property
+    def bounds(self) -> tuple[tuple[int, int], ...]:
+        """The window, which is the whole shape where there is none."""
+        return self.window or tuple((0, size) for size in self.shape)
+
+    @property
+    def distinct_elements(self) -> int:
+        """How many of the tensor's elements it shows."""
+        return math.prod(stop - start for (start, stop), step in zip(self.bounds, self.strides, strict=True) if step)
+
+    def is_dense(self, order: Order) -> bool:
+        """Say whether the tensor starts with exactly this view's elements, with their axes in an order."""
+        wanted = View.dense(self.tensor, self.shape, order).strides
+        has_strides = all(size == 1 or a == b for size, a, b in zip(self.shape, self.strides, wanted, strict=True))
+        return has_strides and not self.offset and not self.window
+
+    def permuted(self, order: Order) -> "View":
+        return dataclasses.replace(
+            self,
+            shape=tuple(self.shape[axis] for axis in order),
+            strides=tuple(self.strides[axis] for axis in order),
+            window=self.window and tuple(self.window[axis] for axis in order),
+        )
+
+    def broadcast(self, shape: Shape) -> "View":
+        added = len(shape) - len(self.shape)
+        strides = [0] * added
+        window = [(0, size) for size in shape[:added]]
+        for size, own_size, step, bounds in zip(shape[added:], self.shape, self.strides, self.bounds, strict=True):
+            strides.append(step if size == own_size else 0)
+            window.append(bounds if size == own_size else (0, size))
+        return View(self.tensor, shape, tuple(strides), self.offset, self.window and tuple(window))
+
+    def sliced(self, ranges: Sequence[range]) -> "View":
+        """Return the elements at a range of each axis. The view may have no window."""
+        pairs = list(zip(ranges, self.strides, strict=True))
+        offset = self.offset + sum(each.start * step for each, step in pairs)
+        strides = tuple(step * each.step if len(each) > 1 else step for each, step in pairs)
+        return View(self.tensor, tuple(map(len, ranges)), strides, offset)
+
+    def placed(self, shape: Shape, starts: Sequence[int]) -> "View":
+        """Return the view as a window of a larger shape. It may have no window yet."""
+        offset = self.offset - sum(start * step for start, step in zip(starts, self.strides, strict=True))
+        window = tuple((start, start + size) for start, size in zip(starts, self.shape, strict=True))
+        return View(self.tensor, shape, self.strides, offset, window)
+
+    def reshaped(self, shape: Shape) -> "View | None":
+        """Return the same elements in row-major order under another shape, or None where no strides give that."""
+        strides: dict[int, int] = {}
+        window = [(0, size) for size in shape]
+        for old_axes, new_axes in reshape_groups(self.shape, shape):
+            if any(self.strides[a] != self.strides[b] * self.shape[b] for a, b in itertools.pairwise(old_axes)):
+                return None
+            if len(old_axes) == len(new_axes) == 1:
+                window[new_axes[0]] = self.bounds[old_axes[0]]
+            elif any(self.bounds[axis] != (0, self.shape[axis]) for axis in old_axes):
+                return None
+
+            step = self.strides[old_axes[-1]]
+            for axis in reversed(new_axes):
+                strides[axis] = step
+                step *= shape[axis]
+
+        # An axis of one element gets the stride that puts it just outside the next.
+        for axis in reversed(range(len(shape))):
+            strides.setdefault(axis, strides[axis + 1] * shape[axis + 1] if axis + 1 < len(shape) else 1)
+        in_order = tuple(strides[axis] for axis in range(len(shape)))
+        return View(self.tensor, shape, in_order, self.offset, self.window and tuple(window))
+
+
+def reshape_groups(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:
+    """Pair the shortest runs of two shapes' axes that hold the same elements. Axes of one element are left out.
+
+    (2, 3, 4, 5) and (6, 2, 2, 5) give ([0, 1], [0]), ([2], [1, 2]) and ([3], [3]).
+    """
+    old_axes = [axis for axis, size in enumerate(old) if size != 1]
+    new_axes = [axis for axis, size in enumerate(new) if size != 1]
+    groups = []
+    while old_axes:
+        old_run, new_run = [old_axes.pop(0)], [new_axes.pop(0)]
+        while difference := math.prod(old[axis] for axis in old_run) - math.prod(new[axis] for axis in new_run):
+            if difference < 0:
+                old_run.append(old_axes.pop(0))
+            else:
+                new_run.append(new_axes.pop(0))
+        groups.append((old_run, new_run))
+    return groups
+
+
+def merged_shape(views: Sequence[View]) -> Shape:
+    """Return the shape with the fewest axes, and at least one, to which views of one shape can all be reshaped."""
+    shape = views[0].shape
+    sizes: list[int] = []
+    previous = None
+    for axis, size in enumerate(shape):
+        if size == 1:
+            continue
+        if previous is not None and all(_can_merge(view, previous, axis) for view in views):
+            sizes[-1] *= size
+        else:
+            sizes.append(size)
+        previous = axis
+    return tuple(sizes) or (1,)
+
+
+def _can_merge(view: View, outer: int, inner: int) -> bool:
+    is_whole = all(view.bounds[axis] == (0, view.shape[axis]) for axis in (outer, inner))
+    return is_whole and view.strides[outer] == view.strides[inner] * view.shape[inner]

@@ -1,0 +1,72 @@
+"""A model at fixed input shapes, as a flat list of problems and the tensors between them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from tuner.core import Array
+from tuner.core.fields import stored_dtype
+from tuner.core.problem import Problem
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """A flat array on the device. Each step that uses it gives it a shape of its own.
+
+    A constant has its `values`. Any other tensor is one of the model's inputs, or is written by exactly one step.
+    `name` is for messages, and need not be unique.
+    """
+
+    name: str
+    dtype: str
+    size: int
+    values: Array | None = field(default=None, repr=False)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * np.dtype(stored_dtype(self.dtype)).itemsize
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """One problem of a model.
+
+    Attributes:
+        name: The node that it stands for, with a suffix where one node makes several steps.
+        reads: The tensor of each of the problem's inputs, by buffer name. It may be longer than the buffer.
+        writes: The tensor of each of its outputs.
+        fused: The other nodes whose work it does.
+    """
+
+    name: str
+    problem: Problem
+    reads: Mapping[str, Tensor]
+    writes: Mapping[str, Tensor]
+    fused: Sequence[str] = ()
+
+
+class Port(NamedTuple):
+    """One of a model's inputs or outputs, in the model's own layout and type. An empty one has no tensor."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    tensor: Tensor | None
+
+
+class Guard(NamedTuple):
+    """An int32 that a step writes. Unless it is 0, the run has failed, for the reason that `message` gives."""
+
+    tensor: Tensor
+    message: str
+
+
+@dataclass(frozen=True, eq=False)
+class ModelSteps:
+    """All the steps of a model, in the order in which they run."""
+
+    steps: Sequence[Step]
+    inputs: Mapping[str, Port]
+    outputs: Mapping[str, Port]
+    guards: Sequence[Guard]

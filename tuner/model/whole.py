@@ -1,0 +1,129 @@
+"""An ONNX file that is to run whole: what it declares, and its steps at any input shapes."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import onnx
+
+from tuner.core import Arrays
+from tuner.core.fields import MATHS
+from tuner.errors import InputError, unknown
+from tuner.lookup import spell_word
+from tuner.model.layers.finding import is_layer
+from tuner.model.layers.nodes import UNREAD, name_of
+from tuner.model.lowering.graphs import NO_KERNEL, TENSOR_TYPES, lower, refusal
+from tuner.model.lowering.operators import OPERATORS
+from tuner.model.lowering.values import FLOATS
+from tuner.model.options import ModelOptions
+from tuner.model.reading.dependence import deciding_tensors, nodes_on_data
+from tuner.model.reading.graph import Graph
+from tuner.model.reading.inputs import fix_inputs
+from tuner.model.reading.loading import domain_of, normalized, overridable_weights, parse_model
+from tuner.model.steps import ModelSteps
+
+# An input that decides shapes is a number or a short list. Anything larger is data.
+_MOST_DECIDING_ELEMENTS = 64
+
+
+class Declared(NamedTuple):
+    """An input or an output as the file declares it.
+
+    A size is a number, a name or None, and `shape` is None where even the axes are unknown. `element` is ONNX's number
+    for its type, or 0 where it is no tensor.
+    """
+
+    name: str
+    element: int
+    shape: list[int | str | None] | None
+
+    @property
+    def dtype(self) -> str | None:
+        """The numpy name of its type, where there are kernels for that."""
+        return TENSOR_TYPES.get(self.element)
+
+
+class ModelFile:
+    """A model that is loaded once, and lowered for each set of input shapes.
+
+    Attributes:
+        proto: The ModelProto, which must not be changed.
+        inputs: The inputs that a run must give.
+        optional_inputs: The weights that a run may replace. Where it does not, they are constants.
+        outputs: The outputs, in order.
+        deciding_inputs: The inputs whose values decide shapes, so that each set of values needs steps of its own.
+    """
+
+    def __init__(self, path: Path) -> None:
+        """Load a file. Raises InputError, which names every operator on the inputs' data that has no kernel."""
+        self.path = path
+        parsed = parse_model(path)
+        self.outputs = list(map(_declared, parsed.graph.output))
+        self.proto = normalized(parsed)
+
+        weights = {tensor.name for tensor in self.proto.graph.initializer}
+        declared = list(map(_declared, self.proto.graph.input))
+        self.inputs = [each for each in declared if each.name not in weights]
+        self.optional_inputs = [each for each in declared if each.name in overridable_weights(self.proto)]
+
+        direct, sources = deciding_tensors(self.proto)
+        self.deciding_inputs = {each.name for each in declared if each.name in sources and _can_decide(each, direct)}
+        self._require_kernels()
+
+    def steps(self, options: ModelOptions, math: str | None = None) -> ModelSteps:
+        """Return the steps at the sizes that the options give. Their `inputs` have the values that decide shapes."""
+        dtype, math = precision(options.dtype, math)
+        model = onnx.ModelProto()
+        model.CopyFrom(self.proto)
+        samples = fix_inputs(model, options, needs_every_sample=False)
+
+        required = {each.name for each in self.inputs}
+        if missing := sorted((self.deciding_inputs & required) - samples.keys()):
+            flags = " ".join(f"--input {name}=FILE" for name in missing)
+            raise InputError(f"the values of {', '.join(missing)} decide its shapes, so give {flags}")
+        _make_constant(model, {name: samples[name] for name in self.deciding_inputs & samples.keys()})
+        return lower(Graph(model, self.path.parent, {}), dtype, math)
+
+    def _require_kernels(self) -> None:
+        faults: dict[tuple[str, str], list[str]] = defaultdict(list)
+        for node in nodes_on_data(self.proto, {each.name for each in self.inputs} - self.deciding_inputs):
+            kind = domain_of(node), node.op_type
+            if kind in (("", "ConstantOfShape"), ("", "Range"), ("", "NonZero")):
+                faults[node.op_type, "its output's shape depends on the data of the model's inputs"].append(name_of(node))
+            # An If is refused later, unless its condition turns out to follow from the shapes.
+            elif kind not in OPERATORS and kind != ("", "If") and (not is_layer(node) or node.op_type in UNREAD):
+                faults[node.op_type, NO_KERNEL].append(name_of(node))
+        if faults:
+            raise refusal(faults)
+
+
+def precision(dtype: Any, math: Any) -> tuple[str | None, str]:
+    """Return a dtype and a math as problems spell them. Raises InputError for one that does not exist."""
+    if dtype is not None and spell_word(dtype) not in FLOATS:
+        raise InputError(f"dtype: {unknown('dtype', dtype, FLOATS)}")
+    if math is not None and spell_word(math) not in MATHS:
+        raise InputError(f"math: {unknown('math', math, MATHS)}")
+    return None if dtype is None else spell_word(dtype), spell_word(math or MATHS[0])
+
+
+def _declared(value: Any) -> Declared:
+    tensor = value.type.tensor_type
+    sizes = [dim.dim_value if dim.dim_value > 0 else dim.dim_param or None for dim in tensor.shape.dim]
+    return Declared(value.name, tensor.elem_type, sizes if tensor.HasField("shape") else None)
+
+
+def _can_decide(declared: Declared, direct: set[str]) -> bool:
+    """Say whether an input is a shape's argument, and not data. No arithmetic on floats is ever done on the host."""
+    sizes = declared.shape or []
+    is_small = len(sizes) <= 1 and all(not isinstance(size, int) or size <= _MOST_DECIDING_ELEMENTS for size in sizes)
+    return is_small and (declared.name in direct or declared.dtype not in FLOATS)
+
+
+def _make_constant(model: Any, values: Arrays) -> None:
+    """Turn some inputs into constants, and with them the weights that are inputs too."""
+    graph = model.graph
+    graph.initializer.extend(onnx.numpy_helper.from_array(each, name) for name, each in values.items())
+    constants = {tensor.name for tensor in graph.initializer}
+    for place in reversed(range(len(graph.input))):
+        if graph.input[place].name in constants:
+            del graph.input[place]
