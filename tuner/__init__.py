@@ -35,6 +35,7 @@ if TYPE_CHECKING:
         StorageError as StorageError,
         TunerError as TunerError,
     )
+    from tuner.inference.model import Model as Model
     from tuner.report.notebook import Report as Report
     from tuner.support.source import load_source as load_source
     from tuner.tuning.result import Result as Result
@@ -56,6 +57,7 @@ _NAMES_BY_MODULE = {
     "core.lending": ("Lending",),
     "core": (*_CORE_TYPES, "Tolerance", "ceil_div", "round_up"),
     "errors": ("DeviceError", "InputError", "NoWorkingConfig", "StorageError", "TunerError"),
+    "inference.model": ("Model",),
     "report.notebook": ("Report",),
     "support.source": ("load_source",),
     "tuning.result": ("Result",),

@@ -8,9 +8,14 @@ from tuner.errors import InputError, located
 from tuner.model.options import ModelOptions as ModelOptions
 
 
-def read_model(path: Path, options: ModelOptions) -> Campaign:
+def require_onnx(where: object) -> None:
+    """Raise InputError without the libraries that every other module here imports."""
     if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
-        raise InputError(f'{path}: reading a model needs the onnx extra: pip install "opencl-tuner[onnx]"')
+        raise InputError(f'{where}: reading a model needs the onnx extra: pip install "opencl-tuner[onnx]"')
+
+
+def read_model(path: Path, options: ModelOptions) -> Campaign:
+    require_onnx(path)
     from tuner.model.layers.campaign import campaign_of_model
 
     with located(path):

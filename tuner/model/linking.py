@@ -36,6 +36,14 @@ class ModelPlan:
     guards: Mapping[str, str]
     tensors: Mapping[Tensor, str]
 
+    @property
+    def kept_buffers(self) -> list[Buffer]:
+        """The buffers that a run needs on the device. The others can be freed once the weights are prepared."""
+        if self.plan is None:
+            return []
+        used = {name for launch in self.plan.launches if launch.stage != PREPARE for name in launch.buffer_names}
+        return [buffer for buffer in self.plan.buffers if buffer.name in used]
+
 
 def link(model: ModelSteps, plans: Sequence[Plan], reuses_memory: bool = True) -> ModelPlan:
     """Join a plan for each step. Without `reuses_memory`, every tensor is an output, so that a check can read it."""

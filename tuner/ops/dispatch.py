@@ -26,6 +26,7 @@ from tuner.lookup import Table, TableWarning, find_table, is_same_driver
 from tuner.ops.prepared import Prepared
 from tuner.resolving import Resolution, resolve
 from tuner.runtime.backends.programs import WorkGroupTooLarge
+from tuner.resolving.table_files import table_for
 from tuner.runtime.in_process.arrays import is_device_array, on_device, require_like
 from tuner.runtime.in_process.queues import device_of, shared_queue
 from tuner.store.tables import load_table
@@ -118,7 +119,7 @@ def _chosen_plan(problem: Problem, device: Device, choice: Choice) -> Plan:
         return _plan(op, problem.fields, device, kernel, _as_text(config or {}))
     if kernel is not None or config is not None:
         raise InputError(f"{op}: give table= or kernel= and config=, not both")
-    loaded = table if isinstance(table, Table) else _table(Path(table), device)
+    loaded = table_for(table, device, stacklevel=5)
     if loaded is None:
         return _plan(op, problem.fields, device, None, "{}")
 
@@ -203,17 +204,3 @@ def _candidate(kernels: Mapping[str, BoundKernel], kernel: str | None, preferred
     return candidate
 
 
-def _table(path: Path, device: Device) -> Table | None:
-    files = sorted(path.glob("*.json")) if path.is_dir() else [path] * path.exists()
-    return _cached_table(path.absolute(), device, tuple(file.stat().st_mtime_ns for file in files))
-
-
-@functools.lru_cache(maxsize=8)
-def _cached_table(path: Path, device: Device, modified_ns: tuple[int, ...]) -> Table | None:
-    """Load a table. `modified_ns` is only part of the cache's key, so that a changed file is read again."""
-    if not path.is_dir():
-        return load_table(path)
-    table = find_table(path, device)
-    if table is None:
-        warnings.warn(f"{path} has no table for {device}, so the defaults run", TableWarning, stacklevel=7)
-    return table

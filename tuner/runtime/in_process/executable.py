@@ -1,14 +1,15 @@
 """A plan that is built and ready to run in this process, again and again."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, MutableMapping, Sequence, Set
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import pyopencl as cl
 
-from tuner.core import PREPARE, Launch, Plan
+from tuner.core import PREPARE, Buffer, Launch, Plan
 from tuner.runtime.backends.opencl import PyOpenCL
 from tuner.runtime.backends.programs import require_work_group
-from tuner.runtime.in_process.arrays import empty_on_device
+from tuner.runtime.in_process.arrays import on_device
 from tuner.runtime.in_process.queues import built_kernels, device_of
 
 
@@ -25,41 +26,65 @@ class _OpenArgument(NamedTuple):
     buffer: str
 
 
+@dataclass(frozen=True, eq=False)
+class Memory:
+    """A buffer or an image, in a form that can be held weakly."""
+
+    handle: Any
+
+
 class Executable:
     """A built plan, whose constants are prepared and whose kernels have their arguments.
 
     A plan's buffers fall into three groups:
 
-        constants    given once, as device arrays; the plan's "prepare" launches read them
+        constants    given once, as numpy or device arrays; the plan's "prepare" launches read them
         scratch      allocated here, and shared by all runs
         the rest     the inputs and outputs, which each run binds by name
 
     A constant or a scratch buffer that only the "prepare" launches use is freed after them. Runs share kernel objects
     and scratch, so only one thread may be in `run` at a time. A driver's errors are raised as they are.
+
+    Executables whose plans name their constants and prepared weights by content can have them once between them, in
+    one `shared` mapping. What is there already is neither uploaded nor prepared again.
     """
 
-    def __init__(self, queue: Any, plan: Plan, constants: Mapping[str, Any]) -> None:
+    def __init__(
+        self, queue: Any, plan: Plan, constants: Mapping[str, Any], shared: MutableMapping[str, Memory] | None = None
+    ) -> None:
         self._queue = queue
         self._backend = PyOpenCL(queue)
         self._is_in_order = not queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
         self._outputs = [buffer.name for buffer in plan.buffers if buffer.role in ("output", "inout")]
+        self._latest_events: list[Any] = []
 
-        built = self._build(plan.launches)
+        # A kernel does not keep its arguments alive, so this does.
+        self._memory: dict[str, Memory] = {}
+        shared = {} if shared is None else shared
+        self._memory |= {each.name: kept for each in plan.buffers if (kept := shared.get(each.name))}
+
+        running = [launch for launch in plan.launches if launch.stage != PREPARE]
+        used = {name for launch in running for name in launch.buffer_names}
+        preparing = [launch for launch in plan.launches if launch.stage == PREPARE]
+        prepared = {name for launch in preparing for name in launch.buffer_names}
+        built = self._build([*_needed(preparing, plan, used - self._memory.keys()), *running])
         self._launches = [each for each in built if each.launch.stage != PREPARE]
 
-        memory = {name: array.base_data for name, array in constants.items()}
-        for buffer in plan.buffers:
-            if buffer.role == "scratch":
-                is_image = buffer.image
-                memory[buffer.name] = self._backend.image(buffer) if is_image else empty_on_device(queue, buffer).data
-        self._open_arguments = self._set_arguments(built, memory)
+        # Each weight is uploaded just before it is prepared and freed just after, so that few are there twice.
+        buffers = {buffer.name: buffer for buffer in plan.buffers}
+        last_reader = {name: each for each in built for name in each.launch.buffer_names}
+        self._open_arguments: list[_OpenArgument] = []
+        for each in built:
+            for name in each.launch.buffer_names:
+                self._provide(buffers[name], constants.get(name))
+            self._open_arguments += self._set_arguments(each)
+            if each.launch.stage == PREPARE:
+                self._enqueue([each])
+                for name in {name for name in each.launch.buffer_names if last_reader[name] is each}:
+                    del self._memory[name]
 
-        self._latest_events = [event for array in constants.values() for event in array.events]
-        self._enqueue([each for each in built if each.launch.stage == PREPARE])
-
-        # A kernel does not keep its arguments alive.
-        used = {name for each in self._launches for name in each.launch.buffer_names}
-        self._memory = {name: kept for name, kept in memory.items() if name in used}
+        self._memory = {name: kept for name, kept in self._memory.items() if name in used}
+        shared.update({name: kept for name, kept in self._memory.items() if name in constants or name in prepared})
 
     def run(self, arrays: Mapping[str, Any]) -> None:
         """Queue the launches on whole device arrays, by buffer name. The outputs get the last launch's event."""
@@ -77,17 +102,29 @@ class Executable:
             require_work_group(self._backend.limits(kernel)(), launch, device_of(self._queue))
         return built
 
-    def _set_arguments(self, built: Sequence[_BuiltLaunch], memory: Mapping[str, Any]) -> list[_OpenArgument]:
+    def _provide(self, buffer: Buffer, constant: Any) -> None:
+        """Give a constant or a scratch buffer its memory, unless it has some."""
+        if buffer.name in self._memory:
+            return
+        if constant is not None:
+            array = on_device(self._queue, buffer, constant)
+            self._latest_events += array.events
+            self._memory[buffer.name] = Memory(array.base_data)
+        elif buffer.image:
+            self._memory[buffer.name] = Memory(self._backend.image(buffer))
+        elif buffer.role == "scratch":
+            self._memory[buffer.name] = Memory(self._backend.allocate(buffer.nbytes))
+
+    def _set_arguments(self, built: _BuiltLaunch) -> list[_OpenArgument]:
         """Set every argument that stays the same from run to run, and return the others."""
         still_open = []
-        for kernel, launch in built:
-            for position, argument in enumerate(launch.args):
-                if not isinstance(argument, str):
-                    self._backend.set_argument(kernel, position, argument)
-                elif argument in memory:
-                    kernel.set_arg(position, memory[argument])
-                else:
-                    still_open.append(_OpenArgument(kernel, position, argument))
+        for position, argument in enumerate(built.launch.args):
+            if not isinstance(argument, str):
+                self._backend.set_argument(built.kernel, position, argument)
+            elif argument in self._memory:
+                built.kernel.set_arg(position, self._memory[argument].handle)
+            else:
+                still_open.append(_OpenArgument(built.kernel, position, argument))
         return still_open
 
     def _enqueue(self, launches: Sequence[_BuiltLaunch]) -> None:
@@ -98,3 +135,15 @@ class Executable:
             self._latest_events = [event]
             waits = None if self._is_in_order else self._latest_events
         self._queue.flush()
+
+
+def _needed(preparing: Sequence[Launch], plan: Plan, lacking: Set[str]) -> list[Launch]:
+    """Return the preparing launches that lead to a scratch buffer which is `lacking`."""
+    scratch = {buffer.name for buffer in plan.buffers if buffer.role == "scratch"}
+    wanted = scratch & lacking
+    needed = []
+    for launch in reversed(preparing):
+        if not wanted.isdisjoint(launch.buffer_names):
+            needed.append(launch)
+            wanted.update(scratch.intersection(launch.buffer_names))
+    return needed[::-1]

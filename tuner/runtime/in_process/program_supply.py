@@ -15,7 +15,7 @@ from tuner.runtime.trials.builders import IN_DRIVER_CACHE
 # The programs that no prepared layer holds may take this much of the host's memory, on each device.
 _KEPT_BYTES = 256 << 20
 # No driver says what a program takes. Under Intel's CPU runtime a layer's is 1.8 MiB, nearly all of it a fixed cost.
-_PROGRAM_BYTES = 2 << 20
+PROGRAM_BYTES = 2 << 20
 
 
 class ProgramSupply:
@@ -24,7 +24,7 @@ class ProgramSupply:
     def __init__(self, backend: Backend, device: Device) -> None:
         self._backend = backend
         self._device = device
-        self._in_memory = ProgramCache(backend, device, kept=_KEPT_BYTES // _PROGRAM_BYTES)
+        self._in_memory = ProgramCache(backend, device, kept=_KEPT_BYTES // PROGRAM_BYTES)
 
     def programs(self, launches: Sequence[Launch]) -> list[Any]:
         """Return each launch's program. Raises BuildError where a source does not compile."""

@@ -1,0 +1,94 @@
+"""A model at one set of input shapes, built and on the device."""
+
+import dataclasses
+from collections.abc import Mapping, MutableMapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tuner.core import Buffer
+from tuner.core.fields import stored_dtype
+from tuner.core.plan import program_text
+from tuner.errors import InputError
+from tuner.lookup import Table
+from tuner.model.choosing import choose_configs, require_room
+from tuner.model.linking import link
+from tuner.model.steps import ModelSteps
+from tuner.runtime.backends.programs import WorkGroupTooLarge
+from tuner.runtime.in_process.arrays import empty_on_device, is_device_array, on_device
+from tuner.runtime.in_process.executable import Executable, Memory
+from tuner.runtime.in_process.queues import PROGRAM_BYTES, device_of
+
+
+class LoadedPlan:
+    """One plan of a model, ready to run. Only one thread may run it at a time.
+
+    Attributes:
+        resolutions: Where each step's config came from.
+        own_bytes: An estimate of the memory that it keeps for itself: all but the `shared` weights.
+    """
+
+    def __init__(self, queue: Any, model: ModelSteps, table: Table | None, shared: MutableMapping[str, Memory]) -> None:
+        self._queue = queue
+        self._ports = {name: port._replace(tensor=None) for name, port in model.outputs.items()}
+
+        # A kernel's own work-group limit shows only once it is built, and may mean choosing again.
+        device = device_of(queue)
+        while True:
+            choices = choose_configs(model.steps, device, table)
+            linked = link(model, [choice.plan for choice in choices])
+            require_room(linked, device)
+            try:
+                self._executable = linked.plan and Executable(queue, linked.plan, linked.constants, shared)
+                break
+            except WorkGroupTooLarge as error:
+                device = dataclasses.replace(device, max_work_group_size=error.limit)
+
+        self.resolutions = [choice.resolution for choice in choices]
+        programs = {program_text(launch) for launch in linked.plan.launches} if linked.plan else set()
+        own_buffers = [buffer for buffer in linked.kept_buffers if buffer.name not in shared]
+        self.own_bytes = sum(buffer.nbytes for buffer in own_buffers) + PROGRAM_BYTES * len(programs)
+
+        self._inputs = linked.inputs
+        self._outputs = linked.outputs
+        self._guards = linked.guards
+        # The device arrays through which numpy's pass, and the guards. They are kept from one run to the next.
+        self._staged = {name: empty_on_device(queue, Buffer(name, "output", [1], "int32")) for name in linked.guards}
+
+    def run(self, feed: Mapping[str, Any], names: Sequence[str]) -> list[Any]:
+        """Return some outputs: new device arrays where any input is one, and else numpy arrays."""
+        stays_on_device = any(map(is_device_array, feed.values()))
+        arrays = {name: self._staged[name] for name in self._guards}
+        for name, buffer in self._inputs.items():
+            arrays[buffer.name] = self._input(buffer, feed[name])
+        for name, buffer in self._outputs.items():
+            is_given_away = stays_on_device and name in names
+            arrays[buffer.name] = empty_on_device(self._queue, buffer) if is_given_away else self._staging(buffer)
+
+        if self._executable:
+            self._executable.run(arrays)
+        for name, message in self._guards.items():
+            if arrays[name].get()[0]:
+                raise InputError(message)
+        return [self._output(name, arrays, stays_on_device) for name in names]
+
+    def _staging(self, buffer: Buffer) -> Any:
+        if buffer.name not in self._staged:
+            self._staged[buffer.name] = empty_on_device(self._queue, buffer)
+        return self._staged[buffer.name]
+
+    def _input(self, buffer: Buffer, given: Any) -> Any:
+        if is_device_array(given):
+            return on_device(self._queue, buffer, given)
+        staged = self._staging(buffer)
+        staged.set(np.asarray(given, buffer.dtype, order="C"))
+        return staged
+
+    def _output(self, name: str, arrays: Mapping[str, Any], stays_on_device: bool) -> Any:
+        port = self._ports[name]
+        if name not in self._outputs:
+            array = empty_on_device(self._queue, Buffer(name, "output", port.shape, stored_dtype(port.dtype)))
+        else:
+            array = arrays[self._outputs[name].name]
+        array = array if stays_on_device else array.get()
+        return array.view(bool) if port.dtype == "bool" else array

@@ -1,0 +1,46 @@
+"""Choosing the config of each of a model's steps on a device."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tuner.core import Device, Plan, buffers_misfit, first_default
+from tuner.core.problem import Problem
+from tuner.errors import InputError, located
+from tuner.lookup import Table
+from tuner.model.linking import ModelPlan
+from tuner.model.steps import Step
+from tuner.resolving import Resolution, resolve
+
+
+class Choice(NamedTuple):
+    """A step's config, where that came from, and its plan."""
+
+    resolution: Resolution
+    plan: Plan
+
+
+def choose_configs(steps: Sequence[Step], device: Device, table: Table | None = None) -> list[Choice]:
+    """Return each step's choice: what the table gives it, or its default. Equal problems share one."""
+    chosen: dict[object, Choice] = {}
+    for step in steps:
+        if step.problem.fields not in chosen:
+            with located(f"the step {step.name}"):
+                chosen[step.problem.fields] = _choose(step.problem, device, table)
+    return [chosen[step.problem.fields] for step in steps]
+
+
+def require_room(linked: ModelPlan, device: Device) -> None:
+    """Raise InputError where a device cannot hold a model."""
+    if linked.plan and (objection := buffers_misfit(linked.kept_buffers, device)):
+        raise InputError(f"the model is too large for the device: {objection}; use a smaller batch, or float16")
+
+
+def _choose(problem: Problem, device: Device, table: Table | None) -> Choice:
+    if objection := buffers_misfit(problem.buffers, device):
+        raise InputError(f"too large for the device: {objection}; use a smaller batch, or float16")
+    kernels = problem.kernels(device)
+    if table is None:
+        resolution = Resolution(first_default(kernels.values()), "default", cause="there is no table")
+    else:
+        resolution = resolve(table, device, problem)
+    return Choice(resolution, kernels[resolution.candidate.kernel].plan(resolution.candidate.config))
