@@ -17,7 +17,8 @@ from tuner.model.steps import ModelSteps
 from tuner.runtime.backends.programs import WorkGroupTooLarge
 from tuner.runtime.in_process.arrays import empty_on_device, is_device_array, on_device
 from tuner.runtime.in_process.executable import Executable, Memory
-from tuner.runtime.in_process.queues import PROGRAM_BYTES, device_of
+from tuner.runtime.in_process.program_supply import PROGRAM_BYTES
+from tuner.runtime.in_process.queues import device_of
 
 
 class LoadedPlan:

@@ -11,10 +11,10 @@ from typing import Any
 
 from tuner.errors import InputError, located
 from tuner.inference.loaded import LoadedPlan
+from tuner.inference.signature import ModelMetadata, NodeArg, checked_inputs, checked_outputs
 from tuner.lookup import Table, TableWarning, is_same_driver
 from tuner.model import ModelOptions
 from tuner.model.whole import ModelFile, precision
-from tuner.inference.signature import ModelMetadata, NodeArg, checked_inputs, checked_outputs
 from tuner.resolving.table_files import TableSource, table_for
 from tuner.runtime.in_process.arrays import as_device_error, on_host
 from tuner.runtime.in_process.executable import Memory
@@ -29,8 +29,9 @@ _KEPT_BYTES = 512 << 20
 class Model:
     """An ONNX model that runs whole on an OpenCL device, with the methods of ONNX Runtime's InferenceSession.
 
-    The model is planned, and its programs are built, at the first call with each set of input shapes. Inputs and outputs
-    have the model's own layout and types, whatever is used inside. Calls from several threads take turns.
+    The model is planned, and its programs are built, at the first call with each set of input shapes. Inputs and
+    outputs have the model's own layout and types, whatever is used inside.
+    Calls from several threads take turns.
 
     Args:
         path: The .onnx file.
@@ -81,7 +82,9 @@ class Model:
         """The pyopencl queue that it runs on, on which to make device arrays."""
         return self._queue
 
-    def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None) -> list[Any]:
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None
+    ) -> list[Any]:
         """Compute the model's outputs.
 
         Args:

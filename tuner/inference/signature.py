@@ -65,13 +65,17 @@ def checked_outputs(file: ModelFile, names: Sequence[str] | None) -> list[str]:
 def checked_inputs(file: ModelFile, feed: Mapping[str, Any]) -> dict[str, Any]:
     """Return a call's inputs as arrays. Raises InputError for one that is missing, misnamed or misshapen."""
     if not isinstance(feed, Mapping):
-        raise InputError(f"give the inputs as a dict by name, such as {{{file.inputs[0].name if file.inputs else 'x'!r}: array}}")
+        raise InputError(
+            f"give the inputs as a dict by name, such as {{{file.inputs[0].name if file.inputs else 'x'!r}: array}}"
+        )
     declared = {each.name: each for each in (*file.inputs, *file.optional_inputs)}
     for name in feed:
         if name not in declared:
             raise unknown("input", name, declared)
     if missing := [each.name for each in file.inputs if each.name not in feed]:
-        raise InputError(f"the input {' and '.join(missing)} is missing; the model takes {[each.name for each in file.inputs]}")
+        raise InputError(
+            f"the input {' and '.join(missing)} is missing; the model takes {[each.name for each in file.inputs]}"
+        )
     return {name: _checked(each, feed[name]) for name, each in declared.items() if name in feed}
 
 
@@ -83,7 +87,9 @@ def _checked(declared: Declared, given: Any) -> Any:
     shape = declared.shape
     if shape is not None and (
         len(shape) != len(array.shape)
-        or any(isinstance(size, int) and size != given_size for size, given_size in zip(shape, array.shape, strict=True))
+        or any(
+            isinstance(size, int) and size != given_size for size, given_size in zip(shape, array.shape, strict=True)
+        )
     ):
         wanted = [size or "?" for size in shape]
         raise InputError(f"the input {declared.name} must have the shape {wanted}, not {list(array.shape)}")

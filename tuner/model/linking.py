@@ -17,8 +17,8 @@ from tuner.model.steps import ModelSteps, Port, Step, Tensor
 class ModelPlan:
     """A whole model as one plan.
 
-    Each launch's stage is "prepare", or else the place of its step, as text. Constants and prepared weights are named by
-    their content, so that the plans of one model at several shapes can share them.
+    Each launch's stage is "prepare", or else the place of its step, as text. Constants and prepared weights are named
+    by their content, so that the plans of one model at several shapes can share them.
 
     Attributes:
         plan: The buffers and launches. It is None where every output is empty.
@@ -72,7 +72,9 @@ class _Linker:
         outputs = self._add_ports(self._model.outputs, "output")
         guards = {}
         for number, guard in enumerate(self._model.guards):
-            guards[self._add(guard.tensor, _flat(f"{self._prefix}guard {number}", "output", guard.tensor))] = guard.message
+            guards[self._add(guard.tensor, _flat(f"{self._prefix}guard {number}", "output", guard.tensor))] = (
+                guard.message
+            )
 
         steps = list(zip(self._model.steps, self._plans, strict=True))
         for step, _ in steps:
@@ -141,14 +143,16 @@ class _Linker:
                     lives[tensor] = Life(tensor.nbytes, place, place)
                 else:
                     self._add(tensor, _flat(f"{self._prefix}tensor {len(self._names)}", "output", tensor))
-            for tensor in lives.keys() & step.reads.values():
-                lives[tensor] = lives[tensor]._replace(last=place)
+            for key in lives.keys() & step.reads.values():
+                lives[key] = lives[key]._replace(last=place)
 
             for buffer in plan.buffers:
                 if buffer.role != "scratch" or (place, buffer.name) in self._names:
                     continue
                 if buffer.image:
-                    self._add((place, buffer.name), dataclasses.replace(buffer, name=f"{self._prefix}{buffer.name} {place}"))
+                    self._add(
+                        (place, buffer.name), dataclasses.replace(buffer, name=f"{self._prefix}{buffer.name} {place}")
+                    )
                 else:
                     lives[place, buffer.name] = Life(buffer.nbytes, place, place)
 

@@ -89,7 +89,9 @@ class ModelFile:
         for node in nodes_on_data(self.proto, {each.name for each in self.inputs} - self.deciding_inputs):
             kind = domain_of(node), node.op_type
             if kind in (("", "ConstantOfShape"), ("", "Range"), ("", "NonZero")):
-                faults[node.op_type, "its output's shape depends on the data of the model's inputs"].append(name_of(node))
+                faults[node.op_type, "its output's shape depends on the data of the model's inputs"].append(
+                    name_of(node)
+                )
             # An If is refused later, unless its condition turns out to follow from the shapes.
             elif kind not in OPERATORS and kind != ("", "If") and (not is_layer(node) or node.op_type in UNREAD):
                 faults[node.op_type, NO_KERNEL].append(name_of(node))

@@ -13,7 +13,6 @@ import os
 import warnings
 import weakref
 from collections.abc import Container, Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
@@ -22,14 +21,13 @@ from tuner.core import BoundKernel, Buffer, Candidate, Device, Plan, buffers_mis
 from tuner.core.problem import Problem
 from tuner.errors import InputError, located, unknown
 from tuner.kernels import built_in_operations
-from tuner.lookup import Table, TableWarning, find_table, is_same_driver
+from tuner.lookup import Table, TableWarning, is_same_driver
 from tuner.ops.prepared import Prepared
 from tuner.resolving import Resolution, resolve
-from tuner.runtime.backends.programs import WorkGroupTooLarge
 from tuner.resolving.table_files import table_for
+from tuner.runtime.backends.programs import WorkGroupTooLarge
 from tuner.runtime.in_process.arrays import is_device_array, on_device, require_like
 from tuner.runtime.in_process.queues import device_of, shared_queue
-from tuner.store.tables import load_table
 
 # For each table, the problems for which the caller has been warned that the default runs.
 _WARNED: "weakref.WeakKeyDictionary[Table, set[tuple[str, Any]]]" = weakref.WeakKeyDictionary()
@@ -202,5 +200,3 @@ def _candidate(kernels: Mapping[str, BoundKernel], kernel: str | None, preferred
         objection = kernels[candidate.kernel].objection({**candidate.config, **preferred})
         raise InputError(f"the config {preferred} cannot run: {objection}")
     return candidate
-
-

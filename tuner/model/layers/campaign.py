@@ -14,16 +14,12 @@ from tuner.core.fields import read_size
 from tuner.core.problem import Problem
 from tuner.errors import InputError, unknown
 from tuner.formats.campaign_file import MAX_PROBLEMS
-from tuner.kernels import built_in_operations
 from tuner.lookup import file_digest, spell_word
 from tuner.model.layers.finding import ModelLayers, is_layer
-from tuner.model.layers.float_layers import FLOAT_TYPES, float_layer
-from tuner.model.layers.fusion import fuse
-from tuner.model.layers.nodes import READERS, UNREAD, Layer, LeftOut, name_of
-from tuner.model.layers.qdq import qdq_layer, reads_dequantized
-from tuner.model.layers.quantized import OPERATORS, fuse_operator, operator_layer
+from tuner.model.layers.float_layers import FLOAT_TYPES
+from tuner.model.layers.nodes import Layer, name_of
+from tuner.model.layers.qdq import reads_dequantized
 from tuner.model.options import ModelOptions
-from tuner.model.reading.attributes import why_not_understood
 from tuner.model.reading.graph import Graph
 from tuner.model.reading.inputs import fix_inputs
 from tuner.model.reading.loading import load_model

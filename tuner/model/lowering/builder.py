@@ -32,7 +32,7 @@ class StepBuilder:
         math: The arithmetic that convolutions and products of its dtype may use.
     """
 
-    def __init__(self, dtype: str | None, math: str) -> None:
+    def __init__(self, dtype: str | None, math: Any) -> None:
         self.steps: list[Step] = []
         self.guards: list[Guard] = []
         # The node that is being lowered, after which its steps are named.
@@ -173,7 +173,7 @@ def _constant(value: Value, array: Array, dtype: str) -> Tensor:
     with np.errstate(over="ignore"):
         values = np.array(array, dtype, order="C")
 
-    if (array.dtype, dtype) == ("float32", "float16") and np.isinf(values).any():
+    if (array.dtype.name, dtype) == ("float32", "float16") and np.isinf(values).any():
         values[array <= _MASKING] = _HALF_MASK
         if (lost := array[np.isinf(values) & np.isfinite(array)]).size:
             raise LeftOut(f"its constant {name} holds {lost[0]:g}, which float16 cannot; run the model in float32")

@@ -126,7 +126,9 @@ class _GraphLowering:
 
         if unit.layer:
             shape, dtype = self._shape(wanted[0]), self._dtype(wanted[0])
-            results: Sequence[Value | None] = [LayerLowering(self._builder, *unit.layer, self._value_of, shape, dtype).lower()]
+            results: Sequence[Value | None] = [
+                LayerLowering(self._builder, *unit.layer, self._value_of, shape, dtype).lower()
+            ]
         else:
             results = self._lower_node(unit)
         for name, value in zip(unit.writes, results, strict=False):
@@ -152,7 +154,7 @@ class _GraphLowering:
         return [results] if isinstance(results, Value) else results
 
     def _attributes(self, unit: Unit, operator: Operator) -> dict[str, Any]:
-        """Return the attributes that an operator's function takes. Raises LeftOut where another is not at its default."""
+        """Return the attributes that an operator's function takes. Any other must be at its default."""
         defaults = default_attributes(unit.node, self._graph.opsets)
         attributes = defaults | attributes_of(unit.node)
         for name, value in attributes.items():
@@ -197,7 +199,9 @@ class _GraphLowering:
     def _shape(self, name: str) -> Shape:
         shape = self._graph.shape(name)
         if shape is None:
-            raise LeftOut("its output's shape depends on the data of the model's inputs, or its inputs do not fit together")
+            raise LeftOut(
+                "its output's shape depends on the data of the model's inputs, or its inputs do not fit together"
+            )
         return shape
 
     def _dtype(self, name: str) -> str:

@@ -66,8 +66,7 @@ class LayerLowering:
         return [0, *range(2, rank), 1]
 
     def _input(self, x: Value) -> Tensor:
-        if self._attributes.get("transA") and x.rank > 1:
-            x = x.permuted([*range(x.rank - 2), x.rank - 1, x.rank - 2])
+        x = x.transposed() if self._attributes.get("transA") else x
         return self.builder.store(x, self._order(x.rank))
 
     def _weights(self, w: Value, scale: Array | None = None) -> Tensor:
@@ -107,7 +106,7 @@ class LayerLowering:
         reads = {"x": self._input(x)}
         if self._is_product and not fields["transpose_b"] and _lies_transposed(w):
             fields["transpose_b"] = True
-            reads["w"] = self.builder.store(w, [*range(w.rank - 2), w.rank - 1, w.rank - 2])
+            reads["w"] = self.builder.store(w.transposed())
         else:
             reads["w"] = self._weights(w, scale)
 
@@ -134,7 +133,9 @@ class LayerLowering:
         for role in [role for role in given if role.endswith(("_scale", "_zero"))]:
             dtype = "float32" if role.endswith("_scale") else given[role].dtype
             is_by_channel = role.startswith("w")
-            reads[role] = self._by_channel(given[role], dtype) if is_by_channel else self.builder.store(given[role], dtype=dtype)
+            reads[role] = (
+                self._by_channel(given[role], dtype) if is_by_channel else self.builder.store(given[role], dtype=dtype)
+            )
         if self.problem.fields.bias:
             reads["bias"] = self._by_channel(Value.constant(self._whole_bias(given)), "int32")
         return reads
@@ -142,7 +143,9 @@ class LayerLowering:
     def _whole_bias(self, given: dict[str, Value]) -> Array:
         """Return an 8-bit layer's bias in the steps of its sums. Raises LeftOut where that could overflow int32."""
         if "real_bias" in given:  # A QDQ layer is made only where its bias is proved to fit.
-            parts = (known(given[role], role).astype(np.float64).reshape(-1) for role in ("real_bias", "x_scale", "w_scale"))
+            parts = (
+                known(given[role], role).astype(np.float64).reshape(-1) for role in ("real_bias", "x_scale", "w_scale")
+            )
             real, x_scale, w_scale = parts
             return np.asarray(np.rint(real / (x_scale * w_scale)), np.int32)
 
@@ -154,9 +157,7 @@ class LayerLowering:
     def _exact_sums(self, written: Tensor) -> Value:
         """Return the int32 output of a ConvInteger or a MatMulInteger, which the step gives as float32."""
         if self.problem.fields.sum_length * 255**2 > _EXACT_SUMS:
-            raise LeftOut(
-                f"its int32 sums are exact only up to {_EXACT_SUMS // 255**2} products; let a Cast to float alone read them"
-            )
+            raise LeftOut(f"its int32 sums are exact only up to {_EXACT_SUMS // 255**2} products; cast them to float")
         return view_of(written, self.shape, "float32", self._order(len(self.shape))).cast(self.dtype)
 
 

@@ -52,7 +52,7 @@ def units_of(graph: Graph, layers: ModelLayers) -> list[Unit]:
 
 
 def _separate_scales(layer: Layer, graph: Graph) -> None:
-    """Give a dynamically quantized layer its input's and its weights' scales, and not the product that the model makes."""
+    """Give a dynamically quantized layer its input's and its weights' scales, in place of their product."""
     maker = graph.makers.get(layer.tensors.get("w_scale", ""))
     if maker is None or maker.op_type != "Mul" or "x_scale" in layer.tensors:
         return

@@ -95,7 +95,9 @@ class Value:
         """The order of axes in which it is cheapest to store: that of its largest view."""
         views = [view for view in self.views if view.tensor.values is None]
         largest = max(views, key=lambda view: view.distinct_elements, default=None)
-        if largest is None or any(size > 1 and not step for size, step in zip(self.shape, largest.strides, strict=True)):
+        if largest is None or any(
+            size > 1 and not step for size, step in zip(self.shape, largest.strides, strict=True)
+        ):
             return list(range(self.rank))
         return sorted(range(self.rank), key=lambda axis: -abs(largest.strides[axis]))
 
@@ -105,6 +107,10 @@ class Value:
 
     def permuted(self, order: Order) -> "Value":
         return self.with_views([self.shape[axis] for axis in order], lambda view: view.permuted(order))
+
+    def transposed(self) -> "Value":
+        """Return it with its last two axes swapped."""
+        return self.permuted([*range(self.rank - 2), self.rank - 1, self.rank - 2]) if self.rank > 1 else self
 
     def broadcast(self, shape: Sequence[int]) -> "Value":
         if np.broadcast_shapes(self.shape, shape) != tuple(shape):

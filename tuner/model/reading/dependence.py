@@ -21,7 +21,9 @@ def deciding_tensors(model: Any) -> tuple[set[str], set[str]]:
     nodes = list(all_nodes(model.graph))
     for node in nodes:
         first = len(node.input) if domain_of(node) else _FIRST_DECIDING_INPUT.get(node.op_type, len(node.input))
-        direct |= {name for place, name in enumerate(node.input) if place >= first and (node.op_type, place) != _PAD_VALUE}
+        direct |= {
+            name for place, name in enumerate(node.input) if place >= first and (node.op_type, place) != _PAD_VALUE
+        }
 
     sources = set(direct)
     for node in reversed(nodes):
@@ -31,7 +33,7 @@ def deciding_tensors(model: Any) -> tuple[set[str], set[str]]:
 
 
 def nodes_on_data(model: Any, inputs: Collection[str]) -> list[Any]:
-    """Return the nodes outside subgraphs that an output needs, and that read what is computed from some inputs' data."""
+    """Return the nodes outside subgraphs that an output needs, and that depend on some inputs' data."""
     on_data = set(inputs)
     found = []
     for node in model.graph.node:

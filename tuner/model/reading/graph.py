@@ -18,10 +18,10 @@ from onnx import helper, numpy_helper
 
 from tuner.core import Array
 from tuner.errors import InputError
-from tuner.support.host import available_host_bytes
 from tuner.model.layers.nodes import LeftOut, transposed_output
 from tuner.model.reading.attributes import RUNTIME_DOMAIN, attributes_of, default_attributes, why_not_understood
 from tuner.model.reading.loading import all_nodes, domain_of, overridable_weights, subgraphs
+from tuner.support.host import available_host_bytes
 
 Shape = tuple[int, ...]
 
@@ -114,7 +114,7 @@ class Graph:
         return self._value(name, _MAX_WEIGHT_ELEMENTS) if name in self.constants else None
 
     def whole_constant(self, name: str) -> Array:
-        """Return a constant of any size. Raises InputError where its file is missing, and LeftOut where it cannot be made."""
+        """Return a constant of any size. Raises InputError for a missing file, and LeftOut for a failed node."""
         # The nodes that make it are run from a list, since their chain may be longer than Python's stack.
         waiting = [name]
         while waiting:

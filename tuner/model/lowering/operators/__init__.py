@@ -1,7 +1,15 @@
 """The function that lowers each ONNX operator, by its domain and name. `node.Operator` says what such a function is."""
 
 from tuner.model.lowering.node import Operator
-from tuner.model.lowering.operators import movement, normalization, pointwise, products, quantization, reductions, windows
+from tuner.model.lowering.operators import (
+    movement,
+    normalization,
+    pointwise,
+    products,
+    quantization,
+    reductions,
+    windows,
+)
 from tuner.model.reading.attributes import RUNTIME_DOMAIN
 
 # The operators whose every output element needs only the same element of each input, after broadcasting.

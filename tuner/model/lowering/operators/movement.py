@@ -16,7 +16,9 @@ _MOST_VIEWS = 12
 _MOST_PARTS = 100
 
 
-def reshape(node: Node, x: Value, shape: Value | None = None, *, allowzero: int = 0, axis: int = 1, axes: Sequence[int] = ()) -> Value:
+def reshape(
+    node: Node, x: Value, shape: Value | None = None, *, allowzero: int = 0, axis: int = 1, axes: Sequence[int] = ()
+) -> Value:
     """Lower a Reshape, Flatten, Squeeze or Unsqueeze. Shape inference has read their arguments."""
     return node.builder.reshape(x, node.shape)
 
@@ -48,9 +50,13 @@ def depth_to_space(node: Node, x: Value, *, blocksize: int, mode: bytes = b"DCR"
     batch, channels, height, width = x.shape
     depth = channels // blocksize**2
     if _is_block_major(mode):
-        blocks = node.builder.reshape(x, (batch, blocksize, blocksize, depth, height, width)).permuted((0, 3, 4, 1, 5, 2))
+        blocks = node.builder.reshape(x, (batch, blocksize, blocksize, depth, height, width)).permuted(
+            (0, 3, 4, 1, 5, 2)
+        )
     else:
-        blocks = node.builder.reshape(x, (batch, depth, blocksize, blocksize, height, width)).permuted((0, 1, 4, 2, 5, 3))
+        blocks = node.builder.reshape(x, (batch, depth, blocksize, blocksize, height, width)).permuted(
+            (0, 1, 4, 2, 5, 3)
+        )
     return node.builder.reshape(blocks, node.shape)
 
 

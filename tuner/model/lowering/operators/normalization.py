@@ -71,7 +71,14 @@ def _softmax(function: str) -> Operator:
 
 
 def layer_norm(
-    node: Node, x: Value, scale: Value | None, bias: Value | None = None, *, axis: int, epsilon: float, stash_type: int = 1
+    node: Node,
+    x: Value,
+    scale: Value | None,
+    bias: Value | None = None,
+    *,
+    axis: int,
+    epsilon: float,
+    stash_type: int = 1,
 ) -> list[Value]:
     axes = range(axis % x.rank, x.rank)
     if not any(node.is_wanted[1:]):
@@ -102,12 +109,22 @@ def group_norm(
     y = normalized(node.builder, "layer_norm", grouped, range(2, grouped.rank), epsilon)
 
     # Up to opset 20 the scale and the bias have a value for each group, and from then on for each channel.
-    factor, shift = (node.builder.reshape(each, (num_groups, each.size // num_groups, *[1] * len(sides))) for each in (scale, bias))
+    factor, shift = (
+        node.builder.reshape(each, (num_groups, each.size // num_groups, *[1] * len(sides))) for each in (scale, bias)
+    )
     return node.builder.reshape(y * factor + shift, x.shape)
 
 
 def batch_norm(
-    node: Node, x: Value, scale: Value, bias: Value, mean: Value, variance: Value, *, epsilon: float, momentum: float = 0
+    node: Node,
+    x: Value,
+    scale: Value,
+    bias: Value,
+    mean: Value,
+    variance: Value,
+    *,
+    epsilon: float,
+    momentum: float = 0,
 ) -> Value:
     """Lower a batch norm that no layer has taken in. Training is refused, as an attribute or by its outputs."""
     if len(node.is_wanted) > 1:

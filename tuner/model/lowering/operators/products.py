@@ -29,8 +29,10 @@ def matmul(node: Node, a: Value, b: Value) -> Value:
     return node.builder.reshape(product(node.builder, a, b), node.shape)
 
 
-def gemm(node: Node, a: Value, b: Value, c: Value | None = None, *, alpha: float, beta: float, transA: int, transB: int) -> Value:
-    y = product(node.builder, a.permuted((1, 0)) if transA else a, b.permuted((1, 0)) if transB else b)
+def gemm(
+    node: Node, a: Value, b: Value, c: Value | None = None, *, alpha: float, beta: float, transA: int, transB: int
+) -> Value:
+    y = product(node.builder, a.transposed() if transA else a, b.transposed() if transB else b)
     y = y if alpha == 1 else y * alpha
     return y + c * beta if c and beta else y
 

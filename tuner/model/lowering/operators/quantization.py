@@ -24,7 +24,14 @@ def quantize(
 
 
 def dequantize(
-    node: Node, x: Value, scale: Value, zero: Value | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
+    node: Node,
+    x: Value,
+    scale: Value,
+    zero: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
 ) -> Value:
     steps = x.cast("float32")
     if zero:

@@ -36,7 +36,7 @@ def reduced(builder: StepBuilder, function: str, x: Value, axes: Sequence[int]) 
 
 
 def _side_by_side(x: Value, axes: Sequence[int]) -> tuple[list[int], int]:
-    """Return an order in which some axes are neighbours, and where they start. It is the value's own where it can be."""
+    """Return an order in which some axes are neighbours, and where they start. It is x's own if that can be."""
     own = x.order
     places = [place for place, axis in enumerate(own) if axis in axes and x.shape[axis] > 1] or [len(own)]
     is_split = any(axis not in axes and x.shape[axis] > 1 for axis in own[places[0] : places[-1]])

@@ -43,9 +43,14 @@ def _pool(function: str) -> Operator:
             raise LeftOut("there is no kernel for its output Indices")
         count = x.rank - 2
         pads = pads if pads and auto_pad in (b"", b"NOTSET") else [0] * 2 * count
-        windows = list(map(_AxisWindow, kernel_shape, strides or [1] * count, dilations or [1] * count, pads, pads[count:]))
+        windows = list(
+            map(_AxisWindow, kernel_shape, strides or [1] * count, dilations or [1] * count, pads, pads[count:])
+        )
         if auto_pad.startswith(b"SAME"):
             windows = [_same(each, size, auto_pad) for each, size in zip(windows, x.shape[2:], strict=True)]
+
+        if count_include_pad and ceil_mode and any(map(_is_dilated_past_the_end, windows, x.shape[2:])):
+            raise LeftOut("ONNX and ONNX Runtime disagree on whether a dilated window counts its taps past the padding")
 
         fields = {"function": function, "ceil_mode": bool(ceil_mode), "count_pad": bool(count_include_pad)}
         if count == 2:
@@ -55,6 +60,11 @@ def _pool(function: str) -> Operator:
         return x
 
     return lower
+
+
+def _is_dilated_past_the_end(window: _AxisWindow, size: int) -> bool:
+    room = window.before + size + window.after - ((window.taps - 1) * window.dilation + 1)
+    return window.dilation > 1 and room % window.stride > 0
 
 
 def _same(window: _AxisWindow, size: int, auto_pad: bytes) -> _AxisWindow:
