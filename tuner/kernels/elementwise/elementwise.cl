@@ -2,11 +2,12 @@
 //
 // The output is seen as planes of rows of columns. The columns are its last axis, and the rows and planes may be any
 // others. A work-item computes tiles of TILE_ROWS rows by VEC columns. Dimension 0 runs over the columns, 1 over the
-// rows of tiles, and 2 over the planes. A work-group covers `span` columns, in which its work-items take turns:
+// rows of tiles, and 2 over the planes. A work-group covers `row_span` rows by `column_span` columns. Its work-items
+// take turns on both:
 //
 //     | item 0 | item 1 | item 2 | item 0 | item 1 | item 2 |  the next work-group ...
 //     |<- VEC >|
-//     |<------------------------ span --------------------->|
+//     |<-------------------- column_span ------------------>|
 //
 // An input that is contiguous along the rows is read as a square tile, and transposed in registers. Every access is
 // then a whole vector.
@@ -80,7 +81,7 @@
 #define INPUT(x) x##_value
 #define INSIDE(x) x##_inside
 
-kernel VECTORISED(floats) void elementwise(int span, PARAMETERS) {
+kernel VECTORISED(floats) void elementwise(int column_span, int row_span, PARAMETERS) {
   // The outermost axis takes what the others leave of the plane's number, so one axis needs no division.
   const int plane_sizes[] = {PLANE_SIZES};
   int at[PLANE_AXES + 1];
@@ -90,25 +91,32 @@ kernel VECTORISED(floats) void elementwise(int span, PARAMETERS) {
     plane /= (uint)plane_sizes[axis];
   }
   at[0] = plane;
+  if (at[0] >= plane_sizes[0]) return;
 
-  if ((int)get_global_id(1) * TILE_ROWS >= ROWS || at[0] >= plane_sizes[0]) return;
-  const int top = FEW_ROWS ? 0 : get_global_id(1) * TILE_ROWS;
+  // Where one tile covers an axis, its place is a constant, and so are the lanes that it uses.
+  const int group_left = get_group_id(0) * column_span;
+  const int first_column = FEW_COLUMNS ? 0 : group_left + get_local_id(0) * VEC;
+  const int column_step = FEW_COLUMNS ? VEC : get_local_size(0) * VEC;
+  const int right = FEW_COLUMNS ? COLUMNS : min(group_left + column_span, COLUMNS);
 
-  const int left = get_group_id(0) * span;
-  const int right = min(left + span, (int)COLUMNS);
-  const int step = get_local_size(0) * VEC;
-  ROLLED for (int next = left + (int)get_local_id(0) * VEC; next < right; next += step) {
-    const int column = FEW_COLUMNS ? 0 : next;
-    EACH_INPUT(READ_TILE)
+  const int group_top = get_group_id(1) * row_span;
+  const int first_row = FEW_ROWS ? 0 : group_top + get_local_id(1) * TILE_ROWS;
+  const int row_step = FEW_ROWS ? TILE_ROWS : get_local_size(1) * TILE_ROWS;
+  const int bottom = FEW_ROWS ? ROWS : min(group_top + row_span, ROWS);
 
-    UNROLL_BY(UNROLLED_ROWS) for (int in_tile = 0; in_tile < TILE_ROWS; in_tile++) {
-      const int row = top + in_tile;
-      if (in_tile > 0 && row >= ROWS) continue;
+  ROLLED for (int top = first_row; top < bottom; top += row_step) {
+    ROLLED for (int column = first_column; column < right; column += column_step) {
+      EACH_INPUT(READ_TILE)
 
-      EACH_INPUT(READ_ROW)
-      EXPRESSION
-      const int index = y_START + row * y_ROW_STRIDE + column;
-      OF_TYPE(y_TYPE, store)(result, y + index, RAGGED ? COLUMNS - column : VEC, !RAGGED);
+      UNROLL_BY(UNROLLED_ROWS) for (int in_tile = 0; in_tile < TILE_ROWS; in_tile++) {
+        const int row = top + in_tile;
+        if (in_tile > 0 && row >= ROWS) continue;
+
+        EACH_INPUT(READ_ROW)
+        EXPRESSION
+        const int index = y_START + row * y_ROW_STRIDE + column;
+        OF_TYPE(y_TYPE, store)(result, y + index, RAGGED ? COLUMNS - column : VEC, !RAGGED);
+      }
     }
   }
 }

@@ -106,18 +106,18 @@ INLINE floats float_sqrt_exactly(floats a) {
   return refined(root, fma(-root, root, a), 0.5f / root);
 }
 
-INLINE floats float_exp(floats a) { return exp(a); }
-
-// From these sizes on, the two functions are ±1 in float32. A driver's own may stay a rounding short of that.
-INLINE floats float_erf(floats a) { return fabs(a) >= 4.0f ? copysign((floats)(1.0f), a) : erf(a); }
-INLINE floats float_tanh(floats a) { return fabs(a) >= 9.1f ? copysign((floats)(1.0f), a) : tanh(a); }
-
-INLINE floats float_sigmoid(floats a) { return 1.0f / (1.0f + float_exp(-a)); }
-INLINE floats float_softplus(floats a) { return float_max(a, (floats)(0.0f)) + log1p(float_exp(-fabs(a))); }
+#include "exponentials.cl"
 
 #define float_to_float32(a) (a)
 #define float_to_int64(a) PASTE(WIDE(convert_long), _sat)(float_where(float_isnan(a), (floats)(0.0f), a))
-#define float_to_int32(a) PASTE(WIDE(convert_int), _sat)(float_where(float_isnan(a), (floats)(0.0f), a))
+
+// The largest float that an int holds is 2^31 - 128. This is quicker on a CPU than convert_int_sat.
+INLINE ints float_to_int32(floats a) {
+  const floats within = at_least(at_most(a, 2147483520.0f), -2147483648.0f);
+  const ints truncated = WIDE(convert_int)(float_where(float_isnan(a), (floats)(0.0f), within));
+  return a >= 2147483648.0f ? (ints)(INT_MAX) : truncated;
+}
+
 #define float_to_int8(a) int_to_int8(float_to_int32(a))
 #define float_to_uint8(a) int_to_uint8(float_to_int32(a))
 

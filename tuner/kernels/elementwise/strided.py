@@ -2,28 +2,32 @@
 
 VEC       lanes in a vector
 TILED     1: inputs that are contiguous along the rows are read in square tiles, and transposed in registers
-RUN       the most vectors that a work-item computes in a row
+RUN       the most tiles that a work-item computes: along a row, and then in further rows
 LOCAL_X   the most work-items that a work-group has along a row
 GROUP     the most work-items in a work-group. Those that a row has no use for take further rows, and then planes
 
 Only the first two are macros, so most configs share a build.
 """
 
+import math
+from typing import NamedTuple
+
 import numpy as np
 
 from tuner.core import Config, Device, Kernel, Launch, Plan, Space, ceil_div
 from tuner.core.fields import stored_dtype
-from tuner.kernels.common.launches import cover, covering, powers_of_two, source
+from tuner.kernels.common.launches import covering, powers_of_two, source
 from tuner.kernels.elementwise.axes import axes_of
 from tuner.kernels.elementwise.definition import Elementwise, buffers
 from tuner.kernels.elementwise.macros import macros_and_arguments
 from tuner.kernels.elementwise.shrinking import small
 
 _MAX_LANES = 16
-# The least limit on a work-group's third dimension among GPUs, which is NVIDIA's.
-_MAX_LOCAL_PLANES = 64
+_LONGEST_RUN = 512
 # The elements that a CPU's work-group should compute, to be worth handing to a thread.
 _CPU_GROUP_ELEMENTS = 8192
+# The least limit on a work-group's third dimension among GPUs, which is NVIDIA's.
+_MAX_LOCAL_PLANES = 64
 # The bytes of a GPU's widest access.
 _GPU_ACCESS_BYTES = 16
 
@@ -35,12 +39,13 @@ def space(p: Elementwise) -> Space:
         {
             "VEC": powers_of_two(_MAX_LANES, max(columns, axes.rows.size) if axes.transposed else columns),
             "TILED": [0, 1] if axes.transposed else [0],
-            "RUN": covering([1, 2, 4, 16, 64, 512], columns),
+            "RUN": covering([1, 2, 4, 16, 64, _LONGEST_RUN], columns * axes.rows.size),
             "LOCAL_X": covering([1, 4, 16, 64, 256], columns),
             "GROUP": covering([1, 4, 16, 64, 128, 256], p.size),
         },
         rules=[
             "LOCAL_X <= GROUP",
+            "RUN * LOCAL_X <= 1024",  # else a few work-groups do all the work
             "VEC > 1 or not TILED",  # a tile of one element is no tile
         ],
     )
@@ -54,19 +59,20 @@ def _cpu_default(p: Elementwise, device: Device) -> Config:
     """Give each work-item a long run of wide vectors."""
     axes = axes_of(p)
     columns = axes.columns.size
-    is_tiled = bool(axes.transposed) and axes.rows.size > 4
+    widest = 8 if device.vector_width == 4 else _MAX_LANES
 
-    # Part of a vector costs as much as several whole ones, so short rows take a width that divides them.
-    lanes = _MAX_LANES if device.vector_width != 4 else 8
-    if columns < 256 and columns % 4 == 0:
-        lanes = min(lanes, columns & -columns)
-    elif not is_tiled:
-        lanes = min(lanes, 1 << (columns - 1).bit_length())
+    # Planes may be tiny, and then a work-group takes many.
+    group = max(1, _CPU_GROUP_ELEMENTS // (columns * axes.rows.size))
+    if axes.transposed and axes.rows.size > 4:
+        # A work-group covers a block, so that it uses runs of cache lines both where it reads and where it writes.
+        lanes = widest if min(columns, axes.rows.size) >= widest else 8
+        return {"VEC": lanes, "TILED": 1, "RUN": 16, "LOCAL_X": 1, "GROUP": max(4, group)}
 
-    run = 4 if is_tiled else 512
-    item_elements = min(columns, run * lanes) * (lanes if is_tiled else 1)
-    group = max(1, _CPU_GROUP_ELEMENTS // item_elements)
-    return {"VEC": lanes, "TILED": int(is_tiled), "RUN": run, "LOCAL_X": 1, "GROUP": group}
+    # Part of a vector costs as much as several whole ones, so a short row takes a width that divides it.
+    lanes = min(widest, 1 << (columns - 1).bit_length())
+    if columns < 32 and columns % 4 == 0:
+        lanes = math.gcd(lanes, columns)
+    return {"VEC": lanes, "TILED": 0, "RUN": _LONGEST_RUN, "LOCAL_X": 1, "GROUP": group}
 
 
 def _gpu_default(p: Elementwise) -> Config:
@@ -80,38 +86,49 @@ def _gpu_default(p: Elementwise) -> Config:
     element_bytes = max(np.dtype(stored_dtype(dtype)).itemsize for dtype in (*p.dtypes, p.dtype))
     lanes = min(8, _GPU_ACCESS_BYTES // element_bytes)
     if p.size > columns:  # Only a width that divides the rows keeps them all aligned.
-        lanes = min(lanes, columns & -columns)
+        lanes = math.gcd(lanes, columns)
     return {"VEC": lanes, "TILED": 0, "RUN": 1, "LOCAL_X": 64 if p.size < 2**16 else 256, "GROUP": 256}
+
+
+class _Division(NamedTuple):
+    """How the tiles along one axis are shared: the work-groups, the work-items in each, and the tiles of an item."""
+
+    groups: int
+    local_size: int
+    run: int
 
 
 def plan(p: Elementwise, config: Config) -> Plan:
     axes = axes_of(p)
-    lanes = config["VEC"]
-    vectors = ceil_div(axes.columns.size, lanes)
-    tile_rows = ceil_div(axes.rows.size, lanes if config["TILED"] else 1)
+    tile_columns = config["VEC"]
+    tile_rows = config["VEC"] if config["TILED"] else 1
 
-    local_x = _even_share(ceil_div(vectors, config["RUN"]), config["LOCAL_X"])
-    local_y = _even_share(tile_rows, config["GROUP"] // local_x)
-    local_z = _even_share(axes.plane_count, min(_MAX_LOCAL_PLANES, config["GROUP"] // (local_x * local_y)))
+    # What the columns leave of a work-item's run and of a work-group's size goes to the rows.
+    across = _divide(ceil_div(axes.columns.size, tile_columns), config["RUN"], config["LOCAL_X"])
+    spare_run = config["RUN"] // across.run
+    down = _divide(ceil_div(axes.rows.size, tile_rows), spare_run, config["GROUP"] // across.local_size)
+    spare_items = config["GROUP"] // (across.local_size * down.local_size)
+    planes = _divide(axes.plane_count, 1, min(spare_items, _MAX_LOCAL_PLANES))
 
-    groups_x = ceil_div(vectors, local_x * config["RUN"])
-    span = ceil_div(vectors, groups_x * local_x) * local_x * lanes
-
-    macros, arguments = macros_and_arguments(p, lanes, bool(config["TILED"]))
+    column_span = across.local_size * across.run * tile_columns
+    row_span = down.local_size * down.run * tile_rows
+    macros, arguments = macros_and_arguments(p, config["VEC"], bool(config["TILED"]))
     launch = Launch(
         source("elementwise/elementwise.cl"),
         "elementwise",
-        [np.int32(span), *arguments],
-        *cover((groups_x * local_x, tile_rows, axes.plane_count), (local_x, local_y, local_z)),
+        [np.int32(column_span), np.int32(row_span), *arguments],
+        [each.groups * each.local_size for each in (across, down, planes)],
+        [each.local_size for each in (across, down, planes)],
         defines=macros,
     )
     return Plan(buffers(p), [launch])
 
 
-def _even_share(work_items: int, most: int) -> int:
-    """Return a local size of at most `most`. A few work-groups share the items evenly, so that the last is not idle."""
-    groups = ceil_div(work_items, most)
-    return ceil_div(work_items, groups) if groups <= 4 else most
+def _divide(tiles: int, longest_run: int, most_items: int) -> _Division:
+    """Share out an axis's tiles. A few work-groups share them evenly, so that the last is not mostly idle."""
+    groups = ceil_div(tiles, longest_run * most_items)
+    local_size = ceil_div(tiles, groups * longest_run) if groups <= 4 else most_items
+    return _Division(groups, local_size, ceil_div(tiles, groups * local_size))
 
 
 STRIDED = Kernel(name="strided", space=space, default=default, small=small, plan=plan)

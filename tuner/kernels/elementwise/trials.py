@@ -40,7 +40,7 @@ _TRIES = 3
 _PALETTE_SIZE = 1021
 # An input of up to this many elements takes its palette as it is, so that it has the values that were judged.
 _FEW_ELEMENTS = 16
-# A later try must be this much better, in nats of the output's entropy. The first styles exercise more bits.
+# A later try must score this much more. The first styles exercise more bits.
 _CLEARLY_BETTER = 0.1
 
 # The relative error of an approximated function: OpenCL's loosest limit, of 16 last bits.
@@ -95,18 +95,20 @@ def _palettes(p: Elementwise) -> _Palettes:
     places = [rng.integers(size, size=_PALETTE_SIZE) for size in p.shape]
 
     best = _Palettes({}, 0.0)
-    best_entropy = -1.0
+    best_score = -1.0
     for style in _STYLES * _TRIES:
         values = {f"x{number}": _draw(dtype, style, rng) for number, dtype in enumerate(p.dtypes)}
         outputs = evaluate(p, values, places).astype(np.float64)
-        outputs[~np.isfinite(outputs)] = 0
+        is_finite = np.isfinite(outputs)
+        outputs[~is_finite] = 0
 
+        # The score is the outputs' entropy, in nats, plus the share that are finite.
         shares = np.unique(outputs, return_counts=True)[1] / len(outputs)
-        entropy = float(-np.sum(shares * np.log(shares)))
-        if entropy > best_entropy + _CLEARLY_BETTER:
+        score = float(is_finite.mean() - np.sum(shares * np.log(shares)))
+        if score > best_score + _CLEARLY_BETTER:
             sizes = np.abs(outputs[outputs != 0])
             best = _Palettes(values, float(np.median(sizes)) if len(sizes) else 0.0)
-            best_entropy = entropy
+            best_score = score
     return best
 
 
