@@ -8,6 +8,8 @@ from tests.kernels.reductions import EXTREMES, NORMALIZATIONS, SUMS
 from tests.kernels.test_contract import default_configs, require_right
 from tests.kernels.test_extreme_values import require_close
 from tuner.errors import InputError
+from tuner.runtime.protocol.deadlines import Deadlines
+from tuner.runtime.trials.runner import Runner
 
 
 def default_plans(runner, problem):
@@ -77,15 +79,22 @@ LONG = [
 ]
 
 
-def require_long_axes_right(runner, problems):
+def require_long_axes_right(runner, problems, devices):
     for problem in map(problem_of, problems):
         (name,) = problem.kernels(runner.device)
-        configs = default_configs(runner, problem, name, [runner.device, PAPER_GPU])
+        configs = default_configs(runner, problem, name, devices)
         require_right(runner, problem, name, configs, [make_case(problem, seed=0)])
 
 
 def test_very_long_axes_are_right(quick_runner, thorough):
-    require_long_axes_right(quick_runner, LONG if thorough else LONG[:2])
+    require_long_axes_right(quick_runner, LONG if thorough else LONG[:2], [quick_runner.device, PAPER_GPU])
+
+
+def test_long_axes_stay_within_mesas_limit_on_loops(rusticl, full):
+    if not full:
+        pytest.skip("it needs --full")
+    with Runner(rusticl, Deadlines()) as runner:
+        require_long_axes_right(runner, LONG, [rusticl])
 
 
 def test_a_sum_of_equal_terms_does_not_drift(quick_runner):

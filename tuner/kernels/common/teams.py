@@ -3,7 +3,9 @@
 from tuner.core import Device
 
 # The work-items in a GPU's work-group. Phones' GPUs allow this many too.
-GPU_GROUP = 256
+_GPU_GROUP = 256
+# Mesa's CPU device builds kernels that allow only this many, whatever it says of itself.
+_MESA_CPU_GROUP = 32
 # A CPU's work-group should read about this many elements, beside which starting it costs little.
 _CPU_GROUP_ELEMENTS = 1 << 14
 _MAX_CPU_GROUP = 64
@@ -21,6 +23,11 @@ def runs_items_in_turn(device: Device) -> bool:
 def floor_power_of_two(limit: int) -> int:
     """Return the largest power of two up to `limit`, and at least 1."""
     return 1 << (max(1, limit).bit_length() - 1)
+
+
+def gpu_group(device: Device) -> int:
+    """Return the local size for a device that runs work-items side by side."""
+    return floor_power_of_two(min(_MESA_CPU_GROUP if device.kind == "cpu" else _GPU_GROUP, device.max_work_group_size))
 
 
 def cpu_group(work_items: int, item_elements: int, device: Device) -> int:

@@ -1,17 +1,21 @@
 """Softmaxes and norms: a row's statistics and then its values, in one launch."""
 
 import dataclasses
+import math
 
 import numpy as np
 
 from tuner.core import Config, Device, Kernel, Launch, Operation, Plan, Space, ceil_div
+from tuner.core.lending import Lending
 from tuner.kernels.common.launches import cover, powers_of_two, shrink, source
-from tuner.kernels.common.teams import GPU_GROUP, cpu_group, floor_power_of_two, runs_items_in_turn
+from tuner.kernels.common.teams import cpu_group, floor_power_of_two, gpu_group, runs_items_in_turn
 from tuner.kernels.normalize.definition import Normalize, buffers, flops, reference, tolerance, trial_inputs
 
 # The vectors that a work-item can keep between its passes: in a GPU's registers, and on a CPU's stack.
 _KEPT_IN_REGISTERS = (4, 8)
 _KEPT_ON_STACK = 512
+# A row of up to this many elements is too short for a CPU's vectors.
+_SHORT_ROW = 8
 # The largest team, in work-items. It is the largest work-group of desktop GPUs.
 _MAX_TEAM = 1024
 
@@ -40,8 +44,8 @@ def default(p: Normalize, device: Device) -> Config:
 
 def _cpu_default(p: Normalize, device: Device) -> Config:
     """Give each row to one work-item, with the widest vectors."""
-    width = floor_power_of_two(min(16, p.length))
-    keep = _KEPT_ON_STACK if p.length <= _KEPT_ON_STACK * width else 0
+    width = 1 if p.length <= _SHORT_ROW else floor_power_of_two(min(16, p.length))
+    keep = _least_room((*_KEPT_IN_REGISTERS, _KEPT_ON_STACK), ceil_div(p.length, width))
     return {"VEC": width, "TEAM": 1, "TEAMS": cpu_group(p.rows, p.length, device), "KEEP": keep}
 
 
@@ -50,11 +54,19 @@ def _gpu_default(p: Normalize, device: Device) -> Config:
     width = floor_power_of_two(min(4, p.length))
     vectors = ceil_div(p.length, width)
 
-    # Fewer rows than compute units can use more of the device only through larger teams.
-    largest = _MAX_TEAM if p.rows < device.compute_units else GPU_GROUP
-    team = powers_of_two(min(largest, device.max_work_group_size), ceil_div(vectors, _KEPT_IN_REGISTERS[0]))[-1]
-    keep = next((kept for kept in _KEPT_IN_REGISTERS if kept * team >= vectors), 0)
-    return {"VEC": width, "TEAM": team, "TEAMS": max(1, GPU_GROUP // 2 // team), "KEEP": keep}
+    # Fewer rows than compute units use more of a device only through larger teams, which a phone's kernels may refuse.
+    group = gpu_group(device)
+    is_discrete = device.kind == "gpu" and not device.shares_host_memory
+    largest = min(_MAX_TEAM, device.max_work_group_size) if is_discrete and p.rows < device.compute_units else group
+
+    team = powers_of_two(largest, ceil_div(vectors, _KEPT_IN_REGISTERS[0]))[-1]
+    keep = _least_room(_KEPT_IN_REGISTERS, ceil_div(vectors, team))
+    return {"VEC": width, "TEAM": team, "TEAMS": max(1, group // 2 // team), "KEEP": keep}
+
+
+def _least_room(choices: tuple[int, ...], vectors: int) -> int:
+    """Return the first KEEP that holds so many vectors, or 0 where none does."""
+    return next((keep for keep in choices if keep >= vectors), 0)
 
 
 def plan(p: Normalize, config: Config) -> Plan:
@@ -70,6 +82,8 @@ def plan(p: Normalize, config: Config) -> Plan:
     }
     if team == 1:
         del macros["TEAMS"]  # Configs that differ only in it then share a build.
+    if team == config["VEC"] == 1 and p.length <= _SHORT_ROW:
+        macros["LENGTH"] = p.length
 
     tensors = buffers(p)
     launch = Launch(
@@ -89,6 +103,16 @@ def small(p: Normalize, config: Config) -> Normalize:
     return dataclasses.replace(p, rows=min(p.rows, config["TEAMS"] + 1), length=length)
 
 
+def _place(p: Normalize) -> list[float]:
+    """Return a problem's coordinates. What suits it follows the rows' length far more than their number."""
+    return [math.log2(p.length), math.log2(p.rows) / 2]
+
+
+LENDING = Lending(
+    place=_place,
+    may_lend=lambda lender, kernel, borrower: (lender.function, lender.dtype) == (borrower.function, borrower.dtype),
+)
+
 ROWS = Kernel(name="rows", space=space, default=default, small=small, plan=plan)
 
 OPERATION = Operation(
@@ -100,6 +124,7 @@ OPERATION = Operation(
     tolerance=tolerance,
     flops=flops,
     kernels=[ROWS],
+    lending=LENDING,
     examples=[
         {"function": "layer_norm", "rows": 128, "length": 768, "scale": True, "bias": True, "residual": True},
         {"function": "softmax", "rows": 1536, "length": 128},

@@ -5,9 +5,9 @@
 // A team of work-items shares a row, and its members take the row's vectors in turn. The last vector is moved back to
 // end with the row, so every read is a whole vector. Sums leave out the lanes that it repeats.
 //
-//   length = 14, VEC = 4, TEAM = 2     elements   0 1 2 3 4 5 6 7 8 9 10 11 12 13
-//                                      member 0   [step 0]        [ step 1 ]
-//                                      member 1           [step 0]    [  step 1  ]
+//   length = 14, VEC = 4, TEAM = 2     elements   0  1  2  3  4  5  6  7  8  9  10 11 12 13
+//                                      member 0   [ step 0 ]              [ step 1  ]
+//                                      member 1               [ step 0 ]        [ step 1  ]
 //
 // SOFTMAX, LOG_SOFTMAX, LAYER_NORM, RMS_NORM   the one that is defined is the function
 // RESIDUAL, SCALE, BIAS                        1: that buffer is present
@@ -16,6 +16,7 @@
 // TEAM      work-items that share a row; a power of two
 // TEAMS     teams in a work-group; a macro only where TEAM > 1
 // KEEP      vectors that a work-item can keep between its passes. With 0, each pass reads the row again
+// LENGTH    where it is defined, `length`. A CPU's compiler then runs several very short rows in one vector
 
 #include "../common/storage.cl"
 
@@ -149,7 +150,10 @@ INLINE floats exp_of_negative(floats x) {
 
 // ---- The kernel ----
 
-kernel VECTORISED(floats)
+kernel
+#if VEC > 1
+VECTORISED(floats)
+#endif
 #if TEAM > 1
 __attribute__((reqd_work_group_size(TEAM * TEAMS, 1, 1)))
 #endif
@@ -164,6 +168,9 @@ void normalize_rows(const global storage *restrict x,
                     const global storage *restrict bias,
 #endif
                     global storage *restrict y, int rows, int length, float epsilon) {
+#ifdef LENGTH
+  length = LENGTH;
+#endif
   const int row = get_global_id(0) / TEAM;
   const int member = get_global_id(0) % TEAM;
 #if TEAM > 1

@@ -1,14 +1,16 @@
 """Sums, extremes and their places, along one axis of a tensor."""
 
 import dataclasses
+import math
 from typing import Any
 
 import numpy as np
 
 from tuner.core import Buffer, Config, Device, Kernel, Launch, Operation, Plan, Space, ceil_div, round_up
+from tuner.core.lending import Lending
 from tuner.core.plan import ELEMENT_TYPES
 from tuner.kernels.common.launches import cover, powers_of_two, shrink, source
-from tuner.kernels.common.teams import GPU_GROUP, cpu_group, floor_power_of_two, runs_items_in_turn
+from tuner.kernels.common.teams import cpu_group, floor_power_of_two, gpu_group, runs_items_in_turn
 from tuner.kernels.reduce.definition import (
     ARGMAXES,
     FLOATS,
@@ -100,7 +102,7 @@ def _gpu_default(p: Reduce, device: Device) -> Config:
     """Keep neighbouring work-items on neighbouring elements, and share out lines until the device is full."""
     width = floor_power_of_two(min(4, _vector_axis(p)))
     lines, steps = _lines(p, width), _steps(p, width)
-    group = floor_power_of_two(min(GPU_GROUP, device.max_work_group_size))
+    group = gpu_group(device)
     sharers_wanted = ceil_div(device.compute_units * _GROUPS_PER_UNIT * group, lines)
 
     if p.inner == 1:
@@ -183,6 +185,14 @@ def small(p: Reduce, config: Config) -> Reduce:
     return dataclasses.replace(p, outer=min(p.outer, 2), length=min(p.length, steps + 1), inner=inner)
 
 
+def _may_lend(lender: Reduce, kernel: str, borrower: Reduce) -> bool:
+    """Say whether two problems run the same code: a config for rows means something else for columns."""
+    is_same_walk = (lender.inner == 1) == (borrower.inner == 1)
+    return is_same_walk and (lender.function, lender.dtype) == (borrower.function, borrower.dtype)
+
+
+LENDING = Lending(place=lambda p: [math.log2(size) for size in (p.outer, p.length, p.inner)], may_lend=_may_lend)
+
 LINES = Kernel(name="lines", space=space, default=default, small=small, plan=plan)
 
 OPERATION = Operation(
@@ -194,6 +204,7 @@ OPERATION = Operation(
     tolerance=tolerance,
     flops=flops,
     kernels=[LINES],
+    lending=LENDING,
     examples=[
         {"function": "mean", "length": 49, "inner": 2048},
         {"function": "argmax", "outer": 40, "length": 6625},
