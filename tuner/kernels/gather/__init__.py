@@ -10,7 +10,7 @@ from tuner.kernels.common import vector_runs
 from tuner.kernels.common.launches import powers_of_two, shrink, source
 from tuner.kernels.gather.definition import Gather, buffers, inputs, reference
 
-_LONGEST_RUN = 64
+_LONGEST_RUN = 256
 
 
 def space(p: Gather) -> Space:

@@ -31,33 +31,35 @@ INLINE int count_strays(const global INDEX *restrict indices, int count, int len
   return found;
 }
 
-// Copies `left` vectors of y, from the one numbered `first` on.
+// Copies the vectors from `start` to before `stop` of the slice that an index chooses from one matrix of x.
+INLINE void copy_slice(const global BITS *restrict matrix, INDEX index, global BITS *restrict to, int length, int inner,
+                       int start, int stop) {
+  if (is_stray(index, length)) {
+    for (int at = start * VEC; at < stop * VEC; at += VEC) store_bits((bit_vector)0, to + at, inner - at);
+    return;
+  }
+
+  // Adds the length to a negative index, with no branch for a CPU to mispredict.
+  const int row = (int)index + ((int)index >> 31 & length);
+  const global BITS *from = matrix + row * inner;
+  for (int at = start * VEC; at < stop * VEC; at += VEC)
+    store_bits(load_bits(from + at, inner - at), to + at, inner - at);
+}
+
+// Copies the vectors of y from `first` to before `end`.
 INLINE void copy_vectors(const global BITS *restrict x, const global INDEX *restrict indices, global BITS *restrict y,
-                         int length, int count, int inner, int first, int left) {
+                         int length, int count, int inner, int first, int end) {
+  if (first >= end) return;
+
   const int slice_vectors = ONE_VECTOR ? 1 : CEIL_DIV(inner, VEC);
+  const int end_slice = (end - 1) / slice_vectors + 1;
   int slice = first / slice_vectors;
-  int start = first - slice * slice_vectors;
-  int outer = slice / count;
-  int position = slice - outer * count;
-
-  while (left > 0) {
-    const int stop = ONE_VECTOR ? 1 : min(slice_vectors, start + left);
-    const INDEX index = indices[position];
-    global BITS *to = y + slice * inner;
-    if (is_stray(index, length)) {
-      for (int at = start * VEC; at < stop * VEC; at += VEC) store_bits((bit_vector)0, to + at, inner - at);
-    } else {
-      const global BITS *from = x + (outer * length + (int)index + (index < 0 ? length : 0)) * inner;
-      for (int at = start * VEC; at < stop * VEC; at += VEC)
-        store_bits(load_bits(from + at, inner - at), to + at, inner - at);
-    }
-
-    left -= stop - start;
-    start = 0;
-    slice++;
-    if (++position == count) {
-      position = 0;
-      outer++;
+  for (int outer = slice / count; slice < end_slice; outer++) {
+    const global BITS *matrix = x + outer * length * inner;
+    for (; slice < min(end_slice, (outer + 1) * count); slice++) {
+      const int start = ONE_VECTOR ? 0 : max(first - slice * slice_vectors, 0);
+      const int stop = ONE_VECTOR ? 1 : min(end - slice * slice_vectors, slice_vectors);
+      copy_slice(matrix, indices[slice - outer * count], y + slice * inner, length, inner, start, stop);
     }
   }
 }
@@ -66,6 +68,7 @@ kernel VECTORISED(uint4) void gather(const global BITS *restrict x, const global
                                      global BITS *restrict y, global int *restrict strays, int length, int count,
                                      int inner, int vectors, int run) {
   local int total;
+  if (ONE_VECTOR && ALIGNED) inner = VEC;
 
   if (get_group_id(0) == 0) {
     if (get_local_id(0) == 0) total = 0;
@@ -76,6 +79,6 @@ kernel VECTORISED(uint4) void gather(const global BITS *restrict x, const global
     if (get_local_id(0) == 0) *strays = total;
   } else {
     const int first = (get_global_id(0) - get_local_size(0)) * run;
-    copy_vectors(x, indices, y, length, count, inner, first, min(run, vectors - first));
+    copy_vectors(x, indices, y, length, count, inner, first, min(first + run, vectors));
   }
 }

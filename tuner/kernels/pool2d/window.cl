@@ -29,7 +29,11 @@
 #endif
 
 // NEUTRAL changes no result, so it stands for padding. fmax passes over a NaN unless it has nothing else.
-#ifdef LOWEST
+#ifdef BYTES
+#define NEUTRAL LOWEST
+#define COMBINE(a, b) ((a) > (b) ? (a) : (b))
+#define FINISH(pooled, taps) (pooled)
+#elif defined(LOWEST)
 #define NEUTRAL NAN
 #define COMBINE(a, b) fmax(a, b)
 #define FINISH(pooled, taps) ((taps) > 0.0f ? (pooled) : (VECTOR(VEC))LOWEST)

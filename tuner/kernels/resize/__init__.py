@@ -11,7 +11,7 @@ from tuner.kernels.common.launches import cover, powers_of_two, shrink, source
 from tuner.kernels.resize.definition import Resize, buffers, flops, inputs, reference, tolerance
 
 _LONGEST_RUN = 32
-_CPU_RUN = 8
+_CPU_RUN = 16
 _GPU_RUN = 4
 # With up to this many taps on each axis, which covers cubic interpolation, they are kept in registers.
 _FEW_TAPS = 4

@@ -27,6 +27,8 @@ ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "simple
 
 # How far each filter reaches to either side, in input pixels, before antialiasing widens it.
 _RADIUS = {"linear": 1, "cubic": 2}
+# ONNX Runtime takes a coordinate that is this near to a tie, in pixels, for one (observed in its version 1.32).
+_TIE_MARGIN = 1e-6
 _HALF = np.float32(0.5)
 
 
@@ -145,9 +147,9 @@ def _nearest(places: Array, scale: float, rounding: str) -> Array:
     rounded: Array
     match rounding:
         case "round_prefer_floor":
-            rounded = np.ceil(places - 0.5)
+            rounded = np.ceil(places - 0.5 - _TIE_MARGIN)
         case "round_prefer_ceil":
-            rounded = np.floor(places + 0.5)
+            rounded = np.floor(places + 0.5 + _TIE_MARGIN)
         case "floor":
             rounded = np.floor(places)
         case _:
