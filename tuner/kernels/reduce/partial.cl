@@ -61,36 +61,36 @@ typedef PASTE(PLACE, VEC) places;
 #elif FIND_MIN
 #define MERGE(n, a, b) a.value = (b.value < a.value) | (b.value != b.value) ? b.value : a.value
 #else
-#define MERGE(n, a, b)                                                                                      \
+#define MERGE(n, a, b)                                                                                        \
   const PASTE(PLACE, n) wins = (b.value > a.value) | ((b.value == a.value) & IS_PREFERRED(b.place, a.place)); \
-  a.value = wins ? b.value : a.value;                                                                       \
+  a.value = wins ? b.value : a.value;                                                                         \
   a.place = wins ? b.place : a.place
 #endif
 
 // Defines partial##n, which is n partial results, and their merging. Only an argmax reads `place`.
-#define DEFINE_PARTIAL(n)                                    \
-  typedef struct {                                           \
-    PASTE(ACCUMULATOR, n) value;                             \
-    PASTE(PLACE, n) place;                                   \
-  } partial##n;                                              \
-  INLINE partial##n nothing##n(void) {                       \
-    partial##n none;                                         \
-    none.value = (ACCUMULATOR)NO_VALUE;                      \
-    none.place = (PLACE)NO_PLACE;                            \
-    return none;                                             \
-  }                                                          \
-  INLINE partial##n merge##n(partial##n a, partial##n b) {   \
-    MERGE(n, a, b);                                          \
-    return a;                                                \
+#define DEFINE_PARTIAL(n)                                  \
+  typedef struct {                                         \
+    PASTE(ACCUMULATOR, n) value;                           \
+    PASTE(PLACE, n) place;                                 \
+  } partial##n;                                            \
+  INLINE partial##n nothing##n(void) {                     \
+    partial##n none;                                       \
+    none.value = (ACCUMULATOR)NO_VALUE;                    \
+    none.place = (PLACE)NO_PLACE;                          \
+    return none;                                           \
+  }                                                        \
+  INLINE partial##n merge##n(partial##n a, partial##n b) { \
+    MERGE(n, a, b);                                        \
+    return a;                                              \
   }
 DEFINE_PARTIAL(1) DEFINE_PARTIAL(2) DEFINE_PARTIAL(4) DEFINE_PARTIAL(8) DEFINE_PARTIAL(16)
 
 // Defines fold##n, which merges a vector's lanes by halves.
-#define DEFINE_FOLD(n, less)                              \
-  INLINE partial1 fold##n(partial##n all) {               \
+#define DEFINE_FOLD(n, less)                                 \
+  INLINE partial1 fold##n(partial##n all) {                  \
     const partial##less low = {all.value.lo, all.place.lo};  \
     const partial##less high = {all.value.hi, all.place.hi}; \
-    return fold##less(merge##less(low, high));            \
+    return fold##less(merge##less(low, high));               \
   }
 INLINE partial1 fold1(partial1 all) { return all; }
 DEFINE_FOLD(2, 1) DEFINE_FOLD(4, 2) DEFINE_FOLD(8, 4) DEFINE_FOLD(16, 8)
@@ -160,9 +160,9 @@ INLINE void write_result(partial1 whole, global OUTPUT *to, int length) {
 #else
 #define WORDS 1
 #endif
-#define PUT_PARTIAL(partial, array, at)                       \
-  do {                                                        \
-    (array)[(at) * WORDS] = (partial).value;                  \
+#define PUT_PARTIAL(partial, array, at)                          \
+  do {                                                           \
+    (array)[(at) * WORDS] = (partial).value;                     \
     if (WORDS == 2) (array)[(at) * WORDS + 1] = (partial).place; \
   } while (0)
 #define GET_PARTIAL(array, at) ((partial1){(array)[(at) * WORDS], WORDS == 2 ? (PLACE)(array)[(at) * WORDS + 1] : 0})

@@ -30,7 +30,7 @@ constant PLACE LANE_NUMBERS[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13,
 #define KERNEL kernel VECTORISED(values) __attribute__((reqd_work_group_size(GROUP, 1, 1)))
 
 // Merges the `count` partial results of each of a team's members into those of member 0. Neighbouring members are
-// `spacing` work-items apart.
+// `spacing` work-items apart. `own` is an array even for one result: Mesa crashes on indexing a lone struct's address.
 INLINE void merge_team(partial1 *own, int count, int member, int spacing, local ACCUMULATOR *shared) {
   const int item = get_local_id(0);
   UNROLL for (int i = 0; i < count; i++) PUT_PARTIAL(own[i], shared, i * GROUP + item);
@@ -98,12 +98,12 @@ KERNEL void reduce(const global INPUT *restrict x, global DESTINATION *restrict 
   }
 
   UNROLL for (int i = 1; i < RUN; i++) found[0] = merge_vectors(found[0], found[i]);
-  partial1 whole = fold_vector(found[0]);
+  partial1 whole[1] = {fold_vector(found[0])};
 #if TEAM > 1
   local ACCUMULATOR shared[GROUP * WORDS];
-  merge_team(&whole, 1, member, 1, shared);
+  merge_team(whole, 1, member, 1, shared);
 #endif
-  if (member == 0 && team < tasks) DELIVER(whole, line);
+  if (member == 0 && team < tasks) DELIVER(whole[0], line);
 }
 
 #else
@@ -178,14 +178,14 @@ KERNEL void join_parts(const global ACCUMULATOR *restrict partials, global OUTPU
   const int member = get_global_id(0) % TEAM;
   const int result = min(team, results - 1);
 
-  partial1 whole = nothing1();
+  partial1 whole[1] = {nothing1()};
   for (int part = member; part < parts; part += TEAM)
-    whole = merge1(whole, GET_PARTIAL(partials, result * parts + part));
+    whole[0] = merge1(whole[0], GET_PARTIAL(partials, result * parts + part));
 #if TEAM > 1
   local ACCUMULATOR shared[GROUP * WORDS];
-  merge_team(&whole, 1, member, 1, shared);
+  merge_team(whole, 1, member, 1, shared);
 #endif
-  if (member == 0 && team < results) write_result(whole, y + result, length);
+  if (member == 0 && team < results) write_result(whole[0], y + result, length);
 }
 
 #endif
