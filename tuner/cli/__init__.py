@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from tuner.cli import agent, compare, devices, export, kernels, lookup, merge, report, retry, run, verify
+from tuner.cli import agent, bench, compare, devices, export, kernels, lookup, merge, report, retry, run, verify
 from tuner.cli.output import explained_output, say, tolerate_narrow_encodings
 from tuner.errors import TunerError
 from tuner.lookup import TableError
@@ -24,6 +24,7 @@ for command in (
     devices.devices,
     kernels.kernels,
     run.run,
+    bench.bench,
     retry.retry,
     verify.verify,
     lookup.lookup,

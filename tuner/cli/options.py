@@ -22,6 +22,14 @@ Agent = Annotated[
     Path | None, typer.Option("--agent", metavar="PATH", help="A built agent to push, instead of building one.")
 ]
 
+# How a model is read.
+Dim = Annotated[list[str] | None, typer.Option("--dim", metavar="batch=1", help="A model's symbolic size. Repeats.")]
+Shape = Annotated[
+    list[str] | None, typer.Option("--shape", metavar="x=1x3x48x192", help="A model input's whole shape. Repeats.")
+]
+_MATH_HELP = "The cheaper arithmetic that layers may use."
+Math = Annotated[str | None, typer.Option("--math", metavar="split|tf32|float16", help=_MATH_HELP)]
+
 # Fields of `Settings`.
 MaxTemperature = Annotated[
     str | None, typer.Option("--max-temperature", metavar="45", help="Wait between trials while it is hotter, in °C.")

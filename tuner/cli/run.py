@@ -51,10 +51,8 @@ def run(
         str | None, typer.Option(metavar="8MiB", help="The most that one problem's prepared weights may take.")
     ] = None,
     sanitize: options.Sanitize = None,
-    dim: Annotated[list[str] | None, typer.Option(metavar="batch=1", help="A model's symbolic size. Repeats.")] = None,
-    shape: Annotated[
-        list[str] | None, typer.Option(metavar="x=1x3x48x192", help="A model input's whole shape. Repeats.")
-    ] = None,
+    dim: options.Dim = None,
+    shape: options.Shape = None,
     input: Annotated[
         list[str] | None, typer.Option(metavar="x=FILE.npy", help="A sample, for shapes and for checking winners.")
     ] = None,
@@ -65,9 +63,7 @@ def run(
     ] = None,
     layout: Annotated[str | None, typer.Option(metavar="L", help="Tune a model in this layout. Default: nchw.")] = None,
     dtype: Annotated[str | None, typer.Option(metavar="T", help="Tune a model in this dtype, not its own.")] = None,
-    math: Annotated[
-        str | None, typer.Option(metavar="split|tf32|float16", help="The cheaper arithmetic that layers may use.")
-    ] = None,
+    math: options.Math = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Validate and list the problems; launch nothing.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="With --dry-run: print JSON.")] = False,
     previous: Annotated[

@@ -9,9 +9,13 @@ import random
 import statistics
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import TypeVar
 
 from tuner.core import Candidate, Outcome, interval
+
+# What is timed: a candidate, or a whole model with a candidate for each step.
+Entrant = TypeVar("Entrant", bound=Hashable)
 
 FINALISTS = 4
 
@@ -33,20 +37,20 @@ _MOST_OF_THE_ROUNDS = 0.75
 
 
 def run_rounds(
-    entrants: Sequence[Candidate],
-    measure: Callable[[Candidate], Outcome],
+    entrants: Sequence[Entrant],
+    measure: Callable[[Entrant], Outcome],
     allowance_s: float,
     seed: int,
     clock: Callable[[], float] = time.monotonic,
-    announce: Callable[[Sequence[Candidate]], None] = lambda entrants: None,
-) -> dict[Candidate, Outcome]:
+    announce: Callable[[Sequence[Entrant]], None] = lambda entrants: None,
+) -> dict[Entrant, Outcome]:
     """Return each entrant's outcome over shuffled rounds: its first failure, or else one sample for each round.
 
     `announce` is told each round's order before it begins.
     """
     rng = random.Random(seed)
     start = clock()
-    turns: dict[Candidate, list[Outcome]] = {entrant: [] for entrant in entrants}
+    turns: dict[Entrant, list[Outcome]] = {entrant: [] for entrant in entrants}
     playing = list(turns)
 
     for number in range(1, MOST_ROUNDS + 1):
@@ -88,7 +92,7 @@ def choose_winner(outcomes: Mapping[Candidate, Outcome], incumbents: Sequence[Ca
     return holder
 
 
-def _worth_timing(standings: Mapping[Candidate, Outcome], slower: float) -> list[Candidate]:
+def _worth_timing(standings: Mapping[Entrant, Outcome], slower: float) -> list[Entrant]:
     """Return the entrants that are cheap to time, or had a turn of less than `slower` times the best median."""
     best_ns = min((outcome.median_ns for outcome in standings.values()), default=0)
     limit_ns = max(slower * best_ns, _COSTLY_NS)

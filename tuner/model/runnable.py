@@ -1,0 +1,60 @@
+"""A model with inputs to run it on, and the outputs that it must give."""
+
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+
+from tuner.core import Arrays
+from tuner.errors import located
+from tuner.model.onnx_runtime import OnnxRuntime
+from tuner.model.options import ModelOptions
+from tuner.model.reading.inputs import fix_inputs
+from tuner.model.seeded_inputs import seeded_inputs
+from tuner.model.steps import ModelSteps
+from tuner.model.whole import ModelFile
+
+
+@dataclass(frozen=True, eq=False)
+class RunnableModel:
+    """A model at fixed shapes, with a value for each input.
+
+    Attributes:
+        file: The ONNX file.
+        steps: Its steps at those shapes.
+        inputs: The samples that were given. The other inputs have seeded values, valid indices and masks of ones.
+    """
+
+    file: ModelFile
+    steps: ModelSteps
+    inputs: Arrays
+
+    @classmethod
+    def read(cls, path: Path, options: ModelOptions, math: str | None = None) -> "RunnableModel":
+        """Load and lower a model. Raises InputError, with the file's name, for one that cannot run."""
+        with located(path):
+            file = ModelFile(path)
+            steps = file.steps(options, math)
+            return cls(file, steps, {**seeded_inputs(steps), **_samples(file, options)})
+
+    @property
+    def name(self) -> str:
+        return self.file.path.stem
+
+    @functools.cached_property
+    def onnx_runtime(self) -> OnnxRuntime:
+        return OnnxRuntime(self.file, self.inputs)
+
+    @functools.cached_property
+    def expected(self) -> Arrays:
+        """The outputs of ONNX Runtime's plain run in float32. Raises InputError where it cannot run the model."""
+        return self.onnx_runtime.outputs()
+
+
+def _samples(file: ModelFile, options: ModelOptions) -> Arrays:
+    if not options.inputs:
+        return {}
+    changed = onnx.ModelProto()
+    changed.CopyFrom(file.proto)
+    return fix_inputs(changed, options, needs_every_sample=False)
