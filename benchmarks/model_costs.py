@@ -69,7 +69,9 @@ def device_memory(path: Path, model: tuner.Model, shapes: dict[str, str]) -> Non
         alive -= set(step.writes.values())
 
     total = sum(each.nbytes for each in linked.kept_buffers)
-    print(f"device memory: {total / 1e6:.1f} MB, {total / (weights + most_live):.2f}× the weights and the most that is live")
+    print(
+        f"device memory: {total / 1e6:.1f} MB, {total / (weights + most_live):.2f}× the weights and the most that is live"
+    )
 
 
 def growth(device: str | None) -> None:

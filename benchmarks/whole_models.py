@@ -81,7 +81,9 @@ def main() -> None:
     flags = parser.parse_args()
 
     tables = {"default": None} | ({"tuned": flags.table} if flags.table else {})
-    models = {name: tuner.Model(flags.model, table, device=flags.device, dtype=flags.dtype) for name, table in tables.items()}
+    models = {
+        name: tuner.Model(flags.model, table, device=flags.device, dtype=flags.dtype) for name, table in tables.items()
+    }
     feed = inputs_of(models["default"], assignments(flags.shape, "--shape x=1x3x48x320"))
     session = onnxruntime.InferenceSession(flags.model, providers=["CPUExecutionProvider"])
     wanted = session.run(None, feed)[0]

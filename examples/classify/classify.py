@@ -1,6 +1,6 @@
 """Classifies a picture with any ImageNet model that takes 1×3×224×224 floats, such as ResNet-50.
 
-    python examples/classify/classify.py resnet50.onnx photo.jpg [results/tables]
+python examples/classify/classify.py resnet50.onnx photo.jpg [results/tables]
 """
 
 import sys

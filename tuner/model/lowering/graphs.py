@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 
 from tuner.errors import InputError
+from tuner.kernels.common.launches import MAX_ELEMENTS
 from tuner.model.layers.finding import ModelLayers
 from tuner.model.layers.nodes import LeftOut, name_of
 from tuner.model.lowering.builder import StepBuilder, view_of
@@ -202,6 +203,8 @@ class _GraphLowering:
             raise LeftOut(
                 "its output's shape depends on the data of the model's inputs, or its inputs do not fit together"
             )
+        if math.prod(shape) > MAX_ELEMENTS:
+            raise LeftOut(f"a tensor of shape {list(shape)} is too large, past {MAX_ELEMENTS:,} elements")
         return shape
 
     def _dtype(self, name: str) -> str:
