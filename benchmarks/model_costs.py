@@ -1,6 +1,6 @@
 """What a model costs beside its launches: the first answer, a new shape, and memory.
 
-    python -m benchmarks.model_costs resnet50.onnx --shape input=1x3x224x224 [--other input=2x3x224x224] [--device intel]
+    python -m benchmarks.model_costs resnet50.onnx --shape input=1x3x224x224 [--other input=2x3x224x224]
     python -m benchmarks.model_costs --growth
 
 The first answer is timed in a new process, from before its imports, with an empty program cache and then a full one.
@@ -69,9 +69,7 @@ def device_memory(path: Path, model: tuner.Model, shapes: dict[str, str]) -> Non
         alive -= set(step.writes.values())
 
     total = sum(each.nbytes for each in linked.kept_buffers)
-    print(
-        f"device memory: {total / 1e6:.1f} MB, {total / (weights + most_live):.2f}× the weights and the most that is live"
-    )
+    print(f"device memory: {total / 1e6:.1f} MB, {total / (weights + most_live):.2f}× the weights and most live")
 
 
 def growth(device: str | None) -> None:

@@ -5,8 +5,8 @@
 
 Times are the wall clock's for one call and its wait. On a CPU the peer is ONNX Runtime with its default options, and
 both sides take and give numpy arrays. With --torchvision, inputs and outputs stay on the GPU, and the peers are that
-network in float16 and channels-last, replayed as a CUDA graph: as it is, and through torch.compile. The sides take turns,
-and each figure is the median of its turns' medians.
+network in float16 and channels-last, replayed as a CUDA graph: as it is, and through torch.compile. The sides take
+turns, and each figure is the median of its turns' medians.
 """
 
 import argparse

@@ -1,5 +1,6 @@
 """A plan: the buffers and launches that compute one problem with one config. Plain data."""
 
+import functools
 import math
 import operator
 import re
@@ -224,7 +225,7 @@ NO_LIMITS = MemoryLimits()
 
 def program_text(launch: Launch) -> str:
     """Return the compiler's input. Macros go into the text, where a value's spaces and quotes need no escaping."""
-    return "".join(_definition(name, value) for name, value in launch.defines.items()) + launch.source
+    return "".join(_definition(name, macro_text(value)) for name, value in launch.defines.items()) + launch.source
 
 
 def image_format(buffer: Buffer) -> str:
@@ -254,8 +255,8 @@ def _plain_text(what: str, value: Any) -> str:
     return "".join(str(value))
 
 
-def _definition(name: str, value: Any) -> str:
-    text = macro_text(value)
+@functools.lru_cache(maxsize=4096)
+def _definition(name: str, text: str) -> str:
     if not re.fullmatch(r"[A-Za-z_]\w*(\([\w, ]*\))?", name, re.ASCII):
         raise InputError(f"{name!r} cannot be a macro's name; use letters, digits and underscores")
     if re.search(r"[\r\n\0]|\\\s*$|/\*", text):
