@@ -1,5 +1,7 @@
 """Reduce and normalize on what trials do not draw: NaN, ties, offsets and very long rows."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ from tests.helpers import PAPER_GPU, make_case, problem_of
 from tests.kernels.reductions import EXTREMES, NORMALIZATIONS, SUMS
 from tests.kernels.test_contract import default_configs, require_right
 from tests.kernels.test_extreme_values import require_close
+from tuner.core import first_default
 from tuner.errors import InputError
 from tuner.runtime.protocol.deadlines import Deadlines
 from tuner.runtime.trials.runner import Runner
@@ -95,6 +98,19 @@ def test_long_axes_stay_within_mesas_limit_on_loops(rusticl, full):
         pytest.skip("it needs --full")
     with Runner(rusticl, Deadlines()) as runner:
         require_long_axes_right(runner, LONG, [rusticl])
+
+
+@pytest.mark.parametrize("values", LONG[:4], ids=lambda values: values["function"])
+def test_a_small_twin_keeps_its_teams_and_parts_for_oclgrind(simulator, values):
+    problem = problem_of(values)
+    (kernel,) = problem.kernels(PAPER_GPU).values()
+    config = first_default([kernel]).config
+    small = dataclasses.replace(problem, fields=kernel.small_fields(config))
+    plan = small.operation.kernels[0].plan(small.fields, config)
+
+    assert [launch.defines for launch in plan.launches] == [launch.defines for launch in kernel.plan(config).launches]
+    outcome = simulator.run(plan, make_case(small, seed=0), None)
+    assert outcome.ok, outcome.evidence
 
 
 def test_a_sum_of_equal_terms_does_not_drift(quick_runner):

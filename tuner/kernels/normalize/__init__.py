@@ -99,7 +99,7 @@ def plan(p: Normalize, config: Config) -> Plan:
 
 def small(p: Normalize, config: Config) -> Normalize:
     team_elements = config["TEAM"] * config["VEC"]
-    length = shrink(p.length, config["VEC"], least=2 * team_elements)
+    length = shrink(p.length, config["VEC"], least=max(2 * team_elements, _SHORT_ROW + 1))
     return dataclasses.replace(p, rows=min(p.rows, config["TEAMS"] + 1), length=length)
 
 
