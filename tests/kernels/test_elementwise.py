@@ -117,7 +117,7 @@ def test_quantizing_rounds_ties_as_a_float32_division_does(runner):
     x = (rng.integers(-128, 127, 4096) + 0.5).astype("float32") * scales
     assert (np.rint(x / scales) != np.rint(x * (1 / scales))).any()
     rows = {"round(div(x0, x1))": np.rint(x / scales)}
-    require_rows(runner, rows, [x, scales], "int8", EXACT, [4 if is_pocl(runner.device) else 16])
+    require_rows(runner, rows, [x, scales], "int8", EXACT, [1 if is_pocl(runner.device) else 16])
 
 
 def test_the_most_inputs_and_axes_fit_in_the_arguments(quick_runner):

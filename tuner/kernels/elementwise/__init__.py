@@ -4,6 +4,7 @@ expression.py   text -> typed nodes           reference.py   the nodes in numpy
 definition.py   the fields and buffers        trials.py      inputs and a tolerance for any expression
 axes.py         columns, rows and planes      precision.py   the bits and the rounding that each node needs
 macros.py       nodes and axes -> macros      strided.py     the kernel's space, defaults and launch
+shrinking.py    a small problem for Oclgrind
 """
 
 import math

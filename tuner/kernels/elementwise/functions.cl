@@ -78,8 +78,6 @@ INLINE longs long_pow(longs base, longs exponent) {
 #define float_sqrt(a) sqrt(a)
 #define float_pow(a, b) pow(a, b)
 #define float_log(a) log(a)
-#define float_sin(a) sin(a)
-#define float_cos(a) cos(a)
 #define float_floor(a) floor(a)
 #define float_ceil(a) ceil(a)
 #define float_round(a) rint(a)
@@ -91,8 +89,8 @@ INLINE bools float_isnan(floats a) { return TRUTH(a != a); }
 INLINE floats float_min(floats a, floats b) { return b != b ? b : (b < a ? b : a); }
 INLINE floats float_max(floats a, floats b) { return b != b ? b : (b > a ? b : a); }
 
-// OpenCL lets a quotient or a root be a few last bits off. One step of Newton's method, from the exact remainder, rounds
-// it correctly. The step is not taken from an exact result, nor from one that is 0, infinite or NaN.
+// OpenCL lets a quotient or a root be a few last bits off. One step of Newton's method, from the exact remainder,
+// rounds it correctly. The step is not taken from an exact result, nor from one that is 0, infinite or NaN.
 INLINE floats refined(floats estimate, floats remainder, floats slope) {
   const floats better = fma(remainder, slope, estimate);
   return remainder != 0.0f && fabs(better) < INFINITY ? better : estimate;
@@ -105,6 +103,17 @@ INLINE floats float_sqrt_exactly(floats a) {
   const floats root = sqrt(a);
   return refined(root, fma(-root, root, a), 0.5f / root);
 }
+
+// PoCL 3.1 gets a vector's small angles wrong where another of its lanes is large, so the two are computed apart.
+#define DEFINE_PERIODIC(function)                                           \
+  INLINE floats float_##function(floats a) {                                \
+    const bools is_small = float_lt(fabs(a), (floats)(100.0f));             \
+    const floats of_small = function(is_small ? a : (floats)(0.0f));        \
+    if (all(is_small)) return of_small;                                     \
+    return is_small ? of_small : function(a);                               \
+  }
+DEFINE_PERIODIC(sin)
+DEFINE_PERIODIC(cos)
 
 #include "exponentials.cl"
 
@@ -123,8 +132,8 @@ INLINE ints float_to_int32(floats a) {
 
 INLINE floats float_to_float16(floats a) {
   WIDE(ushort) bits;
-  PASTE(vstorea_half, VEC)(a, 0, (private half *)&bits);
-  return PASTE(vloada_half, VEC)(0, (const private half *)&bits);
+  WIDE(vstore_half)(a, 0, (private half *)&bits);
+  return WIDE(vload_half)(0, (const private half *)&bits);
 }
 #define int_to_float16(a) float_to_float16(int_to_float32(a))
 #define long_to_float16(a) float_to_float16(long_to_float32(a))

@@ -3,7 +3,8 @@
 // For each dtype D there are:
 //
 //   D_value                                                 the type that an expression computes it in
-//   D_load(p, index, stride, access, first, last, splits)   lane i is p[index + i * stride] if first <= i < last, else 0
+//   D_load(p, index, stride, access, first, last, splits)   lanes from `first` up to `last` are p[index + lane * stride],
+//                                                           and the others are 0
 //   D_store(value, p, count, aligned)                       writes the first `count` lanes
 //   D_transpose(tile)                                       transposes VEC vectors in place
 //
