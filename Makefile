@@ -13,7 +13,8 @@ $(INSTALLED): pyproject.toml
 	touch $@
 
 demo: $(INSTALLED)
-	$(BIN)/tuner run demo
+	$(BIN)/tuner run demo --time 30s
+	$(BIN)/tuner run demo-net --whole --time 30s
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal

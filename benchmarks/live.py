@@ -26,7 +26,7 @@ _TURN = Sampling(allowance_s=0.02)
 
 def tune(campaign: Campaign, device: str | None, root: Path) -> list[Tuning]:
     with contextlib.closing(TerminalProgress()) as progress:
-        return [tuning for tuning, _ in run_campaign(campaign, Placement(device), Folder(root), progress)]
+        return [each.tuning for each in run_campaign(campaign, Placement(device), Folder(root), progress)]
 
 
 def winner(tuning: Tuning) -> Candidate:

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
         NoWorkingConfig as NoWorkingConfig,
         StorageError as StorageError,
         TunerError as TunerError,
+        WrongModel as WrongModel,
     )
     from tuner.inference.model import Model as Model
     from tuner.report.notebook import Report as Report
@@ -56,7 +57,7 @@ _NAMES_BY_MODULE = {
     "core.image": ("ImageSampler",),
     "core.lending": ("Lending",),
     "core": (*_CORE_TYPES, "Tolerance", "ceil_div", "round_up"),
-    "errors": ("DeviceError", "InputError", "NoWorkingConfig", "StorageError", "TunerError"),
+    "errors": ("DeviceError", "InputError", "NoWorkingConfig", "StorageError", "TunerError", "WrongModel"),
     "inference.model": ("Model",),
     "report.notebook": ("Report",),
     "support.source": ("load_source",),

@@ -45,6 +45,15 @@ class NoWorkingConfig(TunerError, RuntimeError):
     exit_status = 1
 
 
+class WrongModel(TunerError, RuntimeError):
+    """The failure of a whole model's check at the end of `tune(..., whole=True)`. Its table is left as it was.
+
+    The message names the first step at fault.
+    """
+
+    exit_status = 1
+
+
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     """Return the error for a name that is not among the known ones, with a suggestion. `kind` says what it names."""
     return InputError(f"unknown {kind} {name!r}; {did_you_mean(str(name), known)}")

@@ -60,7 +60,7 @@ def test_a_previous_winner_is_timed_afresh(tmp_path):
     entry = {"problem": problem_of(COL2IM).as_dict(), "kernel": "transpose", "config": config, "median_ns": 0.5}
     previous = Table({"format": "tuner-table", "version": 1, "device": {}, "entries": [entry]})
     campaign = Campaign("c", [problem_of(COL2IM)], Settings(trials=1))
-    ((tuning, _),) = run_campaign(campaign, Placement(), Folder(tmp_path), Progress(), previous)
+    ((tuning, *_),) = run_campaign(campaign, Placement(), Folder(tmp_path), Progress(), previous)
     assert [trial.phase for trial in tuning.trials if trial.candidate.config == config] == ["confirm"]
     assert tuning.entry["median_ns"] > 1
 

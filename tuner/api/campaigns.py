@@ -8,6 +8,7 @@ from typing import Any
 from tuner.api.loading import CampaignSource, PathLike
 from tuner.api.requests import CampaignRequest, Metrics, ProgressChoice
 from tuner.core.campaign import Sanitize
+from tuner.fleet.coordinator import require_right_models
 from tuner.fleet.run import first_worker, run_campaign
 from tuner.observers import Observer
 from tuner.tuning.progress import python_progress
@@ -27,6 +28,7 @@ def tune(
     layout: str | None = None,
     dtype: str | None = None,
     fuse: bool = False,
+    whole: bool = False,
     top: int | None = None,
     only: str | Sequence[str] = (),
     # The budget and the search
@@ -74,6 +76,7 @@ def tune(
         layout: For a model, the layout to tune its layers in. The default is "nchw".
         dtype: For a model, a type to tune its layers in, in place of its own.
         fuse: For a model, whether its layers are tuned as an engine fuses them.
+        whole: For a model, whether to tune the steps that `tuner.Model` runs, and then check and time all of it.
         top: For a model, tune only so many of its costliest distinct layers.
         only: For a model, tune only the nodes whose names match these glob patterns.
 
@@ -107,10 +110,12 @@ def tune(
 
     Returns:
         A `Result` for each device and problem. Its `best` raises NoWorkingConfig where every config failed.
+        With `whole`, its `whole_model` has the model's latency.
 
     Raises:
         InputError: A file or an argument cannot be used.
         DeviceError: There is no working device, or it was lost.
+        WrongModel: With `whole`, the model's outputs are wrong, so its table was not published.
         StorageError: The results cannot be written.
 
     Example:
@@ -128,4 +133,5 @@ def tune(
 
         with contextlib.closing(python_progress(request.callbacks.progress)) as display:
             tuned = run_campaign(loaded, request.placement, folder, display, spare=spare)
-    return [Result(tuning, folder, table) for tuning, table in tuned]
+    require_right_models(tuned)
+    return [Result(each.tuning, folder, each.table, each.model_run) for each in tuned]

@@ -167,7 +167,7 @@ def tune_kernel(
 
     folder = request.storage.folder
     with contextlib.closing(python_progress(request.callbacks.progress)) as display:
-        ((tuning, table),) = run_campaign(campaign, request.placement, folder, display, only_one=True)
+        ((tuning, table, _),) = run_campaign(campaign, request.placement, folder, display, only_one=True)
     return Result(tuning, folder, table)
 
 

@@ -14,7 +14,9 @@ from tuner.formats.campaign_file import find_campaign, read_campaign, read_probl
 from tuner.kernels import built_in_operations
 from tuner.kernels.common.arithmetic import Arithmetic
 from tuner.lookup import spell_word
-from tuner.model import ModelOptions, read_model
+from tuner.model import ModelOptions, read_model, read_whole_model, require_onnx
+from tuner.model.bundled import DEMO_NETWORK, find_model
+from tuner.model.whole_campaign import require_suitable
 from tuner.user.catalog import find_operations
 
 PathLike = str | os.PathLike[str]
@@ -30,16 +32,27 @@ def load_campaign(
 ) -> Campaign:
     """Return a campaign, with the settings that are not None laid over its own."""
     kernel_files = [Path(kernels)] if isinstance(kernels, str | os.PathLike) else list(map(Path, kernels))
-    campaign = _read(source, kernel_files, model or ModelOptions())
-    if math is not None:
+    model = model or ModelOptions()
+    if model.whole:
+        require_suitable(Settings().override(**settings))
+
+    campaign = _read(source, kernel_files, model, math)
+    if math is not None and not model.whole:  # A whole model's steps are lowered with their math.
         campaign = _with_math(campaign, math)
+    if source == DEMO_NETWORK and campaign.model:  # Its file's place in the cache is nothing to a table.
+        campaign = dataclasses.replace(campaign, model={**campaign.model, "path": DEMO_NETWORK})
     return dataclasses.replace(campaign, settings=campaign.settings.override(**settings))
 
 
-def _read(source: CampaignSource, kernel_files: Sequence[Path], model: ModelOptions) -> Campaign:
+def _read(source: CampaignSource, kernel_files: Sequence[Path], model: ModelOptions, math: str | None) -> Campaign:
+    if source == DEMO_NETWORK:
+        require_onnx(source)
+        source = find_model(Path(DEMO_NETWORK))
     path = find_campaign(os.fspath(source)) if isinstance(source, str | os.PathLike) else None
     if path and path.suffix.lower() == ".onnx":
-        return read_model(path, model)
+        return read_whole_model(path, model, math) if model.whole else read_model(path, model)
+    if model.whole:
+        raise InputError("--whole is for an .onnx model")
     if model != ModelOptions():
         raise InputError("--dim, --shape, --input, --fuse, --top, --only, --layout and --dtype are for an .onnx model")
 

@@ -26,7 +26,10 @@ _INTERRUPTED = 130
 
 def run(
     campaign: Annotated[
-        str, typer.Argument(metavar="CAMPAIGN", help="A .toml, an .onnx model, a T1 .json, or a name such as demo.")
+        str,
+        typer.Argument(
+            metavar="CAMPAIGN", help="A .toml, an .onnx model, a T1 .json, or a name such as demo or demo-net."
+        ),
     ],
     device: options.Device = None,
     trials: Annotated[
@@ -57,6 +60,9 @@ def run(
         list[str] | None, typer.Option(metavar="x=FILE.npy", help="A sample, for shapes and for checking winners.")
     ] = None,
     fuse: Annotated[bool, typer.Option("--fuse", help="Tune a model's layers as an engine fuses them.")] = False,
+    whole: Annotated[
+        bool, typer.Option("--whole", help="Tune the steps that tuner.Model runs, then check and time the model.")
+    ] = False,
     top: Annotated[int | None, typer.Option(metavar="N", help="Only a model's N costliest distinct layers.")] = None,
     only: Annotated[
         list[str] | None, typer.Option(metavar="GLOB", help="Only these nodes of a model. Repeats.")
@@ -147,7 +153,7 @@ def _tune(
     """Run the campaign, and print its results, even where a lost device leaves it unfinished."""
     from tuner.cli.progress import TerminalProgress
     from tuner.cli.run_output import show_results
-    from tuner.fleet.coordinator import Unfinished
+    from tuner.fleet.coordinator import Unfinished, require_right_models
     from tuner.fleet.run import run_campaign
 
     if campaign.omitted:
@@ -159,12 +165,13 @@ def _tune(
         with contextlib.closing(TerminalProgress()) as progress:
             tuned = run_campaign(campaign, request.placement, folder, progress, previous, spare=spare)
     except Unfinished as error:
-        show_results(error.tuned, folder, {"begun": begun, **progress.marks})
+        show_results(campaign, error.tuned, folder, {"begun": begun, **progress.marks})
         raise
     except KeyboardInterrupt:
         say("Interrupted. The finished trials are stored, and the same command resumes.")
         raise typer.Exit(_INTERRUPTED) from None
 
-    show_results(tuned, folder, {"begun": begun, **progress.marks})
-    if any(tuning.entry is None for tuning, _ in tuned):
+    show_results(campaign, tuned, folder, {"begun": begun, **progress.marks})
+    require_right_models(tuned)
+    if any(each.tuning.entry is None for each in tuned):
         raise typer.Exit(1)

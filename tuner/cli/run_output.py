@@ -8,10 +8,16 @@ from pathlib import Path
 from tuner.cli.output import show, show_json, show_table
 from tuner.core.campaign import Campaign
 from tuner.fleet.coordinator import Tuned
-from tuner.report import summary
+from tuner.model.whole_campaign import WholeCampaign
+from tuner.report import latency, summary
+from tuner.report.metrics import is_only_measured
 from tuner.store.folder import Folder
+from tuner.store.model_runs import ModelRun
 from tuner.store.records import Tuning
-from tuner.support.units import format_bytes
+from tuner.support.units import format_bytes, format_ns
+
+# The end of a whole model's run lists so many kinds of step.
+_KINDS = 6
 
 
 def show_problems(campaign: Campaign) -> None:
@@ -35,15 +41,60 @@ def show_problems_as_json(campaign: Campaign) -> None:
     show_json({"problems": problems, "left_out": left_out})
 
 
-def show_results(tuned: Sequence[Tuned], folder: Folder, marks: Mapping[str, float]) -> None:
-    """Print each device's winners, and where the time went. `marks` has when each phase began, by `time.monotonic`."""
-    for table, group in itertools.groupby(tuned, key=lambda pair: pair.table):
-        _show_device([pair.tuning for pair in group], table, folder)
+def show_results(campaign: Campaign, tuned: Sequence[Tuned], folder: Folder, marks: Mapping[str, float]) -> None:
+    """Print each device's winners, and where the time went. `marks` has when each phase began, by `time.monotonic`.
+
+    A whole model has too many winners to list, and its latency comes last.
+    """
+    model_runs = []
+    for table, group in itertools.groupby(tuned, key=lambda each: each.table):
+        results = list(group)
+        tunings = [each.tuning for each in results]
+        if not isinstance(campaign, WholeCampaign):
+            _show_device(tunings, table, folder)
+        elif (run := results[0].model_run) and not run.fault:
+            _show_steps(tunings, run, table, folder)
+            model_runs.append(run)
     show(f"report: {folder.report}")
 
     moments = [*marks.values(), time.monotonic()]
     phases_s = [later - earlier for earlier, later in itertools.pairwise(moments)]
-    show(summary.time_spent([pair.tuning for pair in tuned], *phases_s))
+    checking_s = sum(run.took_s for run in {each.table: each.model_run for each in tuned}.values() if run)
+    show(summary.time_spent([each.tuning for each in tuned], *phases_s, whole_model_s=checking_s))
+
+    for run in model_runs:
+        show()
+        show(f"On {run.device}, {latency.title(run)} agrees with ONNX Runtime.")
+        show("\n".join(latency.latency_lines(run)))
+
+
+def _show_steps(tunings: Sequence[Tuning], run: ModelRun, table: Path, folder: Folder) -> None:
+    """Print how many of a whole model's problems were searched, and the kinds of step that take the most time."""
+    searched = sum(not is_only_measured(tuning) for tuning in tunings)
+    trials = sum(tuning.search_count for tuning in tunings)
+    failures = sum(len(tuning.failures) for tuning in tunings)
+    show(f"{run.device}{summary.timer_note(tunings[0].run.timer)}")
+    show(
+        f"{searched} of {len(tunings)} problem(s) were searched, and the rest only measured: {trials} trials, "
+        f"{failures} failed. {run.changed_winners} winner(s) changed when timed inside the model."
+    )
+    for tuning in tunings:
+        if tuning.entry is None:
+            show(summary.explain_failure(tuning, folder.root))
+    for note in run.notes:
+        show(f"Note: {note}")
+
+    rows = []
+    for share in latency.shares_by_kind(run)[:_KINDS]:
+        default = format_ns(share.default_ns) if share.default_ns else "-"
+        rows.append((share.name, share.detail, default, format_ns(share.tuned_ns), f"{share.part:.0%}"))
+    show()
+    show_table(("most time", "", "default", "tuned", "share"), rows, right=range(1, 5))
+
+    show()
+    if heat := summary.heat_note(tunings):
+        show(heat)
+    show(f"table:  {table}")
 
 
 def _show_device(tunings: Sequence[Tuning], table: Path, folder: Folder) -> None:

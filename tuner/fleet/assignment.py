@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tuner.core import Candidate, Entry
 from tuner.core.campaign import Campaign
 from tuner.errors import InputError
-from tuner.fleet.events import Declined, Done, Handler, Notice, Progressed
+from tuner.fleet.events import Declined, Done, Handler, ModelChecked, Notice, Progressed
 from tuner.fleet.missing_files import explain_missing_file
 from tuner.fleet.scheduler import DeviceSlot
 from tuner.runtime.trials.runner import Runner
@@ -15,11 +15,12 @@ from tuner.store.folder import Folder
 from tuner.store.protocol import TuningStore
 from tuner.tuning.device_tuner import DeviceTuner
 from tuner.tuning.preflight.capacity import check_problems
+from tuner.tuning.whole.finalists import ModelEntrants
 
 
 @dataclass(frozen=True)
 class Assignment:
-    """One piece of work for a device: a problem to tune, or other devices' winners to time.
+    """One piece of work for a device: a problem to tune, other devices' winners to time, or a model to check.
 
     Attributes:
         slot: The device that is to do it.
@@ -31,6 +32,7 @@ class Assignment:
         upcoming: The problem that the device gets next, where that is known.
         foreign_winners: Where given, nothing is tuned, and these are timed. The device's own winner comes first.
         tuning_id: The finished tuning that takes the times of `foreign_winners`.
+        whole_model: Where given, nothing is tuned, and the campaign's model is settled, checked and timed.
     """
 
     slot: DeviceSlot
@@ -42,6 +44,7 @@ class Assignment:
     upcoming: int | None = None
     foreign_winners: Sequence[Candidate] = ()
     tuning_id: int = 0
+    whole_model: ModelEntrants | None = None
 
 
 def device_tuner(
@@ -64,10 +67,12 @@ def decline(assignment: Assignment, campaign: Campaign) -> Declined | None:
     return None
 
 
-def carry_out(assignment: Assignment, tuner: DeviceTuner, started: float) -> Done:
+def carry_out(assignment: Assignment, tuner: DeviceTuner, started: float) -> Done | ModelChecked:
     """Do an assignment, whose allowance counts from the `time.monotonic` value `started`."""
     slot = assignment.slot
     index = assignment.problem
+    if assignment.whole_model:
+        return ModelChecked(slot, tuner.check_model(assignment.whole_model, started + assignment.share.allowance_s))
     if assignment.foreign_winners:
         tuner.time_foreign_winners(index, assignment.tuning_id, assignment.foreign_winners)
         return Done(slot, assignment.tuning_id)

@@ -8,31 +8,61 @@ from typing import NamedTuple, Protocol
 
 from tuner.core import Candidate, Entry
 from tuner.core.campaign import Campaign
-from tuner.errors import DeviceError
+from tuner.errors import DeviceError, WrongModel
 from tuner.fleet.assignment import Assignment
-from tuner.fleet.events import Declined, Done, Event, Failed, Handler, Joined, Lost, Notice, Progressed, Surveyed
+from tuner.fleet.events import (
+    Declined,
+    Done,
+    Event,
+    Failed,
+    Handler,
+    Joined,
+    Lost,
+    ModelChecked,
+    Notice,
+    Progressed,
+    Surveyed,
+)
 from tuner.fleet.scheduler import DeviceSlot, Scheduler, Task
+from tuner.fleet.whole_model import WholeModelStage
+from tuner.model.whole_campaign import WholeCampaign
 from tuner.report.metrics import is_only_measured, winner_of
 from tuner.search.time_sharing import Share
 from tuner.store.database import Store
 from tuner.store.folder import Folder
+from tuner.store.model_runs import ModelRun
 from tuner.store.records import Tuning
 from tuner.tuning.progress import Position, Progress
+from tuner.tuning.whole.finalists import Finalists
 from tuner.tuning.winners.table_publisher import TablePublisher
 
 # With several types of device, this part of a time budget is kept for timing each one's winners on the others.
 _CROSS_TIMING_PART = 0.08
-# Drawing one problem's part of the report takes this long, which is kept back from a time budget.
-_REPORT_S = 0.2
+# The report takes so long for each problem, and so much longer for one that was searched, whose figures it draws.
+# Both are kept back from a time budget.
+_REPORT_TEXT_S = 0.005
+_REPORT_FIGURES_S = 0.2
 # A message names at most this many problems.
 _NAMED = 5
 
 
 class Tuned(NamedTuple):
-    """One problem's finished tuning on one type of device, and the path of that device's table."""
+    """One problem's finished tuning on one type of device, and the path of that device's table.
+
+    A step of a whole model has that model's check on the device, unless the device was lost before it.
+    """
 
     tuning: Tuning
     table: Path
+    model_run: ModelRun | None = None
+
+
+def require_right_models(tuned: Sequence[Tuned]) -> None:
+    """Raise WrongModel where a whole model has failed its check on some device."""
+    runs = {each.table: each.model_run for each in tuned}
+    faults = [f"{run.name} on {run.device}: {run.fault}" for run in runs.values() if run and run.fault]
+    if faults:
+        raise WrongModel("\n".join([*faults, "No table was published for that. The trials are stored."]))
 
 
 class DevicePool(Protocol):
@@ -62,7 +92,8 @@ class Unfinished(DeviceError):
 class Coordinator:
     """The loop of a run: it gives problems and time to devices, publishes each winner, and writes the report.
 
-    `previous` has earlier winners to time again, beside those of each device's own table.
+    `previous` has earlier winners to time again, beside those of each device's own table. The winners of a whole
+    model's steps are held back, and published by the `WholeModelStage` at the end.
     """
 
     def __init__(
@@ -85,6 +116,8 @@ class Coordinator:
         self._deadline = math.inf
         self._publishers: dict[str, TablePublisher] = {}
         self._tuned: dict[Task, Tuning] = {}
+        self._whole_model = WholeModelStage(campaign, store) if isinstance(campaign, WholeCampaign) else None
+        self._searched = 0  # How many finished tunings have figures to draw.
         self._cross_timed: set[tuple[Task, Candidate]] = set()
         # For each busy slot, how far it has come, and when its allowance ends.
         self._positions: dict[DeviceSlot, Position] = {}
@@ -114,6 +147,8 @@ class Coordinator:
         self._progress.marks["opened"] = time.monotonic()
 
         self._work_until_done()
+        if self._whole_model:
+            self._check_whole_models(self._whole_model)
         tuned = self._results()
         self._warn_of_short_searches()
         if not self._scheduler.device_types:
@@ -126,7 +161,7 @@ class Coordinator:
 
             write_report(self._store, self._folder.report)
 
-        if undone := self._undone([*self._scheduler.abandoned, *self._scheduler.waiting]):
+        if undone := self._undone([*self._scheduler.abandoned, *self._scheduler.waiting]) or self._unchecked():
             raise Unfinished("\n".join([*self._losses, *undone, "The same command resumes."]), tuned)
         return tuned
 
@@ -146,6 +181,31 @@ class Coordinator:
                 last_active = time.monotonic()
             elif is_done or time.monotonic() > last_active + self._pool.patience_s:
                 return
+
+    def _check_whole_models(self, stage: WholeModelStage) -> None:
+        """Have each type of device that has tuned every step check its model, one after another."""
+        scheduler = self._scheduler
+        complete = list(filter(stage.is_complete, scheduler.device_types))
+        for place, device_type in enumerate(complete):
+            # A device that is lost leaves the scheduler, and an identical one takes over.
+            for slot in [slot for slot in scheduler.slots if slot.device_type == device_type]:
+                self._progress.say(f"Settling, checking and timing the whole model on {slot}")
+                share = Share(max(0.0, self._left_s()) / (len(complete) - place))
+                entrants = stage.entrants(device_type, self._publishers[device_type])
+                self._pool.start(Assignment(slot, 0, share, scheduler.neighbours(slot), whole_model=entrants))
+
+                while slot in scheduler.slots and device_type not in stage.runs:
+                    self._pool.poll(self._handle)
+                if device_type in stage.runs:
+                    break
+
+    def _unchecked(self) -> list[str]:
+        """Return a line for each type of device that was lost before it had checked the whole model."""
+        if not self._whole_model:
+            return []
+        devices = self._scheduler.device_types
+        unchecked = [device for device_type, device in devices.items() if device_type not in self._whole_model.runs]
+        return [f"the whole model was not checked on {device}, so its table is as it was" for device in unchecked]
 
     def _warn_of_short_searches(self) -> None:
         if self._cut_short:
@@ -176,15 +236,18 @@ class Coordinator:
                 self._positions[slot] = position
                 for row in position.latest:
                     self._progress.trial(row)
-            case Done(slot, tuning_id, is_cut_short, shift_s) if slot in scheduler.running:
+            case Done(slot, tuning_id, is_cut_short, shift_s, finalists) if slot in scheduler.running:
                 self._positions.pop(slot, None)
                 task = scheduler.running[slot]
                 if not task.is_cross_timing:
-                    self._tuned[task] = self._store.tuning(tuning_id)
-                    self._publishers[task.device_type].publish(self._tuned[task])
+                    self._take_winner(task, self._store.tuning(tuning_id), finalists)
                     if is_cut_short:
                         self._cut_short.append(self._tuned[task])
                 scheduler.finish(slot, overrun_s=time.monotonic() - self._due[slot] - shift_s)
+            case ModelChecked(slot, verdict) if self._whole_model:
+                self._tuned |= self._whole_model.conclude(slot, verdict, self._publishers[slot.device_type])
+            case Declined(slot, cause) if slot not in scheduler.running and self._whole_model:
+                self._handle(Lost(slot, cause))
             case Declined(slot, cause) if slot in scheduler.running:
                 self._losses.append(f"on {slot}: {cause}")
                 self._progress.notify(self._losses[-1])
@@ -199,14 +262,33 @@ class Coordinator:
             total = len(scheduler.device_types) * len(self._campaign.problems)
             self._progress.update(len(self._tuned), total, {str(slot): at for slot, at in self._positions.items()})
 
+    def _take_winner(self, task: Task, tuning: Tuning, finalists: Finalists | None) -> None:
+        """Publish a tuning's winner, or hold it back where it is a step of a whole model."""
+        if self._whole_model and finalists:
+            tuning = self._whole_model.hold(task, tuning, finalists)
+        else:
+            self._publishers[task.device_type].publish(tuning)
+        self._tuned[task] = tuning
+        if tuning.search_count > 1:
+            self._searched += 1
+
+    def _left_s(self) -> float:
+        """Return the time that is left of the budget, less what the report will take."""
+        scheduler = self._scheduler
+        left_s = self._deadline - time.monotonic()
+        problems = len(scheduler.device_types) * len(self._campaign.problems)
+        searches = self._searched + scheduler.expected_searches(left_s)
+        return left_s - _REPORT_TEXT_S * problems - _REPORT_FIGURES_S * searches
+
     def _assign(self) -> None:
         """Start a task on each device that is free for one."""
         scheduler = self._scheduler
         while slot := scheduler.start_next():
             task = scheduler.running[slot]
             self._due[slot] = time.monotonic()
-            report_s = _REPORT_S * len(scheduler.device_types) * len(self._campaign.problems)
-            left_s = self._deadline - time.monotonic() - report_s
+            left_s = self._left_s()
+            if self._whole_model:
+                left_s -= self._whole_model.reserve_s(len(scheduler.device_types))
 
             if task.is_cross_timing:
                 self._start_cross_timing(slot, task, left_s)
@@ -219,6 +301,8 @@ class Coordinator:
         if len(scheduler.device_types) > 1:
             left_s -= _CROSS_TIMING_PART * (settings.time or 0)
         share = scheduler.share(task, max(0, left_s))
+        if self._whole_model and not (settings.time or settings.trials) and scheduler.is_negligible(task):
+            share = Share(allowance_s=0.0, search_s=0.0)
         self._due[slot] += share.allowance_s
 
         problem = self._campaign.problems[task.problem]
@@ -284,4 +368,8 @@ class Coordinator:
         """Return the finished tunings by type of device, in the order those joined, and then by problem."""
         joined = list(self._scheduler.device_types)
         tasks = sorted(self._tuned, key=lambda task: (joined.index(task.device_type), task.problem))
-        return [Tuned(self._tuned[task], self._publishers[task.device_type].path) for task in tasks]
+        runs = self._whole_model.runs if self._whole_model else {}
+        return [
+            Tuned(self._tuned[task], self._publishers[task.device_type].path, runs.get(task.device_type))
+            for task in tasks
+        ]

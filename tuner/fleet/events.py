@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from tuner.fleet.scheduler import DeviceSlot
 from tuner.search.time_sharing import Prospect
 from tuner.tuning.progress import Position
+from tuner.tuning.whole.finalists import Finalists, ModelVerdict
 
 _WAIT_S = 0.25
 
@@ -42,13 +43,22 @@ class Done(NamedTuple):
     """A finished assignment.
 
     It `is_cut_short` where the time ran out when the search had barely begun. `shift_s` is how far the search moved
-    its own deadline, which is no overrun.
+    its own deadline, which is no overrun. A step of a whole model has its `finalists`, and its tuning is not yet
+    finished in the store.
     """
 
     slot: DeviceSlot
     tuning_id: int
     is_cut_short: bool = False
     shift_s: float = 0.0
+    finalists: Finalists | None = None
+
+
+class ModelChecked(NamedTuple):
+    """A whole model that has been settled, checked and timed on a device."""
+
+    slot: DeviceSlot
+    verdict: ModelVerdict
 
 
 class Surveyed(NamedTuple):
@@ -70,7 +80,7 @@ class Failed(NamedTuple):
     error: BaseException
 
 
-Event = Joined | Lost | Progressed | Notice | Surveyed | Done | Declined | Failed
+Event = Joined | Lost | Progressed | Notice | Surveyed | Done | ModelChecked | Declined | Failed
 Handler = Callable[[Event], None]
 
 

@@ -18,6 +18,8 @@ from tuner.fleet.preloading import preload
 from tuner.fleet.single_device import SingleDevice
 from tuner.fleet.thread_pool import ThreadPool
 from tuner.lookup import Table
+from tuner.model.bundled import DEMO_NETWORK
+from tuner.model.whole_campaign import WholeCampaign
 from tuner.runtime.devices.selection import devices_of
 from tuner.runtime.oclgrind.sanitizer import require_simulator
 from tuner.runtime.processes.worker_process import Worker
@@ -31,6 +33,7 @@ from tuner.tuning.placement import Placement
 from tuner.tuning.preflight.capacity import check_problems
 from tuner.tuning.preflight.device_choice import choose_devices
 from tuner.tuning.progress import Progress
+from tuner.tuning.whole.verdict import require_checkable
 from tuner.tuning.winners.table_publisher import table_entries
 
 # A run on a cluster waits this long for a worker that it needs.
@@ -72,6 +75,8 @@ def run_campaign(
     """
     if placement.scheduler is not None and placement.remote.urls:
         raise InputError("give --at or --scheduler, not both")
+    if placement.scheduler is not None and isinstance(campaign, WholeCampaign):
+        raise InputError("give --whole or --scheduler, not both: a cluster's workers do not get the model. Use --at")
     require_measurable(campaign)
     campaign = _with_relative_model_path(campaign, folder)
     Recordings(folder.recordings).protect()
@@ -93,7 +98,7 @@ def run_campaign(
 
 def _with_relative_model_path(campaign: Campaign, folder: Folder) -> Campaign:
     """Name a model from the project's folder, so that the project can move and no table names a home folder."""
-    if not campaign.model:
+    if not campaign.model or campaign.model["path"] == DEMO_NETWORK:
         return campaign
     path = os.path.relpath(Path(campaign.model["path"]).resolve(), folder.root.resolve())
     return dataclasses.replace(campaign, model={**campaign.model, "path": Path(path).as_posix()})
@@ -167,6 +172,8 @@ class _PoolOpener:
     def _check_devices(self, devices: Sequence[Device], only_one: bool) -> None:
         for device in devices:
             check_problems(self.campaign.problems, device, self.campaign.settings.memory)
+            if isinstance(self.campaign, WholeCampaign):
+                require_checkable(self.campaign, device)
             table_entries(self.folder.table(device))  # A damaged table is refused before any trial.
 
         if only_one and len(devices) > 1:

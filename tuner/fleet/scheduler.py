@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tuner.core.device import Device, file_name, hardware_name, machine_of
-from tuner.search.time_sharing import Prospect, Share, first_share
+from tuner.search.time_sharing import Prospect, Share, first_share, search_times_s
 
 # A problem that has cost this many devices or workers may be the cause.
 MAX_ATTEMPTS = 3
+# The lightest problems are negligible while their stakes add up to no more than this part of all.
+_NEGLIGIBLE_PART = 0.02
 
 
 @dataclass(frozen=True)
@@ -126,6 +128,24 @@ class Scheduler:
         unstarted_part = sum(each.weight for each in prospects) / undone[device_type]
         share = first_share(prospects, left_s * lanes * unstarted_part, self._overruns_s[device_type])
         return dataclasses.replace(share, allowance_s=min(left_s * min(1, lanes), share.allowance_s))
+
+    def expected_searches(self, left_s: float) -> int:
+        """Estimate how many of the unfinished tunings will have time for more than their default."""
+        tasks = [task for task in (*self.running.values(), *self.waiting) if not task.is_cross_timing]
+        prospects = [self._prospects[task.problem] for task in tasks]
+        if not prospects:
+            return 0
+
+        lanes = len({slot.hardware for slot in self.slots})
+        searching_s = max(0.0, left_s * lanes - sum(each.fixed_s for each in prospects))
+        times_s = search_times_s(prospects, searching_s)
+        return sum(time_s >= each.trial_s for each, time_s in zip(prospects, times_s, strict=True))
+
+    def is_negligible(self, task: Task) -> bool:
+        """Say whether a problem is among the lightest, which together have next to nothing to gain."""
+        stakes = [each.stake for each in self._prospects]
+        lighter = sum(stake for stake in stakes if stake <= stakes[task.problem])
+        return lighter <= _NEGLIGIBLE_PART * sum(stakes)
 
     def _waiting_tunings(self, device_type: str) -> list[Task]:
         return [task for task in self.waiting if task.device_type == device_type and not task.is_cross_timing]

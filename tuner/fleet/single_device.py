@@ -13,6 +13,7 @@ from tuner.fleet.assignment import Assignment, carry_out, device_tuner
 from tuner.fleet.events import Handler, Joined, Surveyed
 from tuner.fleet.preloading import is_tiny
 from tuner.fleet.scheduler import DeviceSlot
+from tuner.model.whole_campaign import WholeCampaign
 from tuner.runtime.devices.locks import exclusive
 from tuner.runtime.machine.drivers import install_advice
 from tuner.runtime.processes.worker_process import Worker
@@ -96,7 +97,8 @@ class SingleDevice:
         self._tuner = device_tuner(slot, self._campaign, self._runner, self._store, self._folder, handle)
 
         problems = self._campaign.problems
-        if self._campaign.settings.time and all(problem.nodes for problem in problems):
+        is_a_model = all(problem.nodes for problem in problems)
+        if isinstance(self._campaign, WholeCampaign) or (is_a_model and self._campaign.settings.time):
             self._progress.say(
                 f"Timing the defaults of {len(problems)} layers, to share the budget by what each may gain"
             )

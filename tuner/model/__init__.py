@@ -14,6 +14,17 @@ def require_onnx(where: object) -> None:
         raise InputError(f'{where}: reading a model needs the onnx extra: pip install "opencl-tuner[onnx]"')
 
 
+def read_whole_model(path: Path, options: ModelOptions, math: str | None) -> Campaign:
+    """Return the campaign of the steps that `tuner.Model` runs."""
+    require_onnx(path)
+    from tuner.model.runnable import RunnableModel
+    from tuner.model.whole_campaign import campaign_of_steps
+
+    runnable = RunnableModel.read(path, options, math)
+    with located(path):
+        return campaign_of_steps(path, runnable, options, math)
+
+
 def read_model(path: Path, options: ModelOptions) -> Campaign:
     require_onnx(path)
     from tuner.model.layers.campaign import campaign_of_model

@@ -1,5 +1,6 @@
 """The options with which a model is read."""
 
+import fnmatch
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,6 +18,7 @@ class ModelOptions:
     shapes: Mapping[str, Any] = field(default_factory=dict)
     inputs: Mapping[str, Any] = field(default_factory=dict)
     fuse: bool = False
+    whole: bool = False
     top: int | None = None
     only: str | Sequence[str] = ()
 
@@ -24,3 +26,21 @@ class ModelOptions:
         for keyword, given in (("dims", self.dims), ("shape", self.shapes), ("input", self.inputs)):
             if not isinstance(given, Mapping):
                 raise InputError(f"{keyword}: give a dict by name, not {type(given).__name__}")
+        if self.whole and self.layout is not None:
+            raise InputError("--whole tunes the steps in the layouts that the model will run in; drop --layout")
+
+    def matching(self, names: Sequence[str], kind: str) -> set[str]:
+        """Return the names that --only asks for. Raises InputError for a pattern that matches none of this `kind`."""
+        patterns = [self.only] if isinstance(self.only, str) else list(self.only)
+        if not patterns or not names:
+            return set(names)
+
+        matches: set[str] = set()
+        for pattern in patterns:
+            found = {name for name in names if name == pattern or fnmatch.fnmatchcase(name, str(pattern))}
+            if not found:
+                raise InputError(
+                    f"--only {pattern!r} matches no {kind} that can be tuned; they have names like {names[0]!r}"
+                )
+            matches |= found
+        return matches

@@ -10,6 +10,7 @@ from tuner.core import Arrays
 from tuner.core.fields import MATHS
 from tuner.errors import InputError, unknown
 from tuner.lookup import spell_word
+from tuner.model.bundled import find_model
 from tuner.model.layers.finding import is_layer
 from tuner.model.layers.nodes import UNREAD, name_of
 from tuner.model.lowering.graphs import NO_KERNEL, TENSOR_TYPES, lower, refusal
@@ -56,8 +57,8 @@ class ModelFile:
 
     def __init__(self, path: Path) -> None:
         """Load a file. Raises InputError, which names every operator on the inputs' data that has no kernel."""
-        self.path = path
-        parsed = parse_model(path)
+        self.path = find_model(path)
+        parsed = parse_model(self.path)
         self.outputs = list(map(_declared, parsed.graph.output))
         self.proto = normalized(parsed)
 

@@ -37,10 +37,23 @@ def write_report(store: Store, path: Path) -> None:
         for (device, cache), numbered in sections_of(tunings).items()
     ]
     crossings = sorted(parts.cross_device_times(), key=lambda each: (each.status == "not measured", each.target.id))
-    write_page(path, "page.html", sections=sections, cross_device_times=crossings, numbers=parts.numbers, parts=parts)
+    model_runs = store.model_runs()
+    write_page(
+        path,
+        "page.html",
+        model_runs=model_runs,
+        sections=sections,
+        cross_device_times=crossings,
+        numbers=parts.numbers,
+        parts=parts,
+    )
+
     _write_csv_files(path.parent, parts)
     if models := [record for section in sections for record in section["model_records"]]:
         write_atomically(path.parent / "models.json", json.dumps(models, indent=2) + "\n", durable=False)
+    if model_runs:
+        records = [dataclasses.asdict(run) for run in model_runs]
+        write_atomically(path.parent / "latency.json", json.dumps(records, indent=2) + "\n", durable=False)
 
     figure_cache.tidy()
     text_cache.tidy()
@@ -86,7 +99,7 @@ def models_of(numbered: Numbered) -> dict[str, list[tuple[int, Tuning]]]:
     """Group the tunings that are layers by their model's name, without those that were replaced."""
     models: dict[str, list[tuple[int, Tuning]]] = {}
     for number, tuning in numbered:
-        if tuning.details["nodes"]:
+        if tuning.is_layer:
             models.setdefault(tuning.run.campaign, []).append((number, tuning))
 
     for name, layers in models.items():

@@ -11,7 +11,7 @@ import jinja2
 
 from tuner.core import Config, Trial, describe_config
 from tuner.core.plan import macro_text
-from tuner.report import summary
+from tuner.report import latency, summary
 from tuner.report.conclusions import conclusions
 from tuner.report.metrics import finalists_of, share_of, winner_of
 from tuner.report.parameter_analysis import route_name
@@ -68,13 +68,19 @@ def _environment() -> jinja2.Environment:
         entry_label=entry_label,
         examples=_examples,
         finalists=finalists_of,
+        interval=latency.interval_text,
         json=json.dumps,
+        longest_ns=latency.longest_ns,
+        model_title=latency.title,
         number=format_number,
         objective=summary.objective_note,
         rate=summary.rate,
         retry=summary.retry_command,
         route=lambda tuning: route_name(winner) if (winner := winner_of(tuning)) else "",
         share=share_of,
+        shares_by_kind=latency.shares_by_kind,
+        shares_by_step=latency.shares_by_step,
+        speed_up=latency.speed_up_text,
         stages=summary.stages_note,
         time=format_ns,
         weak=summary.weak_check_note,

@@ -104,7 +104,7 @@ def model_records(tunings: Iterable[Tuning]) -> list[dict[str, Any]]:
 def _layers_by_model(tunings: Iterable[Tuning]) -> dict[str, list[Tuning]]:
     models: dict[str, list[Tuning]] = {}
     for tuning in tunings:
-        if tuning.details["nodes"]:
+        if tuning.is_layer:
             models.setdefault(tuning.run.campaign, []).append(tuning)
     return {name: current_layers(layers) for name, layers in models.items()}
 
@@ -148,7 +148,9 @@ def _model_lines(name: str, layers: Sequence[Tuning]) -> list[str]:
     return lines + [f"Left out of {name}: {note}" for note in latest_run.left_out]
 
 
-def time_spent(tunings: Sequence[Tuning], starting_s: float, tuning_s: float, report_s: float) -> str:
+def time_spent(
+    tunings: Sequence[Tuning], starting_s: float, tuning_s: float, report_s: float, *, whole_model_s: float = 0.0
+) -> str:
     """Say where a run's time went. The times of devices that worked side by side are added up."""
     spent: defaultdict[str, float] = defaultdict(float)
     for tuning in tunings:
@@ -163,7 +165,9 @@ def time_spent(tunings: Sequence[Tuning], starting_s: float, tuning_s: float, re
     if spent["cooling"]:
         parts["waiting to cool"] = spent["cooling"]
     parts["on references"] = spent["references"]
-    parts["on winners' last checks and the store"] = max(0, tuning_s - trials_s)
+    parts["on winners' last checks and the store"] = max(0, tuning_s - trials_s - whole_model_s)
+    if whole_model_s:
+        parts["on the whole model"] = whole_model_s
     parts["on the report"] = report_s
 
     listed = ", ".join(f"{seconds:.1f} {activity}" for activity, seconds in parts.items())

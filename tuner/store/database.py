@@ -28,6 +28,7 @@ from tuner.core.identity import plan_from_json, plan_to_json, text_digest
 from tuner.errors import InputError
 from tuner.store.connection import connect, damaged, explained, temporary_copy, transaction
 from tuner.store.merge_rows import add_rows, read_rows
+from tuner.store.model_runs import ModelRun
 from tuner.store.places import last_of_each_place, latest_with_standing_entries
 from tuner.store.records import LaunchShape, Run, Search, StageTime, StoredTrials, Tuning
 from tuner.store.run_devices import Facts, is_of, with_models
@@ -74,26 +75,38 @@ class Store:
         self, campaign: Campaign, device: Device, ceilings: Ceilings | None = None, timer: str = "events"
     ) -> int:
         """Store a run, and return its id. It adopts the runs of an unsettled model that fit its device."""
-        about = {**device_record(device), "ceilings": ceilings and vars(ceilings), "libraries": _libraries()}
         with self._writing():
-            adopted = [uid for uid, each in self._devices().items() if each.get("is_open") and is_of(each, device)]
-            if adopted:
-                about["adopted"] = adopted
-            return self._insert(
-                "runs",
-                uid=uuid.uuid4().hex,
-                started=_now(),
-                campaign=campaign.name,
-                platform=device.platform,
-                name=device.name,
-                driver=device.driver,
-                cache=campaign.settings.cache,
-                device={**about, "timer": timer},
-                settings=dataclasses.asdict(campaign.settings),
-                layers=sum(len(problem.nodes) for problem in campaign.problems),
-                left_out=[*({"coverage": line} for line in campaign.coverage), *campaign.left_out],
-                tuner_version=__version__,
-            )
+            return self._add_run(campaign, device, {"ceilings": ceilings and vars(ceilings), "timer": timer})
+
+    def add_model_run(
+        self, campaign: Campaign, device: Device, run: ModelRun, entries: Mapping[int, Mapping[str, Any] | None]
+    ) -> None:
+        """Store a whole model's check, and with it finish the tunings whose `entries` it has passed, by their ids."""
+        with self._writing():
+            self._add_run(campaign, device, {"model_run": dataclasses.asdict(run)})
+            for tuning_id, entry in entries.items():
+                self._finish(tuning_id, entry)
+
+    def _add_run(self, campaign: Campaign, device: Device, measured: Mapping[str, Any]) -> int:
+        about = {**device_record(device), **measured, "libraries": _libraries()}
+        adopted = [uid for uid, each in self._devices().items() if each.get("is_open") and is_of(each, device)]
+        if adopted:
+            about["adopted"] = adopted
+        return self._insert(
+            "runs",
+            uid=uuid.uuid4().hex,
+            started=_now(),
+            campaign=campaign.name,
+            platform=device.platform,
+            name=device.name,
+            driver=device.driver,
+            cache=campaign.settings.cache,
+            device=about,
+            settings=dataclasses.asdict(campaign.settings),
+            layers=sum(len(problem.nodes) for problem in campaign.problems),
+            left_out=[*({"coverage": line} for line in campaign.coverage), *campaign.left_out],
+            tuner_version=__version__,
+        )
 
     def begin_tuning(
         self, run_id: int, problem: Mapping[str, Any], details: Mapping[str, Any], inherited: Sequence[Trial]
@@ -136,8 +149,11 @@ class Store:
     def finish_tuning(self, tuning_id: int, entry: Mapping[str, Any] | None) -> None:
         """Mark a tuning as finished, with its table entry, or None where nothing worked."""
         with self._writing():
-            values = _now(), entry and json.dumps(entry), tuning_id
-            self._connection.execute("UPDATE tunings SET finished = ?, entry = ? WHERE id = ?", values)
+            self._finish(tuning_id, entry)
+
+    def _finish(self, tuning_id: int, entry: Mapping[str, Any] | None) -> None:
+        values = _now(), entry and json.dumps(entry), tuning_id
+        self._connection.execute("UPDATE tunings SET finished = ?, entry = ? WHERE id = ?", values)
 
     def absorb(self, other: "Store") -> int:
         """Add what another store has and this one lacks, all or nothing. Return the count of new trials."""
@@ -159,6 +175,15 @@ class Store:
         """Return the device of each run, by the run's uid."""
         with self._reading():
             return self._devices()
+
+    def model_runs(self) -> list[ModelRun]:
+        """Return the last check of each whole model on each device, for its shapes and options; the latest first."""
+        runs = [ModelRun.from_json(each["model_run"]) for each in self.devices().values() if "model_run" in each]
+        latest: dict[str, ModelRun] = {}
+        for run in reversed(runs):
+            place = [run.device, run.model["path"], run.model["shapes"], run.model["options"]]
+            latest.setdefault(json.dumps(place, sort_keys=True), run)
+        return list(latest.values())
 
     def history(self, device: Device, problem: Mapping[str, Any], cache: str) -> list[Trial]:
         """Return every trial of a problem on this device and driver, oldest first. Keys say which still hold."""

@@ -133,6 +133,11 @@ class Tuning:
         return str(self.details["label"])
 
     @property
+    def is_layer(self) -> bool:
+        """Whether it counts in the sum of a model's layers. A whole model's steps do not, since it has a latency."""
+        return bool(self.details["nodes"]) and not self.details.get("model", {}).get("whole")
+
+    @property
     def key(self) -> EntryKey:
         """The key of its entry, or of the one that it would have had."""
         asked = {"cache": self.run.cache, "objective": self.run.objectives[0].key}

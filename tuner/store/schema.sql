@@ -1,6 +1,6 @@
 -- The trial database. Columns marked JSON hold JSON text. Times of day are UTC, in ISO 8601.
 
--- One command on one device.
+-- One command on one device. A whole model's check and timing is a run without tunings, whose device has a `model_run`.
 CREATE TABLE runs (
     id INTEGER PRIMARY KEY,
     uid TEXT NOT NULL UNIQUE,       -- random, so that it names the run in any store

@@ -53,12 +53,12 @@ def standalone_entries(table: Table) -> list[Entry]:
     return [table.standalone(entry) for entry in table.entries]
 
 
-def table_of(entries: Iterable[Entry]) -> Table:
-    """Return a table of standalone entries, in memory and for no device."""
+def table_of(entries: Iterable[Entry], device: Device | None = None) -> Table:
+    """Return a table of standalone entries, in memory. It is for no device, unless one is given."""
     operations: dict[str, Any] = {}
     models: list[Mapping[str, Any]] = []
     written = [_with_references(entry, operations, models) for entry in entries]
-    heading = {"format": FORMAT, "version": VERSION, "device": {}}
+    heading = {"format": FORMAT, "version": VERSION, "device": device_block(device_record(device)) if device else {}}
     return Table({**heading, "operations": operations, "models": models, "entries": written})
 
 
@@ -84,24 +84,36 @@ def update_table(
     """
     try:
         with tables_lock(path.parent):
-            on_disk = standalone_entries(load_table(path)) if path.exists() else []
-            present = {entry_key(entry): entry for entry in on_disk}
-            missing = [entry for entry in restore if entry_key(entry) not in present]
-            missing = without_changed_files(missing, [use for entry in restore for use in uses_of(entry)])
-            entries = {entry_key(entry): entry for entry in missing} | present
-
-            for entry in put:
-                # A layer may be in several models, and in a campaign that names no node.
-                before = entries.pop(entry_key(entry), {})
-                entries[entry_key(entry)] = with_uses(entry, [*uses_of(before), *uses_of(entry)])
-            for entry in drop:
-                entries.pop(entry_key(entry), None)
-
-            newest = [use for entry in put for use in uses_of(entry)]
-            current = settled(without_changed_files(list(entries.values()), newest))
-            write_table(path, device, with_offered_names(current, offer) if offer else current)
+            write_table(path, device, updated_entries(path, put=put, restore=restore, drop=drop, offer=offer))
     except OSError as error:
         raise cannot_write(path, error.strerror) if error.strerror else error from None
+
+
+def updated_entries(
+    path: Path,
+    *,
+    put: Sequence[Entry] = (),
+    restore: Sequence[Entry] = (),
+    drop: Sequence[Entry] = (),
+    offer: Sequence[tuple[Mapping[str, Any], Use]] = (),
+) -> list[Entry]:
+    """Return the entries that `update_table` would write."""
+    on_disk = standalone_entries(load_table(path)) if path.exists() else []
+    present = {entry_key(entry): entry for entry in on_disk}
+    missing = [entry for entry in restore if entry_key(entry) not in present]
+    missing = without_changed_files(missing, [use for entry in restore for use in uses_of(entry)])
+    entries = {entry_key(entry): entry for entry in missing} | present
+
+    for entry in put:
+        # A layer may be in several models, and in a campaign that names no node.
+        before = entries.pop(entry_key(entry), {})
+        entries[entry_key(entry)] = with_uses(entry, [*uses_of(before), *uses_of(entry)])
+    for entry in drop:
+        entries.pop(entry_key(entry), None)
+
+    newest = [use for entry in put for use in uses_of(entry)]
+    current = settled(without_changed_files(list(entries.values()), newest))
+    return with_offered_names(current, offer) if offer else current
 
 
 def settled(entries: Sequence[Entry]) -> list[Entry]:

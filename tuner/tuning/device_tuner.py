@@ -13,6 +13,7 @@ from tuner.core.campaign import Campaign
 from tuner.core.identity import timing_conditions
 from tuner.core.problem import BoundProblem
 from tuner.errors import InputError, located
+from tuner.model.whole_campaign import WholeCampaign
 from tuner.runtime.protocol.sampling import Sampling
 from tuner.runtime.trials.runner import Runner
 from tuner.search.objectives import ObjectiveAllocator
@@ -31,6 +32,8 @@ from tuner.tuning.recording.trial_log import ON_A_SAMPLE, TrialLog
 from tuner.tuning.searching.problem_search import ProblemSearch, SearchEnd
 from tuner.tuning.searching.prospects import floor_ns, prospect_of
 from tuner.tuning.searching.warm_start import borrow_winners, find_related_searches
+from tuner.tuning.whole.finalists import Finalists, ModelEntrants, ModelVerdict
+from tuner.tuning.whole.verdict import judge_model
 from tuner.tuning.winners.confirmation import Confirmation, Confirmed
 from tuner.tuning.winners.entry import measured_part, objective_part, problem_part
 from tuner.tuning.winners.hidden_faults import Findings, find_hidden_faults
@@ -55,11 +58,15 @@ class _OpenSearch(NamedTuple):
 
 
 class Finished(NamedTuple):
-    """A finished tuning's id in the store, and the two values of its `SearchEnd`."""
+    """A finished tuning's id in the store, and the two values of its `SearchEnd`.
+
+    A step of a whole model stays unfinished in the store until that model has passed, and has its `finalists` here.
+    """
 
     tuning_id: int
     is_cut_short: bool
     shift_s: float
+    finalists: Finalists | None = None
 
 
 class DeviceTuner:
@@ -163,8 +170,32 @@ class DeviceTuner:
             confirmed = confirmation.run(bound.default, winners, deadline, check_winner)
             self._warn(bound, confirmation.warning)
 
-            log.finish(self._entry(opened, confirmed) if confirmed else None)
+            entry = self._entry(opened, confirmed) if confirmed else None
+            if isinstance(self._campaign, WholeCampaign):
+                return Finished(log.tuning_id, *end, Finalists(log.tuning_id, confirmed, entry))
+            log.finish(entry)
         return Finished(log.tuning_id, *end)
+
+    def check_model(self, entrants: ModelEntrants, deadline: float) -> ModelVerdict:
+        """Settle the winners inside the campaign's whole model, and then check and time that.
+
+        The settling ends early enough for the rest to be done by `deadline`, a `time.monotonic` value.
+        """
+        assert isinstance(self._campaign, WholeCampaign)
+        return judge_model(self._campaign, self._runner, entrants, self._entry_of_finalist, deadline)
+
+    def _entry_of_finalist(self, index: int, finalists: Finalists, finalist: Candidate) -> Entry | None:
+        """Return the entry of a finalist that did not win alone, or None where it fails a winner's checks."""
+        assert finalists.confirmed
+        with self._located(index):
+            opened = self._bind(index)
+            opened.log.tuning_id = finalists.tuning_id
+            evaluator = Evaluator(opened.bound.plan, opened.data, self._runner, self._settings.cache)
+            failure, notes = self._check_winner(opened, evaluator, lambda activity: None, finalist)
+            if failure:
+                opened.log.record("confirm", finalist, failure)
+                return None
+            return self._entry(opened, Confirmed(finalist, finalists.confirmed.outcomes, notes))
 
     def time_foreign_winners(self, index: int, tuning_id: int, winners: Sequence[Candidate]) -> None:
         """Time other devices' winners beside this one's, as turns of a finished confirmation. They change no entry."""

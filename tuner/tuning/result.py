@@ -8,6 +8,7 @@ from tuner.errors import NoWorkingConfig
 from tuner.lookup import Table
 from tuner.report.summary import ONLY_MEASURED, examination_note, explain_failure, summary_row, weak_check_note
 from tuner.store.folder import Folder
+from tuner.store.model_runs import ModelRun
 from tuner.store.records import Tuning
 from tuner.store.tables import load_table
 
@@ -55,6 +56,7 @@ class Result:
         tuning: The problem's record in the store.
         folder: The folder that holds results/ and reports/.
         table_path: The file of the device's table.
+        model_run: The check and the timing of the whole model that it is a step of, if any.
 
     Example:
         print(result.best.config, result.best.median_ns)
@@ -62,7 +64,8 @@ class Result:
         result.table.entries
     """
 
-    def __init__(self, tuning: Tuning, folder: Folder, table_path: Path) -> None:
+    def __init__(self, tuning: Tuning, folder: Folder, table_path: Path, model_run: ModelRun | None = None) -> None:
+        self._model_run = model_run
         self._tuning = tuning
         self._folder = folder
         self._table_path = table_path.absolute()
@@ -130,6 +133,16 @@ class Result:
         if not self._table_path.exists():
             self.best  # noqa: B018 - with no table nothing worked, and this says why
         return load_table(self._table_path).knowing(self._tuning.details.get("model"))
+
+    @property
+    def whole_model(self) -> ModelRun | None:
+        """After `tune(..., whole=True)`, the whole model's latencies on this device, and its steps' times; else None.
+
+        Example:
+            run = result.whole_model
+            print(run.default.median_ns, run.tuned.median_ns, run.tuned.interval_ns)
+        """
+        return self._model_run
 
     def __repr__(self) -> str:
         label, _, default, tuned, speed_up, _, trials, failures = summary_row(self._tuning)

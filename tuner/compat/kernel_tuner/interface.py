@@ -280,5 +280,5 @@ def _run(campaign: Campaign, placement: Placement, printer: Printer, is_stored: 
     """Tune the campaign's one problem: in the current folder, or in one that is deleted afterwards."""
     with contextlib.ExitStack() as held:
         root = Path() if is_stored else Path(held.enter_context(tempfile.TemporaryDirectory()))
-        ((tuning, _),) = run_campaign(campaign, placement, Folder(root), printer, writes_report=is_stored)
+        ((tuning, *_),) = run_campaign(campaign, placement, Folder(root), printer, writes_report=is_stored)
     return tuning

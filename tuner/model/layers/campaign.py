@@ -1,7 +1,6 @@
 """From a model's layers to problems, with an account of what they cover."""
 
 import dataclasses
-import fnmatch
 import json
 from collections import Counter
 from collections.abc import Sequence
@@ -150,18 +149,12 @@ def _chosen(
     model: SampledModel, options: ModelOptions, omitted: list[OmittedLayer]
 ) -> list[tuple[Problem, list[Layer]]]:
     """Merge equal layers, and keep those that --only and --top ask for. The others are added to `omitted`."""
-    patterns = [options.only] if isinstance(options.only, str) else list(options.only)
     names = [name_of(layer.node) for layer, _ in model.layers]
-    matches = {each: {n for n in names if n == each or fnmatch.fnmatchcase(n, str(each))} for each in patterns}
-    for pattern, found in matches.items():
-        if names and not found:
-            raise InputError(
-                f"--only {pattern!r} matches no layer that can be tuned; they have names like {names[0]!r}"
-            )
+    matching = options.matching(names, "layer")
 
     merged: dict[str, tuple[Problem, list[Layer]]] = {}
     for (layer, problem), name in zip(model.layers, names, strict=True):
-        if patterns and not any(name in found for found in matches.values()):
+        if name not in matching:
             omitted.append(OmittedLayer(name, layer.node.op_type, "it does not match --only"))
         else:
             merged.setdefault(json.dumps(problem.as_dict()), (problem, []))[1].append(layer)

@@ -8,12 +8,13 @@ from tuner.core.campaign import Campaign, Settings
 from tuner.core.problem import Problem
 from tuner.core.space import config_key
 from tuner.core.trial import EntryKey
-from tuner.lookup import is_same_driver
+from tuner.lookup import Table, is_same_driver
+from tuner.model.whole_campaign import WholeCampaign
 from tuner.store.database import Store
 from tuner.store.folder import Folder
 from tuner.store.node_names import use_of
 from tuner.store.records import Tuning
-from tuner.store.tables import load_table, standalone_entries, update_table
+from tuner.store.tables import load_table, standalone_entries, table_of, update_table, updated_entries
 from tuner.support.units import format_ns
 
 # The user is told why, where an entry gives way to one with more than this multiple of its time.
@@ -35,7 +36,8 @@ class TablePublisher:
         self._stored: Sequence[Entry] = store.entries(device)
         self._previous = {entry_key(entry): entry for entry in (*self._stored, *table_entries(self.path))}
 
-        if device.reported_name and self.path.exists() and "model" not in load_table(self.path).device:
+        lacks_model = device.reported_name and self.path.exists() and "model" not in load_table(self.path).device
+        if lacks_model and not isinstance(campaign, WholeCampaign):
             update_table(self.path, device)  # Write its model into it, so that no other model takes it too.
 
         timed_on = {str(entry.get("driver")) for entry in self._previous.values()}
@@ -55,17 +57,27 @@ class TablePublisher:
         """Return the entry that one with this key replaces. An entry without its arguments' sizes stands for any."""
         return self._previous.get(key) or self._previous.get(key.question)
 
-    def publish(self, tuning: Tuning) -> None:
-        """Put a tuning's winner in the table. Where it has none, take out a previous winner that has failed."""
-        old = self._replaced(tuning.key)
-        if tuning.entry:
-            if old and not tuning.key.objective and tuning.entry["median_ns"] > _MUCH_SLOWER * old["median_ns"]:
-                self._explain_loss(tuning, old, tuning.entry)
-            update_table(self.path, self._device, put=[tuning.entry], restore=self._stored, offer=self._unchosen)
-        elif old and tuning.has_failed(old):
-            self._notify(f"{tuning.label}: the previous winner now fails, so it leaves the table")
-            self._stored = [entry for entry in self._stored if entry_key(entry) != entry_key(old)]
-            update_table(self.path, self._device, drop=[old])
+    def publish(self, *tunings: Tuning) -> None:
+        """Put tunings' winners in the table. Where one has none, take out a previous winner that has failed."""
+        failed = []
+        for tuning in tunings:
+            old = self._replaced(tuning.key)
+            if old and tuning.entry:
+                if not tuning.key.objective and tuning.entry["median_ns"] > _MUCH_SLOWER * old["median_ns"]:
+                    self._explain_loss(tuning, old, tuning.entry)
+            elif old and tuning.has_failed(old):
+                self._notify(f"{tuning.label}: the previous winner now fails, so it leaves the table")
+                self._stored = [entry for entry in self._stored if entry_key(entry) != entry_key(old)]
+                failed.append(old)
+
+        if winners := [tuning.entry for tuning in tunings if tuning.entry]:
+            update_table(self.path, self._device, put=winners, restore=self._stored, drop=failed, offer=self._unchosen)
+        elif failed:
+            update_table(self.path, self._device, drop=failed)
+
+    def preview(self, winners: Sequence[Entry]) -> Table:
+        """Return the table that publishing these winners would leave, without writing it."""
+        return table_of(updated_entries(self.path, put=winners, restore=self._stored), self._device)
 
     def _explain_loss(self, tuning: Tuning, old: Entry, new: Entry) -> None:
         """Say why a faster entry is replaced, unless its config was timed again and is no longer faster."""
