@@ -20,7 +20,7 @@ from tuner.core.campaign import Settings
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # These need another machine, or take minutes.
-ONLY_PARSED = {"--at", "--scheduler", "all", "merge", "demo"}
+ONLY_PARSED = {"--at", "--scheduler", "all", "merge", "demo", "demo-net"}
 
 
 def parse(words):
