@@ -2,11 +2,14 @@
 
 This module turns entries and their plans into plain values, and the templates beside it write those as C:
 
-    header.h.jinja   PREFIX_tables.h: the types and the entries
+    header.h.jinja   PREFIX_tables.h: the types and the data
+        entries.h.jinja   the data; plans.py and models.py have the Python side
         devices.h.jinja   telling devices apart; devices.py has the Python side
         finding.h.jinja   finding an entry; questions.py has the Python side
     runner.h.jinja   PREFIX_runner.h: building and running an entry with OpenCL
         binding.h.jinja   the checks of the memory that a program binds
+        weights.h.jinja   reading a weights file, which formats/weights_file.py writes
+        loading.h.jinja   loading a whole model
 
 So that they read as C, the templates are written with the default prefix: `tuned_` and `TUNED_` stand for the user's.
 """
@@ -20,13 +23,14 @@ from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 import jinja2
-import numpy as np
 
-from tuner.core import Entry, describe_config, entry_key
-from tuner.core.image import FORMATS, ImageSampler, sampler_codes
-from tuner.core.plan import PREPARE, Buffer, Launch, LocalMemory, Plan, image_format, program_text
+from tuner.core import Entry, Plan, describe_config, entry_key
 from tuner.errors import InputError
-from tuner.formats.c_header.devices import DeviceKey, device_key, full_driver, reported_driver
+from tuner.formats import weights_file
+from tuner.formats.c_header.devices import DeviceKey, device_key, device_values, full_driver, reported_driver
+from tuner.formats.c_header.literals import c_string
+from tuner.formats.c_header.models import ExportedModel, model_values
+from tuner.formats.c_header.plans import Texts, plan_values
 from tuner.formats.c_header.questions import fields_of, fullest_spelling, required_bits, words_of
 from tuner.lookup import MODEL_IDENTITY, Index, description_of
 from tuner.support.labels import entry_label
@@ -35,11 +39,7 @@ from tuner.version import __version__
 # Each field has a bit in an unsigned long long.
 MAX_FIELDS = 64
 # Raise it whenever a struct or a function that the runner uses changes. New fields go at a struct's end.
-STRUCT_VERSION = 2
-# The longest string literal that C99 requires a compiler to accept.
-_MAX_LITERAL_BYTES = 4095
-# A question mark is escaped so that no trigraph forms.
-_ESCAPES = {ord("\n"): r"\n", ord('"'): r"\"", ord("\\"): "\\\\", ord("?"): r"\?"}
+STRUCT_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -102,28 +102,31 @@ def require_prefix(prefix: str) -> str:
     return prefix.rstrip("_")
 
 
-def c_header(exported: Sequence[Exported], prefix: str) -> str:
+def c_header(exported: Sequence[Exported], prefix: str, model: ExportedModel | None = None) -> str:
     """Return the header's text. Users' text goes only into string literals, never into a comment or a name."""
-    sources = list(dict.fromkeys(launch.source for each in exported for launch in each.plan.launches))
+    texts = Texts()
     rivals = defaultdict(list)
     for each in exported:
         rivals[device_key(each.device), each.entry["problem"]["op"]].append(each.entry)
 
     entries = [
-        _entry(each, sources, rivals[device_key(each.device), each.entry["problem"]["op"]])
+        _entry(each, texts, rivals[device_key(each.device), each.entry["problem"]["op"]])
         for each in _in_order_of_preference(exported)
     ]
     missing = [
-        {**_device(gap.device), "file": gap.file, "shapes": gap.shapes, "node": node}
+        {**device_values(gap.device), "file": gap.file, "shapes": gap.shapes, "node": node}
         for gap in gaps_of(exported)
         for node in gap.nodes
     ]
 
-    has_images = any(buffer.image for each in exported for buffer in each.plan.buffers)
+    models = model_values(model, texts) if model else []
+    has_images = any(buffer["image"] != (0, 0) for each in (*entries, *models) for buffer in each["buffers"])
     return _render(
         "header.h.jinja",
         prefix,
-        sources=list(map(_pieces, sources)),
+        texts=texts.pieces,
+        models=models,
+        weights=model and model.weights,
         entries=entries,
         missing=missing,
         format=2 if has_images else 1,
@@ -132,7 +135,7 @@ def c_header(exported: Sequence[Exported], prefix: str) -> str:
 
 def runner_header(prefix: str) -> str:
     """Return the text of the second header, which builds and runs the first one's entries."""
-    return _render("runner.h.jinja", prefix)
+    return _render("runner.h.jinja", prefix, weights_file=weights_file)
 
 
 def _render(template: str, prefix: str, **values: Any) -> str:
@@ -144,7 +147,7 @@ def _render(template: str, prefix: str, **values: Any) -> str:
 
     loader = jinja2.FunctionLoader(read_with_prefix)
     environment = jinja2.Environment(loader=loader, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True)
-    environment.filters["text"] = _c_string
+    environment.filters["text"] = c_string
     versions = {"version": __version__, "struct_version": STRUCT_VERSION}
     return environment.get_template(template).render(prefix=prefix, **versions, **values)
 
@@ -163,23 +166,16 @@ def _in_order_of_preference(exported: Sequence[Exported]) -> list[Exported]:
     return sorted((each for group in alike.values() for each in group), key=rank)
 
 
-# The functions down to `_launch` give the values that header.h.jinja writes into the struct of the same name.
-
-
-def _device(about: Mapping[str, Any]) -> dict[str, Any]:
-    return {**device_key(about)._asdict(), "name": str(about.get("name", ""))}
-
-
-def _entry(exported: Exported, sources: list[str], rivals: Sequence[Entry]) -> dict[str, Any]:
+def _entry(exported: Exported, texts: Texts, rivals: Sequence[Entry]) -> dict[str, Any]:
+    """Return the values that entries.h.jinja writes into a tuned_entry."""
     entry, plan = exported.entry, exported.plan
     problem = entry["problem"]
     if len(fields_of(entry)) > MAX_FIELDS:
         raise InputError(f"{entry_label(entry)}: the header takes problems of up to {MAX_FIELDS - 1} fields")
 
     field_names = ["op", *(name for name in problem if name != "op")]
-    buffer_names = [buffer.name for buffer in plan.buffers]
     return {
-        **_device(exported.device),
+        **device_values(exported.device),
         "driver": reported_driver(exported.device, entry),
         "full_driver": full_driver(exported.device, entry),
         "is_measured": int(exported.is_measured),
@@ -191,56 +187,7 @@ def _entry(exported: Exported, sources: list[str], rivals: Sequence[Entry]) -> d
         "words": [*words_of(entry), (f"cache={entry.get('cache', 'warm')}", 0)],
         "required": required_bits(entry, rivals),
         "limits": list(map(repr, _limits(entry))),
-        "buffers": [_buffer(buffer, exported) for buffer in plan.buffers],
-        "launches": [_launch(launch, buffer_names, sources) for launch in plan.launches],
-    }
-
-
-def _buffer(buffer: Buffer, exported: Exported) -> dict[str, Any]:
-    if buffer.role in ("output", "scratch"):
-        fill = "NONE"
-    elif buffer.name in exported.zeroed:
-        fill = "ZERO"
-    else:
-        fill = "DATA"
-
-    preparation = [launch for launch in exported.plan.launches if launch.stage == PREPARE]
-    prepared = {argument for launch in preparation for argument in launch.args if isinstance(argument, str)}
-    return {
-        **vars(buffer),
-        "layout": exported.layouts.get(buffer.name, ""),
-        "fill": fill,
-        "bytes": buffer.nbytes,
-        "image": FORMATS[image_format(buffer)] if buffer.image else (0, 0),
-        "is_prepared": int(buffer.role == "scratch" and buffer.name in prepared),
-    }
-
-
-def _argument(argument: Any, buffer_names: list[str]) -> dict[str, Any]:
-    if isinstance(argument, str):
-        return {"kind": "BUFFER", "buffer": buffer_names.index(argument), "bytes": 0}
-    if argument is None:  # A null pointer.
-        return {"kind": "VALUE", "buffer": 0, "bytes": "sizeof(void *)"}
-    if isinstance(argument, ImageSampler):
-        codes = np.array(sampler_codes(argument), "<u4")
-        return {"kind": "SAMPLER", "buffer": 0, "bytes": codes.nbytes, "value": codes.tobytes()}
-    if isinstance(argument, LocalMemory):
-        return {"kind": "LOCAL", "buffer": 0, "bytes": argument.nbytes}
-    return {"kind": "VALUE", "buffer": 0, "bytes": argument.nbytes, "value": argument.tobytes()}
-
-
-def _launch(launch: Launch, buffer_names: list[str], sources: list[str]) -> dict[str, Any]:
-    return {
-        "entry": launch.entry,
-        "stage": launch.stage,
-        "when": "PREPARE" if launch.stage == PREPARE else "RUN",
-        "macros": _pieces(program_text(launch).removesuffix(launch.source)),
-        "source": sources.index(launch.source),
-        "options": " ".join(launch.options),
-        "dimensions": len(launch.global_size),
-        "global_size": [*launch.global_size, 1, 1][:3],
-        "local_size": [*launch.local_size, 1, 1][:3] if launch.local_size else [0, 0, 0],
-        "arguments": [_argument(argument, buffer_names) for argument in launch.args],
+        **plan_values(plan, texts, exported.zeroed, exported.layouts),
     }
 
 
@@ -254,20 +201,3 @@ class _Limits(NamedTuple):
 def _limits(entry: Entry) -> _Limits:
     index = Index(description_of(entry), entry)
     return _Limits(float(index.limit_of(entry)), index.usual_limit(index.completed(entry)))
-
-
-def _pieces(text: str) -> list[bytes]:
-    """Return a text's lines, with the long ones cut. OpenCL joins a program's strings."""
-    lines = text.encode().splitlines(keepends=True) or [b""]
-    return [line[at : at + _MAX_LITERAL_BYTES] for line in lines for at in range(0, len(line) or 1, _MAX_LITERAL_BYTES)]
-
-
-def _c_string(text: str | bytes) -> str:
-    """Return a text as a C string literal."""
-    raw = text.encode(errors="replace") if isinstance(text, str) else text
-    if len(raw) > _MAX_LITERAL_BYTES:
-        raise InputError(f"{raw[:40]!r}... is longer than the {_MAX_LITERAL_BYTES} bytes that C allows a string")
-
-    # Octal escapes end after three digits, where a hexadecimal one would swallow the letters that follow.
-    escaped = "".join(_ESCAPES.get(byte) or (chr(byte) if 32 <= byte < 127 else f"\\{byte:03o}") for byte in raw)
-    return '"' + escaped.replace("*/", r"*\057") + '"'

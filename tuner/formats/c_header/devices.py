@@ -30,6 +30,11 @@ def device_key(about: Mapping[str, Any]) -> DeviceKey:
     return DeviceKey(platform, name, "" if model == name else model, units if has_only_units else 0)
 
 
+def device_values(about: Mapping[str, Any]) -> dict[str, Any]:
+    """Return what the header's structs say of a table's "device"."""
+    return {**device_key(about)._asdict(), "name": str(about.get("name", ""))}
+
+
 def _is_shared(name: str) -> bool:
     """Say whether `identity_of` would add to a name, if the driver gave it something to add."""
     return identity_of(platform="", name=name, driver="", units=1, versions=("", "Adreno 1"), board="").model != name

@@ -30,6 +30,15 @@ def register_embedded_driver() -> None:
         os.environ[_LIBRARY_LIST] = os.pathsep.join([*listed, library])
 
 
+def embedded_driver_variables() -> dict[str, str]:
+    """Return the environment in which another program finds the `cpu` extra's runtime; nothing where that is absent.
+
+    Khronos's loader reads the first variable. ocl-icd, which most Linux systems have, reads the second.
+    """
+    library = _embedded_library()
+    return {_LIBRARY_LIST: library, "OCL_ICD_VENDORS": library} if library else {}
+
+
 def is_embedded(device: Device) -> bool:
     """Say whether a device is the `cpu` extra's, which only `register_embedded_driver` shows to the loader."""
     return device.kind == "cpu" and "Intel" in device.platform and _embedded_library() is not None

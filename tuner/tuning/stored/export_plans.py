@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tuner.core import Device, Entry, Plan, entry_key
+from tuner.core import Entry, Plan, entry_key
 from tuner.core.identity import is_as_tuned, source_hash
 from tuner.core.kernel import Candidate, KernelRoutes
 from tuner.core.problem import Problem
@@ -23,20 +23,11 @@ from tuner.store.recordings import Recordings
 from tuner.store.records import Tuning
 from tuner.store.tables import load_table, standalone_entries
 from tuner.support.labels import entry_label
+from tuner.tuning.stored.export_devices import device_of_table
 from tuner.tuning.stored.stored_problem import find_stored_problem, winning_tunings
 
 # A notice of the layers that a header lacks names at most so many.
 _NAMED_LAYERS = 10
-# For a table that does not state its device's limits. Every device has these, and memory is not judged.
-_LEAST_LIMITS: dict[str, Any] = {
-    "kind": "gpu",
-    "vector_width": 1,
-    "max_work_group_size": 64,
-    "max_work_item_sizes": (64, 64, 64),
-    "local_memory_bytes": 16 << 10,
-    "global_memory_bytes": 1 << 62,
-    "max_buffer_bytes": 1 << 62,
-}
 
 
 def gather_entries(
@@ -61,8 +52,6 @@ def gather_entries(
                     exported = _users_own(table.device, entry, problem, _verify_command(path, root, files))
             key = device_key(table.device), entry_key(entry)
             found[key] = [*_of_other_drivers(found.pop(key, []), exported), exported]
-    if not found:
-        raise InputError("the tables have no entries; run a campaign first")
 
     gathered = [each for alike in found.values() for each in alike]
     if count := sum(not each.is_measured for each in gathered):
@@ -94,7 +83,7 @@ def _built_in(about: Mapping[str, Any], entry: Entry, problem: Problem) -> Expor
         return Exported(about, entry, plan, layouts=problem.operation.layouts(problem.fields))
 
     if not plan or "limits" in about:
-        device = _device(about, entry)
+        device = device_of_table(about, entry.get("requires", ()))
         legal = adopt(entry, device, problem, is_foreign=True).candidate
         entry = {**entry, "kernel": legal.kernel, "config": legal.config}
         plan = problem.kernels(device)[legal.kernel].plan(legal.config)
@@ -149,19 +138,6 @@ def _kernel(problem: Problem, name: str) -> KernelRoutes | None:
         if kernel.name == name and kernel.supports(problem.fields):
             return KernelRoutes(kernel, problem.fields)
     return None
-
-
-def _device(about: Mapping[str, Any], entry: Entry) -> Device:
-    """Return a table's device, as far as the choice of a config depends on it."""
-    stated = {
-        name: tuple(value) if isinstance(value, list) else value for name, value in about.get("limits", {}).items()
-    }
-    names: dict[str, Any] = {name: str(about.get(name)) for name in ("platform", "name", "driver")}
-    limits = {**_LEAST_LIMITS, "features": tuple(entry.get("requires", ())), **stated}
-    try:
-        return Device(**names, slot="", compute_units=about.get("compute_units") or 1, **limits)
-    except TypeError as error:
-        raise InputError(f'the table\'s "limits" are damaged: {error}') from None
 
 
 def _verify_command(table: Path, root: Path, files: Sequence[Path]) -> str:

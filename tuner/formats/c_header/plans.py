@@ -1,0 +1,84 @@
+"""A plan's buffers and launches, as the values that entries.h.jinja writes into the structs of the same names."""
+
+from collections.abc import Container, Mapping
+from typing import Any
+
+import numpy as np
+
+from tuner.core.image import FORMATS, ImageSampler, sampler_codes
+from tuner.core.plan import PREPARE, Buffer, Launch, LocalMemory, Plan, image_format, program_text
+from tuner.formats.c_header.literals import pieces_of
+
+
+class Texts:
+    """A header's sources and lists of macros. Each is written once, however many launches have it."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[str, int] = {}
+        self.pieces: list[list[bytes]] = []
+
+    def add(self, text: str) -> dict[str, int]:
+        """Return a text's number in the header, and the count of its pieces."""
+        if text not in self._numbers:
+            self._numbers[text] = len(self.pieces)
+            self.pieces.append(pieces_of(text))
+        number = self._numbers[text]
+        return {"number": number, "count": len(self.pieces[number])}
+
+
+def plan_values(plan: Plan, texts: Texts, zeroed: Container[str], layouts: Mapping[str, str]) -> dict[str, Any]:
+    """Return an entry's `buffers` and `launches`. The launches' text joins `texts`."""
+    prepared = {name for launch in plan.launches if launch.stage == PREPARE for name in launch.buffer_names}
+    places = {buffer.name: place for place, buffer in enumerate(plan.buffers)}
+    return {
+        "buffers": [_buffer(buffer, zeroed, prepared, layouts) for buffer in plan.buffers],
+        "launches": [_launch(launch, places, texts) for launch in plan.launches],
+    }
+
+
+def _buffer(
+    buffer: Buffer, zeroed: Container[str], prepared: Container[str], layouts: Mapping[str, str]
+) -> dict[str, Any]:
+    if buffer.role in ("output", "scratch"):
+        fill = "NONE"
+    elif buffer.name in zeroed:
+        fill = "ZERO"
+    else:
+        fill = "DATA"
+
+    return {
+        **vars(buffer),
+        "layout": layouts.get(buffer.name, ""),
+        "fill": fill,
+        "bytes": buffer.nbytes,
+        "image": FORMATS[image_format(buffer)] if buffer.image else (0, 0),
+        "is_prepared": int(buffer.role == "scratch" and buffer.name in prepared),
+    }
+
+
+def _argument(argument: Any, places: Mapping[str, int]) -> dict[str, Any]:
+    if isinstance(argument, str):
+        return {"kind": "BUFFER", "buffer": places[argument], "bytes": 0}
+    if argument is None:  # A null pointer.
+        return {"kind": "VALUE", "buffer": 0, "bytes": "sizeof(void *)"}
+    if isinstance(argument, ImageSampler):
+        codes = np.array(sampler_codes(argument), "<u4")
+        return {"kind": "SAMPLER", "buffer": 0, "bytes": codes.nbytes, "value": codes.tobytes()}
+    if isinstance(argument, LocalMemory):
+        return {"kind": "LOCAL", "buffer": 0, "bytes": argument.nbytes}
+    return {"kind": "VALUE", "buffer": 0, "bytes": argument.nbytes, "value": argument.tobytes()}
+
+
+def _launch(launch: Launch, places: Mapping[str, int], texts: Texts) -> dict[str, Any]:
+    return {
+        "entry": launch.entry,
+        "stage": launch.stage,
+        "when": "PREPARE" if launch.stage == PREPARE else "RUN",
+        "macros": texts.add(program_text(launch).removesuffix(launch.source)),
+        "source": texts.add(launch.source),
+        "options": " ".join(launch.options),
+        "dimensions": len(launch.global_size),
+        "global_size": [*launch.global_size, 1, 1][:3],
+        "local_size": [*launch.local_size, 1, 1][:3] if launch.local_size else [0, 0, 0],
+        "arguments": [_argument(argument, places) for argument in launch.args],
+    }
