@@ -14,14 +14,10 @@ from tuner.errors import InputError
 from tuner.kernels import built_in_operations
 from tuner.kernels.common.arithmetic import Arithmetic
 from tuner.model.layers.nodes import LeftOut
-from tuner.model.lowering.values import FLOATS, Number, Value, apply, as_text, where
+from tuner.model.lowering.masks import as_halves, with_half_masks
+from tuner.model.lowering.values import FLOATS, Value, as_text, where
 from tuner.model.lowering.views import Order, View, merged_shape, reshape_groups
 from tuner.model.steps import Guard, Step, Tensor
-
-# A float32 this low is a mask, such as -3.4e38. In float16 it would become -inf, and a wholly masked row NaN. So it is
-# stored as a value that still masks, and of which float16 can hold two and a score.
-_MASKING = -1e9
-_HALF_MASK = -30000.0
 
 
 class StepBuilder:
@@ -88,8 +84,8 @@ class StepBuilder:
         if not value.views:  # `elementwise` needs an input, even where it reads none.
             unread = Value.constant(np.zeros(2, "bool")).with_views((), lambda view: View(view.tensor, (), ()))
             value = where(unread, value, value)
-        if (value.dtype, dtype) == ("float32", "float16") and _may_mask(value):
-            value = where(apply("le", value, _MASKING), _HALF_MASK, value)
+        if (value.dtype, dtype) == ("float32", "float16"):
+            value = with_half_masks(value)
 
         merged = value.reshaped(merged_shape(value.views))
         assert merged is not None
@@ -159,22 +155,11 @@ def _elementwise_fields(value: Value, dtype: str) -> dict[str, Any]:
     return fields
 
 
-def _may_mask(value: Value) -> bool:
-    """Say whether a value can hold a mask that float16 cannot: from a number, a constant, or a float32 tensor."""
-    if any(isinstance(part, Number) and part.value <= _MASKING for part in value.parts):
-        return True
-    wide = [view.tensor for view in value.views if view.tensor.dtype == "float32"]
-    return any(tensor.values is None or tensor.values.min() <= _MASKING for tensor in wide)
-
-
 def _constant(value: Value, array: Array, dtype: str) -> Tensor:
     """Return a constant in another order or type. Raises LeftOut where float16 cannot hold it."""
-    name = value.views[0].tensor.name if value.views else ""
-    with np.errstate(over="ignore"):
+    name = value.views[0].tensor.name if value.views else "number"
+    if (array.dtype.name, dtype) == ("float32", "float16"):
+        values = as_halves(array, name)
+    else:
         values = np.array(array, dtype, order="C")
-
-    if (array.dtype.name, dtype) == ("float32", "float16") and np.isinf(values).any():
-        values[array <= _MASKING] = _HALF_MASK
-        if (lost := array[np.isinf(values) & np.isfinite(array)]).size:
-            raise LeftOut(f"its constant {name} holds {lost[0]:g}, which float16 cannot; run the model in float32")
     return Tensor(name, dtype, values.size, values.reshape(-1))

@@ -25,6 +25,7 @@ from tuner.model.lowering.views import Shape
 from tuner.model.options import ModelOptions
 from tuner.model.reading.attributes import attributes_of, default_attributes
 from tuner.model.reading.graph import Graph
+from tuner.model.reading.validity import why_invalid
 from tuner.model.steps import ModelSteps, Port, Step, Tensor
 
 _ELEMENT = onnx.TensorProto
@@ -79,7 +80,7 @@ class _GraphLowering:
                 self._refuse(unit, f"its inputs and attributes do not fit together ({error})")
 
         outputs: dict[str, Port] = {}
-        for name in self._graph.output_names if not self._faults else ():
+        for name in dict.fromkeys(self._graph.output_names) if not self._faults else ():
             try:
                 outputs[name] = self._output(name, [*inputs.values(), *outputs.values()])
             except LeftOut as reason:
@@ -117,6 +118,8 @@ class _GraphLowering:
         if unit.layer is None and unit.kind not in OPERATORS:
             reasons = (each.reason for each in self._layers.omitted if each.node == name_of(unit.node))
             raise LeftOut(next(reasons, NO_KERNEL))
+        if not unit.is_spelt_out and (reason := why_invalid(unit.node, self._graph)):
+            raise LeftOut(reason)
         if not all(name in self._values or name in self._graph.constants for name in unit.reads):
             return  # It follows a node that was refused, and whose outputs' shapes are unknown.
 

@@ -12,6 +12,7 @@ from tuner.kernels.common.quantization import SAFE_BIAS
 from tuner.model.layers.folding import scale_and_bias
 from tuner.model.layers.nodes import Layer, LeftOut, name_of
 from tuner.model.lowering.builder import StepBuilder, view_of
+from tuner.model.lowering.masks import require_no_masks
 from tuner.model.lowering.node import known, require_floats
 from tuner.model.lowering.values import FLOATS, Value
 from tuner.model.lowering.views import Shape, View
@@ -85,6 +86,8 @@ class LayerLowering:
             scaled = known(w, "weights").astype(np.float32, copy=False) * scale.astype(np.float32).reshape(channels)
             folded = Value.constant(scaled.reshape(w.shape), self.layer.node.input[1])
             return self.builder.store(folded, order, p.dtype)
+        if (array := w.array) is not None and (w.dtype, p.dtype) == ("float32", "float16"):
+            require_no_masks(array, self.layer.node.input[1])
         return self.builder.store(w, order)
 
     def _by_channel(self, value: Value, dtype: str) -> Tensor:

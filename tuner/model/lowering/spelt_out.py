@@ -9,6 +9,7 @@ The nodes on the way need not be free of other readers: they stay in the model f
 
 from typing import Any, NamedTuple
 
+import numpy as np
 from onnx import helper
 
 from tuner.model.reading.graph import Graph
@@ -114,7 +115,7 @@ class _Matcher:
         attributes = self._graph.attributes(maker)
         axes = self._graph.constant(maker.input[1]) if any(maker.input[1:]) else attributes.get("axes")
         rank = len(self._graph.shape(maker.input[0]) or ())
-        if axes is None or not len(axes) or not rank or not attributes.get("keepdims"):
+        if axes is None or np.ndim(axes) != 1 or not len(axes) or not rank or not attributes.get("keepdims"):
             return "", 0
         are_last = sorted(int(axis) % rank for axis in axes) == list(range(rank - len(axes), rank))
         return (maker.input[0], -len(axes)) if are_last else ("", 0)

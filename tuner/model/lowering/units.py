@@ -23,6 +23,8 @@ class Unit:
     reads: Sequence[str]
     writes: Sequence[str]
     layer: tuple[Layer, Problem] | None = None
+    # Whether its node is not the model's own, and stands for several.
+    is_spelt_out: bool = False
 
     @property
     def kind(self) -> tuple[str, str]:
@@ -45,7 +47,7 @@ def units_of(graph: Graph, layers: ModelLayers) -> list[Unit]:
             unit = Unit(layer.node, sorted(needed_tensors(layer)), [layer.output], (layer, problem))
         else:
             single = as_one_node(node, graph)
-            unit = Unit(single, list(filter(None, single.input)), list(single.output))
+            unit = Unit(single, list(filter(None, single.input)), list(single.output), is_spelt_out=single is not node)
         units.append(unit)
         needed.update(name for name in unit.reads if name not in graph.constants)
     return units[::-1]

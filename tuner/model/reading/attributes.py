@@ -65,7 +65,7 @@ def attributes_of(node: Any) -> dict[str, Any]:
 
 def default_attributes(node: Any, opsets: Mapping[str, int]) -> dict[str, Any]:
     """Return the values that a standard operator's attributes have, in a model's opset, where a node gives none."""
-    schema = _schema(node, opsets)
+    schema = schema_of(node, opsets)
     defaults = {name: each.default_value for name, each in schema.attributes.items()} if schema else {}
     return {name: onnx.helper.get_attribute_value(value) for name, value in defaults.items() if value.type}
 
@@ -79,7 +79,7 @@ def why_not_understood(node: Any, opsets: Mapping[str, int]) -> str | None:
 
     names = set(listed.split())
     if not domain:
-        if (schema := _schema(node, opsets)) is None:
+        if (schema := schema_of(node, opsets)) is None:
             return f"the model's opset has no {node.op_type}"
         if len(node.input) > schema.max_input:
             return f"it has more inputs than a {node.op_type} takes"
@@ -95,7 +95,8 @@ def why_not_understood(node: Any, opsets: Mapping[str, int]) -> str | None:
     return None
 
 
-def _schema(node: Any, opsets: Mapping[str, int]) -> Any:
+def schema_of(node: Any, opsets: Mapping[str, int]) -> Any:
+    """Return ONNX's definition of a node's operator in a model's opset, or None where it has none."""
     try:
         return None if domain_of(node) else onnx.defs.get_schema(node.op_type, opsets.get("", 0))
     except onnx.defs.SchemaError:

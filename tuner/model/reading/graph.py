@@ -36,12 +36,16 @@ _MAX_WEIGHT_ELEMENTS = 1 << 26
 _SHOWN_ELEMENTS = 1024
 _IR_VERSION = 10
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
-# Operators that have a standard one's shapes. So do pools, whose latest inference has ONNX Runtime's ceil_mode.
+# Operators that have a standard one's shapes. So do pools, whose latest inference has ONNX Runtime's ceil_mode, and
+# the layer norm that ONNX Runtime runs in opsets before 17.
 _STANDARD = {
     **{(RUNTIME_DOMAIN, f"Fused{name}"): name for name in ("Conv", "Gemm")},
     **{(RUNTIME_DOMAIN, name): name for name in ("QuantizeLinear", "DequantizeLinear")},
-    **{("", name): name for name in ("MaxPool", "AveragePool", "LpPool")},
+    **{("", name): name for name in ("MaxPool", "AveragePool", "LpPool", "LayerNormalization")},
 }
+# With one input, these have shapes that no data decides. onnx does not infer them for scalars, or for old opsets'
+# negative attributes.
+_SHAPED_BY_ATTRIBUTES = ("Transpose", "Slice", "Squeeze", "Unsqueeze", "Flatten")
 
 
 class Graph:
@@ -185,6 +189,9 @@ class Graph:
 
         self._infer(node, reads)
         outputs = list(filter(None, node.output))
+        is_shaped_by_attributes = node.op_type in _SHAPED_BY_ATTRIBUTES and len(node.input) == 1
+        if is_shaped_by_attributes and any(self.shape(name) is None for name in outputs):
+            self._probe(node, reads)
         for name in self._measured.keys() & outputs:
             element = self.element(name) or self.element(reads[0] if reads else "")
             self.types[name] = helper.make_tensor_type_proto(element, self._measured[name])
@@ -249,6 +256,9 @@ class Graph:
             inferred = onnx.shape_inference.infer_shapes(self._alone(node, reads, opsets, initializers)).graph
             self.types |= {value.name: value.type for value in inferred.output if value.HasField("type")}
 
+        if node.op_type == "GroupNormalization" and reads:  # onnx has no inference for it before opset 21.
+            self.types |= dict.fromkeys(node.output[:1], self.types[reads[0]])
+
         shapes = [self.shape(name) for name in node.input[:2]]
         if (domain_of(node), node.op_type) == ("", "ConvTranspose") and None not in shapes:
             with contextlib.suppress(LeftOut):  # Under SAME, onnx adds output_padding, and ONNX Runtime does not.
@@ -256,7 +266,7 @@ class Graph:
                 self.types[node.output[0]] = helper.make_tensor_type_proto(self.element(node.input[0]), sizes)
 
     def _probe(self, node: Any, reads: Sequence[str]) -> None:
-        """Run one of ONNX Runtime's own operators, which onnx does not know, on zeros, for its outputs' shapes."""
+        """Run a node on zeros for its outputs' shapes, as where it is one of ONNX Runtime's own operators."""
         if 8 * sum(map(self.size, reads)) <= _MAX_PROBE_BYTES and all(map(self.element, reads)):
             values = {name: self._value(name) for name in reads}
             for name in [name for name in reads if values[name] is None]:

@@ -18,8 +18,9 @@ POINTWISE: dict[tuple[str, str], Operator] = {
     **{(RUNTIME_DOMAIN, name): function for name, function in pointwise.RUNTIME_OPERATORS.items()},
     **{(RUNTIME_DOMAIN, name): function for name, function in quantization.POINTWISE.items()},
 }
-OPERATORS: dict[tuple[str, str], Operator] = POINTWISE | {
-    ("", name): function
-    for module in (movement, normalization, products, quantization, reductions, windows)
-    for name, function in module.OPERATORS.items()
+_MODULES = (movement, normalization, products, quantization, reductions, windows)
+OPERATORS: dict[tuple[str, str], Operator] = {
+    **POINTWISE,
+    **{("", name): function for module in _MODULES for name, function in module.OPERATORS.items()},
+    **{(RUNTIME_DOMAIN, name): function for name, function in products.RUNTIME_OPERATORS.items()},
 }

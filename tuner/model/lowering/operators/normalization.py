@@ -76,8 +76,8 @@ def layer_norm(
     scale: Value | None,
     bias: Value | None = None,
     *,
-    axis: int,
-    epsilon: float,
+    axis: int = -1,
+    epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> list[Value]:
     axes = range(axis % x.rank, x.rank)

@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
+from tuner.model.layers.nodes import LeftOut
 from tuner.model.lowering.builder import StepBuilder, view_of
 from tuner.model.lowering.node import Node, Operator, require_floats
-from tuner.model.lowering.values import Value
+from tuner.model.lowering.values import Value, number
 
 
 def product(builder: StepBuilder, a: Value, b: Value) -> Value:
@@ -14,10 +15,15 @@ def product(builder: StepBuilder, a: Value, b: Value) -> Value:
     require_floats(a, b)
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     (m, k), n = a.shape[-2:], b.shape[-1]
+    if k != b.shape[-2]:
+        raise LeftOut(f"its first matrix has {k} columns, and its second has {b.shape[-2]} rows")
+    if k == 0:
+        return number(0, a.dtype).broadcast((*batch, m, n))
+
     is_shared = math.prod(b.shape[:-2]) == 1
     reads = {
         "a": builder.store(a.broadcast((*batch, m, k))),
-        "b": builder.store(b if is_shared and b.shape[-2] == k else b.broadcast((*batch, k, n))),
+        "b": builder.store(b if is_shared else b.broadcast((*batch, k, n))),
     }
     fields = {"batch": math.prod(batch), "m": m, "n": n, "k": k, "shared_b": is_shared, "dtype": reads["a"].dtype}
     return view_of(builder.run("gemm", fields, reads)["c"], (*batch, m, n), a.dtype)
@@ -37,4 +43,22 @@ def gemm(
     return y + c * beta if c and beta else y
 
 
+def fused_matmul(
+    node: Node,
+    a: Value,
+    b: Value,
+    *,
+    alpha: float = 1,
+    transA: int = 0,
+    transB: int = 0,
+    transBatchA: int = 0,
+    transBatchB: int = 0,
+) -> Value:
+    if transBatchA or transBatchB:
+        raise LeftOut("its attributes transBatchA and transBatchB are not supported")
+    y = matmul(node, a.transposed() if transA else a, b.transposed() if transB else b)
+    return y if alpha == 1 else y * alpha
+
+
 OPERATORS: dict[str, Operator] = {"MatMul": matmul, "Gemm": gemm}
+RUNTIME_OPERATORS: dict[str, Operator] = {"FusedMatMul": fused_matmul}

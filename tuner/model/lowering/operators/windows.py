@@ -13,6 +13,7 @@ from tuner.model.lowering.builder import StepBuilder, around, view_of
 from tuner.model.lowering.node import Node, Operator, integers, known, require_floats
 from tuner.model.lowering.resize_tables import AxisTable, ResizeMode, axis_table
 from tuner.model.lowering.values import Value, apply, where
+from tuner.model.steps import Tensor
 
 
 class _AxisWindow(NamedTuple):
@@ -96,7 +97,7 @@ def _pooled_axis(builder: StepBuilder, x: Value, axis: int, window: _AxisWindow,
 
 def _run_pool(
     builder: StepBuilder, x: Value, order: Sequence[int], windows: Sequence[_AxisWindow], fields: Mapping[str, Any]
-) -> tuple[Any, tuple[int, int]]:
+) -> tuple[Tensor, tuple[int, int]]:
     """Add the step, and return what it writes, with its height and width."""
     taps, stride, dilation, before, after = zip(*windows, strict=True)
     stored = builder.store(x, order)
@@ -122,7 +123,7 @@ def resize(
     axes: Sequence[int] = (),
     keep_aspect_ratio_policy: bytes = b"stretch",
 ) -> Value:
-    """Lower a Resize or an Upsample. The defaults here are those of opset 10, which has no `roi`."""
+    """Lower a Resize. The defaults here are those of opset 10, which has no `roi`."""
     if node.opset <= 10:
         roi, scales = None, roi
     how = ResizeMode(
@@ -153,6 +154,11 @@ def resize(
             is_outside = apply("logical_not", Value.constant(table.is_inside.reshape(-1, *[1] * (x.rank - axis - 1))))
             y = where(is_outside, extrapolation_value, y)
     return y
+
+
+def upsample(node: Node, x: Value, factors: Value | None = None, *, mode: bytes, scales: Sequence[float] = ()) -> Value:
+    """Lower an Upsample, whose scales are an attribute up to opset 8."""
+    return resize(node, x, factors or Value.constant(np.array(scales, np.float32)), mode=mode)
 
 
 def _factors(given: Sequence[int], scales: Value | None, sizes: Value | None, policy: bytes) -> list[float]:
@@ -200,5 +206,5 @@ OPERATORS: dict[str, Operator] = {
     "MaxPool": _pool("max"),
     "AveragePool": _pool("average"),
     "Resize": resize,
-    "Upsample": resize,
+    "Upsample": upsample,
 }
