@@ -1,5 +1,6 @@
 """ONNX's own operator tests, for the operators and types that a model may have."""
 
+import functools
 import importlib
 import pkgutil
 import warnings
@@ -24,6 +25,7 @@ def modules():
     return [name for name in found if name.replace("_", "") in names]
 
 
+@functools.cache
 def cases_of(module):
     before = len(node_cases._NodeTestCases)
     with warnings.catch_warnings(action="ignore"):

@@ -1,0 +1,183 @@
+"""What small models are lowered to: how few steps, how masks fare in float16, and how refusals are worded."""
+
+import numpy as np
+import onnx
+import pytest
+
+from tests.inference.on_host import run_by_references, steps_of
+from tests.inference.random_graphs import assert_close
+from tests.onnx_helpers import node, run_model, typed_model, values
+from tuner import InputError
+
+IMAGE = {"x": values(1, 4, 6, 6)}
+ROWS = {"x": values(2, 3, 8)}
+WEIGHTS = {
+    "w": values(4, 4, 3, 3),
+    "w8": values(4, 8, 1, 1),
+    "matrix": values(8, 8),
+    "by_channel": values(4) + 2,
+    "by_column": values(8),
+    "two": np.float32(2),
+    "epsilon": np.float32(1e-5),
+    "twice": np.float32([1, 1, 2, 2]),
+    "flat": np.int64([1, -1]),
+    "border": np.int64([0, 0, 1, 0, 0, 1]),
+}
+
+
+def conv(inputs, output):
+    return node("Conv", inputs, output, pads=[1] * 4)
+
+
+def mean(x, output):
+    return node("ReduceMean", x, output, axes=[-1])
+
+
+@pytest.fixture
+def lowered(tmp_path):
+    """Give a function that checks a model's result against ONNX Runtime's, and returns its steps' operations."""
+
+    def lower(nodes, feed, weights=WEIGHTS, opset=17, dtype=None):
+        model = typed_model(nodes, feed, {name: np.asarray(each) for name, each in weights.items()}, opset)
+        onnx.save(model, tmp_path / "m.onnx")
+        steps = steps_of(tmp_path / "m.onnx", feed, dtype=dtype)
+        assert_close(run_by_references(steps, feed), [run_model(model, feed)], has_halves=bool(dtype))
+        return " ".join(step.problem.operation.name for step in steps.steps)
+
+    return lower
+
+
+PLANS = {
+    "a chain that forks and meets": (
+        [node("Add", "x by_column", "a"), node("Sigmoid", "a", "b"), node("Mul", "a b", "c"), node("Tanh", "c", "y")],
+        ROWS,
+        "elementwise",
+    ),
+    "views around a chain": (
+        [node("Pad", "x border", "a"), node("Exp", "a", "b"), node("Transpose", "b", "y")],
+        ROWS,
+        "elementwise",
+    ),
+    "a residual block": (
+        [
+            conv("x w", "a"),
+            node("BatchNormalization", "a by_channel by_channel by_channel by_channel", "b"),
+            node("Relu", "b", "c"),
+            conv("c w", "d"),
+            node("Add", "d c", "e"),
+            node("HardSwish", "e", "y"),
+        ],
+        IMAGE,
+        "elementwise conv2d conv2d elementwise",
+    ),
+    "one layout through pools, resizes and joins": (
+        [
+            conv("x w", "a"),
+            node("MaxPool", "a", "b", kernel_shape=[2, 2], strides=[2, 2]),
+            node("Resize", "b  twice", "c"),
+            node("Concat", "a c", "d", axis=1),
+            node("Conv", "d w8", "e"),
+            node("GlobalAveragePool", "e", "f"),
+            node("Reshape", "f flat", "y"),
+        ],
+        IMAGE,
+        "elementwise conv2d pool2d resize elementwise conv2d reduce",
+    ),
+    "a spelt-out layer norm after a sum": (
+        [
+            node("Add", "x other", "s"),
+            mean("s", "m"),
+            node("Sub", "s m", "d"),
+            node("Pow", "d two", "p"),
+            mean("p", "v"),
+            node("Add", "v epsilon", "e"),
+            node("Sqrt", "e", "r"),
+            node("Div", "d r", "n"),
+            node("Mul", "n by_column", "g"),
+            node("Add", "g by_column", "y"),
+        ],
+        ROWS | {"other": values(2, 3, 8, seed=1)},
+        "normalize",
+    ),
+    "a spelt-out RMS norm": (
+        [
+            node("Mul", "x x", "p"),
+            mean("p", "v"),
+            node("Add", "v epsilon", "e"),
+            node("Sqrt", "e", "r"),
+            node("Reciprocal", "r", "i"),
+            node("Mul", "x i", "n"),
+            node("Mul", "by_column n", "y"),
+        ],
+        ROWS,
+        "normalize",
+    ),
+    "a product with its bias and activation": (
+        [node("MatMul", "x matrix", "a"), node("Add", "a by_column", "b"), node("Relu", "b", "y")],
+        ROWS,
+        "gemm",
+    ),
+    "a product with a transpose": (
+        [node("Transpose", "x", "t", perm=[0, 2, 1]), node("MatMul", "x t", "y")],
+        ROWS,
+        "gemm",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", PLANS)
+def test_no_launch_is_wasted(lowered, name):
+    nodes, feed, operations = PLANS[name]
+    assert lowered(nodes, feed) == operations
+
+
+# Each makes `bias` from `keep`, which has ones and zeros, and a large number `low` or `high`.
+MASKS = {
+    "a product with a low number": [node("Sub", "one keep", "drop"), node("Mul", "drop low", "bias")],
+    "a product with a high number": [node("Sub", "keep one", "drop"), node("Mul", "drop high", "bias")],
+    "a choice": [node("Cast", "keep", "is_kept", to=onnx.TensorProto.BOOL), node("Where", "is_kept one low", "bias")],
+    "a constant": [node("Identity", "stored", "bias")],
+}
+
+
+@pytest.mark.parametrize("size", [1e5, 1e8, 1e9, 3.4e38])
+@pytest.mark.parametrize("name", MASKS)
+def test_masks_still_mask_in_float16(lowered, name, size):
+    # The second row is wholly masked. Its scores are equal, so that the mask's size does not change its result.
+    keep = np.float32([[1, 0, 1, 0], [0, 0, 0, 0]])
+    feed = {"x": np.float32([[1, 2, 3, 4], [0, 0, 0, 0]]), "keep": keep}
+    numbers = {"one": 1, "low": -size, "high": size, "stored": (keep - 1) * size, "same": np.eye(4)}
+    scores = [node("MatMul", "x same", "scores"), node("Add", "scores bias", "masked"), node("Softmax", "masked", "y")]
+    lowered([*MASKS[name], *scores], feed, {key: np.float32(each) for key, each in numbers.items()}, dtype="float16")
+
+
+@pytest.mark.parametrize("weight", [1e6, -1e6, -1e20])
+def test_a_weight_that_float16_cannot_hold_is_named(lowered, weight):
+    with pytest.raises(InputError, match=r"MatMul \(y\): its constant large holds .*float16"):
+        lowered([node("MatMul", "x large", "y")], ROWS, {"large": np.float32(np.eye(8) * weight)}, dtype="float16")
+
+
+def test_a_refusal_names_every_operator_without_a_kernel(lowered):
+    with pytest.raises(InputError, match=r"(?s)Hardmax \(a\).*Asin \(b, y\)"):
+        lowered([node("Hardmax", "x", "a"), node("Asin", "a", "b"), node("Asin", "b", "y")], ROWS)
+
+
+def test_a_refusal_names_every_attribute_and_type_at_fault(lowered):
+    nodes = [
+        node("Pad", "x border", "a", mode="mirror"),
+        node("Softmax", "a", "b", axis=0.5),
+        node("Add", "x flat", "c"),
+        node("Cast", "x", "d", to=onnx.TensorProto.DOUBLE),
+        node("Cast", "d", "e", to=onnx.TensorProto.FLOAT),
+        node("Relu", "x", "f", slope=1.0),
+        node("Sum", "b c e f", "y"),
+    ]
+    with pytest.raises(InputError) as refusal:
+        lowered(nodes, ROWS)
+    assert {
+        "Pad (a): the value of its attribute mode is not understood",
+        "Softmax (b): its attribute axis must be of the type int",
+        "Add (c): its inputs mix float and int64",
+        "Cast (d): there is no kernel for the type double",
+        "Relu (f): its attribute slope is not supported",
+    } <= set(str(refusal.value).split("\n  "))
