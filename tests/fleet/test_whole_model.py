@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import tuner
-from tests.helpers import PAPER_GPU, cli, exec_url, query, searched, table_path
+from tests.helpers import PAPER_GPU, cli, exec_url, is_pocl, query, searched, table_path
 from tests.onnx_helpers import model_of, node, values
 from tuner.api import load_campaign
 from tuner.core import Outcome
@@ -16,6 +16,7 @@ from tuner.fleet.whole_model import WholeModelStage
 from tuner.model import ModelOptions
 from tuner.search.time_sharing import Prospect
 from tuner.tuning.whole import verdict
+from tuner.tuning.whole.bench import bench_model
 from tuner.tuning.whole.timing import time_finalists
 
 HOSTILE = "<img src=x onerror=alert(1)>"
@@ -45,13 +46,12 @@ def how_steps_resolve(path, folder, device, **options):
 def test_the_campaign_is_the_models_steps(tmp_path):
     path = save_model(tmp_path, rows="rows")
 
-    def nodes(*flags):
-        shown = cli("run", path, "--whole", "--dim", "rows=4", "--dry-run", "--json", *flags, cwd=tmp_path).stdout
-        return [each["nodes"] for each in json.loads(shown)["problems"]]
+    shown = cli("run", path, "--whole", "--dim", "rows=4", "--dry-run", "--json", cwd=tmp_path).stdout
+    assert [each["nodes"] for each in json.loads(shown)["problems"]] == [["first", "y"], [HOSTILE]]
 
-    assert nodes() == [["first", "y"], [HOSTILE]]
-    assert nodes("--top", 1) == [["first", "y"]]
-    assert nodes("--only", "f*") == [["first"]]
+    for selection, nodes in (({"top": 1}, ("first", "y")), ({"only": "f*"}, ("first",))):
+        (problem,) = load_campaign(path, (), ModelOptions(whole=True, shapes={"x": "4x16"}, **selection)).problems
+        assert problem.nodes == nodes
 
     campaign = load_campaign(path, (), ModelOptions(whole=True, inputs={"x": values(4, 16)}), math="tf32")
     assert campaign.problems[0].fields.math == "tf32"
@@ -156,6 +156,22 @@ def test_each_of_several_devices_checks_its_own_model(tmp_path, intel, pocl):
     results = tuner.tune(save_model(tmp_path), whole=True, top=1, trials=1, device=f"{intel},{pocl}", dir=tmp_path)
     assert {each.whole_model.device for each in results} == {str(intel), str(pocl)}
     assert all(each.whole_model.tuned and each.table.node("first") for each in results)
+
+
+def test_a_device_that_is_lost_before_its_check_publishes_nothing(tmp_path, intel, pocl, monkeypatch, full):
+    if not full:
+        pytest.skip("needs --full")
+
+    def lost_on_pocl(model, runner, *arguments, **options):
+        if is_pocl(runner.device):
+            raise tuner.DeviceError("unplugged")
+        return bench_model(model, runner, *arguments, **options)
+
+    monkeypatch.setattr(verdict, "bench_model", lost_on_pocl)
+    flags = ["--whole", "--top", 1, "--trials", 1, "--device", f"{intel},{pocl}"]
+    done = cli("run", save_model(tmp_path), *flags, cwd=tmp_path, status=3)
+    assert f"the whole model was not checked on {pocl}" in done.stderr
+    assert tuner.Table.load(table_path(tmp_path)).is_for(intel)
 
 
 def test_a_board_checks_its_model(tmp_path, agent, pocl):

@@ -9,17 +9,19 @@ neither a table that is remade from the store nor a merge takes a winner that no
 """
 
 import dataclasses
+from collections.abc import Sequence
 
 from tuner.fleet.scheduler import DeviceSlot, Task
 from tuner.model.whole_campaign import WholeCampaign
+from tuner.search.time_sharing import Prospect
 from tuner.store.database import Store
 from tuner.store.model_runs import ModelRun
 from tuner.store.records import Tuning
 from tuner.tuning.whole.finalists import Finalists, ModelEntrants, ModelVerdict
-from tuner.tuning.whole.verdict import checking_s
+from tuner.tuning.whole.verdict import checking_s, settling_s
 from tuner.tuning.winners.table_publisher import TablePublisher
 
-# This part of a time budget is kept for settling the finalists.
+# At least this part of a time budget is kept for settling the finalists.
 _SETTLING_PART = 0.05
 # The whole stage is never given more than this part in advance.
 _MOST_PART = 0.4
@@ -36,17 +38,28 @@ class WholeModelStage:
         self._campaign = campaign
         self._store = store
         self._held: dict[Task, Finalists] = {}
+        self._launches_s: dict[int, float] = {}  # The latest time of each problem that has one, by its place.
         self.runs: dict[str, ModelRun] = {}
 
     def reserve_s(self, device_types: int) -> float:
         """Return how much of a time budget the searches must leave for this stage."""
         budget_s = self._campaign.settings.time or 0.0
-        expected_s = device_types * checking_s(self._campaign) + _SETTLING_PART * budget_s
-        return min(expected_s, _MOST_PART * budget_s)
+        problems = self._campaign.problems
+        latency_s = sum(len(problems[index].nodes) * launch_s for index, launch_s in self._launches_s.items())
+
+        checks_s = device_types * checking_s(self._campaign, latency_s)
+        finalists_s = max(device_types * settling_s(latency_s), _SETTLING_PART * budget_s)
+        return min(checks_s + finalists_s, _MOST_PART * budget_s)
+
+    def take_survey(self, prospects: Sequence[Prospect]) -> None:
+        """Learn how long the model runs before its steps are tuned."""
+        self._launches_s = {index: prospect.launch_s for index, prospect in enumerate(prospects)}
 
     def hold(self, task: Task, tuning: Tuning, finalists: Finalists) -> Tuning:
         """Keep a step's finalists, and return its tuning as it would be if the fastest alone were to win."""
         self._held[task] = finalists
+        if finalists.entry:
+            self._launches_s[task.problem] = 1e-9 * finalists.entry["median_ns"]
         return dataclasses.replace(tuning, finished=True, entry=finalists.entry)
 
     def is_complete(self, device_type: str) -> bool:

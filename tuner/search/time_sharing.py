@@ -46,6 +46,7 @@ class Prospect:
         trial_s: The time of one more trial.
         fixed_s: The time that it takes without any search.
         most_s: The time in which its search would reach a limit of trials.
+        launch_s: The time of one launch of its best config so far, or 0 where that is not known.
     """
 
     stake: float
@@ -53,6 +54,7 @@ class Prospect:
     trial_s: float = 0.1
     fixed_s: float = 0.0
     most_s: float = math.inf
+    launch_s: float = 0.0
 
     @property
     def halfway_s(self) -> float:

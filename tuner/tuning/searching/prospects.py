@@ -48,4 +48,5 @@ def prospect_of(
     times_ns = [outcome.median_ns for outcome in log.verdicts.values()]
     confirming_s = making_data_s + LEAST_ROUNDS * turn_s(log.best_ns)
     most_s = _SLOWEST_TRIALS * trial_s * max(0, trial_limit - len(log.searched))
-    return Prospect(stake_ns(times_ns, least_ns, count), len(times_ns) - 1, trial_s, confirming_s, most_s)
+    stake = stake_ns(times_ns, least_ns, count)
+    return Prospect(stake, len(times_ns) - 1, trial_s, confirming_s, most_s, launch_s=1e-9 * log.best_ns)
