@@ -7,7 +7,10 @@ from pathlib import Path
 import onnx
 
 from tuner.core import Arrays
-from tuner.errors import located
+from tuner.checking.expected import host_bytes
+from tuner.errors import InputError, located
+from tuner.support.host import available_host_bytes
+from tuner.support.units import format_bytes
 from tuner.model.onnx_runtime import OnnxRuntime
 from tuner.model.options import ModelOptions
 from tuner.model.reading.inputs import fix_inputs
@@ -36,6 +39,7 @@ class RunnableModel:
         with located(path):
             file = ModelFile(path)
             steps = file.steps(options, math)
+            _require_host_memory(steps)
             return cls(file, steps, {**seeded_inputs(steps), **_samples(file, options)})
 
     @property
@@ -50,6 +54,14 @@ class RunnableModel:
     def expected(self) -> Arrays:
         """The outputs of ONNX Runtime's plain run in float32. Raises InputError where it cannot run the model."""
         return self.onnx_runtime.outputs()
+
+
+def _require_host_memory(model: ModelSteps) -> None:
+    available_bytes = available_host_bytes()
+    for step in model.steps:
+        if (needed_bytes := host_bytes(step.problem)) > available_bytes:
+            sizes = f"{format_bytes(needed_bytes)} of memory, and {format_bytes(available_bytes)} is free"
+            raise InputError(f"too large for the host: checking the step {step.name} takes {sizes}; use a smaller batch")
 
 
 def _samples(file: ModelFile, options: ModelOptions) -> Arrays:

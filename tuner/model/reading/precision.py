@@ -40,7 +40,7 @@ def widened_to_float32(model: Any) -> Any:
 
 
 def rounded_to_float16(model: Any, data: Set[str]) -> Any:
-    """Return a float32 model that rounds to float16 its weights, and each tensor that follows from the `data` inputs."""
+    """Return a float32 model that rounds its weights, and all that follows from the `data` inputs, to float16."""
     rounded = onnx.shape_inference.infer_shapes(model)
     graph = rounded.graph
     floats = {each.name for each in (*graph.input, *graph.value_info) if each.type.tensor_type.elem_type == _FLOAT}

@@ -26,6 +26,7 @@ def bench_on_device(
 ) -> tuple[Device, Bench]:
     """Check and time a model, and return the device with the findings. `table_path` may be a folder of tables."""
     table = load_table(table_path) if table_path and not table_path.is_dir() else None
+    _ = model.expected  # Inputs that ONNX Runtime refuses are refused before any device is opened.
     device = _choose_device(placement, table, notify)
     if table_path and table is None:
         table = find_table(table_path, device)
