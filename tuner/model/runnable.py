@@ -6,17 +6,17 @@ from pathlib import Path
 
 import onnx
 
-from tuner.core import Arrays
 from tuner.checking.expected import host_bytes
+from tuner.core import Arrays
 from tuner.errors import InputError, located
-from tuner.support.host import available_host_bytes
-from tuner.support.units import format_bytes
 from tuner.model.onnx_runtime import OnnxRuntime
 from tuner.model.options import ModelOptions
 from tuner.model.reading.inputs import fix_inputs
 from tuner.model.seeded_inputs import seeded_inputs
 from tuner.model.steps import ModelSteps
 from tuner.model.whole import ModelFile
+from tuner.support.host import available_host_bytes
+from tuner.support.units import format_bytes
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +61,9 @@ def _require_host_memory(model: ModelSteps) -> None:
     for step in model.steps:
         if (needed_bytes := host_bytes(step.problem)) > available_bytes:
             sizes = f"{format_bytes(needed_bytes)} of memory, and {format_bytes(available_bytes)} is free"
-            raise InputError(f"too large for the host: checking the step {step.name} takes {sizes}; use a smaller batch")
+            raise InputError(
+                f"too large for the host: checking the step {step.name} takes {sizes}; use a smaller batch"
+            )
 
 
 def _samples(file: ModelFile, options: ModelOptions) -> Arrays:

@@ -2,6 +2,7 @@
 
 Start at `device_tuner.py`. Its parts import one way, from the top of this list down:
 
+    whole/        checking and timing a whole model, for `bench` and `run --whole`
     stored/       `retry`, `verify` and `export c`, which work from what a folder holds
     searching/    the search loop of one problem
     winners/      from the finalists to a published entry

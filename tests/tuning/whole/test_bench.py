@@ -10,6 +10,7 @@ import pytest
 from tests.helpers import cli, exec_url
 from tests.onnx_helpers import model_of, node, values
 from tuner.core import Candidate, Launch, Plan
+from tuner.core.problem import BoundProblem
 from tuner.model import ModelOptions
 from tuner.model.runnable import RunnableModel
 from tuner.runtime.machine.drivers import _embedded_library
@@ -35,11 +36,6 @@ def read(path, **options):
     return RunnableModel.read(path, ModelOptions(dims={"batch": 4}, **options))
 
 
-@pytest.fixture
-def runner(quick_runner):
-    return quick_runner
-
-
 def plant(monkeypatch, name, statement):
     """Follow one step's launches by another, which does a statement to its output `v`."""
     choose = configured.choose_configs
@@ -55,14 +51,15 @@ def plant(monkeypatch, name, statement):
     monkeypatch.setattr(configured, "choose_configs", choose_with_fault)
 
 
-def test_a_right_model_is_checked_and_timed(tmp_path, runner):
-    bench = bench_model(read(save_model(tmp_path)), runner, **QUICKLY)
+def test_a_right_model_is_checked_and_timed(tmp_path, quick_runner):
+    bench = bench_model(read(save_model(tmp_path)), quick_runner, **QUICKLY)
 
     assert bench.fault is None
-    assert 0 < bench.error < 1e-5
+    assert bench.error < 1e-5
     assert [each.step.name for each in bench.steps] == ["first", "second", "third"]
     assert sum(each.launches for each in bench.steps) == bench.launches
-    assert 0 < sum(each.share for each in bench.steps) < 1.001
+    steps_ns = sum(each.default_ns for each in bench.steps)
+    assert sum(each.share for each in bench.steps) == pytest.approx(steps_ns / (steps_ns + (bench.gaps_ns or 0)))
     assert bench.tuned is None
     for latency in (bench.default, bench.onnxruntime):
         assert 0 < latency.interval_ns[0] <= latency.median_ns <= latency.interval_ns[1]
@@ -79,12 +76,12 @@ def test_a_wrong_step_is_named_and_exits_with_1(tmp_path, monkeypatch):
     assert "error: the step second fails (wrong)" in done.stderr
 
 
-def test_a_wrong_step_is_named_even_where_the_outputs_hide_it(tmp_path, runner, monkeypatch):
+def test_a_wrong_step_is_named_even_where_the_outputs_hide_it(tmp_path, quick_runner, monkeypatch):
     nodes = [node("MatMul", "x a", "first"), node("MatMul", "first b", "second")]
     weights = {"a": values(8, 16), "b": values(16, 16) * (np.arange(16) != 5)[:, None]}
     onnx.save(model_of(nodes, {"x": ["batch", 8]}, weights), tmp_path / "net.onnx")
     plant(monkeypatch, "first", "v[5] += 0.5f")
-    bench = bench_model(read(tmp_path / "net.onnx"), runner, **QUICKLY)
+    bench = bench_model(read(tmp_path / "net.onnx"), quick_runner, **QUICKLY)
 
     assert bench.outputs[0].is_right
     assert bench.fault.step.name == "first"
@@ -102,32 +99,34 @@ def test_a_step_that_does_not_end_well_is_named(tmp_path, monkeypatch, full, sta
     assert f"error: the step second fails ({status})" in done.stderr
 
 
-def test_right_steps_that_are_not_the_model_are_wrong(tmp_path, runner):
+def test_right_steps_that_are_not_the_model_are_wrong(tmp_path, quick_runner):
     model = read(save_model(tmp_path))
     first, second, third = model.steps.steps
     third = dataclasses.replace(third, reads={**third.reads, "b": second.reads["b"]})
     mislowered = dataclasses.replace(model, steps=dataclasses.replace(model.steps, steps=[first, second, third]))
 
-    fault = bench_model(mislowered, runner, **QUICKLY).fault
+    fault = bench_model(mislowered, quick_runner, **QUICKLY).fault
     assert (fault.status, fault.step) == ("wrong", None)
     assert "the output third has an error of" in fault.message
 
 
-def test_the_step_that_overflows_float16_is_named(tmp_path, runner):
-    bench = bench_model(read(save_model(tmp_path, scale=3e4), dtype="float16"), runner, **QUICKLY)
+def test_the_step_that_overflows_float16_is_named(tmp_path, quick_runner):
+    bench = bench_model(read(save_model(tmp_path, scale=3e4), dtype="float16"), quick_runner, **QUICKLY)
 
     assert (bench.fault.status, bench.fault.step.name) == ("overflow", "second")
     assert json.loads(json.dumps(bench.as_json(), allow_nan=False))["error"] is None
 
 
-def test_finalists_are_timed_inside_the_model(tmp_path, runner):
+def test_finalists_are_timed_inside_the_model(tmp_path, quick_runner):
     model = read(save_model(tmp_path))
     problem = model.steps.steps[1].problem
-    kernels = problem.kernels(runner.device)
-    finalists = [Candidate(name, kernel.default) for name, kernel in kernels.items() if kernel.default][:2]
-    assert len(finalists) == 2
+    default = BoundProblem(problem, quick_runner.device).default
+    kernel = problem.kernels(quick_runner.device)[default.kernel]
+    others = ({**default.config, name: 2 * value} for name, value in default.config.items())
+    rival = next(config for config in others if config != default.config and kernel.fits(config))
+    finalists = [default, Candidate(default.kernel, rival)]
 
-    outcomes = time_finalists(model, runner, None, {problem: finalists}, **QUICKLY)[problem]
+    outcomes = time_finalists(model, quick_runner, None, {problem: finalists}, **QUICKLY)[problem]
     assert list(outcomes) == finalists
     assert all(len(outcome.samples_ns) >= 3 and outcome.median_ns > 0 for outcome in outcomes.values())
 

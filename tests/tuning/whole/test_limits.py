@@ -28,7 +28,8 @@ def judged(model, y):
 
 @pytest.mark.parametrize(("dtype", "limit"), [("float32", 1e-3), ("float16", 5e-2)])
 def test_an_output_is_held_to_its_types_limit(tmp_path, dtype, limit):
-    model = read(tmp_path, model_of([node("Tanh", "x", "y")], {"x": [500]}), dtype=dtype)
+    product = model_of([node("MatMul", "x w", "y")], {"x": [1, 8]}, {"w": values(8, 500)})
+    model = read(tmp_path, product, dtype=dtype)
     y = model.expected["y"]
     size = np.sqrt(np.mean(y**2))
 

@@ -14,6 +14,9 @@ from tuner.runtime.backends.interface import Backend, BuildError, DriverError, K
 ProgramKey = tuple[str, tuple[str, ...]]
 """A program's text and its options."""
 
+# A whole model is timed with up to four finalists for each step, and with its defaults.
+_PLANS_SIDE_BY_SIDE = 5
+
 
 class WorkGroupTooLarge(Exception):
     """A built kernel allows fewer work-items than its device, as where it uses many registers."""
@@ -38,6 +41,11 @@ def program_key(launch: Launch) -> ProgramKey:
     return program_text(launch), tuple(launch.options)
 
 
+def room_for(launches: Iterable[Launch]) -> int:
+    """Return how many programs a cache must hold, so that several plans like this one can take turns with no build."""
+    return _PLANS_SIDE_BY_SIDE * len(set(map(program_key, launches)))
+
+
 class ProgramCache:
     """One device's most recently used programs. Launches that differ only in their sizes share a build."""
 
@@ -49,6 +57,10 @@ class ProgramCache:
 
     def __contains__(self, launch: Launch) -> bool:
         return program_key(launch) in self._built
+
+    def make_room(self, launches: Iterable[Launch]) -> None:
+        """Keep more programs from here on, where a plan has as many as a whole model's."""
+        self._kept = max(self._kept, room_for(launches))
 
     def get(self, launch: Launch, binary: bytes | None = None, wait: bool = True) -> Any:
         return self.build(program_text(launch), launch.options, binary, wait)

@@ -23,6 +23,7 @@ _REMOTE_SCREEN_BYTES = 4 << 10
 Durations = dict[str, float]
 """Nanoseconds by stage. Where the whole is included, its key is `WHOLE`."""
 WHOLE = ""
+GAPS = "gaps"
 
 
 class Launched(NamedTuple):

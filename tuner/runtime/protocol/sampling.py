@@ -34,6 +34,7 @@ class Sampling:
         precision: The median's standard error, as a share of it, at which it counts as steady.
         is_turn: The config is having one of several turns in a confirmation.
         exactly: A count of samples that overrides all else.
+        with_gaps: Give the time between launches too, as the stage `GAPS`, where the clock can tell it.
     """
 
     best_ns: float = math.inf
@@ -46,6 +47,7 @@ class Sampling:
     precision: float = 0.005
     is_turn: bool = False
     exactly: int | None = None
+    with_gaps: bool = False
 
     def is_enough(self, samples_ns: Sequence[float], elapsed_s: float) -> bool:
         """Say whether to stop after these samples."""

@@ -11,6 +11,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from tuner.core import Device
 from tuner.core.plan import Launch, Plan, program_text
 from tuner.errors import DeviceError, InputError
+from tuner.runtime.backends.programs import room_for
 from tuner.runtime.machine.drivers import compiles_at_launch, shares_builds
 from tuner.runtime.protocol.deadlines import Deadlines
 from tuner.runtime.protocol.failures import TrialFailure
@@ -50,6 +51,7 @@ class Builders:
         self._deadlines = deadlines
         self._threads = ThreadPoolExecutor(max(1, self.count))
         self._builds: OrderedDict[Hashable, Future[bytes | None]] = OrderedDict()
+        self._kept = _KEPT_BINARIES
 
         self._lock = threading.Lock()  # Guards the two below.
         self._worker_by_thread: dict[int, AnyWorker] = {}
@@ -76,6 +78,7 @@ class Builders:
             return
 
         for plan in plans:
+            self._kept = max(self._kept, room_for(plan.launches))
             for launch in plan.launches:
                 key = self._key(launch)
                 if key not in self._builds:
@@ -130,7 +133,7 @@ class Builders:
         return [self._builds[key] for key in map(self._key, plan.launches) if key in self._builds]
 
     def _forget_oldest(self) -> None:
-        while len(self._builds) > _KEPT_BINARIES and next(iter(self._builds.values())).done():
+        while len(self._builds) > self._kept and next(iter(self._builds.values())).done():
             self._builds.popitem(last=False)
 
     # What follows runs in the pool's threads.

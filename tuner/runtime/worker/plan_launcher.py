@@ -19,7 +19,7 @@ from tuner.runtime.backends.programs import make_call, require_work_group
 from tuner.runtime.machine.drivers import compiles_at_launch
 from tuner.runtime.protocol.failures import TrialFailure
 from tuner.runtime.protocol.fillers import Filler
-from tuner.runtime.protocol.messages import WHOLE, Durations, Launched
+from tuner.runtime.protocol.messages import GAPS, WHOLE, Durations, Launched
 from tuner.runtime.protocol.sampling import VERY_LONG_NS, WARM_UP_S, Sampling
 from tuner.runtime.worker.harness import Harness
 from tuner.runtime.worker.timers import StagedCall, Timer, by_stage
@@ -104,6 +104,8 @@ class PlanLauncher:
             for stage in readings[0]:
                 if stage != WHOLE:
                     stages_ns[stage] = statistics.median(reading[stage] for reading in readings)
+            if sampling.with_gaps and not self._timer.is_host:
+                stages_ns[GAPS] = statistics.median(map(_gaps_ns, readings))
             return Launched([reading[WHOLE] for reading in readings], stages_ns, outputs, celsius)
 
         return launched
@@ -221,3 +223,8 @@ class PlanLauncher:
             return outputs(), celsius()
 
         return inspected
+
+
+def _gaps_ns(reading: Durations) -> float:
+    launches_ns = sum(time_ns for stage, time_ns in reading.items() if stage != WHOLE)
+    return max(0.0, reading[WHOLE] - launches_ns)

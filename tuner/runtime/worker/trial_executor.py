@@ -84,6 +84,7 @@ class TrialExecutor:
 
     def build(self, plan: Plan, binaries: Sequence[bytes | None]) -> None:
         """Begin a plan's builds. A simulator's are awaited, so that their chatter is not taken for its findings."""
+        self._programs.make_room(plan.launches)
         programs = []
         for launch, binary in zip(plan.launches, binaries, strict=True):
             self._backend.begin("build")

@@ -9,20 +9,23 @@ bench_model
 
 import collections
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from tuner.core import PREPARE, Outcome
 from tuner.lookup import Table
 from tuner.model.runnable import RunnableModel
+from tuner.runtime.protocol.messages import GAPS
 from tuner.runtime.trials.runner import Runner
 from tuner.tuning.whole.configured import ConfiguredModel, FirstRun, first_run
 from tuner.tuning.whole.output_check import ModelCheck
 from tuner.tuning.whole.result import Bench, Fault, Latency, StepTime
 from tuner.tuning.whole.step_check import StepFindings, blame_overflow, check_steps, failure_message
-from tuner.tuning.whole.timing import ALLOWANCE_S, time_side_by_side
+from tuner.tuning.whole.timing import ALLOWANCE_S, Timed, time_side_by_side
 
 # ONNX Runtime is timed for this part of the allowance.
 _ONNX_RUNTIME_SHARE = 0.2
+# Where the medians of the steps and the gaps come to less than this part of the whole's, the user is told.
+_LEAST_EXPLAINED = 0.8
 
 
 def bench_model(
@@ -77,7 +80,8 @@ def bench_model(
 
     notify("timing")
     tuned = None if table is None else run.configured
-    timed = _with_times(checked, model, default, tuned, check, runner, allowance_s)
+    timings = time_side_by_side([each for each in (tuned, default) if each], check, runner, allowance_s)
+    timed = _with_times(checked, model, default, tuned, timings)
     if timed.fault:
         return timed
 
@@ -106,54 +110,50 @@ def _with_times(
     model: RunnableModel,
     default: ConfiguredModel | None,
     tuned: ConfiguredModel | None,
-    check: ModelCheck,
-    runner: Runner,
-    allowance_s: float,
+    timings: Mapping[ConfiguredModel, Timed],
 ) -> Bench:
-    entrants = [each for each in (tuned, default) if each]
-    timings = time_side_by_side(entrants, check, runner, allowance_s)
-    passed: dict[ConfiguredModel | None, Outcome] = {}
-    for entrant, (outcome, _) in timings.items():
-        if outcome.ok:
-            passed[entrant] = outcome
-            continue
-        message = f"the model was right at first, but failed while it was timed: {failure_message(outcome)}"
-        if entrant is entrants[0]:
-            return dataclasses.replace(checked, fault=Fault(outcome.status, message))
-        checked = _with_note(checked, f"with default configs, {message}")
+    """Return a check's findings with the times, or with the fault that the timed runs showed."""
+    judged = tuned or default
+    assert judged
+    outcome = timings[judged].outcome
+    if not outcome.ok:
+        return dataclasses.replace(checked, fault=Fault(outcome.status, _failed_later(outcome)))
 
-    def step_ns(entrant: ConfiguredModel | None, place: int) -> float | None:
-        return passed[entrant].stages_ns[str(place)] if entrant in passed else None
+    tuned_outcome = outcome if tuned else None
+    default_outcome = timings[default].outcome if default else None
+    if default_outcome and not default_outcome.ok:
+        checked = _with_note(checked, f"with default configs, {_failed_later(default_outcome)}")
+        default_outcome = None
 
-    shown = passed[entrants[0]]
-    # Medians do not add up exactly, so the steps may come to a little more than the whole.
-    whole_ns = max(shown.median_ns, _launches_ns(shown))
-    stages = collections.Counter(launch.stage for launch in entrants[0].plan.launches)
-    steps = [
-        StepTime(
+    # The medians of the parts leave out whatever interrupts one step in one run, and another in the next.
+    parts_ns = sum(time_ns for stage, time_ns in outcome.stages_ns.items() if stage != PREPARE)
+    if parts_ns < _LEAST_EXPLAINED * outcome.median_ns:
+        explained = f"the steps and gaps usually take only {parts_ns / outcome.median_ns:.0%} of a run"
+        checked = _with_note(checked, f"{explained}, so the machine may be busy or hot")
+
+    launches = collections.Counter(launch.stage for launch in judged.plan.launches)
+    steps = []
+    for place, (step, choice) in enumerate(zip(model.steps.steps, judged.choices, strict=True)):
+        stage = str(place)
+        step_time = StepTime(
             step=step,
             candidate=choice.resolution.candidate,
             how=choice.resolution.how,
-            launches=stages[str(place)],
-            default_ns=step_ns(default, place),
-            tuned_ns=step_ns(tuned, place),
-            share=shown.stages_ns[str(place)] / whole_ns,
+            launches=launches[stage],
+            default_ns=default_outcome.stages_ns[stage] if default_outcome else None,
+            tuned_ns=tuned_outcome.stages_ns[stage] if tuned_outcome else None,
+            share=outcome.stages_ns[stage] / parts_ns,
         )
-        for place, (step, choice) in enumerate(zip(model.steps.steps, entrants[0].choices, strict=True))
-    ]
-
-    latencies = {entrant: _latency(outcome, runner) for entrant, outcome in passed.items()}
-    return dataclasses.replace(checked, default=latencies.get(default), tuned=latencies.get(tuned), steps=steps)
+        steps.append(step_time)
+    return dataclasses.replace(checked, default=_latency(default_outcome), tuned=_latency(tuned_outcome), steps=steps)
 
 
-def _latency(outcome: Outcome, runner: Runner) -> Latency:
-    if runner.clock.timer == "host":  # That clock shares the whole out between the launches.
-        return Latency(outcome.samples_ns)
-    return Latency(outcome.samples_ns, gaps_ns=max(0.0, outcome.median_ns - _launches_ns(outcome)))
+def _failed_later(outcome: Outcome) -> str:
+    return f"the model was right at first, but failed while it was timed: {failure_message(outcome)}"
 
 
-def _launches_ns(outcome: Outcome) -> float:
-    return sum(time_ns for stage, time_ns in outcome.stages_ns.items() if stage != PREPARE)
+def _latency(outcome: Outcome | None) -> Latency | None:
+    return Latency(outcome.samples_ns, outcome.stages_ns.get(GAPS)) if outcome else None
 
 
 def _with_note(bench: Bench, note: str) -> Bench:

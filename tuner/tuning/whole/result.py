@@ -79,7 +79,7 @@ class StepTime:
         how: Where that came from: "exact", "borrowed" or "default".
         default_ns: Its time in the model of default configs, if that is right.
         tuned_ns: Its time in the model of the table's configs, if there is a table.
-        share: Its part of the tuned model's time, or without a table, of the default one's.
+        share: Its part of all steps and gaps: in the tuned model, or without a table, in the default one.
     """
 
     step: Step

@@ -22,7 +22,7 @@ from tuner.tuning.whole.output_check import ModelCheck
 # How long the rounds may take in all. The first three are played whatever they take.
 ALLOWANCE_S = 5.0
 # A turn begins by binding every buffer, which is slow, so it takes several samples.
-_TURN = Sampling(allowance_s=0.1, least=5)
+_TURN = Sampling(allowance_s=0.1, least=5, with_gaps=True)
 
 
 class Timed(NamedTuple):
