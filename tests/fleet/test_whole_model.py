@@ -13,6 +13,7 @@ from tuner.api import load_campaign
 from tuner.core import Outcome
 from tuner.fleet.scheduler import DeviceSlot, Scheduler, Task
 from tuner.fleet.whole_model import WholeModelStage
+from tuner.lookup import Table
 from tuner.model import ModelOptions
 from tuner.search.time_sharing import Prospect
 from tuner.tuning.whole import verdict
@@ -160,7 +161,7 @@ def test_each_of_several_devices_checks_its_own_model(tmp_path, intel, pocl):
 
 def test_a_device_that_is_lost_before_its_check_publishes_nothing(tmp_path, intel, pocl, monkeypatch, full):
     if not full:
-        pytest.skip("needs --full")
+        pytest.skip("this runs with --full")
 
     def lost_on_pocl(model, runner, *arguments, **options):
         if is_pocl(runner.device):
@@ -171,7 +172,7 @@ def test_a_device_that_is_lost_before_its_check_publishes_nothing(tmp_path, inte
     flags = ["--whole", "--top", 1, "--trials", 1, "--device", f"{intel},{pocl}"]
     done = cli("run", save_model(tmp_path), *flags, cwd=tmp_path, status=3)
     assert f"the whole model was not checked on {pocl}" in done.stderr
-    assert tuner.Table.load(table_path(tmp_path)).is_for(intel)
+    assert Table.load(table_path(tmp_path)).is_for(intel)
 
 
 def test_a_board_checks_its_model(tmp_path, agent, pocl):
