@@ -100,12 +100,19 @@ def test_a_name_must_be_one_plans(exported):
 
 @pytest.mark.parametrize("driver", ["oclgrind", "rusticl", "pocl"])
 def test_portable_configs_run_on_other_drivers(exported, driver, request, full):
-    if driver != "oclgrind" and not full:
+    if not full:
         pytest.skip("it runs with --full")
     request.getfixturevalue(driver)
     library = simulator_library() if driver == "oclgrind" else f"{driver}.icd"
     (exported / "1.bin").unlink(missing_ok=True)
     assert PORTABLE in run(exported, "net width=3", X[..., :3], **only(library))
+    assert_agrees(exported, NET, {"x": X[..., :3].copy()})
+
+
+def test_a_device_of_small_work_groups_gets_the_smallest_configs(exported, oclgrind):
+    (exported / "1.bin").unlink(missing_ok=True)
+    small = {**only(simulator_library()), "OCLGRIND_MAX_WGSIZE": "32", "OCLGRIND_LOCAL_MEM_SIZE": str(16 << 10)}
+    assert PORTABLE in run(exported, "net width=3", X[..., :3], **small)
     assert_agrees(exported, NET, {"x": X[..., :3].copy()})
 
 
@@ -221,8 +228,14 @@ def classify(folder, *before, **variables):
     return done.stdout
 
 
-def test_the_example_is_short_and_clean_under_address_sanitizer(tmp_path, intel, program):
+def test_the_example_is_short_and_compiles(exported, program):
     assert len(EXAMPLE.read_text().splitlines()) < 30
+    subprocess.run([program("cc"), "-std=c99", *STRICT, "-fsyntax-only", "-I", exported, EXAMPLE], check=True)
+
+
+def test_the_example_is_clean_under_address_sanitizer(tmp_path, full, intel, program):
+    if not full:
+        pytest.skip("it runs with --full")
     answer = classified(tmp_path)
     build(tmp_path, program("cc"), "-std=c99", "-fsanitize=address,undefined", source=EXAMPLE)
 

@@ -10,7 +10,7 @@ from tuner.formats.c_header.plans import Texts, plan_values
 from tuner.formats.c_header.questions import fullest_spelling, spellings
 from tuner.formats.weights_file import WeightsFile
 
-Reach = Literal["device", "cpus", "any"]
+Reach = Literal["device", "cpus", "gpus", "any"]
 
 # The bits of a plan's words. A question must have the model's name, and needs only enough sizes to tell plans apart.
 _NAME_BIT = 0
@@ -28,7 +28,7 @@ class ExportedPlan:
         inputs: The names of the buffers that a program writes.
         outputs: Those that it reads.
         guards: The message of each buffer that must hold 0 after a run.
-        reach: Where it runs: on `device`, on any CPU, or anywhere.
+        reach: Where it runs: on `device`, on CPUs, on most GPUs, or anywhere.
         device: A table's "device". It is empty for portable configs.
         step_count: The model's steps.
         exact_count: The steps whose configs were checked and timed on the device.

@@ -23,9 +23,11 @@ def _portable(**traits: Any) -> Device:
 
 
 # The devices whose defaults are the portable configs. They have no features, so those configs need no extension.
-# A GPU's configs run anywhere, but slowly on a CPU, which therefore has its own. Its vectors are AVX2's.
-ANY_DEVICE = _portable()
-ANY_CPU = _portable(kind="cpu", vector_width=8, has_own_local_memory=False, shares_host_memory=True)
+# A GPU's configs are slow on a CPU, which therefore has its own. Its vectors are AVX2's.
+PORTABLE_CPU = _portable(kind="cpu", vector_width=8, has_own_local_memory=False, shares_host_memory=True)
+PORTABLE_GPU = _portable(max_work_group_size=256, max_work_item_sizes=(256, 256, 64))
+# The last resort, for a driver whose built kernels allow only small work-groups. Those of Mesa's CPU device allow 32.
+SMALLEST_DEVICE = _portable(max_work_group_size=32, max_work_item_sizes=(32, 32, 32))
 
 
 def device_of_table(about: Mapping[str, Any], features: Iterable[str]) -> Device:

@@ -10,12 +10,13 @@ from tuner.formats.c_header.models import ExportedModel, ExportedPlan, Reach, pl
 from tuner.formats.weights_file import WeightsFile
 from tuner.lookup import Table
 from tuner.model import ModelOptions
+from tuner.model.bundled import find_model
 from tuner.model.choosing import choose_configs, require_room
 from tuner.model.linking import link
 from tuner.model.steps import ModelSteps
 from tuner.model.whole import ModelFile
 from tuner.store.tables import load_table
-from tuner.tuning.stored.export_devices import ANY_CPU, ANY_DEVICE, device_of_table
+from tuner.tuning.stored.export_devices import PORTABLE_CPU, PORTABLE_GPU, SMALLEST_DEVICE, device_of_table
 
 
 class ModelRequest(NamedTuple):
@@ -34,16 +35,19 @@ class _Target(NamedTuple):
     table: Table | None = None
 
 
+_PORTABLE_TARGETS = _Target("cpus", PORTABLE_CPU), _Target("gpus", PORTABLE_GPU), _Target("any", SMALLEST_DEVICE)
+
+
 def gather_model(request: ModelRequest, tables: Sequence[Path], notify: Callable[[str], None]) -> ExportedModel:
     """Return a model's plans and weights. Of two tables for a device, the one that tuned more steps is preferred."""
     # The order settles ties, which the later table wins.
-    targets = [*map(_target_of, reversed(tables)), _Target("cpus", ANY_CPU), _Target("any", ANY_DEVICE)]
+    targets = [*map(_target_of, reversed(tables)), *_PORTABLE_TARGETS]
     name = request.path.stem
     plans: dict[str, list[ExportedPlan]] = {}
     constants: dict[str, Array] = {}
 
     with located(request.path):
-        file = ModelFile(request.path)
+        file = ModelFile(find_model(request.path))
         for options in request.options:
             steps = file.steps(options, request.math)
             own = [_plan(steps, options, target, constants) for target in targets]
