@@ -18,6 +18,9 @@ from tuner.model.whole import ModelFile
 from tuner.support.host import available_cores
 
 _NUDGES = 3
+# Its sigmoid is 0.5 plus a fraction of polynomials, so a value near 0 is off by as much as one near 1.
+_SIGMOID_ERROR = float(np.finfo(np.float32).eps)
+_MOVING = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")
 _WARM_UP_RUNS = 2
 _FEWEST_SAMPLES, _MOST_SAMPLES = 3, 200
 
@@ -55,6 +58,14 @@ class OnnxRuntime:
                 nudged = {name: _nudged(self._feed[name], rounding, rng) for name in sorted(data)}
                 runs.append(self._run(plain, {**self._feed, **nudged}))
         return runs
+
+    def own_error(self, output: str) -> float:
+        """Return how far an output's elements may be off whatever their size, which no other run would show."""
+        writers = {name: node for node in self._file.proto.graph.node for name in node.output}
+        node = writers.get(output)
+        while node is not None and node.op_type in _MOVING:
+            node = writers.get(node.input[0])
+        return _SIGMOID_ERROR if node is not None and node.op_type == "Sigmoid" else 0.0
 
     def samples_ns(self, allowance_s: float) -> list[float]:
         """Time the optimised model on all of the host's cores."""

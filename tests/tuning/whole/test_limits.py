@@ -106,3 +106,12 @@ def test_a_step_whose_sums_cancel_may_be_off_by_their_rounding_and_no_more():
 
     assert not judge_step(problem, inputs, {output.name: np.full(output.shape, 1e-6, np.float32)}).complaint
     assert judge_step(problem, inputs, {output.name: np.full(output.shape, 1e-3, np.float32)}).complaint
+
+
+def test_onnx_runtimes_own_error_in_a_small_sigmoid_is_no_fault(tmp_path):
+    nodes = [node("Add", "x offset", "low"), node("Sigmoid", "low", "small"), node("Identity", "small", "y")]
+    model = read(tmp_path, model_of(nodes, {"x": [1]}, {"offset": np.float32(-14)}))
+    exact = 1 / (1 + np.exp(14 - model.inputs["x"].astype(float)))
+
+    assert judged(model, exact.astype(np.float32)).is_right
+    assert not judged(model, (exact + 1e-5).astype(np.float32)).is_right

@@ -24,6 +24,8 @@ from tuner.tuning.whole.timing import ALLOWANCE_S, Timed, time_side_by_side
 
 # ONNX Runtime is timed for this part of the allowance.
 _ONNX_RUNTIME_SHARE = 0.2
+# Past this limit, an element may be off by half of a typical one, and the user is told.
+_WEAK_LIMIT = 0.5
 # Where the medians of the steps and the gaps come to less than this part of the whole's, the user is told.
 _LEAST_EXPLAINED = 0.8
 
@@ -67,6 +69,10 @@ def bench_model(
         return checked
     if findings.overflow:
         checked = _with_note(checked, f"{findings.overflow.message}; the outputs are right on these inputs")
+    for output in checked.outputs:
+        if (output.limit or 0) > _WEAK_LIMIT:
+            weakness = f"on these inputs rounding alone moves {output.name} so far that its check says little"
+            checked = _with_note(checked, f"{weakness}; give a real sample with --input")
 
     default: ConfiguredModel | None = run.configured
     if table is not None:

@@ -90,7 +90,10 @@ class ModelCheck:
         return FLOAT16_LIMIT if self._stores_halves or self._is_quantized else FLOAT32_LIMIT
 
     def _rounding_error(self, name: str) -> float:
-        errors = [_error(run[name], self._expected[name]) for run in self._rounded_runs]
+        want = self._expected[name]
+        errors = [_error(run[name], want) for run in self._rounded_runs]
+        if own_error := self._model.onnx_runtime.own_error(name):
+            errors.append(_error(want + own_error, want))
         return max(filter(math.isfinite, errors), default=0.0)
 
     @functools.cached_property
