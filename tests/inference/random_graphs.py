@@ -51,7 +51,8 @@ class RandomGraph(RandomModel):
         return self.tensor(lambda: np.asarray(whole / 8 if dtype.kind == "f" else whole, dtype), kind)
 
     def longs(self, values):
-        return self.constant(values, np.int64)
+        """Add sizes or axes. Now and then they are an input, whose values then decide shapes."""
+        return self.tensor(lambda: np.asarray(values, np.int64), self.pick(*["constant"] * 8, "input", "both"))
 
     def node(self, op_type, *inputs, **attributes):
         return self.node_with(1, op_type, *inputs, **attributes)[0]
@@ -129,9 +130,10 @@ class RandomGraph(RandomModel):
 
     def axes(self, x, count=None):
         """Return distinct axes of a tensor in any order, some counted from the end."""
-        rank = len(self.shape(x))
+        if not (rank := len(self.shape(x))):
+            raise Unfit
         chosen = self.rng.permutation(rank)[: count or self.rng.integers(1, rank + 1)].tolist()
-        return [axis - rank if self.opset >= 11 and self.chance(0.3) else axis for axis in chosen]
+        return [axis - rank if self.chance(0.3) else axis for axis in chosen]
 
     def attempt(self, move):
         """Make a move, or take it back."""
@@ -225,7 +227,7 @@ def concat(g):
 
 
 def pad(g):
-    x = g.choose(ranks=range(1, 6), may_be_empty=True)
+    x = g.choose(ranks=range(1 if g.opset < 11 else 0, 6), may_be_empty=True)
     mode = g.pick("constant", "constant", "reflect", "edge", "wrap" if g.opset >= 19 else "edge")
     axes = g.axes(x) if g.opset >= 18 and g.chance(0.5) else None
     sizes = [g.shape(x)[axis] for axis in axes] if axes else g.shape(x)
@@ -322,11 +324,13 @@ def reduce(g):
     x = g.choose("f" if op_type in ("ReduceMean", "ReduceL2") else "fiub", is_exact=op_type == "ArgMax")
     if op_type == "Global":
         return g.node(g.pick("GlobalAveragePool", "GlobalMaxPool"), x)
-    if not g.shape(x) or (op_type != "ArgMax" and g.chance(0.15)):
+    if op_type != "ArgMax" and (not g.shape(x) or g.chance(0.15)):
         return g.node(op_type, x, keepdims=g.pick(0, 1))
     if op_type == "ArgMax":
         last = {"select_last_index": g.pick(0, 1)} if g.opset >= 12 else {}
         return g.node(op_type, x, axis=g.axes(x, 1)[0], keepdims=g.pick(0, 1), **last)
+    if g.opset >= 18 and g.chance(0.15):
+        return g.node(op_type, x, g.longs([]), noop_with_empty_axes=g.pick(0, 1))
     return g.node_by_opset(13 if op_type == "ReduceSum" else 18, op_type, x, axes=g.axes(x), keepdims=g.pick(0, 1))
 
 
@@ -344,7 +348,8 @@ def normalize(g):
         weights = [g.floats(shape[axis:]) for _ in range(g.pick(1, 2) if op_type == "Layer" else 1)]
         count = g.pick(1, 1, 3) if op_type == "Layer" else 1
         return g.node_with(count, f"{op_type}Normalization", x, *weights, axis=axis, epsilon=0.25)
-    channels = shape[1:2]
+    if not (channels := shape[1:2]):
+        raise Unfit
     groups = {"num_groups": g.pick(1, 2, *channels)} if op_type == "Group" else {}
     return g.node(f"{op_type}Normalization", x, g.floats(channels), g.floats(channels), epsilon=0.25, **groups)
 
@@ -396,6 +401,8 @@ def pool(g):
     else:
         attributes["pads"] = [g.pick(0, each // 2) for each in taps * 2]
         attributes |= {"ceil_mode": g.pick(0, 1)} if g.opset >= 10 else {}
+        if g.opset >= 19 and min(sides) > 4 and g.chance(0.5):
+            attributes["dilations"] = g.sizes(len(sides), 1, 2)
     if g.chance(0.5):
         return g.node("MaxPool", x, **attributes)
     return g.node("AveragePool", x, count_include_pad=g.pick(0, 1), **attributes)
@@ -407,17 +414,21 @@ def resize(g):
     scales = [
         1.0,
         1.0,
-        *(g.pick(1.0, 2.0, 2.0, 1.5, 3.0, 0.5 if g.opset >= 10 and side > 1 else 1.0) for side in g.shape(x)[2:]),
+        *(
+            g.pick(1.0, 2.0, 1.5, 3.0, 1.4, 5 / 3, g.pick(0.5, 0.6, 2 / 3) if g.opset >= 10 and side > 1 else 1.0)
+            for side in g.shape(x)[2:]
+        ),
     ]
+    # ONNX Runtime may copy an axis whose size stays, whatever its scale is.
+    scales = [1.0 if int(size * scale) == size else scale for size, scale in zip(g.shape(x), scales, strict=True)]
     if g.opset < 9:
         return g.node("Upsample", x, mode=mode, scales=scales)
     if g.opset < 11:
         return g.node("Upsample" if g.opset < 10 else "Resize", x, g.constant(scales, np.float32), mode=mode)
 
-    # ONNX Runtime copies a tensor whose shape stays, whatever its scales are.
-    sizes = [int(size * scale) for size, scale in zip(g.shape(x), scales, strict=True)]
+    sizes = [int(np.float32(size) * np.float32(scale)) for size, scale in zip(g.shape(x), scales, strict=True)]
     nothing = g.constant([], np.float32) if g.opset < 13 else ""
-    by_scales = g.chance(0.5) and tuple(sizes) != g.shape(x)
+    by_scales = g.chance(0.5)
     arguments = [g.constant(scales, np.float32)] if by_scales else [nothing, g.longs(sizes)]
     coordinates = g.pick("half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel")
     rounding = g.pick("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")

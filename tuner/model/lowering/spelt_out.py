@@ -15,6 +15,8 @@ from onnx import helper
 from tuner.model.reading.graph import Graph
 from tuner.model.reading.loading import domain_of
 
+_OF_ONE_INPUT = ("Sqrt", "Exp", "Reciprocal")
+
 
 class _Norm(NamedTuple):
     """A norm over all axes from `axis` on. Its scale and bias are tensors' names, or empty."""
@@ -82,15 +84,16 @@ class _Matcher:
 
     def _inputs(self, name: str, op_type: str) -> list[str]:
         maker = self._graph.makers.get(name)
-        is_it = maker is not None and maker.op_type == op_type and not domain_of(maker)
-        return list(maker.input) if maker is not None and is_it and not maker.attribute else []
+        if maker is None or maker.op_type != op_type or domain_of(maker) or maker.attribute:
+            return []
+        return list(maker.input) if len(maker.input) == (1 if op_type in _OF_ONE_INPUT else 2) else []
 
     def _only_input(self, name: str, op_type: str) -> str:
         return next(iter(self._inputs(name, op_type)), "")
 
     def _either_way(self, name: str, op_type: str) -> list[list[str]]:
         inputs = self._inputs(name, op_type)
-        return [inputs, inputs[::-1]] if len(inputs) == 2 else []
+        return [inputs, inputs[::-1]] if inputs else []
 
     def _quotients(self, name: str) -> list[list[str]]:
         """Return the ways in which a tensor is one divided by another."""
@@ -110,7 +113,7 @@ class _Matcher:
     def _reduced(self, name: str, op_type: str) -> tuple[str, int]:
         """Return the input of a reduction that keeps its axes, and the first of those, which must be the last ones."""
         maker = self._graph.makers.get(name)
-        if maker is None or maker.op_type != op_type or domain_of(maker):
+        if maker is None or maker.op_type != op_type or domain_of(maker) or not maker.input:
             return "", 0
         attributes = self._graph.attributes(maker)
         axes = self._graph.constant(maker.input[1]) if any(maker.input[1:]) else attributes.get("axes")

@@ -43,9 +43,11 @@ _STANDARD = {
     **{(RUNTIME_DOMAIN, name): name for name in ("QuantizeLinear", "DequantizeLinear")},
     **{("", name): name for name in ("MaxPool", "AveragePool", "LpPool", "LayerNormalization")},
 }
-# With one input, these have shapes that no data decides. onnx does not infer them for scalars, or for old opsets'
-# negative attributes.
-_SHAPED_BY_ATTRIBUTES = ("Transpose", "Slice", "Squeeze", "Unsqueeze", "Flatten")
+# Exporters gave these negative axes before the opset that allows them. onnx's older inference misreads those.
+_NEGATIVE_AXES_OPSET = 11
+_WITH_AXES = ("Squeeze", "Unsqueeze", "Flatten", "Concat", "Split", "Gather", "Softmax", "LogSoftmax", "Arg", "Reduce")
+# onnx infers no shape for a scalar's Transpose, for some Slices of old opsets, or for a Pad whose axes are int32.
+_SOMETIMES_NOT_INFERRED = ("Transpose", "Slice", "Pad")
 
 
 class Graph:
@@ -189,8 +191,7 @@ class Graph:
 
         self._infer(node, reads)
         outputs = list(filter(None, node.output))
-        is_shaped_by_attributes = node.op_type in _SHAPED_BY_ATTRIBUTES and len(node.input) == 1
-        if is_shaped_by_attributes and any(self.shape(name) is None for name in outputs):
+        if self._is_shaped_by_constants(node) and any(self.shape(name) is None for name in outputs):
             self._probe(node, reads)
         for name in self._measured.keys() & outputs:
             element = self.element(name) or self.element(reads[0] if reads else "")
@@ -210,6 +211,11 @@ class Graph:
         named_inside += [value.name for graph in subgraphs(node) for value in graph.output]
         captured = [name for name in named_inside if name in self.types]
         return list(dict.fromkeys([*filter(None, node.input), *captured]))
+
+    def _is_shaped_by_constants(self, node: Any) -> bool:
+        """Say whether a run on zeros may stand in for a standard operator's inference."""
+        arguments = filter(None, node.input[1:])
+        return node.op_type in _SOMETIMES_NOT_INFERRED and all(self.constant(name) is not None for name in arguments)
 
     def _fold_shape(self, node: Any, shape: Shape) -> None:
         """Make the output of a Shape or a Size a constant."""
@@ -249,6 +255,8 @@ class Graph:
             standard = helper.make_node(like, node.input[:3], node.output)
             standard.attribute.extend(each for each in node.attribute if not each.name.startswith("activation"))
             node, opsets = standard, {"": onnx.defs.onnx_opset_version()}
+        elif node.op_type.startswith(_WITH_AXES):
+            opsets = opsets | {"": max(opsets.get("", 0), _NEGATIVE_AXES_OPSET)}
 
         shown = {name: self._value(name) for name in reads if self.size(name) <= _SHOWN_ELEMENTS}
         initializers = [numpy_helper.from_array(each, name) for name, each in shown.items() if each is not None]
@@ -256,14 +264,34 @@ class Graph:
             inferred = onnx.shape_inference.infer_shapes(self._alone(node, reads, opsets, initializers)).graph
             self.types |= {value.name: value.type for value in inferred.output if value.HasField("type")}
 
+        if node.op_type in ("Resize", "Upsample") and not domain_of(node):
+            self._scale_in_float32(node)
         if node.op_type == "GroupNormalization" and reads:  # onnx has no inference for it before opset 21.
             self.types |= dict.fromkeys(node.output[:1], self.types[reads[0]])
 
         shapes = [self.shape(name) for name in node.input[:2]]
-        if (domain_of(node), node.op_type) == ("", "ConvTranspose") and None not in shapes:
+        if (domain_of(node), node.op_type) == ("", "ConvTranspose") and None not in shapes and self.understands(node):
             with contextlib.suppress(LeftOut):  # Under SAME, onnx adds output_padding, and ONNX Runtime does not.
                 sizes = transposed_output(node, [shape or () for shape in shapes])
                 self.types[node.output[0]] = helper.make_tensor_type_proto(self.element(node.input[0]), sizes)
+
+    def _scale_in_float32(self, node: Any) -> None:
+        """Give a Resize by scales the sizes that ONNX Runtime does. 3 × 1.6666666 is 5 there, and 4 to onnx."""
+        given, inferred = (self.shape(names[0]) if names else None for names in (node.input, node.output))
+        if given is None or inferred is None:
+            return
+
+        attributes = attributes_of(node)
+        place = 1 if self.opsets[""] <= 10 else 2
+        scales = self._value(node.input[place]) if len(node.input) > place else attributes.get("scales")
+        axes = attributes.get("axes", range(len(given)))
+        if scales is None or np.shape(scales) != (np.size(axes),) or not np.isfinite(scales).all():
+            return
+
+        sizes = list(inferred)
+        for axis, scale in zip(axes, scales, strict=True):
+            sizes[axis] = int(np.float32(given[axis]) * np.float32(scale))
+        self.types[node.output[0]] = helper.make_tensor_type_proto(self.element(node.output[0]), sizes)
 
     def _probe(self, node: Any, reads: Sequence[str]) -> None:
         """Run a node on zeros for its outputs' shapes, as where it is one of ONNX Runtime's own operators."""

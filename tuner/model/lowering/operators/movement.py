@@ -172,7 +172,7 @@ def pad(
         before[axis], after[axis] = pads[place], pads[place + len(pads) // 2]
 
     # A negative amount crops.
-    if min(*before, *after, 0) < 0:
+    if any(each < 0 for each in pads):
         kept = [range(max(0, -a), size - max(0, -b)) for a, b, size in zip(before, after, x.shape, strict=True)]
         x = _sliced(node.builder, x, kept)
         before, after = [max(0, each) for each in before], [max(0, each) for each in after]
