@@ -195,7 +195,7 @@ def slice_of(g):
     axes = g.axes(x)
     steps = [g.pick(1, 1, 1, 2, 3, -1, -1, -2) if g.opset >= 10 else 1 for _ in axes]
     starts = [g.pick(0, 0, 1, -2, -9) if step > 0 else g.pick(-1, -1, 2, 9) for step in steps]
-    ends = [g.pick(2**63 - 1, 99, 3, -1) if step > 0 else g.pick(-(2**63), -99, 0) for step in steps]
+    ends = [g.pick(2**63 - 1, 99, 3, -1) if step > 0 else g.pick(-(2**63), -99, 0, 2**63 - 1) for step in steps]
     return g.node_by_opset(
         10, "Slice", x, starts=starts, ends=ends, axes=axes, **({"steps": steps} if g.opset >= 10 else {})
     )
@@ -470,7 +470,10 @@ def layer(g):
         kinds.append(onnx_graphs.quantized_operator)
     if not g.has_halves:
         kinds.append(onnx_graphs.qdq_layer)
-    return g.pick(*kinds)(g)
+    result = g.pick(*kinds)(g)
+    if any(g.values[name].dtype == np.int16 for name in (*g.stored, *g.draws)):
+        raise Unfit
+    return result
 
 
 def quantize(g):
@@ -541,7 +544,6 @@ def random_graph(seed, is_narrowed=False):
     read = {name for node in g.nodes for name in node.input}
     others = [*g.pool, *g.stored]
     g.outputs += [name for name in g.pool if name not in read] + [g.pick(*others) for _ in range(g.pick(0, 0, 1, 3))]
-    g.outputs = [name for name in g.outputs if g.values[name].dtype != np.int16]
     model = g.build(g.nodes[-1].output[0])
     if g.chance(0.1):
         model.graph.output.append(model.graph.output[0])

@@ -131,6 +131,20 @@ def test_no_launch_is_wasted(lowered, name):
     assert lowered(nodes, feed) == operations
 
 
+# Each has a node, its constant, and its opset.
+MISINFERRED = {
+    "a scale that rounds up in float32": (node("Resize", "x  c", "y"), np.float32([1, 5 / 3, 1]), 13),
+    "an old negative axis": (node("Unsqueeze", "x", "y", axes=[-2]), np.int64([0]), 9),
+    "a backward slice without an end": (node("Slice", "x back c back back", "y"), np.int64([2**63 - 1]), 13),
+}
+
+
+@pytest.mark.parametrize("name", MISINFERRED)
+def test_shapes_are_those_of_onnx_runtime_where_onnx_infers_others(lowered, name):
+    only_node, constant, opset = MISINFERRED[name]
+    lowered([only_node], ROWS, {"c": constant, "back": np.int64([-1])}, opset)
+
+
 # Each makes `bias` from `keep`, which has ones and zeros, and a large number `low` or `high`.
 MASKS = {
     "a product with a low number": [node("Sub", "one keep", "drop"), node("Mul", "drop low", "bias")],

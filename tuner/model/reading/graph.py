@@ -46,7 +46,8 @@ _STANDARD = {
 # Exporters gave these negative axes before the opset that allows them. onnx's older inference misreads those.
 _NEGATIVE_AXES_OPSET = 11
 _WITH_AXES = ("Squeeze", "Unsqueeze", "Flatten", "Concat", "Split", "Gather", "Softmax", "LogSoftmax", "Arg", "Reduce")
-# onnx infers no shape for a scalar's Transpose, for some Slices of old opsets, or for a Pad whose axes are int32.
+# onnx infers no shape for a scalar's Transpose, for some Slices of old opsets, or for a Pad whose axes are int32. It
+# finds a Slice empty that steps backwards to the largest integer, which ONNX Runtime reads as "to the start".
 _SOMETIMES_NOT_INFERRED = ("Transpose", "Slice", "Pad")
 
 
@@ -191,7 +192,7 @@ class Graph:
 
         self._infer(node, reads)
         outputs = list(filter(None, node.output))
-        if self._is_shaped_by_constants(node) and any(self.shape(name) is None for name in outputs):
+        if any(self.size(name) in (0, math.inf) for name in outputs) and self._is_shaped_by_constants(node):
             self._probe(node, reads)
         for name in self._measured.keys() & outputs:
             element = self.element(name) or self.element(reads[0] if reads else "")
