@@ -195,3 +195,8 @@ def test_a_refusal_names_every_attribute_and_type_at_fault(lowered):
         "Cast (d): there is no kernel for the type double",
         "Relu (f): its attribute slope is not supported",
     } <= set(str(refusal.value).split("\n  "))
+
+
+def test_a_constant_node_with_a_missing_input_is_refused(lowered):
+    with pytest.raises(InputError, match="a Max makes"):
+        lowered([node("Max", "two ", "c"), node("Add", "x c", "y")], ROWS)

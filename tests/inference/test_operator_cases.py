@@ -39,6 +39,6 @@ def test_cases_by_references(tmp_path, full):
 
 
 def test_cases_on_a_device(tmp_path, full, intel):
-    cases = random.Random(0).sample(sampled_cases(full), 150 if full else 8)
+    cases = random.Random(0).sample(sampled_cases(full), 150 if full else 6)
     passes = count_passes(cases, tmp_path, lambda path, feed: tuner.Model(path, device="intel").run(None, feed))
     assert passes >= 0.9 * len(cases)

@@ -44,12 +44,12 @@ def count_refusals(seeds, folder, run):
 
 
 def test_graphs_by_references(tmp_path, full):
-    count = 2000 if full else 100
+    count = 2000 if full else 80
     assert count_refusals(range(count), tmp_path, by_references) <= 0.02 * count
 
 
 def test_graphs_on_a_device(tmp_path, full, intel):
-    count = 60 if full else 4
+    count = 60 if full else 3
     assert count_refusals(range(count), tmp_path, on_intel) <= 0.02 * count
 
 

@@ -118,10 +118,15 @@ class _GraphLowering:
         if unit.layer is None and unit.kind not in OPERATORS:
             reasons = (each.reason for each in self._layers.omitted if each.node == name_of(unit.node))
             raise LeftOut(next(reasons, NO_KERNEL))
-        if not unit.is_spelt_out and (reason := why_invalid(unit.node, self._graph)):
+        if not unit.is_spelt_out and (reason := why_invalid(unit.node, self._graph.opsets, self._graph.element)):
             raise LeftOut(reason)
         if not all(name in self._values or name in self._graph.constants for name in unit.reads):
             return  # It follows a node that was refused, and whose outputs' shapes are unknown.
+
+        # Where a constant has no shape, the node that makes it is at fault, and reading it says so.
+        for name in unit.reads:
+            if self._graph.shape(name) is None:
+                self._value_of(name)
 
         wanted = [name for name in unit.writes if name in self._wanted]
         if all(0 in self._shape(name) for name in wanted):

@@ -21,6 +21,7 @@ from tuner.errors import InputError
 from tuner.model.layers.nodes import LeftOut, transposed_output
 from tuner.model.reading.attributes import RUNTIME_DOMAIN, attributes_of, default_attributes, why_not_understood
 from tuner.model.reading.loading import all_nodes, domain_of, overridable_weights, subgraphs
+from tuner.model.reading.validity import why_invalid
 from tuner.support.host import available_host_bytes
 
 Shape = tuple[int, ...]
@@ -304,6 +305,9 @@ class Graph:
 
     def _run(self, node: Any, values: Mapping[str, Any]) -> Iterator[tuple[str, Array]]:
         """Run one node through ONNX Runtime, and yield its outputs. Yield nothing where it cannot run."""
+        if why_invalid(node, self.opsets, self.element):
+            return  # A missing input can crash ONNX Runtime.
+
         opsets, results = dict(self.opsets), []
         with contextlib.suppress(Exception):  # ONNX Runtime's errors have no other common class.
             if not domain_of(node):  # It may not have the newest opset yet, while it has this operator's.

@@ -1,20 +1,23 @@
-"""Checking one node against ONNX's definition of its operator, so that what lowers it can rely on that."""
+"""Checking one node against ONNX's definition of its operator, so that what runs or lowers it can rely on that."""
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import onnx
 
 from tuner.model.reading.attributes import schema_of
-from tuner.model.reading.graph import Graph
 
 
-def why_invalid(node: Any, graph: Graph) -> str | None:
-    """Return how a node breaks its operator's definition, or None. One that has no definition passes."""
+def why_invalid(node: Any, opsets: Mapping[str, int], element_of: Callable[[str], int]) -> str | None:
+    """Return how a node breaks its operator's definition, or None. One that has no definition passes.
+
+    `element_of` gives ONNX's number for a tensor's type, or 0 where that is unknown.
+    """
     # ONNX Runtime runs a few operators in opsets before their first.
-    schema = schema_of(node, graph.opsets) or schema_of(node, {"": onnx.defs.onnx_opset_version()})
-    return schema and (
-        _wrong_attribute(node, schema) or _missing_input(node, schema) or _wrong_type(node, schema, graph)
-    )
+    schema = schema_of(node, opsets) or schema_of(node, {"": onnx.defs.onnx_opset_version()})
+    if schema is None:
+        return None
+    return _wrong_attribute(node, schema) or _missing_input(node, schema) or _wrong_type(node, schema, element_of)
 
 
 def _wrong_attribute(node: Any, schema: Any) -> str | None:
@@ -37,15 +40,15 @@ def _missing_input(node: Any, schema: Any) -> str | None:
     return None
 
 
-def _wrong_type(node: Any, schema: Any, graph: Graph) -> str | None:
+def _wrong_type(node: Any, schema: Any, element_of: Callable[[str], int]) -> str | None:
     # The type that each of the definition's type variables, such as T, has been given.
     bound: dict[str, str] = {}
     for name, defined in zip(node.input, _parameters(schema, len(node.input)), strict=True):
-        if not (element := graph.element(name)):
+        if not (element := element_of(name)):
             continue
         dtype = onnx.TensorProto.DataType.Name(element).lower()
         if f"tensor({dtype})" not in defined.types:
-            return f"its input {defined.name} cannot be {dtype} in opset {graph.opsets.get('')}"
+            return f"its input {defined.name} cannot be {dtype} in the model's opset"
         if bound.setdefault(defined.type_str, dtype) != dtype:
             return f"its inputs mix {bound[defined.type_str]} and {dtype}"
     return None
