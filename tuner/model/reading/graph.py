@@ -297,6 +297,8 @@ class Graph:
 
     def _probe(self, node: Any, reads: Sequence[str]) -> None:
         """Run a node on zeros for its outputs' shapes, as where it is one of ONNX Runtime's own operators."""
+        if any(size < 0 for name in reads for size in self.shape(name) or ()):
+            return  # onnx infers such sizes for a window that is larger than its input.
         if 8 * sum(map(self.size, reads)) <= _MAX_PROBE_BYTES and all(map(self.element, reads)):
             values = {name: self._value(name) for name in reads}
             for name in [name for name in reads if values[name] is None]:
