@@ -26,7 +26,6 @@ class ModelPlan:
         inputs: The buffer of each of the model's inputs that is not empty. It has the input's name.
         outputs: The buffer of each of its outputs that is not empty, which has the output's name unless an input does.
         guards: Output buffers of one int32. One that is not 0 fails the run, with this message.
-        tensors: The buffer that holds each tensor. Unless memory is reused, it holds no other.
     """
 
     plan: Plan | None
@@ -34,7 +33,6 @@ class ModelPlan:
     inputs: Mapping[str, Buffer]
     outputs: Mapping[str, Buffer]
     guards: Mapping[str, str]
-    tensors: Mapping[Tensor, str]
 
     @property
     def kept_buffers(self) -> list[Buffer]:
@@ -45,18 +43,17 @@ class ModelPlan:
         return [buffer for buffer in self.plan.buffers if buffer.name in used]
 
 
-def link(model: ModelSteps, plans: Sequence[Plan], reuses_memory: bool = True) -> ModelPlan:
-    """Join a plan for each step. Without `reuses_memory`, every tensor is an output, so that a check can read it."""
-    return _Linker(model, plans, reuses_memory).link()
+def link(model: ModelSteps, plans: Sequence[Plan]) -> ModelPlan:
+    """Join a plan for each step."""
+    return _Linker(model, plans).link()
 
 
 class _Linker:
     """The naming of one plan's buffers: the model's ends, then constants, prepared weights and shared slots."""
 
-    def __init__(self, model: ModelSteps, plans: Sequence[Plan], reuses_memory: bool) -> None:
+    def __init__(self, model: ModelSteps, plans: Sequence[Plan]) -> None:
         self._model = model
         self._plans = plans
-        self._reuses_memory = reuses_memory
 
         self._buffers: dict[str, Buffer] = {}
         self._constants: dict[str, Array] = {}
@@ -96,8 +93,7 @@ class _Linker:
             launches += self._renamed(place, step, runs[place], str(place))
 
         whole = Plan(list(self._buffers.values()), launches) if launches else None
-        tensors = {key: name for key, name in self._names.items() if isinstance(key, Tensor)}
-        return ModelPlan(whole, self._constants, inputs, outputs, guards, tensors)
+        return ModelPlan(whole, self._constants, inputs, outputs, guards)
 
     def _add(self, key: Hashable, buffer: Buffer) -> str:
         self._buffers[buffer.name] = buffer
@@ -137,12 +133,8 @@ class _Linker:
         lives: dict[Hashable, Life] = {}
         for place, (step, plan) in enumerate(zip(self._model.steps, self._plans, strict=True)):
             for tensor in step.writes.values():
-                if tensor in self._names:
-                    continue
-                if self._reuses_memory:
+                if tensor not in self._names:
                     lives[tensor] = Life(tensor.nbytes, place, place)
-                else:
-                    self._add(tensor, _flat(f"{self._prefix}tensor {len(self._names)}", "output", tensor))
             for key in lives.keys() & step.reads.values():
                 lives[key] = lives[key]._replace(last=place)
 
