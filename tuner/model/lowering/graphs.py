@@ -40,6 +40,8 @@ _MOST_VIEWS = 5
 _MOST_PARTS = 40
 # A refusal names up to this many nodes for each reason.
 _NAMED = 3
+# It spells out this many reasons, and names only the operators of the others.
+_MOST_REASONS = 8
 
 
 def lower(graph: Graph, dtype: str | None, math: str) -> ModelSteps:
@@ -50,9 +52,13 @@ def lower(graph: Graph, dtype: str | None, math: str) -> ModelSteps:
 def refusal(faults: Mapping[tuple[str, str], Sequence[str]]) -> InputError:
     """Return the error for some nodes' names, which are listed by their operator and the reason."""
     lines = []
-    for (op_type, reason), names in faults.items():
+    for (op_type, reason), names in list(faults.items())[:_MOST_REASONS]:
         more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
         lines.append(f"{op_type} ({', '.join(names[:_NAMED])}{more}): {reason}")
+
+    if others := list(faults)[_MOST_REASONS:]:
+        op_types = dict.fromkeys(op_type for op_type, _ in others)
+        lines.append(f"and {len(others)} more, in {', '.join(op_types)}")
     return InputError("\n  ".join(["the model cannot run, because of:", *lines]))
 
 

@@ -31,6 +31,9 @@ def parse_model(path: Path) -> Any:
     except google.protobuf.message.DecodeError:
         model = onnx.ModelProto()
 
+    if model.opset_import and model.graph.output and not model.graph.node:
+        raise InputError("it has no nodes, so there is nothing to run or tune")
+
     # A file that is cut between two fields still parses, and its opsets come last.
     if not model.graph.node or not model.opset_import:
         raise InputError("not an ONNX model, or a truncated or damaged one; a Git LFS pointer needs `git lfs pull`")
