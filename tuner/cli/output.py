@@ -7,6 +7,7 @@ import io
 import json
 import os
 import re
+import shutil
 import sys
 from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any
@@ -14,6 +15,7 @@ from typing import Any
 from tuner.errors import StorageError
 
 _IN_ASCII = {"µ": "u", "×": "x", "→": "->", "±": "+-", "━": "#", "·": ".", "°": ""}
+_COLUMN_GAP = "  "
 _DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -72,10 +74,23 @@ def show_json(value: Any) -> None:
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]], right: Container[int] = ()) -> None:
-    """Print aligned columns, never wrapped or cut. Those numbered in `right` align to the right."""
-    lines = [list(map(str, row)) for row in (headings, *rows)]
+    """Print aligned columns, never wrapped or cut. Those numbered in `right` align to the right.
+
+    A first cell that would make the table wider than the terminal gets a line of its own, above the rest of its row.
+    """
+    lines = [[str(cell).replace("\n", " ") for cell in row] for row in (headings, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
 
+    # A pipe has no width, so that a script finds each row on one line.
+    terminal_width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+    others_width = sum(len(_COLUMN_GAP) + width for width in widths[1:])
+    room = max(len(headings[0]), terminal_width - others_width)
+    if others_width < terminal_width:
+        widths[0] = max(len(line[0]) for line in lines if len(line[0]) <= room)
+
     for line in lines:
+        if len(line[0]) > widths[0]:
+            show(line[0])
+            line[0] = ""
         cells = [cell.rjust(widths[i]) if i in right else cell.ljust(widths[i]) for i, cell in enumerate(line)]
-        show("  ".join(cells).rstrip())
+        show(_COLUMN_GAP.join(cells).rstrip())
