@@ -36,8 +36,10 @@ def test_spellings_and_defaults_match_exactly(spelling):
 @pytest.mark.parametrize("op", built_in_operations())
 def test_the_readers_defaults_are_the_operations(op):
     example = built_in_operations()[op].examples[0]
-    problem = problem_of({"op": op, **example}).as_dict()
-    assert Table(document({**entry("ours"), "problem": problem})).lookup(op, **example).kernel == "ours"
+    problem = problem_of({"op": op, **example})
+    described = {"version": 3, "operations": {op: problem.description}}
+    table = Table(document({**entry("ours"), "problem": problem.as_dict()}) | described)
+    assert table.lookup(op, **example).kernel == "ours"
 
 
 def test_other_problems_have_no_match():

@@ -59,6 +59,7 @@ def test_export_csv_has_a_row_for_each_trial(folder):
 def test_stored_text_stays_text_in_the_page_and_the_spreadsheet(folder):
     evidence = json.dumps({"message": "=cmd|<script>alert(1)</script>"})
     query(folder, f"UPDATE trials SET status = 'build_failed', evidence = '{evidence}' WHERE id = 2")
+    shutil.rmtree(folder / "reports", ignore_errors=True)  # It keeps what it made of trials, which no command changes.
     assert "'=cmd" in cli("export", "csv", cwd=folder).stdout
     cli("report", cwd=folder)
     page = (folder / "reports" / "index.html").read_text()

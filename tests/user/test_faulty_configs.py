@@ -8,7 +8,7 @@ import pytest
 import tuner
 from tests.helpers import ROOT, cli, query, searched
 
-FAULTS = ROOT / "tests" / "runtime" / "faults.cl"
+FAULTS = ROOT / "tests" / "runtime" / "trials" / "faults.cl"
 N = 1001
 X = np.random.default_rng(0).uniform(-1, 1, N).astype(np.float32)
 

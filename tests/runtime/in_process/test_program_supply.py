@@ -153,7 +153,7 @@ def test_the_least_recently_used_binaries_go_first(intel, folder, monkeypatch):
 
 
 def test_threads_share_builds_and_a_call_may_need_more_programs_than_memory_keeps(intel, builds, monkeypatch):
-    monkeypatch.setattr(program_supply, "_KEPT_BYTES", program_supply._PROGRAM_BYTES)
+    monkeypatch.setattr(program_supply, "_KEPT_BYTES", program_supply.PROGRAM_BYTES)
     launches = [putting(1), putting(2), putting(1)]
     with concurrent.futures.ThreadPoolExecutor(3) as threads:
         assert list(threads.map(lambda _: results(intel, launches), range(3))) == 3 * [[1, 2, 1]]
