@@ -15,7 +15,7 @@ from tuner.model.choosing import choose_configs, require_room
 from tuner.model.linking import link
 from tuner.model.steps import ModelSteps
 from tuner.runtime.backends.programs import WorkGroupTooLarge
-from tuner.runtime.in_process.arrays import empty_on_device, is_device_array, on_device
+from tuner.runtime.in_process.arrays import download, empty_on_device, is_device_array, on_device, start_upload
 from tuner.runtime.in_process.executable import Executable, Memory
 from tuner.runtime.in_process.program_supply import PROGRAM_BYTES
 from tuner.runtime.in_process.queues import device_of
@@ -61,35 +61,42 @@ class LoadedPlan:
         stays_on_device = any(map(is_device_array, feed.values()))
         arrays = {name: self._staged[name] for name in self._guards}
         for name, buffer in self._inputs.items():
-            arrays[buffer.name] = self._input(buffer, feed[name])
+            arrays[buffer.name] = self._input(buffer, feed[name], must_wait=stays_on_device)
         for name, buffer in self._outputs.items():
             is_given_away = stays_on_device and name in names
             arrays[buffer.name] = empty_on_device(self._queue, buffer) if is_given_away else self._staging(buffer)
-
         if self._executable:
             self._executable.run(arrays)
-        for name, message in self._guards.items():
-            if arrays[name].get()[0]:
+
+        # The guards come back with the outputs, so that a call waits for the device only once.
+        outputs = [arrays[self._outputs[name].name] if name in self._outputs else self._empty(name) for name in names]
+        guards = [arrays[name] for name in self._guards]
+        downloaded = download(guards if stays_on_device else [*guards, *outputs])
+        for message, count in zip(self._guards.values(), downloaded, strict=False):
+            if count[0]:
                 raise InputError(message)
-        return [self._output(name, arrays, stays_on_device) for name in names]
+
+        results = outputs if stays_on_device else downloaded[len(guards) :]
+        return [
+            each.view(bool) if self._ports[name].dtype == "bool" else each
+            for name, each in zip(names, results, strict=True)
+        ]
 
     def _staging(self, buffer: Buffer) -> Any:
         if buffer.name not in self._staged:
             self._staged[buffer.name] = empty_on_device(self._queue, buffer)
         return self._staged[buffer.name]
 
-    def _input(self, buffer: Buffer, given: Any) -> Any:
+    def _input(self, buffer: Buffer, given: Any, must_wait: bool) -> Any:
+        """Return an input on the device. A call that ends with a wait need not wait for the upload too."""
         if is_device_array(given):
             return on_device(self._queue, buffer, given)
         staged = self._staging(buffer)
-        staged.set(np.asarray(given, buffer.dtype, order="C"))
+        start_upload(staged, np.asarray(given, staged.dtype, order="C"))
+        if must_wait:
+            staged.finish()
         return staged
 
-    def _output(self, name: str, arrays: Mapping[str, Any], stays_on_device: bool) -> Any:
+    def _empty(self, name: str) -> Any:
         port = self._ports[name]
-        if name not in self._outputs:
-            array = empty_on_device(self._queue, Buffer(name, "output", port.shape, stored_dtype(port.dtype)))
-        else:
-            array = arrays[self._outputs[name].name]
-        array = array if stays_on_device else array.get()
-        return array.view(bool) if port.dtype == "bool" else array
+        return empty_on_device(self._queue, Buffer(name, "output", port.shape, stored_dtype(port.dtype)))

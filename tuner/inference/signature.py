@@ -81,7 +81,8 @@ def checked_inputs(file: ModelFile, feed: Mapping[str, Any]) -> dict[str, Any]:
 
 def _checked(declared: Declared, given: Any) -> Any:
     array = given if is_device_array(given) or isinstance(given, np.ndarray) else _as_array(declared, given)
-    if declared.dtype and array.dtype.name != declared.dtype:
+    # A dtype's name is slow to get, and is needed only for the other byte order.
+    if declared.dtype and array.dtype != declared.dtype and array.dtype.name != declared.dtype:
         raise InputError(f"the input {declared.name} must be {declared.dtype}, not {array.dtype}")
 
     shape = declared.shape

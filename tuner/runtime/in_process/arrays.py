@@ -1,14 +1,14 @@
 """Callers' arrays, which are numpy's or pyopencl's, as the buffers of a plan."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
 import pyopencl.array
 
-from tuner.core import Buffer
+from tuner.core import Array, Buffer
 from tuner.errors import DeviceError, InputError
 from tuner.runtime.backends.interface import BuildError, DriverError
 from tuner.runtime.in_process.queues import device_of
@@ -68,6 +68,27 @@ def on_device(queue: Any, buffer: Buffer, given: Any, as_copy: bool = False) -> 
     if as_copy:
         moved.finish()
     return moved
+
+
+def start_upload(array: Any, values: Array) -> None:
+    """Queue a copy of C-contiguous values into a device array. They must stay as they are until it is done."""
+    array.events[:] = [cl.enqueue_copy(array.queue, array.base_data, values, is_blocking=False, wait_for=array.events)]
+
+
+def download(arrays: Sequence[Any]) -> list[Array]:
+    """Return whole device arrays of one queue as numpy arrays, with one wait for all of them."""
+    results = [np.empty(array.shape, array.dtype) for array in arrays]
+    copies = [
+        cl.enqueue_copy(array.queue, values, array.base_data, is_blocking=False, wait_for=array.events)
+        for array, values in zip(arrays, results, strict=True)
+        if array.size
+    ]
+    if copies:
+        arrays[0].queue.finish()
+        cl.wait_for_events(copies)
+    for array in arrays:
+        array.events.clear()
+    return results
 
 
 def overlap(first: Any, second: Any) -> bool:

@@ -113,7 +113,15 @@ INLINE void add_tap(sumv sums[MR][NR], uint *row_sums, const global A_TYPE *rest
 #endif
 }
 
-kernel VECTORISED(floatv) void product(PARAMETERS) {
+// Without a vector type, Intel's CPU compiler vectorises its imitation of each dot product across work-items, which can
+// take minutes.
+#if DOT_KHR && VEC == 1
+#define HINTED_TYPE float4
+#else
+#define HINTED_TYPE floatv
+#endif
+
+kernel VECTORISED(HINTED_TYPE) void product(PARAMETERS) {
   const int n = get_global_id(0) * (NR * VEC);
   const int m = get_global_id(1) * MR;
   const int p = get_global_id(2);
