@@ -12,13 +12,14 @@ import pyopencl.array
 import pytest
 
 import tuner
-from tests.helpers import ROOT, in_this_process
+from tests.helpers import PAPER_GPU, ROOT, in_this_process
 from tests.inference.on_host import steps_of
 from tests.onnx_helpers import model_of, node, typed_model, values
 from tuner import InputError
 from tuner.core import first_default
 from tuner.inference import model as model_module
 from tuner.lookup import TableWarning
+from tuner.model.choosing import choose_configs
 from tuner.runtime.in_process.executable import Executable
 from tuner.runtime.in_process.queues import device_of
 from tuner.store.tables import write_table
@@ -149,6 +150,16 @@ def test_a_tables_config_is_what_runs(path, session, tmp_path, executables):
     write_table(tmp_path / "table.json", device, [])
     with pytest.warns(TableWarning, match="no entry for any of its steps"):
         tuner.Model(path, table=tmp_path / "table.json").run(None, {"x": X})
+
+
+def test_a_models_default_keeps_to_winograds_accurate_tiles(tmp_path):
+    feed = {"x": values(1, 80, 3000)}
+    path = saved(typed_model([node("Conv", "x w", "y", pads=[1, 1])], feed, {"w": values(384, 80, 3)}), tmp_path)
+    (step,) = [step for step in steps_of(path, feed).steps if step.name == "y"]
+    alone = first_default(step.problem.kernels(PAPER_GPU).values())
+    in_a_model = choose_configs([step], PAPER_GPU)[0].resolution.candidate
+    assert (alone.kernel, in_a_model.kernel) == ("winograd", "winograd")
+    assert in_a_model.config["TILE"] <= 6 < alone.config["TILE"]
 
 
 def test_an_input_that_decides_a_shape_gets_a_plan_for_each_value(tmp_path):

@@ -53,6 +53,7 @@ class Kernel:
         space: `space(p)` gives the `Space` of configs. In a pipeline, it holds only the choices that the stages share.
         default: `default(p, device)` gives the config that runs untuned. It may be partial, or illegal for the
             problem or the device: the nearest config that fits is taken.
+        careful: `careful(p)` gives values to lay over the default where rounding errors add up, as in a whole model.
         supports: `supports(p)` says whether it can compute a problem.
         stages: For a pipeline, `stages(p, shared)` gives the `Stage`s under one choice of the shared parameters.
         small: `small(p, config)` gives the fields of a small problem on which the config must be right, for Oclgrind.
@@ -74,6 +75,7 @@ class Kernel:
     plan: Callable[[Any, Config], Plan]
     space: Callable[[Any], Space] = lambda fields: Space({})
     default: Callable[[Any, Device], Config] = lambda fields, device: {}
+    careful: Callable[[Any], Config] = field(default=lambda fields: {}, repr=False)
     supports: Callable[[Any], bool] = lambda fields: True
     stages: Callable[[Any, Config], Sequence[Stage]] | None = None
     small: Callable[[Any, Config], Any] | None = None
@@ -211,6 +213,10 @@ class BoundKernel(KernelRoutes):
                 if config_key(config) <= config_key(whole):
                     return whole
         return config
+
+    def careful_default(self) -> Candidate:
+        """Return the default for a problem whose rounding errors later problems may magnify."""
+        return first_default([self], self._kernel.careful(self._fields))
 
     def has_default(self, stage: Stage) -> bool:
         """Say whether someone chose the stage's default, so that its neighbours are likely to be good too."""

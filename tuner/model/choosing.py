@@ -43,4 +43,6 @@ def _choose(problem: Problem, device: Device, table: Table | None) -> Choice:
         resolution = Resolution(first_default(kernels.values()), "default", cause="there is no table")
     else:
         resolution = resolve(table, device, problem)
+    if resolution.how == "default":
+        resolution = resolution._replace(candidate=kernels[resolution.candidate.kernel].careful_default())
     return Choice(resolution, kernels[resolution.candidate.kernel].plan(resolution.candidate.config))

@@ -190,6 +190,12 @@ def _default(p: Convolution, device: Device) -> Config:
     return {"TILE": min(_tiles(p), key=lambda tile: (not _is_safe(p, tile), _work(p, tile)))}
 
 
+def _careful(p: Convolution) -> Config:
+    """Choose among the short spans alone. A model can magnify the long ones' errors past its limit."""
+    short = [tile for tile in _tiles(p) if _span(p, tile) <= MAX_SPAN]
+    return {"TILE": min(short, key=lambda tile: (not _is_safe(p, tile), _work(p, tile)))} if short else {}
+
+
 def _is_safe(p: Convolution, tile: int) -> bool:
     return _likely_error(p, tile) * error_gain(p.activation) <= DEFAULT_MAX_ERROR["float32"] / 8
 
@@ -250,6 +256,7 @@ WINOGRAD = Kernel(
     supports=_supports,
     space=lambda p: Space({"TILE": _tiles(p)}),
     default=_default,
+    careful=_careful,
     stages=_stages,
     plan=_plan,
     small=convolution.small,
