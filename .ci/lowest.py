@@ -32,6 +32,7 @@ def use(folder: Path, extras: tuple[str, ...], device: str) -> None:
     run("-m", "tuner", "run", ROOT / "examples" / "t1" / "potential.json", "--trials", "2", "--device", device)
     if extras:
         run("-m", "tuner", "run", ROOT / "tests" / "fixtures" / "layer.onnx", "--trials", "1", "--device", device)
+        run("-m", "tuner", "run", "demo-net", "--whole", "--trials", "1", "--device", device)
         run("-c", DASK)
     print(f"The lowest versions work on {device}: {' '.join(pins.values())}")
 

@@ -213,7 +213,7 @@ class _Walk:
         for place, instruction in enumerate(instructions):
             name = instruction.argval
             if instruction.opname in _GLOBAL_READS:
-                scopes = function.__globals__, function.__builtins__  # type: ignore[attr-defined]
+                scopes = function.__globals__, function.__builtins__
                 yield name, [scope[name] for scope in scopes if name in scope][:1]
             elif instruction.opname == "IMPORT_NAME":
                 # The two instructions before an import load its count of leading dots, and the names that it takes.
