@@ -208,7 +208,7 @@ class _Walk:
             parts += self._named_values(instructions, function)
         return parts
 
-    def _named_values(self, instructions: list[dis.Instruction], function: types.FunctionType) -> Iterator[Any]:
+    def _named_values(self, instructions: list[dis.Instruction], function: Any) -> Iterator[Any]:
         """Yield the globals that code reads and the modules that it imports, and note the attributes that it names."""
         for place, instruction in enumerate(instructions):
             name = instruction.argval
