@@ -91,7 +91,7 @@ x = np.arange(64, dtype=np.float32)
 source = "kernel void copy(global float *y, const global float *x) { y[get_global_id(0)] = x[get_global_id(0)]; }"
 launch = {"space": {"WG": [8]}, "global_size": 64, "local_size": "WG"}
 assert tuner.tune_kernel(source, "copy", [tuner.Out(x), x], expected=[x], **launch).best
-print(sorted(sys.modules.keys() & {"pandas", "matplotlib", "scipy.linalg", "optuna"}))
+print(sorted(sys.modules.keys() & {"pandas", "matplotlib", "scipy.linalg", "optuna", "onnx", "onnxruntime"}))
 """
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True) == "[]\n"
     assert "WG=8" in (tmp_path / "reports" / "index.html").read_text()

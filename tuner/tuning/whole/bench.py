@@ -10,10 +10,10 @@ bench_model
 import collections
 import dataclasses
 from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
 
 from tuner.core import PREPARE, Outcome
 from tuner.lookup import Table
-from tuner.model.runnable import RunnableModel
 from tuner.runtime.protocol.messages import GAPS
 from tuner.runtime.trials.runner import Runner
 from tuner.tuning.whole.configured import ConfiguredModel, FirstRun, first_run
@@ -21,6 +21,9 @@ from tuner.tuning.whole.output_check import ModelCheck
 from tuner.tuning.whole.result import Bench, Fault, Latency, StepTime
 from tuner.tuning.whole.step_check import StepFindings, blame_overflow, check_steps, failure_message
 from tuner.tuning.whole.timing import ALLOWANCE_S, Timed, time_side_by_side
+
+if TYPE_CHECKING:  # Every run imports this module, and only a model's has onnx.
+    from tuner.model.runnable import RunnableModel
 
 # ONNX Runtime is timed for this part of the allowance.
 _ONNX_RUNTIME_SHARE = 0.2
@@ -31,7 +34,7 @@ _LEAST_EXPLAINED = 0.8
 
 
 def bench_model(
-    model: RunnableModel,
+    model: "RunnableModel",
     runner: Runner,
     table: Table | None = None,
     notify: Callable[[str], None] = lambda message: None,
@@ -113,7 +116,7 @@ def _fault(run: FirstRun, findings: StepFindings, check: ModelCheck) -> Fault | 
 
 def _with_times(
     checked: Bench,
-    model: RunnableModel,
+    model: "RunnableModel",
     default: ConfiguredModel | None,
     tuned: ConfiguredModel | None,
     timings: Mapping[ConfiguredModel, Timed],

@@ -3,12 +3,12 @@
 import dataclasses
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tuner.core import Device
 from tuner.core.campaign import Settings
 from tuner.errors import InputError
 from tuner.lookup import Table, find_table
-from tuner.model.runnable import RunnableModel
 from tuner.runtime.devices.locks import exclusive
 from tuner.store.tables import load_table
 from tuner.tuning.placement import Placement
@@ -16,9 +16,12 @@ from tuner.tuning.preflight.device_choice import choose_devices, open_runner
 from tuner.tuning.whole.bench import bench_model
 from tuner.tuning.whole.result import Bench
 
+if TYPE_CHECKING:  # Every run imports this module, and only a model's has onnx.
+    from tuner.model.runnable import RunnableModel
+
 
 def bench_on_device(
-    model: RunnableModel,
+    model: "RunnableModel",
     table_path: Path | None,
     placement: Placement,
     settings: Settings,

@@ -2,16 +2,18 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tuner.core import PREPARE, Arrays, Device, Outcome, buffers_misfit
 from tuner.errors import InputError, located
 from tuner.lookup import Table
 from tuner.model.choosing import Choice, choose_configs, require_room
 from tuner.model.linking import link
-from tuner.model.runnable import RunnableModel
 from tuner.runtime.trials.runner import Runner
 from tuner.tuning.measuring.closer_look import run_for_outputs
+
+if TYPE_CHECKING:  # Every run imports this module, and only a model's has onnx.
+    from tuner.model.runnable import RunnableModel
 
 
 class ConfiguredModel:
@@ -21,7 +23,7 @@ class ConfiguredModel:
         inputs: The plan's input buffers: the model's inputs, and its constants. They do not follow the configs.
     """
 
-    def __init__(self, model: RunnableModel, choices: Sequence[Choice], device: Device) -> None:
+    def __init__(self, model: "RunnableModel", choices: Sequence[Choice], device: Device) -> None:
         self.choices = choices
         self.linked = link(model.steps, [choice.plan for choice in choices])
 
@@ -37,7 +39,7 @@ class ConfiguredModel:
         self.inputs: Arrays = {**self.linked.constants, **given}
 
     @classmethod
-    def from_table(cls, model: RunnableModel, device: Device, table: Table | None) -> "ConfiguredModel":
+    def from_table(cls, model: "RunnableModel", device: Device, table: Table | None) -> "ConfiguredModel":
         """Give each step the table's config, or its default. Raises InputError where the device is too small."""
         with located(model.file.path):
             choices = choose_configs(model.steps.steps, device, table)
@@ -60,7 +62,7 @@ class FirstRun(NamedTuple):
     buffers: Arrays
 
 
-def first_run(model: RunnableModel, runner: Runner, table: Table | None) -> FirstRun:
+def first_run(model: "RunnableModel", runner: Runner, table: Table | None) -> FirstRun:
     """Choose the configs, build their programs side by side, and run the model once."""
     device = runner.device
     while True:

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,8 +11,10 @@ from tuner.checking.case import OutputCheck
 from tuner.checking.fitted_limit import pieces, root_mean_square
 from tuner.core import Array, Arrays
 from tuner.model.linking import ModelPlan
-from tuner.model.runnable import RunnableModel
 from tuner.tuning.whole.result import OutputError
+
+if TYPE_CHECKING:  # Every run imports this module, and only a model's has onnx.
+    from tuner.model.runnable import RunnableModel
 
 FLOAT32_LIMIT = 1e-3
 FLOAT16_LIMIT = 5e-2
@@ -26,7 +29,7 @@ _QUANTIZING = ("QuantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeMatMul
 class ModelCheck:
     """The limits on a model's outputs. Making it runs ONNX Runtime, and raises InputError where that fails."""
 
-    def __init__(self, model: RunnableModel) -> None:
+    def __init__(self, model: "RunnableModel") -> None:
         self._model = model
         self._expected = model.expected
 

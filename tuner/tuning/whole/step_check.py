@@ -6,18 +6,20 @@ its exact ends, and the device never holds more than one step's buffers.
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from tuner.checking.step_outputs import judge_step
 from tuner.core import Array, Arrays, Outcome, describe_config
 from tuner.model.choosing import Choice
-from tuner.model.runnable import RunnableModel
 from tuner.model.steps import Step, Tensor
 from tuner.runtime.trials.runner import Runner
 from tuner.tuning.measuring.closer_look import run_for_outputs
 from tuner.tuning.whole.result import Fault
+
+if TYPE_CHECKING:  # Every run imports this module, and only a model's has onnx.
+    from tuner.model.runnable import RunnableModel
 
 _LARGEST_HALF = float(np.finfo(np.float16).max)
 
@@ -29,7 +31,7 @@ class StepFindings(NamedTuple):
     overflow: Fault | None
 
 
-def check_steps(model: RunnableModel, choices: Sequence[Choice], runner: Runner) -> StepFindings:
+def check_steps(model: "RunnableModel", choices: Sequence[Choice], runner: Runner) -> StepFindings:
     """Run the steps one after another, until one fails its own reference and limit."""
     steps = model.steps.steps
     tensors = {port.tensor: model.inputs[name] for name, port in model.steps.inputs.items() if port.tensor}

@@ -3,7 +3,7 @@
 import contextlib
 import statistics
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tuner.checking.case import Case
 from tuner.core import Candidate, Outcome
@@ -11,13 +11,15 @@ from tuner.core.problem import Problem
 from tuner.errors import InputError
 from tuner.lookup import Table
 from tuner.model.choosing import Choice
-from tuner.model.runnable import RunnableModel
 from tuner.resolving import Resolution
 from tuner.runtime.protocol.sampling import Sampling
 from tuner.runtime.trials.runner import Runner
 from tuner.search.timing_rounds import run_rounds
 from tuner.tuning.whole.configured import ConfiguredModel, first_run
 from tuner.tuning.whole.output_check import ModelCheck
+
+if TYPE_CHECKING:  # Every run imports this module, and only a model's has onnx.
+    from tuner.model.runnable import RunnableModel
 
 # How long the rounds may take in all. The first three are played whatever they take.
 ALLOWANCE_S = 5.0
@@ -52,7 +54,7 @@ def time_side_by_side(
 
 
 def time_finalists(
-    model: RunnableModel,
+    model: "RunnableModel",
     runner: Runner,
     table: Table | None,
     finalists: Mapping[Problem, Sequence[Candidate]],
