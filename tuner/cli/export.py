@@ -85,7 +85,9 @@ def _model_request(
     path: Path, shapes: list[str], dims: list[str], inputs: list[str], dtype: str | None, math: str | None
 ) -> "ModelRequest":
     """Sort the flags into plans. A name's nth value is for the nth plan, and a name that has one keeps it in all."""
-    from tuner.model import ModelOptions
+    from tuner.model import ModelOptions, require_onnx
+
+    require_onnx(path)
     from tuner.tuning.stored.export_model import ModelRequest
 
     shape_values = _values_by_name(shapes, "--shape x=1x3x48x192")
