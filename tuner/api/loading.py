@@ -8,11 +8,10 @@ from typing import Any
 
 from tuner.core.campaign import Campaign, Settings
 from tuner.core.fields import MATHS
-from tuner.core.problem import Problem
 from tuner.errors import InputError, unknown
 from tuner.formats.campaign_file import find_campaign, read_campaign, read_problems
 from tuner.kernels import built_in_operations
-from tuner.kernels.common.arithmetic import Arithmetic
+from tuner.kernels.common.arithmetic import Arithmetic, can_take, dtype_for, with_math
 from tuner.lookup import spell_word
 from tuner.model import ModelOptions, read_model, read_whole_model, require_onnx
 from tuner.model.bundled import DEMO_NETWORK, find_model
@@ -71,23 +70,14 @@ def _with_math(campaign: Campaign, math: str) -> Campaign:
     word = spell_word(math)
     if word not in MATHS:
         raise InputError(f"--math: {unknown('math', math, MATHS)}")
-    dtype = "float16" if word == "float16" else "float32"
 
-    def can_take_it(problem: Problem) -> bool:
-        return isinstance(problem.fields, Arithmetic) and problem.fields.dtype == dtype
-
-    def changed(problem: Problem) -> Problem:
-        if not can_take_it(problem) or problem.fields.math != "float32":
-            return problem
-        return dataclasses.replace(problem, fields=dataclasses.replace(problem.fields, math=word))
-
-    if not any(map(can_take_it, campaign.problems)):
+    if not any(can_take(problem, word) for problem in campaign.problems):
         names = [name for name, each in built_in_operations().items() if issubclass(each.fields, Arithmetic)]
-        raise InputError(f"--math {word} is for {', '.join(names)} in {dtype}, and the campaign has none")
+        raise InputError(f"--math {word} is for {', '.join(names)} in {dtype_for(word)}, and the campaign has none")
 
     model = campaign.model
     if model and word != "float32":
         model = {**model, "options": {**model["options"], "math": word}}
-    problems = list(map(changed, campaign.problems))
-    unchosen = list(map(changed, campaign.unchosen))
+    problems = [with_math(problem, word) for problem in campaign.problems]
+    unchosen = [with_math(problem, word) for problem in campaign.unchosen]
     return dataclasses.replace(campaign, problems=problems, unchosen=unchosen, model=model)

@@ -214,9 +214,10 @@ class BoundKernel(KernelRoutes):
                     return whole
         return config
 
-    def careful_default(self) -> Candidate:
-        """Return the default for a problem whose rounding errors later problems may magnify."""
-        return first_default([self], self._kernel.careful(self._fields))
+    def made_careful(self, default: Candidate) -> Candidate:
+        """Return this kernel's default as it is for a problem whose rounding errors later problems may magnify."""
+        preferred = self._kernel.careful(self._fields)
+        return first_default([self], preferred) if preferred else default
 
     def has_default(self, stage: Stage) -> bool:
         """Say whether someone chose the stage's default, so that its neighbours are likely to be good too."""

@@ -31,7 +31,7 @@ class LoadedPlan:
 
     def __init__(self, queue: Any, model: ModelSteps, table: Table | None, shared: MutableMapping[str, Memory]) -> None:
         self._queue = queue
-        self._ports = {name: port._replace(tensor=None) for name, port in model.outputs.items()}
+        self._ports = model.outputs
 
         # A kernel's own work-group limit shows only once it is built, and may mean choosing again.
         device = device_of(queue)

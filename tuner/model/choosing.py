@@ -44,5 +44,6 @@ def _choose(problem: Problem, device: Device, table: Table | None) -> Choice:
     else:
         resolution = resolve(table, device, problem)
     if resolution.how == "default":
-        resolution = resolution._replace(candidate=kernels[resolution.candidate.kernel].careful_default())
+        default = resolution.candidate
+        resolution = resolution._replace(candidate=kernels[default.kernel].made_careful(default))
     return Choice(resolution, kernels[resolution.candidate.kernel].plan(resolution.candidate.config))

@@ -2,9 +2,11 @@
 
 import dataclasses
 from dataclasses import dataclass
+from typing import Any
 
 from tuner.core import Tolerance
 from tuner.core.fields import MATH_MAX_ERROR, FloatType, Math
+from tuner.core.problem import Problem
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,3 +26,20 @@ class Arithmetic:
     def under_math(self, tolerance: Tolerance) -> Tolerance:
         """Return a tolerance with the error that `math` permits."""
         return dataclasses.replace(tolerance, max_error=MATH_MAX_ERROR.get(self.math))
+
+
+def dtype_for(math: str) -> str:
+    """Return the dtype of the layers that a math is given to."""
+    return "float16" if math == "float16" else "float32"
+
+
+def can_take(problem: Problem, math: str) -> bool:
+    """Say whether a problem is a layer of the math's dtype."""
+    return isinstance(problem.fields, Arithmetic) and problem.fields.dtype == dtype_for(math)
+
+
+def with_math(problem: Problem, math: Any) -> Problem:
+    """Give a math to a layer of its dtype that names none of its own. Return any other problem as it is."""
+    if math == "float32" or not can_take(problem, math) or problem.fields.math != "float32":
+        return problem
+    return dataclasses.replace(problem, fields=dataclasses.replace(problem.fields, math=math))

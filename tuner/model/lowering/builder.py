@@ -1,6 +1,5 @@
 """Making steps: putting values into memory, and running operations on what is there."""
 
-import dataclasses
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -12,7 +11,7 @@ from tuner.core import Array, Buffer
 from tuner.core.problem import Problem
 from tuner.errors import InputError
 from tuner.kernels import built_in_operations
-from tuner.kernels.common.arithmetic import Arithmetic
+from tuner.kernels.common.arithmetic import with_math
 from tuner.model.layers.nodes import LeftOut
 from tuner.model.lowering.masks import as_halves, with_half_masks
 from tuner.model.lowering.values import FLOATS, Value, as_text, where
@@ -28,7 +27,7 @@ class StepBuilder:
         math: The arithmetic that convolutions and products of its dtype may use.
     """
 
-    def __init__(self, dtype: str | None, math: Any) -> None:
+    def __init__(self, dtype: str | None, math: str) -> None:
         self.steps: list[Step] = []
         self.guards: list[Guard] = []
         # The node that is being lowered, after which its steps are named.
@@ -48,7 +47,7 @@ class StepBuilder:
     ) -> dict[str, Tensor]:
         """Add a step, and return the tensors that it writes, by buffer name. It is named after the first of `nodes`."""
         try:
-            problem = self._with_math(Problem.parse(built_in_operations()[op], fields))
+            problem = with_math(Problem.parse(built_in_operations()[op], fields), self._math)
         except InputError as error:
             raise LeftOut(str(error)) from None
 
@@ -113,12 +112,6 @@ class StepBuilder:
         reshaped = self.settle(value, order).reshaped(shape)
         assert reshaped is not None
         return reshaped
-
-    def _with_math(self, problem: Problem) -> Problem:
-        dtype = "float16" if self._math == "float16" else "float32"
-        if self._math == "float32" or not isinstance(problem.fields, Arithmetic) or problem.fields.dtype != dtype:
-            return problem
-        return dataclasses.replace(problem, fields=dataclasses.replace(problem.fields, math=self._math))
 
 
 def view_of(tensor: Tensor, shape: Sequence[int], dtype: str, order: Order | None = None) -> Value:

@@ -15,7 +15,7 @@ from tuner.model.lowering.builder import StepBuilder, view_of
 from tuner.model.lowering.masks import require_no_masks
 from tuner.model.lowering.node import known, require_floats
 from tuner.model.lowering.values import FLOATS, Value
-from tuner.model.lowering.views import Shape, View
+from tuner.model.lowering.views import Shape
 from tuner.model.reading.attributes import attributes_of
 from tuner.model.steps import Tensor
 
@@ -166,5 +166,5 @@ class LayerLowering:
 
 def _lies_transposed(b: Value) -> bool:
     """Say whether a second matrix that the model computes is cheaper to store with its rows as columns."""
-    has_data = any(isinstance(view, View) and view.tensor.values is None for view in b.views)
+    has_data = any(view.tensor.values is None for view in b.views)
     return has_data and b.rank > 1 and min(b.shape[-2:]) > 1 and b.order[-1] == b.rank - 2
