@@ -1,15 +1,17 @@
 """Whole models through `tuner.Model`, against their peers, in one run.
 
     python -m benchmarks.whole_models resnet50.onnx --shape input=1x3x224x224 [--table TABLES] [--dtype float16]
-                                      [--device gpu] [--torchvision resnet50]
+                                      [--device gpu] [--torchvision resnet50] [--tinygrad]
 
 Times are the wall clock's for one call and its wait. On a CPU the peer is ONNX Runtime with its default options, and
 both sides take and give numpy arrays. With --torchvision, inputs and outputs stay on the GPU, and the peers are that
-network in float16 and channels-last, replayed as a CUDA graph: as it is, and through torch.compile. The sides take
-turns, and each figure is the median of its turns' medians.
+network in float16 and channels-last, replayed as a CUDA graph: as it is, with its batch norms folded, and through
+torch.compile. --tinygrad adds tinygrad on the first OpenCL platform, in float32. The sides take turns, and each figure
+is the median of its turns' medians.
 """
 
 import argparse
+import os
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -47,17 +49,38 @@ def torch_sides(name: str, shape: tuple[int, ...]) -> Iterator[Side]:
 
     torch.backends.cudnn.benchmark = True
     torch._inductor.config.freezing = True
-    network = fuse(getattr(torchvision.models, name)().eval()).cuda().half().to(memory_format=torch.channels_last)
+    network = getattr(torchvision.models, name)().eval()
+    plain, folded = (each.cuda().half().to(memory_format=torch.channels_last) for each in (network, fuse(network)))
     x = torch.randn(shape, device="cuda", dtype=torch.half).to(memory_format=torch.channels_last)
 
-    for label, function in (("PyTorch graph", network), ("torch.compile", torch.compile(network))):
+    functions = {"PyTorch graph": plain, "PyTorch graph, folded": folded, "torch.compile": torch.compile(folded)}
+    for label, function in functions.items():
         with torch.no_grad():
             for _ in range(3):
                 function(x)
             torch.cuda.synchronize()
             with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
                 function(x)
-        yield label, lambda graph=graph, kept=(network, x): (graph.replay(), torch.cuda.synchronize())
+        yield label, lambda graph=graph, kept=(function, x): (graph.replay(), torch.cuda.synchronize())
+
+
+def tinygrad_side(path: Path, feed: Arrays, wanted: np.ndarray) -> Callable[[], Any]:
+    os.environ["DEV"] = "CL"
+    from tinygrad import Device, Tensor, TinyJit
+    from tinygrad.nn.onnx import OnnxRunner
+
+    runner = OnnxRunner(path)
+    tensors = [Tensor(values).realize() for values in feed.values()]
+    run = TinyJit(lambda *given: next(iter(runner(dict(zip(feed, given, strict=True))).values())).realize())
+
+    # The first two calls trace the model and capture its launches.
+    outputs = [run(*tensors).numpy() for _ in range(3)]
+    print(f"tinygrad: error {error_of(outputs[-1], wanted):.1e}")
+    return lambda: (run(*tensors), Device["CL"].synchronize())
+
+
+def error_of(got: np.ndarray, wanted: np.ndarray) -> float:
+    return float(np.abs(got - wanted).max() / np.sqrt(np.mean(wanted**2)))
 
 
 def turn_s(call: Callable[[], Any]) -> float:
@@ -76,6 +99,7 @@ def main() -> None:
     parser.add_argument("model", type=Path)
     parser.add_argument("--shape", action="append", required=True)
     parser.add_argument("--turns", type=int, default=5)
+    parser.add_argument("--tinygrad", action="store_true")
     for flag in ("--table", "--dtype", "--device", "--torchvision"):
         parser.add_argument(flag)
     flags = parser.parse_args()
@@ -90,8 +114,7 @@ def main() -> None:
 
     sides: dict[str, Callable[[], Any]] = {}
     for name, model in models.items():
-        error = np.abs(model.run(None, feed)[0] - wanted).max() / np.sqrt(np.mean(wanted**2))
-        print(f"{name}: error {error:.1e}")
+        print(f"{name}: error {error_of(model.run(None, feed)[0], wanted):.1e}")
         if flags.torchvision:
             arrays = {each: pyopencl.array.to_device(model.queue, values) for each, values in feed.items()}
             sides[name] = lambda model=model, arrays=arrays: model.run(None, arrays)[0].finish()
@@ -101,6 +124,8 @@ def main() -> None:
         sides |= dict(torch_sides(flags.torchvision, next(iter(feed.values())).shape))
     else:
         sides["ONNX Runtime"] = lambda: session.run(None, feed)
+    if flags.tinygrad:
+        sides["tinygrad"] = tinygrad_side(flags.model, feed, wanted)
 
     turns = [{name: turn_s(call) for name, call in sides.items()} for _ in range(flags.turns)]
     medians = {name: statistics.median(turn[name] for turn in turns) for name in sides}
