@@ -16,13 +16,17 @@ from tests.helpers import PAPER_GPU, ROOT, in_this_process
 from tests.inference.on_host import steps_of
 from tests.onnx_helpers import model_of, node, typed_model, values
 from tuner import InputError
+from tuner.api import load_campaign
 from tuner.core import first_default
+from tuner.core.problem import Problem
 from tuner.inference import model as model_module
 from tuner.lookup import TableWarning
+from tuner.model import ModelOptions
 from tuner.model.choosing import choose_configs
+from tuner.resolving import resolve
 from tuner.runtime.in_process.executable import Executable
 from tuner.runtime.in_process.queues import device_of
-from tuner.store.tables import write_table
+from tuner.store.tables import table_of, write_table
 
 X = values(2, 3, 10, 12)
 
@@ -152,14 +156,27 @@ def test_a_tables_config_is_what_runs(path, session, tmp_path, executables):
         tuner.Model(path, table=tmp_path / "table.json").run(None, {"x": X})
 
 
-def test_a_models_default_keeps_to_winograds_accurate_tiles(tmp_path):
+def test_a_models_step_keeps_to_winograds_accurate_tiles(tmp_path):
     feed = {"x": values(1, 80, 3000)}
     path = saved(typed_model([node("Conv", "x w", "y", pads=[1, 1])], feed, {"w": values(384, 80, 3)}), tmp_path)
     (step,) = [step for step in steps_of(path, feed).steps if step.name == "y"]
-    alone = first_default(step.problem.kernels(PAPER_GPU).values())
-    in_a_model = choose_configs([step], PAPER_GPU)[0].resolution.candidate
-    assert (alone.kernel, in_a_model.kernel) == ("winograd", "winograd")
-    assert in_a_model.config["TILE"] <= 6 < alone.config["TILE"]
+    layer = Problem.parse(step.problem.operation, step.problem.as_dict())
+    long = first_default(layer.kernels(PAPER_GPU).values())
+    assert long.kernel == "winograd" and long.config["TILE"] > 6
+
+    # Neither the default, nor the layer's own entry, nor a neighbour's gives it a long tile.
+    tables = [None]
+    for problem in (layer.as_dict(), {**layer.as_dict(), "width": 2990}):
+        entry = {"problem": problem, "kernel": long.kernel, "config": long.config, "median_ns": 1, "default_ns": 2}
+        tables.append(table_of([{**entry, "source_hash": "0"}], PAPER_GPU))
+        assert resolve(tables[-1], PAPER_GPU, layer).candidate == long
+    for table in tables:
+        chosen = choose_configs([step], PAPER_GPU, table)[0].resolution.candidate
+        assert chosen.kernel == "winograd" and chosen.config["TILE"] <= 6
+
+    # Nor can a search.
+    (searched,) = load_campaign(path, (), ModelOptions(whole=True, only="y")).problems
+    assert {route.shared["TILE"] for route in searched.kernels(PAPER_GPU)["winograd"].routes} == {2, 4, 6}
 
 
 def test_an_input_that_decides_a_shape_gets_a_plan_for_each_value(tmp_path):

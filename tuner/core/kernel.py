@@ -53,7 +53,6 @@ class Kernel:
         space: `space(p)` gives the `Space` of configs. In a pipeline, it holds only the choices that the stages share.
         default: `default(p, device)` gives the config that runs untuned. It may be partial, or illegal for the
             problem or the device: the nearest config that fits is taken.
-        careful: `careful(p)` gives values to lay over the default where rounding errors add up, as in a whole model.
         supports: `supports(p)` says whether it can compute a problem.
         stages: For a pipeline, `stages(p, shared)` gives the `Stage`s under one choice of the shared parameters.
         small: `small(p, config)` gives the fields of a small problem on which the config must be right, for Oclgrind.
@@ -62,6 +61,8 @@ class Kernel:
         suits: `suits(p, config, device)` is False for a config that is legal, but is meant for another kind of device.
             The default sampler passes over those.
         requires: The `Device.features` that it needs. On a device that lacks one, the other kernels compete.
+        in_model: What takes its place in a whole model's steps, whose rounding errors later steps may magnify. That has
+            the same name and plans, and only the more accurate of the configs.
         advantage: Why it beats the operation's other kernels where it does, as in "it does fewer multiplications".
         label: `label(config)` gives the name that a run's summary shows, where that should say more than `name`.
         explain_stages: For a pipeline whose `flops` mislead, `explain_stages(stages_ns)` gives a sentence on what
@@ -75,13 +76,13 @@ class Kernel:
     plan: Callable[[Any, Config], Plan]
     space: Callable[[Any], Space] = lambda fields: Space({})
     default: Callable[[Any, Device], Config] = lambda fields, device: {}
-    careful: Callable[[Any], Config] = field(default=lambda fields: {}, repr=False)
     supports: Callable[[Any], bool] = lambda fields: True
     stages: Callable[[Any, Config], Sequence[Stage]] | None = None
     small: Callable[[Any, Config], Any] | None = None
     cost: Callable[[Any, Device], float] = field(default=lambda fields, device: math.inf, repr=False)
     suits: Callable[[Any, Config, Device], bool] = field(default=lambda fields, config, device: True, repr=False)
     requires: Sequence[str] = ()
+    in_model: "Kernel | None" = field(default=None, repr=False)
     advantage: str = field(default="", repr=False)
     label: Callable[[Config], str] | None = field(default=None, repr=False)
     explain_stages: Callable[[Mapping[str, float]], str] = field(default=lambda stages_ns: "", repr=False)
@@ -213,11 +214,6 @@ class BoundKernel(KernelRoutes):
                 if config_key(config) <= config_key(whole):
                     return whole
         return config
-
-    def made_careful(self, default: Candidate) -> Candidate:
-        """Return this kernel's default as it is for a problem whose rounding errors later problems may magnify."""
-        preferred = self._kernel.careful(self._fields)
-        return first_default([self], preferred) if preferred else default
 
     def has_default(self, stage: Stage) -> bool:
         """Say whether someone chose the stage's default, so that its neighbours are likely to be good too."""

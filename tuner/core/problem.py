@@ -28,6 +28,7 @@ class Problem:
     Attributes:
         max_error: The user's own accuracy limit, if any.
         where: Where the user wrote it, for messages.
+        is_step: Whether it is a step of a whole model, and so keeps to its kernels' `in_model` forms.
         nodes: The layers of a model that it stands for.
         fused: The nodes that each of those layers has taken in.
         samples: Real inputs of those layers, on which a winner must be right too.
@@ -46,6 +47,7 @@ class Problem:
     optional: Sequence[str] = ()
     arguments: str = ""
     entry_rules: Callable[[Config, Device], Mapping[str, Any]] | None = None
+    is_step: bool = False
 
     @classmethod
     def parse(cls, operation: Operation, values: Mapping[str, Any], where: str = "") -> "Problem":
@@ -137,7 +139,10 @@ class Problem:
         return sizes
 
     def _supported(self) -> list[Kernel]:
-        kernels = [kernel for kernel in self.operation.kernels if kernel.supports(self.fields)]
+        kernels = list(self.operation.kernels)
+        if self.is_step:
+            kernels = [kernel.in_model or kernel for kernel in kernels]
+        kernels = [kernel for kernel in kernels if kernel.supports(self.fields)]
         if not kernels:
             raise InputError(f"no kernel of {self.operation.name} supports this problem")
         return kernels

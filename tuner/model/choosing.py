@@ -43,7 +43,4 @@ def _choose(problem: Problem, device: Device, table: Table | None) -> Choice:
         resolution = Resolution(first_default(kernels.values()), "default", cause="there is no table")
     else:
         resolution = resolve(table, device, problem)
-    if resolution.how == "default":
-        default = resolution.candidate
-        resolution = resolution._replace(candidate=kernels[default.kernel].made_careful(default))
     return Choice(resolution, kernels[resolution.candidate.kernel].plan(resolution.candidate.config))

@@ -9,7 +9,7 @@ so its phases share the input transform and the products.
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from tuner.core import PREPARE, Buffer, Config, Plan, Space, ceil_div
@@ -36,6 +36,9 @@ _USUAL_TILES = (2, 4, 6)
 _CHEAPEST_TILES = 2
 # A launch costs this many FLOPs on each compute unit. It is alike on GPUs and CPUs.
 _LAUNCH_FLOPS = 1.5e6
+
+_Tiles = Callable[[Convolution], list[int]]
+"""Gives the tiles among which a kernel chooses on a problem."""
 
 
 class _Uncropped(TiledImages):
@@ -178,30 +181,35 @@ def _tiles(p: Convolution) -> list[int]:
     return sorted({*usual, *cheapest})
 
 
-def _supports(p: Convolution) -> bool:
+def _tiles_in_model(p: Convolution) -> list[int]:
+    """Return the tiles that a whole model's step may have.
+
+    A model can magnify a long span's error past its limit, as Whisper's encoder does. Beside the rounding of an output
+    to float16, that error is nothing.
+    """
+    if p.dtype == "float16":
+        return _tiles(p)
+    return [tile for tile in _tiles(p) if _span(p, tile) <= MAX_SPAN and _is_safe(p, tile)]
+
+
+def _supports(tiles: _Tiles, p: Convolution) -> bool:
     if p.dilation != (1, 1) or p.groups > 1 or _ordinary(p).filter == (1, 1) or p.stride != phases(p):
         return False
     has_small_pads = all(pad <= p.filter[side % 2] // 2 for side, pad in enumerate(p.pad))
-    return (p.is_transposed or has_small_pads) and bool(_tiles(p))
+    return (p.is_transposed or has_small_pads) and bool(tiles(p))
 
 
-def _default(p: Convolution, device: Device) -> Config:
+def _default(tiles: _Tiles, p: Convolution, device: Device) -> Config:
     """Choose the cheapest tile whose error is far below the limit, since an untuned call is not checked."""
-    return {"TILE": min(_tiles(p), key=lambda tile: (not _is_safe(p, tile), _work(p, tile)))}
-
-
-def _careful(p: Convolution) -> Config:
-    """Choose among the short spans alone. A model can magnify the long ones' errors past its limit."""
-    short = [tile for tile in _tiles(p) if _span(p, tile) <= MAX_SPAN]
-    return {"TILE": min(short, key=lambda tile: (not _is_safe(p, tile), _work(p, tile)))} if short else {}
+    return {"TILE": min(tiles(p), key=lambda tile: (not _is_safe(p, tile), _work(p, tile)))}
 
 
 def _is_safe(p: Convolution, tile: int) -> bool:
     return _likely_error(p, tile) * error_gain(p.activation) <= DEFAULT_MAX_ERROR["float32"] / 8
 
 
-def _cost(p: Convolution, device: Device) -> float:
-    tile = _default(p, device)["TILE"]
+def _cost(tiles: _Tiles, p: Convolution, device: Device) -> float:
+    tile = _default(tiles, p, device)["TILE"]
     work = _work(p, tile) * blocked.idleness(_ordinary(p).out_channels, device)
     # The nchw input transform goes through local memory.
     is_apt = p.layout == "nhwc" or device.kind != "gpu" or device.has_own_local_memory
@@ -251,17 +259,21 @@ def _explain_stages(stages_ns: Mapping[str, float]) -> str:
     return f"Its transforms, which mostly move memory, bound it: they take {1 - products:.0%} of its stages' time."
 
 
-WINOGRAD = Kernel(
-    name="winograd",
-    supports=_supports,
-    space=lambda p: Space({"TILE": _tiles(p)}),
-    default=_default,
-    careful=_careful,
-    stages=_stages,
-    plan=_plan,
-    small=convolution.small,
-    cost=_cost,
-    advantage="it does fewer multiplications",
-    label=lambda config: f"winograd tile {config['TILE']}",
-    explain_stages=_explain_stages,
-)
+def _kernel(tiles: _Tiles, in_model: Kernel | None = None) -> Kernel:
+    return Kernel(
+        name="winograd",
+        supports=functools.partial(_supports, tiles),
+        space=lambda p: Space({"TILE": tiles(p)}),
+        default=functools.partial(_default, tiles),
+        stages=_stages,
+        plan=_plan,
+        small=convolution.small,
+        cost=functools.partial(_cost, tiles),
+        in_model=in_model,
+        advantage="it does fewer multiplications",
+        label=lambda config: f"winograd tile {config['TILE']}",
+        explain_stages=_explain_stages,
+    )
+
+
+WINOGRAD = _kernel(_tiles, in_model=_kernel(_tiles_in_model))

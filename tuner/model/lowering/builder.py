@@ -1,5 +1,6 @@
 """Making steps: putting values into memory, and running operations on what is there."""
 
+import dataclasses
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -58,7 +59,7 @@ class StepBuilder:
 
         outputs = [buffer for buffer in problem.buffers if buffer.role == "output"]
         writes = {buffer.name: Tensor(name, _element_type(buffer, fields), buffer.size) for buffer in outputs}
-        self.steps.append(Step(name, problem, reads, writes, fused))
+        self.steps.append(Step(name, dataclasses.replace(problem, is_step=True), reads, writes, fused))
         return writes
 
     def store(self, value: Value, order: Order | None = None, dtype: str | None = None) -> Tensor:
