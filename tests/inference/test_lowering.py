@@ -8,6 +8,7 @@ from tests.inference.on_host import run_by_references, steps_of
 from tests.inference.random_graphs import assert_close
 from tests.onnx_helpers import node, run_model, typed_model, values
 from tuner import InputError
+from tuner.model.reading.graph import Graph
 
 IMAGE = {"x": values(1, 4, 6, 6)}
 ROWS = {"x": values(2, 3, 8)}
@@ -200,3 +201,43 @@ def test_a_refusal_names_every_attribute_and_type_at_fault(lowered):
 def test_a_constant_node_with_a_missing_input_is_refused(lowered):
     with pytest.raises(InputError, match="a Max makes"):
         lowered([node("Max", "two ", "c"), node("Add", "x c", "y")], ROWS)
+
+
+def test_only_the_way_from_an_input_to_a_shape_is_computed_on_the_host(tmp_path, monkeypatch):
+    feed = {"x": values(3, 4), "sizes": np.int64([1, 3])}
+    nodes = [
+        node("Add", "sizes sizes", "shape"),
+        node("Reshape", "x shape", "shaped"),
+        node("Reshape", "table shape", "shaped_table"),
+        node("Exp", "shaped_table", "powers"),
+        node("ReduceMax", "shape", "columns", keepdims=0),
+        node("Range", "zero columns one", "places"),
+        node("Cast", "places", "angles", to=onnx.TensorProto.FLOAT),
+        node("Sin", "angles", "sines"),
+        node("ReduceSum", "shape", "total"),
+        node("Cast", "total", "shift", to=onnx.TensorProto.FLOAT),
+        node("Sum", "shaped powers sines shift", "y"),
+    ]
+    model = typed_model(nodes, feed, {"table": values(12), "zero": np.int64(0), "one": np.int64(1)}, opset=17)
+    onnx.save(model, tmp_path / "model.onnx")
+
+    on_host = []
+    run_node = Graph._run
+    monkeypatch.setattr(Graph, "_run", lambda *given: on_host.append(given[1].name) or run_node(*given))
+    steps = steps_of(tmp_path / "model.onnx", feed)
+
+    assert on_host == ["shape", "columns", "places"]
+    on_device = {name for step in steps.steps for name in (step.name, *step.fused)}
+    assert on_device >= {"shape", "powers", "sines", "total", "shift"}
+    assert_close(run_by_references(steps, feed), [run_model(model, feed)], has_halves=False)
+
+
+def test_a_branch_may_make_a_shape_of_an_input(lowered):
+    def branch(op_type):
+        result = onnx.helper.make_tensor_value_info(op_type, onnx.TensorProto.INT64, [2])
+        return onnx.helper.make_graph([node(op_type, "sizes sizes", op_type)], op_type, [], [result])
+
+    choice = node("If", "is_double", "shape", then_branch=branch("Add"), else_branch=branch("Max"))
+    for is_double, sizes in ((True, [1, 3]), (False, [6, 2])):
+        feed = {"x": values(3, 4), "sizes": np.int64(sizes), "is_double": np.array(is_double)}
+        lowered([choice, node("Reshape", "x shape", "shaped"), node("Softmax", "shaped", "y")], feed)

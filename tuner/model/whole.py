@@ -82,8 +82,9 @@ class ModelFile:
         if missing := sorted((self.deciding_inputs & required) - samples.keys()):
             flags = " ".join(f"--input {name}=FILE" for name in missing)
             raise InputError(f"the values of {', '.join(missing)} decide its shapes, so give {flags}")
-        _make_constant(model, {name: samples[name] for name in self.deciding_inputs & samples.keys()})
-        return lower(Graph(model, self.path.parent, {}), dtype, math)
+        fixed = {name: samples[name] for name in self.deciding_inputs & samples.keys()}
+        _make_weights(model, fixed)
+        return lower(Graph(model, self.path.parent, {}, fixed), dtype, math)
 
     def _require_kernels(self) -> None:
         faults: dict[tuple[str, str], list[str]] = defaultdict(list)
@@ -122,8 +123,8 @@ def _can_decide(declared: Declared, direct: set[str]) -> bool:
     return is_small and (declared.name in direct or declared.dtype not in FLOATS)
 
 
-def _make_constant(model: Any, values: Arrays) -> None:
-    """Turn some inputs into constants, and with them the weights that are inputs too."""
+def _make_weights(model: Any, values: Arrays) -> None:
+    """Turn some inputs into weights. No weight is an input afterwards."""
     graph = model.graph
     graph.initializer.extend(onnx.numpy_helper.from_array(each, name) for name, each in values.items())
     constants = {tensor.name for tensor in graph.initializer}

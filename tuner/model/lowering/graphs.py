@@ -19,7 +19,7 @@ from tuner.model.lowering.builder import StepBuilder, view_of
 from tuner.model.lowering.layers import LayerLowering
 from tuner.model.lowering.node import Node, Operator
 from tuner.model.lowering.operators import OPERATORS, POINTWISE
-from tuner.model.lowering.units import Unit, shared_tensors, units_of
+from tuner.model.lowering.units import Unit, planned_places, shared_tensors, units_of
 from tuner.model.lowering.values import FLOATS, Value
 from tuner.model.lowering.views import Shape
 from tuner.model.options import ModelOptions
@@ -126,7 +126,7 @@ class _GraphLowering:
             raise LeftOut(next(reasons, NO_KERNEL))
         if not unit.is_spelt_out and (reason := why_invalid(unit.node, self._graph.opsets, self._graph.element)):
             raise LeftOut(reason)
-        if not all(name in self._values or name in self._graph.constants for name in unit.reads):
+        if not all(name in self._values or self._graph.is_given(name) for name in unit.reads):
             return  # It follows a node that was refused, and whose outputs' shapes are unknown.
 
         # Where a constant has no shape, the node that makes it is at fault, and reading it says so.
@@ -160,7 +160,7 @@ class _GraphLowering:
 
         # A pointwise node would compute a broadcast input again for each copy.
         least_size = math.prod(node.shape) if unit.kind in POINTWISE else 0
-        inputs = [self._operand(name, least_size) if name else None for name in unit.node.input]
+        inputs = self._operands(unit, least_size)
         try:
             inspect.signature(operator).bind(node, *inputs, **attributes)
         except TypeError as error:
@@ -176,6 +176,16 @@ class _GraphLowering:
             if name not in _keywords(operator) and (name not in defaults or value != defaults[name]):
                 raise LeftOut(f"its attribute {name} is not supported")
         return {name: value for name, value in attributes.items() if name in _keywords(operator)}
+
+    def _operands(self, unit: Unit, least_size: int) -> list[Value | None]:
+        planned = planned_places(unit.node, self._graph)
+        operands: list[Value | None] = []
+        for place, name in enumerate(unit.node.input):
+            if place in planned:
+                operands.append(Value.constant(self._graph.whole_constant(name), name))
+            else:
+                operands.append(self._operand(name, least_size) if name else None)
+        return operands
 
     def _operand(self, name: str, least_size: int) -> Value:
         value = self._value_of(name)
@@ -204,7 +214,7 @@ class _GraphLowering:
 
     def _value_of(self, name: str) -> Value:
         if name not in self._values:
-            if name not in self._graph.constants:
+            if not self._graph.is_given(name):
                 raise LeftOut(f"nothing makes the tensor {name}")
             values = self._graph.whole_constant(name)
             self._dtype(name)

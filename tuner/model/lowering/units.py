@@ -10,6 +10,7 @@ from tuner.model.layers.finding import ModelLayers
 from tuner.model.layers.nodes import Layer
 from tuner.model.lowering.operators import POINTWISE
 from tuner.model.lowering.spelt_out import as_one_node
+from tuner.model.reading.dependence import deciding_places
 from tuner.model.reading.graph import Graph
 from tuner.model.reading.loading import domain_of
 from tuner.model.reading.samples import needed_tensors
@@ -17,7 +18,10 @@ from tuner.model.reading.samples import needed_tensors
 
 @dataclass(frozen=True, eq=False)
 class Unit:
-    """A single node, or a layer with its problem. It `reads` and `writes` tensors of the model, by name."""
+    """A single node, or a layer with its problem.
+
+    It `reads` and `writes` tensors of the model, by name. Shapes and axes that planning settles are not among those.
+    """
 
     node: Any
     reads: Sequence[str]
@@ -36,7 +40,7 @@ def units_of(graph: Graph, layers: ModelLayers) -> list[Unit]:
     # A layer runs where its last node stood, since its residual may be made after its first.
     by_output = {layer.output: (layer, problem) for layer, problem in layers.layers}
 
-    needed = graph.outputs - graph.constants
+    needed = {name for name in graph.outputs if not graph.is_given(name)}
     units = []
     for node in reversed(graph.nodes):
         if needed.isdisjoint(node.output):
@@ -47,10 +51,22 @@ def units_of(graph: Graph, layers: ModelLayers) -> list[Unit]:
             unit = Unit(layer.node, sorted(needed_tensors(layer)), [layer.output], (layer, problem))
         else:
             single = as_one_node(node, graph)
-            unit = Unit(single, list(filter(None, single.input)), list(single.output), is_spelt_out=single is not node)
+            planned = planned_places(single, graph)
+            reads = [name for place, name in enumerate(single.input) if name and place not in planned]
+            unit = Unit(single, reads, list(single.output), is_spelt_out=single is not node)
         units.append(unit)
-        needed.update(name for name in unit.reads if name not in graph.constants)
+        needed.update(name for name in unit.reads if not graph.is_given(name))
     return units[::-1]
+
+
+def planned_places(node: Any, graph: Graph) -> list[int]:
+    """Return the places of a node's shapes, axes and scales that follow from the inputs which decide shapes."""
+    names = node.input
+    return [
+        place
+        for place in deciding_places(node)
+        if graph.is_planned(names[place]) and names[place] not in graph.constants
+    ]
 
 
 def _separate_scales(layer: Layer, graph: Graph) -> None:

@@ -13,17 +13,20 @@ _FIRST_DECIDING_INPUT = {
     **dict.fromkeys(("Resize", "Upsample", "Dropout"), 1),
 }
 _PAD_VALUE = "Pad", 2
+# The operators that read only shapes and bounds. They have no kernels, and are made when the model is planned.
+SHAPE_MADE = ("ConstantOfShape", "Range")
+
+
+def deciding_places(node: Any) -> list[int]:
+    """Return the places of a node's inputs that are shapes, axes or scales, and not data."""
+    first = len(node.input) if domain_of(node) else _FIRST_DECIDING_INPUT.get(node.op_type, len(node.input))
+    return [place for place in range(first, len(node.input)) if (node.op_type, place) != _PAD_VALUE]
 
 
 def deciding_tensors(model: Any) -> tuple[set[str], set[str]]:
     """Return the tensors that are shapes, axes or scales themselves; and those with all that they are computed from."""
-    direct = set()
     nodes = list(all_nodes(model.graph))
-    for node in nodes:
-        first = len(node.input) if domain_of(node) else _FIRST_DECIDING_INPUT.get(node.op_type, len(node.input))
-        direct |= {
-            name for place, name in enumerate(node.input) if place >= first and (node.op_type, place) != _PAD_VALUE
-        }
+    direct = {node.input[place] for node in nodes for place in deciding_places(node)}
 
     sources = set(direct)
     for node in reversed(nodes):
@@ -53,4 +56,5 @@ def _data_inputs(node: Any) -> list[str]:
     if not domain_of(node) and node.op_type in ("Shape", "Size"):
         return []
     inner = [name for graph in subgraphs(node) for each in graph.node for name in _data_inputs(each)]
-    return list(filter(None, [*node.input, *inner]))
+    results = [value.name for graph in subgraphs(node) for value in graph.output]
+    return list(filter(None, [*node.input, *inner, *results]))

@@ -7,7 +7,7 @@ are never made, so the memory is bounded whatever a model would fold to.
 import contextlib
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from tuner.core import Array
 from tuner.errors import InputError
 from tuner.model.layers.nodes import LeftOut, transposed_output
 from tuner.model.reading.attributes import RUNTIME_DOMAIN, attributes_of, default_attributes, why_not_understood
+from tuner.model.reading.dependence import SHAPE_MADE, deciding_tensors
 from tuner.model.reading.loading import all_nodes, domain_of, overridable_weights, subgraphs
 from tuner.model.reading.validity import why_invalid
 from tuner.support.host import available_host_bytes
@@ -60,9 +61,13 @@ class Graph:
 
     `constants` are the same in every run at these input shapes. `overridable` has the weights that are inputs too:
     their stored values give shapes, but they are not constants, and neither is what is computed from them.
+
+    `fixed` has the inputs whose values decide shapes, which the model holds as weights, and any Range or
+    ConstantOfShape of those. They are no constants either: of the nodes that read them, only those that lead to shapes
+    are worked out.
     """
 
-    def __init__(self, model: Any, folder: Path, measured: Mapping[str, Shape]) -> None:
+    def __init__(self, model: Any, folder: Path, measured: Mapping[str, Shape], fixed: Collection[str] = ()) -> None:
         self._folder = folder
         self._measured = measured
         self.opsets = {entry.domain: entry.version for entry in model.opset_import}
@@ -73,13 +78,17 @@ class Graph:
         self.nested: list[Any] = []
         self.constants: set[str] = set()
         self.overridable = overridable_weights(model)
+        self.fixed = set(fixed)
         self.readers: dict[str, list[int]] = defaultdict(list)
         self.makers: dict[str, Any] = {}
         self.output_names = [value.name for value in model.graph.output]
         self.outputs = set(self.output_names)
 
-        # The tensors that do not depend on the inputs' data: the constants, and what overridable weights give.
+        # The tensors that planning can work out: the constants, what overridable weights give, and `_from_fixed`.
         self._known: set[str] = set()
+        # The fixed tensors, and what follows from them on the way to a shape.
+        self._from_fixed = set(fixed)
+        self._shape_sources = deciding_tensors(model)[1] if fixed else set()
         self._stored: dict[str, Any] = {}
         self._values: dict[str, Array] = {}
         self._folded_bytes = 0
@@ -116,6 +125,14 @@ class Graph:
     def constant(self, name: str) -> Array | None:
         """Return a small constant's values. They are None where they are in a file that is missing."""
         return self._value(name) if name in self.constants else None
+
+    def is_planned(self, name: str) -> bool:
+        """Say whether a tensor is settled once the model is planned, so that it can be a shape, an axis or a scale."""
+        return name in self.constants or name in self._from_fixed
+
+    def is_given(self, name: str) -> bool:
+        """Say whether a tensor needs no step, even where it is read as data."""
+        return name in self.constants or name in self.fixed
 
     def large_constant(self, name: str) -> Array | None:
         """Do as `constant` does, also for a layer's stored weights."""
@@ -158,12 +175,15 @@ class Graph:
                 return numpy_helper.to_array(copy, str(self._folder))
         return self._values.get(name)
 
+    def _planned_value(self, name: str) -> Array | None:
+        return self._value(name) if self.is_planned(name) else None
+
     def _walk(self, graph: Any) -> None:
         for tensor in graph.initializer:
             self._store(tensor.name, tensor)
         for node in graph.node:
             kind = domain_of(node), node.op_type
-            condition = self.constant(node.input[0]) if kind == ("", "If") and node.input else None
+            condition = self._planned_value(node.input[0]) if kind == ("", "If") and node.input else None
             if kind == ("", "Constant") and node.attribute and node.attribute[0].HasField("t"):
                 self._store(node.output[0], node.attribute[0].t)
             elif condition is not None:
@@ -178,7 +198,7 @@ class Graph:
     def _store(self, name: str, tensor: Any) -> None:
         self._stored[name], self.types[name] = tensor, helper.make_tensor_type_proto(tensor.data_type, tensor.dims)
         self._known.add(name)
-        if name not in self.overridable:
+        if name not in self.overridable and name not in self.fixed:
             self.constants.add(name)
 
     def _add(self, node: Any) -> None:
@@ -217,7 +237,9 @@ class Graph:
     def _is_shaped_by_constants(self, node: Any) -> bool:
         """Say whether a run on zeros may stand in for a standard operator's inference."""
         arguments = filter(None, node.input[1:])
-        return node.op_type in _SOMETIMES_NOT_INFERRED and all(self.constant(name) is not None for name in arguments)
+        return node.op_type in _SOMETIMES_NOT_INFERRED and all(
+            self._planned_value(name) is not None for name in arguments
+        )
 
     def _fold_shape(self, node: Any, shape: Shape) -> None:
         """Make the output of a Shape or a Size a constant."""
@@ -228,7 +250,14 @@ class Graph:
         self.constants.add(node.output[0])
 
     def _fold(self, node: Any, reads: Sequence[str], outputs: Sequence[str]) -> None:
-        """Mark the outputs of a node that reads no input's data as known, and compute them where they are small."""
+        """Mark the outputs of a node whose inputs are known as known too, and compute them where they are small."""
+        if not self._from_fixed.isdisjoint(reads):
+            if not domain_of(node) and node.op_type in SHAPE_MADE:
+                self.fixed.update(outputs)
+            elif self._shape_sources.isdisjoint(outputs):
+                return  # It reads an input as data, so it is the device's to compute.
+            self._from_fixed.update(outputs)
+
         self._known.update(outputs)
         if self.constants.issuperset(reads):
             self.constants.update(outputs)
