@@ -241,3 +241,13 @@ def test_a_branch_may_make_a_shape_of_an_input(lowered):
     for is_double, sizes in ((True, [1, 3]), (False, [6, 2])):
         feed = {"x": values(3, 4), "sizes": np.int64(sizes), "is_double": np.array(is_double)}
         lowered([choice, node("Reshape", "x shape", "shaped"), node("Softmax", "shaped", "y")], feed)
+
+
+def test_a_model_that_quantizes_dynamically_gives_the_same_bytes_under_float16(tmp_path):
+    feed = {"x": values(64, 8)}
+    quantize = onnx.helper.make_node("DynamicQuantizeLinear", ["product"], ["y", "scale", "zero"])
+    model = typed_model([node("MatMul", "x matrix", "product"), quantize], feed, {"matrix": WEIGHTS["matrix"]})
+    onnx.save(model, tmp_path / "model.onnx")
+
+    (codes,) = run_by_references(steps_of(tmp_path / "model.onnx", feed, dtype="float16"), feed)
+    np.testing.assert_array_equal(codes, run_model(model, feed))

@@ -39,6 +39,7 @@ class Model:
         device: Where to run, as `--device`: "gpu", "cpu", a number or part of a name. The default is the best device.
         queue: A pyopencl queue to run on, in place of `device`.
         dtype: "float32" or "float16", in which every float inside is stored. The default is each tensor's own type.
+            A model that quantizes dynamically is too sensitive for "float16", and keeps its own types under that.
         math: The arithmetic that convolutions and products may use: "float32", "split", "tf32" or "float16".
 
     Raises:

@@ -46,7 +46,22 @@ _MOST_REASONS = 8
 
 def lower(graph: Graph, dtype: str | None, math: str) -> ModelSteps:
     """Return a graph's steps. Raises InputError, which names every operator that cannot run."""
+    if dtype == "float16" and _quantizes_dynamically(graph):
+        dtype = None
     return _GraphLowering(graph, dtype, math).lower()
+
+
+def _quantizes_dynamically(graph: Graph) -> bool:
+    """Say whether a model rounds activations to bytes by their own range, and so must keep its own float types.
+
+    Rounding such an activation to float16 moves its range, and with that every one of its steps. Many bytes then fall
+    the other way, and each later quantization magnifies that. ONNX Runtime is as far off where it rounds so.
+    """
+    return any(
+        node.op_type == "DynamicQuantizeLinear" and not graph.is_given(node.input[0])
+        for node in graph.nodes
+        if node.input
+    )
 
 
 def refusal(faults: Mapping[tuple[str, str], Sequence[str]]) -> InputError:
