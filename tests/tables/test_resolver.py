@@ -5,8 +5,10 @@ import dataclasses
 import json
 import shutil
 
+import numpy as np
 import pytest
 
+import tuner
 from tests.helpers import FIXTURES, PAPER_GPU, ROOT, cli, problem_of, table_path
 from tuner.core import first_default
 from tuner.core.identity import source_hash
@@ -154,3 +156,15 @@ def test_an_edited_kernel_stops_an_export_until_it_is_verified(tmp_path):
     cli("verify", table, "-o", table, cwd=tmp_path)
     cli("export", "c", "-o", "after", cwd=tmp_path)
     assert "edited" in (tmp_path / "after" / "tuned_tables.h").read_text()
+
+
+def test_verify_takes_a_devices_table_from_a_folder(tmp_path, intel, pocl):
+    source = "kernel void one(global float *y) { y[get_global_id(0)] = 1; }"
+    ones = np.ones(8, np.float32)
+    where = {"device": str(pocl), "dir": tmp_path}
+    tuner.tune_kernel(source, "one", [tuner.Out(ones)], space={}, expected=[ones], global_size=8, **where)
+    tables = tmp_path / "results" / "tables"
+
+    shown = cli("verify", tables).stdout
+    assert str(pocl) in shown and " ok " in shown
+    assert f"has no table for {intel}" in cli("verify", tables, "--device", intel, status=2).stderr

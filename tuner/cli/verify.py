@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def verify(
-    table: Annotated[Path, typer.Argument(metavar="TABLE")],
+    table: Annotated[Path, typer.Argument(metavar="TABLE", help="A table, or a folder that has this device's.")],
     output: Annotated[
         Path | None, typer.Option("-o", "--output", metavar="NEW", help="Write a table with the new times.")
     ] = None,
@@ -32,17 +32,17 @@ def verify(
     """Check and time a table's entries on this device and driver. Exits with 1 where one fails."""
     from tuner.core.campaign import Settings
     from tuner.store.folder import folder_of_table, require_not_results
-    from tuner.store.tables import load_table, write_table
+    from tuner.store.tables import write_table
     from tuner.tuning.placement import Placement
-    from tuner.tuning.stored.verify import verify_table
+    from tuner.tuning.stored.verify import choose_table, verify_table
 
-    loaded = load_table(table)
     placement = Placement(device, at, agent)
     settings = Settings().override(timeout=timeout, sanitize=sanitize, max_temperature=max_temperature)
     if output:
         require_not_results(output, may_be_table=True)
 
-    used, results = verify_table(loaded, placement, folder_of_table(table, dir), settings, kernels or [], say)
+    loaded, used = choose_table(table, placement, say)
+    results = verify_table(loaded, used, folder_of_table(table, dir), settings, kernels or [], say)
     _show_verified(used, results)
 
     if output:

@@ -77,8 +77,8 @@ class Folder:
 
 
 def folder_of_table(table: Path, root: Path) -> Folder:
-    """Return the folder whose results/tables the table lies in, unless `root` names another."""
-    tables = table.absolute().parent
+    """Return the folder whose results/tables the table lies in, or is, unless `root` names another."""
+    tables = table.absolute() if table.is_dir() else table.absolute().parent
     around = Folder(tables.parent.parent)
     is_inside = root == Path() and around.database.exists() and tables.name == "tables"
     return around if is_inside else Folder(root)

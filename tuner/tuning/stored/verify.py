@@ -9,14 +9,14 @@ from tuner.core.campaign import Sanitize, Settings
 from tuner.core.identity import is_as_tuned
 from tuner.core.problem import BoundProblem
 from tuner.errors import InputError
-from tuner.lookup import Table, is_same_driver
+from tuner.lookup import Table, find_table, is_same_driver
 from tuner.report.summary import examination_note
 from tuner.runtime.devices.locks import exclusive
 from tuner.runtime.devices.selection import select, usable
 from tuner.runtime.oclgrind.sanitizer import require_simulator
 from tuner.runtime.protocol.sampling import Sampling
 from tuner.store.folder import Folder
-from tuner.store.tables import standalone_entries
+from tuner.store.tables import load_table, standalone_entries
 from tuner.support.labels import entry_label
 from tuner.tuning.measuring.evaluator import Evaluator
 from tuner.tuning.placement import Placement
@@ -51,18 +51,35 @@ class Verified:
     label: str
 
 
+def choose_table(path: Path, placement: Placement, notify: Callable[[str], None]) -> tuple[Table, Device]:
+    """Return a table and the device to verify it on. Of a folder, take the table of the first device that has one."""
+    if not path.is_dir():
+        table = load_table(path)
+        return table, _choose_device(table, placement.device, find_devices(placement.remote, notify), notify)
+
+    found = find_devices(placement.remote, notify)
+    devices = usable(found) if placement.device is None else select(found, placement.device)
+    tables = [(own, device) for device in devices if (own := find_table(path, device))]
+    if not tables:
+        names = " or ".join(map(str, devices))
+        raise InputError(f"{path} has no table for {names}; name a table's file to verify it here")
+
+    # A device's own table goes before that of a namesake under another driver.
+    table, device = min(tables, key=lambda pair: not pair[0].is_for(pair[1]))
+    return table, _choose_device(table, None, [device], notify)
+
+
 def verify_table(
     table: Table,
-    placement: Placement,
+    device: Device,
     folder: Folder,
     settings: Settings,
     files: Sequence[Path],
     notify: Callable[[str], None],
-) -> tuple[Device, list[Verified]]:
-    """Verify each entry, and return the device with the results. `files` has operations of the user's own."""
+) -> list[Verified]:
+    """Verify each entry on a device. `files` has operations of the user's own."""
     if settings.sanitize is True:
         require_simulator()
-    device = _choose_device(table, placement.device, find_devices(placement.remote, notify), notify)
     tunings = winning_tunings(folder, table)
 
     results = []
@@ -79,7 +96,7 @@ def verify_table(
                 results.append(Verified(entry, new, status, detail, label))
             except InputError as error:
                 results.append(Verified(entry, None, "unchecked", str(error), label))
-    return device, results
+    return results
 
 
 def _verify(
