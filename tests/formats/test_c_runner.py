@@ -186,6 +186,37 @@ static cl_int device_info(cl_device_id device, cl_device_info what, size_t size,
 """
 
 
+def test_an_8_bit_bias_that_can_overflow_is_refused(tmp_path, pocl, run_c):
+    problem = {"op": "qgemm", "m": 1, "n": 2, "k": 2, "bias": True, "out_dtype": "float32"}
+    tuner.tune([problem], trials=1, device=str(pocl), dir=tmp_path)
+    export(tmp_path, gathered(tmp_path, [table_path(tmp_path)]))
+    most = 2**31 - 1 - 2 * 255**2
+    setup = f"""
+        #define PUT(name, value) tuned_write(&l, name, &value, sizeof value)
+        signed char a[] = {{127, 127}}, b[] = {{127, 127, 127, 127}}, a_zero = -128, b_zero[] = {{-128, -128}};
+        float ones[] = {{1, 1}};
+        cl_int fits[] = {{{most}, -{most}}}, high[] = {{0, {most + 1}}}, low[] = {{-{most + 1}, 0}};
+        cl_mem hidden = clCreateBuffer(s.context, CL_MEM_HOST_NO_ACCESS | CL_MEM_COPY_HOST_PTR, 8, fits, NULL);
+        (void)x, (void)X, (void)Y;
+        if (tuned_load(&s, "qgemm m=1 n=2 k=2 bias=true dtype=int8 out_dtype=float32", &l) || PUT("a", a) ||
+            PUT("b", b) || PUT("a_zero", a_zero) || PUT("b_zero", b_zero) || PUT("a_scale", ones[0]) ||
+            PUT("b_scale", ones))
+          return puts(s.error), 0;
+    """
+    too_high = f"bias[1] is {most + 1}, and a magnitude over {most} can overflow int32"
+    too_low = f"bias[0] is {-most - 1}, and a magnitude over {most} can overflow int32"
+    cases = [
+        ("tuned_run(&l)", "nothing has been written to bias"),
+        ('PUT("bias", high) || tuned_run(&l)', too_high),
+        ('PUT("bias", fits) || tuned_run(&l) || tuned_read(&l, "c", y, 8) || y[0] != 2147483648.0f', "ok"),
+        ('PUT("bias", low) || tuned_run(&l)', too_low),
+        ("tuned_run(&l)", too_low),
+        ('tuned_bind(&l, "bias", hidden) || tuned_run(&l)', "ok"),
+        ("clEnqueueFillBuffer(s.queue, hidden, high, 8, 0, 8, 0, NULL, NULL) || tuned_prepare(&l)", too_high),
+    ]
+    check_calls(run_c, setup, cases)
+
+
 def adreno(number):
     return "QUALCOMM", "OpenCL 3.0", "QUALCOMM Adreno(TM)", f"OpenCL 3.0 Adreno(TM) {number}", "Compiler E031", "", 4
 

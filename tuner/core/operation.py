@@ -110,6 +110,8 @@ class Operation:
         flops: `flops(p)` counts the arithmetic, for reports.
         counts_integers: Whether that arithmetic is on integers. A built-in operation's rate is then shown in GOP/s.
         layouts: `layouts(p)` names the order of a buffer's axes for the C header, as in `{"x": "nhwc"}`.
+        input_bounds: `input_bounds(p)` gives the largest magnitude that the kernels can take in an int32 input, by
+            name. The C runner refuses a larger one.
         examples: Typical problems, as dicts of fields, for which `tuner kernels` shows the spaces.
         field_order: The order in which labels and tables show the fields, where that is not the dataclass's.
         lending: The `Lending` by which a tuned problem serves others. Without one, a lookup's nearest entry does.
@@ -135,6 +137,7 @@ class Operation:
     flops: Callable[[Any], int] = lambda fields: 0
     counts_integers: bool = False
     layouts: Callable[[Any], Mapping[str, str]] = lambda fields: {}
+    input_bounds: Callable[[Any], Mapping[str, int]] = lambda fields: {}
     examples: Sequence[Mapping[str, Any]] = ()
     field_order: Sequence[str] = ()
     lending: Lending | None = None

@@ -39,7 +39,7 @@ from tuner.version import __version__
 # Each field has a bit in an unsigned long long.
 MAX_FIELDS = 64
 # Raise it whenever a struct or a function that the runner uses changes. New fields go at a struct's end.
-STRUCT_VERSION = 3
+STRUCT_VERSION = 4
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,8 @@ class Exported:
     """An entry for the header, with its table's device and the plan that its config gives.
 
     `zeroed` names the in-out buffers that started as zeros when it was tuned. An entry that is not measured has a
-    borrowed config, which was neither checked nor timed with this plan. `layouts` are the operation's, by buffer.
+    borrowed config, which was neither checked nor timed with this plan. `layouts` and `bounds` are the operation's,
+    by buffer.
     """
 
     device: Mapping[str, Any]
@@ -56,6 +57,7 @@ class Exported:
     zeroed: Container[str] = ()
     is_measured: bool = True
     layouts: Mapping[str, str] = field(default_factory=dict)
+    bounds: Mapping[str, int] = field(default_factory=dict)
 
 
 class Gap(NamedTuple):
@@ -187,7 +189,7 @@ def _entry(exported: Exported, texts: Texts, rivals: Sequence[Entry]) -> dict[st
         "words": [*words_of(entry), (f"cache={entry.get('cache', 'warm')}", 0)],
         "required": required_bits(entry, rivals),
         "limits": list(map(repr, _limits(entry))),
-        **plan_values(plan, texts, exported.zeroed, exported.layouts),
+        **plan_values(plan, texts, exported.zeroed, exported.layouts, exported.bounds),
     }
 
 

@@ -80,7 +80,7 @@ def _model(model: ExportedModel, exported: ExportedPlan, texts: Texts) -> dict[s
         "words": [(model.name, _NAME_BIT), *((word, _SIZE_BIT) for word in _size_words(exported))],
         "required": 1 << _NAME_BIT,
         "is_measured": int(exported.exact_count == exported.step_count),
-        **plan_values(plan, texts, zeroed=(), layouts={}),
+        **plan_values(plan, texts, zeroed=(), layouts={}, bounds={}),
         # What only a single problem's entry has.
         **dict.fromkeys(("cache", "kernel", "config", "source_hash", "objective"), ""),
         "median_ns": 0,

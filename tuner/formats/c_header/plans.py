@@ -26,18 +26,24 @@ class Texts:
         return {"number": number, "count": len(self.pieces[number])}
 
 
-def plan_values(plan: Plan, texts: Texts, zeroed: Container[str], layouts: Mapping[str, str]) -> dict[str, Any]:
+def plan_values(
+    plan: Plan, texts: Texts, zeroed: Container[str], layouts: Mapping[str, str], bounds: Mapping[str, int]
+) -> dict[str, Any]:
     """Return an entry's `buffers` and `launches`. The launches' text joins `texts`."""
     prepared = {name for launch in plan.launches if launch.stage == PREPARE for name in launch.buffer_names}
     places = {buffer.name: place for place, buffer in enumerate(plan.buffers)}
     return {
-        "buffers": [_buffer(buffer, zeroed, prepared, layouts) for buffer in plan.buffers],
+        "buffers": [_buffer(buffer, zeroed, prepared, layouts, bounds) for buffer in plan.buffers],
         "launches": [_launch(launch, places, texts) for launch in plan.launches],
     }
 
 
 def _buffer(
-    buffer: Buffer, zeroed: Container[str], prepared: Container[str], layouts: Mapping[str, str]
+    buffer: Buffer,
+    zeroed: Container[str],
+    prepared: Container[str],
+    layouts: Mapping[str, str],
+    bounds: Mapping[str, int],
 ) -> dict[str, Any]:
     if buffer.role in ("output", "scratch"):
         fill = "NONE"
@@ -49,6 +55,7 @@ def _buffer(
     return {
         **vars(buffer),
         "layout": layouts.get(buffer.name, ""),
+        "bound": bounds.get(buffer.name, 0),
         "fill": fill,
         "bytes": buffer.nbytes,
         "image": FORMATS[image_format(buffer)] if buffer.image else (0, 0),

@@ -46,6 +46,12 @@ class Quantization:
     def has_wide_sums(self) -> bool:
         return needs_wide_sums(self.sum_length, self.bias)
 
+    def input_bounds(self) -> dict[str, int]:
+        """Return the largest bias with which no sum can pass int32, where the kernels have nothing wider."""
+        if not self.bias or self.has_wide_sums:
+            return {}
+        return {"bias": 2**31 - 1 - self.sum_length * _LARGEST_PRODUCT}
+
     def check_output(self) -> None:
         """Fill in the default `out_dtype`, and raise ValueError for one that the layer cannot give."""
         object.__setattr__(self, "out_dtype", self.out_dtype or self.dtype)

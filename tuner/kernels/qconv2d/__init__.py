@@ -28,6 +28,7 @@ OPERATION = Operation(
     reference=reference,
     inputs=lambda p, rng: p.drawn_inputs(p.out_channels, convolution.terms(p), rng),
     tolerance=QConvolution.output_tolerance,
+    input_bounds=QConvolution.input_bounds,
     flops=convolution.flops,
     counts_integers=True,
     kernels=with_wide_sums(_KERNELS, lambda p: (implicit_gemm.weights_of(p), convolution.images_of(p))),

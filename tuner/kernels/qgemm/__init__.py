@@ -46,6 +46,7 @@ OPERATION = Operation(
     reference=reference,
     inputs=lambda p, rng: p.drawn_inputs(p.n, p.k, rng),
     tolerance=QGemm.output_tolerance,
+    input_bounds=QGemm.input_bounds,
     flops=flops,
     counts_integers=True,
     kernels=with_wide_sums(_KERNELS, _as_convolution),

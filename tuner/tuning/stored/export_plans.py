@@ -80,7 +80,7 @@ def _built_in(about: Mapping[str, Any], entry: Entry, problem: Problem) -> Expor
     config = entry["config"]
     plan = kernel.plan(config) if kernel and not kernel.objection(config) else None
     if plan and is_as_tuned(entry, plan):
-        return Exported(about, entry, plan, layouts=problem.operation.layouts(problem.fields))
+        return Exported(about, entry, plan, **_about_buffers(problem))
 
     if not plan or "limits" in about:
         device = device_of_table(about, entry.get("requires", ()))
@@ -88,7 +88,13 @@ def _built_in(about: Mapping[str, Any], entry: Entry, problem: Problem) -> Expor
         entry = {**entry, "kernel": legal.kernel, "config": legal.config}
         plan = problem.kernels(device)[legal.kernel].plan(legal.config)
     untimed = {**entry, "median_ns": 0, "source_hash": source_hash(plan)}
-    return Exported(about, untimed, plan, is_measured=False, layouts=problem.operation.layouts(problem.fields))
+    return Exported(about, untimed, plan, is_measured=False, **_about_buffers(problem))
+
+
+def _about_buffers(problem: Problem) -> dict[str, Any]:
+    """Return the fields of an `Exported` that its operation gives."""
+    operation = problem.operation
+    return {"layouts": operation.layouts(problem.fields), "bounds": operation.input_bounds(problem.fields)}
 
 
 def _users_own(about: Mapping[str, Any], entry: Entry, problem: Problem, command: str) -> Exported:
@@ -105,7 +111,7 @@ def _users_own(about: Mapping[str, Any], entry: Entry, problem: Problem, command
     make_inputs = problem.operation.inputs
     made = make_inputs(problem.fields, np.random.default_rng(0)) if make_inputs and inouts else {}
     zeroed = {name for name in inouts if name in made and not np.any(made[name])}
-    return Exported(about, entry, plan, zeroed, layouts=problem.operation.layouts(problem.fields))
+    return Exported(about, entry, plan, zeroed, **_about_buffers(problem))
 
 
 def _recorded(about: Mapping[str, Any], entry: Entry, tuning: Tuning, folder: Folder) -> Exported:
