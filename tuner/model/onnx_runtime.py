@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,16 +29,18 @@ class OnnxRuntime:
     """A model and its inputs, with every float16 widened to float32.
 
     No session outlives its call, since its threads would spin on the cores where a CPU device is timed.
+    With `inner_tensors`, the outputs are those tensors in place of the model's own.
     """
 
-    def __init__(self, file: ModelFile, inputs: Arrays) -> None:
+    def __init__(self, file: ModelFile, inputs: Arrays, inner_tensors: Sequence[str] = ()) -> None:
         self._file = file
+        self._outputs = list(inner_tensors or (each.name for each in file.outputs))
         self._feed = {name: _widened(values) for name, values in inputs.items()}
 
     def outputs(self) -> Arrays:
         """Run the model as it is written, without optimising it."""
         with self._explained():
-            return self._run(session(self._model()), self._feed)
+            return self._run(session(self._exposed(self._model())), self._feed)
 
     def rounded_outputs(self, to_float16: bool) -> list[Arrays]:
         """Return the outputs of runs that are as right as the plain one, and only round otherwise.
@@ -52,8 +54,9 @@ class OnnxRuntime:
 
         with self._explained():
             model = self._model()
-            runs = [self._run(_optimised_session(model), self._feed)]
-            plain = session(rounded_to_float16(model, data) if to_float16 else model)
+            rounded = rounded_to_float16(model, data) if to_float16 else model
+            runs = [self._run(_optimised_session(self._exposed(model)), self._feed)]
+            plain = session(self._exposed(rounded))
             for _ in range(_NUDGES):
                 nudged = {name: _nudged(self._feed[name], rounding, rng) for name in sorted(data)}
                 runs.append(self._run(plain, {**self._feed, **nudged}))
@@ -87,9 +90,14 @@ class OnnxRuntime:
         onnx.load_external_data_for_model(model, str(self._file.path.parent))
         return widened_to_float32(model)
 
+    def _exposed(self, model: Any) -> Any:
+        """Add the wanted tensors to a model's outputs, and return it."""
+        own = {value.name for value in model.graph.output}
+        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in self._outputs if name not in own)
+        return model
+
     def _run(self, opened: Any, feed: Arrays) -> Arrays:
-        names = [each.name for each in self._file.outputs]
-        return dict(zip(names, opened.run(names, feed), strict=True))
+        return dict(zip(self._outputs, opened.run(self._outputs, feed), strict=True))
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:

@@ -1,6 +1,7 @@
 """A model with inputs to run it on, and the outputs that it must give."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -49,6 +50,10 @@ class RunnableModel:
     @functools.cached_property
     def onnx_runtime(self) -> OnnxRuntime:
         return OnnxRuntime(self.file, self.inputs)
+
+    def probed(self, tensors: Sequence[str]) -> OnnxRuntime:
+        """Return ONNX Runtime's run that gives some inner tensors, by their names in the file."""
+        return OnnxRuntime(self.file, self.inputs, tensors)
 
     @functools.cached_property
     def expected(self) -> Arrays:

@@ -62,11 +62,29 @@ class Guard(NamedTuple):
     message: str
 
 
+class Original(NamedTuple):
+    """A tensor of the ONNX file, whose element i is at `offset + sum(i * strides)` in a tensor of ours."""
+
+    name: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+
+    def read_from(self, values: Array) -> Array:
+        flat = values.reshape(-1)
+        strides = [stride * flat.itemsize for stride in self.strides]
+        return np.lib.stride_tricks.as_strided(flat[self.offset :], self.shape, strides, writeable=False)
+
+
 @dataclass(frozen=True, eq=False)
 class ModelSteps:
-    """All the steps of a model, in the order in which they run."""
+    """All the steps of a model, in the order in which they run.
+
+    `originals` says which of the file's tensors each of ours holds. A step's partial result has none.
+    """
 
     steps: Sequence[Step]
     inputs: Mapping[str, Port]
     outputs: Mapping[str, Port]
     guards: Sequence[Guard]
+    originals: Mapping[Tensor, Original]

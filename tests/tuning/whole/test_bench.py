@@ -14,7 +14,7 @@ from tuner.core.problem import BoundProblem
 from tuner.model import ModelOptions
 from tuner.model.runnable import RunnableModel
 from tuner.runtime.machine.drivers import _embedded_library
-from tuner.tuning.whole import configured
+from tuner.tuning.whole import configured, departure
 from tuner.tuning.whole.bench import bench_model
 from tuner.tuning.whole.timing import time_finalists
 
@@ -99,15 +99,44 @@ def test_a_step_that_does_not_end_well_is_named(tmp_path, monkeypatch, full, sta
     assert f"error: the step second fails ({status})" in done.stderr
 
 
-def test_right_steps_that_are_not_the_model_are_wrong(tmp_path, quick_runner):
+def with_reads(model, name, **reads):
+    """Return a model in which one step reads other tensors, as after a fault in the lowering."""
+    steps = [
+        dataclasses.replace(step, reads={**step.reads, **reads}) if step.name == name else step
+        for step in model.steps.steps
+    ]
+    return dataclasses.replace(model, steps=dataclasses.replace(model.steps, steps=steps))
+
+
+@pytest.mark.parametrize(("name", "lender"), [("second", 2), ("third", 1)])
+def test_right_steps_that_are_not_the_model_are_wrong(tmp_path, quick_runner, monkeypatch, name, lender):
+    monkeypatch.setattr(departure, "_BATCH_ELEMENTS", 100)
     model = read(save_model(tmp_path))
-    first, second, third = model.steps.steps
-    third = dataclasses.replace(third, reads={**third.reads, "b": second.reads["b"]})
-    mislowered = dataclasses.replace(model, steps=dataclasses.replace(model.steps, steps=[first, second, third]))
+    mislowered = with_reads(model, name, b=model.steps.steps[lender].reads["b"])
 
     fault = bench_model(mislowered, quick_runner, **QUICKLY).fault
-    assert (fault.status, fault.step) == ("wrong", None)
+    assert (fault.status, fault.step.name) == ("wrong", name)
     assert "the output third has an error of" in fault.message
+    assert f"first leaves ONNX Runtime at the step {name}" in fault.message
+
+
+def test_neither_a_layout_nor_a_mask_is_taken_for_leaving_onnx_runtime(tmp_path, quick_runner):
+    nodes = [
+        node("Conv", "x w", "image"),
+        node("Add", "image mask", "masked"),
+        node("Softmax", "masked", "shares", axis=1),
+        node("Mul", "shares gain", "scaled"),
+        node("Conv", "scaled w", "y"),
+    ]
+    mask = np.float32([0, -3.4e38, 0, 0]).reshape(4, 1, 1)
+    weights = {"w": values(4, 4, 1, 1), "mask": mask, "gain": values(4, 3, 5)}
+    onnx.save(model_of(nodes, {"x": ["batch", 4, 3, 5]}, weights, opset=17), tmp_path / "net.onnx")
+    model = read(tmp_path / "net.onnx", dtype="float16")
+
+    (scaled,) = [step for step in model.steps.steps if step.name == "scaled"]
+    ((buffer, gain),) = [each for each in scaled.reads.items() if each[1].values is not None]
+    mislowered = with_reads(model, "scaled", **{buffer: dataclasses.replace(gain, values=-gain.values)})
+    assert bench_model(mislowered, quick_runner, **QUICKLY).fault.step.name == "scaled"
 
 
 def test_the_step_that_overflows_float16_is_named(tmp_path, quick_runner):

@@ -15,7 +15,7 @@ from tuner.kernels import built_in_operations
 from tuner.kernels.common.arithmetic import with_math
 from tuner.model.layers.nodes import LeftOut
 from tuner.model.lowering.masks import as_halves, with_half_masks
-from tuner.model.lowering.values import FLOATS, Value, as_text, where
+from tuner.model.lowering.values import FLOATS, Expression, Value, as_text, where
 from tuner.model.lowering.views import Order, View, merged_shape, reshape_groups
 from tuner.model.steps import Guard, Step, Tensor
 
@@ -31,6 +31,8 @@ class StepBuilder:
     def __init__(self, dtype: str | None, math: str) -> None:
         self.steps: list[Step] = []
         self.guards: list[Guard] = []
+        # Each expression that a step has computed, with the view that holds it.
+        self.computed: list[tuple[Expression, View]] = []
         # The node that is being lowered, after which its steps are named.
         self.node = ""
 
@@ -67,6 +69,7 @@ class StepBuilder:
         if value.size == 0:
             raise LeftOut("an input is empty")
         dtype = dtype or self.stored_type(value)
+        given = value
         value = value if order is None else value.permuted(order)
 
         view = value.expression
@@ -75,8 +78,11 @@ class StepBuilder:
 
         key = value.expression, value.shape, dtype
         if key not in self._stored:
-            array = value.array
-            self._stored[key] = self.compute(value, dtype) if array is None else _constant(value, array, dtype)
+            if (array := value.array) is not None:
+                self._stored[key] = _constant(value, array, dtype)
+            else:
+                self._stored[key] = self.compute(value, dtype)
+                self.computed.append((given.expression, View.dense(self._stored[key], given.shape, order)))
         return self._stored[key]
 
     def compute(self, value: Value, dtype: str) -> Tensor:

@@ -21,12 +21,12 @@ from tuner.model.lowering.node import Node, Operator
 from tuner.model.lowering.operators import OPERATORS, POINTWISE
 from tuner.model.lowering.units import Unit, planned_places, shared_tensors, units_of
 from tuner.model.lowering.values import FLOATS, Value
-from tuner.model.lowering.views import Shape
+from tuner.model.lowering.views import Shape, View
 from tuner.model.options import ModelOptions
 from tuner.model.reading.attributes import attributes_of, default_attributes
 from tuner.model.reading.graph import Graph
 from tuner.model.reading.validity import why_invalid
-from tuner.model.steps import ModelSteps, Port, Step, Tensor
+from tuner.model.steps import ModelSteps, Original, Port, Step, Tensor
 
 _ELEMENT = onnx.TensorProto
 TENSOR_TYPES: dict[int, str] = {
@@ -111,7 +111,22 @@ class _GraphLowering:
 
         steps = _needed_steps(self._builder.steps, [port.tensor for port in outputs.values()])
         written = {tensor for step in steps for tensor in step.writes.values()}
-        return ModelSteps(steps, inputs, outputs, [each for each in self._builder.guards if each.tensor in written])
+        guards = [each for each in self._builder.guards if each.tensor in written]
+        return ModelSteps(steps, inputs, outputs, guards, self._originals())
+
+    def _originals(self) -> dict[Tensor, Original]:
+        """Return the first of the model's tensors that each of ours holds."""
+        copies = defaultdict(list)
+        for expression, view in self._builder.computed:
+            copies[expression, view.shape].append(view)
+
+        originals: dict[Tensor, Original] = {}
+        for name, value in self._values.items():
+            own = [value.expression] if isinstance(value.expression, View) else []
+            for view in (*own, *copies[value.expression, value.shape]):
+                if not view.window:
+                    originals.setdefault(view.tensor, Original(name, view.shape, view.strides, view.offset))
+        return originals
 
     def _input(self, name: str) -> Port | None:
         try:

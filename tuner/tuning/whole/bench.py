@@ -4,6 +4,7 @@ bench_model
   first_run            builds the real plan, which reuses memory, and runs it once
   ModelCheck           holds its outputs to ONNX Runtime's
   check_steps          holds each step to its own reference, on the tensors that it really gets
+  first_departure      where only the outputs are wrong, finds the step at which the tensors leave ONNX Runtime's
   time_side_by_side    default against tuned, in shuffled rounds
 """
 
@@ -17,7 +18,8 @@ from tuner.lookup import Table
 from tuner.runtime.protocol.messages import GAPS
 from tuner.runtime.trials.runner import Runner
 from tuner.tuning.whole.configured import ConfiguredModel, FirstRun, first_run
-from tuner.tuning.whole.output_check import ModelCheck
+from tuner.tuning.whole.departure import first_departure
+from tuner.tuning.whole.output_check import ModelCheck, shortfall
 from tuner.tuning.whole.result import Bench, Fault, Latency, StepTime
 from tuner.tuning.whole.step_check import StepFindings, blame_overflow, check_steps, failure_message
 from tuner.tuning.whole.timing import ALLOWANCE_S, Timed, time_side_by_side
@@ -66,7 +68,7 @@ def bench_model(
         launches=run.configured.launches,
         memory_bytes=run.configured.memory_bytes,
         outputs=check.errors(run.configured.linked, run.buffers) if run.outcome.ok else (),
-        fault=_fault(run, findings, check),
+        fault=_fault(model, runner, run, findings, check),
     )
     if checked.fault:
         return checked
@@ -83,7 +85,7 @@ def bench_model(
         default_run = first_run(model, runner, None)
         default = default_run.configured
         if not default_run.outcome.ok or check.complaint(default.linked, default_run.buffers):
-            fault = _fault(default_run, check_steps(model, default.choices, runner), check)
+            fault = _fault(model, runner, default_run, check_steps(model, default.choices, runner), check)
             checked = _with_note(checked, f"with default configs, {fault and fault.message}")
             default = None
 
@@ -99,7 +101,9 @@ def bench_model(
     return dataclasses.replace(timed, onnxruntime=Latency(samples_ns))
 
 
-def _fault(run: FirstRun, findings: StepFindings, check: ModelCheck) -> Fault | None:
+def _fault(
+    model: "RunnableModel", runner: Runner, run: FirstRun, findings: StepFindings, check: ModelCheck
+) -> Fault | None:
     """Return the first step's fault, or else what is wrong with the whole."""
     if findings.fault:
         return findings.fault
@@ -111,7 +115,13 @@ def _fault(run: FirstRun, findings: StepFindings, check: ModelCheck) -> Fault | 
         return None
     if findings.overflow:
         return blame_overflow(findings.overflow, complaint)
-    return Fault("wrong", f"each step is right alone, but against ONNX Runtime {complaint}")
+
+    message = f"each step is right alone, but against ONNX Runtime {complaint}"
+    departure = first_departure(model, run.configured.choices, runner)
+    if departure is None:
+        return Fault("wrong", message)
+    place = f"The model first leaves ONNX Runtime at the step {departure.step.name}, where {shortfall(departure.error)}"
+    return Fault("wrong", f"{message}. {place}", departure.step)
 
 
 def _with_times(

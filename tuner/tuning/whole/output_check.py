@@ -27,11 +27,14 @@ _QUANTIZING = ("QuantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeMatMul
 
 
 class ModelCheck:
-    """The limits on a model's outputs. Making it runs ONNX Runtime, and raises InputError where that fails."""
+    """The limits on a model's outputs. Making it runs ONNX Runtime, and raises InputError where that fails.
 
-    def __init__(self, model: "RunnableModel") -> None:
-        self._model = model
-        self._expected = model.expected
+    With `inner_tensors`, it holds those to the same limits, in place of the outputs.
+    """
+
+    def __init__(self, model: "RunnableModel", inner_tensors: Sequence[str] = ()) -> None:
+        self._onnx_runtime = model.probed(inner_tensors) if inner_tensors else model.onnx_runtime
+        self._expected = self._onnx_runtime.outputs() if inner_tensors else model.expected
 
         steps = model.steps.steps
         dtypes = {tensor.dtype for step in steps for tensor in (*step.reads.values(), *step.writes.values())}
@@ -55,12 +58,16 @@ class ModelCheck:
                 return message
 
         for output in self.errors(linked, buffers):
-            if output.is_right:
-                continue
-            if output.cosine is not None:
-                return f"the output {output.name} has a cosine of {output.cosine:.4f}, and needs {LEAST_COSINE}"
-            return f"the output {output.name} has an error of {output.error:.2g}, and may have {output.limit:.2g}"
+            if not output.is_right:
+                return f"the output {shortfall(output)}"
         return None
+
+    def judge_inner(self, name: str, got: Array) -> OutputError:
+        """Judge an inner tensor. In float16, masks and overflows are left out, since neither is stored as it is."""
+        want = self._expected[name]
+        if got.dtype == np.float16 and got.shape == want.shape:
+            got = np.where(np.abs(want) > np.finfo(np.float16).max, want, got)
+        return self._judge(name, got)
 
     def for_trials(self, linked: ModelPlan) -> OutputCheck:
         """Return the check that a runner applies to each timed run."""
@@ -95,13 +102,20 @@ class ModelCheck:
     def _rounding_error(self, name: str) -> float:
         want = self._expected[name]
         errors = [_error(run[name], want) for run in self._rounded_runs]
-        if own_error := self._model.onnx_runtime.own_error(name):
+        if own_error := self._onnx_runtime.own_error(name):
             errors.append(_error(want + own_error, want))
         return max(filter(math.isfinite, errors), default=0.0)
 
     @functools.cached_property
     def _rounded_runs(self) -> Sequence[Arrays]:
-        return self._model.onnx_runtime.rounded_outputs(self._rounds_to_halves)
+        return self._onnx_runtime.rounded_outputs(self._rounds_to_halves)
+
+
+def shortfall(output: OutputError) -> str:
+    """Return a clause that says how a tensor misses its limit."""
+    if output.cosine is not None:
+        return f"{output.name} has a cosine of {output.cosine:.4f}, and needs {LEAST_COSINE}"
+    return f"{output.name} has an error of {output.error:.2g}, and may have {output.limit:.2g}"
 
 
 def _error(got: Array, want: Array) -> float:

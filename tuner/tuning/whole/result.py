@@ -17,7 +17,7 @@ class Fault:
     Attributes:
         status: A trial's status, or "overflow" where values pass float16's range.
         message: A whole sentence for the user, which names the step.
-        step: The first step at fault. It is None where each step is right by itself, and only the whole is not.
+        step: The first step at fault. It is None where the steps are right one by one, but not as one plan.
     """
 
     status: Status | Literal["overflow"]

@@ -5,7 +5,7 @@ its exact ends, and the device never holds more than one step's buffers.
 """
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -31,16 +31,37 @@ class StepFindings(NamedTuple):
     overflow: Fault | None
 
 
-def check_steps(model: "RunnableModel", choices: Sequence[Choice], runner: Runner) -> StepFindings:
-    """Run the steps one after another, until one fails its own reference and limit."""
+class StepRun(NamedTuple):
+    """One step's run by itself, with its buffers by name."""
+
+    step: Step
+    choice: Choice
+    inputs: Arrays
+    outcome: Outcome
+    outputs: Arrays
+
+
+def run_steps(model: "RunnableModel", choices: Sequence[Choice], runner: Runner) -> Iterator[StepRun]:
+    """Run the steps one after another, up to and with the first that does not end well."""
     steps = model.steps.steps
     tensors = {port.tensor: model.inputs[name] for name, port in model.steps.inputs.items() if port.tensor}
     last_readers = {tensor: step for step in steps for tensor in step.reads.values()}
-    overflow = None
 
     for step, choice in zip(steps, choices, strict=True):
         inputs = _inputs_of(step, tensors)
         outcome, outputs = run_for_outputs(runner, choice.plan, inputs)
+        yield StepRun(step, choice, inputs, outcome, outputs)
+        if not outcome.ok:
+            return
+
+        tensors |= {tensor: outputs[name] for name, tensor in step.writes.items()}
+        tensors = {tensor: values for tensor, values in tensors.items() if last_readers.get(tensor, step) is not step}
+
+
+def check_steps(model: "RunnableModel", choices: Sequence[Choice], runner: Runner) -> StepFindings:
+    """Run the steps one after another, until one fails its own reference and limit."""
+    overflow = None
+    for step, choice, inputs, outcome, outputs in run_steps(model, choices, runner):
         if not outcome.ok:
             return StepFindings(_fault(step, choice, outcome), overflow)
 
@@ -49,9 +70,6 @@ def check_steps(model: "RunnableModel", choices: Sequence[Choice], runner: Runne
                 return StepFindings(blame_overflow(overflow, f"that spoils the step {step.name}"), overflow)
             return StepFindings(_fault(step, choice, Outcome("wrong", evidence=complaint)), overflow)
         overflow = overflow or _overflow(step, inputs, outputs)
-
-        tensors |= {tensor: outputs[name] for name, tensor in step.writes.items()}
-        tensors = {tensor: values for tensor, values in tensors.items() if last_readers.get(tensor, step) is not step}
     return StepFindings(None, overflow)
 
 
