@@ -4,6 +4,8 @@ import pyopencl.array
 import pytest
 
 from tuner import Buffer, Launch, Plan
+from tuner.runtime.backends.interface import DriverError, KernelCall
+from tuner.runtime.backends.launch_list import LaunchList
 from tuner.runtime.in_process.executable import Executable
 from tuner.runtime.in_process.queues import shared_queue
 
@@ -37,3 +39,28 @@ def test_any_plan_runs_on_the_arrays_that_each_run_names(device, is_out_of_order
         executable.run(arrays)
         np.testing.assert_array_equal(arrays["first"].get(), 3 * (a + 2 * w))
         np.testing.assert_array_equal(arrays["second"].get(), 5 * (3 * (a + 2 * w) + b))
+
+
+def chain():
+    """Return five launches, each of which doubles the last one's result."""
+    names = ["a", "1", "2", "3", "4", "first"]
+    buffers = [Buffer(name, ROLES.get(name, "scratch"), [64], "int32") for name in names]
+    groups = [None, None, [4], [8], None]
+    steps = zip(names, names[1:], groups, strict=False)
+    return Plan(buffers, [Launch(SOURCE, "add", [x, x, y, np.int32(1)], [64], group) for x, y, group in steps])
+
+
+def test_launches_without_events_keep_their_order(device):
+    queue = shared_queue(str(device))
+    executable = Executable(queue, chain(), {})
+    for a in np.arange(128, dtype=np.int32).reshape(2, 64):
+        arrays = {"a": cl.array.to_device(queue, a), "first": cl.array.zeros(queue, 64, np.int32)}
+        executable.run(arrays)
+        np.testing.assert_array_equal(arrays["first"].get(cl.CommandQueue(queue.context)), 32 * a)
+
+
+def test_a_refused_launch_without_an_event_is_raised(device):
+    queue = shared_queue(str(device))
+    without_arguments = cl.Kernel(cl.Program(queue.context, SOURCE).build(), "add")
+    with pytest.raises(DriverError, match="clEnqueueNDRangeKernel failed: INVALID_KERNEL_ARGS"):
+        LaunchList(queue, [KernelCall(without_arguments, [64])]).enqueue()

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import pyopencl as cl
 
 from tuner.core import PREPARE, Buffer, Launch, Plan
+from tuner.runtime.backends.interface import KernelCall
+from tuner.runtime.backends.launch_list import LaunchList
 from tuner.runtime.backends.opencl import PyOpenCL
 from tuner.runtime.backends.programs import require_work_group
 from tuner.runtime.in_process.arrays import on_device
@@ -16,6 +18,10 @@ from tuner.runtime.in_process.queues import built_kernels, device_of
 class _BuiltLaunch(NamedTuple):
     kernel: Any
     launch: Launch
+
+    @property
+    def call(self) -> KernelCall:
+        return KernelCall(self.kernel, self.launch.global_size, self.launch.local_size)
 
 
 class _OpenArgument(NamedTuple):
@@ -69,6 +75,7 @@ class Executable:
         prepared = {name for launch in preparing for name in launch.buffer_names}
         built = self._build([*_needed(preparing, plan, used - self._memory.keys()), *running])
         self._launches = [each for each in built if each.launch.stage != PREPARE]
+        self._middle = LaunchList(queue, [each.call for each in self._launches[1:-1]])
 
         # Each weight is uploaded just before it is prepared and freed just after, so that few are there twice.
         buffers = {buffer.name: buffer for buffer in plan.buffers}
@@ -79,10 +86,11 @@ class Executable:
                 self._provide(buffers[name], constants.get(name))
             self._open_arguments += self._set_arguments(each)
             if each.launch.stage == PREPARE:
-                self._enqueue([each])
+                self._enqueue(each)
                 for name in {name for name in each.launch.buffer_names if last_reader[name] is each}:
                     del self._memory[name]
 
+        queue.flush()
         self._memory = {name: kept for name, kept in self._memory.items() if name in used}
         shared.update({name: kept for name, kept in self._memory.items() if name in constants or name in prepared})
 
@@ -92,7 +100,16 @@ class Executable:
             kernel.set_arg(position, arrays[name].base_data)
 
         self._latest_events += [event for array in arrays.values() for event in array.events]
-        self._enqueue(self._launches)
+        if self._is_in_order and len(self._launches) > 2:
+            # Only the first launch has to wait for events, and only the last has to make one.
+            self._enqueue(self._launches[0])
+            self._middle.enqueue()
+            self._enqueue(self._launches[-1])
+        else:
+            for each in self._launches:
+                self._enqueue(each)
+        self._queue.flush()
+
         for name in self._outputs:
             arrays[name].add_event(self._latest_events[-1])
 
@@ -127,14 +144,9 @@ class Executable:
                 still_open.append(_OpenArgument(built.kernel, position, argument))
         return still_open
 
-    def _enqueue(self, launches: Sequence[_BuiltLaunch]) -> None:
-        """Queue launches behind the latest events. Only an out-of-order queue needs each to wait for the one before."""
-        waits: list[Any] | None = self._latest_events
-        for kernel, launch in launches:
-            event = cl.enqueue_nd_range_kernel(self._queue, kernel, launch.global_size, launch.local_size, None, waits)
-            self._latest_events = [event]
-            waits = None if self._is_in_order else self._latest_events
-        self._queue.flush()
+    def _enqueue(self, built: _BuiltLaunch) -> None:
+        """Queue a launch behind the latest events, and make its event the latest."""
+        self._latest_events = [self._backend.enqueue(built.call, self._latest_events)]
 
 
 def _needed(preparing: Sequence[Launch], plan: Plan, lacking: Set[str]) -> list[Launch]:
