@@ -24,7 +24,7 @@ from tuner.kernels import built_in_operations
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
 # With this path, a child process runs this checkout, and its workers share their builds.
-PYTHONPATH = os.pathsep.join([str(ROOT / "tests" / "build_cache"), str(ROOT)])
+PYTHONPATH = os.pathsep.join([str(ROOT / "tests" / "build_cache"), str(ROOT), os.getenv("PYTHONPATH", str(ROOT))])
 TUNER = [sys.executable, "-m", "tuner"]
 PLATFORMS = {"intel": "Intel(R) OpenCL", "pocl": "Portable Computing Language"}
 
