@@ -79,6 +79,9 @@ def _gpu_default(p: Elementwise) -> Config:
     """Give each work-item one wide access, next to its neighbour's."""
     axes = axes_of(p)
     columns = axes.columns.size
+    if axes.transposed and columns < 4:
+        # Tiles would be stored an element at a time, far apart. This way, neighbours store neighbouring elements.
+        return {"VEC": 1, "TILED": 0, "RUN": 4, "LOCAL_X": 4, "GROUP": 256}
     if axes.transposed and axes.rows.size >= 4:
         # A work-group is 16 tiles wide and 8 high, so that both its reads and its writes fill whole cache lines.
         return {"VEC": 4, "TILED": 1, "RUN": 1, "LOCAL_X": 16, "GROUP": 128}
