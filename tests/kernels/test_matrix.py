@@ -124,6 +124,15 @@ def test_tf32_that_runs_along_n_is_not_rewritten(quick_runner, design, split):
     require_right(quick_runner, problem, plan)
 
 
+@pytest.mark.parametrize("design", UNITS)
+def test_a_residual_of_whole_vectors_is_added_up_to_ragged_edges(quick_runner, design):
+    epilogue = {"bias": True, "residual": True, "activation": "relu"}
+    problem = problem_of({"op": "gemm", "batch": 2, "m": 75, "n": 136, "k": 40, "dtype": "float16", **epilogue})
+    kernel = problem.kernels(dataclasses.replace(quick_runner.device, features=UNITS))[design]
+    config = first_default([kernel], {"MR": 1, "NR": 8, "STAGES": 2, "SPLIT": 1}).config
+    require_right(quick_runner, problem, kernel.plan(config))
+
+
 @pytest.mark.parametrize("patch", [0, 1])
 @pytest.mark.parametrize(
     "form", [{"op": "conv_transpose2d", "filter": 4, "stride": 2, "dtype": "float16"}, {"op": "qconv2d", "filter": 3}]

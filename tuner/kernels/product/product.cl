@@ -73,6 +73,18 @@ INLINE void store_sums(uintv sums, EPILOGUE_PARAMETERS global C_TYPE *restrict c
 
 typedef floatv sumv;
 
+// Stores VEC outputs from column n on, of which at least the first is inside C.
+INLINE void store_finished(floatv outputs, global C_TYPE *restrict c, int row, int n) {
+  const int count = LANES(VEC, n, N);
+  if (C_STEP == 1) {
+    STORE_AS(C_TYPE, VEC, outputs, c + row + n, count, N % VEC == 0);
+  } else {
+    float lanes[VEC];
+    UNPACK(VEC, outputs, lanes);
+    for (int i = 0; i < min(count, VEC); i++) WRITE_AS(C_TYPE, lanes[i], c + row + (n + i) * C_STEP);
+  }
+}
+
 // Applies the epilogue to VEC columns from n on, and stores them. `row` is from c_row. Columns past N are dropped.
 INLINE void store_sums(floatv sums, EPILOGUE_PARAMETERS global C_TYPE *restrict c, int product, int row, int n) {
   if (n >= N || row < 0) return;
@@ -85,14 +97,7 @@ INLINE void store_sums(floatv sums, EPILOGUE_PARAMETERS global C_TYPE *restrict 
 #else
   sums = FINISHED(VEC, sums, row + n * C_STEP, C_STEP, count, N % VEC == 0);
 #endif
-
-  if (C_STEP == 1) {
-    STORE_AS(C_TYPE, VEC, sums, c + row + n, count, N % VEC == 0);
-  } else {
-    float lanes[VEC];
-    UNPACK(VEC, sums, lanes);
-    for (int i = 0; i < min(count, VEC); i++) WRITE_AS(C_TYPE, lanes[i], c + row + (n + i) * C_STEP);
-  }
+  store_finished(sums, c, row, n);
 }
 
 #endif

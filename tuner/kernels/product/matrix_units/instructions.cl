@@ -4,6 +4,7 @@
 // each work-item the same sums from the same local memory, so all the code above them can be tested on a CPU.
 //
 // copy_chunk, copy_present        start a copy of 16 bytes to local memory
+// PREFETCH(p)                     call a line of global memory into the L2 cache
 // COMMIT_COPIES()                 close a batch of copies
 // AWAIT_COPIES(pending)           wait until at most so many batches are on their way
 // FINISH_COPIES()                 wait for all copies

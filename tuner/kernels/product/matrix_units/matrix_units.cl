@@ -118,6 +118,10 @@ INLINE void compute_tile(OWN_PARAMETERS, local uchar *memory, uint repeat, bool 
   const int2 unswapped = (int2)(warp % WARPS_M / TEAM * (TEAM * MR * 16), warp / WARPS_M * WARP_N);
   const int2 team = SWAPPED ? unswapped.yx : unswapped;
 
+#if EARLY_RESIDUAL
+  if (copies) prefetch_residual(residual, product, m0, n0);
+#endif
+
   SUM sums[MR][4 * NR];
   UNROLL for (int i = 0; i < MR; i++) UNROLL for (int e = 0; e < 4 * NR; e++) sums[i][e] = 0;
 #if SIGNALS

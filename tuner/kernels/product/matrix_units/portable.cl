@@ -5,6 +5,8 @@
 #define OPEN_UNITS()
 #define uniform_value(value) (value)
 #define UNIFORM_POINTER(p) ((local uchar *)(p))
+// A read, so that a simulator checks its address.
+#define PREFETCH(p) (void)*(const volatile global uchar *)(p)
 #define COMMIT_COPIES() (void)0
 #define AWAIT_COPIES(pending) (void)0
 #define AWAIT_SUMS(pending) (void)0

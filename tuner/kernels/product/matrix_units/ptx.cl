@@ -59,6 +59,7 @@ INLINE uint add_bytes(uint word, uint sum) {
   return sum;
 }
 
+#define PREFETCH(p) asm volatile("prefetch.global.L2 [%0];" ::"l"(p))
 #define COMMIT_COPIES() asm volatile("cp.async.commit_group;" ::: "memory")
 #define WARP_BARRIER() asm volatile("bar.warp.sync 0xffffffff;" ::: "memory")
 

@@ -54,6 +54,31 @@ INLINE void store_vector(passedv values, OWN_PARAMETERS, int product, int row, i
 #endif
 }
 
+// A work-item that reads a residual, stores, and only then reads the next has one read under way at a time, and waits
+// for memory at each. So where the residual's rows are whole vectors, it comes in two early steps: the copiers call a
+// tile's part into the L2 cache, and a work-item reads all its vectors of a pass before it stores any.
+#if RESIDUAL && SPLIT == 1 && C_STEP == 1 && !RESIDUAL_PIXELS && N % VEC == 0
+#define EARLY_RESIDUAL 1
+// The columns in a cache line of 128 bytes, and the lines in a row of a tile.
+#define LINE_COLUMNS (128 / (HALF ? 2 : 4))
+#define ROW_LINES CEIL_DIV(TILE_N, LINE_COLUMNS)
+
+INLINE void prefetch_residual(const global storage *restrict residual, int product, int m0, int n0) {
+  ROLLED for (int line = COPIER_ID; line < TILE_M * ROW_LINES; line += THREADS) {
+    const int row = output_row(product, m0 + line / ROW_LINES);
+    const int n = n0 + line % ROW_LINES * LINE_COLUMNS;
+    if (row >= 0 && n < N) PREFETCH(residual + row + n);
+  }
+}
+
+// Returns the residual and the bias of VEC columns from n on. A vector that is dropped reads one that exists, since
+// a branch would make each read wait for the one before.
+INLINE floatv read_addends(EPILOGUE_PARAMETERS int product, int row, int n) {
+  n = min(n, N - VEC);
+  return BIASED(VEC, LOAD(VEC, residual + max(row, 0) + n, VEC, true), group_of(product) * N + n, VEC, true);
+}
+#endif
+
 // Each form stores a warp's sums. Its team starts at `team` in the tile, which starts at `corner` in C.
 #define STORE_PARAMETERS                                                                                       \
   SUM sums[MR][4 * NR], OWN_PARAMETERS, local uchar *memory, uint repeat, int product, int2 corner, int2 team, \
@@ -110,6 +135,11 @@ INLINE void store_tile(STORE_PARAMETERS) {
         *(local PASTE(SUM, 2) *)to = pair;
 #endif
       }
+#if EARLY_RESIDUAL
+      floatv addends[PASS_STORES];
+      UNROLL for (int store = 0; store < PASS_STORES; store++)
+        addends[store] = read_addends(EPILOGUE_ARGUMENTS product, outputs[store], first_column + COLUMN_OF(store));
+#endif
       WARP_BARRIER();
 
       // Read it back in vectors, and store those.
@@ -133,6 +163,8 @@ INLINE void store_tile(STORE_PARAMETERS) {
 #endif
 #if QUANTIZED && SPLIT == 1
         store_columns(values, column, c, outputs[store], n);
+#elif EARLY_RESIDUAL
+        if (outputs[store] >= 0 && n < N) store_finished(ACTIVATED(VEC, values + addends[store]), c, outputs[store], n);
 #else
         store_vector(values, OWN_ARGUMENTS, product, outputs[store], n);
 #endif
