@@ -1,5 +1,6 @@
 """A whole space as numpy arrays that broadcast against each other, for a formula that rates every config at once."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from tuner.core.expression import parse
 from tuner.core.plan import Array
-from tuner.core.space import Grid, Space
+from tuner.core.space import Config, Grid, Space
 from tuner.core.vectorized import evaluate_all
 
 
@@ -24,6 +25,7 @@ class CrossedSpace:
 
     def __init__(self, space: Space, groups: Sequence[Sequence[str]]) -> None:
         self._space = space
+        self._groups = groups
         self._rules = list(map(str, space.rules))
         self.values: dict[str, Array] = {}
         for axis, names in enumerate(groups):
@@ -45,6 +47,24 @@ class CrossedSpace:
             dict(zip(tied, row, strict=True)) for row in zip(*(each.tolist() for each in tied.values()), strict=True)
         ]
         return least, min(configs, key=Grid(self._space).point)
+
+    def index(self, config: Config) -> tuple[int, ...]:
+        """Return a legal config's place in the array."""
+        groups = zip(self._groups, self._places, strict=True)
+        return tuple([places[tuple([config[name] for name in names])] for names, places in groups])
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.values[names[0]].size for names in self._groups)
+
+    @functools.cached_property
+    def _places(self) -> list[dict[tuple[Any, ...], int]]:
+        """For each group, the place of each of its combinations along its axis."""
+        places = []
+        for names in self._groups:
+            columns = [self.values[name].reshape(-1).tolist() for name in names]
+            places.append({combination: place for place, combination in enumerate(zip(*columns, strict=True))})
+        return places
 
     def _combinations(self, names: Sequence[str]) -> dict[str, Array]:
         """Return a group's combinations of values, as columns. The rules that read only this group are used up."""

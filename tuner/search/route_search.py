@@ -187,10 +187,11 @@ class RouteSearch:
     def _related_timings(self, stage: str, related: Sequence[RelatedSearch]) -> list[Timings]:
         """Return a stage's times in the nearest related searches that have enough of them."""
         found: list[Timings] = []
+        shared = config_key(self._route.shared)
         for search in related:
             times_ns: dict[Candidate, float] = {}  # A Candidate serves as a hashable part.
             for candidate, outcome in search.items():
-                if self._is_of_route(candidate):
+                if candidate.kernel == self._kernel.name and shared <= config_key(candidate.config):
                     part = Candidate(stage, stage_config(candidate.config, stage))
                     time_ns = outcome.stages_ns.get(stage, outcome.median_ns)
                     times_ns[part] = min(time_ns, times_ns.get(part, math.inf))
@@ -200,9 +201,6 @@ class RouteSearch:
             if len(found) == _MAX_PRIORS:
                 break
         return found
-
-    def _is_of_route(self, candidate: Candidate) -> bool:
-        return candidate.kernel == self._kernel.name and config_key(self._route.shared) <= config_key(candidate.config)
 
     def _admits(self, name: str, part: Config) -> bool:
         """Say whether a stage's part is worth a trial, beside the other stages' best."""

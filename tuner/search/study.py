@@ -47,6 +47,8 @@ class Study:
         self._known: set[Point] = set()
         # Optuna's trials that still wait for a value.
         self._open_trials: dict[Point, Any] = {}
+        # Those that have got one. Optuna hears of it at the next `ask`, which may run while the device is busy.
+        self._closed_trials: list[tuple[Any, float]] = []
         # The points that Optuna has not heard of yet, with their values, or None while they are being measured.
         self._untold: dict[Point, float | None] = {}
 
@@ -75,8 +77,7 @@ class Study:
         """Record a config's time, or infinity. Its first value stands."""
         point = self._grid.point(config)
         if point in self._open_trials:
-            with quiet_optuna():
-                self._study.tell(self._open_trials.pop(point), value)
+            self._closed_trials.append((self._open_trials.pop(point), value))
             return
 
         is_reserved = point in self._untold and self._untold[point] is None
@@ -94,6 +95,10 @@ class Study:
 
     def _tell_optuna(self) -> None:
         """Hand the untold points to Optuna: as finished trials, or as open ones where they have no value yet."""
+        for trial, time_ns in self._closed_trials:
+            self._study.tell(trial, time_ns)
+        self._closed_trials.clear()
+
         if not self._untold:
             return
         import optuna

@@ -134,7 +134,7 @@ class Store:
                 median_ns=trial.outcome.median_ns if trial.outcome.ok else None,
                 plan=plan_to_json(plan),
                 recording=recording,
-                **dataclasses.asdict(trial.outcome),
+                **{field.name: getattr(trial.outcome, field.name) for field in dataclasses.fields(Outcome)},
             )
             for stage in stages:
                 self._insert("stage_times", trial_id=trial_id, **vars(stage))

@@ -151,7 +151,7 @@ class GpSampler(PointSampler):
         An occupancy needs a plan, which is too costly to make for every candidate.
         """
         ranked = ((tuple(candidates[row].tolist()), merits[row]) for row in np.argsort(-merits, kind="stable"))
-        fresh = ((point, merit) for point, merit in ranked if point not in history and self.grid.is_legal(point))
+        fresh = ((point, merit) for point, merit in ranked if point not in history and self._is_legal(point))
         if not self._occupancy:
             yield from (point for point, _ in fresh)
             return
@@ -159,7 +159,9 @@ class GpSampler(PointSampler):
         weight = min(1, _LED_BY_OCCUPANCY / (1 + len(history)))
         while group := dict(itertools.islice(fresh, group_size)):
             for point in group:
-                group[point] *= self._occupancy(self.grid.config(point)) ** weight
+                if point not in self._occupancies:
+                    self._occupancies[point] = self._occupancy(self.grid.config(point))
+                group[point] *= self._occupancies[point] ** weight
             yield from sorted(group, key=lambda point: -group[point])
 
     def _near(self, leaders: PointArray) -> PointArray:
@@ -184,11 +186,26 @@ class GpSampler(PointSampler):
         return _POWER_BONUS * self._surrogate.powers_of_two(points)
 
     def _legal(self, points: PointArray) -> Iterable[Point]:
-        return filter(self.grid.is_legal, (tuple(point.tolist()) for point in points))
+        unrefused = (point for point in map(tuple, points.tolist()) if point not in self._refused)
+        return filter(self._is_legal, unrefused)
+
+    def _is_legal(self, point: Point) -> bool:
+        """Say whether a candidate is legal. In a listed space, only those of the priors come from outside the list."""
+        is_listed = self.grid.listing.complete and point not in self._points_of_priors
+        return is_listed or self.grid.is_legal(point)
+
+    @functools.cached_property
+    def _points_of_priors(self) -> set[Point]:
+        return {tuple(point) for prior in self._priors for point in prior.best_points.tolist()}
 
     def _array(self, points: Iterable[Point]) -> PointArray:
         rows = list(points)
         return np.array(rows, np.int32).reshape(len(rows), len(self.grid.shape))
+
+    @functools.cached_property
+    def _occupancies(self) -> dict[Point, float]:
+        """The occupancies that are known so far. The best candidates of one choice mostly recur in the next."""
+        return {}
 
     @functools.cached_property
     def _priors(self) -> list[TransferPrior]:

@@ -29,6 +29,8 @@ _FIT_ITERATIONS = 15
 _NOISE = 0.01
 # The most trials that are modelled, since the cost is cubic in them.
 _MAX_MODELLED = 240
+# With up to so many values in use, over all parameters, a dense product is quicker than a sparse one.
+_MOST_DENSE_VALUES = 256
 
 
 def modelled_rows(times: Floats, rng: np.random.Generator) -> NDArray[np.intp]:
@@ -57,6 +59,16 @@ class Surrogate:
 
     def __init__(self, value_lists: Iterable[Sequence[Any]], like: "Surrogate | None" = None) -> None:
         self._axes = [_axis_of(values) for values in value_lists]
+
+        # All the parameters' values in one list, and where each parameter's begin in it.
+        counts = [len(axis.position) for axis in self._axes]
+        self._first_value = np.cumsum([0, *counts])[:-1]
+        self._axis_of_value = np.repeat(np.arange(len(counts)), counts)
+        self._values = _Axis(
+            np.concatenate([np.zeros(0), *(axis.position for axis in self._axes)]),
+            np.concatenate([np.zeros(0, bool), *(axis.is_power for axis in self._axes)]),
+        )
+
         self._prior: Floats = np.log(np.tile(_PRIOR_WEIGHTS, len(self._axes)))
         if like:
             self._prior = (self._prior + like._log_weights) / 2
@@ -66,7 +78,8 @@ class Surrogate:
         """Choose the weights by marginal likelihood, under their prior."""
         count = len(points)
         # A row for each weight, and a column for each pair of points.
-        distances = np.concatenate([self._distances(axis, column, column) for axis, column in enumerate(points.T)])
+        values = (points + self._first_value).T
+        distances = np.stack(self._distances(values[:, :, None], values[:, None, :]), axis=1)
         distances = distances.reshape(len(self._prior), -1)
 
         def loss_and_gradient(log_weights: Floats) -> tuple[float, Floats]:
@@ -142,28 +155,39 @@ class Surrogate:
 
         The sum over parameters is one matrix product, whose inner axis runs over every parameter's values:
 
-            exponent[row, column] = sum of  has_value[row, value] × -distance[value, column]
+            exponent[row, column] = sum of  -distance[row, value] × has_value[column, value]
         """
-        has_value = []
-        distances: list[Floats] = []
-        for axis, weights in enumerate(np.exp(self._log_weights).reshape(-1, len(_PRIOR_WEIGHTS))):
-            row_values = np.unique(rows[:, axis])
-            has_value.append(np.equal.outer(rows[:, axis], row_values))
+        column_values = columns + self._first_value
+        is_used = np.zeros(len(self._axis_of_value), bool)
+        is_used[column_values] = True
+        used = np.flatnonzero(is_used)
 
-            column_values, value_of_column = np.unique(columns[:, axis], return_inverse=True)
-            between_values = np.tensordot(-weights, self._distances(axis, row_values, column_values), 1)
-            distances.append(between_values.astype(dtype)[:, value_of_column])
+        axes = self._axis_of_value[used]
+        weights = np.exp(self._log_weights).reshape(-1, len(_PRIOR_WEIGHTS))[axes].T
+        distances = self._distances((rows + self._first_value)[:, axes], used)
+        weighted = -np.einsum("kv,krv->rv", weights, np.stack(distances)).astype(dtype)
 
-        exponent: Floats = np.hstack(has_value).astype(dtype) @ np.vstack(distances)
+        has_value = _indicator((np.cumsum(is_used) - 1)[column_values], len(used), dtype)
+        exponent: Floats = weighted @ has_value.T
         return np.exp(exponent, out=exponent)
 
-    def _distances(self, axis: int, rows: PointArray, columns: PointArray) -> Floats:
-        """Return one parameter's three distances between two lists of its values' indices, as [3, rows, columns]."""
-        position, is_power = self._axes[axis]
-        gap = np.abs(np.subtract.outer(position[rows], position[columns]))
-        differ = np.not_equal.outer(rows, columns)
-        just_one_is_power = np.not_equal.outer(is_power[rows], is_power[columns])
-        return np.stack([gap, differ, just_one_is_power])
+    def _distances(self, ones: NDArray[Any], others: NDArray[Any]) -> list[NDArray[Any]]:
+        """Return the three distances between values, which are places in the list of all, in arrays that broadcast."""
+        position, is_power = self._values
+        gap = np.abs(position[ones] - position[others])
+        return [gap, ones != others, is_power[ones] != is_power[others]]
+
+
+def _indicator(places: NDArray[Any], width: int, dtype: type) -> Any:
+    """Return a matrix of zeros, in which each row has ones at that row's `places`."""
+    count, per_row = places.shape
+    if width > _MOST_DENSE_VALUES:
+        row_starts = per_row * np.arange(count + 1)
+        return scipy.sparse.csr_array((np.ones(places.size, dtype), places.reshape(-1), row_starts), (count, width))
+
+    matrix: Floats = np.zeros((count, width), dtype)
+    matrix.reshape(-1)[places + width * np.arange(count)[:, None]] = 1
+    return matrix
 
 
 def _axis_of(values: Sequence[Any]) -> _Axis:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tuner.core import Config, Device, Space, ceil_div
+from tuner.core import Array, Config, Device, Space, ceil_div
 from tuner.core.crossing import CrossedSpace
 from tuner.kernels.common.launches import covering, powers_of_two
 from tuner.kernels.product.matrix_units import estimate
@@ -44,8 +44,11 @@ _GROUPS = (
 
 
 class _Estimated(NamedTuple):
-    cycles: float
+    """The config with the least estimate, and which of all the `configs` have one that is near it."""
+
     config: Config
+    configs: CrossedSpace
+    is_promising: Array
 
 
 @functools.lru_cache(maxsize=16)
@@ -88,9 +91,9 @@ def default(lowered: LoweredToUnits, instructions: Instructions, device: Device)
 
 
 def suits(lowered: LoweredToUnits, instructions: Instructions, config: Config, device: Device) -> bool:
-    """Say whether a config's estimate is near the best one."""
-    cycles = estimate.cycles(lowered, instructions, config, tiling_of(lowered, config), device)
-    return bool(cycles <= _PROMISING * _best(lowered, instructions, device).cycles)
+    """Say whether a legal config's estimate is near the best one."""
+    best = _best(lowered, instructions, device)
+    return bool(best.is_promising[best.configs.index(config)])
 
 
 @functools.lru_cache(maxsize=16)
@@ -100,4 +103,5 @@ def _best(lowered: LoweredToUnits, instructions: Instructions, device: Device) -
     configs = CrossedSpace(space(lowered, instructions), _GROUPS)
     tilings = tiling_of(lowered, configs.values)
     cycles = estimate.cycles(lowered, instructions, configs.values, tilings, device)
-    return _Estimated(*configs.least(np.where(tilings.memory.size <= most_bytes, cycles, np.inf)))
+    least, config = configs.least(np.where(tilings.memory.size <= most_bytes, cycles, np.inf))
+    return _Estimated(config, configs, np.broadcast_to(cycles <= _PROMISING * least, configs.shape))
