@@ -23,6 +23,7 @@ from tuner.fleet.events import (
     Progressed,
     Surveyed,
 )
+from tuner.fleet.report_helpers import ReportHelpers
 from tuner.fleet.scheduler import DeviceSlot, Scheduler, Task
 from tuner.fleet.whole_model import WholeModelStage
 from tuner.model.whole_campaign import WholeCampaign
@@ -42,6 +43,8 @@ _CROSS_TIMING_PART = 0.08
 # Both are kept back from a time budget. On one core of a 2.6 GHz Xeon they were 2.4 ms, and 0.08 to 0.18 s.
 _REPORT_TEXT_S = 0.005
 _REPORT_FIGURES_S = 0.2
+# Helpers are left with the last problem's figures, and with the overviews, which take as long as two more.
+_DRAWN_LAST = 3
 # A message names at most this many problems.
 _NAMED = 5
 
@@ -93,7 +96,8 @@ class Coordinator:
     """The loop of a run: it gives problems and time to devices, publishes each winner, and writes the report.
 
     `previous` has earlier winners to time again, beside those of each device's own table. The winners of a whole
-    model's steps are held back, and published by the `WholeModelStage` at the end.
+    model's steps are held back, and published by the `WholeModelStage` at the end. With `report_helpers`, most of
+    the report is made during the run.
     """
 
     def __init__(
@@ -104,6 +108,7 @@ class Coordinator:
         folder: Folder,
         progress: Progress,
         previous: Sequence[Entry],
+        report_helpers: ReportHelpers | None = None,
     ) -> None:
         self._campaign = campaign
         self._pool = pool
@@ -111,6 +116,7 @@ class Coordinator:
         self._folder = folder
         self._progress = progress
         self._previous = previous
+        self._report_helpers = report_helpers
 
         self._scheduler = Scheduler([problem.cost or 1 for problem in campaign.problems])
         self._deadline = math.inf
@@ -156,7 +162,7 @@ class Coordinator:
 
         self._progress.marks["tuned"] = time.monotonic()
         on_tuned()
-        if writes_report:
+        if writes_report and not (self._report_helpers and self._report_helpers.write_page()):
             from tuner.report.page import write_report  # Its libraries are slow to import.
 
             write_report(self._store, self._folder.report)
@@ -247,7 +253,10 @@ class Coordinator:
                         self._cut_short.append(self._tuned[task])
                 scheduler.finish(slot, overrun_s=time.monotonic() - self._due[slot] - shift_s)
             case ModelChecked(slot, verdict) if self._whole_model:
-                self._tuned |= self._whole_model.conclude(slot, verdict, self._publishers[slot.device_type])
+                concluded = self._whole_model.conclude(slot, verdict, self._publishers[slot.device_type])
+                self._tuned |= concluded
+                for tuning in concluded.values():
+                    self._draft_report(tuning)
             case Declined(slot, cause) if slot not in scheduler.running and self._whole_model:
                 self._handle(Lost(slot, cause))
             case Declined(slot, cause) if slot in scheduler.running:
@@ -270,9 +279,14 @@ class Coordinator:
             tuning = self._whole_model.hold(task, tuning, finalists)
         else:
             self._publishers[task.device_type].publish(tuning)
+            self._draft_report(tuning)
         self._tuned[task] = tuning
         if tuning.search_count > 1:
             self._searched += 1
+
+    def _draft_report(self, tuning: Tuning) -> None:
+        if self._report_helpers and tuning.search_count > 1:
+            self._report_helpers.draft(tuning.id)
 
     def _left_s(self) -> float:
         """Return the time that is left of the budget, less what the report will take."""
@@ -280,7 +294,15 @@ class Coordinator:
         left_s = self._deadline - time.monotonic()
         problems = len(scheduler.device_types) * len(self._campaign.problems)
         searches = self._searched + scheduler.expected_searches(left_s)
-        return left_s - _REPORT_TEXT_S * problems - _REPORT_FIGURES_S * searches
+        return left_s - _REPORT_TEXT_S * problems - _REPORT_FIGURES_S * self._drawn_in_turn(searches)
+
+    def _drawn_in_turn(self, searches: int) -> int:
+        """Return how many searches' figures will be drawn one after another, once all is tuned."""
+        if self._report_helpers is None:
+            return searches
+        if self._whole_model:  # Its tunings are finished all at once.
+            return math.ceil(searches / self._report_helpers.count)
+        return min(searches, _DRAWN_LAST)
 
     def _assign(self) -> None:
         """Start a task on each device that is free for one."""

@@ -14,7 +14,8 @@ from tuner.core import Device
 from tuner.core.campaign import Campaign
 from tuner.errors import InputError
 from tuner.fleet.coordinator import Coordinator, DevicePool, Tuned
-from tuner.fleet.preloading import preload
+from tuner.fleet.preloading import is_tiny, preload
+from tuner.fleet.report_helpers import ReportHelpers, affordable_helpers
 from tuner.fleet.single_device import SingleDevice
 from tuner.fleet.thread_pool import ThreadPool
 from tuner.lookup import Table
@@ -38,6 +39,8 @@ from tuner.tuning.winners.table_publisher import table_entries
 
 # A run on a cluster waits this long for a worker that it needs.
 DEFAULT_WAIT_S = 15.0
+# Each helper of the report takes about 100 MB.
+_MOST_REPORT_HELPERS = 4
 
 
 @contextlib.contextmanager
@@ -85,12 +88,13 @@ def run_campaign(
     with contextlib.ExitStack() as held:
         opener = _PoolOpener(campaign, placement, folder, progress, held)
         if placement.scheduler is None:
-            pool, store, waited_s = opener.open_own_devices(spare, only_one, writes_report)
+            pool, store, waited_s, helpers = opener.open_own_devices(spare, only_one, writes_report)
         else:
-            pool, store, waited_s = opener.open_cluster(placement.scheduler)
+            pool, store, waited_s, helpers = opener.open_cluster(placement.scheduler)
         started += waited_s
 
-        coordinator = Coordinator(campaign, pool, store, folder, progress, previous.entries if previous else [])
+        entries = previous.entries if previous else []
+        coordinator = Coordinator(campaign, pool, store, folder, progress, entries, helpers)
         if isinstance(pool, SingleDevice):
             return coordinator.run(started, writes_report, functools.partial(pool.wind_down, held))
         return coordinator.run(started, writes_report)
@@ -110,6 +114,7 @@ class _OpenPool(NamedTuple):
     pool: DevicePool
     store: Store
     waited_s: float = 0.0
+    report_helpers: ReportHelpers | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -135,7 +140,9 @@ class _PoolOpener:
         spare = spare or self.held.enter_context(first_worker(self.placement))
         if spare:
             spare.deadlines = Deadlines(settings.build_timeout, settings.timeout)
-        loading = preload(self.campaign, writes_report)
+        helpers = min(affordable_helpers(), len(self.campaign.problems), _MOST_REPORT_HELPERS)
+        may_have_helpers = writes_report and helpers > 0 and not is_tiny(self.campaign)
+        loading = preload(self.campaign, writes_report and not may_have_helpers)
         self.held.callback(loading.join)
 
         # Each choice lists a device, and then those to fall back on.
@@ -155,8 +162,11 @@ class _PoolOpener:
 
         pool = SingleDevice(self.campaign, store, self.folder, self.progress)
         waited_s = pool.open(choices[0], self.held, spare)
+        report_helpers = None
+        if may_have_helpers and pool.leaves_cores_idle:
+            report_helpers = self.held.enter_context(contextlib.closing(ReportHelpers(self.folder, helpers)))
         loading.join()
-        return _OpenPool(pool, store, waited_s)
+        return _OpenPool(pool, store, waited_s, report_helpers)
 
     def open_cluster(self, scheduler: str) -> _OpenPool:
         if self.campaign.metrics or self.campaign.observers:

@@ -77,11 +77,20 @@ class SingleDevice:
             failures.append(install_advice())
         raise DeviceError("\n".join(failures))
 
+    @property
+    def leaves_cores_idle(self) -> bool:
+        """Whether other work may go on on this host while the open device is timed."""
+        return self._runner.builders.has_idle_cores
+
     def wind_down(self, held: contextlib.ExitStack) -> None:
-        """Begin to end the builders, which can go on while the report is drawn."""
-        ending = threading.Thread(target=self._runner.builders.close)
-        held.callback(ending.join)
-        ending.start()
+        """Begin to end the builders, and a GPU's worker, which can go on while the report is drawn."""
+        closers = [self._runner.builders.close]
+        if self.leaves_cores_idle:
+            closers.append(self._runner.supervisor.close)
+        for close in closers:
+            ending = threading.Thread(target=close)
+            held.callback(ending.join)
+            ending.start()
 
     def start(self, assignment: Assignment) -> None:
         self._assignment = assignment

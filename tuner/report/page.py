@@ -28,8 +28,7 @@ def write_report(store: Store, path: Path) -> None:
     The trials, the figures and the text of one problem are in memory at a time.
     """
     tunings = _told_apart(store.latest_tunings())
-    figure_cache = FigureCache(path.parent / "figures")
-    text_cache = TextCache(path.parent / ".cache")
+    figure_cache, text_cache = _caches_beside(path)
     parts = ProblemParts(tunings, text_cache)
 
     sections = [
@@ -57,6 +56,32 @@ def write_report(store: Store, path: Path) -> None:
 
     figure_cache.tidy()
     text_cache.tidy()
+
+
+def draft_problem(store: Store, path: Path, tuning_id: int) -> None:
+    """Put a tuning's figures, and every problem's text, where `write_report` will find them."""
+    tunings = _told_apart(store.latest_tunings())
+    figure_cache, text_cache = _caches_beside(path)
+    parts = ProblemParts(tunings, text_cache)
+    for tuning in tunings:
+        if tuning.id == tuning_id:
+            _problem_images(parts, store, figure_cache, tuning)
+
+
+def _caches_beside(path: Path) -> tuple[FigureCache, TextCache]:
+    return FigureCache(path.parent / "figures"), TextCache(path.parent / ".cache")
+
+
+def _problem_images(parts: ProblemParts, store: Store, figure_cache: FigureCache, tuning: Tuning) -> dict[str, str]:
+    # matplotlib takes half a second to import, so that waits until there is something to draw.
+    def draw() -> Any:
+        from tuner.report.figures import problem_figures
+
+        return problem_figures(tuning.loaded(), store.launch_shapes)
+
+    if parts.outlines[parts.numbers[tuning.id]].configs < 2:
+        return {}
+    return figure_cache.images(tuning.label, [tuning.run.device, *tuning.key], [tuning], draw)
 
 
 def _write_csv_files(folder: Path, parts: ProblemParts) -> None:
@@ -120,22 +145,10 @@ def _section(
     """Return what the templates show of one device and cache mode. A problem's figures wait for its card."""
     tunings = [tuning for _, tuning in numbered]
 
-    # matplotlib takes half a second to import, so that waits until there is something to draw.
     def draw_roofline() -> Any:
         from tuner.report.overview_figures import roofline
 
         return {"roofline": roofline(numbered)}
-
-    def draw_problem(tuning: Tuning) -> Any:
-        from tuner.report.figures import problem_figures
-
-        return problem_figures(tuning.loaded(), store.launch_shapes)
-
-    def figures(tuning: Tuning) -> dict[str, str]:
-        if parts.outlines[parts.numbers[tuning.id]].configs < 2:
-            return {}
-        draw = functools.partial(draw_problem, tuning)
-        return figure_cache.images(tuning.label, [device, *tuning.key], [tuning], draw)
 
     def totals(layers: Numbered) -> Any:
         own = [tuning for _, tuning in layers]
@@ -161,7 +174,7 @@ def _section(
         "gain": statistics.geometric_mean(gains) if gains else None,
         "heat": summary.describe_heat(readings),
         "problems": numbered,
-        "figures": figures,
+        "figures": functools.partial(_problem_images, parts, store, figure_cache),
         "models": [(totals(layers), layer_costs(layers)) for layers in models_of(numbered).values()],
         "model_records": [record for layers in models_of(numbered).values() for record in records(layers)],
         "only_measured": [number for number, _ in numbered if parts.outlines[number].summary["only_measured"]],

@@ -35,6 +35,12 @@ def render(template: str, **values: Any) -> str:
     return _environment().get_template(template).render(**values)
 
 
+def compile_templates() -> None:
+    """Compile every template, which otherwise happens at its first use."""
+    for name in _environment().list_templates(extensions=["html"]):
+        _environment().get_template(name)
+
+
 def _define_options(config: Config) -> Mapping[str, str]:
     """Return a config as a compiler's options, quoted for a shell. Each stage of a pipeline has its own."""
     stages: dict[str, list[str]] = {}

@@ -7,6 +7,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import threadpoolctl
+
 from tuner.checking.check_validation import validate_check
 from tuner.core import Candidate, Ceilings, Entry
 from tuner.core.campaign import Campaign
@@ -40,6 +42,8 @@ from tuner.tuning.winners.hidden_faults import Findings, find_hidden_faults
 
 # A survey has the defaults of so many problems building at once, which the builders' cache can hold.
 _SURVEY_BATCH = 48
+# Beside a GPU, it has the data of so many problems in the making.
+_SURVEY_AHEAD = 3
 
 
 class _OpenProblem(NamedTuple):
@@ -112,6 +116,10 @@ class DeviceTuner:
                     if len(batch) > 1 and self._lacks_default(self._surveyed[index]):
                         self._build_default(self._surveyed[index].bound)
             for index in batch:
+                for upcoming in range(index, min(index + _SURVEY_AHEAD, batch.stop)):
+                    with self._located(upcoming):
+                        if self._lacks_default(self._surveyed[upcoming]):
+                            self._surveyed[upcoming].data.make_ahead(SEARCH_DATA_SEED)
                 with self._located(index):
                     self._prospects[index] = self._measure_prospect(self._surveyed[index])
         return [self._prospects[index] for index in indexes]
@@ -135,7 +143,7 @@ class DeviceTuner:
             lenders: Other problems' winners. The most similar are its first trials.
             upcoming: The problem that comes next, whose first builds start during this one's confirmation.
         """
-        with self._located(index):
+        with self._located(index), contextlib.ExitStack() as held:
             opened = self._surveyed.pop(index) if index in self._surveyed else self._resume(index)
             bound, data, log = opened
             report = functools.partial(self._report, index, log)
@@ -144,6 +152,10 @@ class DeviceTuner:
             end = SearchEnd()
             assembled = {}
             if self._has_time_to_search(index, log, share):
+                if data.can_work_ahead:
+                    # The data is made in threads of its own, and the builders need the other cores.
+                    held.enter_context(threadpoolctl.threadpool_limits(1))
+                    held.callback(data.drop_ahead)
                 ahead = self._building_ahead.pop(index, None)
                 search, allocator = ahead or self._open_search(opened)
                 self._offer_winners(lenders, bound, allocator)
@@ -254,8 +266,7 @@ class DeviceTuner:
 
     def _build_ahead(self, index: int, lenders: Sequence[Entry]) -> None:
         """Start the next problem's builds beside a GPU: its first proposals after a survey, and else its default."""
-        builders = self._runner.builders
-        if not (builders.count and builders.work_alongside):
+        if not self._runner.builders.has_idle_cores:
             return
 
         problem = self._campaign.problems[index]

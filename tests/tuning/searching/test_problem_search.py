@@ -2,12 +2,14 @@
 
 import dataclasses
 import functools
+import threading
 import time
 
 import pytest
 
 import tuner
 from tests.helpers import COL2IM, problem_of, query
+from tuner.checking.expected import ExpectedOutputs
 from tuner.core import Outcome
 from tuner.core.campaign import Campaign, Settings
 from tuner.fleet.run import run_campaign
@@ -19,6 +21,7 @@ from tuner.tuning import device_tuner
 from tuner.tuning.measuring import evaluator
 from tuner.tuning.placement import Placement
 from tuner.tuning.progress import Progress
+from tuner.tuning.searching.problem_search import ProblemSearch
 from tuner.tuning.winners.confirmation import Confirmation
 
 
@@ -104,6 +107,31 @@ def test_beside_a_gpu_the_next_layer_is_built_during_the_confirmation(tmp_path, 
     light, heavy = when_confirming[0][:2]  # The survey's two defaults.
     assert when_confirming[0][2:] == [light] * 3 + [heavy] * 3
     assert [each.tuning.search_count for each in tuned] == [4, 4]
+
+
+def test_beside_a_gpu_the_host_works_while_the_device_does(tmp_path, monkeypatch):
+    """Real trials, with the builders' part left to the worker."""
+    during_a_launch, data_threads = [], []
+    enqueue, make = ProblemSearch._enqueue, ExpectedOutputs.__init__
+
+    def note_and_enqueue(self, *arguments, **options):
+        during_a_launch.append(self._runner.supervisor.worker.meanwhile is not None)
+        return enqueue(self, *arguments, **options)
+
+    def note_and_make(self, problem, seed):
+        data_threads.append((seed, threading.current_thread() is threading.main_thread()))
+        make(self, problem, seed)
+
+    monkeypatch.setattr(Builders, "has_idle_cores", True)
+    monkeypatch.setattr(Builders, "prepare", lambda *_, **__: None)
+    monkeypatch.setattr(ProblemSearch, "_is_worth_building_ahead", lambda *_: False)
+    monkeypatch.setattr(ProblemSearch, "_enqueue", note_and_enqueue)
+    monkeypatch.setattr(ExpectedOutputs, "__init__", note_and_make)
+    (result,) = tuner.tune([COL2IM], trials=4, dir=tmp_path)
+
+    assert list(result.trials.status) == ["ok"] * 4
+    assert during_a_launch == [False, True, True, True]
+    assert data_threads == [(0, True), (1, False)]  # The search's, and the confirmation's.
 
 
 def test_patience_ends_a_search_that_gains_nothing(tmp_path, monkeypatch):

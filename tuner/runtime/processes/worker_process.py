@@ -3,14 +3,13 @@
 import contextlib
 import pickle
 import queue
-import sys
 import threading
-from collections.abc import Mapping
-from pathlib import Path
+import time
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from tuner.errors import InputError
-from tuner.runtime.processes.child import Child
+from tuner.runtime.processes.child import Child, python_command
 from tuner.runtime.protocol.deadlines import HEARTBEAT_S, Deadlines, Step
 from tuner.runtime.protocol.failures import TrialFailure, WorkerError, crashed, timed_out
 from tuner.runtime.protocol.messages import send
@@ -22,28 +21,43 @@ class Worker:
     """A process that runs `worker/main.py`, and that is given up on when a step passes its deadline.
 
     It is a fresh interpreter, so it inherits no OpenCL state and a script needs no `__main__` guard.
+
+    Attributes:
+        meanwhile: What the parent does between sending a request and waiting for its reply.
+        kept_waiting_s: How long the last call's reply had been ready when `meanwhile` ended.
     """
+
+    meanwhile: Callable[[], None] | None = None
+    kept_waiting_s = 0.0
 
     def __init__(self, deadlines: Deadlines, environment: Mapping[str, str] | None = None) -> None:
         self.deadlines = deadlines
 
-        # -P keeps the current folder's files from shadowing libraries; ours may not be installed, so it is named.
-        home = str(Path(__file__).parents[3])
-        start = f"import sys; sys.path.append({home!r}); from tuner.runtime.worker.main import main; main()"
         variables = {"PYOPENCL_NO_CACHE": "1", "OPENBLAS_NUM_THREADS": "1", **(environment or {})}
-        self._child = Child([sys.executable, "-P", "-c", start], variables)
+        self._child = Child(python_command("tuner.runtime.worker.main"), variables)
 
         self._replies: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
         threading.Thread(target=self._listen, daemon=True).start()
 
     def call(self, method: str, *arguments: Any) -> Any:
         """Run a method of the worker's TrialExecutor. Raises TrialFailure where it fails, hangs or dies."""
+        if method == "load":  # A user's pipes share a quota, so the many builders keep narrow ones.
+            self._child.widen_input()
         try:
             with contextlib.suppress(OSError):  # A dead worker is found below.
                 send(self._child.input, (method, arguments))
         except (pickle.PicklingError, AttributeError, TypeError) as error:
             raise InputError(f"{_UNSENDABLE}: {error}") from None
-        return self._await_reply()
+
+        self.kept_waiting_s = 0.0
+        if self.meanwhile is None:
+            return self._await_reply()[0]
+
+        self.meanwhile()
+        resumed_at = time.monotonic()
+        value, done_at = self._await_reply()
+        self.kept_waiting_s = max(0.0, resumed_at - done_at)
+        return value
 
     def _await_reply(self) -> Any:
         step: Step = "host"

@@ -3,7 +3,7 @@
 parent                                 worker
 (method, arguments)         -->        calls that method of its TrialExecutor
                             <--        ("step", name), any number of times: starts that step's deadline
-                            <--        one of  ("done", value)
+                            <--        one of  ("done", (value, when it was done by `time.monotonic`))
                                                ("failed", (status, evidence))
                                                ("error", traceback)     a fault in the worker's own code
                                                ("unreadable", cause)    it cannot load the request, and ends

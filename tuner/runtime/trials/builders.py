@@ -4,6 +4,7 @@ import concurrent.futures
 import contextlib
 import dataclasses
 import threading
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -52,10 +53,16 @@ class Builders:
         self._threads = ThreadPoolExecutor(max(1, self.count))
         self._builds: OrderedDict[Hashable, Future[bytes | None]] = OrderedDict()
         self._kept = _KEPT_BINARIES
+        self._keys: weakref.WeakKeyDictionary[Launch, Hashable] = weakref.WeakKeyDictionary()
 
         self._lock = threading.Lock()  # Guards the two below.
         self._worker_by_thread: dict[int, AnyWorker] = {}
         self._is_closed = False
+
+    @property
+    def has_idle_cores(self) -> bool:
+        """Whether the host has cores on which other work may go on while the device is timed."""
+        return self.work_alongside and self.count > 0
 
     def open_all(self) -> list[Future[bytes | None]]:
         """Start every builder at once, since opening a GPU takes longer than many builds.
@@ -78,7 +85,8 @@ class Builders:
             return
 
         for plan in plans:
-            self._kept = max(self._kept, room_for(plan.launches))
+            if any(launch not in self._keys for launch in plan.launches):
+                self._kept = max(self._kept, room_for(plan.launches))
             for launch in plan.launches:
                 key = self._key(launch)
                 if key not in self._builds:
@@ -126,8 +134,11 @@ class Builders:
         self._threads.shutdown(cancel_futures=True)
 
     def _key(self, launch: Launch) -> Hashable:
-        variant = (launch.entry, launch.local_size) if compiles_at_launch(self._device) else ()
-        return program_text(launch), launch.options, variant
+        """Return what names a launch's program. It is kept, since each trial looks at all the plans that wait."""
+        if launch not in self._keys:
+            variant = (launch.entry, launch.local_size) if compiles_at_launch(self._device) else ()
+            self._keys[launch] = program_text(launch), launch.options, variant
+        return self._keys[launch]
 
     def _builds_of(self, plan: Plan) -> list[Future[bytes | None]]:
         return [self._builds[key] for key in map(self._key, plan.launches) if key in self._builds]

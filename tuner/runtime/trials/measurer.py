@@ -1,21 +1,24 @@
 """One attempt at a trial: build, launch and check, time, and check again."""
 
+import contextlib
 import dataclasses
 import statistics
 import weakref
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import cast
 
 from tuner.checking.case import Case, Outputs
 from tuner.core import Outcome, Plan
 from tuner.runtime.oclgrind.log import read_findings
+from tuner.runtime.processes.worker_process import Worker
 from tuner.runtime.protocol.failures import LinkLost, TrialFailure
 from tuner.runtime.protocol.messages import Launched, Turn
 from tuner.runtime.protocol.sampling import Sampling
 from tuner.runtime.trials.builders import Builders
 from tuner.runtime.trials.heat import HeatWatch
 from tuner.runtime.trials.loaded_case import LoadedCase
-from tuner.runtime.trials.stopwatch import Stopwatch
+from tuner.runtime.trials.stopwatch import Activity, Stopwatch
 from tuner.runtime.trials.supervisor import Supervisor
 from tuner.runtime.trials.trial import TrialRequest
 from tuner.runtime.trials.workers import AnyWorker
@@ -35,6 +38,7 @@ class Measurer:
         self._heat = heat
         self._stopwatch = stopwatch
         self._loaded = LoadedCase(self._device)
+        self._choose: Callable[[], None] | None = None
 
         # Warm-up cost of recent configs on the loaded inputs: the checked launch's time less the median sample.
         self._warm_up_costs_ns: deque[float] = deque(maxlen=_WARM_UP_COSTS_KEPT)
@@ -72,6 +76,18 @@ class Measurer:
             measurements |= _observe(worker, request, samples_ns)
         return Outcome("ok", samples_ns, error, stages_ns=latest.stages_ns, measurements=measurements)
 
+    @contextlib.contextmanager
+    def choosing_meanwhile(self, choose: Callable[[], None]) -> Iterator[None]:
+        """Within a block, call `choose` while the worker checks a plan, and again while it times one.
+
+        That happens only where the host has cores to spare, and the worker is a process of its own.
+        """
+        self._choose = choose if self._builders.has_idle_cores else None
+        try:
+            yield
+        finally:
+            self._choose = None
+
     def run_ahead(self, plans: Sequence[Plan], case: Case, sampling: Sampling) -> None:
         """Launch plans that are about to be run in this order, so that over a link they share one round trip.
 
@@ -98,7 +114,7 @@ class Measurer:
         # The first turn's wait for the compiler includes the later ones'.
         first_turn = next(iter(self._turns.values()), None)
         if isinstance(first_turn, tuple):
-            self._stopwatch.count_as_building(first_turn[0].building_s, instead_of="timing")
+            self._stopwatch.count_as("building", first_turn[0].building_s, instead_of="timing")
 
     def _take_turn(self, plan: Plan) -> tuple[Launched, Launched] | None:
         """Return a plan's checked and timed launches, where it has run ahead."""
@@ -123,10 +139,23 @@ class Measurer:
             worker.take_log()  # What a compiler prints is no finding.
 
         self._load(worker, request.case)
-        with self._stopwatch.spending("checking"):
-            checked: Launched = worker.call("launch_checked", request.filler)
-        self._stopwatch.count_as_building(checked.building_s, instead_of="checking")
+        checked = self._launch(worker, "checking", "launch_checked", request.filler)
+        self._stopwatch.count_as("building", checked.building_s, instead_of="checking")
         return checked
+
+    def _launch(self, worker: AnyWorker, activity: Activity, method: str, *arguments: object) -> Launched:
+        """Call the worker, and choose configs meanwhile. The time for which that leaves it idle is the choosing's."""
+        with self._stopwatch.spending(activity):
+            if self._choose is None or not isinstance(worker, Worker):
+                return cast(Launched, worker.call(method, *arguments))
+
+            worker.meanwhile = self._choose
+            try:
+                launched: Launched = worker.call(method, *arguments)
+            finally:
+                worker.meanwhile = None
+        self._stopwatch.count_as("sampling", worker.kept_waiting_s, instead_of=activity)
+        return launched
 
     def _load(self, worker: AnyWorker, case: Case) -> None:
         with self._stopwatch.spending("references"):
@@ -141,8 +170,7 @@ class Measurer:
         if sampling.needs_no_more(first_ns):
             return None
 
-        with self._stopwatch.spending("timing"):
-            timed: Launched = worker.call("sample", sampling, first_ns)
+        timed = self._launch(worker, "timing", "sample", sampling, first_ns)
         self._warm_up_costs_ns.append(first_ns - statistics.median(timed.samples_ns))
         return timed
 

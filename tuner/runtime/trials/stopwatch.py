@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from typing import Literal
 
 # "references" is making a case's inputs and expected values, and handing them to the worker.
-Activity = Literal["starting", "cooling", "references", "building", "checking", "timing"]
+# "sampling" is choosing configs.
+Activity = Literal["starting", "cooling", "sampling", "references", "building", "checking", "timing"]
 
 
 class Stopwatch:
@@ -24,9 +25,9 @@ class Stopwatch:
         finally:
             self._spent_s[activity] += time.perf_counter() - start
 
-    def count_as_building(self, seconds: float, instead_of: Activity) -> None:
-        """Move a wait for the compiler out of the activity in which it fell."""
-        self._spent_s["building"] += seconds
+    def count_as(self, activity: Activity, seconds: float, instead_of: Activity) -> None:
+        """Move a wait, such as for the compiler, out of the activity in which it fell."""
+        self._spent_s[activity] += seconds
         self._spent_s[instead_of] -= seconds
 
     def take(self) -> dict[str, float]:

@@ -8,6 +8,7 @@ import queue
 import signal
 import sys
 import threading
+import time
 import traceback
 from typing import IO, Any
 
@@ -37,7 +38,8 @@ def main() -> None:
         method, arguments = inbox.get()
         backend.begin("host")
         try:
-            send(replies, ("done", getattr(executor, method)(*arguments)))
+            value = getattr(executor, method)(*arguments)
+            send(replies, ("done", (value, time.monotonic())))
         except Exception as error:
             if failure := as_failure(error):
                 send(replies, ("failed", (failure.status, failure.evidence)))

@@ -4,18 +4,20 @@ import dataclasses
 import functools
 import time
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
 import numpy as np
 
 from tuner.checking.accuracy import TiedReference
 from tuner.checking.case import Case, OutputCheck
-from tuner.checking.expected import ExpectedOutputs
+from tuner.checking.expected import ExpectedOutputs, host_bytes
 from tuner.checking.sample_reference import SampleReference
 from tuner.core import Array, Arrays, Candidate, Plan
 from tuner.core.identity import FITTED_LIMIT, plan_to_json
 from tuner.core.problem import BoundProblem
 from tuner.runtime.trials.runner import Runner
+from tuner.support.host import available_host_bytes
 from tuner.tuning.measuring.baseline import run_baseline
 from tuner.tuning.measuring.spare_memory import SPARE_MEMORY
 
@@ -23,6 +25,8 @@ from tuner.tuning.measuring.spare_memory import SPARE_MEMORY
 SEARCH_DATA_SEED = 0
 # Scaling a sum and its activation in float32 moves it by up to this part, and so across a tie that is so near.
 _TIE_WIDTH = 4e-6
+# Data is made ahead only where that takes no more than this part of the free memory.
+_AHEAD_SHARE_OF_FREE = 1 / 8
 
 
 class TrialData:
@@ -39,6 +43,7 @@ class TrialData:
         self._problem = bound.problem
         self._runner = runner
         self._held: dict[int, ExpectedOutputs] = {}  # By seed.
+        self._ahead: dict[int, Future[ExpectedOutputs]] = {}
         self._baseline: Plan | None = None
         self.making_s = 0.0
 
@@ -61,6 +66,37 @@ class TrialData:
             expected = self._search_data if is_kept else self._make(data_seed)
             self._held[data_seed] = self._with_baseline_run(expected)
         return self._case_of(self._held[data_seed], candidate)
+
+    @functools.cached_property
+    def can_work_ahead(self) -> bool:
+        """Whether its data may be made in another thread, while the device is timed. A user's functions never are."""
+        if not (self.is_built_in and self._runner.builders.has_idle_cores):
+            return False
+        return host_bytes(self._problem) <= _AHEAD_SHARE_OF_FREE * available_host_bytes()
+
+    def make_ahead(self, data_seed: int) -> None:
+        """Start making a seed's data on idle cores, where there are any."""
+        if data_seed in self._held or data_seed in self._ahead or not self.can_work_ahead:
+            return
+        default = self._bound.default
+        plan = self._bound.plan(default)
+
+        def make() -> ExpectedOutputs:
+            expected = self._timed_making(data_seed)
+            expected.case(default.config, plan)  # It is kept, and serves every config.
+            return expected
+
+        thread = ThreadPoolExecutor(1)
+        self._ahead[data_seed] = thread.submit(make)
+        thread.shutdown(wait=False)
+
+    def is_made_ahead(self, data_seed: int) -> bool:
+        return data_seed in self._ahead and self._ahead[data_seed].done()
+
+    def drop_ahead(self) -> None:
+        """Wait for the data that is being made ahead, and free it."""
+        wait(self._ahead.values())
+        self._ahead.clear()
 
     def real_cases(self) -> Iterator[Case]:
         """Yield a case for each of a layer's samples."""
@@ -117,9 +153,13 @@ class TrialData:
         return self._make(SEARCH_DATA_SEED)
 
     def _make(self, data_seed: int) -> ExpectedOutputs:
-        began = time.monotonic()
         with self._runner.stopwatch.spending("references"):
-            expected = ExpectedOutputs(self._problem, data_seed)
+            ahead = self._ahead.pop(data_seed, None)
+            return ahead.result() if ahead else self._timed_making(data_seed)
+
+    def _timed_making(self, data_seed: int) -> ExpectedOutputs:
+        began = time.monotonic()
+        expected = ExpectedOutputs(self._problem, data_seed)
         self.making_s = time.monotonic() - began
         return expected
 

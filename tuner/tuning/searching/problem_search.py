@@ -1,6 +1,7 @@
 """The search loop of one problem on one device."""
 
 import dataclasses
+import functools
 import math
 import time
 from collections.abc import Callable
@@ -52,6 +53,8 @@ class ProblemSearch:
     Proposals wait in a queue while they are built, so that builds overlap each other and, beside a GPU, the timing:
 
         allocator.propose -> queue -> the first that is built -> trial -> log.record, allocator.record
+
+    Beside a GPU, the proposals that refill the queue are made while the worker runs a trial.
     """
 
     def __init__(self, bound: BoundProblem, data: TrialData, log: TrialLog, runner: Runner, settings: Settings) -> None:
@@ -107,6 +110,7 @@ class ProblemSearch:
                         return SearchEnd(self._has_barely_begun(allocator), shift_s)
                     grace_trials -= 1
 
+                trials_in_time = 0.0
                 if not self._is_settled():
                     trial_s = self._trial_s(len(times_ns), began - first_began - self._making_data_s)
                     trials_in_time = (allowance_s - taken_s) / trial_s
@@ -120,7 +124,11 @@ class ProblemSearch:
 
                 began = time.monotonic()
                 proposed = self._take_first_built()
-                candidate, outcome = self.trial(proposed, sampling=sampling_s, building=time.monotonic() - began)
+                building_s = time.monotonic() - began
+
+                refill = functools.partial(self._refill, allocator, trials_in_time)
+                with self._runner.measurer.choosing_meanwhile(refill):
+                    candidate, outcome = self.trial(proposed, sampling=sampling_s, building=building_s)
                 allocator.record(candidate, outcome)
                 times_ns.append(outcome.median_ns)
 
@@ -152,7 +160,8 @@ class ProblemSearch:
 
     def _reserve_s(self, allowance_s: float, simulation_s: float) -> float:
         """Return the time to leave for the confirmation: its data, its rounds and the winner's simulation."""
-        return self._making_data_s + confirmation_reserve_s(self._log, self._bound.default, allowance_s, simulation_s)
+        making_data_s = 0.0 if self._data.is_made_ahead(self._log.tuning_id) else self._making_data_s
+        return making_data_s + confirmation_reserve_s(self._log, self._bound.default, allowance_s, simulation_s)
 
     def _trial_s(self, trials: int, spent_s: float) -> float:
         """Return the time of a trial: the mean of the `trials` so far, and of an estimate that counts as one more."""
@@ -170,6 +179,7 @@ class ProblemSearch:
         self._data.case(self._queued[0], SEARCH_DATA_SEED)
         self._making_data_s = max(time.monotonic() - began, self._data.making_s)  # The survey may have made it.
         threadpoolctl.threadpool_limits(1)
+        self._data.make_ahead(self._log.tuning_id)  # The confirmation's.
 
     def _take_first_built(self) -> Candidate:
         if not self._log.searched:  # The default is first in any case.
@@ -198,14 +208,29 @@ class ProblemSearch:
             return
 
         trials_left = self._settings.trial_limit - len(self._log.searched)
-        wanted = min(self._queue_length() if builds_ahead else 1, trials_left, max(1, trials_in_time))
-        while len(self._queued) < wanted and (candidate := allocator.propose()):
-            if builds_ahead:
-                builders.prepare(self._bound.plan(candidate))
-            self._queued.append(candidate)
+        length = self._queue_length(len(self._log.searched)) if builds_ahead else 1
+        while len(self._queued) < min(length, trials_left, max(1, trials_in_time)):
+            if not self._enqueue(allocator, builds_ahead):
+                break
 
-    def _queue_length(self) -> int:
-        """Return how many configs to have building. Twice the builders keeps them all busy."""
+    def _refill(self, allocator: ObjectiveAllocator, trials_in_time: float) -> None:
+        """During a trial, make one of the proposals that `_top_up` would make after it."""
+        trials = len(self._log.searched) + 1
+        if len(self._queued) < min(self._queue_length(trials), self._settings.trial_limit - trials, trials_in_time - 1):
+            self._enqueue(allocator, builds_ahead=True)
+
+    def _enqueue(self, allocator: ObjectiveAllocator, builds_ahead: bool) -> bool:
+        """Add a proposal to the queue, and say whether there was one."""
+        candidate = allocator.propose()
+        if candidate is None:
+            return False
+        if builds_ahead:
+            self._runner.builders.prepare(self._bound.plan(candidate))
+        self._queued.append(candidate)
+        return True
+
+    def _queue_length(self, trials: int) -> int:
+        """Return how many configs to have building after so many trials. Twice the builders keeps them all busy."""
         full = 2 * self._runner.builders.count
         learns = self._settings.sampler in ("gp", "tpe")
-        return min(full, _FIRST_AHEAD + len(self._log.searched) // 2) if learns else full
+        return min(full, _FIRST_AHEAD + trials // 2) if learns else full

@@ -34,7 +34,7 @@ def expected_trial_s(best_ns: float, builders: Builders) -> float:
     """Estimate the time from one trial to the next. Beside a GPU, the builds overlap the timing."""
     building_s = _BUILD_S / max(1, builders.count)
     running_s = _TRIAL_EXTRA_S + turn_s(best_ns if best_ns < math.inf else 0)
-    return max(building_s, running_s) if builders.work_alongside and builders.count else building_s + running_s
+    return max(building_s, running_s) if builders.has_idle_cores else building_s + running_s
 
 
 def prospect_of(
