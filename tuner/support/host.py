@@ -23,6 +23,14 @@ def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def is_host_busy() -> bool:
+    """Say whether more processes than half of the machine's cores have been running over the last minute."""
+    import psutil
+
+    last_minute, _, _ = psutil.getloadavg()
+    return bool(last_minute > (os.cpu_count() or 1) / 2)
+
+
 def cache_folder() -> Path:
     usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "opencl-tuner"
     return Path(os.environ.get("TUNER_CACHE_DIR") or usual)

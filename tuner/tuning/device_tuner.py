@@ -314,7 +314,7 @@ class DeviceTuner:
         device = self._runner.device
         if device.kind == "simulator":
             return None
-        return self._store.ceilings(device, self._runner.clock.timer) or self._runner.ceilings.known()
+        return self._runner.ceilings.known(stored=self._store.ceilings(device, self._runner.clock.timer))
 
     def _allocator(self, bound: BoundProblem, log: TrialLog) -> ObjectiveAllocator:
         """Return a problem's source of candidates, which knows the inherited trials and the related searches."""

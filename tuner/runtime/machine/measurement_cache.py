@@ -13,14 +13,14 @@ from tuner.support.files import write_atomically
 from tuner.support.host import cache_folder
 from tuner.version import __version__
 
-_KEPT_S = 30 * 24 * 3600
+KEPT_S = 30 * 24 * 3600
 
 
 def recall(device: Device, fact: Any) -> Any:
     """Return a fact that was kept, or None. `fact` is JSON data that names it, and all else that it depends on."""
     with contextlib.suppress(OSError, ValueError, TypeError, RuntimeError):
         path = _path(device, fact)
-        if time.time() < path.stat().st_mtime + _KEPT_S:
+        if time.time() < path.stat().st_mtime + KEPT_S:
             value, checksum = json.loads(path.read_bytes())
             return value if checksum == digest(value) else None
     return None
