@@ -37,3 +37,7 @@ def test_a_default_on_matrix_units_is_the_best_of_its_configs_one_by_one(instruc
         if (tiling := tiling_of(lowered, config)).memory.size <= most_bytes
     ]
     assert default == min(cycles)[-1]
+
+    limit = search_space._PROMISING * min(cycles)[0]
+    for estimated, _, config in cycles:
+        assert search_space.suits(lowered, instructions, config, device) == (estimated <= limit)

@@ -198,18 +198,23 @@ class _StudyState:
         self.points: dict[int, Point] = {}
         self.distributions: dict[str, BaseDistribution] = {}
         self._values: dict[int, float] = {}
+        self._settled = 0  # The trials before this one have all finished, and were noted.
 
     def read(self, study: optuna.Study) -> History:
         """Catch up with the study's trials, which other processes may add to, and return them as a history."""
-        for trial in study.get_trials(deepcopy=False):
+        for trial in study.get_trials(deepcopy=False)[self._settled :]:
             if trial.number not in self._values:
                 self._note(trial)
+        while self._settled in self._values:
+            self._settled += 1
 
         values = _as_costs(self._values) if study.direction == StudyDirection.MAXIMIZE else self._values
         return {point: values.get(number) for number, point in self.points.items()}
 
     def _note(self, trial: FrozenTrial) -> None:
         parameters = self.sampler.grid.space.parameters
+        if trial.number in self.points and not trial.state.is_finished() and len(self.distributions) == len(parameters):
+            return  # It can tell nothing new before it ends.
         self.distributions |= {name: each for name, each in trial.distributions.items() if name in parameters}
 
         if trial.number not in self.points and (point := self._point_of(trial)) is not None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from tuner.checking.accuracy import TiedReference
 from tuner.checking.case import Case, OutputCheck
+from tuner.checking.code_traits import traits_of
 from tuner.checking.expected import ExpectedOutputs, host_bytes
 from tuner.checking.sample_reference import SampleReference
 from tuner.core import Array, Arrays, Candidate, Plan
@@ -89,6 +90,11 @@ class TrialData:
         thread = ThreadPoolExecutor(1)
         self._ahead[data_seed] = thread.submit(make)
         thread.shutdown(wait=False)
+
+    def foresee(self, candidate: Candidate) -> None:
+        """Read a user's code for what its check needs to know, which is then remembered."""
+        if not self.is_built_in:
+            traits_of(self._bound.plan(candidate))
 
     def is_made_ahead(self, data_seed: int) -> bool:
         return data_seed in self._ahead and self._ahead[data_seed].done()

@@ -1,7 +1,7 @@
 """One problem's trials in the store: those that it inherits, and those that it adds."""
 
+import bisect
 import dataclasses
-import heapq
 import math
 import time
 from collections.abc import Mapping, Sequence
@@ -64,6 +64,7 @@ class TrialLog:
         self.searched: set[Candidate] = set()
         self.inherited: list[Trial] = []
 
+        self._times_ns: list[float] = []  # Those of the verdicts that passed, sorted.
         self._unreported: list[dict[str, Any]] = []
         self._recordings: Recordings | None = None
         self._opened = time.time()
@@ -140,7 +141,7 @@ class TrialLog:
                 remove_arrays_of(self._bound.problem.as_dict(), self._store, self._recordings)
 
     def fastest_ns(self, count: int) -> list[float]:
-        return heapq.nsmallest(count, (outcome.median_ns for outcome in self.verdicts.values() if outcome.ok))
+        return self._times_ns[:count]
 
     @property
     def best_ns(self) -> float:
@@ -149,8 +150,15 @@ class TrialLog:
     def _note(self, trial: Trial) -> None:
         if trial.phase == "search":
             self.searched.add(trial.candidate)
-        if trial.overrules(trial.candidate in self.verdicts):
-            self.verdicts[trial.candidate] = trial.outcome
+        earlier = self.verdicts.get(trial.candidate)
+        if not trial.overrules(earlier is not None):
+            return
+
+        self.verdicts[trial.candidate] = trial.outcome
+        if earlier and earlier.ok:
+            self._times_ns.remove(earlier.median_ns)
+        if trial.outcome.ok:
+            bisect.insort(self._times_ns, trial.outcome.median_ns)
 
 
 def _is_proved(outcome: Outcome, deadlines: Deadlines) -> bool:

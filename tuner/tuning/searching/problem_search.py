@@ -214,10 +214,12 @@ class ProblemSearch:
                 break
 
     def _refill(self, allocator: ObjectiveAllocator, trials_in_time: float) -> None:
-        """During a trial, make one of the proposals that `_top_up` would make after it."""
+        """During a trial, make one of the proposals that `_top_up` would make after it, or else prepare a check."""
         trials = len(self._log.searched) + 1
         if len(self._queued) < min(self._queue_length(trials), self._settings.trial_limit - trials, trials_in_time - 1):
             self._enqueue(allocator, builds_ahead=True)
+        elif self._queued:
+            self._data.foresee(self._queued[0])
 
     def _enqueue(self, allocator: ObjectiveAllocator, builds_ahead: bool) -> bool:
         """Add a proposal to the queue, and say whether there was one."""
