@@ -23,6 +23,11 @@ def run_by_references(model, feed):
             values = arrays[tensor] if tensor.values is None else tensor.values
             assert stored_dtype(tensor.dtype) == buffers[name].dtype, (step.name, name)
             inputs[name] = values[: buffers[name].size].view(buffers[name].dtype).reshape(buffers[name].shape)
+        for name, tensor in step.writes.items():
+            if buffers[name].role == "inout":  # The step writes a slice. Where no step does, 77 is left.
+                inputs[name] = arrays.get(tensor, np.full(tensor.size, 77, buffers[name].dtype)).reshape(
+                    buffers[name].shape
+                )
         with np.errstate(all="ignore"):
             for name, values in step.problem.operation.reference(step.problem.fields, inputs).items():
                 arrays[step.writes[name]] = np.asarray(values).astype(buffers[name].dtype).reshape(-1)

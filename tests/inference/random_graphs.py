@@ -450,6 +450,32 @@ def convolve(g):
     return g.node("Conv", x, w, *bias, group=groups, pads=[taps // 2] * 2 * len(sides))
 
 
+def branches(g):
+    """Join branches along their channels, as Inception does, or as DenseNet does where one is itself a join."""
+    x = g.choose("f", [4])
+
+    def convolved(name, taps):
+        w = g.floats((g.pick(1, 2, 4, 4, 8, 8), g.shape(name)[1], taps, taps), None, -0.3, 0.3)
+        return g.node("Conv", name, w, pads=[taps // 2] * 4)
+
+    def branch(earlier):
+        made = convolved(g.pick(x, x, x, *(g.node("Tanh", each) for each in earlier[-1:])), g.pick(1, 3))
+        ending = g.pick("", "", "Relu", "Cos", "MaxPool", "Concat")
+        if ending == "MaxPool":
+            return g.node(ending, made, kernel_shape=[3, 3], pads=[1] * 4)
+        if ending == "Concat":
+            return g.node(ending, made, convolved(x, 1), axis=1)
+        return g.node(ending, made) if ending else made
+
+    parts = []
+    for _ in range(g.pick(2, 2, 3)):
+        parts.append(branch(parts))
+    joined = g.node("Concat", *g.rng.permutation(parts).tolist(), axis=g.pick(1, 1, -3))
+
+    # Later moves may read a part, in whatever way they do.
+    return [convolved(joined, 1), *g.pick([], [joined], [g.pick(*parts)], [g.pick(*parts)])]
+
+
 def multiply(g):
     a = g.choose("f", range(1, 6))
     *batch, k = g.shape(a)
@@ -520,13 +546,14 @@ def shape_arithmetic(g):
 
 VIEWS = (transpose, reshape, rename_axes, slice_of, split, concat, pad, repeat, move_blocks, gather)
 POINTWISE = (arithmetic, arithmetic, smooth_chain, function, discrete, where, quantize)
-LAUNCHES = (reduce, normalize, spelt_out, pool, resize, convolve, convolve, multiply, layer)
+LAUNCHES = (reduce, normalize, spelt_out, pool, resize, convolve, convolve, branches, multiply, layer)
 _THEMES = (
     (*VIEWS, arithmetic),
     (*VIEWS, *POINTWISE, *LAUNCHES, shape_arithmetic, new_input),
     (*VIEWS, *POINTWISE, *LAUNCHES, shape_arithmetic, new_input),
     (*POINTWISE, concat, pad, transpose, shape_arithmetic, reduce),
     (*LAUNCHES, arithmetic, arithmetic, smooth_chain, concat, reshape),
+    (branches, branches, *VIEWS, arithmetic),
 )
 
 

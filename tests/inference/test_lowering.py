@@ -15,6 +15,9 @@ ROWS = {"x": values(2, 3, 8)}
 WEIGHTS = {
     "w": values(4, 4, 3, 3),
     "w8": values(4, 8, 1, 1),
+    "w12": values(4, 12, 1, 1),
+    "narrow": values(2, 4, 1, 1),
+    "w6": values(4, 6, 1, 1),
     "matrix": values(8, 8),
     "by_channel": values(4) + 2,
     "by_column": values(8),
@@ -84,6 +87,59 @@ PLANS = {
         IMAGE,
         "elementwise conv2d pool2d resize elementwise conv2d reduce",
     ),
+    "an Inception block": (
+        [
+            conv("x w", "a"),
+            conv("a w", "b"),
+            node("MaxPool", "a", "c", kernel_shape=[3, 3], pads=[1] * 4),
+            node("AveragePool", "a", "d", kernel_shape=[2, 2], strides=[2, 2]),
+            node("Resize", "d  twice", "e"),
+            node("Concat", "b c e", "f", axis=1),
+            node("Conv", "f w12", "y"),
+        ],
+        IMAGE,
+        "elementwise conv2d conv2d pool2d pool2d resize conv2d elementwise",
+    ),
+    "a dense block, whose joins nest and have elementwise readers": (
+        [
+            conv("x w", "a"),
+            node("Relu", "a", "a_in"),
+            conv("a_in w", "b"),
+            node("Concat", "a b", "ab", axis=1),
+            node("Relu", "ab", "ab_in"),
+            node("Conv", "ab_in w8", "c"),
+            node("Concat", "ab c", "abc", axis=1),
+            node("Conv", "abc w12", "y"),
+        ],
+        IMAGE,
+        "elementwise conv2d elementwise conv2d elementwise conv2d conv2d elementwise",
+    ),
+    "a join of products that is the model's output": (
+        [node("MatMul", "x matrix", "a"), node("MatMul", "x matrix", "b"), node("Concat", "a b", "y", axis=-1)],
+        ROWS,
+        "gemm gemm",
+    ),
+    "a join of two parts that convolutions read too": (
+        [
+            conv("x w", "a"),
+            conv("a w", "b"),
+            conv("b w", "c"),
+            node("Concat", "a b c", "d", axis=1),
+            node("Conv", "d w12", "y"),
+        ],
+        IMAGE,
+        "elementwise conv2d conv2d conv2d elementwise conv2d elementwise",
+    ),
+    "a join that would leave a part unaligned": (
+        [
+            node("Conv", "x narrow", "a"),
+            conv("x w", "b"),
+            node("Concat", "a b", "c", axis=1),
+            node("Conv", "c w6", "y"),
+        ],
+        IMAGE,
+        "elementwise conv2d conv2d elementwise conv2d elementwise",
+    ),
     "a spelt-out layer norm after a sum": (
         [
             node("Add", "x other", "s"),
@@ -130,6 +186,13 @@ PLANS = {
 def test_no_launch_is_wasted(lowered, name):
     nodes, feed, operations = PLANS[name]
     assert lowered(nodes, feed) == operations
+
+
+def test_the_one_part_that_is_not_in_place_is_all_that_a_join_writes(lowered, tmp_path):
+    lowered(*PLANS["one layout through pools, resizes and joins"][:2])
+    resize, copy = (step.problem.fields for step in steps_of(tmp_path / "m.onnx", IMAGE).steps[3:5])
+    assert (resize.out_pitch, resize.out_offset) == (8, 4)
+    assert (copy.expression, copy.shape, copy.out_pitch, copy.out_offset) == ("x0", (36, 4), 8, 0)
 
 
 # Each has a node, its constant, and its opset.

@@ -1,6 +1,7 @@
 """Generated graphs give what ONNX Runtime does, and damaged ones are refused without a traceback."""
 
 import contextlib
+import itertools
 
 import numpy as np
 import onnx
@@ -8,6 +9,7 @@ import onnx
 import tuner
 from tests.inference.on_host import run_by_references, steps_of
 from tests.inference.random_graphs import assert_close, damage, random_graph
+from tuner.kernels.common.output_slice import is_sliced
 
 
 def by_references(path, feed, dtype):
@@ -46,6 +48,20 @@ def count_refusals(seeds, folder, run):
 def test_graphs_by_references(tmp_path, full):
     count = 2000 if full else 80
     assert count_refusals(range(count), tmp_path, by_references) <= 0.02 * count
+
+
+def test_graphs_whose_joins_are_written_in_place(tmp_path, full, intel):
+    def has_slices(seed):
+        model, feed, _ = random_graph(seed, is_narrowed=seed % 4 == 3)
+        if not {"Conv", "Concat"} <= {each.op_type for each in model.graph.node}:
+            return False
+        onnx.save(model, tmp_path / "graph.onnx")
+        return any(is_sliced(step.problem.fields) for step in steps_of(tmp_path / "graph.onnx", feed).steps)
+
+    count = 6 if full else 2
+    seeds = list(itertools.islice(filter(has_slices, range(40 * count)), count))
+    assert len(seeds) == count
+    assert count_refusals(seeds, tmp_path, on_intel if full else by_references) == 0
 
 
 def test_graphs_on_a_device(tmp_path, full, intel):

@@ -109,6 +109,17 @@ def fused(problem, number):
     return problem_of({**problem.as_dict(), **epilogue})
 
 
+# The elements before and after a slice: aligned for every vector, for some, and for none.
+MARGINS = ((16, 32), (3, 2), (8, 0), (0, 1), (1, 15), (4, 8))
+
+
+def sliced(problem, number):
+    """Make a problem's output, in nhwc, a slice of a wider tensor, with the margins of this number."""
+    values = problem.as_dict() | ({"layout": "nhwc"} if hasattr(problem.fields, "layout") else {})
+    before, after = MARGINS[number % len(MARGINS)]
+    return problem_of({**values, "out_offset": before, "out_pitch": before + problem.fields.out_length + after})
+
+
 FORMS = {"layout": LAYOUTS, "dtype": FLOATS}
 BYTES = {"dtype": ("int8", "uint8"), "weight_dtype": ("int8", "uint8")}
 HALF_MATH = {"dtype": FLOATS[1:], "math": FLOATS[1:]}

@@ -10,7 +10,7 @@ import pytest
 
 from tests.helpers import PAPER_GPU, is_pocl, make_case, problem_of
 from tests.kernels.covering import covering
-from tests.kernels.problems import MATRICES, awkward_problems, fused
+from tests.kernels.problems import MATRICES, awkward_problems, fused, sliced
 from tests.onnx_helpers import convolve
 from tuner.checking.accuracy import Reference
 from tuner.checking.case import Case, OutputCheck
@@ -18,9 +18,11 @@ from tuner.core.kernel import first_default
 from tuner.core.space import Grid
 from tuner.errors import InputError
 from tuner.kernels import built_in_operations
+from tuner.kernels.common.output_slice import OutputSlice
 
 FUSING_OPS = ("conv2d", "conv_transpose2d", "gemm")
 OPS, UNITS = list(built_in_operations()), {"mma", "wgmma"}
+SLICING_OPS = [name for name, op in built_in_operations().items() if issubclass(op.fields, OutputSlice)]
 
 
 def random_config(kernel, route, rng):
@@ -33,7 +35,7 @@ def answers(problem):
     """The case; and for a convolution, the same inputs with ONNX Runtime's output as the answer."""
     case = make_case(problem, seed=1)
     yield case
-    if problem.operation.name in ("conv2d", "conv_transpose2d"):
+    if problem.operation.name in ("conv2d", "conv_transpose2d") and not problem.fields.is_sliced:
         bare = {name: values for name, values in case.inputs.items() if name != "residual"}
         theirs = problem.fields.finish(convolve(problem.fields, bare).astype(float), case.inputs)
         theirs = Reference("y", theirs, problem.tolerance)
@@ -131,6 +133,33 @@ def test_every_kernel_applies_the_epilogue(quick_runner, op, thorough):
     else:
         ran = check_sample(quick_runner, problems)
     assert ran == kernel_names(op, quick_runner)
+
+
+def sliced_problems(op, full, seed):
+    """Every other one of a fusing operation has an epilogue, whose residual stays dense."""
+    for number, problem in enumerate(awkward_problems(op, full=full, seed=seed)):
+        is_fused = op in FUSING_OPS and number % 2 == 0
+        yield sliced(fused(problem, 3 * number) if is_fused else problem, number + len(op))
+
+
+@pytest.mark.parametrize("op", SLICING_OPS)
+def test_every_kernel_writes_its_slice_and_nothing_else(quick_runner, op, full, thorough):
+    if op not in ("conv2d", "pool2d", "resize", "elementwise") and not full:
+        pytest.skip("it mostly shares its stores with conv2d; run with --full")
+    problems = sliced_problems(op, thorough, seed=3)
+    if thorough:
+        ran = check_sample(quick_runner, problems, most=4, first_defaults=[quick_runner.device, PAPER_GPU])
+    else:
+        ran = check_sample(quick_runner, problems, most=1)
+    assert ran == kernel_names(op, quick_runner) - {"planar"}  # That one is for nchw.
+
+
+@pytest.mark.parametrize("op", SLICING_OPS)
+def test_oclgrind_finds_no_unaligned_store_in_a_slice(simulator, op, full):
+    if not full:
+        pytest.skip("it simulates every kernel again; run with --full")
+    problems = sorted(sliced_problems(op, full, seed=4), key=lambda problem: problem.bytes_moved)
+    assert check_sample(simulator, problems) == kernel_names(op, simulator) - {"planar"}
 
 
 @pytest.mark.parametrize("width", [8, 16])

@@ -9,7 +9,7 @@ import pytest
 
 import tuner
 from tests.helpers import PAPER_GPU, is_pocl, make_case, problem_of
-from tests.kernels.problems import first_valid, fused
+from tests.kernels.problems import first_valid, fused, sliced
 from tuner import InputError, ops
 from tuner.api import load_campaign
 from tuner.checking.accuracy import Reference
@@ -48,13 +48,14 @@ def draw(op, rng, number):
     }
 
 
-def trials(op, device, count, seed):
+def trials(op, device, count, seed, has_slices=False):
     """Yield problems, each with a plan. The rarer choices of a space are taken as often as not."""
     rng, device = random.Random(f"{op} {seed}"), dataclasses.replace(device, features=UNITS)
     for number in range(count):
         form = {"op": op, "bias": rng.random() < 0.5, **(FORMS if op in FUSING_OPS else BYTE_FORMS)[number % 3]}
         problem = first_valid(lambda form=form, number=number: {**form, **draw(op, rng, number)})
         problem = fused(problem, rng.choice((0, 1, 3, 8))) if rng.random() < 0.5 and op in FUSING_OPS else problem
+        problem = sliced(problem, rng.randrange(6)) if has_slices else problem
         kernel = problem.kernels(device)[UNITS[number // 2 % 2]]
         grid = Grid(kernel.routes[0].stages[""].space)
         configs = [grid.config(point) for point in rng.sample(list(grid.listing.points), min(200, grid.listing.count))]
@@ -100,6 +101,24 @@ def test_random_configs_are_right(quick_runner, op, thorough):
     most = 60 if quick_runner.device.kind == "gpu" else 24
     for problem, plan in trials(op, quick_runner.device, most if thorough else 4, seed=0):
         require_right(quick_runner, problem, plan)
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_random_configs_write_slices(quick_runner, op, full):
+    if not full:
+        pytest.skip("each trial is a build; run with --full")
+    for problem, plan in trials(op, quick_runner.device, 6, seed=2, has_slices=True):
+        require_right(quick_runner, problem, plan)
+
+
+@pytest.mark.parametrize(("offset", "are_chunks"), [(8, True), (4, False)])
+def test_halves_are_stored_as_chunks_only_in_an_aligned_slice(quick_runner, offset, are_chunks):
+    sizes = {"height": 5, "width": 7, "channels": 16, "out_channels": 32, "filter": 1}
+    problem = problem_of({"op": "conv2d", **sizes, "dtype": "float16", "out_pitch": 48, "out_offset": offset})
+    kernel = problem.kernels(dataclasses.replace(quick_runner.device, features=UNITS))["mma"]
+    plan = kernel.plan(first_default([kernel], {"MR": 1, "NR": 2, "SPLIT": 1}).config)
+    assert plan.launches[-1].defines["HALF_PASSES"] == are_chunks
+    require_right(quick_runner, problem, plan)
 
 
 @pytest.mark.parametrize("design", UNITS)

@@ -23,6 +23,7 @@ LAYERS = [
     GEMM,
     {**GEMM, "batch": 2, "k": 20_001, "bias": True, "dtype": "int8", "out_dtype": "int8"},
     {**GEMM, "batch": 2, "shared_b": True, "transpose_b": True, "weight_dtype": "int8"},
+    {**GEMM, "batch": 2, "out_pitch": 8, "out_offset": 2},
 ]
 
 
@@ -46,6 +47,8 @@ def overflowing_inputs(problem):
         "y_zero": x_type.min + 128,
         "bias": np.resize([INT_MAX, -INT_MAX - 1, 5], count),
     }
+    if problem.fields.is_sliced:
+        changes[problem.buffers[-1].name] = 7
     return {name: np.full_like(values, changes[name]) for name, values in inputs.items()}
 
 

@@ -69,6 +69,10 @@ TensorType = Annotated[Literal["float32", "float16", "int8", "uint8", "int32", "
 """The type of a model's tensor. Its buffer has the type that `stored_dtype` gives."""
 Residual = Annotated[bool, Traits(dispensable=1), OmittedAtDefault]
 Bias = Annotated[bool, Traits(dispensable=2)]
+SliceSize = Annotated[
+    int, BeforeValidator(lambda value: _in_range(spell_integer(value), 0)), Traits(dispensable=1), OmittedAtDefault
+]
+"""The pitch or the offset of an output that is a slice of a wider tensor."""
 
 
 def _activation(value: Any) -> str:

@@ -144,6 +144,8 @@ class Operation:
 
     # Where it was loaded from, so that `retry` and `verify` can find it again. See `origin_of`.
     _origin: Mapping[str, str] = field(default_factory=lambda: {"kind": "installed"}, repr=False)
+    # The buffers as far as a problem reads and writes them, where it touches only a part of one.
+    _moved_buffers: Callable[[Any], Sequence[Buffer]] | None = field(default=None, repr=False)
 
     # The rest are set only for the operation that a `tune_kernel` call makes.
     # The inputs that follow the config. It gives the same arrays for as long as they are the same.

@@ -99,7 +99,8 @@ class Problem:
     @property
     def bytes_moved(self) -> int:
         """Count each input as read once and each output as written once."""
-        return sum(buffer.nbytes * (2 if buffer.role == "inout" else 1) for buffer in self.buffers)
+        buffers = (self.operation._moved_buffers or self.operation.buffers)(self.fields)
+        return sum(buffer.nbytes * (2 if buffer.role == "inout" else 1) for buffer in buffers)
 
     @property
     def cost(self) -> int:

@@ -134,7 +134,8 @@ class _Linker:
         for place, (step, plan) in enumerate(zip(self._model.steps, self._plans, strict=True)):
             for tensor in step.writes.values():
                 if tensor not in self._names:
-                    lives[tensor] = Life(tensor.nbytes, place, place)
+                    first = lives[tensor].first if tensor in lives else place
+                    lives[tensor] = Life(tensor.nbytes, first, place)
             for key in lives.keys() & step.reads.values():
                 lives[key] = lives[key]._replace(last=place)
 

@@ -15,8 +15,8 @@ from tuner.core.problem import Problem
 class Tensor:
     """A flat array on the device. Each step that uses it gives it a shape of its own.
 
-    A constant has its `values`. Any other tensor is one of the model's inputs, or is written by exactly one step.
-    `name` is for messages, and need not be unique.
+    A constant has its `values`. Any other tensor is one of the model's inputs, or is written by one step; or by
+    several, each of which writes a slice of its rows. `name` is for messages, and need not be unique.
     """
 
     name: str
@@ -38,6 +38,8 @@ class Step:
         reads: The tensor of each of the problem's inputs, by buffer name. It may be longer than the buffer.
         writes: The tensor of each of its outputs.
         fused: The other nodes whose work it does.
+        part: Where it writes a slice of a Concat's result, the tensor that it would otherwise write, if there is one.
+            That has no memory, and serves only to find the slice among a model's `originals`.
     """
 
     name: str
@@ -45,6 +47,7 @@ class Step:
     reads: Mapping[str, Tensor]
     writes: Mapping[str, Tensor]
     fused: Sequence[str] = ()
+    part: Tensor | None = None
 
 
 class Port(NamedTuple):

@@ -1,7 +1,7 @@
 """The resolver: which kernel and config a table gives a problem on a device. What it returns is legal."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Literal, NamedTuple
 
 from tuner.core import BoundKernel, Candidate, Device, Entry, first_default
@@ -33,6 +33,8 @@ def resolve(table: Table, device: Device, problem: Problem, objective: str | Non
     # An operation without a lending of its own takes the lookup's nearest entry.
     if match and (match.how == "exact" or not lending):
         return adopt(match.entry, device, problem, is_foreign=match.how != "exact" or not table.is_for(device))
+    if not lending and (plainer := _lookup_plainer(table, problem, objective)):
+        return adopt(plainer.entry, device, problem, is_foreign=True)
     if lending:
         with contextlib.suppress(TableError):
             if loan := borrow(table, problem, lending, device, table.objective_key(objective)):
@@ -61,8 +63,15 @@ def adopt(entry: Entry, device: Device, problem: Problem, is_foreign: bool = Fal
     return _default(kernels, f"the table's entry does not fit: its config cannot run: {objection}")
 
 
-def _lookup(table: Table, problem: Problem, objective: str | None) -> Match | None:
-    values = problem.as_dict()
+def _lookup_plainer(table: Table, problem: Problem, objective: str | None) -> Match | None:
+    """Look a problem up without its dispensable fields, for a table whose description of the operation lacks those."""
+    described = problem.description["fields"] if problem.is_built_in else {}
+    dispensable = {name for name, traits in described.items() if "dispensable" in traits}
+    return _lookup(table, problem, objective, without=dispensable) if dispensable else None
+
+
+def _lookup(table: Table, problem: Problem, objective: str | None, without: Container[str] = ()) -> Match | None:
+    values = {name: value for name, value in problem.as_dict().items() if name not in without}
     try:
         return table.lookup(values.pop("op"), **values, objective=objective)
     except TableError:  # The table's operation of this name is another, with other fields.

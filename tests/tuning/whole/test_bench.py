@@ -32,6 +32,14 @@ def save_model(folder, scale=1.0):
     return folder / "net.onnx"
 
 
+def save_joined_model(folder):
+    """Two steps, each of which writes a half of the output's rows."""
+    nodes = [node("MatMul", "x a", "left"), node("MatMul", "x b", "right"), node("Concat", "left right", "y", axis=1)]
+    weights = {"a": values(8, 16), "b": values(8, 16, seed=1)}
+    onnx.save(model_of(nodes, {"x": ["batch", 8]}, weights), folder / "net.onnx")
+    return folder / "net.onnx"
+
+
 def read(path, **options):
     return RunnableModel.read(path, ModelOptions(dims={"batch": 4}, **options))
 
@@ -88,6 +96,19 @@ def test_a_wrong_step_is_named_even_where_the_outputs_hide_it(tmp_path, quick_ru
 
 
 @pytest.mark.parametrize(
+    ("statement", "message"), [("v[3] += 0.5f", "outside its slice"), ("v[19] += 0.5f", "expected")]
+)
+def test_a_step_that_writes_a_slice_answers_for_the_whole_tensor(
+    tmp_path, quick_runner, monkeypatch, statement, message
+):
+    plant(monkeypatch, "right", statement)
+    fault = bench_model(read(save_joined_model(tmp_path)), quick_runner, **QUICKLY).fault
+
+    assert (fault.status, fault.step.name) == ("wrong", "right")
+    assert message in fault.message
+
+
+@pytest.mark.parametrize(
     ("statement", "status"),
     [("v[-1] = 1", "out_of_bounds"), ("nothing[0] = 1", "crashed"), ("while (v[0] != 12345) {}", "timeout")],
 )
@@ -118,6 +139,14 @@ def test_right_steps_that_are_not_the_model_are_wrong(tmp_path, quick_runner, mo
     assert (fault.status, fault.step.name) == ("wrong", name)
     assert "the output third has an error of" in fault.message
     assert f"first leaves ONNX Runtime at the step {name}" in fault.message
+
+
+@pytest.mark.parametrize("name", ["left", "right"])
+def test_a_model_leaves_onnx_runtime_at_a_slice_and_not_at_its_unwritten_neighbour(tmp_path, quick_runner, name):
+    model = read(save_joined_model(tmp_path))
+    (other,) = [step for step in model.steps.steps if step.name != name]
+    mislowered = with_reads(model, name, b=other.reads["b"])
+    assert bench_model(mislowered, quick_runner, **QUICKLY).fault.step.name == name
 
 
 def test_neither_a_layout_nor_a_mask_is_taken_for_leaving_onnx_runtime(tmp_path, quick_runner):

@@ -14,6 +14,7 @@ from tuner.kernels.common.arithmetic import Arithmetic
 from tuner.kernels.common.epilogue import Epilogue
 from tuner.kernels.common.geometry import Images, Macros, Taps, WeightSteps
 from tuner.kernels.common.launches import check_indexable, image_shape, shrink
+from tuner.kernels.common.output_slice import OutputSlice
 from tuner.kernels.common.quantization import Quantization
 
 # A depthwise layer's groups are a size, so that other depthwise layers are near it.
@@ -79,7 +80,7 @@ class Window:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Filters(Window):
+class Filters(OutputSlice, Window):
     """A window with weights: a filter for each output channel."""
 
     out_channels: Size
@@ -91,6 +92,11 @@ class Filters(Window):
             raise ValueError(
                 f"out_channels: {self.out_channels} is not a multiple of groups ({self.groups}); change either"
             )
+        self.check_slice(self.layout)
+
+    @property
+    def out_length(self) -> int:
+        return self.out_channels
 
     @property
     def out_depth(self) -> int:
@@ -119,8 +125,8 @@ class Convolution(Arithmetic, Epilogue, Filters):
 
     @property
     def buffers(self) -> list[Buffer]:
-        output = self.with_epilogue_buffers(self.out_channels, self.output_buffer(self.dtype))
-        return [input_buffer(self), Buffer("w", "input", self.weight_shape, self.dtype), *output]
+        *addends, output = self.with_epilogue_buffers(self.out_channels, self.output_buffer(self.dtype))
+        return [input_buffer(self), Buffer("w", "input", self.weight_shape, self.dtype), *addends, self.widened(output)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,7 +152,7 @@ class QConvolution(Quantization, Filters):
 
     @property
     def buffers(self) -> list[Buffer]:
-        output = self.output_buffer(str(self.out_dtype))
+        output = self.widened(self.output_buffer(str(self.out_dtype)))
         return self.tensors(tuple(input_buffer(self).shape), self.weight_shape, self.out_channels, output)
 
 

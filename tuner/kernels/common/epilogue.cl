@@ -12,9 +12,11 @@
 // BIASED_ALIKE(sums, channel)                   to add that of one channel to every lane; and then
 // FINISHED(n, sums, at, step, count, aligned)   for the rest, on lanes whose outputs are `step` apart from `at` on
 //
-// `count` and `aligned` are those of storage.cl's LOAD.
+// `count` and `aligned` are those of storage.cl's LOAD. `at` is an offset in a dense output, which output_slice.cl
+// turns into the place to store at.
 
 #pragma once
+#include "output_slice.cl"
 #include "storage.cl"
 
 #if QUANTIZED

@@ -6,6 +6,7 @@ from typing import Any
 
 from tuner.core.fields import MATHS
 from tuner.core.lending import Lending
+from tuner.kernels.common.output_slice import dense_twin
 
 # What suits a layer follows the size of its output, which decides how well the device is filled. A doubling of the
 # terms in each sum, or of the output's channels, counts this much beside a doubling of that.
@@ -16,7 +17,7 @@ _MUST_AGREE = ("dtype", "weight_dtype", "layout", "transpose_b")
 # Winograd's accuracy follows from its tile and the filter, so its lenders must agree in these too.
 _MUST_AGREE_FOR_WINOGRAD = ("filter", "stride")
 # Each of these fields that differs ranks a lender as this many doublings further away.
-_SHOULD_AGREE = ("filter", "stride", "dilation", "pad", "groups", "activation", "residual", "bias", "math")
+_SHOULD_AGREE = ("filter", "stride", "dilation", "pad", "groups", "activation", "residual", "bias", "math", "out_pitch")
 _PENALTY = 0.05
 
 
@@ -24,7 +25,7 @@ def layer_lending(flops: Callable[[Any], int], channels: Callable[[Any], int]) -
     """Return the lending of an operation that sums products, from its FLOPs and its output's channels."""
 
     def place(layer: Any) -> list[float]:
-        outputs = layer.buffers[-1].size
+        outputs = dense_twin(layer).buffers[-1].size
         return [
             math.log2(outputs),
             _TERMS_WEIGHT * math.log2(flops(layer) / outputs),

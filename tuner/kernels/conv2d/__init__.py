@@ -5,6 +5,7 @@ import dataclasses
 from tuner.core import Operation
 from tuner.kernels.common import convolution
 from tuner.kernels.common.lending import layer_lending
+from tuner.kernels.common.output_slice import with_output_slices
 from tuner.kernels.conv2d import im2col
 from tuner.kernels.conv2d.definition import reference
 from tuner.kernels.convolutions import depthwise, implicit_gemm, on_matrix_units, planar, winograd
@@ -15,7 +16,7 @@ _HALF = dataclasses.replace(
 )
 
 _EXAMPLE = {"height": 56, "width": 56, "channels": 64, "out_channels": 64, "filter": 3, "pad": 1}
-OPERATION = Operation(
+_DENSE = Operation(
     name="conv2d",
     fields=convolution.Convolution,
     buffers=convolution.buffers,
@@ -32,3 +33,4 @@ OPERATION = Operation(
     lending=layer_lending(convolution.flops, lambda p: p.out_channels),
     examples=[_EXAMPLE, {**_EXAMPLE, "dtype": "float16", "math": "float16", "layout": "nchw"}],
 )
+OPERATION = with_output_slices(_DENSE)

@@ -56,6 +56,7 @@ def _product(p: Convolution) -> Product:
         b_sets=p.groups,
         weights=weights_of(pointwise),
         epilogue=p,
+        c_slice=p,
     )
 
 

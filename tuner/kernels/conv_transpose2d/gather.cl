@@ -162,7 +162,7 @@ void conv_transpose2d(const global storage *restrict x, const global storage *re
     UNPACK(N0, result, totals);
     UNROLL for (int n = 0; n < N0; n++) if (n < out_lanes) WRITE(totals[n], y + at + n * plane);
 #else
-    STORE(N0, result, y + at, out_lanes, OUT_DEPTH % N0 == 0);
+    STORE(N0, result, y + IN_OUTPUT(at), out_lanes, OUT_DEPTH % N0 == 0 && STAYS_ALIGNED(N0));
 #endif
   }
 }

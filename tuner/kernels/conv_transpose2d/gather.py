@@ -72,6 +72,7 @@ def launch(p: ConvTranspose2d, config: Config) -> Launch:
             **image_macros(p),
             **weight_steps_of(p).macros,
             **p.epilogue_macros,
+            **p.slice_macros,
             **tuned,
             "OUT_CHANNELS": p.out_channels,
         },

@@ -20,6 +20,7 @@
 #define RUNS CEIL_DIV(OUT_H, RUN)
 #define EXTENT (NCHW ? OUT_W : CHANNELS)
 #define VECTORS CEIL_DIV(EXTENT, VEC)
+#define IS_Y_ALIGNED (EXTENT % VEC == 0 && STAYS_ALIGNED(VEC))
 #define PIXEL_STEP STRIDE_W
 #define X_SIZE (BATCH * CHANNELS * HEIGHT * WIDTH)
 #define X_ROW (NCHW ? WIDTH : WIDTH * CHANNELS)
@@ -101,9 +102,9 @@ kernel VECTORISED(floatv) void depthwise(const global storage *restrict x, const
                         : ((image * OUT_H + top + r) * OUT_W + column) * CHANNELS + channel;
     if (r >= LANES(RUN, top, OUT_H)) continue;
 #if QUANTIZED
-    store_quantized(WIDE(as_uint)(WIDE(convert_int)(sums[r])), own, y + at, 1, count, EXTENT % VEC == 0);
+    store_quantized(WIDE(as_uint)(WIDE(convert_int)(sums[r])), own, y + IN_OUTPUT(at), 1, count, IS_Y_ALIGNED);
 #else
-    STORE(VEC, FINISHED(VEC, sums[r], at, 1, count, EXTENT % VEC == 0), y + at, count, EXTENT % VEC == 0);
+    STORE(VEC, FINISHED(VEC, sums[r], at, 1, count, EXTENT % VEC == 0), y + IN_OUTPUT(at), count, IS_Y_ALIGNED);
 #endif
   }
 }

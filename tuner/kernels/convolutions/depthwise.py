@@ -77,6 +77,7 @@ def _plan(p: Layer, config: Config) -> Plan:
         defines={
             **convolution.image_macros(p),
             **p.epilogue_macros,
+            **p.slice_macros,
             **types,
             "VEC": config["VEC"],
             "RUN": config["RUN"],

@@ -44,6 +44,7 @@ def product_of(p: Layer) -> Product:
         b_sets=weights.sets,
         weights=weights,
         epilogue=p,
+        c_slice=p,
     )
 
 

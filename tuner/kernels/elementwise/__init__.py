@@ -11,6 +11,7 @@ import math
 
 from tuner.core import Operation
 from tuner.core.lending import Lending
+from tuner.kernels.common.output_slice import with_output_slices
 from tuner.kernels.elementwise.axes import axes_of
 from tuner.kernels.elementwise.definition import Elementwise, buffers
 from tuner.kernels.elementwise.reference import reference
@@ -38,7 +39,7 @@ def _penalty(lender: Elementwise, borrower: Elementwise) -> float:
     return 0.0 if lender.expression == borrower.expression else _OTHER_EXPRESSION
 
 
-OPERATION = Operation(
+_DENSE = Operation(
     name="elementwise",
     fields=Elementwise,
     buffers=buffers,
@@ -53,3 +54,4 @@ OPERATION = Operation(
         {"expression": "t0 = add(x0, x1); mul(t0, sigmoid(t0))", "shape": [802816], "dtypes": ["float32"] * 2},
     ],
 )
+OPERATION = with_output_slices(_DENSE)

@@ -67,6 +67,8 @@ def _merged_axes(p: Elementwise) -> list[Axis]:
     for at, (size, output_stride) in enumerate(zip(p.shape, dense_strides(p.shape), strict=True)):
         strides = tuple(tensor.strides[at] for tensor in tensors)
         axis = Axis(size, output_stride, strides, tuple(tensor.window[at] for tensor in tensors))
+        if p.is_sliced and at == len(p.shape) - 1:  # A slice's rows do not run on, so they stay the columns.
+            return [*merged, axis]
         if size == 1 and not axis.is_cut:
             continue
 

@@ -9,6 +9,7 @@ from pydantic import BeforeValidator
 from tuner.core import Buffer
 from tuner.core.fields import Count, TensorType, stored_dtype
 from tuner.kernels.common.launches import MAX_ELEMENTS, check_indexable
+from tuner.kernels.common.output_slice import OutputSlice
 from tuner.kernels.elementwise.expression import Node, parse
 from tuner.lookup import spell_integer
 
@@ -36,7 +37,7 @@ class Input(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Elementwise:
+class Elementwise(OutputSlice):
     """The fields of an elementwise problem: one expression of several inputs, each read through strides.
 
     The output's element i takes x_k[offsets[k] + sum(i[axis] * strides[k][axis])] from each input k.
@@ -62,6 +63,7 @@ class Elementwise:
     def __post_init__(self) -> None:
         self._check_counts()
         self._check_windows()
+        self.check_slice()
         check_indexable(buffers(self))
         self._check_reach()
         parse(self.expression, self.dtypes, self.dtype)
@@ -70,6 +72,10 @@ class Elementwise:
     def nodes(self) -> tuple[Node, ...]:
         """The parsed expression, whose last node is the result."""
         return parse(self.expression, self.dtypes, self.dtype)
+
+    @property
+    def out_length(self) -> int:
+        return self.shape[-1]
 
     @property
     def size(self) -> int:
@@ -127,4 +133,4 @@ def buffers(p: Elementwise) -> list[Buffer]:
         Buffer(f"x{number}", "input", (max(tensor.reach[1], 0) + 1,), stored_dtype(tensor.dtype))
         for number, tensor in enumerate(p.inputs)
     ]
-    return [*inputs, Buffer("y", "output", p.shape, stored_dtype(p.dtype))]
+    return [*inputs, p.widened(Buffer("y", "output", p.shape, stored_dtype(p.dtype)))]

@@ -43,6 +43,7 @@
 // x_IN_PLANE       whether the window includes this plane
 // x_TOP, x_BOTTOM, x_LEFT, x_RIGHT   the window's rows and columns
 
+#include "../common/output_slice.cl"
 #include "tensors.cl"
 
 #define OF_TYPE(dtype, name) PASTE(dtype, _##name)
@@ -114,8 +115,8 @@ kernel VECTORISED(floats) void elementwise(int column_span, int row_span, PARAME
 
         EACH_INPUT(READ_ROW)
         EXPRESSION
-        const int index = y_START + row * y_ROW_STRIDE + column;
-        OF_TYPE(y_TYPE, store)(result, y + index, RAGGED ? COLUMNS - column : VEC, !RAGGED);
+        const int index = IN_OUTPUT(y_START + row * y_ROW_STRIDE) + column;
+        OF_TYPE(y_TYPE, store)(result, y + index, RAGGED ? COLUMNS - column : VEC, !RAGGED && STAYS_ALIGNED(VEC));
       }
     }
   }

@@ -86,6 +86,7 @@ def _output_macros(p: Elementwise, axes: Axes, lanes: int, is_tiled: bool, argum
         "y_TYPE": stored_dtype(p.dtype),
         "y_START": " + ".join(["0", *_plane_terms("y", output_strides, arguments)]),
         "y_ROW_STRIDE": arguments.number("y_row_stride", axes.rows.output_stride),
+        **p.slice_macros,
     }
 
 

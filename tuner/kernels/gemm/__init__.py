@@ -5,6 +5,7 @@ import dataclasses
 from tuner.core import Device, Kernel, Operation, Plan
 from tuner.kernels.common.launches import shrink
 from tuner.kernels.common.lending import layer_lending
+from tuner.kernels.common.output_slice import with_output_slices
 from tuner.kernels.gemm.definition import Gemm, flops, reference, small
 from tuner.kernels.gemm.lowering import fits_matrix_units, on_matrix_units, product_of
 from tuner.kernels.product import blocked, matrix_units, thin
@@ -44,7 +45,7 @@ _THIN = Kernel(
     suits=lambda p, config, device: thin.suits(product_of(p), config, device),
 )
 
-OPERATION = Operation(
+_DENSE = Operation(
     name="gemm",
     fields=Gemm,
     buffers=lambda p: p.buffers,
@@ -60,3 +61,4 @@ OPERATION = Operation(
     lending=layer_lending(flops, lambda p: p.n),
     examples=[{"m": 1024, "n": 1024, "k": 1024}, {"m": 8, "n": 1024, "k": 1024, "dtype": "float16", "math": "float16"}],
 )
+OPERATION = with_output_slices(_DENSE)

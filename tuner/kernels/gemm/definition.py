@@ -13,12 +13,13 @@ from tuner.core.fields import Size
 from tuner.kernels.common.arithmetic import Arithmetic
 from tuner.kernels.common.epilogue import Epilogue
 from tuner.kernels.common.launches import check_indexable, shrink
+from tuner.kernels.common.output_slice import OutputSlice
 from tuner.kernels.common.pieces import Piece, assemble, split
 from tuner.kernels.common.quantization import Quantization
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Matrices:
+class _Matrices(OutputSlice):
     """The sizes of c[batch, m, n] = a[batch, m, k] @ b[batch, k, n]. With `shared_b`, one b serves the batch."""
 
     batch: Size = 1
@@ -31,6 +32,11 @@ class _Matrices:
     def __post_init__(self) -> None:
         # A batch of one is the same problem either way, and should have one entry.
         object.__setattr__(self, "shared_b", self.shared_b and self.batch > 1)
+        self.check_slice()
+
+    @property
+    def out_length(self) -> int:
+        return self.n
 
     @property
     def shapes(self) -> list[tuple[int, ...]]:
@@ -52,8 +58,13 @@ class Gemm(_Matrices, Arithmetic, Epilogue):
     @property
     def buffers(self) -> list[Buffer]:
         a, b, c = self.shapes
-        output = self.with_epilogue_buffers(self.n, Buffer("c", "output", c, self.dtype))
-        return [Buffer("a", "input", a, self.dtype), Buffer("b", "input", b, self.dtype), *output]
+        *addends, output = self.with_epilogue_buffers(self.n, Buffer("c", "output", c, self.dtype))
+        return [
+            Buffer("a", "input", a, self.dtype),
+            Buffer("b", "input", b, self.dtype),
+            *addends,
+            self.widened(output),
+        ]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,7 +92,7 @@ class QGemm(_Matrices, Quantization):
     @property
     def buffers(self) -> list[Buffer]:
         a, b, c = self.shapes
-        return self.tensors(a, b, self.n, Buffer("c", "output", c, str(self.out_dtype)))
+        return self.tensors(a, b, self.n, self.widened(Buffer("c", "output", c, str(self.out_dtype))))
 
 
 AnyGemm = Gemm | QGemm

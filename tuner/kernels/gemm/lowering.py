@@ -48,6 +48,7 @@ def product_of(p: AnyGemm) -> Product:
         b_layout="transposed" if p.transpose_b else "rows",
         weights=weights_of(p),
         epilogue=p,
+        c_slice=p,
     )
 
 

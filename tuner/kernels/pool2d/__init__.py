@@ -10,6 +10,7 @@ from tuner.core.plan import ELEMENT_TYPES
 from tuner.kernels.common import vector_runs
 from tuner.kernels.common.geometry import Macros
 from tuner.kernels.common.launches import cover, powers_of_two, shrink, source
+from tuner.kernels.common.output_slice import with_output_slices
 from tuner.kernels.pool2d.definition import (
     Pool2d,
     buffers,
@@ -29,7 +30,7 @@ _GPU_READS = 16
 
 def _is_planar(p: Pool2d) -> bool:
     """Say whether a row's pixels are neighbours in memory, so that vectors run along rows instead of channels."""
-    return p.layout == "nchw" or p.channels == 1
+    return p.layout == "nchw" or (p.channels == 1 and not p.is_sliced)
 
 
 def _vector_axis(p: Pool2d) -> int:
@@ -72,7 +73,8 @@ def default(p: Pool2d, device: Device) -> Config:
 
 
 def _macros(p: Pool2d, width: int) -> Macros:
-    macros: Macros = {"VEC": width, "ALIGNED": _vector_axis(p) % width == 0, "HALF": p.dtype == "float16"}
+    is_aligned = _vector_axis(p) % width == 0 and p.stays_aligned(width)
+    macros: Macros = {"VEC": width, "ALIGNED": is_aligned, "HALF": p.dtype == "float16", **p.slice_macros}
     if p.dtype in ("int8", "uint8"):
         macros["BYTES"] = ELEMENT_TYPES[p.dtype]
     if p.function == "max":
@@ -109,7 +111,7 @@ def small(p: Pool2d, config: Config) -> Pool2d:
     return dataclasses.replace(p, batch=1, height=height, width=width, channels=shrink(p.channels, 16))
 
 
-OPERATION = Operation(
+_DENSE = Operation(
     name="pool2d",
     fields=Pool2d,
     buffers=buffers,
@@ -121,3 +123,4 @@ OPERATION = Operation(
     kernels=[Kernel(name="windows", space=space, default=default, small=small, plan=plan)],
     examples=[{"function": "max", "height": 112, "width": 112, "channels": 64, "filter": 3, "stride": 2, "pad": 1}],
 )
+OPERATION = with_output_slices(_DENSE)

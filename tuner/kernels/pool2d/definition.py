@@ -11,6 +11,7 @@ from tuner.core import Array, Arrays, Buffer, Tolerance, ceil_div
 from tuner.core.description import Traits
 from tuner.core.fields import Layout, Pad, Pair, Size, TensorType
 from tuner.kernels.common.launches import channels_last, check_indexable, image_shape, in_layout
+from tuner.kernels.common.output_slice import OutputSlice
 from tuner.lookup import spell_word
 
 PoolFunction = Annotated[Literal["max", "average"], BeforeValidator(spell_word), Traits(spelling="word")]
@@ -22,7 +23,7 @@ _MAX_INPUTS = {"float32": (-2, 1), "float16": (-2, 1), "int8": (-40, 28), "uint8
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pool2d:
+class Pool2d(OutputSlice):
     """The fields of a pool2d problem. Pairs are (down, across), and `pad` is (top, left, bottom, right).
 
     With `ceil_mode`, a last window may reach past the padding. With `count_pad`, an average's divisor includes the
@@ -56,6 +57,12 @@ class Pool2d:
         # The kernels work out the offsets of taps outside the image too, before they find them to be outside.
         addressed = [self._padded_side(axis) + self.stride[axis] for axis in (0, 1)]
         check_indexable([Buffer("x, with its padding,", "input", (self.batch, *addressed, self.channels))])
+        self.check_slice(self.layout)
+        check_indexable(buffers(self))
+
+    @property
+    def out_length(self) -> int:
+        return self.channels
 
     @property
     def sides(self) -> tuple[int, int]:
@@ -87,7 +94,7 @@ class Pool2d:
 def buffers(p: Pool2d) -> list[Buffer]:
     return [
         Buffer("x", "input", image_shape(p.layout, p.batch, *p.sides, p.channels), p.dtype),
-        Buffer("y", "output", image_shape(p.layout, p.batch, *p.output, p.channels), p.dtype),
+        p.widened(Buffer("y", "output", image_shape(p.layout, p.batch, *p.output, p.channels), p.dtype)),
     ]
 
 

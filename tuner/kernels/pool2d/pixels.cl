@@ -54,6 +54,6 @@ kernel VECTORISED(float4) void pool_pixels(POOL_ARGUMENTS) {
       const floatv pooled = pool_window(image, height, width, channels, top, left, lanes, false);
       result = FINISH(pooled, (float)counted_rows * taps_between(left, FILTER_W, DILATION_W, count_left, count_right));
     }
-    store_outputs(result, y + ((line * out_width + column) * channels + channel), lanes);
+    store_outputs(result, y + IN_OUTPUT((line * out_width + column) * channels + channel), lanes);
   }
 }

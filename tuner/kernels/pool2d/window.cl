@@ -7,9 +7,10 @@
 // STRIDE_H, STRIDE_W       the distance between windows
 // DILATION_H, DILATION_W   the distance between taps
 // VEC                      the outputs in a vector
-// ALIGNED                  1: VEC divides the output's axis along which vectors lie
+// ALIGNED                  1: VEC divides the output's axis along which vectors lie, and any slice keeps them aligned
 
 #pragma once
+#include "../common/output_slice.cl"
 #include "../common/storage.cl"
 
 // A tap counts towards an average's divisor from count_top to before count_bottom, and likewise across. Those bounds

@@ -15,4 +15,10 @@ A *design* then turns a product and a config into launches. Its program is the r
 
 `blocked` is one space over the first two designs, and `integer` gives its 8-bit kernels. `wide_sums/` mends the 8-bit
 sums that pass int32.
+
+Three names look alike, and have nothing to do with each other. Tables store the two parameters under these names:
+
+    STAGED          a parameter of `blocked`: its slabs in local memory, 1 or 2; or 0, which chooses the register design
+    STAGES          a parameter of the matrix units: the slots in their ring of slabs, 2 to 8
+    a plan's stage  one launch of a pipeline, such as Winograd's "gemm", which is tuned by itself
 """

@@ -73,6 +73,7 @@ def _space(key: _SpaceKey) -> Space:
     is_float = key.arithmetic == "float"
     is_avx2 = key.arithmetic == "avx2"
     parameters = {
+        # How many slabs are staged in local memory, where none means the register design. Not the matrix units' STAGES.
         "STAGED": [0, 1, 2] if is_float else [0],
         "MR": covering([1, 2, 3, 4, 6, 7, 8, 12, 16], key.m),
         "NR": covering([1, 2, 3, 4], key.n),

@@ -10,6 +10,7 @@ from tuner.core import Buffer
 from tuner.core.device import DOT_PRODUCTS
 from tuner.kernels.common.epilogue import Epilogue
 from tuner.kernels.common.geometry import Macros
+from tuner.kernels.common.output_slice import OutputSlice
 from tuner.kernels.common.quantization import Quantization
 from tuner.kernels.product.rows import Rows
 from tuner.kernels.product.weights import Weights
@@ -40,6 +41,7 @@ class Product:
     Attributes:
         k: The length of a sum, in elements of A. Those are words of four bytes for 8-bit arithmetic in registers.
         rows: Where the rows of A and C are.
+        c_slice: Where C, as `rows` has it, lies in a wider tensor.
         is_half: Whether the problem's own tensors, such as its bias, are float16.
         b_sets: How many Bs there are. Product p uses number p % b_sets.
         weights: What B is packed from, where its layout or a config asks for that. None where B is ready as it is.
@@ -54,6 +56,7 @@ class Product:
     b: Matrix
     c: Matrix
     rows: Rows
+    c_slice: OutputSlice = field(default_factory=OutputSlice)
     is_half: bool
     b_sets: int
     b_layout: BLayout = "packed"
@@ -105,7 +108,7 @@ class Product:
 
     @property
     def macros(self) -> Macros:
-        """The macros that every design needs: those of product.cl, the epilogue and the rows."""
+        """The macros that every design needs: those of product.cl, the epilogue, the rows and C's slice."""
         macros: Macros = {
             "M": self.m,
             "N": self.n,
@@ -125,7 +128,7 @@ class Product:
         }
         if self.arithmetic in DOT_PRODUCTS:
             macros[self.arithmetic.upper()] = 1
-        return {**macros, **self.epilogue.epilogue_macros, **self.rows.macros}
+        return {**macros, **self.epilogue.epilogue_macros, **self.rows.macros, **self.c_slice.slice_macros}
 
     def source(self, design: str) -> str:
         """Return the program of a design, given as its file in this folder, over this product's rows."""

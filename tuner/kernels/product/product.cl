@@ -1,6 +1,7 @@
 // What all designs of C = epilogue(A B) share: their parameters, B's layouts, and the storing of a vector of sums.
 //
-//   a, c   as the source from rows/ places them, which comes first in the program
+//   a, c   as the source from rows/ places them, which comes first in the program. c may be a slice of a wider tensor,
+//          as in ../common/output_slice.cl
 //   b      [B_SETS, K, N]; or where TRANSPOSE_B, [B_SETS, N, K];
 //          or where PACKED, [B_SETS, ceil(N / 16), K, B_PARTS, 16]
 //   bias   [GROUPS, N], and the other arguments of epilogue.cl
@@ -30,6 +31,7 @@
 #define PARAMETERS const global A_TYPE *restrict a, B_PARAMETER, EPILOGUE_PARAMETERS global C_TYPE *restrict c
 
 typedef VECTOR(VEC) floatv;
+#define IS_C_ALIGNED (N % VEC == 0 && STAYS_ALIGNED(VEC))
 
 // Returns the offset of a column's first element; the next ones are B_STEP apart. In an image, it is the row of pixels.
 INLINE int b_column(int product, int n) {
@@ -62,7 +64,8 @@ INLINE uintv weight_zeros(const global W_TYPE *restrict w_zero, int product, int
 }
 
 INLINE void store_columns(uintv sums, channels own, global C_TYPE *restrict c, int row, int n) {
-  if (n < N && row >= 0) store_quantized(sums, own, c + row + n * C_STEP, C_STEP, LANES(VEC, n, N), N % VEC == 0);
+  if (n < N && row >= 0)
+    store_quantized(sums, own, c + IN_OUTPUT(row) + n * C_STEP, C_STEP, LANES(VEC, n, N), IS_C_ALIGNED);
 }
 
 INLINE void store_sums(uintv sums, EPILOGUE_PARAMETERS global C_TYPE *restrict c, int product, int row, int n) {
@@ -77,7 +80,7 @@ typedef floatv sumv;
 INLINE void store_finished(floatv outputs, global C_TYPE *restrict c, int row, int n) {
   const int count = LANES(VEC, n, N);
   if (C_STEP == 1) {
-    STORE_AS(C_TYPE, VEC, outputs, c + row + n, count, N % VEC == 0);
+    STORE_AS(C_TYPE, VEC, outputs, c + IN_OUTPUT(row) + n, count, IS_C_ALIGNED);
   } else {
     float lanes[VEC];
     UNPACK(VEC, outputs, lanes);

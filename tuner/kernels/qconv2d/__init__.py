@@ -4,6 +4,7 @@ from tuner.core import Arrays, Operation
 from tuner.kernels.common import convolution
 from tuner.kernels.common.convolution import QConvolution
 from tuner.kernels.common.lending import layer_lending
+from tuner.kernels.common.output_slice import with_output_slices
 from tuner.kernels.conv2d.definition import convolve
 from tuner.kernels.convolutions import depthwise, implicit_gemm, on_matrix_units
 from tuner.kernels.product import integer
@@ -20,7 +21,7 @@ _PORTABLE, *_DOT_PRODUCTS = integer.kernels(
 )
 _KERNELS = [depthwise.with_depthwise(_PORTABLE), *_DOT_PRODUCTS, *on_matrix_units.KERNELS]
 
-OPERATION = Operation(
+_DENSE = Operation(
     name="qconv2d",
     fields=QConvolution,
     buffers=convolution.buffers,
@@ -39,3 +40,4 @@ OPERATION = Operation(
     lending=layer_lending(convolution.flops, lambda p: p.out_channels),
     examples=[{"height": 56, "width": 56, "channels": 64, "out_channels": 64, "filter": 3, "pad": 1}],
 )
+OPERATION = with_output_slices(_DENSE)

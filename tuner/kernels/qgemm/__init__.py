@@ -5,6 +5,7 @@ import dataclasses
 from tuner.core import Arrays, Operation
 from tuner.kernels.common.geometry import Images
 from tuner.kernels.common.lending import layer_lending
+from tuner.kernels.common.output_slice import with_output_slices
 from tuner.kernels.gemm import lowering
 from tuner.kernels.gemm.definition import QGemm, flops, multiply, small
 from tuner.kernels.product import integer, matrix_units
@@ -39,7 +40,7 @@ _KERNELS = [
     *matrix_units.kernels(lowering.on_matrix_units, lowering.fits_matrix_units, small),
 ]
 
-OPERATION = Operation(
+_DENSE = Operation(
     name="qgemm",
     fields=QGemm,
     buffers=lambda p: p.buffers,
@@ -57,3 +58,4 @@ OPERATION = Operation(
     lending=layer_lending(flops, lambda p: p.n),
     examples=[{"m": 1024, "n": 1024, "k": 1024}],
 )
+OPERATION = with_output_slices(_DENSE)

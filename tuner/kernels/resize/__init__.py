@@ -8,6 +8,7 @@ import numpy as np
 from tuner.core import Config, Device, Kernel, Launch, Operation, Plan, Space, ceil_div
 from tuner.kernels.common import vector_runs
 from tuner.kernels.common.launches import cover, powers_of_two, shrink, source
+from tuner.kernels.common.output_slice import with_output_slices
 from tuner.kernels.resize.definition import Resize, buffers, flops, inputs, reference, tolerance
 
 _LONGEST_RUN = 32
@@ -26,10 +27,16 @@ def _work_items(p: Resize, width: int, run: int) -> int:
     return p.batch * ceil_div(p.out_height, run) * ceil_div(_row_length(p), width)
 
 
+def _widths(p: Resize) -> list[int]:
+    """Return the widths of vector. In a slice, a vector must stay inside one pixel, and be aligned there."""
+    widths = vector_runs.vector_widths(p.dtype, _row_length(p))
+    return [each for each in widths if p.channels % each == 0 and p.stays_aligned(each)] if p.is_sliced else widths
+
+
 def space(p: Resize) -> Space:
     return Space(
         {
-            "VEC": vector_runs.vector_widths(p.dtype, _row_length(p)),
+            "VEC": _widths(p),
             "RUN": powers_of_two(_LONGEST_RUN, p.out_height),
             "LOCAL": vector_runs.LOCAL_SIZES,
         }
@@ -41,6 +48,7 @@ def default(p: Resize, device: Device) -> Config:
     width = vector_runs.default_width(p.dtype, p.channels, device)
     if not is_gpu and (width == 1 or p.channels % width):
         width = vector_runs.vector_widths(p.dtype, _row_length(p))[-1]  # Vectors then span pixels.
+    width = min(width, _widths(p)[-1])
 
     longest = _GPU_RUN if is_gpu else _CPU_RUN
     run = vector_runs.default_run(longest if max(p.taps) <= _FEW_TAPS else 1, _work_items(p, width, 1), device)
@@ -65,6 +73,7 @@ def plan(p: Resize, config: Config) -> Plan:
             "ALIGNED": _row_length(p) % width == 0,
             "IN_ONE_PIXEL": p.channels % width == 0,
             "ONE_CHANNEL": p.channels == 1,
+            **p.slice_macros,
         },
     )
     return Plan(buffers(p), [launch])
@@ -85,7 +94,7 @@ def small(p: Resize, config: Config) -> Resize:
     )
 
 
-OPERATION = Operation(
+_DENSE = Operation(
     name="resize",
     fields=Resize,
     buffers=buffers,
@@ -97,3 +106,4 @@ OPERATION = Operation(
     kernels=[Kernel(name="tables", space=space, default=default, small=small, plan=plan)],
     examples=[{"height": 80, "width": 80, "channels": 96, "out_height": 160, "out_width": 160, "taps": 2}],
 )
+OPERATION = with_output_slices(_DENSE)

@@ -8,10 +8,11 @@ import numpy as np
 from tuner.core import Array, Arrays, Buffer, Tolerance
 from tuner.core.fields import Pair, Size, TensorType, stored_dtype
 from tuner.kernels.common.launches import check_indexable
+from tuner.kernels.common.output_slice import OutputSlice
 
 
 @dataclass(frozen=True, kw_only=True)
-class Resize:
+class Resize(OutputSlice):
     """The fields of a resize problem, in nhwc. `taps` are the input positions that an output reads, (down, across)."""
 
     batch: Size = 1
@@ -26,7 +27,12 @@ class Resize:
     def __post_init__(self) -> None:
         if self.is_weighted and self.dtype not in ("float32", "float16"):
             raise ValueError(f"dtype: {self.dtype} cannot be interpolated; use float32 or float16, or taps = 1")
+        self.check_slice()
         check_indexable(buffers(self))
+
+    @property
+    def out_length(self) -> int:
+        return self.channels
 
     @property
     def is_weighted(self) -> bool:
@@ -44,7 +50,7 @@ def buffers(p: Resize) -> list[Buffer]:
     return [
         Buffer("x", "input", (p.batch, p.height, p.width, p.channels), stored_dtype(p.dtype)),
         *tables,
-        Buffer("y", "output", (p.batch, p.out_height, p.out_width, p.channels), stored_dtype(p.dtype)),
+        p.widened(Buffer("y", "output", (p.batch, p.out_height, p.out_width, p.channels), stored_dtype(p.dtype))),
     ]
 
 

@@ -18,6 +18,7 @@
 // ONE_CHANNEL          1: there is one channel, as where the image is a plane of nchw
 
 #include "../common/bit_vectors.cl"
+#include "../common/output_slice.cl"
 
 #define WEIGHTED (TAPS_H * TAPS_W > 1)
 
@@ -151,6 +152,7 @@ kernel VECTORISED(float4) void resize(const global element *restrict x, const gl
 #endif
       sum = add_tap(sum, (VECTOR(VEC))row_weights[out_row * TAPS_H + i], across);
     }
-    WRITE_VECTOR(sum, y + ((image * out_height + out_row) * row_length + start), ALIGNED ? VEC : row_length - start);
+    WRITE_VECTOR(sum, y + IN_OUTPUT((image * out_height + out_row) * row_length + start),
+                 ALIGNED ? VEC : row_length - start);
   }
 }

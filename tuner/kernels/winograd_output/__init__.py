@@ -58,7 +58,7 @@ def launch(p: WinogradOutput, config: Config, owner: Convolution | None = None) 
             "VEC": config["VEC"],
             "RUN": config["RUN"],
             "REDOES": owner is not None,
-            **(_direct_macros(owner) if owner else {}),
+            **(_direct_macros(owner) | owner.slice_macros if owner else {}),
         },
     )
 

@@ -68,7 +68,8 @@ INLINE void store_row(const floatv *pixels, RESIDUAL_PARAMETER global storage *r
   UNROLL for (int j = 0; j < TILE_W; j++) {
     const int at = start + j * PHASES_W * CHANNELS;
     if (IS_INSIDE(left + j * PHASES_W, OUT_W, TILE_W, PHASES_W))
-      STORE(VEC, FINISHED(VEC, pixels[j], at, 1, count, CHANNELS % VEC == 0), y + at, count, CHANNELS % VEC == 0);
+      STORE(VEC, FINISHED(VEC, pixels[j], at, 1, count, CHANNELS % VEC == 0), y + IN_OUTPUT(at), count,
+            CHANNELS % VEC == 0 && STAYS_ALIGNED(VEC));
   }
 #endif
 }

@@ -33,6 +33,8 @@ class StepBuilder:
         self.guards: list[Guard] = []
         # Each expression that a step has computed, with the view that holds it.
         self.computed: list[tuple[Expression, View]] = []
+        # The value of each elementwise step, with its axes in the order of memory.
+        self.elementwise_values: dict[Step, Value] = {}
         # The node that is being lowered, after which its steps are named.
         self.node = ""
 
@@ -93,11 +95,10 @@ class StepBuilder:
         if (value.dtype, dtype) == ("float32", "float16"):
             value = with_half_masks(value)
 
-        merged = value.reshaped(merged_shape(value.views))
-        assert merged is not None
         nodes = value.nodes[::-1] or [f"{self.node} (input)"]
-        reads = {f"x{place}": view.tensor for place, view in enumerate(merged.views)}
-        return self.run("elementwise", _elementwise_fields(merged, dtype), reads, nodes)["y"]
+        written = self.run("elementwise", *as_elementwise(value, dtype), nodes)
+        self.elementwise_values[self.steps[-1]] = value
+        return written["y"]
 
     def settle(self, value: Value, order: Order | None = None) -> Value:
         """Return a value as a view of a tensor that holds it, so that it is computed only once."""
@@ -130,6 +131,18 @@ def around(value: Value, order: Order, first: int, count: int = 1) -> tuple[int,
     """Return the elements outside, within and inside `count` axes that start at a place of an order."""
     sizes = [value.shape[axis] for axis in order]
     return math.prod(sizes[:first]), math.prod(sizes[first : first + count]), math.prod(sizes[first + count :])
+
+
+def as_elementwise(value: Value, dtype: str, keeps_last_axis: bool = False) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """Return the fields of the problem that computes a value on the fewest axes, and the tensors that it reads."""
+    shape = merged_shape(value.views)
+    if keeps_last_axis and shape[-1] != value.shape[-1]:
+        shape = (*shape[:-1], shape[-1] // value.shape[-1], value.shape[-1])
+    merged = value.reshaped(shape)
+    assert merged is not None
+
+    reads = {f"x{place}": view.tensor for place, view in enumerate(merged.views)}
+    return _elementwise_fields(merged, dtype), reads
 
 
 def _element_type(buffer: Buffer, fields: Mapping[str, Any]) -> str:

@@ -16,6 +16,7 @@ from tuner.kernels.common.launches import MAX_ELEMENTS
 from tuner.model.layers.finding import ModelLayers
 from tuner.model.layers.nodes import LeftOut, name_of
 from tuner.model.lowering.builder import StepBuilder, view_of
+from tuner.model.lowering.joins import without_joins
 from tuner.model.lowering.layers import LayerLowering
 from tuner.model.lowering.node import Node, Operator
 from tuner.model.lowering.operators import OPERATORS, POINTWISE
@@ -109,7 +110,8 @@ class _GraphLowering:
         if self._faults:
             raise refusal(self._faults)
 
-        steps = _needed_steps(self._builder.steps, [port.tensor for port in outputs.values()])
+        results = [port.tensor for port in outputs.values()]
+        steps = without_joins(_needed_steps(self._builder.steps, results), self._builder.elementwise_values, results)
         written = {tensor for step in steps for tensor in step.writes.values()}
         guards = [each for each in self._builder.guards if each.tensor in written]
         return ModelSteps(steps, inputs, outputs, guards, self._originals())

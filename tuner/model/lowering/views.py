@@ -82,6 +82,29 @@ class View:
         window = tuple((start, start + size) for start, size in zip(starts, self.shape, strict=True))
         return View(self.tensor, shape, self.strides, offset, window)
 
+    def cropped(self) -> "View":
+        """Return the elements inside the window, as a view that has none."""
+        return dataclasses.replace(self, window=None).sliced([range(*ends) for ends in self.bounds])
+
+    def in_wider_rows(self, length: int, wide: Tensor, pitch: int, offset: int) -> "View | None":
+        """Return the same elements once the tensor's rows of `length` lie in `wide`, `pitch` apart from `offset` on.
+
+        Return None where no strides give that, because an axis runs on from one row into the next.
+        """
+        inside = self.cropped()
+        row, column = divmod(inside.offset, length)
+
+        # An axis either steps over whole rows, or must stay within one.
+        spans = [(size - 1) * step for size, step in zip(inside.shape, self.strides, strict=True) if step % length]
+        leftmost = column + sum(span for span in spans if span < 0)
+        rightmost = column + sum(span for span in spans if span > 0)
+        if leftmost < 0 or rightmost >= length:
+            return None
+
+        strides = tuple(step if step % length else step // length * pitch for step in self.strides)
+        before_window = sum(start * step for (start, _), step in zip(self.bounds, strides, strict=True))
+        return View(wide, self.shape, strides, row * pitch + offset + column - before_window, self.window)
+
     def reshaped(self, shape: Shape) -> "View | None":
         """Return the same elements in row-major order under another shape, or None where no strides give that."""
         strides: dict[int, int] = {}

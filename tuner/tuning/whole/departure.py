@@ -12,7 +12,7 @@ from tuner.model.steps import Step
 from tuner.runtime.trials.runner import Runner
 from tuner.tuning.whole.output_check import ModelCheck
 from tuner.tuning.whole.result import OutputError
-from tuner.tuning.whole.step_check import run_steps
+from tuner.tuning.whole.step_check import own_outputs, run_steps
 
 if TYPE_CHECKING:  # Every run imports this module, and only a model's has onnx.
     from tuner.model.runnable import RunnableModel
@@ -49,13 +49,22 @@ def first_departure(model: "RunnableModel", choices: Sequence[Choice], runner: R
 def _written_tensors(model: "RunnableModel", choices: Sequence[Choice], runner: Runner) -> Iterator[_Written]:
     # ONNX Runtime gives no tensor from inside an If's branch.
     visible = {name for node in model.file.proto.graph.node for name in node.output}
+    last_writers = {tensor: step for step in model.steps.steps for tensor in step.writes.values()}
+
     for run in run_steps(model, choices, runner):
         if not run.outcome.ok:
             return
-        for buffer, tensor in run.step.writes.items():
+
+        # A slice is compared at once, and the tensor that it is a part of once that is whole.
+        step = run.step
+        finished = [(step.part, values) for values in own_outputs(step, run.outputs).values()] if step.part else []
+        finished += [
+            (tensor, run.outputs[name]) for name, tensor in step.writes.items() if last_writers[tensor] is step
+        ]
+        for tensor, values in finished:
             original = model.steps.originals.get(tensor)
             if original and original.name in visible:
-                yield _Written(run.step, original.name, original.read_from(run.outputs[buffer]))
+                yield _Written(step, original.name, original.read_from(values))
 
 
 def _batches(written: Iterator[_Written]) -> Iterator[list[_Written]]:

@@ -6,12 +6,13 @@ its exact ends, and the device never holds more than one step's buffers.
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from tuner.checking.step_outputs import judge_step
 from tuner.core import Array, Arrays, Outcome, describe_config
+from tuner.kernels.common.output_slice import dense_twin, is_sliced
 from tuner.model.choosing import Choice
 from tuner.model.steps import Step, Tensor
 from tuner.runtime.trials.runner import Runner
@@ -49,7 +50,10 @@ def run_steps(model: "RunnableModel", choices: Sequence[Choice], runner: Runner)
 
     for step, choice in zip(steps, choices, strict=True):
         inputs = _inputs_of(step, tensors)
-        outcome, outputs = run_for_outputs(runner, choice.plan, inputs)
+        before = _wider_tensors(step, tensors)
+        outcome, outputs = run_for_outputs(runner, choice.plan, {**inputs, **before})
+        if outcome.ok and (complaint := _stray_write(step, before, outputs)):
+            outcome = Outcome("wrong", evidence=complaint)
         yield StepRun(step, choice, inputs, outcome, outputs)
         if not outcome.ok:
             return
@@ -58,14 +62,24 @@ def run_steps(model: "RunnableModel", choices: Sequence[Choice], runner: Runner)
         tensors = {tensor: values for tensor, values in tensors.items() if last_readers.get(tensor, step) is not step}
 
 
+def own_outputs(step: Step, outputs: Arrays) -> Arrays:
+    """Return a step's outputs without the rest of a wider tensor, of which it writes a slice."""
+    if not is_sliced(step.problem.fields):
+        return outputs
+    return {name: step.problem.fields.own_part(values).copy() for name, values in outputs.items()}
+
+
 def check_steps(model: "RunnableModel", choices: Sequence[Choice], runner: Runner) -> StepFindings:
     """Run the steps one after another, until one fails its own reference and limit."""
     overflow = None
-    for step, choice, inputs, outcome, outputs in run_steps(model, choices, runner):
+    for step, choice, inputs, outcome, buffers in run_steps(model, choices, runner):
         if not outcome.ok:
             return StepFindings(_fault(step, choice, outcome), overflow)
 
-        if complaint := judge_step(step.problem, inputs, outputs).complaint:
+        # A slice is judged alone, so that the size of its neighbours' values has no part in its limit.
+        outputs = own_outputs(step, buffers)
+        dense = dataclasses.replace(step.problem, fields=dense_twin(step.problem.fields))
+        if complaint := judge_step(dense, inputs, outputs).complaint:
             if overflow and not _are_finite(inputs):
                 return StepFindings(blame_overflow(overflow, f"that spoils the step {step.name}"), overflow)
             return StepFindings(_fault(step, choice, Outcome("wrong", evidence=complaint)), overflow)
@@ -90,6 +104,26 @@ def _inputs_of(step: Step, tensors: Mapping[Tensor, Array]) -> Arrays:
         buffer = buffers[name]
         inputs[name] = values.reshape(-1)[: buffer.size].view(buffer.dtype).reshape(buffer.shape)
     return inputs
+
+
+def _wider_tensors(step: Step, tensors: Mapping[Tensor, Array]) -> Arrays:
+    """Return the tensor of which a step writes a slice, if it does, as the steps before it have left that."""
+    if not is_sliced(step.problem.fields):
+        return {}
+    buffer = step.problem.buffers[-1]
+    values = tensors.get(step.writes[buffer.name])
+    return {buffer.name: np.zeros(buffer.shape, buffer.dtype) if values is None else values.reshape(buffer.shape)}
+
+
+def _stray_write(step: Step, before: Arrays, after: Arrays) -> dict[str, Any] | None:
+    """Return the evidence that a step has changed a wider tensor outside its own slice."""
+    for name, values in before.items():
+        bits = f"u{values.itemsize}"
+        is_changed = values.view(bits) != after[name].view(bits)
+        step.problem.fields.own_part(is_changed)[...] = False
+        if is_changed.any():
+            return {"message": f"{name}{np.argwhere(is_changed)[0].tolist()} was changed, and is outside its slice"}
+    return None
 
 
 def _fault(step: Step, choice: Choice, outcome: Outcome) -> Fault:

@@ -52,6 +52,24 @@ enum { COPYING = 1, PADDING = 2 };
     PLACE_ROW(rows[i], row);                                         \
   }
 
+// How copy_slab finds B's chunks. A work-item's copy number i fills a chunk of the slot's row
+// r = copy_row + i * COPY_ROWS, and what that row holds depends on how B lies in global memory:
+//
+// With TRANSPOSE_B, B runs along K. Row r is the slab's part of the column n0 + r, so each copy is COPY_ROWS columns,
+// of K elements each, past the one before.
+//
+// Otherwise B runs along N, and the slot is a stack of squares, each SLAB_K columns by SLAB_K steps of K. A row is one
+// step of one square. With SLAB_K = 4 for the sake of the picture:
+//
+//     r   step of the slab   columns, from n0
+//     0         0               0 1 2 3          step    = r % SLAB_K
+//     ...                                        columns = r / SLAB_K * SLAB_K, and on
+//     3         3               0 1 2 3
+//     4         0               4 5 6 7          the next square
+//
+// Either way, the code works out the address of copy 0 in full, and reaches copy i by adding `more_n` columns and
+// `more_k` steps to it. Those are mostly known when it is compiled, so a copy's address takes no wide multiplication.
+
 // Starts this work-item's copies of a slab into the slots of its `turn`.
 //
 // `rows` are the places of its rows of A, (m0, n0) is the tile's corner, and `first` is the first slab of this slice of
@@ -90,17 +108,19 @@ INLINE void copy_slab(const global A_TYPE *restrict a, const global B_TYPE *rest
   }
 #endif
 
-  // B's chunks are placed from this work-item's first, at (own_k, n), by steps that are mostly constants. A row of the
-  // slot is a column of B; or, where B runs along N, one k of a square, as instructions.cl says.
+  // Point b at copy 0, which starts at step `own_k` of column n. `k - in_slab` is the slab's first step.
   const int n = n0 + (TRANSPOSE_B ? copy_row : copy_row / SLAB_K * SLAB_K + in_slab);
   const int own_k = TRANSPOSE_B ? k : k - in_slab + copy_row % SLAB_K;
-  const int carried = SLAB_K % COPY_ROWS ? copy_row % SLAB_K : 0;
+  // Copy 0's row within its square. Where COPY_ROWS divides SLAB_K, that row never decides which square a later copy is
+  // in, and it cancels out of more_k. So 0 serves as well, and makes both distances constants.
+  const int first_row = SLAB_K % COPY_ROWS ? copy_row % SLAB_K : 0;
   b += b_column(product, n) + (long)own_k * B_STEP;
+
   // Without COPYING, this loop runs no times.
   UNROLL for (int i = 0; i < COPIES(TILE_N) * (parts & COPYING); i++) {
-    const int row = carried + i * COPY_ROWS;
+    const int row = first_row + i * COPY_ROWS;  // counted from the top of copy 0's square
     const int more_n = TRANSPOSE_B ? i * COPY_ROWS : row / SLAB_K * SLAB_K;
-    const int more_k = TRANSPOSE_B ? 0 : row % SLAB_K - carried;
+    const int more_k = TRANSPOSE_B ? 0 : row % SLAB_K - first_row;
     const bool has_own_k = TRANSPOSE_B ? has_k : K % (SLAB_K * SPLIT) == 0 || own_k + more_k < K;
     const long step = TRANSPOSE_B ? (long)more_n * K : more_n + (long)more_k * N;
     if (IS_COPIED(i, TILE_N))

@@ -53,10 +53,11 @@ class LoweredToUnits(Lowered):
 
     @functools.cached_property
     def has_plain_halves(self) -> bool:
-        """Whether C's rows are whole chunks of halves, with no residual to add."""
+        """Whether C's rows are whole, aligned chunks of halves, with no residual to add."""
         product = self.product
         has_residual = isinstance(product.epilogue, Epilogue) and product.epilogue.residual
-        return self.c_bytes == 2 and product.n % 8 == 0 and not has_residual and not product.rows.is_c_planar
+        has_chunks = product.n % 8 == 0 and product.c_slice.stays_aligned(8)
+        return self.c_bytes == 2 and has_chunks and not has_residual and not product.rows.is_c_planar
 
     @functools.cached_property
     def is_swapped(self) -> bool:

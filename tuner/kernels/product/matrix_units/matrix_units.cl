@@ -48,14 +48,15 @@
 // WARPS_M, WARPS_N     the warps that multiply, down and across the tile
 // MR, NR               a warp's fragments, down and across
 // KB                   the bytes of K in a slab: 64 or 128
-// STAGES               the slots in the ring; nothing to do with a plan's stages
+// STAGES               the slots in the ring. It has nothing to do with a plan's stages, or with ../tiled/'s STAGED
 // COPIERS              further warps that do all the copying; or 0, where the others do it
 // OVERLAP              1: a slab's sums go on while the next slab's begin, which holds one more slot of the ring
 // REPEATS              the tiles that a work-group computes. The next one's copies begin while one is stored
 // SPLIT                work-groups that divide K. They write `partial`, and add_partial_sums finishes
-// PATCH                for a convolution of stride 1: the rows of the input that a tile reads through all its taps,
-//                      which are copied once; or 0, where each tap's rows are copied for it. See geometry.cl.
-//                      The config has only 0 or 1, and tiling.py turns 1 into that count of rows
+// PATCH                0: each tap's rows of A are copied for it. Otherwise, in a convolution of stride 1, the *patch*
+//                      of input that a tile reads through all its taps is copied once; geometry.cl draws it.
+//                      In a config, PATCH is a flag, 0 or 1. As a macro it is the patch's count of rows, by which
+//                      tiling.py replaces the 1. So `#if PATCH` asks whether, and `COPIES(PATCH)` how many
 //
 // launches.py, tiling.py and ../operands/ work out these:
 //

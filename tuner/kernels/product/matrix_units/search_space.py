@@ -68,9 +68,11 @@ def space(lowered: LoweredToUnits, instructions: Instructions) -> Space:
         "MR": powers_of_two(4, ceil_div(m, 64 if is_wgmma else 16)),
         "NR": covering([1, 2, 4, 6, 8, 12, 16, 24, 32] if is_wgmma else [2, 4, 6, 8], ceil_div(n, 8)),
         "KB": [128] if lowered.is_swapped else covering([64, 128], k_bytes),
+        # The slots in the ring of slabs, as CUDA's libraries call them. Neither `blocked`'s STAGED nor a plan's stages.
         "STAGES": covering([2, 3, 4, 5, 6, 8], max(3, ceil_div(k_bytes, 64) + 1)),
         "OVERLAP": [0, 1] if is_wgmma else [0],
         "COPIERS": [0, 4] if is_wgmma else [0],
+        # Whether a tile's input is copied once for all its taps. Here it is a flag; the macro of this name counts rows.
         "PATCH": [0, 1] if lowered.patch else [0],
         "SPLIT": powers_of_two(most_splits),
         "REPEATS": [repeats for repeats in (1, 2, 3, 4, 5, 6, 7, 8, 12) if repeats <= max(1, most_repeats)],

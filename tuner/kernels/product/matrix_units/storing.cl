@@ -48,7 +48,7 @@ INLINE void store_vector(passedv values, OWN_PARAMETERS, int product, int row, i
   if (row >= 0 && n < N)
     STORE_AS(float, VEC, AS_VECTOR(float, values), (global float *)c + row + n, LANES(VEC, n, N), N % VEC == 0);
 #elif HALF_PASSES
-  if (row >= 0 && n < N) *(global uint4 *)(c + row + n) = values;
+  if (row >= 0 && n < N) *(global uint4 *)(c + IN_OUTPUT(row) + n) = values;
 #else
   store_sums(values, EPILOGUE_ARGUMENTS c, product, row, n);
 #endif

@@ -46,6 +46,7 @@ class Tile:
 
     @property
     def macros(self) -> Macros:
+        # This count takes the place of the config's PATCH, which is only a flag. Both are 0 without a patch.
         return {"GRID_ROWS": self.grid_rows, "PATCH": self.patch_rows}
 
 

@@ -48,7 +48,7 @@ kernel VECTORISED(floatv) void product(PARAMETERS) {
     UNPACK(VEC, sums[i][j], lanes);
     UNROLL for (int lane = 0; lane < VEC; lane++) sum += lanes[lane];
     const int at = c_row(p, m + i) + n + j;
-    WRITE_AS(C_TYPE, FINISHED(1, BIASED_ALIKE(sum, n + j), at, 1, 1, true), c + at);
+    WRITE_AS(C_TYPE, FINISHED(1, BIASED_ALIKE(sum, n + j), at, 1, 1, true), c + IN_OUTPUT(at));
   }
 }
 

@@ -67,6 +67,6 @@ kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void product(PARAMET
     const int at = c_row(p, each / TILE_N) + n;
     float sum = 0.0f;
     UNROLL_BY(16) for (int s = 0; s < LOCAL_K; s++) sum += partial[each][s];
-    if (n < N) WRITE_AS(C_TYPE, FINISHED(1, BIASED_ALIKE(sum, n), at, 1, 1, true), c + at);
+    if (n < N) WRITE_AS(C_TYPE, FINISHED(1, BIASED_ALIKE(sum, n), at, 1, 1, true), c + IN_OUTPUT(at));
   }
 }

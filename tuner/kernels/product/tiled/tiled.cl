@@ -16,7 +16,8 @@
 // MR, NR             as above
 // VEC                the columns in a vector
 // KB                 the depth of a slab
-// STAGED             1: one slab in local memory, and two barriers for each. 2: two slabs, and one barrier
+// STAGED             1: one slab in local memory, and two barriers for each. 2: two slabs, and one barrier. With 0,
+//                    ../registers/ runs instead. The matrix units' STAGES is another parameter
 // SPLIT              slices of the work-group that divide each slab's depth, and add up their sums at the end. They
 //                    give a small C with a long K more work-items, and fewer slabs to wait for
 // LOCAL_N, LOCAL_M   the local size is (LOCAL_N, LOCAL_M * SPLIT)

@@ -1,12 +1,14 @@
 """The launches that keep a long 8-bit sum right where it passes int32."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from tuner.core import PREPARE, Buffer, Config, Kernel, Launch, Plan, round_up
 from tuner.kernels.common.geometry import Images
 from tuner.kernels.common.launches import source
+from tuner.kernels.common.output_slice import OutputSlice
 from tuner.kernels.common.quantization import Quantization
 from tuner.kernels.product.weights import Weights
 
@@ -31,16 +33,18 @@ def with_wide_sums(kernels: Sequence[Kernel], as_convolution: Callable[[Any], tu
 
 
 def _mended(plan: Plan, p: Quantization, weights: Weights, images: Images) -> Plan:
+    assert isinstance(p, OutputSlice)
     x, w = p.names
-    output = next(buffer for buffer in plan.buffers if buffer.role == "output")
+    output = next(buffer for buffer in plan.buffers if buffer.role in ("output", "inout"))
+    outputs = math.prod(output.shape[:-1]) * p.out_length if p.is_sliced else output.size
     extents = Buffer("weight_extents", "scratch", (weights.sets, weights.n, 2), "int64")
-    defines = {**images.macros, **weights.macros, **p.epilogue_macros, "VEC": 1}
+    defines = {**images.macros, **weights.macros, **p.epilogue_macros, **p.slice_macros, "VEC": 1}
 
     def launch(entry: str, args: list[str], count: int, stage: str = "") -> Launch:
         work_items = [round_up(count, _WORK_ITEMS)]
         return Launch(source("product/wide_sums/wide_sums.cl"), entry, args, work_items, defines=defines, stage=stage)
 
     measure = launch("measure_weights", [w, f"{w}_zero", extents.name], weights.sets * weights.n, weights.stage)
-    mend = launch("sum_widely", [x, w, extents.name, *p.epilogue_args, output.name], output.size)
+    mend = launch("sum_widely", [x, w, extents.name, *p.epilogue_args, output.name], outputs)
     preparing_first = sorted([*plan.launches, measure, mend], key=lambda each: each.stage != PREPARE)
     return Plan([*plan.buffers, extents], preparing_first)

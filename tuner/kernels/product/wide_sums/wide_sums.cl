@@ -81,5 +81,5 @@ kernel void sum_widely(const global X_TYPE *restrict x, const global W_TYPE *res
   // The epilogue multiplies a sum that fits int by a scale, so the total goes into the scale of a sum of 1.
   own.offset = 0;
   own.scale *= convert_float(total);
-  store_quantized(1, own, y + at, 1, 1, true);
+  store_quantized(1, own, y + IN_OUTPUT(at), 1, 1, true);
 }
