@@ -312,7 +312,7 @@ class Coordinator:
             self._due[slot] = time.monotonic()
             left_s = self._left_s()
             if self._whole_model:
-                left_s -= self._whole_model.reserve_s(len(scheduler.device_types))
+                left_s -= self._whole_model.reserve_s(scheduler.device_types.values())
 
             if task.is_cross_timing:
                 self._start_cross_timing(slot, task, left_s)

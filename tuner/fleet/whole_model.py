@@ -9,16 +9,17 @@ neither a table that is remade from the store nor a merge takes a winner that no
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+from tuner.core import Device
 from tuner.fleet.scheduler import DeviceSlot, Task
 from tuner.model.whole_campaign import WholeCampaign
 from tuner.search.time_sharing import Prospect
 from tuner.store.database import Store
 from tuner.store.model_runs import ModelRun
 from tuner.store.records import Tuning
+from tuner.tuning.whole.durations import StepTimes, estimate_durations
 from tuner.tuning.whole.finalists import Finalists, ModelEntrants, ModelVerdict
-from tuner.tuning.whole.verdict import checking_s, settling_s
 from tuner.tuning.winners.table_publisher import TablePublisher
 
 # At least this part of a time budget is kept for settling the finalists.
@@ -38,28 +39,27 @@ class WholeModelStage:
         self._campaign = campaign
         self._store = store
         self._held: dict[Task, Finalists] = {}
-        self._launches_s: dict[int, float] = {}  # The latest time of each problem that has one, by its place.
+        self._times: dict[int, StepTimes] = {}  # The latest times of each problem that has any, by its place.
         self.runs: dict[str, ModelRun] = {}
 
-    def reserve_s(self, device_types: int) -> float:
-        """Return how much of a time budget the searches must leave for this stage."""
+    def reserve_s(self, devices: Iterable[Device]) -> float:
+        """Return how much of a time budget the searches must leave for this stage, on a device of each type."""
         budget_s = self._campaign.settings.time or 0.0
-        problems = self._campaign.problems
-        latency_s = sum(len(problems[index].nodes) * launch_s for index, launch_s in self._launches_s.items())
+        durations = [estimate_durations(self._campaign, device, self._times) for device in devices]
 
-        checks_s = device_types * checking_s(self._campaign, latency_s)
-        finalists_s = max(device_types * settling_s(latency_s), _SETTLING_PART * budget_s)
+        checks_s = sum(each.checking_s for each in durations)
+        finalists_s = max(sum(each.settling_s for each in durations), _SETTLING_PART * budget_s)
         return min(checks_s + finalists_s, _MOST_PART * budget_s)
 
     def take_survey(self, prospects: Sequence[Prospect]) -> None:
         """Learn how long the model runs before its steps are tuned."""
-        self._launches_s = {index: prospect.launch_s for index, prospect in enumerate(prospects)}
+        self._times = {index: StepTimes(each.launch_s, each.prepare_s) for index, each in enumerate(prospects)}
 
     def hold(self, task: Task, tuning: Tuning, finalists: Finalists) -> Tuning:
         """Keep a step's finalists, and return its tuning as it would be if the fastest alone were to win."""
         self._held[task] = finalists
         if finalists.entry:
-            self._launches_s[task.problem] = 1e-9 * finalists.entry["median_ns"]
+            self._times[task.problem] = StepTimes.of(finalists.entry)
         return dataclasses.replace(tuning, finished=True, entry=finalists.entry)
 
     def is_complete(self, device_type: str) -> bool:

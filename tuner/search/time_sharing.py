@@ -47,6 +47,7 @@ class Prospect:
         fixed_s: The time that it takes without any search.
         most_s: The time in which its search would reach a limit of trials.
         launch_s: The time of one launch of its best config so far, or 0 where that is not known.
+        prepare_s: The time in which that config prepares its weights.
     """
 
     stake: float
@@ -55,6 +56,7 @@ class Prospect:
     fixed_s: float = 0.0
     most_s: float = math.inf
     launch_s: float = 0.0
+    prepare_s: float = 0.0
 
     @property
     def halfway_s(self) -> float:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from tuner.core import Ceilings
+from tuner.core import PREPARE, Ceilings
 from tuner.core.problem import Problem
 from tuner.runtime.trials.builders import Builders
 from tuner.search.time_sharing import Prospect, stake_ns
@@ -49,4 +49,7 @@ def prospect_of(
     confirming_s = making_data_s + LEAST_ROUNDS * turn_s(log.best_ns)
     most_s = _SLOWEST_TRIALS * trial_s * max(0, trial_limit - len(log.searched))
     stake = stake_ns(times_ns, least_ns, count)
-    return Prospect(stake, len(times_ns) - 1, trial_s, confirming_s, most_s, launch_s=1e-9 * log.best_ns)
+
+    best = min(log.verdicts.values(), key=lambda outcome: outcome.median_ns)
+    prepare_s = 1e-9 * best.stages_ns.get(PREPARE, 0)
+    return Prospect(stake, len(times_ns) - 1, trial_s, confirming_s, most_s, 1e-9 * best.median_ns, prepare_s)

@@ -11,6 +11,7 @@ from tuner.search.timing_rounds import choose_winner
 from tuner.store.model_runs import MedianTime, ModelRun, StepRecord
 from tuner.tuning.whole.bench import bench_model
 from tuner.tuning.whole.configured import ConfiguredModel
+from tuner.tuning.whole.durations import LEAST_TIMING_S, StepTimes, estimate_durations
 from tuner.tuning.whole.finalists import Finalists, ModelEntrants, ModelVerdict
 from tuner.tuning.whole.result import Bench, Latency
 from tuner.tuning.whole.timing import ALLOWANCE_S, time_finalists
@@ -20,14 +21,6 @@ from tuner.tuning.whole.timing import ALLOWANCE_S, time_finalists
 _CONTENDERS = 3
 _CONTENDING = 1.5
 
-# Under a time budget, the model's own rounds get at least this long.
-_LEAST_TIMING_S = 1.0
-# What building and checking a model takes on a CPU of two cores: so much in all, and so much for each step.
-_CHECKING_S = 1.0
-_CHECKING_A_STEP_S = 0.04
-# The least rounds run the model about so many times: three rounds of six runs, for two or three configurations.
-_TIMING_RUNS = 36
-_SETTLING_RUNS = 54
 # The finalists are left as they were alone, where settling them would overrun the budget by more than this.
 _OVERRUN_S = 2.0
 
@@ -41,29 +34,19 @@ def require_checkable(campaign: WholeCampaign, device: Device) -> None:
     campaign.runnable.expected  # noqa: B018 - working it out is the test
 
 
-def checking_s(campaign: WholeCampaign, latency_s: float) -> float:
-    """Estimate the least time that the check and the timing take, for a model that runs in `latency_s`."""
-    timing_s = max(_LEAST_TIMING_S, _TIMING_RUNS * latency_s)
-    return _CHECKING_S + _CHECKING_A_STEP_S * len(campaign.runnable.steps.steps) + timing_s
-
-
-def settling_s(latency_s: float) -> float:
-    """Estimate the least time that the finalists' rounds take."""
-    return _SETTLING_RUNS * latency_s
-
-
 def judge_model(
     campaign: WholeCampaign, runner: Runner, entrants: ModelEntrants, entry_of: EntryOfFinalist, deadline: float
 ) -> ModelVerdict:
     """Choose each problem's winner, and check and time the model under the table that those would leave."""
     started = time.monotonic()
     entries = {index: each.entry for index, each in enumerate(entrants.finalists) if each.entry}
-    latency_s = 1e-9 * sum(len(campaign.problems[index].nodes) * entry["median_ns"] for index, entry in entries.items())
-    last_start = deadline - checking_s(campaign, latency_s)
+    times = {index: StepTimes.of(entry) for index, entry in entries.items()}
+    durations = estimate_durations(campaign, runner.device, times)
+    last_start = deadline - durations.checking_s
 
     # Half of the time to spare goes to the rounds, since their programs must be built too.
     spare_s = max(0.0, last_start - started)
-    is_affordable = settling_s(latency_s) <= spare_s + _OVERRUN_S
+    is_affordable = durations.settling_s <= spare_s + _OVERRUN_S
     upsets = _upsets(campaign, runner, entrants, min(ALLOWANCE_S, spare_s / 2)) if is_affordable else {}
 
     changed = {}
@@ -73,7 +56,7 @@ def judge_model(
     entries |= changed
 
     spare_s = last_start - time.monotonic()
-    timing_s = min(ALLOWANCE_S, _LEAST_TIMING_S + max(0.0, spare_s / 2))
+    timing_s = min(ALLOWANCE_S, LEAST_TIMING_S + max(0.0, spare_s / 2))
     bench = bench_model(campaign.runnable, runner, entrants.table_with(list(entries.values())), allowance_s=timing_s)
     run = _record(campaign, runner.device, bench, len(changed), time.monotonic() - started)
     return ModelVerdict(run, entries)
