@@ -192,6 +192,10 @@ class AgentBackend:
             self._link.expect(len, "build")
         return self._link.ask(Command.RUN, words, b"", timing)
 
+    def run_as_program(self, calls: Sequence[KernelCall]) -> Reply[Timing]:
+        """Launch the calls. An agent makes an event for each all the same."""
+        return self.run(calls)
+
     def thermal_zones(self, numbers: Sequence[int]) -> Reply[list[Zone]]:
         return self._link.ask(Command.THERMAL, numbers, b"", lambda data: parse_zones(_text(data)))
 

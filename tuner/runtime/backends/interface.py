@@ -101,6 +101,9 @@ class Backend(Protocol):
     def run(self, calls: Sequence[KernelCall], repeats: int = 1, compiles: bool = False) -> Reply[Timing]:
         """Launch the calls with no pause between them. With `compiles`, the wait until they begin is a build."""
 
+    def run_as_program(self, calls: Sequence[KernelCall]) -> Reply[Timing]:
+        """Launch the calls as a program does, without an event for each if it can. The first and last have spans."""
+
     def thermal_zones(self, numbers: Sequence[int]) -> Reply[list[Zone]]: ...
     def wait(self) -> None:
         """Raise the first failure of what has been asked."""

@@ -22,6 +22,7 @@ from tuner.runtime.backends.interface import (
     Reply,
     Timing,
 )
+from tuner.runtime.backends.launch_list import LaunchList
 from tuner.runtime.machine.drivers import register_embedded_driver
 from tuner.runtime.machine.thermal import Zone, read_zones
 from tuner.runtime.protocol.deadlines import HEARTBEAT_S, Step
@@ -209,6 +210,21 @@ class PyOpenCL:
             self.begin("run")
         cl.wait_for_events(events)
         timing = Timing(time.perf_counter_ns() - start, list(map(_span, events[: len(calls)])))
+        return lambda: timing
+
+    @_explained
+    def run_as_program(self, calls: Sequence[KernelCall]) -> Reply[Timing]:
+        if len(calls) <= 2:
+            return self.run(calls)
+        middle = LaunchList(self.queue, calls[1:-1])
+        self.queue.finish()
+
+        start = time.perf_counter_ns()
+        first = self.enqueue(calls[0])
+        middle.enqueue()
+        last = self.enqueue(calls[-1])
+        last.wait()
+        timing = Timing(time.perf_counter_ns() - start, [_span(first), _span(last)])
         return lambda: timing
 
     def enqueue(self, call: KernelCall, wait_for: Sequence[Any] | None = None) -> Any:

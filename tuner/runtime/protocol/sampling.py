@@ -34,7 +34,8 @@ class Sampling:
         precision: The median's standard error, as a share of it, at which it counts as steady.
         is_turn: The config is having one of several turns in a confirmation.
         exactly: A count of samples that overrides all else.
-        with_gaps: Give the time between launches too, as the stage `GAPS`, where the clock can tell it.
+        as_program: Time the whole as a program runs it, with no event for each launch, and give what the stages leave
+            of it as the stage `GAPS`. The host's clock does neither.
     """
 
     best_ns: float = math.inf
@@ -47,7 +48,7 @@ class Sampling:
     precision: float = 0.005
     is_turn: bool = False
     exactly: int | None = None
-    with_gaps: bool = False
+    as_program: bool = False
 
     def is_enough(self, samples_ns: Sequence[float], elapsed_s: float) -> bool:
         """Say whether to stop after these samples."""

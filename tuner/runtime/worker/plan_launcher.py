@@ -104,7 +104,7 @@ class PlanLauncher:
             for stage in readings[0]:
                 if stage != WHOLE:
                     stages_ns[stage] = statistics.median(reading[stage] for reading in readings)
-            if sampling.with_gaps and not self._timer.is_host:
+            if sampling.as_program and not self._timer.is_host:
                 stages_ns[GAPS] = statistics.median(map(_gaps_ns, readings))
             return Launched([reading[WHOLE] for reading in readings], stages_ns, outputs, celsius)
 
@@ -198,6 +198,8 @@ class PlanLauncher:
         self._restore(sampling.afresh, prepares=calls is not self._preparation)
         if sampling.cold:
             self._harness.flush_caches()
+        if sampling.as_program and not self._timer.is_host and calls is self._calls:
+            return self._timer.time_as_program(calls)
         return self._timer.time(calls, repeats)
 
     def _restore(self, afresh: bool, prepares: bool = True) -> None:

@@ -37,6 +37,12 @@ class Timer:
         kernels = [each.call for each in calls]
         return self._time_by_host(stages, kernels, repeats) if self.is_host else self._time_by_events(stages, kernels)
 
+    def time_as_program(self, calls: Sequence[StagedCall]) -> Reply[Durations]:
+        """Time the stages in one run and the whole in another, without the events that slow small launches down."""
+        by_events = self.time(calls)
+        timing = self._backend.run_as_program([each.call for each in calls])
+        return lambda: {**by_events(), WHOLE: self._whole_ns(timing())}
+
     def repeats(self, once_ns: float) -> int:
         """Return how often the host's clock should repeat launches that took so long."""
         if once_ns >= _BATCH_NS:

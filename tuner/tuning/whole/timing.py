@@ -24,7 +24,7 @@ if TYPE_CHECKING:  # Every run imports this module, and only a model's has onnx.
 # How long the rounds may take in all. The first three are played whatever they take.
 ALLOWANCE_S = 5.0
 # A turn begins by binding every buffer, which is slow, so it takes several samples.
-_TURN = Sampling(allowance_s=0.1, least=5, with_gaps=True)
+_TURN = Sampling(allowance_s=0.1, least=5, as_program=True)
 
 
 class Timed(NamedTuple):
