@@ -7,7 +7,7 @@ import itertools
 import random
 
 from tests.helpers import problem_of
-from tests.kernels import elementwise_problems
+from tests.kernels import attention_problems, elementwise_problems
 from tests.kernels.reductions import REDUCTION_MATRICES
 from tests.kernels.sampling_problems import SAMPLING_MATRICES
 from tuner.errors import InputError
@@ -126,6 +126,7 @@ HALF_MATH = {"dtype": FLOATS[1:], "math": FLOATS[1:]}
 FILTERS = [[3, 3], [1, 3], [3, 1], [5, 5], [1, 5], [5, 1], [7, 7], [1, 7], [7, 1], [3, 5], [2, 4]]
 MATRICES = {
     **SAMPLING_MATRICES,
+    "attention": attention_problems.MATRIX,
     "elementwise": elementwise_problems.MATRIX,
     "winograd_input": [*cells(lambda rng, _: padded(rng) | depths(rng, 1, "channels"), SHAPES, **FORMS)],
     "winograd_filter": [*cells(lambda rng, _: depths(rng, 1, "channels", "out_channels"), SHAPES, **FORMS)],

@@ -1,0 +1,57 @@
+// The tensors of attention, as every design reads them.
+//
+//   q, y   [batch, queries, HEADS, HEAD_SIZE]
+//   k, v   [batch, keys, KV_HEADS, HEAD_SIZE]
+//   qkv    [batch, queries, HEADS + 2 * KV_HEADS, HEAD_SIZE], in place of q, k and v where PACKED
+//   mask   absent where MASK is 0, [batch, keys] where it is 1, and [batch, queries, keys] where it is 2
+//
+// CAUSAL   1: query i sees the keys up to i + keys - queries
+//
+// HEAD_SIZE is a multiple of 8, so every head is aligned for vectors of 8.
+// The macros below are for a function that has INPUT_PARAMETERS.
+
+#pragma once
+
+#include "../common/storage.cl"
+
+#define MASK_OF_KEYS (MASK == 1)
+#define FULL_MASK (MASK == 2)
+// The heads that share a key head.
+#define GROUP (HEADS / KV_HEADS)
+
+// A pitch is the elements from one query, or key, to the next.
+#define Y_PITCH (HEADS * HEAD_SIZE)
+#if PACKED
+#define OPERAND_PARAMETERS const global storage *restrict qkv
+#define Q_PITCH ((HEADS + 2 * KV_HEADS) * HEAD_SIZE)
+#define KV_PITCH Q_PITCH
+#define Q_START qkv
+#define K_START (qkv + HEADS * HEAD_SIZE)
+#define V_START (qkv + (HEADS + KV_HEADS) * HEAD_SIZE)
+#else
+#define OPERAND_PARAMETERS \
+  const global storage *restrict q, const global storage *restrict k, const global storage *restrict v
+#define Q_PITCH Y_PITCH
+#define KV_PITCH (KV_HEADS * HEAD_SIZE)
+#define Q_START q
+#define K_START k
+#define V_START v
+#endif
+
+#if MASK
+#define MASK_PARAMETER const global storage *restrict mask,
+#else
+#define MASK_PARAMETER
+#endif
+
+#define INPUT_PARAMETERS OPERAND_PARAMETERS, MASK_PARAMETER int batches, int queries, int keys, float scale
+
+// Pointers to one head of a query or a key, and to the mask of a query's first key.
+#define Q_AT(batch, query, head) (Q_START + (((batch) * queries + (query)) * Q_PITCH + (head) * HEAD_SIZE))
+#define K_AT(batch, key, kv_head) (K_START + (((batch) * keys + (key)) * KV_PITCH + (kv_head) * HEAD_SIZE))
+#define V_AT(batch, key, kv_head) (V_START + (((batch) * keys + (key)) * KV_PITCH + (kv_head) * HEAD_SIZE))
+#define Y_AT(batch, query, head) (y + (((batch) * queries + (query)) * Y_PITCH + (head) * HEAD_SIZE))
+#define MASK_AT(batch, query) (mask + (FULL_MASK ? (batch) * queries + (query) : (batch)) * keys)
+
+// How many keys a query sees. Where there are more queries than keys, it can be 0 or less.
+#define KEYS_SEEN(query) (CAUSAL ? (query) + 1 + keys - queries : keys)
