@@ -104,6 +104,12 @@ def _report_blind_spot(name: str, fault: str, has_tolerance: bool) -> None:
     )
 
 
+def _with_every_second(values: Array, others: Array) -> Array:
+    mixed = values.copy()
+    mixed[1::2] = others[1::2]
+    return mixed
+
+
 def _spoilt(right: Array, initial: Array | None, is_padded: bool) -> Iterator[tuple[str, Array]]:
     """Yield what faulty kernels would leave, where that differs from the right output by more than rounding."""
     if initial is not None:
@@ -116,7 +122,7 @@ def _spoilt(right: Array, initial: Array | None, is_padded: bool) -> Iterator[tu
     last = flat.size - flat.size // 16
     faults: dict[str, Callable[[], Array]] = {
         "leaves out the last sixteenth": lambda: np.concatenate([flat[:last], start[last:]]),
-        "leaves out every second element": lambda: np.where(np.arange(flat.size) % 2, start, flat),
+        "leaves out every second element": lambda: _with_every_second(flat, start),
         "does half of each element's work": lambda: flat / 2 + start / 2,
     }
     if flat.size >= _FEW:

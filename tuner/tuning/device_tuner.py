@@ -295,6 +295,8 @@ class DeviceTuner:
         log.inherit(self._settings.cache, self._runner.deadlines, self._settings.sanitize)
         if not problem.is_built_in:
             if log.best_ns == math.inf:  # A trial that has passed shows that the arguments match.
+                if self._runner.builders.has_idle_cores:
+                    self._build_default(bound)
                 require_matching_arguments(bound, self._runner, failed=log.verdicts)
             if not self._campaign.eligible:
                 validate_check(data.case(bound.default, SEARCH_DATA_SEED), bound.plan(bound.default))
