@@ -154,6 +154,15 @@ def test_every_kernel_writes_its_slice_and_nothing_else(quick_runner, op, full, 
     assert ran == kernel_names(op, quick_runner) - {"planar"}  # That one is for nchw.
 
 
+@pytest.mark.parametrize("form", [{"op": "conv2d", "residual": True, "dtype": "float16"}, {"op": "qconv2d"}])
+def test_a_depthwise_layer_writes_its_slice(quick_runner, form, full):
+    sizes = {"batch": 2, "height": 5, "width": 7, "channels": 16, "out_channels": 16, "groups": 16, "filter": 3}
+    for number in range(3) if full else [1]:
+        problem = sliced(problem_of(form | sizes), number)
+        configs = default_configs(quick_runner, problem, "direct", [quick_runner.device])
+        require_right(quick_runner, problem, "direct", configs, list(answers(problem)))
+
+
 @pytest.mark.parametrize("op", SLICING_OPS)
 def test_oclgrind_finds_no_unaligned_store_in_a_slice(simulator, op, full):
     if not full:
