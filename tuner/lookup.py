@@ -1253,7 +1253,7 @@ def _calculate(kind: type, left: Any, right: Any) -> Any:
 # The defaults of the built-in operations' fields, in versions 1 and 2.
 _VERSION_2_DEFAULTS = {
     **dict.fromkeys(("batch", "stride", "dilation", "groups"), 1),
-    **dict.fromkeys(("pad", "output_pad"), 0),
+    **dict.fromkeys(("pad", "output_pad", "out_pitch", "out_offset"), 0),
     **dict.fromkeys(("bias", "transpose_b", "shared_b", "residual"), False),
     **{"layout": "nhwc", "dtype": "float32", "weight_dtype": "int8", "activation": "none", "math": "float32"},
 }
@@ -1294,6 +1294,8 @@ def infer_description(entry: Mapping[str, Any]) -> dict[str, Any]:
         fields[name]["default"] = [default] * len(values[name]) if isinstance(values[name], list) else default
     if "weight_dtype" in fields:  # An 8-bit layer, whose dtype brings no accuracy limit.
         fields["dtype"] = {"spelling": "word", "default": "int8"}
+    for name in fields.keys() & {"out_pitch", "out_offset"}:  # Whole numbers, and yet no sizes.
+        fields[name] = {"default": 0, "dispensable": 1}
 
     further_traits: dict[str, dict[str, Any]] = {
         "tile": {"canonical": "[1 if filter[0] == 1 else tile[0], 1 if filter[1] == 1 else tile[1]]"},
@@ -1319,7 +1321,8 @@ def _fields_omitted_at_default(entry: Mapping[str, Any]) -> tuple[str, ...]:
     problem = entry["problem"]
     if "defaults" in entry or "bias" not in problem or "tile" in problem:
         return ()
-    return ("activation",) if "weight_dtype" in problem else ("residual", "activation", "math")
+    epilogue = ("activation",) if "weight_dtype" in problem else ("residual", "activation", "math")
+    return *epilogue, "out_pitch", "out_offset"
 
 
 # ---- 9. Validation ----
