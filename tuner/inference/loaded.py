@@ -15,7 +15,7 @@ from tuner.model.choosing import choose_configs, require_room
 from tuner.model.linking import link
 from tuner.model.steps import ModelSteps
 from tuner.runtime.backends.programs import WorkGroupTooLarge
-from tuner.runtime.in_process.arrays import download, empty_on_device, is_device_array, on_device, start_upload
+from tuner.runtime.in_process.arrays import download, empty_like, empty_on_device, is_device_array, on_device, start_upload
 from tuner.runtime.in_process.executable import Executable, Memory
 from tuner.runtime.in_process.program_supply import PROGRAM_BYTES
 from tuner.runtime.in_process.queues import device_of
@@ -63,8 +63,9 @@ class LoadedPlan:
         for name, buffer in self._inputs.items():
             arrays[buffer.name] = self._input(buffer, feed[name], must_wait=stays_on_device)
         for name, buffer in self._outputs.items():
+            staged = self._staging(buffer)
             is_given_away = stays_on_device and name in names
-            arrays[buffer.name] = empty_on_device(self._queue, buffer) if is_given_away else self._staging(buffer)
+            arrays[buffer.name] = empty_like(staged) if is_given_away else staged
         if self._executable:
             self._executable.run(arrays)
 

@@ -50,6 +50,11 @@ def empty_on_device(queue: Any, buffer: Buffer) -> Any:
     return cl.array.empty(queue, buffer.shape, buffer.dtype)
 
 
+def empty_like(array: Any) -> Any:
+    """Return a new device array of another's form, which is several times quicker than to describe one."""
+    return cl.array.empty_like(array)
+
+
 def on_device(queue: Any, buffer: Buffer, given: Any, as_copy: bool = False) -> Any:
     """Return an array as a whole one on the device. With `as_copy`, later writes to the given one do not reach it."""
     if not is_device_array(given):
