@@ -15,7 +15,14 @@ from tuner.model.choosing import choose_configs, require_room
 from tuner.model.linking import link
 from tuner.model.steps import ModelSteps
 from tuner.runtime.backends.programs import WorkGroupTooLarge
-from tuner.runtime.in_process.arrays import download, empty_like, empty_on_device, is_device_array, on_device, start_upload
+from tuner.runtime.in_process.arrays import (
+    download,
+    empty_like,
+    empty_on_device,
+    is_device_array,
+    on_device,
+    start_upload,
+)
 from tuner.runtime.in_process.executable import Executable, Memory
 from tuner.runtime.in_process.program_supply import PROGRAM_BYTES
 from tuner.runtime.in_process.queues import device_of
