@@ -8,7 +8,7 @@ search_space.py   the space and its default
 launches.py       the plan and its macros
 
 matrix_units.cl   the kernel, with its terms and its macros
-instructions.cl   the instructions and their layouts; ptx.cl has them for NVIDIA, and portable.cl for other compilers
+instructions.cl   its own instructions and layouts; ptx.cl has them for NVIDIA, and portable.cl for other compilers
 geometry.cl       a tile's sizes, and the places of its slabs
 copying.cl        the copy of one slab into local memory
 slabs.cl          the loop over the slabs, and how the warps keep in step
