@@ -1,9 +1,24 @@
-"""The portable design."""
+"""The design for CPUs, in which each lane of a vector is a row of scores."""
 
-from tuner.core import Config, Kernel, Launch, Plan, Space
+from tuner.core import Config, Device, Kernel, Launch, Plan, Space, ceil_div
 from tuner.kernels.attention import tensors
 from tuner.kernels.attention.definition import Attention, flops
-from tuner.kernels.common.launches import cover, source
+from tuner.kernels.common.launches import source
+from tuner.kernels.common.teams import runs_items_in_turn
+
+
+def space(p: Attention) -> Space:
+    return Space(
+        {"VEC": [4, 8, 16], "NR": [1, 2, 3, 4], "MR": [4, 8], "KB": [16, 32, 64, 128]},
+        rules=["MR * NR <= 24"],  # the tile must fit in registers
+    )
+
+
+def default(p: Attention, device: Device) -> Config:
+    """Fill half of AVX-512's or NEON's 32 registers with sums, or 12 of AVX2's 16."""
+    width = min(16, device.vector_width)
+    tile = {"NR": 3, "MR": 4} if width == 8 else {"NR": 2, "MR": 8}
+    return {"VEC": width, **tile, "KB": 64 if p.head_size <= 64 else 32}
 
 
 def plan(p: Attention, config: Config) -> Plan:
@@ -11,17 +26,20 @@ def plan(p: Attention, config: Config) -> Plan:
         source("attention/lanes.cl"),
         "attend",
         [*tensors.input_arguments(p), "y"],
-        *cover([p.queries, p.heads, p.batch], [config["LOCAL"], 1, 1]),
-        defines=tensors.macros(p),
+        [ceil_div(p.rows, config["NR"] * config["VEC"]), p.kv_heads, p.batch],
+        [1, 1, 1],
+        defines={**tensors.macros(p), **config},
     )
     return Plan(p.buffers, [launch])
 
 
 KERNEL = Kernel(
     name="lanes",
-    space=lambda p: Space({"LOCAL": [1, 8, 32]}),
-    default=lambda p, device: {"LOCAL": 32},
+    requires=("cpu",),  # A work-item's arrays take tens of kilobytes.
+    space=space,
+    default=default,
     plan=plan,
-    small=lambda p, config: tensors.small_problem(p, config["LOCAL"], 8),
-    cost=lambda p, device: flops(p),
+    small=lambda p, config: tensors.small_problem(p, config["NR"] * config["VEC"], config["KB"]),
+    cost=lambda p, device: flops(p) * (0.5 if runs_items_in_turn(device) else 4),
+    advantage="its softmax runs on whole vectors",
 )

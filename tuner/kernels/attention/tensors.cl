@@ -55,3 +55,16 @@
 
 // How many keys a query sees. Where there are more queries than keys, it can be 0 or less.
 #define KEYS_SEEN(query) (CAUSAL ? (query) + 1 + keys - queries : keys)
+
+// A key head serves one *row* of scores for each query in each head of its group. Rows that are computed together share
+// their reads of k and v. They are numbered query by query, so that neighbours see nearly the same keys.
+#define ALL_ROWS (queries * GROUP)
+#define QUERY_OF(row) ((row) / GROUP)
+#define HEAD_OF(row, kv_head) ((kv_head) * GROUP + (row) % GROUP)
+
+// A running softmax keeps a row's *peak*, which is its highest score so far; the *total* of its weights, which are
+// exp(score - peak); and the *sums* of v under those weights.
+// The peak starts finite, so that a score of -infinity always weighs 0 and never makes a NaN.
+#define NO_PEAK (-FLT_MAX)
+// The factor that turns a row's sums into y. A row's peak weighs 1, so only a row with no key has a smaller total.
+#define FACTOR_OF(total) (1.0f / fmax(total, 0.5f))

@@ -115,7 +115,7 @@ INLINE floats float_sqrt_exactly(floats a) {
 DEFINE_PERIODIC(sin)
 DEFINE_PERIODIC(cos)
 
-#include "exponentials.cl"
+#include "../common/exponentials.cl"
 
 #define float_to_float32(a) (a)
 #define float_to_int64(a) PASTE(WIDE(convert_long), _sat)(float_where(float_isnan(a), (floats)(0.0f), a))

@@ -1,4 +1,5 @@
 // exp and the activations that are made of it, on `floats`. Each is within a few last bits, and keeps a NaN.
+// The file that includes this one defines the types `floats` and `ints`, of the width VEC.
 //
 // They are inline and have no branch. A CPU driver's own are calls, around which every vector register is saved.
 // The polynomials are minimax fits of the relative error.
