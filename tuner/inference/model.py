@@ -89,7 +89,7 @@ class Model:
         """Compute the model's outputs.
 
         Args:
-            output_names: The outputs to return, or None for all of them.
+            output_names: The outputs to return, or None for all of them. Only those are computed.
             input_feed: An array for each input, by name.
             run_options: ONNX Runtime's own options, which have no effect here.
 
@@ -104,7 +104,7 @@ class Model:
         names = checked_outputs(self._file, output_names)
         feed = checked_inputs(self._file, input_feed)
         with self._lock, as_device_error(self._queue, self._file.path.name):
-            return self._plan_for(feed).run(feed, names)
+            return self._plan_for(feed, frozenset(names)).run(feed, names)
 
     def get_inputs(self) -> list[NodeArg]:
         """Return the inputs that a call must give, each with its `name`, `type` and `shape`."""
@@ -122,14 +122,16 @@ class Model:
         """Return the one provider that runs every node. None falls back to the host."""
         return [PROVIDER]
 
-    def _plan_for(self, feed: Mapping[str, Any]) -> LoadedPlan:
-        """Return the plan for a call's shapes, and for the values of its inputs that decide shapes."""
+    def _plan_for(self, feed: Mapping[str, Any], outputs: frozenset[str]) -> LoadedPlan:
+        """Return the plan for a call's outputs and shapes, and for the values of its inputs that decide shapes."""
         values = {name: on_host(feed[name]) for name in feed if name in self._file.deciding_inputs}
-        key = tuple((name, array.shape, name in values and values[name].tobytes()) for name, array in feed.items())
+        inputs = tuple((name, array.shape, name in values and values[name].tobytes()) for name, array in feed.items())
+        key = inputs, outputs
         if key not in self._plans:
             shapes = {name: array.shape for name, array in feed.items()}
             with located(self._file.path):
-                steps = self._file.steps(ModelOptions(dtype=self._dtype, shapes=shapes, inputs=values), self._math)
+                options = ModelOptions(dtype=self._dtype, shapes=shapes, inputs=values)
+                steps = self._file.steps(options, self._math, outputs)
                 self._plans[key] = LoadedPlan(self._queue, steps, self._table, self._weights)
             self._drop_old_plans()
             self._warn_of_table(self._plans[key])

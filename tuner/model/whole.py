@@ -1,6 +1,7 @@
 """An ONNX file that is to run whole: what it declares, and its steps at any input shapes."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -71,11 +72,17 @@ class ModelFile:
         self.deciding_inputs = {each.name for each in declared if each.name in sources and _can_decide(each, direct)}
         self._require_kernels()
 
-    def steps(self, options: ModelOptions, math: str | None = None) -> ModelSteps:
-        """Return the steps at the sizes that the options give. Their `inputs` have the values that decide shapes."""
+    def steps(self, options: ModelOptions, math: str | None = None, outputs: Collection[str] = ()) -> ModelSteps:
+        """Return the steps at the sizes that the options give. Their `inputs` have the values that decide shapes.
+
+        With `outputs`, the steps compute only those.
+        """
         dtype, math = precision(options.dtype, math)
         model = onnx.ModelProto()
         model.CopyFrom(self.proto)
+        for place in reversed(range(len(model.graph.output))):
+            if outputs and model.graph.output[place].name not in outputs:
+                del model.graph.output[place]
         samples = fix_inputs(model, options, needs_every_sample=False)
 
         required = {each.name for each in self.inputs}

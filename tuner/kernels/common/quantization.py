@@ -43,6 +43,11 @@ class Quantization:
         raise NotImplementedError
 
     @property
+    def has_float_bias(self) -> bool:
+        """Whether a float32 for each channel is added to the scaled sums, before the activation."""
+        return False
+
+    @property
     def has_wide_sums(self) -> bool:
         return needs_wide_sums(self.sum_length, self.bias)
 
@@ -70,7 +75,8 @@ class Quantization:
         args = ["weight_sums"]
         for tensor in quantized:
             args += [f"{tensor}_scale", f"{tensor}_zero"]
-        return [*args, "bias"] if self.bias else args
+        biases = {"bias": self.bias, "float_bias": self.has_float_bias}
+        return [*args, *(name for name, is_used in biases.items() if is_used)]
 
     @property
     def epilogue_macros(self) -> dict[str, Any]:
@@ -78,7 +84,7 @@ class Quantization:
         dtypes = {"X_TYPE": self.dtype, "W_TYPE": self.weight_dtype, "Y_TYPE": str(self.out_dtype)}
         activation = {} if self.activation == "none" else {"ACTIVATION": activation_code(self.activation)}
         types = {name: ELEMENT_TYPES[dtype] for name, dtype in dtypes.items()}
-        return {"QUANTIZED": True, "BIAS": self.bias, **types, **activation}
+        return {"QUANTIZED": True, "BIAS": self.bias, "FLOAT_BIAS": self.has_float_bias, **types, **activation}
 
     def tensors(self, x: tuple[int, ...], w: tuple[int, ...], channels: int, y: Buffer) -> list[Buffer]:
         """Return the layer's buffers, from the shapes of its input and weights."""
@@ -93,6 +99,8 @@ class Quantization:
             buffers += _scale_and_zero("y", 1, y.dtype)
         if self.bias:
             buffers.append(Buffer("bias", "input", (channels,), "int32"))
+        if self.has_float_bias:
+            buffers.append(Buffer("float_bias", "input", (channels,)))
         return [*buffers, y]
 
     def centred(self, inputs: Arrays, weight_axis: int) -> tuple[Array, Array]:
@@ -105,7 +113,8 @@ class Quantization:
         """Return the output from exact sums, whose channels are last."""
         whole = sums.astype(np.int64) + (inputs["bias"] if self.bias else 0)
         x_scale, w_scale = (inputs[f"{name}_scale"].astype(np.float64) for name in self.names)
-        real = activate(self.activation, whole * (x_scale * w_scale))
+        scaled = whole * (x_scale * w_scale)
+        real = activate(self.activation, scaled + inputs["float_bias"] if self.has_float_bias else scaled)
         if self.is_real:
             return real
         limits = np.iinfo(self.dtype)
@@ -142,6 +151,8 @@ class Quantization:
             "y_zero": _middle(self.dtype) - 123 + round(-low / y_scale),
             "bias": rng.uniform(-1, 1, channels) * min(spread / 3, SAFE_BIAS),
         }
+        if self.has_float_bias:
+            drawn["float_bias"] = rng.uniform(-1, 1, channels) * size / 3
         return {name: values for name, values in drawn.items() if name in self.epilogue_args}
 
     def output_tolerance(self) -> Tolerance:

@@ -1,11 +1,13 @@
 // What an 8-bit layer does to an exact sum of (x - x_zero) * (w - w_zero), as epilogue.cl does for floats:
 //
-//   real = activation((sum + bias) * x_scale * w_scale), and y = saturate(round_half_even(real / y_scale) + y_zero)
+//   real = activation((sum + bias) * x_scale * w_scale + float_bias)
+//   y = saturate(round_half_even(real / y_scale) + y_zero)
 //
 // The input and the output each have one scale and zero point. The weights have one for each output channel, as do
-// `bias` and `weight_sums`.
+// `bias`, `float_bias` and `weight_sums`.
 //
 // X_TYPE, W_TYPE, Y_TYPE   char or uchar. Where Y_TYPE is float, y is `real`, and has no scale or zero point
+// FLOAT_BIAS               1: the kernel has that argument
 // VEC                      the width of every vector here
 //
 // Kernels sum x * (w - w_zero), with x_zero as the padding, and then take x_zero out through `weight_sums`. Some sum
@@ -30,10 +32,18 @@ typedef WIDE(uint) uintv;
 #define OUTPUT_PARAMETERS const global float *restrict y_scale, const global Y_TYPE *restrict y_zero,
 #define OUTPUT_ARGUMENTS y_scale, y_zero,
 #endif
+#if FLOAT_BIAS
+#define FLOAT_BIAS_PARAMETER const global float *restrict float_bias,
+#define FLOAT_BIAS_ARGUMENT float_bias,
+#else
+#define FLOAT_BIAS_PARAMETER
+#define FLOAT_BIAS_ARGUMENT
+#endif
 #define EPILOGUE_PARAMETERS                                                                                          \
   const global int *restrict weight_sums, const global float *restrict x_scale, const global X_TYPE *restrict x_zero, \
-      const global float *restrict w_scale, const global W_TYPE *restrict w_zero, OUTPUT_PARAMETERS BIAS_PARAMETER
-#define EPILOGUE_ARGUMENTS weight_sums, x_scale, x_zero, w_scale, w_zero, OUTPUT_ARGUMENTS BIAS_ARGUMENT
+      const global float *restrict w_scale, const global W_TYPE *restrict w_zero, OUTPUT_PARAMETERS BIAS_PARAMETER   \
+      FLOAT_BIAS_PARAMETER
+#define EPILOGUE_ARGUMENTS weight_sums, x_scale, x_zero, w_scale, w_zero, OUTPUT_ARGUMENTS BIAS_ARGUMENT FLOAT_BIAS_ARGUMENT
 
 // Defines lanes_T, which reads a vector of T as one of To. Its lanes are `step` apart, which is 1 or 0.
 // `count` and `aligned` are those of storage.cl's LOAD.
@@ -53,12 +63,18 @@ typedef struct {
   WIDE(float) scale;  // x_scale * w_scale; and without an activation, divided by y_scale
   float y_inverse;    // 1 / y_scale, where `scale` does not have it
   int y_zero;
+#if FLOAT_BIAS
+  WIDE(float) shift;  // added to each scaled sum: float_bias
+#endif
 } channels;
 
 INLINE channels read_channels(EPILOGUE_PARAMETERS int first, int step, int count, bool aligned) {
   channels own = {(uintv)0, *x_scale * lanes_float(w_scale + first, step, count, aligned), 1.0f, 0};
 #if BIAS
   own.offset = lanes_int(bias + first, step, count, aligned);
+#endif
+#if FLOAT_BIAS
+  own.shift = lanes_float(float_bias + first, step, count, aligned);
 #endif
 #if !HAS_REAL_OUTPUT
 #ifdef ACTIVATION
@@ -83,7 +99,11 @@ INLINE WIDE(float) bounded(WIDE(float) values, float least, float most) {
 
 // Finishes a vector of sums and stores it. The outputs are `step` apart from y on.
 INLINE void store_quantized(uintv sums, channels own, global Y_TYPE *restrict y, int step, int count, bool aligned) {
-  const WIDE(float) real = ACTIVATED(VEC, WIDE(convert_float)(WIDE(as_int)(sums + own.offset)) * own.scale);
+  WIDE(float) scaled = WIDE(convert_float)(WIDE(as_int)(sums + own.offset)) * own.scale;
+#if FLOAT_BIAS
+  scaled += own.shift;
+#endif
+  const WIDE(float) real = ACTIVATED(VEC, scaled);
 #if HAS_REAL_OUTPUT
   typedef float element;
   const WIDE(float) values = real;

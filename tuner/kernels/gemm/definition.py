@@ -8,7 +8,7 @@ from typing import Annotated
 import numpy as np
 
 from tuner.core import Array, Arrays, Buffer, Config
-from tuner.core.description import Traits
+from tuner.core.description import OmittedAtDefault, Traits
 from tuner.core.fields import Size
 from tuner.kernels.common.arithmetic import Arithmetic
 from tuner.kernels.common.epilogue import Epilogue
@@ -69,11 +69,15 @@ class Gemm(_Matrices, Arithmetic, Epilogue):
 
 @dataclass(frozen=True, kw_only=True)
 class QGemm(_Matrices, Quantization):
-    """The fields of qgemm."""
+    """The fields of qgemm. A `float_bias` suits an input whose scale changes from run to run, as `bias` cannot."""
+
+    float_bias: Annotated[bool, OmittedAtDefault] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.check_output()
+        if self.float_bias and not self.is_real:
+            raise ValueError("float_bias: only a float32 output has one; give out_dtype float32, or use bias")
 
         # The kernels pad rows to whole chunks, and B's columns to whole panels.
         b_count = self.shapes[1][0]
@@ -84,6 +88,10 @@ class QGemm(_Matrices, Quantization):
     @property
     def names(self) -> tuple[str, str]:
         return "a", "b"
+
+    @property
+    def has_float_bias(self) -> bool:
+        return self.float_bias
 
     @property
     def sum_length(self) -> int:

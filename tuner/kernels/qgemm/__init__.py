@@ -53,7 +53,7 @@ _DENSE = Operation(
     kernels=with_wide_sums(_KERNELS, _as_convolution),
     field_order=(
         *("batch", "m", "n", "k", "transpose_b", "shared_b"),
-        *("bias", "activation", "dtype", "weight_dtype", "out_dtype"),
+        *("bias", "float_bias", "activation", "dtype", "weight_dtype", "out_dtype"),
     ),
     lending=layer_lending(flops, lambda p: p.n),
     examples=[{"m": 1024, "n": 1024, "k": 1024}],

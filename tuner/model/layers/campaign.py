@@ -18,6 +18,7 @@ from tuner.model.layers.finding import ModelLayers, is_layer
 from tuner.model.layers.float_layers import FLOAT_TYPES
 from tuner.model.layers.nodes import Layer, name_of
 from tuner.model.layers.qdq import reads_dequantized
+from tuner.model.lowering.attention.layers import attention_layers
 from tuner.model.options import ModelOptions
 from tuner.model.reading.graph import Graph
 from tuner.model.reading.inputs import fix_inputs
@@ -46,10 +47,15 @@ class SampledModel(ModelLayers):
         if self.run and (measured := self.run.shapes(graph)):
             graph = Graph(model, path.parent, measured)
 
-        super().__init__(graph, options)
+        attentions = attention_layers(graph, options.dtype and spell_word(options.dtype))
+        inside = {node.output[0] for layer, _ in attentions for node in (layer.node, *layer.fused)}
+        super().__init__(graph, options, inside)
+
+        places = {id(node): place for place, node in enumerate(graph.nodes)}
+        found = sorted([*self.layers, *attentions], key=lambda pair: places[id(pair[0].node)])
         self.layers = [
             (layer, dataclasses.replace(problem, where=f"{path}: node {name_of(layer.node)}"))
-            for layer, problem in self.layers
+            for layer, problem in found
         ]
 
 
@@ -64,15 +70,20 @@ def campaign_of_model(path: Path, options: ModelOptions) -> Campaign:
     if len(groups) > MAX_PROBLEMS:
         raise InputError(f"it has {len(groups):,} distinct layers, past the limit of {MAX_PROBLEMS:,}; give --top")
 
-    sampled = [layer for _, layers in groups for layer in layers[:_SAMPLES]]
+    sampled = [layer for _, layers in groups for layer in _sampled(layers)]
     values = _sample_values(model, sampled)
-    problems = [_with_samples(problem, layers[:_SAMPLES], values) for problem, layers in groups]
+    problems = [_with_samples(problem, _sampled(layers), values) for problem, layers in groups]
 
     coverage = _coverage_notes(model, options, groups)
     coverage += _sample_notes(sampled, values) if model.run else []
     coverage += _quantization_notes(model, [layer for _, layers in groups for layer in layers])
     campaign = Campaign(path.stem, problems, Settings(), notes, coverage, omitted, other_nodes=others)
     return dataclasses.replace(campaign, model=_identity(path, model, options), unchosen=_unchosen(model, problems))
+
+
+def _sampled(layers: Sequence[Layer]) -> list[Layer]:
+    """Return those of some equal layers whose real inputs check their winner. An attention has only drawn ones."""
+    return [layer for layer in layers[:_SAMPLES] if layer.fields["op"] != "attention"]
 
 
 def _sample_values(model: SampledModel, layers: Sequence[Layer]) -> Arrays:
@@ -94,7 +105,9 @@ def _coverage_notes(
 ) -> list[str]:
     chosen = sum(len(layers) for _, layers in groups)
     total = len(model.layers) + len(model.omitted)
-    notes = [f"{chosen} of its {total} convolutions and products are in the campaign, as {len(groups)} problem(s)"]
+    has_attention = any(problem.operation.name == "attention" for _, problem in model.layers)
+    kinds = "convolutions, products and attentions" if has_attention else "convolutions and products"
+    notes = [f"{chosen} of its {total} {kinds} are in the campaign, as {len(groups)} problem(s)"]
     if model.fusable and not options.fuse:
         notes.append(f"they are taken bare, and an engine would fuse other nodes into {model.fusable}; give --fuse")
     if model.graph.overridable and options.fuse:
@@ -174,7 +187,8 @@ def _with_nodes(problem: Problem, layers: Sequence[Layer]) -> Problem:
 
 def _other_nodes(model: SampledModel) -> list[OmittedLayer]:
     """Return the nodes that run, and are neither layers nor fused into one."""
-    covered = {node.output[0] for layer, _ in model.layers for node in layer.fused} | model.graph.constants
+    covered = {node.output[0] for layer, _ in model.layers for node in (layer.node, *layer.fused)}
+    covered |= model.graph.constants
     others = [node for node in model.graph.nodes if not is_layer(node) and covered.isdisjoint(node.output)]
     return [OmittedLayer(name_of(node), node.op_type, "there is no operation for it") for node in others]
 

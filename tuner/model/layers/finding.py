@@ -1,5 +1,6 @@
 """Finding a graph's layers, each with its problem."""
 
+from collections.abc import Set
 from typing import Any
 
 from tuner.core.campaign import OmittedLayer
@@ -18,10 +19,14 @@ from tuner.model.reading.graph import Graph
 
 
 class ModelLayers:
-    """A graph's layers with their problems, and the layers that have none."""
+    """A graph's layers with their problems, and the layers that have none.
 
-    def __init__(self, graph: Graph, options: ModelOptions) -> None:
+    The nodes that make the tensors in `apart` are neither, and are fused into no layer. They belong to attentions.
+    """
+
+    def __init__(self, graph: Graph, options: ModelOptions, apart: Set[str] = frozenset()) -> None:
         self.graph = graph
+        self._apart = apart
         self._options = options
 
         self.layers: list[tuple[Layer, Problem]] = []
@@ -32,9 +37,12 @@ class ModelLayers:
         self._find_layers()
 
     def _find_layers(self) -> None:
-        taken: set[int] = set()
+        nodes = self.graph.nodes
+        taken = {place for place, node in enumerate(nodes) if not self._apart.isdisjoint(node.output)}
+        layer_nodes = [node for place, node in enumerate(nodes) if is_layer(node) and place not in taken]
+
         # Of two layers whose outputs are added, the later one takes the other's as its residual.
-        for node in filter(is_layer, reversed(self.graph.nodes)):
+        for node in reversed(layer_nodes):
             try:
                 layer = self._layer(node)
                 problem, fused = self._problem(layer), self._fused(layer, taken)

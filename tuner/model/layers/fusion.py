@@ -42,7 +42,7 @@ def take(layer: Layer, place: int, graph: Graph, taken: set[int]) -> None:
 
 
 def only_reader(tensor: str, graph: Graph, taken: set[int]) -> int | None:
-    readers = _readers(tensor, graph)
+    readers = value_readers(tensor, graph)
     return readers[0] if len(readers) == 1 and readers[0] not in taken and tensor not in graph.outputs else None
 
 
@@ -51,7 +51,7 @@ def is_only_reader(node: Any, tensor: str, graph: Graph) -> bool:
     return place is not None and graph.nodes[place] is node
 
 
-def _readers(tensor: str, graph: Graph) -> list[int]:
+def value_readers(tensor: str, graph: Graph) -> list[int]:
     """Return the places of the nodes that need a tensor's values. Its shape is the same after the fused nodes."""
     nodes = {place: graph.nodes[place] for place in graph.readers[tensor]}
     return [place for place, node in nodes.items() if domain_of(node) or node.op_type not in ("Shape", "Size")]
@@ -148,7 +148,7 @@ def take_activation(layer: Layer, graph: Graph, taken: set[int]) -> None:
     best_count, best_output = 0, layer.output
 
     # The readers are visited in the model's order, so that each finds its operands' expressions.
-    waiting = sorted(_readers(layer.output, graph))
+    waiting = sorted(value_readers(layer.output, graph))
     while waiting and len(places) < _MOST_NODES:
         place = heapq.heappop(waiting)
         node = graph.nodes[place]
@@ -161,11 +161,12 @@ def take_activation(layer: Layer, graph: Graph, taken: set[int]) -> None:
 
         # The run may end here if nothing outside it needs a value on the way.
         places.append(place)
-        is_closed = all(set(_readers(name, graph)) <= set(places) and name not in graph.outputs for name in expressions)
+        readers = {reader for name in expressions for reader in value_readers(name, graph)}
+        is_closed = readers <= set(places) and graph.outputs.isdisjoint(expressions)
         expressions[node.output[0]] = expression
         if is_closed and is_usable(expression):
             best_count, best_output = len(places), node.output[0]
-        for reader in _readers(node.output[0], graph):
+        for reader in value_readers(node.output[0], graph):
             heapq.heappush(waiting, reader)
 
     layer.output = best_output

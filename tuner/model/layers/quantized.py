@@ -37,7 +37,7 @@ def operator_layer(node: Any, graph: Graph) -> Layer:
 
 
 def fuse_operator(layer: Layer, graph: Graph, taken: set[int]) -> None:
-    """Extend a layer with a float32 output over the cast and the scale of its sums, and then an activation."""
+    """Extend a layer with a float32 output over the cast and the scale of its sums, a bias and an activation."""
     if "y_scale" in layer.tensors:
         return
     for op_type in () if "x_scale" in layer.tensors else ("Cast", "Mul"):
@@ -53,7 +53,21 @@ def fuse_operator(layer: Layer, graph: Graph, taken: set[int]) -> None:
             return
         layer.tensors |= {"w_scale": factors[0]} if factors else {}
         take(layer, place, graph, taken)
+    _take_float_bias(layer, graph, taken)
     take_activation(layer, graph, taken)
+
+
+def _take_float_bias(layer: Layer, graph: Graph, taken: set[int]) -> None:
+    """Extend a product over the addition of a constant for each column, as a dynamically quantized model has it."""
+    place = only_reader(layer.output, graph, taken)
+    if layer.fields["op"] != "qgemm" or not place or (node := graph.nodes[place]).op_type != "Add":
+        return
+    addends = [name for name in node.input if name != layer.output and name in graph.constants]
+    is_bias = len(addends) == 1 and graph.size(addends[0]) > 1 and _is_per_channel(layer, addends[0], graph)
+    if is_bias and can_follow(layer, node, graph):
+        layer.fields["float_bias"] = True
+        layer.tensors["float_bias"] = addends[0]
+        take(layer, place, graph, taken)
 
 
 def byte_layer(node: Any, like: str, tensors: dict[str, str], graph: Graph) -> Layer:

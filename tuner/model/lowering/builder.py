@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,9 +14,12 @@ from tuner.kernels import built_in_operations
 from tuner.kernels.common.arithmetic import with_math
 from tuner.model.layers.nodes import LeftOut
 from tuner.model.lowering.masks import as_halves, with_half_masks
-from tuner.model.lowering.values import FLOATS, Expression, Value, as_text, where
+from tuner.model.lowering.values import FLOATS, Call, Expression, Value, as_text, where
 from tuner.model.lowering.views import Order, View, merged_shape, reshape_groups
 from tuner.model.steps import Guard, Step, Tensor
+
+# An expression that is put together from several steps' stays within the limits of `elementwise`.
+_MOST_SOURCE_PARTS = 60
 
 
 class StepBuilder:
@@ -35,13 +37,19 @@ class StepBuilder:
         self.computed: list[tuple[Expression, View]] = []
         # The value of each elementwise step, with its axes in the order of memory.
         self.elementwise_values: dict[Step, Value] = {}
+        # The two matrices of each product that has no epilogue, and the input of each softmax, by what it writes.
+        self.products: dict[Tensor, tuple[Value, Value]] = {}
+        self.softmaxes: dict[Tensor, Value] = {}
         # The node that is being lowered, after which its steps are named.
         self.node = ""
+        # The nodes that an attention would stand for, if that node ends one.
+        self.attention_nodes: Sequence[str] = ()
 
         self._dtype = dtype
         self._math = math
         self._stored: dict[Any, Tensor] = {}
-        self._name_counts: Counter[str] = Counter()
+        self._contents: dict[Tensor, Value] = {}
+        self._reshape_copies: set[Tensor] = set()
 
     def stored_type(self, value: Value) -> str:
         """Return the type in which a value is kept in memory."""
@@ -57,10 +65,6 @@ class StepBuilder:
             raise LeftOut(str(error)) from None
 
         name, *fused = nodes or [self.node]
-        self._name_counts[name] += 1
-        if self._name_counts[name] > 1:
-            name = f"{name} ({self._name_counts[name]})"
-
         outputs = [buffer for buffer in problem.buffers if buffer.role == "output"]
         writes = {buffer.name: Tensor(name, _element_type(buffer, fields), buffer.size) for buffer in outputs}
         self.steps.append(Step(name, dataclasses.replace(problem, is_step=True), reads, writes, fused))
@@ -89,6 +93,7 @@ class StepBuilder:
 
     def compute(self, value: Value, dtype: str) -> Tensor:
         """Add a step that writes a value to a new tensor, in row-major order."""
+        content = value
         if not value.views:  # `elementwise` needs an input, even where it reads none.
             unread = Value.constant(np.zeros(2, "bool")).with_views((), lambda view: View(view.tensor, (), ()))
             value = where(unread, value, value)
@@ -98,7 +103,37 @@ class StepBuilder:
         nodes = value.nodes[::-1] or [f"{self.node} (input)"]
         written = self.run("elementwise", *as_elementwise(value, dtype), nodes)
         self.elementwise_values[self.steps[-1]] = value
+        self._contents[written["y"]] = content
         return written["y"]
+
+    def source_of(self, value: Value) -> Value | None:
+        """Return a value in terms of what its elementwise steps read, or None where it reads the result of none."""
+        sources = {}
+        for view in value.views:
+            if (content := self._contents.get(view.tensor)) is None or not content.views:
+                continue
+            moved = {copied: new for copied in content.views if (new := view.through(copied))}
+            if len(moved) == len(content.views):
+                sources[view] = content.with_views(view.shape, moved.__getitem__).expression
+
+        source = value.with_expressions(sources)
+        return source if sources and len(source.parts) <= _MOST_SOURCE_PARTS else None
+
+    def copied_value(self, value: Value) -> Value | None:
+        """Return what a reshape had to copy, where a value is all of that copy in its order; or else None."""
+        view = value.expression
+        if isinstance(view, View) and view.tensor in self._reshape_copies and view.tensor.size == value.size:
+            return self._contents[view.tensor] if view.is_dense(range(value.rank)) else None
+        return None
+
+    def placed(self, x: Value, shape: Sequence[int], starts: Sequence[int]) -> tuple[Value, Value]:
+        """Return a value as a window of a larger shape, and the condition that an element is inside that window."""
+        x = self.without_windows(x) if x.views else self.settle(x, x.order)
+        placed = x.with_views(shape, lambda view: view.placed(tuple(shape), starts))
+        return placed, Value(Call("inside", (placed.views[0],)), placed.shape, "bool")
+
+    def without_windows(self, x: Value) -> Value:
+        return self.settle(x) if any(view.window for view in x.views) else x
 
     def settle(self, value: Value, order: Order | None = None) -> Value:
         """Return a value as a view of a tensor that holds it, so that it is computed only once."""
@@ -112,13 +147,17 @@ class StepBuilder:
     def reshape(self, value: Value, shape: Sequence[int]) -> Value:
         """Return a value under another shape. Where that takes a copy, only the axes that merge change their order."""
         if reshaped := value.reshaped(shape):
-            return reshaped
+            # A reshape may undo an earlier one, whose copy is then not needed.
+            is_copy = isinstance(reshaped.expression, View) and reshaped.expression.tensor in self._reshape_copies
+            return (self.source_of(reshaped) if is_copy else None) or reshaped
 
         place = value.order.index
         runs = sorted((run for run, _ in reshape_groups(value.shape, tuple(shape))), key=lambda run: place(run[-1]))
         order = [axis for axis, size in enumerate(value.shape) if size == 1] + [axis for run in runs for axis in run]
         reshaped = self.settle(value, order).reshaped(shape)
         assert reshaped is not None
+        if not value.is_computed:
+            self._reshape_copies.update(view.tensor for view in reshaped.views if view.tensor in self._contents)
         return reshaped
 
 

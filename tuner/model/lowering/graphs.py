@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import inspect
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,11 +15,14 @@ from tuner.errors import InputError
 from tuner.kernels.common.launches import MAX_ELEMENTS
 from tuner.model.layers.finding import ModelLayers
 from tuner.model.layers.nodes import LeftOut, name_of
+from tuner.model.lowering.attention.blocks import blocks_of
+from tuner.model.lowering.attention.projections import with_joined_projections
 from tuner.model.lowering.builder import StepBuilder, view_of
 from tuner.model.lowering.joins import without_joins
 from tuner.model.lowering.layers import LayerLowering
 from tuner.model.lowering.node import Node, Operator
 from tuner.model.lowering.operators import OPERATORS, POINTWISE
+from tuner.model.lowering.residuals import with_late_residuals
 from tuner.model.lowering.units import Unit, planned_places, shared_tensors, units_of
 from tuner.model.lowering.values import FLOATS, Value
 from tuner.model.lowering.views import Shape, View
@@ -49,7 +52,7 @@ def lower(graph: Graph, dtype: str | None, math: str) -> ModelSteps:
     """Return a graph's steps. Raises InputError, which names every operator that cannot run."""
     if dtype == "float16" and _quantizes_dynamically(graph):
         dtype = None
-    return _GraphLowering(graph, dtype, math).lower()
+    return GraphLowering(graph, dtype, math).lower()
 
 
 def _quantizes_dynamically(graph: Graph) -> bool:
@@ -78,11 +81,15 @@ def refusal(faults: Mapping[tuple[str, str], Sequence[str]]) -> InputError:
     return InputError("\n  ".join(["the model cannot run, because of:", *lines]))
 
 
-class _GraphLowering:
+class GraphLowering:
+    """One graph's way to its steps."""
+
     def __init__(self, graph: Graph, dtype: str | None, math: str) -> None:
         self._graph = graph
         self._builder = StepBuilder(dtype, math)
-        self._layers = ModelLayers(graph, ModelOptions(layout="nhwc", dtype=dtype, fuse=True))
+        self._blocks = {block.second.output[0]: block for block in blocks_of(graph)}
+        in_blocks = {node.output[0] for block in self._blocks.values() for node in block.nodes}
+        self._layers = ModelLayers(graph, ModelOptions(layout="nhwc", dtype=dtype, fuse=True), in_blocks)
         self._units = units_of(graph, self._layers)
         self._shared = shared_tensors(self._units, graph)
         self._wanted = {name for unit in self._units for name in unit.reads} | graph.outputs
@@ -93,7 +100,6 @@ class _GraphLowering:
     def lower(self) -> ModelSteps:
         inputs = {name: port for name in self._graph.inputs if (port := self._input(name))}
         for unit in self._units:
-            self._builder.node = name_of(unit.node)
             try:
                 self._lower_unit(unit)
             except LeftOut as reason:
@@ -111,10 +117,12 @@ class _GraphLowering:
             raise refusal(self._faults)
 
         results = [port.tensor for port in outputs.values()]
-        steps = without_joins(_needed_steps(self._builder.steps, results), self._builder.elementwise_values, results)
+        steps = with_joined_projections(_needed_steps(self._builder.steps, results), results)
+        steps = with_late_residuals(steps, self._builder.elementwise_values, results)
+        steps = without_joins(steps, self._builder.elementwise_values, results)
         written = {tensor for step in steps for tensor in step.writes.values()}
         guards = [each for each in self._builder.guards if each.tensor in written]
-        return ModelSteps(steps, inputs, outputs, guards, self._originals())
+        return ModelSteps(_numbered(steps), inputs, outputs, guards, self._originals())
 
     def _originals(self) -> dict[Tensor, Original]:
         """Return the first of the model's tensors that each of ours holds."""
@@ -153,6 +161,10 @@ class _GraphLowering:
         return Port(value.shape, value.dtype, tensor)
 
     def _lower_unit(self, unit: Unit) -> None:
+        block = self._blocks.get(unit.writes[0])
+        self._builder.node = name_of(unit.node)
+        self._builder.attention_nodes = list(map(name_of, block.nodes)) if block else ()
+
         if unit.layer is None and unit.kind not in OPERATORS:
             reasons = (each.reason for each in self._layers.omitted if each.node == name_of(unit.node))
             raise LeftOut(next(reasons, NO_KERNEL))
@@ -240,9 +252,13 @@ class _GraphLowering:
         """Note a fault, and stand something in for the unit's outputs, so that the faults after it are found too."""
         self._faults[unit.node.op_type, reason].append(name_of(unit.node))
         for name in unit.writes:
-            shape, dtype = self._graph.shape(name), TENSOR_TYPES.get(self._graph.element(name))
-            if shape is not None and dtype:
-                self._values[name] = view_of(Tensor(name, dtype, math.prod(shape)), shape, dtype)
+            self._stand_in(name)
+
+    def _stand_in(self, name: str) -> None:
+        """Define a tensor as one of unknown values, if its shape and its type are known."""
+        shape, dtype = self._graph.shape(name), TENSOR_TYPES.get(self._graph.element(name))
+        if shape is not None and dtype:
+            self._values[name] = view_of(Tensor(name, dtype, math.prod(shape)), shape, dtype)
 
     def _value_of(self, name: str) -> Value:
         if name not in self._values:
@@ -275,6 +291,17 @@ class _GraphLowering:
 def _keywords(operator: Operator) -> frozenset[str]:
     parameters = inspect.signature(operator).parameters.values()
     return frozenset(each.name for each in parameters if each.kind == each.KEYWORD_ONLY)
+
+
+def _numbered(steps: Sequence[Step]) -> list[Step]:
+    """Return the steps with a number after each name that an earlier one has too."""
+    counts: Counter[str] = Counter()
+    named = []
+    for step in steps:
+        counts[step.name] += 1
+        is_first = counts[step.name] == 1
+        named.append(step if is_first else dataclasses.replace(step, name=f"{step.name} ({counts[step.name]})"))
+    return named
 
 
 def _needed_steps(steps: Sequence[Step], outputs: Sequence[Tensor | None]) -> list[Step]:

@@ -1,6 +1,9 @@
 """Convolutions and products, with all that is fused into them, as steps. Images are nhwc."""
 
 import dataclasses
+import functools
+import itertools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +18,7 @@ from tuner.model.lowering.builder import StepBuilder, view_of
 from tuner.model.lowering.masks import require_no_masks
 from tuner.model.lowering.node import known, require_floats
 from tuner.model.lowering.values import FLOATS, Value
-from tuner.model.lowering.views import Shape
+from tuner.model.lowering.views import Shape, View
 from tuner.model.reading.attributes import attributes_of
 from tuner.model.steps import Tensor
 
@@ -50,7 +53,7 @@ class LayerLowering:
         (written,) = self.builder.run(fields["op"], fields, reads, nodes).values()
         if written.dtype == "float32" and self.dtype not in FLOATS:
             return self._exact_sums(written)
-        return view_of(written, self.shape, self.dtype, self._order(len(self.shape)))
+        return self._result(written, self.dtype)
 
     @property
     def _is_product(self) -> bool:
@@ -66,9 +69,39 @@ class LayerLowering:
             return list(range(rank))
         return [0, *range(2, rank), 1]
 
+    @functools.cached_property
+    def _rows_in_place(self) -> Value | None:
+        """A product's input, where it is in memory with its rows in another order, which the result can keep.
+
+        nn.MultiheadAttention puts the tokens before the batch, and merges those two axes for its last product.
+        """
+        p = self.problem.fields
+        if not self._is_product or self._attributes.get("transA") or self.layer.residual:
+            return None
+        x = self.value_of(self.layer.tensors.get("x", self.layer.node.input[0]))
+        if (p.batch > 1 and not p.shared_b) or x.shape[-1] != p.k:
+            return None
+
+        if copied := self.builder.copied_value(x):
+            ends = list(itertools.accumulate(copied.shape, operator.mul))
+            if x.size // p.k not in ends:
+                return None
+            x = copied.reshaped((*copied.shape[: ends.index(x.size // p.k) + 1], p.k)) or x
+        order = _rows_order(x)
+        view = x.expression
+        return x if isinstance(view, View) and view.is_dense(order) and not view.is_dense(range(x.rank)) else None
+
     def _input(self, x: Value) -> Tensor:
+        if rows := self._rows_in_place:
+            return self.builder.store(rows, _rows_order(rows))
         x = x.transposed() if self._attributes.get("transA") else x
         return self.builder.store(x, self._order(x.rank))
+
+    def _result(self, written: Tensor, dtype: str) -> Value:
+        if rows := self._rows_in_place:
+            y = view_of(written, (*rows.shape[:-1], self.layer.channels), dtype, _rows_order(rows))
+            return self.builder.reshape(y, self.shape)
+        return view_of(written, self.shape, dtype, self._order(len(self.shape)))
 
     def _weights(self, w: Value, scale: Array | None = None) -> Tensor:
         """Store the weights in the step's layout, with each output channel's multiplied by a `scale`."""
@@ -107,7 +140,7 @@ class LayerLowering:
         scale, bias = scale_and_bias(foldable, lambda name: known(self.value_of(name), name))
 
         reads = {"x": self._input(x)}
-        if self._is_product and not fields["transpose_b"] and _lies_transposed(w):
+        if self._is_product and not fields["transpose_b"] and lies_transposed(w):
             fields["transpose_b"] = True
             reads["w"] = self.builder.store(w.transposed())
         else:
@@ -139,6 +172,8 @@ class LayerLowering:
             reads[role] = (
                 self._by_channel(given[role], dtype) if is_by_channel else self.builder.store(given[role], dtype=dtype)
             )
+        if "float_bias" in given:
+            reads["float_bias"] = self._by_channel(given["float_bias"], "float32")
         if self.problem.fields.bias:
             reads["bias"] = self._by_channel(Value.constant(self._whole_bias(given)), "int32")
         return reads
@@ -161,10 +196,15 @@ class LayerLowering:
         """Return the int32 output of a ConvInteger or a MatMulInteger, which the step gives as float32."""
         if self.problem.fields.sum_length * 255**2 > _EXACT_SUMS:
             raise LeftOut(f"its int32 sums are exact only up to {_EXACT_SUMS // 255**2} products; cast them to float")
-        return view_of(written, self.shape, "float32", self._order(len(self.shape))).cast(self.dtype)
+        return self._result(written, "float32").cast(self.dtype)
 
 
-def _lies_transposed(b: Value) -> bool:
+def _rows_order(x: Value) -> list[int]:
+    """Return the order in which a matrix's rows lie in memory, followed by the axis of its columns."""
+    return [*(axis for axis in x.order if axis != x.rank - 1), x.rank - 1]
+
+
+def lies_transposed(b: Value) -> bool:
     """Say whether a second matrix that the model computes is cheaper to store with its rows as columns."""
     has_data = any(view.tensor.values is None for view in b.views)
     return has_data and b.rank > 1 and min(b.shape[-2:]) > 1 and b.order[-1] == b.rank - 2

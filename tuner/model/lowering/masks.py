@@ -1,7 +1,7 @@
 """Storing float32 values as float16, so that masks still mask.
 
 A mask such as -3.4e38 would become -inf, and a softmax of a wholly masked row NaN. So it is stored as a value that
-still masks, and of which float16 can hold two and a score.
+still masks, and of which float16 can hold two and a score. -inf itself stays as it is.
 """
 
 import numpy as np
@@ -27,7 +27,8 @@ def with_half_masks(value: Value) -> Value:
     if not mask_sizes:
         return value
     threshold = max(min(*mask_sizes, _SURE_MASK) / 2, _LARGEST_HALF)
-    return where(apply("lt", value, -threshold), _HALF_MASK, value)
+    is_finite_mask = apply("logical_and", value < -threshold, apply("lt", -np.inf, value))
+    return where(is_finite_mask, _HALF_MASK, value)
 
 
 def as_halves(array: Array, name: str) -> Array:
@@ -38,7 +39,7 @@ def as_halves(array: Array, name: str) -> Array:
         return halves
 
     has_two_levels = np.all((array == array.min()) | (array == 0))
-    halves[np.isneginf(halves) & (has_two_levels | (array <= -_SURE_MASK))] = _HALF_MASK
+    halves[np.isneginf(halves) & np.isfinite(array) & (has_two_levels | (array <= -_SURE_MASK))] = _HALF_MASK
     if (lost := array[np.isinf(halves) & np.isfinite(array)]).size:
         raise _too_large(name, lost[0])
     return halves

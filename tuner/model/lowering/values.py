@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -105,6 +105,23 @@ class Value:
         changed = {view: change(view) for view in self.views}
         return dataclasses.replace(self, expression=_replaced(self.expression, changed), shape=tuple(shape))
 
+    def with_expressions(self, replacements: Mapping[View, Expression]) -> "Value":
+        """Return it with other expressions, of its shape, in the place of some views."""
+        kept: dict[View, Expression] = {view: view for view in self.views}
+        return dataclasses.replace(self, expression=_replaced(self.expression, {**kept, **replacements}))
+
+    def varies_along(self, axis: int) -> bool:
+        """Say whether its elements may differ along an axis, as they cannot where it is broadcast."""
+        return any(view.varies_along(axis) for view in self.views)
+
+    def first_along(self, axis: int) -> "Value":
+        """Return it without an axis along which it does not vary."""
+        return self.with_views(self.shape[:axis] + self.shape[axis + 1 :], lambda view: view.first_along(axis))
+
+    def without_repeats(self) -> "Value":
+        """Return it with its constants broadcast along the axes on which they only repeat."""
+        return self.with_views(self.shape, View.without_repeats)
+
     def permuted(self, order: Order) -> "Value":
         return self.with_views([self.shape[axis] for axis in order], lambda view: view.permuted(order))
 
@@ -201,7 +218,7 @@ def _parts(expression: Expression) -> Iterator[Expression]:
     yield expression
 
 
-def _replaced(expression: Expression, views: dict[View, View]) -> Expression:
+def _replaced(expression: Expression, views: Mapping[View, Expression]) -> Expression:
     if isinstance(expression, Call):
         return Call(expression.function, tuple(_replaced(each, views) for each in expression.arguments))
     return views[expression] if isinstance(expression, View) else expression

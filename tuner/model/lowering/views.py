@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from tuner.model.steps import Tensor
 
 Shape = tuple[int, ...]
@@ -51,6 +53,52 @@ class View:
         wanted = View.dense(self.tensor, self.shape, order).strides
         has_strides = all(size == 1 or a == b for size, a, b in zip(self.shape, self.strides, wanted, strict=True))
         return has_strides and not self.offset and not self.window
+
+    def shows_same(self, other: "View") -> bool:
+        """Say whether two views have the same elements, whatever the strides of their axes of one element."""
+        if dataclasses.replace(other, strides=self.strides) != self:
+            return False
+        return all(size == 1 or a == b for size, a, b in zip(self.shape, self.strides, other.strides, strict=True))
+
+    def varies_along(self, axis: int) -> bool:
+        size = self.shape[axis]
+        return size > 1 and (self.strides[axis] != 0 or self.bounds[axis] != (0, size))
+
+    def first_along(self, axis: int) -> "View":
+        """Return the view without an axis along which it does not vary."""
+        return self.permuted([each for each in range(len(self.shape)) if each != axis])
+
+    def without_repeats(self) -> "View":
+        """Return a constant's view with no stride on the axes along which its values are all the same."""
+        values = self.tensor.values
+        if values is None or self.window:
+            return self
+
+        steps = [step * values.itemsize for step in self.strides]
+        sizes = [size if step else 1 for size, step in zip(self.shape, steps, strict=True)]
+        array = np.lib.stride_tricks.as_strided(values[self.offset :], sizes, steps, writeable=False)
+        repeats = [(array == array.take([0], axis)).all() for axis in range(array.ndim)]
+        strides = tuple(0 if is_repeated else step for is_repeated, step in zip(repeats, self.strides, strict=True))
+        return dataclasses.replace(self, strides=strides)
+
+    def through(self, copied: "View") -> "View | None":
+        """Return the same elements in another view's tensor, given that this one's tensor is a dense copy of that view.
+
+        Return None where no strides give that, because an axis runs on from one of the copied axes into the next.
+        """
+        if self.window or copied.window or min(self.strides, default=0) < 0:
+            return None
+        merged = copied.reshaped(merged_shape([copied]))
+        assert merged is not None
+
+        # The offset and each stride are places in the copy, which have an index on each of the copied axes.
+        steps = [step if size > 1 else 0 for size, step in zip(self.shape, self.strides, strict=True)]
+        places = np.array(np.unravel_index([self.offset, *steps], merged.shape))
+        last = places @ [1, *(size - 1 for size in self.shape)]
+        if any(last >= merged.shape):
+            return None
+        offset, *strides = (merged.strides @ places).tolist()
+        return View(copied.tensor, self.shape, tuple(strides), copied.offset + offset)
 
     def permuted(self, order: Order) -> "View":
         return dataclasses.replace(

@@ -157,6 +157,9 @@ INLINE void store_tile(STORE_PARAMETERS) {
           column.offset = kept[0];
           column.scale = WIDE(as_float)(kept[TILE_N / VEC]);
           zeros = kept[2 * TILE_N / VEC];
+#if FLOAT_BIAS
+          column.shift = read_columns(EPILOGUE_ARGUMENTS product, multiplies ? n : 0).shift;
+#endif
         }
         // The weights were multiplied as they are, so their zero points come out here.
         values -= zeros * own[ROW_OF(store) * PASS_PITCH + PASS_N];

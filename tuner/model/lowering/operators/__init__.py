@@ -2,6 +2,7 @@
 
 from tuner.model.lowering.node import Operator
 from tuner.model.lowering.operators import (
+    attention,
     movement,
     normalization,
     pointwise,
@@ -18,7 +19,7 @@ POINTWISE: dict[tuple[str, str], Operator] = {
     **{(RUNTIME_DOMAIN, name): function for name, function in pointwise.RUNTIME_OPERATORS.items()},
     **{(RUNTIME_DOMAIN, name): function for name, function in quantization.POINTWISE.items()},
 }
-_MODULES = (movement, normalization, products, quantization, reductions, windows)
+_MODULES = (attention, movement, normalization, products, quantization, reductions, windows)
 OPERATORS: dict[tuple[str, str], Operator] = {
     **POINTWISE,
     **{("", name): function for module in _MODULES for name, function in module.OPERATORS.items()},

@@ -8,7 +8,7 @@ import numpy as np
 from tuner.model.layers.nodes import LeftOut
 from tuner.model.lowering.builder import StepBuilder, around, view_of
 from tuner.model.lowering.node import Node, Operator, integers, known
-from tuner.model.lowering.values import Call, Value, number, where
+from tuner.model.lowering.values import Value, number, where
 from tuner.model.steps import Guard
 
 # One launch joins values with up to this many views and this many parts in all.
@@ -114,18 +114,7 @@ def _sliced(builder: StepBuilder, x: Value, ranges: Sequence[range]) -> Value:
         return Value.constant(np.empty([len(each) for each in ranges], x.dtype))
     if any(not (0 <= each[0] < size and 0 <= each[-1] < size) for each, size in zip(ranges, x.shape, strict=True)):
         raise LeftOut("it reaches outside its input")
-    return _without_windows(builder, x).with_views([len(each) for each in ranges], lambda view: view.sliced(ranges))
-
-
-def _without_windows(builder: StepBuilder, x: Value) -> Value:
-    return builder.settle(x) if any(view.window for view in x.views) else x
-
-
-def _placed(builder: StepBuilder, x: Value, shape: Sequence[int], starts: Sequence[int]) -> tuple[Value, Value]:
-    """Return a value as a window of a larger shape, and the condition that an element is inside that window."""
-    x = _without_windows(builder, x) if x.views else builder.settle(x, x.order)
-    placed = x.with_views(shape, lambda view: view.placed(tuple(shape), starts))
-    return placed, Value(Call("inside", (placed.views[0],)), placed.shape, "bool")
+    return builder.without_windows(x).with_views([len(each) for each in ranges], lambda view: view.sliced(ranges))
 
 
 def concat(node: Node, *inputs: Value, axis: int) -> Value:
@@ -147,7 +136,7 @@ def _joined(builder: StepBuilder, values: Sequence[Value], axis: int) -> Value:
     result = None
     starts = [0] * len(shape)
     for x in values:
-        placed, is_inside = _placed(builder, x, shape, starts)
+        placed, is_inside = builder.placed(x, shape, starts)
         result = placed if result is None else where(is_inside, placed, result)
         starts[axis] += x.shape[axis]
     assert result is not None
@@ -183,7 +172,7 @@ def pad(
         outside = node.builder.reshape(fill, ()) if fill and fill.size else number(value, x.dtype)
         if x.size == 0:
             return outside.broadcast(node.shape)
-        placed, is_inside = _placed(node.builder, x, node.shape, before)
+        placed, is_inside = node.builder.placed(x, node.shape, before)
         return where(is_inside, placed, outside)
 
     if mode not in (b"reflect", b"edge", b"wrap"):

@@ -41,7 +41,10 @@ def normalized(
     fields |= {name: name in reads for name in ("residual", "scale", "bias")}
     fields |= {} if epsilon is None else {"epsilon": float(str(np.float32(epsilon)))}
     nodes = [builder.node, *x.nodes] if "residual" in reads else ()
-    y = view_of(builder.run("normalize", fields, reads, nodes)["y"], x.shape, x.dtype, order)
+    written = builder.run("normalize", fields, reads, nodes)["y"]
+    if function == "softmax" and len(axes) == 1:
+        builder.softmaxes[written] = x.permuted(order)
+    y = view_of(written, x.shape, x.dtype, order)
 
     y = y * scale if scale else y
     return y + bias if bias else y

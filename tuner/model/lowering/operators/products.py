@@ -1,16 +1,25 @@
-"""The products that are no layers, as where they broadcast over a part of their batch. Nothing is fused into these."""
+"""The products that are no layers: those of an attention, and those that broadcast over a part of their batch."""
 
 import math
 
 import numpy as np
 
 from tuner.model.layers.nodes import LeftOut
+from tuner.model.lowering.attention.recognition import as_attention
 from tuner.model.lowering.builder import StepBuilder, view_of
+from tuner.model.lowering.layers import lies_transposed
 from tuner.model.lowering.node import Node, Operator, require_floats
 from tuner.model.lowering.values import Value, number
 
 
 def product(builder: StepBuilder, a: Value, b: Value) -> Value:
+    """Do as `plain_product` does, by an `attention` step where the product ends one."""
+    if builder.attention_nodes and a.shape[-1] == b.shape[-2] and (y := as_attention(builder, a, b)):
+        return y
+    return plain_product(builder, a, b)
+
+
+def plain_product(builder: StepBuilder, a: Value, b: Value) -> Value:
     """Return the product of two batches of matrices, which broadcast against each other."""
     require_floats(a, b)
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
@@ -21,12 +30,15 @@ def product(builder: StepBuilder, a: Value, b: Value) -> Value:
         return number(0, a.dtype).broadcast((*batch, m, n))
 
     is_shared = math.prod(b.shape[:-2]) == 1
-    reads = {
-        "a": builder.store(a.broadcast((*batch, m, k))),
-        "b": builder.store(b if is_shared else b.broadcast((*batch, k, n))),
-    }
+    operands = a.broadcast((*batch, m, k)), b.broadcast((*batch, k, n))
+    stored_b = b if is_shared else operands[1]
+    transpose_b = lies_transposed(stored_b)
+    reads = {"a": builder.store(operands[0]), "b": builder.store(stored_b.transposed() if transpose_b else stored_b)}
+
     fields = {"batch": math.prod(batch), "m": m, "n": n, "k": k, "shared_b": is_shared, "dtype": reads["a"].dtype}
-    return view_of(builder.run("gemm", fields, reads)["c"], (*batch, m, n), a.dtype)
+    written = builder.run("gemm", fields | {"transpose_b": transpose_b}, reads)["c"]
+    builder.products[written] = operands
+    return view_of(written, (*batch, m, n), a.dtype)
 
 
 def matmul(node: Node, a: Value, b: Value) -> Value:

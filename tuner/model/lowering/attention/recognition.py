@@ -1,0 +1,116 @@
+"""Recognising that a product ends an attention, and finding its heads from its operands' strides.
+
+An exporter may have merged the batch with the heads, or repeated the key heads, and each of those takes a copy.
+`StepBuilder.source_of` sees through such a copy once the axes are split again.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tuner.model.lowering.attention.scores import read_scores, read_weights, without_factor
+from tuner.model.lowering.attention.step import attend, is_alike_for_heads
+from tuner.model.lowering.builder import StepBuilder
+from tuner.model.lowering.values import Value
+from tuner.model.lowering.views import View
+
+
+def as_attention(builder: StepBuilder, weights: Value, v: Value) -> Value | None:
+    """Return the product of two values as an attention's result, or None where it is none that can be fused."""
+    *outer, queries, keys = weights.shape
+    count = math.prod(outer)
+    if np.broadcast_shapes(outer, v.shape[:-2]) != tuple(outer):
+        return None
+    v = v.broadcast((*outer, *v.shape[-2:]))
+
+    for heads in _head_counts(outer):
+        shape = (count // heads, heads, queries, keys)
+        if y := _with_heads(builder, weights, v, shape, must_be_interleaved=len(outer) == 1 and heads > 1):
+            return builder.reshape(y, (*outer, queries, v.shape[-1]))
+    return None
+
+
+def _head_counts(outer: Sequence[int]) -> list[int]:
+    """Return how many of the matrices may be heads, where they have these axes. One axis may hold a batch as well."""
+    return _divisors(outer[0]) if len(outer) == 1 else [math.prod(outer[1:])]
+
+
+def _with_heads(
+    builder: StepBuilder, weights: Value, v: Value, shape: tuple[int, int, int, int], must_be_interleaved: bool
+) -> Value | None:
+    """Return the attention whose weights have the shape [batch, heads, queries, keys], or None.
+
+    With `must_be_interleaved`, the heads count only where those of a query lie side by side, as in a projection.
+    """
+    batch, heads, queries, keys = shape
+    split_weights = weights.reshaped(shape)
+    softmax = split_weights and read_weights(builder, split_weights)
+    if not softmax or not _is_whole(softmax) or builder.softmaxes[softmax.tensor].shape[-1] != keys:
+        return None
+
+    x = builder.softmaxes[softmax.tensor].reshaped(shape)
+    scores = x and read_scores(builder, x)
+    if not scores or not _is_whole(scores.product):
+        return None
+    q, k_transposed = builder.products[scores.product.tensor]
+    if (q.shape[-2], k_transposed.shape[-1]) != (queries, keys):
+        return None
+
+    q_factor, q = _operand(builder, builder.reshape(q, (batch, heads, queries, q.shape[-1])))
+    if must_be_interleaved and not any(view.strides[1] == q.shape[-1] for view in q.views):
+        return None
+    masks = [_mask(builder, mask) for mask in scores.masks]
+    k_factor, k, v = _key_heads(builder, k_transposed.transposed(), v, batch, heads)
+    return attend(builder, q, k, v, masks, scores.scale * q_factor * k_factor)
+
+
+def _is_whole(view: View) -> bool:
+    return view.is_dense(range(len(view.shape))) and math.prod(view.shape) == view.tensor.size
+
+
+def _operand(builder: StepBuilder, x: Value, may_scale: bool = True) -> tuple[float, Value]:
+    """Return q, k or v as a factor and a value, from before any steps that only copied or scaled it."""
+    factor, rest = without_factor(x) if may_scale else (1.0, x)
+    if rest is not x:
+        inner_factor, inner = _operand(builder, rest)
+        return factor * inner_factor, inner
+
+    if source := builder.source_of(x):
+        inner_factor, inner = _operand(builder, source, may_scale)
+        if not inner.is_computed:
+            return inner_factor, inner
+    return 1.0, x
+
+
+def _key_heads(builder: StepBuilder, k: Value, v: Value, batch: int, heads: int) -> tuple[float, Value, Value]:
+    """Return k's factor, and then k and v as [batch, key heads, keys, size], without the heads that repeat."""
+    for group in _divisors(heads):
+        outer = (batch, heads // group, group)
+        split_k, split_v = (each.reshaped((*outer, *each.shape[-2:])) for each in (k, v))
+        if split_k and split_v:
+            factor, grouped_k = _operand(builder, split_k)
+            _, grouped_v = _operand(builder, split_v, may_scale=False)
+            if not grouped_k.varies_along(2) and not grouped_v.varies_along(2):
+                return factor, grouped_k.first_along(2), grouped_v.first_along(2)
+
+    k, v = (builder.reshape(each, (batch, heads, *each.shape[-2:])) for each in (k, v))
+    return 1.0, k, v
+
+
+def _mask(builder: StepBuilder, mask: Value) -> Value:
+    """Return a mask from before it was stored, where that shows it to be the same for all heads or all queries."""
+    mask = mask.without_repeats()
+    earlier = mask
+    while earlier.varies_along(1) or earlier.varies_along(2):
+        if not (source := builder.source_of(earlier)):
+            break
+        earlier = source.without_repeats()
+        if is_alike_for_heads(earlier) and not (is_alike_for_heads(mask) and earlier.varies_along(2)):
+            mask = earlier
+    return mask
+
+
+def _divisors(count: int) -> list[int]:
+    """Return a number's divisors, the largest first."""
+    return [each for each in range(count, 0, -1) if count % each == 0]
