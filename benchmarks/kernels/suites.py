@@ -8,7 +8,7 @@ from tuner.core.device import Device
 from tuner.core.problem import Problem
 from tuner.kernels import built_in_operations
 
-SUITES = ("conv2d", "transposed", "gemm", "memory-bound", "mobile", "other", "nchw")
+SUITES = ("conv2d", "transposed", "gemm", "memory-bound", "mobile", "attention", "other", "nchw")
 # A CPU gets these problems of each campaign, at batch 1.
 _CPU_ROWS = {"conv2d": (0, 1, 2, 4, 5), "transposed": (1, 2)}
 _CPU_GEMM = {"op": "gemm", "m": 1024, "n": 1024, "k": 1024}
@@ -40,6 +40,16 @@ _NCHW = [
         _layer(1, *sizes, 2, op="conv_transpose2d", stride=2, pad=0, layout="nchw")
         for sizes in ((64, 256, 128), (80, 24, 24))
     ),
+]
+
+# A CPU's attention: MiniLM, ViT-B/16, Whisper's encoder, a short prompt, and the two decoding rows with fewer keys.
+_CPU_ATTENTION = [
+    {"op": "attention", "batch": 8, "queries": 128, "keys": 128, "heads": 12, "head_size": 32},
+    {"op": "attention", "queries": 197, "keys": 197, "heads": 12, "head_size": 64},
+    {"op": "attention", "queries": 1500, "keys": 1500, "heads": 6, "head_size": 64},
+    {"op": "attention", "queries": 512, "keys": 512, "heads": 32, "kv_heads": 8, "head_size": 128, "causal": True},
+    {"op": "attention", "queries": 1, "keys": 2048, "heads": 32, "kv_heads": 8, "head_size": 128},
+    {"op": "attention", "queries": 1, "keys": 1024, "heads": 9, "kv_heads": 3, "head_size": 64},
 ]
 
 

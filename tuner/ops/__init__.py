@@ -27,6 +27,7 @@ from tuner.ops.quantization import quantization_of, require_room_for_bias
 from tuner.runtime.in_process.queues import shared_queue
 
 __all__ = [
+    "attention",
     "col2im",
     "conv2d",
     "conv_transpose2d",
@@ -208,6 +209,55 @@ def gemm(
     fields, unbatched = _matrices(a, b, transpose_b)
     fields |= {"bias": bias is not None, "residual": residual is not None, "activation": activation, "math": math}
     return run("gemm", fields, {"a": a, "b": b, **_added(bias, residual, 2, 3)}, choice, unbatched)
+
+
+def attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    mask: Any = None,
+    causal: bool = False,
+    scale: float | None = None,
+    *,
+    math: str = "float32",
+    **choice: Unpack[Choice],
+) -> Any:
+    """Compute softmax(scale · q·kᵀ + mask) · v for each head, without storing the scores.
+
+    The lengths are arguments of the kernels, so a new one needs no build. `prepare` keeps k, v and the mask on the
+    device, as a decoder's attention to its encoder wants.
+
+    Args:
+        q: [batch, queries, heads, head_size], in float32 or float16. head_size is a multiple of 8 up to 256.
+        k: [batch, keys, kv_heads, head_size]. Head h reads the key head h // (heads / kv_heads).
+        v: An array like k.
+        mask: [batch, keys] or [batch, queries, keys] in q's dtype, which is added to the scores. -inf hides a key.
+        causal: Whether query i sees only the keys up to i + keys - queries.
+        scale: A factor above 0. None is 1 / sqrt(head_size).
+        math: The arithmetic that is permitted, as in `gemm`.
+        choice: Where and how to run: `device=` or `queue=`, and `table=` or `kernel=`. See `help(tuner.ops)`.
+
+    Returns:
+        An array like q. A query with no key left gives zeros.
+
+    Example:
+        >>> y = ops.attention(q, k, v, causal=True)
+    """
+    if scale == 0:  # The problem's field would take it for the default.
+        raise InputError("attention: scale: cannot use 0; give a float32 above 0, or leave it out")
+
+    arrays = {name: as_array(name, value, 4) for name, value in (("q", q), ("k", k), ("v", v))}
+    batch, queries, heads, head_size = arrays["q"].shape
+    _, keys, kv_heads, _ = arrays["k"].shape
+    fields = {"batch": batch, "queries": queries, "keys": keys, "heads": heads, "kv_heads": kv_heads}
+    fields |= {"head_size": head_size, "causal": causal, "dtype": str(arrays["q"].dtype), "math": math}
+
+    if scale is not None:
+        fields["scale"] = scale
+    if mask is not None:
+        arrays["mask"] = as_array("mask", mask, 2, 3)
+        fields["mask"] = "keys" if len(arrays["mask"].shape) == 2 else "full"
+    return run("attention", fields, arrays, choice)
 
 
 def qconv2d(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tuner.lookup import ACTIVATIONS, description_of
+from tuner.lookup import ACTIVATIONS, description_of, evaluate
 
 IMAGE_FIELDS = ("batch", "height", "width", "channels")
 
@@ -43,11 +43,16 @@ def entry_defaults(entry: Mapping[str, Any]) -> Mapping[str, Any]:
     """Return an entry's defaults, in the form that its problem has its fields."""
     if "defaults" in entry:
         return dict(entry["defaults"])
-    return {
-        name: traits["default"] if "default" in traits else entry["problem"][traits["default_from"]]
-        for name, traits in description_of(entry)["fields"].items()
-        if traits.keys() & {"default", "default_from"}
-    }
+
+    defaults = {}
+    for name, traits in description_of(entry)["fields"].items():
+        if "default_from" in traits:
+            defaults[name] = entry["problem"][traits["default_from"]]
+        elif "default" in traits and "canonical" in traits:
+            defaults[name] = evaluate(traits["canonical"], {**entry["problem"], name: traits["default"]})
+        elif "default" in traits:
+            defaults[name] = traits["default"]
+    return defaults
 
 
 def _short(value: Any) -> str:

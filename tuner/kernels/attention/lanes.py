@@ -17,8 +17,7 @@ def space(p: Attention) -> Space:
 def default(p: Attention, device: Device) -> Config:
     """Fill half of AVX-512's or NEON's 32 registers with sums, or 12 of AVX2's 16."""
     width = min(16, device.vector_width)
-    tile = {"NR": 3, "MR": 4} if width == 8 else {"NR": 2, "MR": 8}
-    return {"VEC": width, **tile, "KB": 64 if p.head_size <= 64 else 32}
+    return {"VEC": width, "NR": 3 if width == 8 else 4, "MR": 4, "KB": 64}
 
 
 def plan(p: Attention, config: Config) -> Plan:

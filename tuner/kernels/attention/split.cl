@@ -43,11 +43,21 @@ typedef WIDE(float) floats;
 #define WAIT_FOR_GROUP()
 #endif
 
-// A vector on its way from memory. On NVIDIA halves stay as they are, since converting them would wait for them.
-#if HALF && defined(__NV_CL_C_VERSION)
-typedef WIDE(words) Fetched;
-#define FETCH(p) (*(const global Fetched *)(p))
-#define AS_FLOATS(fetched) WIDE(from_words)(fetched)
+// A vector on its way from memory. On NVIDIA a read of 16 bytes is pinned, or the compiler would move it to its use; and
+// halves stay as they are, since converting them would wait for them.
+#if defined(__NV_CL_C_VERSION) && VEC == (HALF ? 8 : 4)
+typedef uint4 Fetched;
+INLINE uint4 pinned_read(const global storage *p) {
+  uint x, y, z, w;
+  asm volatile("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(x), "=r"(y), "=r"(z), "=r"(w) : "l"(p));
+  return (uint4)(x, y, z, w);
+}
+#define FETCH(p) pinned_read(p)
+#if HALF
+#define AS_FLOATS(fetched) from_words8(fetched)
+#else
+#define AS_FLOATS(fetched) as_float4(fetched)
+#endif
 #else
 typedef floats Fetched;
 #define FETCH(p) LOAD(VEC, p, VEC, true)
@@ -116,7 +126,7 @@ void attend_part(INPUT_PARAMETERS, int part_keys, int part_count, global float *
   EACH(r, ROWS) {
     const global storage *head = Q_AT(batch, QUERY_OF(ROW_AT(r)), HEAD_OF(ROW_AT(r), kv_head));
     EACH(s, SPAN) {
-      of_rows[r][s] = LOAD(VEC, head + MY_PLACE(s), VEC, true);
+      of_rows[r][s] = AS_FLOATS(FETCH(head + MY_PLACE(s)));
       sums[r][s] = 0.0f;
     }
     peaks[r] = NO_PEAK;

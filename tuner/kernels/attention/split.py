@@ -17,8 +17,10 @@ _MANY_KEYS = 256
 
 _ROWS = (1, 2, 3, 4, 5, 6, 7, 8)
 _GROUPS = (4, 8, 16, 32, 64, 128, 192, 256, 384, 512, 768, 1024, 2048)
-# The work-groups that a compute unit gets by default. A desktop GPU's holds that many at once, at 128 registers each.
-_GROUPS_PER_UNIT = 4
+# The work-groups that a compute unit gets by default. A desktop GPU's holds two of 128 work-items at once, however many
+# registers they take, and a second wave would be nearly empty. A CPU's cores even out their loads with a few more.
+_GROUPS_PER_GPU_UNIT = 2
+_GROUPS_PER_CORE = 4
 _GPU_ITEMS = 128
 # The parameters that only shape the launches, so that configs which differ in them share a build.
 _LAUNCH_ONLY = ("GROUPS", "JOIN_SLICES")
@@ -49,8 +51,9 @@ def space(p: Attention) -> Space:
 
 def default(p: Attention, device: Device) -> Config:
     """Choose a config that the number of keys does not change, so that a growing cache needs no build."""
-    groups = covering(_GROUPS, _GROUPS_PER_UNIT * device.compute_units + 1)
-    shared = {"GROUPS": groups[max(0, len(groups) - 2)], "ROWS": _default_rows(p)}
+    resident = device.compute_units * (_GROUPS_PER_GPU_UNIT if device.kind == "gpu" else _GROUPS_PER_CORE)
+    groups = max((count for count in _GROUPS if count <= resident), default=_GROUPS[0])
+    shared = {"GROUPS": groups, "ROWS": _default_rows(p)}
     if runs_items_in_turn(device):
         width = 16 if device.vector_width >= 16 and p.head_size % 16 == 0 else 8
         return {**shared, "VEC": width, "TEAM": 1, "TEAMS": 1, "DEPTH": 4, "JOIN_SLICES": 1}

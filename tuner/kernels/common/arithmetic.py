@@ -11,7 +11,7 @@ from tuner.core.problem import Problem
 
 @dataclass(frozen=True, kw_only=True)
 class Arithmetic:
-    """The precision fields of conv2d, conv_transpose2d and gemm. `math` permits, and never demands."""
+    """The precision fields of the operations that multiply matrices. `math` permits, and never demands."""
 
     dtype: FloatType = "float32"
     math: Math = "float32"
