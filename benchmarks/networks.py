@@ -1,8 +1,10 @@
-"""Write ResNet-50 (v1.5) and MobileNetV2 as ONNX files, with seeded random weights, so that no download is needed.
+"""Write networks as ONNX files, with seeded random weights, so that no download is needed.
 
-    python -m benchmarks.networks FOLDER
+    python -m benchmarks.networks FOLDER [resnet50 mobilenetv2 minilm bert_base vit_b_16]
 
-The graphs are spelled as PyTorch's exporter spells torchvision's models when it folds no constants: opset 17, a
+PyTorch exports the last three; see torch_networks.py. ResNet-50 (v1.5) and MobileNetV2, the default, need only onnx.
+
+Their graphs are spelled as PyTorch's exporter spells torchvision's models when it folds no constants: opset 17, a
 symbolic batch, and each BatchNormalization a node of its own. They take `input` (batch, 3, 224, 224) and give
 `output` (batch, 1000). Standard normal pixels keep every activation of order 1, so float16 neither overflows nor
 underflows.
@@ -16,6 +18,8 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
+
+from benchmarks.torch_networks import TRANSFORMERS, export
 
 _OPSET = 17
 _IR_VERSION = 8  # What PyTorch writes for that opset.
@@ -161,13 +165,20 @@ def _inverted_residual(net: _Network, scope: str, x: str, expansion: int, channe
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("folder", type=Path, help="where to write resnet50.onnx and mobilenetv2.onnx")
-    folder = parser.parse_args().folder
+    parser.add_argument("folder", type=Path, help="where to write NAME.onnx")
+    parser.add_argument("names", nargs="*", metavar="NAME")
+    flags = parser.parse_args()
+    builders = {"resnet50": resnet50, "mobilenetv2": mobilenetv2}
+    if strangers := set(flags.names) - {*builders, *TRANSFORMERS}:
+        parser.error(f"there is no network {min(strangers)}; choose from {', '.join([*builders, *TRANSFORMERS])}")
 
-    folder.mkdir(parents=True, exist_ok=True)
-    for build in (resnet50, mobilenetv2):
-        path = folder / f"{build.__name__}.onnx"
-        onnx.save(build(), path)
+    flags.folder.mkdir(parents=True, exist_ok=True)
+    for name in flags.names or builders:
+        path = flags.folder / f"{name}.onnx"
+        if name in builders:
+            onnx.save(builders[name](), path)
+        else:
+            export(name, path)
         print(path)
 
 

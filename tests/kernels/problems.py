@@ -144,7 +144,10 @@ MATRICES = {
     "im2col": [*cells(window, groups=(1, 3), **FORMS)] * 2,
     "gemm": [*cells(product, transpose_b=FLAGS, shared_b=FLAGS, bias=FLAGS, dtype=FLOATS)] * 2
     + [*cells(product, m=(1, 5), transpose_b=FLAGS, dtype=FLOATS), *cells(product, transpose_b=FLAGS, **HALF_MATH)],
-    "qgemm": [*cells(bytes_of(product), transpose_b=FLAGS, shared_b=FLAGS, **BYTES)],
+    "qgemm": [
+        *cells(bytes_of(product), transpose_b=FLAGS, shared_b=FLAGS, **BYTES),
+        *cells(bytes_of(product), float_bias=(True,), out_dtype=("float32",), **BYTES),
+    ],
     "qconv2d": [*cells(bytes_of(convolution), groups=(1, 3, 17), layout=LAYOUTS, **BYTES)],
     "conv2d": [
         *cells(convolution, groups=(1, 3), layout=LAYOUTS, **HALF_MATH),

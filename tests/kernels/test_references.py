@@ -111,8 +111,8 @@ def gemm(p, a, b, bias=0):
     return c
 
 
-def quantized(p, sums, axis, scale, y_scale=None, y_zero=None, bias=0):
-    real = activate(p.activation, (np.moveaxis(sums, axis, -1) + bias) * scale)
+def quantized(p, sums, axis, scale, y_scale=None, y_zero=None, bias=0, float_bias=0):
+    real = activate(p.activation, (np.moveaxis(sums, axis, -1) + bias) * scale + float_bias)
     low = -128 * (p.dtype == "int8")
     y = real if y_scale is None else np.clip(np.vectorize(round)(real / y_scale) + y_zero, low, low + 255)
     return np.moveaxis(y, -1, axis)

@@ -57,12 +57,23 @@ def _with_heads(
     if (q.shape[-2], k_transposed.shape[-1]) != (queries, keys):
         return None
 
-    q_factor, q = _operand(builder, builder.reshape(q, (batch, heads, queries, q.shape[-1])))
-    if must_be_interleaved and not any(view.strides[1] == q.shape[-1] for view in q.views):
+    q = builder.reshape(q, (batch, heads, queries, q.shape[-1]))
+    if must_be_interleaved and not any(view.strides[1] == q.shape[-1] for view in _operand(builder, q)[1].views):
         return None
-    masks = [_mask(builder, mask) for mask in scores.masks]
-    k_factor, k, v = _key_heads(builder, k_transposed.transposed(), v, batch, heads)
-    return attend(builder, q, k, v, masks, scores.scale * q_factor * k_factor)
+    return attend_to_sources(builder, q, k_transposed.transposed(), v, scores.masks, scores.scale)
+
+
+def attend_to_sources(
+    builder: StepBuilder, q: Value, k: Value, v: Value, masks: Sequence[Value], scale: float, is_causal: bool = False
+) -> Value | None:
+    """Do as `attend` does, on the operands as they were before they were copied, scaled or repeated.
+
+    k and v may have their batch and their heads on any axes.
+    """
+    batch = q.shape[0]
+    q_factor, q = _operand(builder, q)
+    k_factor, k, v = _key_heads(builder, k, v, batch, math.prod(v.shape[:-2]) // batch)
+    return attend(builder, q, k, v, [_mask(builder, mask) for mask in masks], scale * q_factor * k_factor, is_causal)
 
 
 def _is_whole(view: View) -> bool:

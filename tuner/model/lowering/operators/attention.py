@@ -6,7 +6,7 @@ import operator
 import numpy as np
 
 from tuner.model.layers.nodes import LeftOut
-from tuner.model.lowering.attention.step import attend
+from tuner.model.lowering.attention.recognition import attend_to_sources
 from tuner.model.lowering.builder import StepBuilder
 from tuner.model.lowering.node import Node, Operator, require_floats
 from tuner.model.lowering.operators.movement import concat
@@ -70,7 +70,7 @@ def attention(
 
     scale = q.shape[-1] ** -0.5 if scale is None else scale
     fused_masks = all_masks(left_window_size, -1) if has_own_causal else all_masks(*window)
-    y = None if is_spelt_out else attend(builder, q, k, v, fused_masks, scale, has_own_causal)
+    y = None if is_spelt_out else attend_to_sources(builder, q, k, v, fused_masks, scale, has_own_causal)
     shown = None
     if y is None:
         stages = _stages(builder, q, k, all_masks(*window), scale, softcap)

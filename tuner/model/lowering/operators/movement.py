@@ -1,6 +1,7 @@
 """Operators that move data. All but a Gather only change views, and so are folded into whatever reads their result."""
 
 import itertools
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -196,6 +197,43 @@ def gather(node: Node, x: Value, indices: Value, *, axis: int) -> Value:
     return node.builder.reshape(_gathered(node.builder, x, indices, axis), node.shape)
 
 
+def gather_at_places(node: Node, x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
+    """Lower a GatherND, as a Gather from the axes that its indices span, which are merged into one."""
+    builder = node.builder
+    spanned = x.shape[: batch_dims + indices.shape[-1]]
+    rest = x.shape[len(spanned) :]
+    outer = indices.shape[:-1]
+
+    # Each leading axis has its own place as its index.
+    own_places = np.indices(outer, sparse=True)[:batch_dims]
+    if (given := indices.array) is not None:
+        coordinates = np.broadcast_arrays(*own_places, *np.moveaxis(given, -1, 0))
+        if any(((each < -size) | (each >= size)).any() for each, size in zip(coordinates, spanned, strict=True)):
+            raise LeftOut(f"one of its indices is out of range for axes of {list(spanned)}")
+        flat = np.asarray(np.ravel_multi_index(coordinates, spanned, mode="wrap"), np.int64)
+        if np.array_equal(flat.reshape(-1), np.arange(math.prod(spanned))):
+            return builder.reshape(x, node.shape)  # It takes everything in order, as transformers takes a padding mask.
+        places = Value.constant(flat)
+    else:
+        columns = [_part(builder, indices, -1, range(axis, axis + 1)) for axis in range(indices.shape[-1])]
+        parts = [*map(Value.constant, own_places), *(builder.reshape(each, outer) for each in columns)]
+        places = _merged_index(builder, parts, spanned)
+
+    merged = builder.reshape(x, (math.prod(spanned), *rest))
+    return builder.reshape(_gathered(builder, merged, places, 0), node.shape)
+
+
+def _merged_index(builder: StepBuilder, indices: Sequence[Value], sizes: Sequence[int]) -> Value:
+    """Return the index that several have once their axes are merged. It is out of range where any of them is."""
+    merged = number(0, "int64")
+    count = 1
+    for index, size in zip(indices, sizes, strict=True):
+        count *= size
+        inside = merged * size + where(index < 0, index + size, index)
+        merged = builder.settle(where(index < -size, count, where(index < size, inside, number(count, "int64"))))
+    return merged
+
+
 def _gathered(builder: StepBuilder, x: Value, indices: Value, axis: int) -> Value:
     """Return the slices of an axis at some indices, which count as one axis."""
     order = x.order
@@ -224,4 +262,5 @@ OPERATORS: dict[str, Operator] = {
     "Concat": concat,
     "Pad": pad,
     "Gather": gather,
+    "GatherND": gather_at_places,
 }
