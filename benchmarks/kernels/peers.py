@@ -6,6 +6,7 @@ import importlib.util
 import os
 import statistics
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -35,6 +36,8 @@ class Peer(NamedTuple):
 
 def peers_of(problem: Problem, inputs: Arrays, device: Device, cold: bool) -> Iterator[Peer]:
     """Those that are installed, with the main one first."""
+    if problem.operation.name == "attention":
+        yield from _attention_peers(problem.fields, inputs, device, cold)
     if problem.operation.name == "qconv2d" and device.kind == "cpu":
         yield from (_qlinear_conv(problem, inputs, is_symmetric) for is_symmetric in (False, True))
     if problem.operation.name == "qgemm" and "NVIDIA" in device.platform and problem.fields.m > 16:
@@ -150,7 +153,6 @@ def _qlinear_conv(problem: Problem, inputs: Arrays, is_symmetric: bool) -> Peer:
 
 
 def _onnx_node(op_type: str, p: Any, x: Array, constants: Arrays, **more: Any) -> tuple[Array, Callable[[], float]]:
-    import onnxruntime
     from onnx import helper, numpy_helper
 
     geometry = {"strides": p.stride, "pads": p.pad, "dilations": p.dilation, "group": p.groups}
@@ -162,14 +164,23 @@ def _onnx_node(op_type: str, p: Any, x: Array, constants: Arrays, **more: Any) -
         [helper.make_tensor_value_info("y", element, None)],
         [numpy_helper.from_array(array, name) for name, array in constants.items()],
     )
-    opsets = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
+    return _onnx_graph(graph, {"x": x})
+
+
+def _onnx_graph(graph: Any, feeds: Arrays, opset: int = 17) -> tuple[Array, Callable[[], float]]:
+    """Return a graph's one output, which is named y, and its timer."""
+    import onnxruntime
+    from onnx import helper
+
+    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
     model = helper.make_model(graph, ir_version=8, opset_imports=opsets)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = len(os.sched_getaffinity(0))
     session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
-    (y,) = session.run(None, {"x": x})
+    (y,) = session.run(None, feeds)
     binding = session.io_binding()
-    binding.bind_cpu_input("x", x)
+    for name, array in feeds.items():
+        binding.bind_cpu_input(name, array)
     binding.bind_ortvalue_output("y", onnxruntime.OrtValue.ortvalue_from_numpy(y))
 
     def time_ns() -> float:
@@ -178,6 +189,67 @@ def _onnx_node(op_type: str, p: Any, x: Array, constants: Arrays, **more: Any) -
         return median_ns
 
     return y.copy(), time_ns
+
+
+def _attention_peers(p: Any, inputs: Arrays, device: Device, cold: bool) -> Iterator[Peer]:
+    """Their causal mask starts at the top left and ours at the bottom right, so only square ones agree."""
+    if p.mask != "none" or p.packed or (p.causal and p.queries != p.keys):
+        return
+    is_nvidia = device.kind == "gpu" and "NVIDIA" in device.platform
+    if is_nvidia and p.dtype == "float16" and importlib.util.find_spec("torch"):
+        from torch.nn.attention import SDPBackend
+
+        backends = {"FlashAttention-2": SDPBackend.FLASH_ATTENTION, "cuDNN": SDPBackend.CUDNN_ATTENTION}
+        for name, backend in backends.items():
+            yield from _torch_attention(p, inputs, name, backend, cold)
+    if device.kind == "cpu" and importlib.util.find_spec("onnxruntime"):
+        yield from _onnx_attention(p, inputs)
+
+
+def _torch_attention(p: Any, inputs: Arrays, name: str, backend: Any, cold: bool) -> Iterator[Peer]:
+    """It takes [batch, heads, length, head_size], which is tried as a view of our layout and as a dense copy."""
+    import torch
+    from torch.nn.attention import sdpa_kernel
+
+    def time_ns(call: Callable[[], object]) -> float:
+        """Choose the back end outside the timed calls, whose Python must stay ahead of the device."""
+        with sdpa_kernel(backend):
+            return _cuda_timer(call, cold)()
+
+    attend = torch.nn.functional.scaled_dot_product_attention
+    views = [torch.tensor(inputs[operand], device="cuda").transpose(1, 2) for operand in "qkv"]
+    for tensors in (views, [view.contiguous() for view in views]):
+        call = functools.partial(attend, *tensors, is_causal=p.causal, scale=p.scale, enable_gqa=p.group > 1)
+        try:
+            with sdpa_kernel(backend):
+                output = call().transpose(1, 2).cpu().numpy()
+        except RuntimeError as error:
+            warnings.warn(f"{name} refused a layout: {error}", stacklevel=1)
+            continue
+        yield Peer(name, output, functools.partial(time_ns, call), is_float32=False)
+
+
+def _onnx_attention(p: Any, inputs: Arrays) -> Iterator[Peer]:
+    """In float32, by ONNX's own operator and, where no heads are grouped, by the runtime's fused one."""
+    from onnx import TensorProto, helper
+
+    feeds = {name: each.astype(np.float32).reshape(*each.shape[:2], -1) for name, each in inputs.items()}
+    operators: dict[str, dict[str, Any]] = {
+        "Attention": {"q_num_heads": p.heads, "kv_num_heads": p.kv_heads, "is_causal": int(p.causal)}
+    }
+    if p.group == 1:
+        fused = {"domain": "com.microsoft", "num_heads": p.heads, "unidirectional": int(p.causal)}
+        operators["MultiHeadAttention"] = fused
+
+    for op_type, attributes in operators.items():
+        graph = helper.make_graph(
+            [helper.make_node(op_type, ["q", "k", "v"], ["y"], scale=p.scale, **attributes)],
+            "attention",
+            [helper.make_tensor_value_info(name, TensorProto.FLOAT, each.shape) for name, each in feeds.items()],
+            [helper.make_tensor_value_info("y", TensorProto.FLOAT, None)],
+        )
+        y, time_ns = _onnx_graph(graph, feeds, opset=23)
+        yield Peer("ONNX Runtime", y.reshape(inputs["q"].shape), time_ns)
 
 
 def _clblast(p: Any, inputs: Arrays, device: Device) -> Iterator[Peer]:

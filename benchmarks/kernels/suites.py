@@ -43,7 +43,7 @@ _NCHW = [
 ]
 
 # A CPU's attention: MiniLM, ViT-B/16, Whisper's encoder, a short prompt, and the two decoding rows with fewer keys.
-_CPU_ATTENTION = [
+_CPU_ATTENTION: list[dict[str, object]] = [
     {"op": "attention", "batch": 8, "queries": 128, "keys": 128, "heads": 12, "head_size": 32},
     {"op": "attention", "queries": 197, "keys": 197, "heads": 12, "head_size": 64},
     {"op": "attention", "queries": 1500, "keys": 1500, "heads": 6, "head_size": 64},
@@ -62,11 +62,13 @@ def _with_fields(problem: Problem, fields: dict[str, str]) -> Problem:
 def suite(name: str, device: Device, trials: int | None, **fields: str) -> Campaign:
     """On a GPU, all but the memory-bound kernels run with cold caches, as their peers do."""
     cache = "cold" if device.kind == "gpu" and name != "memory-bound" else "warm"
-    unbundled = {"other": _OTHER, "nchw": _NCHW, **({} if device.kind == "gpu" else {"gemm": [_CPU_GEMM]})}
+    unbundled = {"other": _OTHER, "nchw": _NCHW}
+    if device.kind != "gpu":
+        unbundled |= {"gemm": [_CPU_GEMM], "attention": _CPU_ATTENTION}
     campaign = load_campaign(unbundled.get(name, name), trials=trials, cache=cache)
     changed = [_with_fields(each, fields) for each in campaign.problems]
     campaign = dataclasses.replace(campaign, problems=changed)
-    if device.kind == "gpu" or name == "gemm":
+    if device.kind == "gpu" or name in ("gemm", "attention"):
         return campaign
     problems = [campaign.problems[row] for row in _CPU_ROWS.get(name, range(len(campaign.problems)))]
     alone = [dataclasses.replace(each, fields=dataclasses.replace(each.fields, batch=1)) for each in problems]

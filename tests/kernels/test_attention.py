@@ -22,6 +22,13 @@ CPU = dataclasses.replace(PAPER_GPU, kind="cpu", vector_width=16, compute_units=
 HOPPER = dataclasses.replace(PAPER_GPU, compute_units=132)
 
 
+@pytest.fixture(scope="session")
+def only_in_full(full):
+    """Skips a test before its runner is started."""
+    if not full:
+        pytest.skip("it needs --full")
+
+
 def attention(**fields):
     return problem_of({"op": "attention", "heads": 4, "kv_heads": 2, "head_size": 16, **fields})
 
@@ -82,9 +89,7 @@ def test_extreme_masks_and_scores_are_right(quick_runner, thorough):
     require_extremes_right(quick_runner, thorough)
 
 
-def test_extreme_masks_and_scores_are_right_under_oclgrind(simulator, full):
-    if not full:
-        pytest.skip("it needs --full")
+def test_extreme_masks_and_scores_are_right_under_oclgrind(only_in_full, simulator):
     require_extremes_right(simulator, thorough=False)
 
 
@@ -97,22 +102,16 @@ def require_edges_right(runner, head_sizes, devices):
         require_defaults_right(runner, problem, [make_case(problem, seed=0)], devices)
 
 
-def test_head_sizes_and_causal_edges_are_right(runner, full, thorough):
-    if not full:
-        pytest.skip("it needs --full")
+def test_head_sizes_and_causal_edges_are_right(only_in_full, runner, thorough):
     head_sizes = (8, 16, 24, 32, 40, 64, 80, 96, 128, 136, 248, 256) if thorough else (8, 72, 256)
     require_edges_right(runner, head_sizes, [HOPPER, ADRENO])
 
 
-def test_head_sizes_and_causal_edges_are_right_under_oclgrind(simulator, full):
-    if not full:
-        pytest.skip("it needs --full")
+def test_head_sizes_and_causal_edges_are_right_under_oclgrind(only_in_full, simulator):
     require_edges_right(simulator, (8, 256, 24, 128), [HOPPER, CPU])
 
 
-def test_it_is_right_on_rusticl(rusticl, full):
-    if not full:
-        pytest.skip("it needs --full")
+def test_it_is_right_on_rusticl(only_in_full, rusticl):
     with Runner(rusticl, Deadlines()) as runner:
         require_extremes_right(runner, thorough=False)
         require_edges_right(runner, (8, 256, 24), [])
