@@ -85,13 +85,18 @@ def _a_bytes(lowered: LoweredToUnits) -> int:
 
 def _wgmma_macros(sums: int, is_swapped: bool) -> Macros:
     """Return the operand list of an instruction with so many sums, and the sums' constraints, for inline PTX."""
+    return {
+        "WGMMA_OPERANDS": wgmma_operands(sums, is_first_in_registers=is_swapped),
+        "WGMMA_SUMS(s)": ", ".join(f"SUM_REGISTER(s[{number}])" for number in range(sums)),
+    }
+
+
+def wgmma_operands(sums: int, is_first_in_registers: bool) -> str:
+    """Return the operand list of an instruction with so many sums, as a string of OpenCL C."""
 
     def registers(start: int, stop: int) -> str:
         return "{" + ", ".join(f"%{number}" for number in range(start, stop)) + "}"
 
-    # The first factor is four registers where it is swapped, and otherwise a descriptor, as the second always is.
-    factors = f"{registers(sums, sums + 4)}, %{sums + 4}" if is_swapped else f"%{sums}, %{sums + 1}"
-    return {
-        "WGMMA_OPERANDS": f'"{registers(0, sums)}, {factors}"',
-        "WGMMA_SUMS(s)": ", ".join(f"SUM_REGISTER(s[{number}])" for number in range(sums)),
-    }
+    # The first factor is four registers, or else a descriptor, as the second always is.
+    factors = f"{registers(sums, sums + 4)}, %{sums + 4}" if is_first_in_registers else f"%{sums}, %{sums + 1}"
+    return f'"{registers(0, sums)}, {factors}"'

@@ -22,5 +22,7 @@ def for_oclgrind(launch: Launch, is_optimised: bool) -> Launch:
     if "-cl-std=cl2.0" in " ".join(options).lower() and _NEWER_ATOMIC.search(program_text(launch)):
         prelude += Path(__file__).with_name("newer_atomics.cl").read_text()
 
+    # It refuses NVIDIA's own options, none of which changes what a kernel computes.
+    options = [re.sub(r"-cl-nv-\S+", "", option) for option in options]
     unoptimised = [] if is_optimised else ["-cl-opt-disable"]
     return dataclasses.replace(launch, source=prelude + launch.source, options=[*options, *unoptimised])

@@ -1,0 +1,57 @@
+// Attention's own instructions, and the layouts that they impose. matrix_units.cl lists the macros.
+//
+// Like the shared ones that are included below, each is written twice: in ptx.cl and in portable.cl.
+//
+// load_queries                     read a warp's rows of Q into registers
+// start_scores                     start scores = Q K^T, for a block of K
+// start_sums                       start sums += weights V, for a block of V
+// pack_halves, half_value          round two floats to a word of halves; widen a half's bits
+// quick_exp2                       2 to a power, with tiny results flushed to 0
+// from_lane                        get a value from the lane whose number differs in one bit
+// MEET(barrier, count)             wait at a numbered barrier until so many work-items have reached it
+// PASS_BY(barrier, count)          reach it without waiting
+// GIVE_REGISTERS, TAKE_REGISTERS   the two sides of a HANDOVER
+// EXCHANGE_BYTES                   the local memory through which the twins' lanes read each other's registers
+//
+// Q, K and V lie alike in local memory. A head is cut into panels of KB bytes, and a panel has all the rows, or keys:
+//
+//     panel 0: | key 0, columns 0 to 63 | key 1 | ... |    panel 1: | key 0, columns 64 to 127 | key 1 | ... |
+//
+// The units read K along those rows, and V across them.
+//
+// scores[4 * j + e] and sums[4 * j + e] are a lane's four values of the fragment of columns 8 * j and on. A first
+// factor is laid out the same way, with two neighbours in each word. So weights[w] is scores[2 * w] and the next.
+
+#include "../../common/matrix_instructions/instructions.cl"
+
+#define TILE_ROWS (16 * WARPS)
+#define WORK_ITEMS (32 * (WARPS + COPIERS))
+#define LANE ((int)get_local_id(0) % 32)
+// Where warps may not part, the copiers go through all the steps too, as doubles of the first warps that write nothing.
+#define WARP ((int)uniform_value(get_local_id(0) / 32 % WARPS))
+#define IS_DOUBLE (COPIERS && !SIGNALS && get_local_id(0) >= 32 * WARPS)
+
+// One instruction sums over 16 columns of Q, or 16 keys.
+#define HEAD_STEPS CEIL_DIV(HEAD_SIZE, 16)
+#define KEY_STEPS (BLOCK_KEYS / 16)
+// The lengths of a lane's arrays.
+#define Q_WORDS (4 * HEAD_STEPS)
+#define SCORES (BLOCK_KEYS / 2)
+#define SUMS (PADDED_SIZE / 2)
+
+// Which of a lane's two rows has its value number e; where that row is in the warp's 16; and the value's column.
+#define ROW_OF(e) ((e) / 2 % 2)
+#define IN_WARP(row) (LANE / 4 + 8 * (row))
+#define COLUMN_OF(e) ((e) / 4 * 8 + (e) % 2 + LANE % 4 * 2)
+
+// Where an element is in a block of so many rows, before the swizzle.
+#define PANEL_COLUMNS (KB / 2)
+#define PLACE(rows, row, column) (((column) / PANEL_COLUMNS * (rows) + (row)) * KB + (column) % PANEL_COLUMNS * 2)
+
+#define SETTLE_ALL(values, count) UNROLL for (int e = 0; e < (count); e++) SETTLE((values)[e])
+
+#ifdef __NV_CL_C_VERSION
+#include "ptx.cl"
+#else
+#include "portable.cl"
+#endif
