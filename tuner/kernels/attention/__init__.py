@@ -8,7 +8,7 @@ import math
 from tuner.core import Operation
 from tuner.core.fields import MATHS
 from tuner.core.lending import Lending
-from tuner.kernels.attention import lanes, split, tiled
+from tuner.kernels.attention import matrix_units, lanes, split, tiled
 from tuner.kernels.attention.definition import Attention, flops, reference, tolerance
 from tuner.kernels.attention.trials import trial_inputs
 
@@ -39,7 +39,7 @@ OPERATION = Operation(
     inputs=trial_inputs,
     tolerance=tolerance,
     flops=flops,
-    kernels=[tiled.KERNEL, lanes.KERNEL, split.KERNEL],
+    kernels=[tiled.KERNEL, lanes.KERNEL, split.KERNEL, *matrix_units.KERNELS],
     field_order=("batch", "queries", "keys", "heads", "kv_heads", "head_size", "causal", "mask", "scale", "packed"),
     lending=Lending(place=_place, may_lend=_may_lend, penalty=_penalty),
     examples=[

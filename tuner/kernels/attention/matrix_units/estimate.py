@@ -6,7 +6,7 @@ A config's values may be arrays, and its estimate is then one too.
 
 from typing import Any
 
-from tuner.core import Config, Device, ceil_div
+from tuner.core import Config, Device, ceil_div, round_up
 from tuner.kernels.attention.definition import Attention, flops
 from tuner.kernels.attention.matrix_units import tiling
 from tuner.kernels.product.matrix_units.definition import Instructions
@@ -24,6 +24,7 @@ _LAUNCH_CYCLES = 6000  # of the launch that joins the parts
 # The cycles for which a warp keeps its quarter of a compute unit busy.
 _SCORE_CYCLES = 8  # for each of a lane's scores, which is the rate of exp2
 _MASK_CYCLES = {"none": 0, "keys": 1, "full": 8}  # likewise, for a mask
+_BOOKKEEPING_CYCLES = 100  # for each step's signals, addresses and peaks
 _CHUNK_CYCLES = 8  # for each copy that a lane issues
 
 # A compute unit's rates, for each cycle.
@@ -71,7 +72,7 @@ def _step_cycles(p: Attention, instructions: Instructions, config: Config) -> tu
     block_bytes = 2 * config["BLOCK_KEYS"] * size * tiling.HALF_BYTES
 
     products = 2 * tiling.WARP_ROWS * config["BLOCK_KEYS"] * size / _WARP_PRODUCTS * (1 if is_wgmma else _MMA_SLOWNESS)
-    softmax = config["BLOCK_KEYS"] / 2 * (_SCORE_CYCLES + _MASK_CYCLES[p.mask]) + size / 2
+    softmax = config["BLOCK_KEYS"] / 2 * (_SCORE_CYCLES + _MASK_CYCLES[p.mask]) + size / 2 + _BOOKKEEPING_CYCLES
     issuing = where(config["COPIERS"], 0, _CHUNK_CYCLES * block_bytes / (16 * tiling.WARP_SIZE * warps))
 
     # With wgmma, four warps share each read of K and V.
@@ -91,6 +92,6 @@ def _step_cycles(p: Attention, instructions: Instructions, config: Config) -> tu
 
 def _resident_groups(p: Attention, config: Config) -> Any:
     """Return how many work-groups a compute unit can hold at once."""
-    registers = tiling.WARP_SIZE * tiling.all_warps(config) * tiling.needed_registers(p, config)
+    registers = tiling.WARP_SIZE * tiling.all_warps(config) * round_up(tiling.needed_registers(p, config), 8)
     by_memory = _UNIT_LOCAL_BYTES // (tiling.memory_map(p, config).size + _GROUP_EXTRA_BYTES)
     return maximum(1, minimum(by_memory, tiling.UNIT_REGISTERS // registers))

@@ -5,9 +5,11 @@
 // load_queries                     read a warp's rows of Q into registers
 // start_scores                     start scores = Q K^T, for a block of K
 // start_sums                       start sums += weights V, for a block of V
+// store_chunk                      write 16 bytes to global memory, where they are due
 // pack_halves, half_value          round two floats to a word of halves; widen a half's bits
 // quick_exp2                       2 to a power, with tiny results flushed to 0
 // from_lane                        get a value from the lane whose number differs in one bit
+// FINISH_FIRST(total, memory)      keep the compiler from moving a wait for the units ahead of the work on a total
 // MEET(barrier, count)             wait at a numbered barrier until so many work-items have reached it
 // PASS_BY(barrier, count)          reach it without waiting
 // GIVE_REGISTERS, TAKE_REGISTERS   the two sides of a HANDOVER
@@ -27,9 +29,6 @@
 #define TILE_ROWS (16 * WARPS)
 #define WORK_ITEMS (32 * (WARPS + COPIERS))
 #define LANE ((int)get_local_id(0) % 32)
-// Where warps may not part, the copiers go through all the steps too, as doubles of the first warps that write nothing.
-#define WARP ((int)uniform_value(get_local_id(0) / 32 % WARPS))
-#define IS_DOUBLE (COPIERS && !SIGNALS && get_local_id(0) >= 32 * WARPS)
 
 // One instruction sums over 16 columns of Q, or 16 keys.
 #define HEAD_STEPS CEIL_DIV(HEAD_SIZE, 16)

@@ -1,8 +1,8 @@
-"""The plan of attention on matrix units, and its macros."""
+"""The plan of attention on matrix units: its launch with its macros, and the join of any parts."""
 
 from tuner.core import Config, Launch, Plan, ceil_div
 from tuner.core.plan import Misfit
-from tuner.kernels.attention import tensors
+from tuner.kernels.attention import join, tensors
 from tuner.kernels.attention.definition import Attention
 from tuner.kernels.attention.matrix_units import tiling
 from tuner.kernels.common.geometry import Macros
@@ -10,6 +10,9 @@ from tuner.kernels.common.launches import source
 from tuner.kernels.product.matrix_units.definition import Instructions
 from tuner.kernels.product.matrix_units.launches import wgmma_operands
 from tuner.kernels.product.matrix_units.tiling import WGMMA_LOCAL_BYTES
+
+# A slice of the join reads so many parts at once.
+_PARTS_PER_SLICE = 4
 
 
 def plan(p: Attention, instructions: Instructions, config: Config) -> Plan:
@@ -19,20 +22,25 @@ def plan(p: Attention, instructions: Instructions, config: Config) -> Plan:
     if tiling.needed_registers(p, config) > tiling.team_registers(config):
         raise Misfit("it needs more registers than a work-item can have")
 
+    split = config["SPLIT"]
     group_size = tiling.WARP_SIZE * tiling.all_warps(config)
     tiles = p.batch * p.kv_heads * ceil_div(p.rows, tiling.WARP_ROWS * config["WARPS"])
     attend = Launch(
         source("attention/matrix_units/matrix_units.cl"),
         "attend",
-        [*tensors.input_arguments(p), "y"],
-        (group_size * tiles, config["SPLIT"]),
+        [*tensors.input_arguments(p), "y" if split == 1 else "parts"],
+        (group_size * tiles, split),
         (group_size, 1),
         defines=_macros(p, instructions, config) | memory.macros,
         options=[f"-cl-nv-maxrregcount={tiling.launch_registers(config)}"] if config["HANDOVER"] else [],
         # wgmma may pass the limit that the device reports, and has been checked against its own.
         local_bytes=0 if instructions == "wgmma" else memory.size,
     )
-    return Plan(p.buffers, [attend])
+    if split == 1:
+        return Plan(p.buffers, [attend])
+
+    slices = ceil_div(split, _PARTS_PER_SLICE)
+    return Plan([*p.buffers, join.scratch(p, split)], [attend, join.launch(p, split, slices)])
 
 
 def _macros(p: Attention, instructions: Instructions, config: Config) -> Macros:

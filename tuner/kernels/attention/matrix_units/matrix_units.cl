@@ -68,10 +68,10 @@ typedef struct {
 } Rows;
 
 // Starts the product of Q and a block of K, once that has landed.
-INLINE void start_block_scores(Rows *rows, local uchar *memory, int block) {
+INLINE void start_block_scores(Rows *rows, const Tile *tile, local uchar *memory, int block) {
   await_block(memory, KEYS_RING, block);
-  take_turn();
-  start_scores(rows->scores, rows->q, memory, SLOT_AT(KEYS_RING, block));
+  take_turn(tile);
+  start_scores(rows->scores, rows->q, memory, tile->warp, SLOT_AT(KEYS_RING, block));
 }
 
 // Starts adding the product of the weights and a block of V to the sums, which first move to the latest peaks.
@@ -89,9 +89,9 @@ INLINE void run_step(Rows *rows, const Tile *tile, local uchar *memory, int step
 
   // wgmma runs by itself while the copies are issued; mma.sync would hold them up.
   if (!WGMMA) copy_ahead(tile, memory, step);
-  if (has_scores) start_block_scores(rows, memory, step);
+  if (has_scores) start_block_scores(rows, tile, memory, step);
   if (has_early_sums) start_block_sums(rows, memory, step - 1);
-  if (has_scores) pass_turn();
+  if (has_scores) pass_turn(tile);
   if (WGMMA && has_scores) copy_ahead(tile, memory, step);
 
   if (has_scores) {
@@ -103,7 +103,7 @@ INLINE void run_step(Rows *rows, const Tile *tile, local uchar *memory, int step
 
     mask_scores(rows->scores, tile, memory, step);
     exponentiate(rows->scores, &rows->softmax, tile, memory);
-    SETTLE_ALL(rows->scores, SCORES);
+    if (has_early_sums) FINISH_FIRST(rows->softmax.totals[0] + rows->softmax.totals[1], memory);
   }
 
   if (!LOOKAHEAD) {
@@ -126,15 +126,15 @@ INLINE void compute_tile(const Tile *tile, local uchar *memory, OUTPUT_PARAMETER
   UNROLL for (int e = 0; e < SUMS; e++) rows.sums[e] = 0;
 #if Q_REGISTERS
   await_queries(memory);
-  load_queries(rows.q, memory);
+  load_queries(rows.q, memory, tile->warp);
 #endif
 
 #if LOOKAHEAD
-  open_turns();
+  open_turns(tile);
   run_step(&rows, tile, memory, 0, true, false);
   ROLLED for (int step = 1; step < tile->blocks; step++) run_step(&rows, tile, memory, step, true, true);
   run_step(&rows, tile, memory, tile->blocks, false, true);
-  close_turns();
+  close_turns(tile);
 #else
   ROLLED for (int step = 0; step < tile->blocks; step++) run_step(&rows, tile, memory, step, true, true);
 #endif

@@ -5,10 +5,15 @@
 #define EXCHANGE_BYTES (16 * WORK_ITEMS)
 #define EXCHANGE(work_item) (memory + LOCAL_BYTES + 16 * (work_item))
 
+#define FINISH_FIRST(total, memory) (void)0
 #define MEET(number, count) barrier(CLK_LOCAL_MEM_FENCE)
 #define PASS_BY(number, count) (void)0
 
 #define quick_exp2 exp2
+
+INLINE void store_chunk(global half *to, uint4 chunk, bool is_due) {
+  if (is_due) *(global uint4 *)to = chunk;
+}
 
 INLINE uint pack_halves(float low, float high) {
   uint word;
@@ -27,9 +32,9 @@ INLINE float from_lane(float own, int bit, local uchar *memory) {
   return other;
 }
 
-INLINE void load_queries(uint *q, local uchar *memory) {
+INLINE void load_queries(uint *q, local uchar *memory, int warp) {
   ROLLED for (int w = 0; w < Q_WORDS; w++) {
-    const int at = PLACE(TILE_ROWS, 16 * WARP + IN_WARP(ROW_OF(2 * w)), COLUMN_OF(2 * w));
+    const int at = PLACE(TILE_ROWS, 16 * warp + IN_WARP(ROW_OF(2 * w)), COLUMN_OF(2 * w));
     q[w] = *(const local uint *)(memory + SWIZZLED(at));
   }
 }
@@ -53,8 +58,8 @@ INLINE void add_product(float *results, int count, const uint *words, int steps,
   }
 }
 
-INLINE void start_scores(float *scores, uint *q, local uchar *memory, int keys_at) {
-  if (!Q_REGISTERS) load_queries(q, memory);
+INLINE void start_scores(float *scores, uint *q, local uchar *memory, int warp, int keys_at) {
+  if (!Q_REGISTERS) load_queries(q, memory, warp);
   ROLLED for (int e = 0; e < SCORES; e++) scores[e] = 0;
   add_product(scores, SCORES, q, HEAD_STEPS, memory, keys_at, false);
 }

@@ -5,6 +5,11 @@
 #define MEET(barrier, count) asm volatile("bar.sync %0, %1;" ::"r"(barrier), "n"(count) : "memory")
 #define PASS_BY(barrier, count) asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "n"(count) : "memory")
 
+// ptxas moves a wait for wgmma as early as it can, but not past a store. No total is negative, so this never stores.
+#define FINISH_FIRST(total, memory)                                                        \
+  asm volatile("{.reg .pred p; setp.lt.f32 p, %0, 0f00000000; @p st.shared.f32 [%1], %0;}" \
+               ::"f"(total), "r"(ADDRESS(memory)) : "memory")
+
 #if HANDOVER
 #define GIVE_REGISTERS() asm volatile("setmaxnreg.dec.sync.aligned.u32 " TEXT(COPIER_REGISTERS) ";")
 #define TAKE_REGISTERS() asm volatile("setmaxnreg.inc.sync.aligned.u32 " TEXT(TEAM_REGISTERS) ";")
@@ -12,6 +17,12 @@
 #define GIVE_REGISTERS()
 #define TAKE_REGISTERS()
 #endif
+
+// The condition is a predicate, since a branch would make each store's read of local memory wait for the one before.
+INLINE void store_chunk(global half *to, uint4 chunk, bool is_due) {
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %5, 0; @p st.global.v4.b32 [%0], {%1, %2, %3, %4};}"
+               ::"l"(to), "r"(chunk.x), "r"(chunk.y), "r"(chunk.z), "r"(chunk.w), "r"((int)is_due));
+}
 
 INLINE uint pack_halves(float low, float high) {
   uint word;
@@ -50,8 +61,7 @@ INLINE uint4 load_query_step(const local uchar *memory, int warp, int step) {
   return load_square(memory, own, TILE_ROWS, 16 * step, false);
 }
 
-INLINE void load_queries(uint *q, local uchar *memory) {
-  const int warp = WARP;
+INLINE void load_queries(uint *q, local uchar *memory, int warp) {
   UNROLL for (int step = 0; step < HEAD_STEPS; step++) {
     const uint4 words = load_query_step(memory, warp, step);
     q[4 * step] = words.x;
@@ -82,8 +92,8 @@ INLINE void load_queries(uint *q, local uchar *memory) {
                : BIND_SCORES(constraint, scores)                  \
                : BIND_Q(step), "l"(keys + PLACE(BLOCK_KEYS, 0, 16 * step) / 16) : "memory")
 
-INLINE void start_scores(float *scores, const uint *q, local uchar *memory, int keys_at) {
-  const ulong queries = descriptor(memory + WARP / TEAM * (16 * TEAM * KB), TILE_ROWS * KB);
+INLINE void start_scores(float *scores, const uint *q, local uchar *memory, int warp, int keys_at) {
+  const ulong queries = descriptor(memory + warp / TEAM * (16 * TEAM * KB), TILE_ROWS * KB);
   const ulong keys = descriptor(memory + keys_at, BLOCK_KEYS * KB);
   BEGIN_SUMS();
   SCORES_STEP(0, "0", "=f");
@@ -109,8 +119,7 @@ INLINE void start_sums(float *sums, uint *weights, local uchar *memory, int valu
 // Both products go through registers, and have finished when they return. One read gives two fragments' columns.
 #define STEP_OF(words, step) (uint4)(words[4 * step], words[4 * step + 1], words[4 * step + 2], words[4 * step + 3])
 
-INLINE void start_scores(float *scores, const uint *q, local uchar *memory, int keys_at) {
-  const int warp = WARP;
+INLINE void start_scores(float *scores, const uint *q, local uchar *memory, int warp, int keys_at) {
   const int own = SWIZZLED((LANE % 8 + LANE / 16 * 8) * KB + LANE / 8 % 2 * 16);
   UNROLL for (int e = 0; e < SCORES; e++) scores[e] = 0;
 

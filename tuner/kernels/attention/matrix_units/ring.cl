@@ -102,15 +102,15 @@ INLINE void copy_ahead(const Tile *tile, local uchar *memory, int step) {
 
 // A team's turn begins when it and the team before it have both reached its barrier. The last team gives the first its
 // first turn, and the first takes one more than it uses, so that no barrier is left half full.
-INLINE void take_turn(void) {
-  if (TURNS) MEET(TURN_BARRIER(WARP / TEAM), 2 * 32 * TEAM);
+INLINE void take_turn(const Tile *tile) {
+  if (TURNS) MEET(TURN_BARRIER(tile->warp / TEAM), 2 * 32 * TEAM);
 }
-INLINE void pass_turn(void) {
-  if (TURNS) PASS_BY(TURN_BARRIER(WARP / TEAM + 1), 2 * 32 * TEAM);
+INLINE void pass_turn(const Tile *tile) {
+  if (TURNS) PASS_BY(TURN_BARRIER(tile->warp / TEAM + 1), 2 * 32 * TEAM);
 }
-INLINE void open_turns(void) {
-  if (TURNS && SIGNALS && WARP / TEAM == TEAMS - 1) pass_turn();
+INLINE void open_turns(const Tile *tile) {
+  if (TURNS && SIGNALS && tile->warp / TEAM == TEAMS - 1) pass_turn(tile);
 }
-INLINE void close_turns(void) {
-  if (TURNS && SIGNALS && WARP / TEAM == 0) take_turn();
+INLINE void close_turns(const Tile *tile) {
+  if (TURNS && SIGNALS && tile->warp / TEAM == 0) take_turn(tile);
 }

@@ -17,7 +17,7 @@ typedef struct {
   ushort next_mask[MASK_READS];
 } Softmax;
 
-INLINE int own_row(const Tile *tile, int row) { return tile->first_row + 16 * WARP + IN_WARP(row); }
+INLINE int own_row(const Tile *tile, int row) { return tile->first_row + 16 * tile->warp + IN_WARP(row); }
 
 // Starts reading a block's mask of keys, a whole step before it is needed.
 INLINE void fetch_mask(Softmax *softmax, const Tile *tile, int block) {

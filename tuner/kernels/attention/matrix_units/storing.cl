@@ -1,4 +1,32 @@
-// Storing a warp's rows. matrix_units.cl lists the macros.
+// Storing a warp's rows: in y, or with SPLIT in the scratch of ../parts.cl. matrix_units.cl lists the macros.
+
+#if SPLIT > 1
+
+#include "../parts.cl"
+
+#define OUTPUT_PARAMETERS global float *restrict parts
+#define OUTPUT_ARGUMENTS parts
+
+// Four lanes' pairs of floats fill a sector of 32 bytes, so they go straight from registers.
+INLINE void store_rows(const float *sums, const Softmax *softmax, const Tile *tile, local uchar *memory,
+                       OUTPUT_PARAMETERS) {
+  const int queries = tile->queries;
+  const int part_count = SPLIT;
+  UNROLL for (int row = 0; row < 2; row++) {
+    const float total = whole_total(softmax, row, memory);
+    const float peak = total == 0 ? NO_PEAK : softmax->peaks[row] * M_LN2_F;
+    const int own = own_row(tile, row);
+
+    if (!IS_DOUBLE && own < queries * GROUP) {
+      global float *part = PART_AT(tile->batch, own / GROUP, tile->kv_head * GROUP + own % GROUP, get_group_id(1));
+      UNROLL for (int e = 2 * row; e < HEAD_SIZE / 2; e += 4)
+        *(global float2 *)(part + COLUMN_OF(e)) = (float2)(sums[e], sums[e + 1]);
+      if (LANE % 4 == 0) *(global float4 *)(part + HEAD_SIZE) = (float4)(peak, total, 0.0f, 0.0f);
+    }
+  }
+}
+
+#else
 
 #define OUTPUT_PARAMETERS global half *restrict y
 #define OUTPUT_ARGUMENTS y
@@ -10,7 +38,7 @@
 // each lane reads whole chunks back.
 INLINE void store_rows(const float *sums, const Softmax *softmax, const Tile *tile, local uchar *memory,
                        OUTPUT_PARAMETERS) {
-  const int top = 16 * WARP;
+  const int top = 16 * tile->warp;
   float factors[2];
   UNROLL for (int row = 0; row < 2; row++) {
     const float total = whole_total(softmax, row, memory);
@@ -19,13 +47,16 @@ INLINE void store_rows(const float *sums, const Softmax *softmax, const Tile *ti
 
   // An instruction that reads Q from local memory is the whole team's, so all of the team must have finished.
   if (WGMMA && !Q_REGISTERS) {
-    if (SIGNALS) MEET(TEAM_BARRIER(WARP / TEAM), 32 * TEAM);
+    if (SIGNALS) MEET(TEAM_BARRIER(tile->warp / TEAM), 32 * TEAM);
     else barrier(CLK_LOCAL_MEM_FENCE);
   }
+
+  // Under the swizzle, a move within a panel's row is an XOR.
+  const int own = SWIZZLED(PLACE(TILE_ROWS, top + IN_WARP(0), COLUMN_OF(0)));
   if (!IS_DOUBLE) UNROLL for (int e = 0; e < HEAD_SIZE / 2; e += 2) {
-    const int at = PLACE(TILE_ROWS, top + IN_WARP(ROW_OF(e)), COLUMN_OF(e));
+    const int move = PLACE(TILE_ROWS, 8 * ROW_OF(e), e / 4 * 8);
     const float factor = factors[ROW_OF(e)];
-    *(local uint *)(memory + SWIZZLED(at)) = pack_halves(sums[e] * factor, sums[e + 1] * factor);
+    *(local uint *)(memory + (own ^ move % KB) + move / KB * KB) = pack_halves(sums[e] * factor, sums[e + 1] * factor);
   }
   WARP_BARRIER();
 
@@ -33,12 +64,14 @@ INLINE void store_rows(const float *sums, const Softmax *softmax, const Tile *ti
   global half *first = Y_AT(tile->batch, 0, tile->kv_head * GROUP);
   UNROLL for (int i = 0; i < CEIL_DIV(16 * ROW_CHUNKS, 32); i++) {
     const uint chunk = 32 * i + LANE;
-    const uint in_tile = top + chunk / ROW_CHUNKS;
+    const uint in_tile = top + chunk / ROW_CHUNKS % 16;
     const uint column = chunk % ROW_CHUNKS * 8;
     const uint row = tile->first_row + in_tile;
-    if (IS_DOUBLE || chunk >= 16 * ROW_CHUNKS || row >= queries * GROUP) continue;
 
     const uint4 halves = *(const local uint4 *)(memory + SWIZZLED(PLACE(TILE_ROWS, in_tile, column)));
-    *(global uint4 *)(first + (row_offset(row, Y_PITCH) + column)) = halves;
+    const bool is_stored = !IS_DOUBLE && chunk < 16 * ROW_CHUNKS && row < queries * GROUP;
+    store_chunk(first + (row_offset(row, Y_PITCH) + column), halves, is_stored);
   }
 }
+
+#endif

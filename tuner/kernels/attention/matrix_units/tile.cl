@@ -3,9 +3,13 @@
 // Under CAUSAL, key heads go in bands whose K and V have about this many bytes, which is a third of an H100's L2 cache.
 #define BAND_BYTES (16 << 20)
 
+// Where warps may not part, the copiers go through all the steps too, as doubles of the first warps that write nothing.
+#define IS_DOUBLE (COPIERS && !SIGNALS && get_local_id(0) >= 32 * WARPS)
+
 typedef struct {
   int batch, kv_head;
   int queries, keys;
+  int warp;          // this work-item's, which has the rows from 16 * warp on
   int first_row;     // of the key head's queries * GROUP
   int first_key;     // of this work-group's part of the keys
   int blocks;        // in that part; at least 1, even if all its keys are hidden
@@ -47,6 +51,7 @@ INLINE Tile find_tile(int batches, int queries, int keys, float scale) {
   tile.kv_head = key_head % KV_HEADS;
   tile.queries = queries;
   tile.keys = keys;
+  tile.warp = uniform_value(get_local_id(0) / 32 % WARPS);
   tile.first_row = number * TILE_ROWS;
   tile.common_keys = keys_seen(&tile, tile.first_row);
   tile.log2_scale = scale * M_LOG2E_F;

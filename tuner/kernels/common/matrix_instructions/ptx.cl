@@ -71,6 +71,18 @@ INLINE void copy_present(local uchar *to, const global void *from, bool is_prese
   if (multiplies) { AWAIT_READ(signal, round); asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 #define FINISH_COPIES() asm volatile("cp.async.wait_all;" ::: "memory")
 
+#define LOAD_MATRICES(form)                                                          \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" form ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+               : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "r"(ADDRESS(p)) : "memory")
+
+// Reads four 8 x 8 matrices of 16-bit values. Each lane gives the address of one row, and gets a word of each matrix.
+INLINE uint4 load_fragments(const local uchar *p, bool transposes) {
+  uint a, b, c, d;
+  if (transposes) LOAD_MATRICES(".trans");
+  else LOAD_MATRICES("");
+  return (uint4)(a, b, c, d);
+}
+
 #if WGMMA
 
 #define AWAIT_COPIES(pending) \
@@ -93,18 +105,6 @@ INLINE ulong descriptor(const local uchar *p, uint panel_bytes) {
 #define AWAIT_COPIES(pending) asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory")
 #define AWAIT_SUMS(pending) (void)0
 #define SETTLE(sum)
-
-#define LOAD_MATRICES(form)                                                          \
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4" form ".shared.b16 {%0, %1, %2, %3}, [%4];" \
-               : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "r"(ADDRESS(p)) : "memory")
-
-// Reads four 8 x 8 matrices of 16-bit values. Each lane gives the address of one row, and gets a word of each matrix.
-INLINE uint4 load_fragments(const local uchar *p, bool transposes) {
-  uint a, b, c, d;
-  if (transposes) LOAD_MATRICES(".trans");
-  else LOAD_MATRICES("");
-  return (uint4)(a, b, c, d);
-}
 
 // Adds one step's product to a fragment's four sums.
 INLINE void multiply_fragments(SUM *s, uint4 a, uint2 b) {
