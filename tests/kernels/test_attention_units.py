@@ -122,7 +122,8 @@ def test_every_head_size_has_a_default(design):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "features", "first"), [("float16", UNITS, "wgmma"), ("float16", ("mma",), "mma"), ("float32", UNITS, None)]
+    ("dtype", "features", "first"),
+    [("float16", UNITS, "wgmma"), ("float16", ("mma",), "mma"), ("float32", UNITS, None)],
 )
 def test_matrix_units_serve_halves_first(dtype, features, first):
     kernels = attention(**RAGGED, dtype=dtype).kernels(dataclasses.replace(HOPPER, features=features))

@@ -8,7 +8,7 @@ import math
 from tuner.core import Operation
 from tuner.core.fields import MATHS
 from tuner.core.lending import Lending
-from tuner.kernels.attention import matrix_units, lanes, split, tiled
+from tuner.kernels.attention import lanes, matrix_units, split, tiled
 from tuner.kernels.attention.definition import Attention, flops, reference, tolerance
 from tuner.kernels.attention.trials import trial_inputs
 
