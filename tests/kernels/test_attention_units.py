@@ -6,6 +6,7 @@ import random
 import pytest
 
 from tests.helpers import PAPER_GPU, make_case, problem_of
+from tests.kernels.test_attention import case_of, extreme_inputs
 from tuner.core import Grid, first_default
 from tuner.core.plan import program_text
 
@@ -64,10 +65,10 @@ def has_room(plan, device):
     return "wgmma" in device.features or needed <= device.local_memory_bytes
 
 
-def require_right(runner, problem, plan):
+def require_right(runner, problem, plan, case=None):
     if "mma" not in runner.device.features:
         plan = dataclasses.replace(plan, launches=[dataclasses.replace(each, options=()) for each in plan.launches])
-    outcome = runner.run(plan, make_case(problem, seed=1), None)
+    outcome = runner.run(plan, case or make_case(problem, seed=1), None)
     config = {name: plan.launches[0].defines[name] for name in ("WGMMA", "WARPS", "BLOCK_KEYS", *PLAIN)}
     assert outcome.ok, f"{problem.label}, {config}: {outcome.status} {outcome.evidence}"
 
@@ -80,6 +81,18 @@ def test_each_choice_is_right(quick_runner, case, full):
     if not has_room(plan, quick_runner.device):
         pytest.skip("the device has too little local memory")
     require_right(quick_runner, problem, plan)
+
+
+@pytest.mark.parametrize(("case", "mask"), [("mma-split", "keys"), ("wgmma-causal", "full"), ("wgmma-split", "none")])
+def test_extreme_masks_and_scores_are_right(quick_runner, case, mask, thorough):
+    if not (thorough or quick_runner.device.kind == "gpu"):
+        pytest.skip("each case is a build; run with --full")
+    sizes = {"queries": 5, "keys": 150, "head_size": 16}
+    masked, _ = planned(case, quick_runner.device, **sizes, mask="keys" if mask == "none" else mask)
+    problem, plan = planned(case, quick_runner.device, **sizes, mask=mask)
+    for inputs in extreme_inputs(masked):
+        own = {buffer.name: inputs[buffer.name] for buffer in problem.buffers if buffer.role == "input"}
+        require_right(quick_runner, problem, plan, case_of(problem, own))
 
 
 def draw(rng):
@@ -135,6 +148,16 @@ def test_one_query_divides_its_keys_by_default():
     assert first_default([kernel_of(problem, "wgmma", HOPPER)]).config["SPLIT"] > 1
 
 
-def test_a_new_length_needs_no_build():
-    plans = [planned("wgmma-causal", HOPPER, batch=size, queries=size, keys=3 * size)[1] for size in (7, 100)]
-    assert program_text(plans[0].launches[0]) == program_text(plans[1].launches[0])
+@pytest.mark.parametrize("design", UNITS)
+@pytest.mark.parametrize(
+    "lengths",
+    [[(1, 3000), (1, 8192), (2, 100_000)], [(40, 40), (100, 100), (197, 197)], [(1500, 1500), (2048, 9000)]],
+    ids=["few_rows", "few_keys", "long"],
+)
+def test_defaults_share_their_programs_within_a_kind_of_lengths(design, lengths):
+    def programs(queries, keys):
+        problem = attention(queries=queries, keys=keys, heads=32, kv_heads=8, head_size=64)
+        kernel = kernel_of(problem, design, HOPPER)
+        return tuple(map(program_text, kernel.plan(first_default([kernel]).config).launches))
+
+    assert len({programs(*each) for each in lengths}) == 1

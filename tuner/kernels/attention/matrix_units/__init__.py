@@ -14,11 +14,20 @@ softmax.cl        the masks and the running softmax
 storing.cl        the sums' way out
 """
 
-from tuner.core import Kernel
-from tuner.kernels.attention import tensors
+import dataclasses
+
+from tuner.core import Config, Kernel
+from tuner.kernels.attention.definition import Attention
 from tuner.kernels.attention.matrix_units import estimate, launches, search_space
-from tuner.kernels.attention.matrix_units.tiling import WARP_ROWS
+from tuner.kernels.common.launches import shrink
 from tuner.kernels.product.matrix_units.definition import Instructions
+
+
+def _small(p: Attention, config: Config) -> Attention:
+    """Return a problem of one key head, few rows and two blocks, since the twins are slow to simulate."""
+    keys = shrink(p.keys, 16, least=config["BLOCK_KEYS"] + 1)
+    queries = keys if p.packed else shrink(p.queries, 16)
+    return dataclasses.replace(p, batch=1, queries=queries, keys=keys, heads=min(p.group, 2), kv_heads=1)
 
 
 def _kernel(instructions: Instructions) -> Kernel:
@@ -29,7 +38,7 @@ def _kernel(instructions: Instructions) -> Kernel:
         space=lambda p: search_space.space(p, instructions),
         default=lambda p, device: search_space.default(p, instructions, device),
         plan=lambda p, config: launches.plan(p, instructions, config),
-        small=lambda p, config: tensors.small_problem(p, WARP_ROWS, config["BLOCK_KEYS"]),
+        small=_small,
         cost=lambda p, device: estimate.cost_in_flops(p, instructions),
         suits=lambda p, config, device: search_space.suits(p, instructions, config, device),
         advantage="it uses the matrix units",

@@ -11,9 +11,6 @@ from tuner.kernels.product.matrix_units.definition import Instructions
 from tuner.kernels.product.matrix_units.launches import wgmma_operands
 from tuner.kernels.product.matrix_units.tiling import WGMMA_LOCAL_BYTES
 
-# A slice of the join reads so many parts at once.
-_PARTS_PER_SLICE = 4
-
 
 def plan(p: Attention, instructions: Instructions, config: Config) -> Plan:
     memory = tiling.memory_map(p, config)
@@ -39,7 +36,8 @@ def plan(p: Attention, instructions: Instructions, config: Config) -> Plan:
     if split == 1:
         return Plan(p.buffers, [attend])
 
-    slices = ceil_div(split, _PARTS_PER_SLICE)
+    # Few rows can have many parts. The slices do not follow their number, so that a new one needs no build.
+    slices = 8 if p.rows <= tiling.FEW_ROWS else 2
     return Plan([*p.buffers, join.scratch(p, split)], [attend, join.launch(p, split, slices)])
 
 
@@ -47,6 +45,7 @@ def _macros(p: Attention, instructions: Instructions, config: Config) -> Macros:
     macros: Macros = {
         **tensors.macros(p),
         **config,
+        "SPLIT": config["SPLIT"] > 1,
         "WGMMA": instructions == "wgmma",
         "OPERAND": "f16",
         "OPERAND_B": "f16",

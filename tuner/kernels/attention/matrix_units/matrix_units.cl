@@ -40,7 +40,8 @@
 // LOOKAHEAD     1: a block's scores start before the previous block's sums
 // TURNS         1: teams take turns to start their products
 // HANDOVER      1: the copiers hand the registers that they do not need to the other warps
-// SPLIT         work-groups that divide the keys. Each writes its part, and a second launch joins those
+// SPLIT         work-groups that divide the keys. Each writes its part, and a second launch joins those. As a macro
+//               it is only a flag, so that another number of parts needs no build
 //
 // tiling.py and launches.py work out these, and those of ../../common/matrix_instructions/instructions.cl:
 //

@@ -39,10 +39,9 @@ INLINE void stage_mask(Softmax *softmax, const Tile *tile, local uchar *memory, 
 #endif
 }
 
-// The peaks start finite, so that a row whose keys are all hidden has weights of 0, and no infinity less another.
 INLINE void start_softmax(Softmax *softmax, const Tile *tile) {
   UNROLL for (int row = 0; row < 2; row++) {
-    softmax->peaks[row] = -FLT_MAX;
+    softmax->peaks[row] = NO_PEAK;
     softmax->totals[row] = 0;
   }
   fetch_mask(softmax, tile, 0);
@@ -58,7 +57,7 @@ INLINE void mask_scores(float *scores, const Tile *tile, local uchar *memory, in
   }
 #elif FULL_MASK
   UNROLL for (int row = 0; row < 2; row++) {
-    const global half *mask = tile->mask + min(own_row(tile, row) / GROUP, tile->queries - 1) * tile->keys;
+    const global half *mask = tile->mask + min(QUERY_OF(own_row(tile, row)), tile->queries - 1) * tile->keys;
     UNROLL for (int e = 0; e < SCORES; e++) {
       if (ROW_OF(e) != row) continue;
       const float added = READ(mask + min(first_key + COLUMN_OF(e), tile->keys - 1));

@@ -1,6 +1,6 @@
 // Storing a warp's rows: in y, or with SPLIT in the scratch of ../parts.cl. matrix_units.cl lists the macros.
 
-#if SPLIT > 1
+#if SPLIT
 
 #include "../parts.cl"
 
@@ -11,14 +11,14 @@
 INLINE void store_rows(const float *sums, const Softmax *softmax, const Tile *tile, local uchar *memory,
                        OUTPUT_PARAMETERS) {
   const int queries = tile->queries;
-  const int part_count = SPLIT;
+  const int part_count = PART_COUNT;
   UNROLL for (int row = 0; row < 2; row++) {
     const float total = whole_total(softmax, row, memory);
     const float peak = total == 0 ? NO_PEAK : softmax->peaks[row] * M_LN2_F;
     const int own = own_row(tile, row);
 
-    if (!IS_DOUBLE && own < queries * GROUP) {
-      global float *part = PART_AT(tile->batch, own / GROUP, tile->kv_head * GROUP + own % GROUP, get_group_id(1));
+    if (!IS_DOUBLE && own < ALL_ROWS) {
+      global float *part = PART_AT(tile->batch, QUERY_OF(own), HEAD_OF(own, tile->kv_head), get_group_id(1));
       UNROLL for (int e = 2 * row; e < HEAD_SIZE / 2; e += 4)
         *(global float2 *)(part + COLUMN_OF(e)) = (float2)(sums[e], sums[e + 1]);
       if (LANE % 4 == 0) *(global float4 *)(part + HEAD_SIZE) = (float4)(peak, total, 0.0f, 0.0f);
@@ -69,7 +69,7 @@ INLINE void store_rows(const float *sums, const Softmax *softmax, const Tile *ti
     const uint row = tile->first_row + in_tile;
 
     const uint4 halves = *(const local uint4 *)(memory + SWIZZLED(PLACE(TILE_ROWS, in_tile, column)));
-    const bool is_stored = !IS_DOUBLE && chunk < 16 * ROW_CHUNKS && row < queries * GROUP;
+    const bool is_stored = !IS_DOUBLE && chunk < 16 * ROW_CHUNKS && row < ALL_ROWS;
     store_chunk(first + (row_offset(row, Y_PITCH) + column), halves, is_stored);
   }
 }

@@ -6,6 +6,8 @@
 // Where warps may not part, the copiers go through all the steps too, as doubles of the first warps that write nothing.
 #define IS_DOUBLE (COPIERS && !SIGNALS && get_local_id(0) >= 32 * WARPS)
 
+#define PART_COUNT (SPLIT ? (uint)get_num_groups(1) : 1)
+
 typedef struct {
   int batch, kv_head;
   int queries, keys;
@@ -30,7 +32,7 @@ INLINE uint row_offset(uint row, uint pitch) { return row / GROUP * pitch + row 
 
 // Returns this work-group's tile, but for its pointers.
 INLINE Tile find_tile(int batches, int queries, int keys, float scale) {
-  const uint tiles = CEIL_DIV((uint)queries * GROUP, TILE_ROWS);
+  const uint tiles = CEIL_DIV((uint)ALL_ROWS, TILE_ROWS);
   const uint work_group = get_group_id(0);
 #if CAUSAL
   // Later rows see more keys. A band's longest tiles go first, so that short ones fill the gaps at the end.
@@ -58,10 +60,11 @@ INLINE Tile find_tile(int batches, int queries, int keys, float scale) {
 
   // Blocks that no row sees are left out. The parts share the others as evenly as they can.
   const uint blocks = CEIL_DIV((uint)max(keys_seen(&tile, tile.first_row + TILE_ROWS - 1), 0), BLOCK_KEYS);
-  const uint part = SPLIT > 1 ? get_group_id(1) : 0;
-  const uint longer_parts = blocks % SPLIT;
-  tile.first_key = (part * (blocks / SPLIT) + min(part, longer_parts)) * BLOCK_KEYS;
-  tile.blocks = max(blocks / SPLIT + (part < longer_parts), 1u);
+  const uint part = SPLIT ? get_group_id(1) : 0;
+  const uint shortest = blocks / PART_COUNT;
+  const uint longer_parts = blocks % PART_COUNT;
+  tile.first_key = (part * shortest + min(part, longer_parts)) * BLOCK_KEYS;
+  tile.blocks = max(shortest + (part < longer_parts), 1u);
   return tile;
 }
 

@@ -13,6 +13,8 @@ from tuner.kernels.product.matrix_units.either_way import minimum, where
 WARP_SIZE = 32
 WARP_ROWS = 16
 HALF_BYTES = 2
+# So many rows fit in the smallest tile of wgmma.
+FEW_ROWS = 64
 
 # A compute unit's registers. Each quarter of them serves a quarter of the warps, and a work-item gets a multiple of 8.
 UNIT_REGISTERS = 65536
