@@ -27,7 +27,8 @@ typedef WIDE(int) ints;
 // which a CPU takes a hundred cycles.
 #define NEGLIGIBLE -60.0f
 
-#define EACH_VECTOR(j) UNROLL for (int j = 0; j < NR; j++)
+// Each function is given the `vectors` that are in use, which is a constant once it is inlined.
+#define EACH_VECTOR(j) UNROLL for (int j = 0; j < NR; j++) if (j < vectors)
 #define EACH_OF_TILE(i, j) UNROLL for (int i = 0; i < MR; i++) EACH_VECTOR(j)
 
 // VEC rows of 8 floats, or their transpose, which is 8 vectors.
@@ -60,7 +61,8 @@ INLINE floats weight_of(floats score, floats peak) {
 // Copies the heads of `count` keys, as floats. In place they are a large power of two apart, and evict each other.
 INLINE void copy_block(float block[KB][HEAD_SIZE], const global storage *first, int count) {
   for (int key = 0; key < count; key++) {
-    UNROLL for (int d = 0; d < HEAD_SIZE; d += 8) vstore8(LOAD(8, first + key * KV_PITCH + d, 8, true), 0, block[key] + d);
+    const global storage *head = first + key * KV_PITCH;
+    UNROLL for (int d = 0; d < HEAD_SIZE; d += 8) vstore8(LOAD(8, head + d, 8, true), 0, block[key] + d);
   }
 
   // The last tile of keys is whole.
@@ -69,7 +71,8 @@ INLINE void copy_block(float block[KB][HEAD_SIZE], const global storage *first, 
   }
 }
 
-INLINE void find_scores(floats scores[KB][NR], float block[KB][HEAD_SIZE], floats scaled_q[HEAD_SIZE][NR], int count) {
+INLINE void find_scores(floats scores[KB][NR], float block[KB][HEAD_SIZE], floats scaled_q[HEAD_SIZE][NR], int count,
+                        int vectors) {
   ROLLED for (int key = 0; key < count; key += MR) {
     floats tile[MR][NR];
     EACH_OF_TILE(i, j) tile[i][j] = 0.0f;
@@ -82,10 +85,13 @@ INLINE void find_scores(floats scores[KB][NR], float block[KB][HEAD_SIZE], float
 
 // Turns a block's scores into weights, and brings the rows' peaks and totals up to date. `decays` gets the factors by
 // which the new peaks shrink what was summed before.
-INLINE void weigh(floats scores[KB][NR], floats peaks[NR], floats totals[NR], floats decays[NR], int count) {
+INLINE void weigh(floats scores[KB][NR], floats peaks[NR], floats totals[NR], floats decays[NR], int count,
+                  int vectors) {
   floats old_peaks[NR];
   EACH_VECTOR(j) old_peaks[j] = peaks[j];
-  for (int key = 0; key < count; key++) EACH_VECTOR(j) peaks[j] = scores[key][j] > peaks[j] ? scores[key][j] : peaks[j];
+  for (int key = 0; key < count; key++) {
+    EACH_VECTOR(j) peaks[j] = scores[key][j] > peaks[j] ? scores[key][j] : peaks[j];
+  }
 
   floats added[NR];
   EACH_VECTOR(j) added[j] = 0.0f;
@@ -101,11 +107,11 @@ INLINE void weigh(floats scores[KB][NR], floats peaks[NR], floats totals[NR], fl
 }
 
 INLINE void add_values(floats sums[HEAD_SIZE][NR], float block[KB][HEAD_SIZE], floats weights[KB][NR],
-                       floats decays[NR], int count) {
+                       floats decays[NR], int count, int vectors) {
   ROLLED for (int d = 0; d < HEAD_SIZE; d += MR) {
     floats tile[MR][NR];
     EACH_OF_TILE(i, j) tile[i][j] = sums[d + i][j] * decays[j];
-    UNROLL_BY(2) for (int key = 0; key < count; key++) {
+    for (int key = 0; key < count; key++) {
       EACH_OF_TILE(i, j) tile[i][j] = mad((floats)(block[key][d + i]), weights[key][j], tile[i][j]);
     }
     EACH_OF_TILE(i, j) sums[d + i][j] = tile[i][j];
@@ -114,8 +120,8 @@ INLINE void add_values(floats sums[HEAD_SIZE][NR], float block[KB][HEAD_SIZE], f
 
 // Adds a full mask, of which `first` points at the block's first key in the first query.
 INLINE void add_full_mask(floats scores[KB][NR], const global storage *first, const int query_of[ROWS], int keys,
-                          int count) {
-  ROLLED for (int j = 0; j < NR; j++) for (int key = 0; key < count; key += 8) {
+                          int count, int vectors) {
+  ROLLED for (int j = 0; j < vectors; j++) for (int key = 0; key < count; key += 8) {
     Patch patch;
     UNROLL for (int lane = 0; lane < VEC; lane++) {
       patch.rows[lane] = LOAD(8, first + query_of[j * VEC + lane] * keys + key, count - key, false);
@@ -125,9 +131,7 @@ INLINE void add_full_mask(floats scores[KB][NR], const global storage *first, co
   }
 }
 
-kernel VECTORISED(floats) __attribute__((reqd_work_group_size(1, 1, 1)))
-void attend(INPUT_PARAMETERS, global storage *restrict y) {
-  const int first_row = get_global_id(0) * ROWS;
+INLINE void attend_rows(INPUT_PARAMETERS, global storage *restrict y, int first_row, int vectors) {
   const int kv_head = get_global_id(1);
   const int batch = get_global_id(2);
 
@@ -140,7 +144,7 @@ void attend(INPUT_PARAMETERS, global storage *restrict y) {
   }
 
   floats scaled_q[HEAD_SIZE][NR], sums[HEAD_SIZE][NR];
-  ROLLED for (int j = 0; j < NR; j++) ROLLED for (int d = 0; d < HEAD_SIZE; d += 8) {
+  ROLLED for (int j = 0; j < vectors; j++) ROLLED for (int d = 0; d < HEAD_SIZE; d += 8) {
     Patch patch;
     UNROLL for (int lane = 0; lane < VEC; lane++) {
       patch.rows[lane] = LOAD(8, Q_AT(batch, query_of[j * VEC + lane], head_of[j * VEC + lane]) + d, 8, true);
@@ -165,12 +169,12 @@ void attend(INPUT_PARAMETERS, global storage *restrict y) {
     floats scores[KB][NR], decays[NR];
 
     copy_block(block, K_AT(batch, first_key, kv_head), count);
-    find_scores(scores, block, scaled_q, count);
+    find_scores(scores, block, scaled_q, count, vectors);
 
 #if MASK_OF_KEYS
     for (int key = 0; key < count; key++) EACH_VECTOR(j) scores[key][j] += READ(MASK_AT(batch, 0) + first_key + key);
 #elif FULL_MASK
-    add_full_mask(scores, MASK_AT(batch, 0) + first_key, query_of, keys, count);
+    add_full_mask(scores, MASK_AT(batch, 0) + first_key, query_of, keys, count, vectors);
 #endif
 #if CAUSAL
     for (int key = max(0, KEYS_SEEN(query_of[0]) - first_key); key < count; key++) EACH_VECTOR(j) {
@@ -179,14 +183,14 @@ void attend(INPUT_PARAMETERS, global storage *restrict y) {
     }
 #endif
 
-    weigh(scores, peaks, totals, decays, count);
+    weigh(scores, peaks, totals, decays, count, vectors);
     copy_block(block, V_AT(batch, first_key, kv_head), count);
-    add_values(sums, block, scores, decays, count);
+    add_values(sums, block, scores, decays, count, vectors);
   }
 
   floats factors[NR];
   EACH_VECTOR(j) factors[j] = FACTOR_OF(totals[j]);
-  ROLLED for (int j = 0; j < NR; j++) ROLLED for (int d = 0; d < HEAD_SIZE; d += 8) {
+  ROLLED for (int j = 0; j < vectors; j++) ROLLED for (int d = 0; d < HEAD_SIZE; d += 8) {
     Patch patch;
     UNROLL for (int i = 0; i < 8; i++) patch.vectors[i] = sums[d + i][j] * factors[j];
     vectors_to_rows(&patch);
@@ -195,4 +199,12 @@ void attend(INPUT_PARAMETERS, global storage *restrict y) {
       if (first_row + i < ALL_ROWS) STORE(8, patch.rows[lane], Y_AT(batch, query_of[i], head_of[i]) + d, 8, true);
     }
   }
+}
+
+kernel VECTORISED(floats) __attribute__((reqd_work_group_size(1, 1, 1)))
+void attend(INPUT_PARAMETERS, global storage *restrict y) {
+  // A short last tile, which may be all of a short sentence, does half the work.
+  const int first_row = get_global_id(0) * ROWS;
+  if (ALL_ROWS - first_row <= NR / 2 * VEC) attend_rows(INPUT_ARGUMENTS, y, first_row, NR / 2);
+  else attend_rows(INPUT_ARGUMENTS, y, first_row, NR);
 }

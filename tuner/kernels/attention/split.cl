@@ -3,13 +3,15 @@
 // A work-group takes ROWS rows of one key head through `part_keys` of its keys, and leaves their parts for join.cl.
 // The rows share each read, so k and v are read once for a whole group of heads.
 //
-// The work-group is TEAMS teams. A team's TEAM work-items share a head, in vectors of VEC, so their reads are coalesced.
+// The work-group is TEAMS teams. A team's TEAM work-items share a head in vectors of VEC, so its reads are coalesced.
 // At each step a team takes DEPTH keys, and has a running softmax of its own:
 //
-//   products with q, of each work-item's share of a head | their sums, which are the scores | weights, sums += weights · v
+//   1. each work-item multiplies its share of k by its share of q          barrier
+//   2. the shares' products are added up, into scores                      barrier
+//   3. each work-item finds the weights, and adds its share of v under them
 //
-// Each | is a barrier. As soon as a step has used its k, or its v, it asks for the next step's. So up to 2 * DEPTH
-// reads of each work-item are always on their way. At the end, the teams' results are merged in local memory.
+// As soon as a step has used its k, or its v, it asks for the next step's. So up to 2 * DEPTH reads of each
+// work-item are always on their way. At the end, the teams' results are merged in local memory.
 //
 // Dimension 0 runs over key heads and then tiles of rows, 1 over the parts, and 2 over the batch.
 //
@@ -43,8 +45,8 @@ typedef WIDE(float) floats;
 #define WAIT_FOR_GROUP()
 #endif
 
-// A vector on its way from memory. On NVIDIA a read of 16 bytes is pinned, or the compiler would move it to its use; and
-// halves stay as they are, since converting them would wait for them.
+// A vector on its way from memory. On NVIDIA a read of 16 bytes is pinned, or the compiler would move it to its use.
+// Halves stay as they are, since converting them would wait for them.
 #if defined(__NV_CL_C_VERSION) && VEC == (HALF ? 8 : 4)
 typedef uint4 Fetched;
 INLINE uint4 pinned_read(const global storage *p) {

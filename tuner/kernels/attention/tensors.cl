@@ -23,6 +23,7 @@
 #define Y_PITCH (HEADS * HEAD_SIZE)
 #if PACKED
 #define OPERAND_PARAMETERS const global storage *restrict qkv
+#define OPERAND_ARGUMENTS qkv
 #define Q_PITCH ((HEADS + 2 * KV_HEADS) * HEAD_SIZE)
 #define KV_PITCH Q_PITCH
 #define Q_START qkv
@@ -31,6 +32,7 @@
 #else
 #define OPERAND_PARAMETERS \
   const global storage *restrict q, const global storage *restrict k, const global storage *restrict v
+#define OPERAND_ARGUMENTS q, k, v
 #define Q_PITCH Y_PITCH
 #define KV_PITCH (KV_HEADS * HEAD_SIZE)
 #define Q_START q
@@ -40,11 +42,14 @@
 
 #if MASK
 #define MASK_PARAMETER const global storage *restrict mask,
+#define MASK_ARGUMENT mask,
 #else
 #define MASK_PARAMETER
+#define MASK_ARGUMENT
 #endif
 
 #define INPUT_PARAMETERS OPERAND_PARAMETERS, MASK_PARAMETER int batches, int queries, int keys, float scale
+#define INPUT_ARGUMENTS OPERAND_ARGUMENTS, MASK_ARGUMENT batches, queries, keys, scale
 
 // Pointers to one head of a query or a key, and to the mask of a query's first key.
 #define Q_AT(batch, query, head) (Q_START + (((batch) * queries + (query)) * Q_PITCH + (head) * HEAD_SIZE))

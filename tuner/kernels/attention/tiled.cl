@@ -3,10 +3,13 @@
 // A work-group takes TILE_M rows of one key head through all their keys, a block of TILE_N at a time. A block's k and
 // its v take turns in one slab of local memory. While the work-group uses one, the other is on its way into registers:
 //
-//   stash k | fetch v, scores = q · slab, share the peaks | stash v, share the weights | fetch k, sums += weights · slab |
+//   1. stash k
+//   2. fetch v        scores = q · slab        share the peaks
+//   3. stash v        weights = exp(...)       share the weights
+//   4. fetch next k   sums += weights · slab
 //
-// Each | is a barrier. A work-item has MR rows, which are LOCAL_M apart. Of their scores it has NR keys, and of their
-// sums COLUMNS vectors of 4, both LOCAL_N apart, so that neighbours read neighbouring parts of local memory.
+// A barrier ends each line. A work-item has MR rows, which are LOCAL_M apart. Of their scores it has NR keys, and of
+// their sums COLUMNS vectors of 4, both LOCAL_N apart, so that neighbours read neighbouring parts of local memory.
 //
 // Dimension 0 runs over tiles of rows, 1 over key heads, and 2 over the batch.
 //
@@ -49,7 +52,9 @@ INLINE void stash(local float4 slab[TILE_N][QUADS + 1], const float4 fetched[FET
   }
 }
 
-INLINE float add_dot(float4 a, float4 b, float sum) { return mad(a.w, b.w, mad(a.z, b.z, mad(a.y, b.y, mad(a.x, b.x, sum)))); }
+INLINE float add_dot(float4 a, float4 b, float sum) {
+  return mad(a.w, b.w, mad(a.z, b.z, mad(a.y, b.y, mad(a.x, b.x, sum))));
+}
 
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void attend(INPUT_PARAMETERS, global storage *restrict y) {
   // The extra vector spreads the lines over the banks.
