@@ -489,6 +489,51 @@ def multiply(g):
     return g.node("MatMul", a, g.floats(g.pick((k,), (k, 3), (k, k), (*own_batch, k, 2), (2, 1, k, 2))))
 
 
+def attention(g):
+    """Spell out an attention of a projection's result, or something that only looks like one."""
+    batch, kv_heads, group, size = g.pick(1, 2, 3), g.pick(1, 2), g.pick(1, 1, 2), g.pick(8, 8, 5)
+    heads, queries = kv_heads * group, g.pick(1, 4, 5)
+    keys = g.pick(queries, queries, 6)
+    is_merged = g.chance(0.3)
+    x = g.fresh((batch, queries, 3), kind="input")
+    memory = x if keys == queries else g.fresh((batch, keys, 3), kind="input")
+
+    def reshaped(name, *shape):
+        return g.node("Reshape", name, g.constant(shape, np.int64))
+
+    def projected(source, count, repeats=1):
+        tokens = g.shape(source)[1]
+        y = g.node("MatMul", source, g.floats((3, count * size), low=-0.3, high=0.3))
+        y = g.share(g.node("Add", y, g.floats((count * size,))) if g.chance(0.7) else y)
+        y = g.node("Transpose", reshaped(y, batch, tokens, count, size), perm=[0, 2, 1, 3])
+        if repeats > 1:
+            spaced = reshaped(y, *g.pick((batch, count, 1), (batch, count, 1), (batch, 1, count)), tokens, size)
+            wide = [repeats if g.shape(spaced)[1:3] != (count, 1) else count]
+            y = g.node("Expand", spaced, g.constant([batch, *wide, heads // wide[0], tokens, size], np.int64))
+        return reshaped(y, *((batch * heads,) if is_merged else (batch, heads)), tokens, size)
+
+    def scaled(name):
+        return g.node(g.pick("Mul", "Div"), name, g.constant(g.pick(0.5, 0.75, 2, -1))) if g.chance(0.4) else name
+
+    def masked(name):
+        shape = [g.pick(batch, 1), g.pick(1, 1, 1, heads), g.pick(queries, 1), g.pick(keys, keys, keys, 1)]
+        is_seen = g.fresh(shape[g.pick(0, 0, 2) :], bool)
+        if g.chance(0.3):
+            is_seen = g.constant(np.tri(queries, keys, g.pick(0, keys - queries)), bool)
+        if g.chance(0.4):
+            return g.node("Where", is_seen, name, g.constant(-30))
+        return g.node("Add", *g.rng.permutation([name, g.node("Where", is_seen, g.constant(0), g.constant(-12))]))
+
+    q, k, v = projected(x, heads), projected(memory, kv_heads, group), projected(memory, kv_heads, group)
+    k_transposed = g.node("Transpose", k, perm=[0, 2, 1] if is_merged else [0, 1, 3, 2])
+    scores = g.share(scaled(g.node("MatMul", scaled(q), scaled(k_transposed))))
+    for _ in range(g.pick(0, 1, 1, 2)):
+        scores = reshaped(masked(reshaped(scores, batch, heads, queries, keys)), *g.shape(scores))
+    weights = g.share(g.node("Softmax", scores, axis=g.pick(*[len(g.shape(scores)) - 1] * 7, 1)))
+    y = reshaped(g.node("MatMul", weights, v), batch, heads, queries, size)
+    return reshaped(g.node("Transpose", y, perm=[0, 2, 1, 3]), batch, queries, heads * size)
+
+
 def layer(g):
     """Add one of the layers of `onnx_graphs`. In float16, too many values of a QDQ one lie on a tie."""
     kinds = [onnx_graphs.float_layer]
@@ -554,6 +599,7 @@ _THEMES = (
     (*POINTWISE, concat, pad, transpose, shape_arithmetic, reduce),
     (*LAUNCHES, arithmetic, arithmetic, smooth_chain, concat, reshape),
     (branches, branches, *VIEWS, arithmetic),
+    (attention, attention, multiply, arithmetic, normalize, transpose, reshape),
 )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import BeforeValidator
 
 from tuner.core import Array, Arrays, Buffer, Tolerance
-from tuner.core.description import Traits
+from tuner.core.description import OmittedAtDefault, Traits
 from tuner.core.fields import Count, Size
 from tuner.kernels.common.arithmetic import Arithmetic
 from tuner.kernels.common.launches import check_indexable
@@ -17,6 +17,9 @@ from tuner.lookup import spell_word
 
 MAX_HEAD_SIZE = 256
 HEAD_SIZE_STEP = 8
+# Under `absorbing_mask`, a mask's values from this one down are multiplied by this factor. tensors.cl has both too.
+ABSORBING_FROM = -30000.0
+_ABSORBING_FACTOR = 2.0**80
 
 Mask = Annotated[Literal["none", "keys", "full"], BeforeValidator(spell_word), Traits(spelling="word")]
 # Both are filled in when a problem is made, so that kernels always find a number.
@@ -29,6 +32,9 @@ class Attention(Arithmetic):
     """The fields of attention. Head h reads the key head h // group.
 
     Under `causal`, query i sees the keys up to i + keys - queries. A row with no key left gives zeros.
+
+    float32's usual mask, -3.4e38, absorbs the score that it is added to, so a row that it hides wholly gives the mean
+    of v. No half is that low. Under `absorbing_mask`, -30,000 and below do the same.
     """
 
     batch: Size = 1
@@ -41,6 +47,7 @@ class Attention(Arithmetic):
     mask: Mask = "none"
     scale: Scale = 0.0  # 0 stands for 1 / sqrt(head_size), as in ONNX Runtime's attention operators.
     packed: bool = False
+    absorbing_mask: Annotated[bool, OmittedAtDefault] = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "kv_heads", self.kv_heads or self.heads)
@@ -56,6 +63,8 @@ class Attention(Arithmetic):
             raise ValueError(f"scale: cannot use {self.scale}; give a float32 above 0, or leave it out")
         if self.packed and self.queries != self.keys:
             raise ValueError(f"packed: it needs as many queries as keys, and there are {self.queries} and {self.keys}")
+        if self.absorbing_mask and (self.mask == "none" or self.dtype != "float16"):
+            raise ValueError("absorbing_mask: it is for a mask in float16; leave it out")
         self.check_math()
         check_indexable(self.buffers)
 
@@ -120,9 +129,9 @@ def _attend(p: Attention, inputs: Arrays, batch: int, kv_head: int, rows: Array)
     scaled = q[batch, queries, kv_head * p.group + members].astype(np.float64) * p.scale
     scores = scaled @ k[batch, :seen, kv_head].astype(np.float64).T
     if p.mask == "keys":
-        scores += inputs["mask"][batch, :seen].astype(np.float64)
+        scores += _added(p, inputs["mask"][batch, :seen])
     elif p.mask == "full":
-        scores += inputs["mask"][batch, queries, :seen]
+        scores += _added(p, inputs["mask"][batch, queries, :seen])
     if p.causal:
         scores[np.arange(seen) > last_keys[:, None]] = -np.inf
 
@@ -132,6 +141,11 @@ def _attend(p: Attention, inputs: Arrays, batch: int, kv_head: int, rows: Array)
     weights = np.exp(scores, out=scores)
     totals = np.where(is_empty, 1, weights.sum(axis=1, keepdims=True))
     return np.asarray(weights @ v[batch, :seen, kv_head].astype(np.float64) / totals)
+
+
+def _added(p: Attention, mask: Array) -> Array:
+    values = mask.astype(np.float64)
+    return np.where(values <= ABSORBING_FROM, values * _ABSORBING_FACTOR, values) if p.absorbing_mask else values
 
 
 def tolerance(p: Attention) -> Tolerance:

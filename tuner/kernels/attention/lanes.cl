@@ -124,7 +124,8 @@ INLINE void add_full_mask(floats scores[KB][NR], const global storage *first, co
   ROLLED for (int j = 0; j < vectors; j++) for (int key = 0; key < count; key += 8) {
     Patch patch;
     UNROLL for (int lane = 0; lane < VEC; lane++) {
-      patch.rows[lane] = LOAD(8, first + query_of[j * VEC + lane] * keys + key, count - key, false);
+      const float8 values = LOAD(8, first + query_of[j * VEC + lane] * keys + key, count - key, false);
+      patch.rows[lane] = MASK_ADDEND(values);
     }
     rows_to_vectors(&patch);
     UNROLL for (int i = 0; i < 8; i++) if (key + i < count) scores[key + i][j] += patch.vectors[i];
@@ -172,7 +173,9 @@ INLINE void attend_rows(INPUT_PARAMETERS, global storage *restrict y, int first_
     find_scores(scores, block, scaled_q, count, vectors);
 
 #if MASK_OF_KEYS
-    for (int key = 0; key < count; key++) EACH_VECTOR(j) scores[key][j] += READ(MASK_AT(batch, 0) + first_key + key);
+    for (int key = 0; key < count; key++) EACH_VECTOR(j) {
+      scores[key][j] += read_mask(MASK_AT(batch, 0) + first_key + key);
+    }
 #elif FULL_MASK
     add_full_mask(scores, MASK_AT(batch, 0) + first_key, query_of, keys, count, vectors);
 #endif

@@ -160,7 +160,7 @@ void attend_part(INPUT_PARAMETERS, int part_keys, int part_count, global float *
       UNROLL for (int other = 1; other < TEAM; other++) score += products[number * PRODUCT_PITCH + other];
       score *= scale;
 #if MASK
-      score += READ(MASK_AT(batch, query) + min(key, last_key));
+      score += read_mask(MASK_AT(batch, query) + min(key, last_key));
 #endif
       scores[team][number / DEPTH][number % DEPTH] = key < min(end, KEYS_SEEN(query)) ? score : -INFINITY;
     }

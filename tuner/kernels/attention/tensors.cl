@@ -5,7 +5,8 @@
 //   qkv    [batch, queries, HEADS + 2 * KV_HEADS, HEAD_SIZE], in place of q, k and v where PACKED
 //   mask   absent where MASK is 0, [batch, keys] where it is 1, and [batch, queries, keys] where it is 2
 //
-// CAUSAL   1: query i sees the keys up to i + keys - queries
+// CAUSAL           1: query i sees the keys up to i + keys - queries
+// ABSORBING_MASK   1: a mask of -30,000 or below leaves nothing of its score, as float32's lowest value does
 //
 // HEAD_SIZE is a multiple of 8, so every head is aligned for vectors of 8.
 // The macros below are for a function that has INPUT_PARAMETERS.
@@ -47,6 +48,17 @@
 #define MASK_PARAMETER
 #define MASK_ARGUMENT
 #endif
+
+// What is added to the scores for a float, or a vector of floats, that is read from the mask.
+#if ABSORBING_MASK
+#define MASK_ADDEND(value) ((value) <= -30000.0f ? (value) * 0x1p80f : (value))
+#else
+#define MASK_ADDEND(value) (value)
+#endif
+INLINE float read_mask(const global storage *mask) {
+  const float value = READ(mask);
+  return MASK_ADDEND(value);
+}
 
 #define INPUT_PARAMETERS OPERAND_PARAMETERS, MASK_PARAMETER int batches, int queries, int keys, float scale
 #define INPUT_ARGUMENTS OPERAND_ARGUMENTS, MASK_ARGUMENT batches, queries, keys, scale

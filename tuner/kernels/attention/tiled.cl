@@ -114,7 +114,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void attend(INPUT_PARA
       EACH(j, NR) {
         const int key = first_key + MY_KEY(j);
 #if MASK
-        scores[i][j] += READ(MASK_AT(batch, query) + min(key, keys - 1));
+        scores[i][j] += read_mask(MASK_AT(batch, query) + min(key, keys - 1));
 #endif
         scores[i][j] = key < KEYS_SEEN(query) ? scores[i][j] : -INFINITY;
         peak = fmax(peak, scores[i][j]);

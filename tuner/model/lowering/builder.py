@@ -119,6 +119,9 @@ class StepBuilder:
         source = value.with_expressions(sources)
         return source if sources and len(source.parts) <= _MOST_SOURCE_PARTS else None
 
+    def is_elementwise_result(self, view: View) -> bool:
+        return view.tensor in self._contents
+
     def copied_value(self, value: Value) -> Value | None:
         """Return what a reshape had to copy, where a value is all of that copy in its order; or else None."""
         view = value.expression

@@ -7,10 +7,11 @@ still masks, and of which float16 can hold two and a score. -inf itself stays as
 import numpy as np
 
 from tuner.core import Array
+from tuner.kernels.attention.definition import ABSORBING_FROM
 from tuner.model.layers.nodes import LeftOut
 from tuner.model.lowering.values import Number, Value, apply, where
 
-_HALF_MASK = -30000.0
+_HALF_MASK = ABSORBING_FROM
 _LARGEST_HALF = float(np.finfo(np.float16).max)
 # Any value that is this far below zero is taken for a mask.
 _SURE_MASK = 1e9

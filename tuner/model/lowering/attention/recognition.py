@@ -6,10 +6,11 @@ An exporter may have merged the batch with the heads, or repeated the key heads,
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from tuner.model.lowering.attention.scores import read_scores, read_weights, without_factor
+from tuner.model.lowering.attention.scores import Scores, read_scores, read_weights, without_factor
 from tuner.model.lowering.attention.step import attend, is_alike_for_heads
 from tuner.model.lowering.builder import StepBuilder
 from tuner.model.lowering.values import Value
@@ -19,30 +20,31 @@ from tuner.model.lowering.views import View
 def as_attention(builder: StepBuilder, weights: Value, v: Value) -> Value | None:
     """Return the product of two values as an attention's result, or None where it is none that can be fused."""
     *outer, queries, keys = weights.shape
-    count = math.prod(outer)
     if np.broadcast_shapes(outer, v.shape[:-2]) != tuple(outer):
         return None
     v = v.broadcast((*outer, *v.shape[-2:]))
 
-    for heads in _head_counts(outer):
-        shape = (count // heads, heads, queries, keys)
-        if y := _with_heads(builder, weights, v, shape, must_be_interleaved=len(outer) == 1 and heads > 1):
+    # Where the matrices have one axis, that may hold both a batch and heads, and each way to split it is tried.
+    count = math.prod(outer)
+    head_counts = _divisors(count) if len(outer) == 1 else [math.prod(outer[1:])]
+    readings = [_read(builder, weights, (count // heads, heads, queries, keys)) for heads in head_counts]
+
+    for q, k, scores in sorted(filter(None, readings), key=lambda each: _copies_of(builder, each.q)):
+        if y := attend_to_sources(builder, q, k, v, scores.masks, scores.scale):
             return builder.reshape(y, (*outer, queries, v.shape[-1]))
     return None
 
 
-def _head_counts(outer: Sequence[int]) -> list[int]:
-    """Return how many of the matrices may be heads, where they have these axes. One axis may hold a batch as well."""
-    return _divisors(outer[0]) if len(outer) == 1 else [math.prod(outer[1:])]
+class _Reading(NamedTuple):
+    """What a softmax's weights are made of. q has the shape [batch, heads, queries, size]."""
+
+    q: Value
+    k: Value
+    scores: Scores
 
 
-def _with_heads(
-    builder: StepBuilder, weights: Value, v: Value, shape: tuple[int, int, int, int], must_be_interleaved: bool
-) -> Value | None:
-    """Return the attention whose weights have the shape [batch, heads, queries, keys], or None.
-
-    With `must_be_interleaved`, the heads count only where those of a query lie side by side, as in a projection.
-    """
+def _read(builder: StepBuilder, weights: Value, shape: tuple[int, int, int, int]) -> _Reading | None:
+    """Trace weights, as [batch, heads, queries, keys], back through a softmax and a product."""
     batch, heads, queries, keys = shape
     split_weights = weights.reshaped(shape)
     softmax = split_weights and read_weights(builder, split_weights)
@@ -57,10 +59,17 @@ def _with_heads(
     if (q.shape[-2], k_transposed.shape[-1]) != (queries, keys):
         return None
 
-    q = builder.reshape(q, (batch, heads, queries, q.shape[-1]))
-    if must_be_interleaved and not any(view.strides[1] == q.shape[-1] for view in _operand(builder, q)[1].views):
-        return None
-    return attend_to_sources(builder, q, k_transposed.transposed(), v, scores.masks, scores.scale)
+    split_q = builder.reshape(q, (batch, heads, queries, q.shape[-1]))
+    return _Reading(split_q, k_transposed.transposed(), scores)
+
+
+def _copies_of(builder: StepBuilder, q: Value) -> int:
+    """Count the steps that only this way to split q's heads would need: one that makes q, and one that reorders it."""
+    _, source = _operand(builder, q)
+    _, heads, _, size = q.shape
+    has_heads_together = heads == 1 or any(view.strides[1] == size for view in source.views)
+    is_made = any(map(builder.is_elementwise_result, source.views))
+    return is_made + (not has_heads_together)
 
 
 def attend_to_sources(

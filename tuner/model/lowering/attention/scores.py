@@ -12,7 +12,7 @@ from tuner.model.lowering.values import FLOATS, Call, Expression, Number, Value,
 from tuner.model.lowering.views import View
 
 # Adding a number that is this low leaves nothing of a score in float32, just as if it had replaced the score.
-ABSORBING = -1e30
+_ABSORBING = -1e30
 # GPT-2's mask. Beside a key that is not hidden, one with this score has no weight.
 _HIDING = -1e4
 _LOWEST = float(np.finfo(np.float32).min)
@@ -32,7 +32,7 @@ def read_scores(builder: StepBuilder, x: Value) -> Scores | None:
     if _is_call(x, "where"):
         # Where one number replaces all that is hidden, only a row that is wholly hidden depends on it: that is uniform.
         condition, *branches = _arguments(x)
-        lowest = [number(_LOWEST, x.dtype) if ABSORBING < _number(each) <= _HIDING else each for each in branches]
+        lowest = [number(_LOWEST, x.dtype) if _ABSORBING < _number(each) <= _HIDING else each for each in branches]
         x = where(condition, *lowest).broadcast(x.shape)
     return _scores(builder, x)
 
@@ -62,9 +62,9 @@ def _scores(builder: StepBuilder, x: Value) -> Scores | None:
 def _chosen_scores(builder: StepBuilder, x: Value) -> Scores | None:
     """Read a choice between scores and a number that hides them."""
     condition, if_true, if_false = _arguments(x)
-    hides_if_true = _number(if_true) <= ABSORBING
+    hides_if_true = _number(if_true) <= _ABSORBING
     kept, fill = (if_false, if_true) if hides_if_true else (if_true, if_false)
-    inner = _scores(builder, kept) if _number(fill) <= ABSORBING else None
+    inner = _scores(builder, kept) if _number(fill) <= _ABSORBING else None
     if inner is None:
         return None
 

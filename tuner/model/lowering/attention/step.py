@@ -1,5 +1,6 @@
 """Making an `attention` step of q, k, v and masks, in the cheapest form that gives their result."""
 
+import dataclasses
 import functools
 import math
 import operator
@@ -10,7 +11,6 @@ import numpy as np
 
 from tuner.core import round_up
 from tuner.kernels.attention.definition import HEAD_SIZE_STEP, MAX_HEAD_SIZE
-from tuner.model.lowering.attention.scores import ABSORBING
 from tuner.model.lowering.builder import StepBuilder, view_of
 from tuner.model.lowering.values import FLOATS, Call, Value, number, where
 from tuner.model.lowering.views import View
@@ -21,6 +21,8 @@ _TOKENS_FIRST = (0, 2, 1, 3)
 # A scale that is the default but for float32's rounding of its parts is taken for the default, so that tables match.
 _SCALE_RTOL = 3e-7
 _SCALES = (1e-30, 1e30)
+# A mask this low leaves a key no weight beside one that is seen. float16's lowest value is among those.
+_HIDING = -6e4
 # The masks' sum is stored by one launch, within the limits of `elementwise`.
 _MOST_VIEWS, _MOST_PARTS = 12, 100
 
@@ -56,8 +58,9 @@ def attend(
     others = [mask for mask in added if not _is_triangle(mask, is_alone=len(added) == 1)]
     fields["causal"] = (is_causal or len(others) < len(added)) and queries > 1
     if others:
-        mask = functools.reduce(operator.add, others)
+        mask = dataclasses.replace(functools.reduce(operator.add, others), dtype=v.dtype)
         fields["mask"] = "full" if mask.varies_along(1) else "keys"
+        fields["absorbing_mask"] = (v.dtype, dtype) == ("float32", "float16")
         reads["mask"] = builder.store(mask if fields["mask"] == "full" else mask.first_along(1), dtype=dtype)
 
     written = builder.run("attention", fields, reads, builder.attention_nodes)["y"]
@@ -123,7 +126,7 @@ def _is_triangle(mask: Value, is_alone: bool) -> bool:
     values = _constant_rows(mask)
     if values is None or queries > keys:
         return False
-    is_hidden = values <= (ABSORBING if is_alone else -np.inf)
+    is_hidden = values <= (_HIDING if is_alone else -np.inf)
     return bool(np.where(np.tri(queries, keys, keys - queries, bool), values == 0, is_hidden).all())
 
 
