@@ -53,6 +53,8 @@ def trials(op, device, count, seed, has_slices=False):
     rng, device = random.Random(f"{op} {seed}"), dataclasses.replace(device, features=UNITS)
     for number in range(count):
         form = {"op": op, "bias": rng.random() < 0.5, **(FORMS if op in FUSING_OPS else BYTE_FORMS)[number % 3]}
+        if op == "qgemm" and number % 6 == 1:
+            form["float_bias"] = True
         problem = first_valid(lambda form=form, number=number: {**form, **draw(op, rng, number)})
         problem = fused(problem, rng.choice((0, 1, 3, 8))) if rng.random() < 0.5 and op in FUSING_OPS else problem
         problem = sliced(problem, rng.randrange(6)) if has_slices else problem

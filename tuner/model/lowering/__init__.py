@@ -3,6 +3,7 @@
     graph --units.py--> units: layers with their epilogues, norms, and single nodes, without what is constant or unused
           --graphs.py-> each unit's outputs as values, by its function in operators/ or by layers.py
           --builder.py--> steps
+          --attention/projections.py, residuals.py--> fewer steps, where products can do more
           --joins.py--> the same steps, without the copies of the Concats whose parts can be written in place
 
 A *value* (values.py) is a tensor of the model that need not be in memory yet: an expression over strided *views*

@@ -33,7 +33,10 @@ INLINE void fetch_mask(Softmax *softmax, const Tile *tile, int block) {
 INLINE void stage_mask(Softmax *softmax, const Tile *tile, local uchar *memory, int block) {
 #if MASK_OF_KEYS
   WARP_BARRIER();
-  UNROLL for (int i = 0; i < MASK_READS; i++) MASK_STRIP[32 * i + LANE] = half_value(softmax->next_mask[i]) * M_LOG2E_F;
+  UNROLL for (int i = 0; i < MASK_READS; i++) {
+    const float value = half_value(softmax->next_mask[i]);
+    MASK_STRIP[32 * i + LANE] = MASK_ADDEND(value) * M_LOG2E_F;
+  }
   WARP_BARRIER();
   fetch_mask(softmax, tile, block + 1);
 #endif
@@ -60,7 +63,7 @@ INLINE void mask_scores(float *scores, const Tile *tile, local uchar *memory, in
     const global half *mask = tile->mask + min(QUERY_OF(own_row(tile, row)), tile->queries - 1) * tile->keys;
     UNROLL for (int e = 0; e < SCORES; e++) {
       if (ROW_OF(e) != row) continue;
-      const float added = READ(mask + min(first_key + COLUMN_OF(e), tile->keys - 1));
+      const float added = read_mask(mask + min(first_key + COLUMN_OF(e), tile->keys - 1));
       scores[e] = fma(scores[e], tile->log2_scale, added * M_LOG2E_F);
     }
   }
