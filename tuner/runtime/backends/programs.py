@@ -10,6 +10,7 @@ from typing import Any
 from tuner.core import Device
 from tuner.core.plan import Launch, program_text
 from tuner.runtime.backends.interface import Backend, BuildError, DriverError, KernelCall, KernelLimits
+from tuner.support.line_marks import with_marked_places
 
 ProgramKey = tuple[str, tuple[str, ...]]
 """A program's text and its options."""
@@ -70,9 +71,12 @@ class ProgramCache:
         key = text, tuple(options)
         if key not in self._built:
             flags = self._flags(options)
-            program = (binary and self._load(binary, flags)) or self._backend.build(text, flags)
-            if wait:
-                self._backend.wait()
+            try:
+                program = (binary and self._load(binary, flags)) or self._backend.build(text, flags)
+                if wait:
+                    self._backend.wait()
+            except BuildError as error:
+                raise BuildError(with_marked_places(str(error), text)) from None
             self._keep(key, program)
         self._built.move_to_end(key)
         return self._built[key]

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tuner.runtime.oclgrind.simulated_code.atomics import FORGIVING_ATOMIC
 from tuner.runtime.protocol.failures import MAX_LOG_CHARACTERS, TrialFailure
+from tuner.support.line_marks import marked_lines
 
 # Each report begins at the margin, and its details are indented.
 _REPORT = re.compile(r"^\S.*(?:\n(?:\t.*)?$)*", re.MULTILINE)
@@ -62,15 +63,7 @@ def is_global_race(report: TrialFailure) -> bool:
 
 def _numbered_lines(source: str) -> dict[tuple[str, int], str]:
     """Return a source's lines by the file name and the number that the compiler gives them."""
-    lines = {}
-    name, number = "input.cl", 1
-    for line in source.splitlines():
-        lines[name, number] = line.strip()
-        if directive := re.match(r'#line (\d+) "(.*)"', line):
-            name, number = Path(directive[2]).name, int(directive[1])
-        else:
-            number += 1
-    return lines
+    return {(Path(line.file or "input.cl").name, line.number): line.text.strip() for line in marked_lines(source)}
 
 
 def _failure(report: str) -> TrialFailure:

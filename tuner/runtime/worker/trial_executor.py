@@ -23,6 +23,7 @@ from tuner.runtime.worker.plan_launcher import Bench, PlanLauncher
 from tuner.runtime.worker.signature_query import read_signature
 from tuner.runtime.worker.timers import Timer
 from tuner.runtime.worker.trial_buffers import TrialBuffers
+from tuner.support.line_marks import ignores_marks
 
 # Enough for a model's defaults, which are all timed first, to be there still for their confirmations.
 _KEPT_PROGRAMS = 192
@@ -103,8 +104,12 @@ class TrialExecutor:
         """Launch the plan just built once, and return what it left. An agent's build may fail as late as this."""
         try:
             return self._launcher.launch_checked(filler)()
-        except BuildError:
+        except BuildError as error:
             self._programs.forget(self._launcher.plan.launches)
+            if ignores_marks(str(error)):  # Its lines can be placed only once it is known which program failed.
+                for launch in self._launcher.plan.launches:
+                    self._backend.begin("build")
+                    self._programs.get(launch)
             raise
 
     def sample(self, sampling: Sampling, first_ns: float) -> Launched:
