@@ -139,3 +139,23 @@ def test_patience_ends_a_search_that_gains_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr(Runner, "run", lambda *_: Outcome("ok", (next(times, 600),), 0.0))
     (result,) = tuner.tune([COL2IM], trials=12, patience=3, dir=tmp_path)
     assert len(result.trials) == 5
+
+
+def test_beside_a_gpu_an_interruption_loses_no_finished_trial(tmp_path, monkeypatch):
+    take, stored = ProblemSearch._take_first_built, []
+
+    def take_until_interrupted(self):
+        stored.append(len(query(tmp_path, "SELECT id FROM trials")))
+        if len(self._log.searched) == 3:
+            raise KeyboardInterrupt
+        return take(self)
+
+    monkeypatch.setattr(Builders, "has_idle_cores", True)
+    monkeypatch.setattr(Builders, "prepare", lambda *_, **__: None)
+    monkeypatch.setattr(ProblemSearch, "_take_first_built", take_until_interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        tuner.tune([COL2IM], trials=6, dir=tmp_path)
+
+    # While a trial waits for its build, only the one before it is yet to be committed.
+    assert stored == [0, 0, 1, 2]
+    assert len(query(tmp_path, "SELECT id FROM trials")) == 3

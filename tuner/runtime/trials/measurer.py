@@ -6,7 +6,7 @@ import statistics
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import cast
+from typing import Any, NamedTuple, cast
 
 from tuner.checking.case import Case, Outputs
 from tuner.core import Outcome, Plan
@@ -28,6 +28,13 @@ _WARM_UP_COSTS_KEPT = 8
 _WRONG_LATER = "right at first, but after more launches "
 
 
+class _Answer(NamedTuple):
+    """A worker's reply, and how long it had been ready when the parent had done what it did meanwhile."""
+
+    value: Any
+    kept_waiting_s: float = 0.0
+
+
 class Measurer:
     """The steps of a trial, as calls of a worker. A failure is raised, and `Runner` decides whose it is."""
 
@@ -39,6 +46,7 @@ class Measurer:
         self._stopwatch = stopwatch
         self._loaded = LoadedCase(self._device)
         self._choose: Callable[[], None] | None = None
+        self._store: Callable[[], None] | None = None
 
         # Warm-up cost of recent configs on the loaded inputs: the checked launch's time less the median sample.
         self._warm_up_costs_ns: deque[float] = deque(maxlen=_WARM_UP_COSTS_KEPT)
@@ -77,16 +85,18 @@ class Measurer:
         return Outcome("ok", samples_ns, error, stages_ns=latest.stages_ns, measurements=measurements)
 
     @contextlib.contextmanager
-    def choosing_meanwhile(self, choose: Callable[[], None]) -> Iterator[None]:
-        """Within a block, call `choose` while the worker checks a plan, and again while it times one.
+    def meanwhile(self, store: Callable[[], None], choose: Callable[[], None]) -> Iterator[None]:
+        """Within a block, call `store` while the worker loads a plan, and `choose` while it checks and times one.
 
         That happens only where the host has cores to spare, and the worker is a process of its own.
         """
-        self._choose = choose if self._builders.has_idle_cores else None
+        if self._builders.has_idle_cores:
+            self._store = store
+            self._choose = choose
         try:
             yield
         finally:
-            self._choose = None
+            self._store = self._choose = None
 
     def run_ahead(self, plans: Sequence[Plan], case: Case, sampling: Sampling) -> None:
         """Launch plans that are about to be run in this order, so that over a link they share one round trip.
@@ -135,8 +145,9 @@ class Measurer:
 
         with self._stopwatch.spending("building"):
             binaries = self._builders.binaries(plan) if request.takes_binaries else [None] * len(plan.launches)
-            worker.call("build", plan, binaries)
+            kept_waiting_s = _call(worker, self._store, "build", plan, binaries).kept_waiting_s
             worker.take_log()  # What a compiler prints is no finding.
+        self._stopwatch.discount("building", kept_waiting_s)
 
         self._load(worker, request.case)
         checked = self._launch(worker, "checking", "launch_checked", request.filler)
@@ -146,16 +157,9 @@ class Measurer:
     def _launch(self, worker: AnyWorker, activity: Activity, method: str, *arguments: object) -> Launched:
         """Call the worker, and choose configs meanwhile. The time for which that leaves it idle is the choosing's."""
         with self._stopwatch.spending(activity):
-            if self._choose is None or not isinstance(worker, Worker):
-                return cast(Launched, worker.call(method, *arguments))
-
-            worker.meanwhile = self._choose
-            try:
-                launched: Launched = worker.call(method, *arguments)
-            finally:
-                worker.meanwhile = None
-        self._stopwatch.count_as("sampling", worker.kept_waiting_s, instead_of=activity)
-        return launched
+            answer = _call(worker, self._choose, method, *arguments)
+        self._stopwatch.count_as("sampling", answer.kept_waiting_s, instead_of=activity)
+        return cast(Launched, answer.value)
 
     def _load(self, worker: AnyWorker, case: Case) -> None:
         with self._stopwatch.spending("references"):
@@ -173,6 +177,17 @@ class Measurer:
         timed = self._launch(worker, "timing", "sample", sampling, first_ns)
         self._warm_up_costs_ns.append(first_ns - statistics.median(timed.samples_ns))
         return timed
+
+
+def _call(worker: AnyWorker, meanwhile: Callable[[], None] | None, method: str, *arguments: object) -> _Answer:
+    if meanwhile is None or not isinstance(worker, Worker):
+        return _Answer(worker.call(method, *arguments))
+
+    worker.meanwhile = meanwhile
+    try:
+        return _Answer(worker.call(method, *arguments), worker.kept_waiting_s)
+    finally:
+        worker.meanwhile = None
 
 
 def _observe(worker: AnyWorker, request: TrialRequest, samples_ns: Sequence[float]) -> Mapping[str, float]:

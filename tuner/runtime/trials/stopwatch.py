@@ -30,6 +30,10 @@ class Stopwatch:
         self._spent_s[activity] += seconds
         self._spent_s[instead_of] -= seconds
 
+    def discount(self, activity: Activity, seconds: float) -> None:
+        """Take out of an activity some time that belongs to none, such as the store's."""
+        self._spent_s[activity] -= seconds
+
     def take(self) -> dict[str, float]:
         """Return the seconds by activity, and start again from none."""
         spent_s = dict(self._spent_s)

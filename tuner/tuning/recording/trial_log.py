@@ -1,10 +1,12 @@
 """One problem's trials in the store: those that it inherits, and those that it adds."""
 
 import bisect
+import contextlib
 import dataclasses
+import functools
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -67,6 +69,8 @@ class TrialLog:
         self._times_ns: list[float] = []  # Those of the verdicts that passed, sorted.
         self._unreported: list[dict[str, Any]] = []
         self._recordings: Recordings | None = None
+        self._is_deferring = False
+        self._deferred: Callable[[], object] | None = None
         self._opened = time.time()
 
     def inherit(self, cache: str, deadlines: Deadlines, sanitize: Sanitize) -> None:
@@ -112,6 +116,7 @@ class TrialLog:
 
     def record(self, phase: Phase, candidate: Candidate, outcome: Outcome, stages: Sequence[StageTime] = ()) -> None:
         """Commit a trial to the store, and count its verdict."""
+        self.commit_deferred()
         plan = self._bound.plan(candidate)
         recording = None
         if self._recordings:
@@ -120,11 +125,28 @@ class TrialLog:
 
         key = key_of(candidate, self._bound, self._data, self._conditions)
         trial = Trial(0, key, phase, candidate, outcome)  # The store gives it its id.
-        self._store.add_trial(self.tuning_id, trial, plan, recording, stages)
+        self._deferred = functools.partial(self._store.add_trial, self.tuning_id, trial, plan, recording, stages)
+        if not self._is_deferring:
+            self.commit_deferred()
 
         self._note(trial)
         if phase == "search":
             self._unreported.append(trial_row(candidate, outcome))
+
+    @contextlib.contextmanager
+    def deferring(self) -> Iterator[None]:
+        """Within a block, let a trial's commit wait for `commit_deferred`, the next trial or the block's end."""
+        self._is_deferring = True
+        try:
+            yield
+        finally:
+            self._is_deferring = False
+            self.commit_deferred()
+
+    def commit_deferred(self) -> None:
+        commit, self._deferred = self._deferred, None
+        if commit:
+            commit()
 
     def take_latest(self) -> list[dict[str, Any]]:
         """Return the search's trials since the last call of this."""

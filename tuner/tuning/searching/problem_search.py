@@ -1,5 +1,6 @@
 """The search loop of one problem on one device."""
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -54,7 +55,7 @@ class ProblemSearch:
 
         allocator.propose -> queue -> the first that is built -> trial -> log.record, allocator.record
 
-    Beside a GPU, the proposals that refill the queue are made while the worker runs a trial.
+    Beside a GPU, the last trial is committed, and the queue refilled, while the worker runs a trial.
     """
 
     def __init__(self, bound: BoundProblem, data: TrialData, log: TrialLog, runner: Runner, settings: Settings) -> None:
@@ -96,8 +97,11 @@ class ProblemSearch:
         times_ns: list[float] = []
         first_began = time.monotonic()
 
+        is_beside_gpu = self._runner.builders.has_idle_cores and not self._bound.device.target
+        deferring = self._log.deferring() if is_beside_gpu else contextlib.nullcontext()
+
         # This block sets no limit itself. It undoes, at its end, the one that `_make_data` sets.
-        with threadpoolctl.threadpool_limits(None):
+        with threadpoolctl.threadpool_limits(None), deferring:
             while True:
                 began = time.monotonic()
                 shift_s = share.shift_s(floor_ns, first_best_ns, times_ns) if self._is_race else 0.0
@@ -127,7 +131,7 @@ class ProblemSearch:
                 building_s = time.monotonic() - began
 
                 refill = functools.partial(self._refill, allocator, trials_in_time)
-                with self._runner.measurer.choosing_meanwhile(refill):
+                with self._runner.measurer.meanwhile(store=self._log.commit_deferred, choose=refill):
                     candidate, outcome = self.trial(proposed, sampling=sampling_s, building=building_s)
                 allocator.record(candidate, outcome)
                 times_ns.append(outcome.median_ns)
