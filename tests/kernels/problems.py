@@ -7,7 +7,7 @@ import itertools
 import random
 
 from tests.helpers import problem_of
-from tests.kernels import attention_problems, elementwise_problems
+from tests.kernels import attention_problems, elementwise_problems, int4_problems
 from tests.kernels.reductions import REDUCTION_MATRICES
 from tests.kernels.sampling_problems import SAMPLING_MATRICES
 from tuner.errors import InputError
@@ -128,6 +128,7 @@ MATRICES = {
     **SAMPLING_MATRICES,
     "attention": attention_problems.MATRIX,
     "elementwise": elementwise_problems.MATRIX,
+    "int4_gemm": int4_problems.MATRIX,
     "winograd_input": [*cells(lambda rng, _: padded(rng) | depths(rng, 1, "channels"), SHAPES, **FORMS)],
     "winograd_filter": [*cells(lambda rng, _: depths(rng, 1, "channels", "out_channels"), SHAPES, **FORMS)],
     "winograd_output": [

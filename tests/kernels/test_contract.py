@@ -20,7 +20,7 @@ from tuner.errors import InputError
 from tuner.kernels import built_in_operations
 from tuner.kernels.common.output_slice import OutputSlice
 
-FUSING_OPS = ("conv2d", "conv_transpose2d", "gemm")
+FUSING_OPS = ("conv2d", "conv_transpose2d", "gemm", "int4_gemm")
 OPS, UNITS = list(built_in_operations()), {"mma", "wgmma"}
 SLICING_OPS = [name for name, op in built_in_operations().items() if issubclass(op.fields, OutputSlice)]
 

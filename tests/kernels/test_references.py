@@ -9,6 +9,7 @@ import pytest
 from tests.helpers import make_case
 from tests.kernels.attention_problems import attention  # noqa: F401
 from tests.kernels.elementwise_problems import elementwise  # noqa: F401
+from tests.kernels.int4_problems import int4_gemm  # noqa: F401
 from tests.kernels.problems import VARIANTS, awkward_problems
 from tests.kernels.reductions import normalize, reduce  # noqa: F401 (found by their operations' names)
 from tests.kernels.sampling_problems import gather, pool2d, resize  # noqa: F401

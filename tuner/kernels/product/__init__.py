@@ -5,6 +5,7 @@ An operation *lowers* its problem to a `definition.Product`, which is made of ty
     rows/           where the rows of A and C are: in dense matrices, or at the pixels of images (an implicit GEMM)
     weights/        where B's values are in their tensor, and the launches that pack and sum them
     operands/       the types that matrix units and dot products take, and the launch that converts a tensor to one
+    codes/          weights of 4 bits, which the matrix units take in an order of their own
 
 A *design* then turns a product and a config into launches. Its program is the rows' source followed by its own:
 

@@ -108,6 +108,18 @@ INLINE void copy_slab(const global A_TYPE *restrict a, const global B_TYPE *rest
   }
 #endif
 
+#if CODES
+  // The records of a tile's slab lie together, and are copied as they are.
+  const uint first_record = (first + slab) * RECORD_FRAGMENTS + (uint)n0 / 16;
+  const global uint4 *from = (const global uint4 *)b + (first_record * (RECORD_WORDS / 4) + (uint)COPIER_ID);
+  const bool has_slab = RECORD_SLABS % SPLIT == 0 || first + slab < RECORD_SLABS;
+  const uint chunks_left = (RECORD_FRAGMENTS - (uint)n0 / 16) * (RECORD_WORDS / 4);
+  UNROLL for (int i = 0; i < CEIL_DIV(B_CHUNKS, THREADS); i++) {
+    const uint chunk = (uint)COPIER_ID + i * THREADS;
+    const bool is_present = has_slab && (N % TILE_N == 0 || chunk < chunks_left);
+    if (chunk < B_CHUNKS) copy_chunk(memory + B_AT(turn) + chunk * 16, from + i * THREADS, is_present);
+  }
+#else
   // Point b at copy 0, which starts at step `own_k` of column n. `k - in_slab` is the slab's first step.
   const int n = n0 + (TRANSPOSE_B ? copy_row : copy_row / SLAB_K * SLAB_K + in_slab);
   const int own_k = TRANSPOSE_B ? k : k - in_slab + copy_row % SLAB_K;
@@ -126,6 +138,7 @@ INLINE void copy_slab(const global A_TYPE *restrict a, const global B_TYPE *rest
     if (IS_COPIED(i, TILE_N))
       copy_chunk(to + B_AT(turn) + i * THREADS * 16, b + step, has_own_k && (N % TILE_N == 0 || n + more_n < N));
   }
+#endif
 }
 
 #if QUANTIZED

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tuner.kernels.common.epilogue import Epilogue
+from tuner.kernels.product.codes import RECORD_COLUMNS, Codes
 from tuner.kernels.product.definition import Lowered
 from tuner.kernels.product.operands import Operand
 
@@ -38,12 +39,14 @@ class LoweredToUnits(Lowered):
         taps: Those of one phase. K runs over them, and within each over the channels.
         phases: How many consecutive products read the same input, as those of a transposed convolution do.
         patch: The grid that a config with PATCH runs over, where there is one.
+        codes: Where B has 4 bits, what its records were packed from.
     """
 
     operand: Operand
     taps: int = 1
     phases: int = 1
     patch: Patch | None = None
+    codes: Codes | None = None
 
     @functools.cached_property
     def c_bytes(self) -> int:
@@ -62,7 +65,11 @@ class LoweredToUnits(Lowered):
     @functools.cached_property
     def is_swapped(self) -> bool:
         """Whether the instructions compute the transpose of C, as instructions.cl explains."""
-        return self.operand.nbytes == 4 and not self.product.is_b_transposed
+        return self.codes is not None or (self.operand.nbytes == 4 and not self.product.is_b_transposed)
+
+    def column_bytes(self, slab_bytes: int) -> int:
+        """Return the size of a column of B in a slab, of which a row of A takes `slab_bytes`."""
+        return self.codes.record_bytes // RECORD_COLUMNS if self.codes else slab_bytes
 
     @property
     def is_integer(self) -> bool:

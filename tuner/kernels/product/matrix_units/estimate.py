@@ -78,7 +78,7 @@ def _slab_cycles(lowered: LoweredToUnits, instructions: Instructions, config: Co
 
     # A patch is copied once for all its taps. With wgmma, four warps share each read of B.
     copied_a_rows = where(tile.patch_rows, tile.patch_rows / lowered.taps, tile.m)
-    copied_bytes = config["KB"] * (tile.n + copied_a_rows)
+    copied_bytes = lowered.column_bytes(config["KB"]) * tile.n + config["KB"] * copied_a_rows
     read_rows = config["MR"] * (16 + 2 * config["NR"]) if is_wgmma else 16 * config["MR"] + 8 * config["NR"]
     read_bytes = config["KB"] * warps * read_rows
     moving = (read_bytes + copied_bytes) / _LOCAL_BYTES[instructions]

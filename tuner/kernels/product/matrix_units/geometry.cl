@@ -25,7 +25,12 @@
 // A slab's `turn` counts from the start of the ring, and gives its slots. A patch has two, each for TAPS turns.
 #define A_ROWS (PATCH ? PATCH : TILE_M)
 #define SLOT_BYTES(rows) (CEIL_DIV((rows) * KB, 1024) * 1024)
+#if CODES
+#define B_CHUNKS (TILE_N / 16 * RECORD_WORDS / 4)
+#define B_AT(turn) ((turn) % STAGES * (CEIL_DIV(B_CHUNKS * 16, 1024) * 1024))
+#else
 #define B_AT(turn) ((turn) % STAGES * SLOT_BYTES(TILE_N))
+#endif
 #define A_AT(turn) (B_BYTES + (PATCH ? (turn) / TAPS % 2 * SLOT_BYTES(PATCH) : (turn) % STAGES * SLOT_BYTES(TILE_M)))
 
 #if PATCH

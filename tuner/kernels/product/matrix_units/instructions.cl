@@ -9,6 +9,7 @@
 // of SLAB_K columns by SLAB_K of K is stored the other way round. The instructions can transpose halves, but not tf32.
 // So where B is tf32 and runs along N, the product is SWAPPED: the instructions compute the transpose of C. B is then
 // their first operand, which registers can hold in any order, and A is their second. KB is 128.
+// A product with CODES is SWAPPED too, and a slot of B then holds a record for each fragment.
 //
 // A work-item's sums[i][4 * j + e] are the four sums that it holds of fragment (i, j).
 
@@ -25,11 +26,18 @@
 #define B_PLACE(n, k) (ALONG_K ? (n) * KB + (k) * OPERAND_BYTES : IN_SQUARES(n, k))
 
 // Where SWAPPED, a lane's two rows of the fragment that starts at `first` stand for this column of B and the next. Two
-// fragments share 32 columns, in an order that spreads a warp's reads over all banks.
+// fragments share 32 columns, in an order that spreads a warp's reads over all banks. Records need no such order.
 INLINE uint paired_column(uint first) {
   const uint row = get_local_id(0) % 32 / 4;
+  if (CODES) return first + row * 2;
   return first / 32 * 32 + first % 32 / 2 + row / 2 % 2 * 16 + row / 4 * 4 + row % 2 * 2;
 }
+
+#if CODES
+#include "../codes/records.cl"
+// The record of the fragment that would be `at` in a slot, were that stored along K.
+#define RECORD_AT(slot, at) ((const local uint *)(slot) + (uint)(at) / (16 * KB) * RECORD_WORDS)
+#endif
 
 #ifdef __NV_CL_C_VERSION
 #include "ptx.cl"

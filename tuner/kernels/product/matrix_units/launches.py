@@ -67,10 +67,13 @@ def _macros(lowered: LoweredToUnits, instructions: Instructions, config: Config,
         "COUNT": lowered.product.count,
         "WGMMA": instructions == "wgmma",
         "SWAPPED": lowered.is_swapped,
+        "CODES": lowered.codes is not None,
         "WARP_N": 8 * config["NR"],
         "STEPS": ceil_div(min(config["KB"], row_bytes), _STEP_BYTES),
         "VEC": _stored_width(lowered, tiling),
     }
+    if lowered.codes:
+        macros = {**lowered.codes.macros, **macros}
     if patch:
         macros["PITCH_H"], macros["PITCH_W"] = patch.pitches
     if instructions == "wgmma":

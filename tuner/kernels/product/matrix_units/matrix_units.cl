@@ -65,6 +65,7 @@
 // OPERAND, OPERAND_B   the types of A and B: f16, bf16, tf32, s8 or u8. Only their signs may differ
 // OPERAND_BYTES        their size
 // SWAPPED              1: the instructions compute the transpose of C. See instructions.cl
+// CODES                1: B is records of 4-bit codes, which become halves in registers. See ../codes/records.cl
 // WARP_N               a warp's columns, 8 * NR, as a number that can be part of an instruction's name
 // WGMMA_OPERANDS       the text of wgmma's list of registers
 // WGMMA_SUMS(s)        the constraints that bind the sums s to those registers

@@ -9,17 +9,23 @@ INLINE uint add_bytes(uint word, uint sum) {
 
 // Reads one step of a SWAPPED first operand's fragment, which would be `at` were it stored along K.
 INLINE uint4 load_pairs(const local uchar *memory, uint at, int step) {
+#if CODES
+  return load_codes(RECORD_AT(memory, at), get_local_id(0) % 32, step);
+#else
   const uint place = IN_SQUARES(paired_column(at / KB), (uint)get_local_id(0) % 4);
   memory += step * 8 * KB;
   return (uint4)(*(const local uint2 *)(memory + SWIZZLED(place)),
                  *(const local uint2 *)(memory + SWIZZLED(place + 4 * KB)));
+#endif
 }
 
 #if WGMMA
 
 // wgmma's flags say to add to the sums, then not to negate either operand, and then whether to transpose each. A type
-// has only those that apply to it.
-#if OPERAND_BYTES == 1
+// has only those that apply to it, and an operand in registers cannot be transposed.
+#if CODES
+#define WGMMA_FLAGS "1, 1, 1, 0;"
+#elif OPERAND_BYTES == 1
 #define WGMMA_FLAGS "1;"
 #elif OPERAND_BYTES == 2
 #define WGMMA_FLAGS "1, 1, 1, 0, 1 - " TEXT(TRANSPOSE_B) ";"

@@ -177,12 +177,13 @@ def _ring_of(lowered: LoweredToUnits, config: Config, has_patch: bool) -> Ring:
 def _passes_of(lowered: LoweredToUnits, config: Config) -> Passes:
     columns = gcd(8 * config["NR"], 32 if lowered.c_bytes == 4 else 64)
     # Finished halves are stored a whole chunk at a time, and a pass of 8 columns has only half a chunk for each lane.
-    return Passes(columns, are_half=lowered.has_plain_halves & (config["SPLIT"] == 1) & (columns > 8))
+    may_be_half = lowered.has_plain_halves and not lowered.is_swapped
+    return Passes(columns, are_half=may_be_half & (config["SPLIT"] == 1) & (columns > 8))
 
 
 def _memory_map_of(lowered: LoweredToUnits, config: Config, tile: Tile, ring: Ring, passes: Passes) -> MemoryMap:
     a_slot_bytes = round_up(tile.a_rows * config["KB"], _SLOT_ALIGNMENT)
-    b_slot_bytes = round_up(tile.n * config["KB"], _SLOT_ALIGNMENT)
+    b_slot_bytes = round_up(tile.n * lowered.column_bytes(config["KB"]), _SLOT_ALIGNMENT)
     a_at = ring.b_slots * b_slot_bytes
     ring_end = a_at + ring.a_slots * a_slot_bytes
 
