@@ -63,7 +63,7 @@ def require_same_answer(peer: Peer, expected: Array) -> None:
     error = np.abs(peer.output - expected).max() / (
         np.sqrt(np.mean(np.square(expected))) if peer.expected is None else 100
     )
-    if not error < (2e-3 if peer.is_float32 else 2e-2):
+    if not error < (peer.max_error or (2e-3 if peer.is_float32 else 2e-2)):
         raise SystemExit(f"{peer.name} computed something else: its error is {error:.2g}")
 
 

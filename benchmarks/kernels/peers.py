@@ -16,11 +16,14 @@ from tuner.core.device import Device
 from tuner.core.plan import Array, Arrays
 from tuner.core.problem import Problem
 from tuner.kernels.common.launches import channels_last
+from tuner.kernels.int4_gemm.definition import widened_weights
 
 _SAMPLES = 15
 _BALLAST_BYTES = 512 << 20
 # ONNX Runtime's threads go on spinning after a run, on the cores that we are timed on next.
 _SPIN_S = 0.2
+# bfloat16 rounds eight times as coarsely as float16.
+_BFLOAT16_MAX_ERROR = 8e-2
 
 
 class Peer(NamedTuple):
@@ -32,6 +35,8 @@ class Peer(NamedTuple):
     is_float32: bool = True
     # What it should give, where it was asked something other than our own problem.
     expected: Array | None = None
+    # The limit on its error, where its types are coarser than float16.
+    max_error: float | None = None
 
 
 def peers_of(problem: Problem, inputs: Arrays, device: Device, cold: bool) -> Iterator[Peer]:
@@ -42,6 +47,8 @@ def peers_of(problem: Problem, inputs: Arrays, device: Device, cold: bool) -> It
         yield from (_qlinear_conv(problem, inputs, is_symmetric) for is_symmetric in (False, True))
     if problem.operation.name == "qgemm" and "NVIDIA" in device.platform and problem.fields.m > 16:
         yield from _int_mm(problem.fields, inputs, cold)
+    if problem.operation.name == "int4_gemm":
+        yield from _int4_peers(problem.fields, inputs, device, cold)
     if problem.operation.name not in ("conv2d", "conv_transpose2d", "gemm"):
         return
     is_gemm = problem.operation.name == "gemm"
@@ -94,6 +101,53 @@ def _int_mm(p: Any, inputs: Arrays, cold: bool) -> Iterator[Peer]:
         yield Peer("torch._int_mm", call().cpu().numpy(), _cuda_timer(call, cold), expected=expected)
 
 
+def _int4_peers(p: Any, inputs: Arrays, device: Device, cold: bool) -> Iterator[Peer]:
+    """For a product with no zero points and no epilogue."""
+    if device.kind == "gpu" and "NVIDIA" in device.platform and importlib.util.find_spec("torch"):
+        yield from _int4pack_mm(p, inputs, cold)
+        yield from _cublas_on_widened(p, inputs, cold)
+    if device.kind == "cpu":
+        yield _mat_mul_n_bits(p, inputs)
+
+
+def _int4pack_mm(p: Any, inputs: Arrays, cold: bool) -> Iterator[Peer]:
+    """It takes bfloat16, the first of two codes in a byte's high half, and a weight as (code - 8) * scale + offset."""
+    import torch
+
+    codes = inputs["b"].reshape(p.n, -1)
+    swapped = torch.tensor(codes << 4 | codes >> 4, device="cuda")
+    a = torch.tensor(inputs["a"], device="cuda").bfloat16()
+    scales = torch.tensor(inputs["scales"], device="cuda").bfloat16().T
+    scales_and_offsets = torch.stack([scales, torch.zeros_like(scales)], dim=2).contiguous()
+
+    for inner_k_tiles in (2, 4, 8):
+        packed = torch._convert_weight_to_int4pack(swapped, inner_k_tiles)
+        call = functools.partial(torch._weight_int4pack_mm, a, packed, p.block, scales_and_offsets)
+        output = call().float().cpu().numpy()
+        yield Peer("torch._weight_int4pack_mm", output, _cuda_timer(call, cold), max_error=_BFLOAT16_MAX_ERROR)
+
+
+def _cublas_on_widened(p: Any, inputs: Arrays, cold: bool) -> Iterator[Peer]:
+    """With the weights as halves, in both orders."""
+    import torch
+
+    a = torch.tensor(inputs["a"], device="cuda").half()
+    weights = torch.tensor(widened_weights(p, inputs, slice(None)).astype(np.float16), device="cuda")
+    for form in (weights.T, weights.T.contiguous()):
+        call = functools.partial(torch.matmul, a, form)
+        yield Peer("cuBLAS", call().cpu().numpy(), _cuda_timer(call, cold), is_float32=False)
+
+
+def _mat_mul_n_bits(p: Any, inputs: Arrays) -> Peer:
+    """In float32, which is its own arithmetic on a CPU, so that it has nothing to convert."""
+    constants = {"b": inputs["b"], "scales": inputs["scales"].astype(np.float32)}
+    attributes = {"K": p.k, "N": p.n, "bits": 4, "block_size": p.block, "accuracy_level": 1}
+    y, time_ns = _onnx_node(
+        "MatMulNBits", inputs["a"].astype(np.float32), constants, domain="com.microsoft", **attributes
+    )
+    return Peer("ONNX Runtime", y, time_ns)
+
+
 def _torch(p: Any, inputs: Arrays, is_gemm: bool, cold: bool) -> Iterator[Peer]:
     import torch
 
@@ -136,7 +190,7 @@ def _torch(p: Any, inputs: Arrays, is_gemm: bool, cold: bool) -> Iterator[Peer]:
 def _onnx_runtime(p: Any, inputs: Arrays) -> Peer:
     """With its weights as constants, so that it prepares them once, as we do."""
     x, w = _channels_first(p, inputs)
-    y, time_ns = _onnx_node("ConvTranspose" if p.is_transposed else "Conv", p, x, {"w": w})
+    y, time_ns = _onnx_node("ConvTranspose" if p.is_transposed else "Conv", x, {"w": w}, **_geometry(p))
     return Peer("ONNX Runtime", _in_our_layout(p, y), time_ns, p.dtype == "float32")
 
 
@@ -148,17 +202,22 @@ def _qlinear_conv(problem: Problem, inputs: Arrays, is_symmetric: bool) -> Peer:
     given = {**inputs, "w": inputs["w"] // 2, "w_zero": np.full_like(inputs["w_zero"], not is_symmetric)}
     constants = {name: given[name] for name in ("x_scale", "x_zero", "w", "w_scale", "w_zero", "y_scale", "y_zero")}
     constants["w"] = _channels_first(p, given)[1]
-    y, time_ns = _onnx_node("QLinearConv", p, given["x"], constants, domain="com.microsoft", channels_last=1)
+    y, time_ns = _onnx_node(
+        "QLinearConv", given["x"], constants, domain="com.microsoft", channels_last=1, **_geometry(p)
+    )
     return Peer("ONNX Runtime", y, time_ns, False, problem.operation.reference(p, given)["y"])
 
 
-def _onnx_node(op_type: str, p: Any, x: Array, constants: Arrays, **more: Any) -> tuple[Array, Callable[[], float]]:
+def _geometry(p: Any) -> dict[str, Any]:
+    return {"strides": p.stride, "pads": p.pad, "dilations": p.dilation, "group": p.groups}
+
+
+def _onnx_node(op_type: str, x: Array, constants: Arrays, **attributes: Any) -> tuple[Array, Callable[[], float]]:
     from onnx import helper, numpy_helper
 
-    geometry = {"strides": p.stride, "pads": p.pad, "dilations": p.dilation, "group": p.groups}
     element = helper.np_dtype_to_tensor_dtype(x.dtype)
     graph = helper.make_graph(
-        [helper.make_node(op_type, ["x", *constants], ["y"], **geometry, **more)],
+        [helper.make_node(op_type, ["x", *constants], ["y"], **attributes)],
         "layer",
         [helper.make_tensor_value_info("x", element, x.shape)],
         [helper.make_tensor_value_info("y", element, None)],

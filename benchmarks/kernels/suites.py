@@ -8,7 +8,7 @@ from tuner.core.device import Device
 from tuner.core.problem import Problem
 from tuner.kernels import built_in_operations
 
-SUITES = ("conv2d", "transposed", "gemm", "memory-bound", "mobile", "attention", "other", "nchw")
+SUITES = ("conv2d", "transposed", "gemm", "memory-bound", "mobile", "attention", "int4", "other", "nchw")
 # A CPU gets these problems of each campaign, at batch 1.
 _CPU_ROWS = {"conv2d": (0, 1, 2, 4, 5), "transposed": (1, 2)}
 _CPU_GEMM = {"op": "gemm", "m": 1024, "n": 1024, "k": 1024}
@@ -68,7 +68,7 @@ def suite(name: str, device: Device, trials: int | None, **fields: str) -> Campa
     campaign = load_campaign(unbundled.get(name, name), trials=trials, cache=cache)
     changed = [_with_fields(each, fields) for each in campaign.problems]
     campaign = dataclasses.replace(campaign, problems=changed)
-    if device.kind == "gpu" or name in ("gemm", "attention"):
+    if device.kind == "gpu" or name in ("gemm", "attention", "int4"):
         return campaign
     problems = [campaign.problems[row] for row in _CPU_ROWS.get(name, range(len(campaign.problems)))]
     alone = [dataclasses.replace(each, fields=dataclasses.replace(each.fields, batch=1)) for each in problems]

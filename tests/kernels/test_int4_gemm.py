@@ -12,7 +12,7 @@ from tests.helpers import make_case, problem_of
 from tests.kernels.problems import awkward_problems, fused
 from tests.kernels.test_contract import check, random_config
 from tests.kernels.test_matrix import UNITS, has_room, repeated, require_right
-from tuner import InputError
+from tuner import InputError, ops
 from tuner.checking.case import Case
 from tuner.core import first_default
 from tuner.runtime.protocol.deadlines import Deadlines
@@ -122,3 +122,31 @@ def test_prepared_weights_stay_at_four_bits(runner):
 def test_bad_fields_are_refused(fields, message):
     with pytest.raises(InputError, match=message):
         problem_of(SIZES | fields)
+
+
+def test_ops_runs_it_at_once_and_prepared():
+    epilogue = {"bias": True, "residual": True, "activation": "relu"}
+    case = make_case(problem_of({**SIZES, "k": 150, "block": 64, "zero_points": True, **epilogue}), seed=0)
+    a, b, scales, zero_points, bias, residual = (
+        case.inputs[name] for name in ("a", "b", "scales", "zero_points", "bias", "residual")
+    )
+    c = ops.int4_gemm(a, b, scales, zero_points, bias, "relu", residual)
+    np.testing.assert_allclose(c, case.answer.references["c"].expected, atol=1e-4)
+
+    layer = ops.prepare(ops.int4_gemm, a.shape, b, scales, zero_points, bias, "relu", residual=residual.shape)
+    np.testing.assert_array_equal(layer(a, residual=residual), c)
+
+
+@pytest.mark.parametrize(
+    ("name", "array", "message"),
+    [
+        ("b", np.zeros((24, 48), np.uint8), r"b must have 3 dimension"),
+        ("b", np.zeros((24, 6, 8), np.uint8), "b's last axis has 8 bytes; give 16, 32 or 64"),
+        ("b", np.zeros((24, 2, 16), np.uint8), r"b .*24, 3, 16"),
+        ("scales", np.zeros((24, 3), np.float16), "scales .*float32"),
+        ("zero_points", np.zeros((24, 3), np.uint8), "zero_points .*24, 2"),
+    ],
+)
+def test_ops_refuses_arrays_that_do_not_fit(name, array, message):
+    with pytest.raises(InputError, match=message):
+        ops.int4_gemm(**{**make_case(problem_of(SIZES), seed=0).inputs, name: array})

@@ -13,13 +13,15 @@ A table without the problem lends a similar one's config, made legal here. Other
 warning for each problem.
 
 `conv2d`, `conv_transpose2d` and `gemm` give activation(sum + bias + residual), in the same launches. `activation` is a
-name such as "relu", or an expression in x. `qconv2d` and `qgemm` are their 8-bit forms.
+name such as "relu", or an expression in x. `qconv2d` and `qgemm` are their 8-bit forms, and `int4_gemm` is `gemm`
+with 4-bit weights.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Unpack
 
 from tuner.errors import InputError
+from tuner.kernels.int4_gemm.definition import BLOCK_SIZES
 from tuner.lookup import spell_word
 from tuner.ops.dispatch import Choice, Example, as_array, run
 from tuner.ops.prepared import Prepared
@@ -34,6 +36,7 @@ __all__ = [
     "gemm",
     "get_queue",
     "im2col",
+    "int4_gemm",
     "prepare",
     "qconv2d",
     "qgemm",
@@ -358,6 +361,55 @@ def qgemm(
     return run("qgemm", {**sizes, **fields, "activation": activation}, arrays, choice, unbatched)
 
 
+def int4_gemm(
+    a: Any,
+    b: Any,
+    scales: Any,
+    zero_points: Any = None,
+    bias: Any = None,
+    activation: str | None = "none",
+    residual: Any = None,
+    *,
+    math: str = "float32",
+    **choice: Unpack[Choice],
+) -> Any:
+    """Multiply by 4-bit weights, as ONNX Runtime's MatMulNBits. A weight is (code - zero point) * scale.
+
+    Args:
+        a: [m, k], in float32 or float16.
+        b: The codes, as uint8 [n, blocks, block / 2], with the first of each two in a byte's low half. A block has 32,
+            64 or 128 codes, and there are ceil(k / block) of them.
+        scales: [n, blocks], in a's dtype.
+        zero_points: uint8 [n, ceil(blocks / 2)], packed like the codes. With None, each is 8.
+        bias: One value for each of the n columns, or None.
+        activation: A name such as "relu", or an expression in x.
+        residual: An array like the output, which is added before the activation.
+        math: The arithmetic that is permitted: "float32", "split", "tf32" or "float16".
+        choice: Where and how to run: `device=` or `queue=`, and `table=` or `kernel=`. See `help(tuner.ops)`.
+
+    Returns:
+        activation(a @ weights.T + bias + residual), as [m, n] in a's dtype.
+
+    Example:
+        >>> layer = ops.prepare(ops.int4_gemm, (1, 4096), codes, scales)
+        >>> c = layer(a)
+    """
+    arrays = {"a": as_array("a", a, 2), "b": as_array("b", b, 3), "scales": as_array("scales", scales, 2)}
+    if zero_points is not None:
+        arrays["zero_points"] = as_array("zero_points", zero_points, 2)
+    added = _added(bias, residual, 2)
+
+    m, k = arrays["a"].shape
+    n, _, block_bytes = arrays["b"].shape
+    if 2 * block_bytes not in BLOCK_SIZES:
+        raise InputError(
+            f"int4_gemm: b's last axis has {block_bytes} bytes; give 16, 32 or 64, for a block of 32, 64 or 128 codes"
+        )
+    sizes = {"m": m, "n": n, "k": k, "block": 2 * block_bytes, "zero_points": zero_points is not None}
+    fields = {**dict.fromkeys(added, True), "activation": activation, "dtype": arrays["a"].dtype.name, "math": math}
+    return run("int4_gemm", sizes | fields, arrays | added, choice)
+
+
 def winograd_input(
     x: Any,
     filter: Sizes = (3, 3),
@@ -500,9 +552,11 @@ def col2im(columns: Any, height: int, width: int, **choice: Unpack[Choice]) -> A
 
 
 def _input_dtype(operation: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """Return the dtype of an input that is given as a shape: its zero point's in 8 bits, and else the weights'."""
+    """Return the dtype of an input that is given as a shape: its zero point's, its scales' or else its weights'."""
     if operation in (qconv2d, qgemm):
         telling: list[Any] = [*args[1:2], kwargs.get("x_zero"), kwargs.get("a_zero")]
+    elif operation is int4_gemm:
+        telling = [*args[1:2], kwargs.get("scales")]
     else:
         telling = [*args, *kwargs.values()]
     for argument in telling:

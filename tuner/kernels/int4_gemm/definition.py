@@ -68,13 +68,13 @@ def reference(p: Int4Gemm, inputs: Arrays) -> Arrays:
     band = max(RECORD_COLUMNS, PIECE_ELEMENTS // p.k)
 
     def fill(columns: slice) -> None:
-        sums[:, columns] = a @ _weights(p, inputs, columns).T
+        sums[:, columns] = a @ widened_weights(p, inputs, columns).T
 
     on_all_cores(fill, [slice(start, start + band) for start in range(0, p.n, band)])
     return {"c": p.finish(sums + inputs["bias"] if p.bias else sums, inputs)}
 
 
-def _weights(p: Int4Gemm, inputs: Arrays, columns: slice) -> Array:
+def widened_weights(p: Int4Gemm, inputs: Arrays, columns: slice) -> Array:
     """Return the weights of some columns, as [columns, k]."""
     weights = _half_bytes(inputs["b"][columns]).astype(np.float64)
     if p.zero_points:

@@ -77,8 +77,8 @@ INLINE lane_inputs read_inputs(const global half *row, uint slab, uint lane) {
   return (lane_inputs){{first.lo, first.hi, second.lo, second.hi}};
 }
 
-// Reads the batch that starts at a slab, with one lane's weights and another's inputs. Rows past the last repeat it, and
-// are never stored.
+// Reads the batch that starts at a slab, with one lane's weights and another's inputs. Rows past the last repeat it,
+// and are never stored.
 INLINE batch read_batch(const global half *a, const global uint *records, int m, uint first, uint weights_lane,
                         uint inputs_lane) {
   batch own;
@@ -110,9 +110,9 @@ INLINE void add_batch(float sums[MR][4 * NR], const batch *own, uint inputs_lane
 
 // Adds a warp's slabs to the sums.
 //
-// Within one turn of a loop, NVIDIA's compiler moves each read down to its use, and leaves too few in flight. So a batch
-// is read at the end of the turn before its own. The loop has its own count, through uniform_value, since a compiler
-// that saw which turn is the last would move the reads back to the top.
+// Within one turn of a loop, NVIDIA's compiler moves each read down to its use, and leaves too few in flight. So a
+// batch is read at the end of the turn before its own. The loop has its own count, through uniform_value, since a
+// compiler that saw which turn is the last would move the reads back to the top.
 INLINE void add_slabs(float sums[MR][4 * NR], const global half *a, const global uint *records, int m, uint warp,
                       uint weights_lane, uint inputs_lane) {
   uint first = min(warp, RECORD_SLABS - 1u);

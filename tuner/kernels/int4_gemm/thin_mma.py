@@ -39,7 +39,7 @@ def _default(p: Int4Gemm, device: Device) -> Config:
     widest = floor_power_of_two(p.n // (RECORD_COLUMNS * device.compute_units * 3 // 4 + 1))
     fragments = min(widest, 2 if p.m <= 4 else 4)
     row_fragments = powers_of_two(4, ceil_div(p.m, _FRAGMENT_ROWS))[-1]
-    return {"WARPS": 8, "MR": fragments, "NR": row_fragments, "AHEAD": 2 if fragments * row_fragments <= 8 else 1}
+    return {"WARPS": 8, "MR": fragments, "NR": row_fragments, "AHEAD": 2 if fragments * row_fragments <= 4 else 1}
 
 
 def _plan(p: Int4Gemm, config: Config) -> Plan:

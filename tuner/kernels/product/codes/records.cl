@@ -46,8 +46,8 @@
 #define ZERO_POINTS_OF(constants, step) \
   (ZERO_POINTS ? (constants)[SCALES_OF(step) + ZERO_POINTS] : RAISED_ZERO_POINTS(USUAL_ZERO_POINT, USUAL_ZERO_POINT))
 
-// Each function takes words of two halves. `scaled` returns (codes - zero point) * scale, with the constants of the even
-// or the odd column.
+// Each function takes words of two halves. `scaled` returns (codes - zero point) * scale, with the constants of the
+// even or the odd column.
 #ifdef __NV_CL_C_VERSION
 
 // As plain C, this takes two instructions, since each has room for one constant.
