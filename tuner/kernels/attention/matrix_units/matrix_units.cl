@@ -143,7 +143,7 @@ INLINE void compute_tile(const Tile *tile, local uchar *memory, OUTPUT_PARAMETER
   store_rows(rows.sums, &rows.softmax, tile, memory, OUTPUT_ARGUMENTS);
 }
 
-// NVIDIA's compiler ignores a HANDOVER in a kernel that states its size. An option limits its registers instead.
+// ptxas ignores a HANDOVER in a kernel that states its size. An option limits its registers instead.
 #if HANDOVER
 #define GROUP_SIZE
 #else

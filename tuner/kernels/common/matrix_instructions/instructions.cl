@@ -7,7 +7,7 @@
 // KB                   the bytes in a row of an operand in local memory: 64 or 128. Longer rows are cut into *panels*
 //
 // Each instruction is written twice: in ptx.cl for NVIDIA's compiler, and in portable.cl for any other. The portable
-// twins give each work-item the same sums from the same local memory, so all the code above them can be tested on a CPU.
+// twins give each work-item the same sums from the same local memory, so the code above them can be tested on a CPU.
 //
 // copy_chunk, copy_present        start a copy of 16 bytes to local memory
 // PREFETCH(p)                     call a line of global memory into the L2 cache
