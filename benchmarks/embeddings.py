@@ -37,10 +37,13 @@ def tokenized(tokenizer_file: Path | None) -> Arrays:
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_file(str(tokenizer_file)) if tokenizer_file else Tokenizer.from_pretrained(_REPOSITORY)
-    tokenizer.enable_padding()
-    encodings = tokenizer.encode_batch(_SENTENCES)
-    parts = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
-    return {name: np.array([getattr(each, part) for each in encodings], np.int64) for name, part in parts.items()}
+    tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # tokenizers 1.0 needs that.
+
+    # The file may pad to a length of its own, with the token 0.
+    sentences = [np.trim_zeros(np.array(tokenizer.encode(each).ids, np.int64), "b") for each in _SENTENCES]
+    longest = max(map(len, sentences))
+    ids = np.stack([np.pad(each, (0, longest - len(each))) for each in sentences])
+    return {"input_ids": ids, "attention_mask": (ids != 0).astype(np.int64), "token_type_ids": np.zeros_like(ids)}
 
 
 def unit_embeddings(states: Array, mask: Array) -> Array:
