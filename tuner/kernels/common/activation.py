@@ -52,16 +52,24 @@ _C = {
     # does, and x * (1 + tanh(x)) would multiply the difference by any x.
     "erf": "fabs({0}) >= (T)(4.0f) ? copysign((T)(1.0f), {0}) : erf({0})",
     "tanh": "fabs({0}) >= (T)(9.1f) ? copysign((T)(1.0f), {0}) : tanh({0})",
+    # gelu's parts. epilogue.cl has the macro.
+    "normal_tail": "NORMAL_TAIL({0})",
+    "gelu": "{0} * ({0} > 0.0f ? 1.0f - {1} : {1})",
 }
 
 
-def _evaluate(tree: Any, x: Any, apply: Callable[..., Any]) -> Any:
-    """Walk a tree, calling `apply` with the name and operands of each elementary operation."""
+def _evaluate(tree: Any, x: Any, apply: Callable[..., Any], has_gelu: bool = False) -> Any:
+    """Walk a tree, calling `apply` with the name and operands of each elementary operation.
+
+    With `has_gelu`, gelu is computed from the normal distribution's tail, and not by its formula.
+    """
     if not isinstance(tree, tuple):
         return x if tree == "x" else tree
 
     name = tree[0]
-    operands = [_evaluate(each, x, apply) for each in tree[1:]]
+    operands = [_evaluate(each, x, apply, has_gelu) for each in tree[1:]]
+    if name == "gelu" and has_gelu:
+        return apply("gelu", operands[0], apply("normal_tail", apply("abs", operands[0])))
     if name in ACTIVATIONS:
         return _evaluate(_parsed(ACTIVATIONS[name], finds_names=False), operands[0], apply)
     if name == "clip":
@@ -89,7 +97,7 @@ def activation_code(activation: str) -> str:
         statements.append(f"const T t{len(statements)} = {_C[name].format(*texts)};")
         return f"t{len(statements) - 1}"
 
-    result = _evaluate(parse_activation(activation), "x", emit)
+    result = _evaluate(parse_activation(activation), "x", emit, has_gelu=True)
     return " ".join([*statements, f"return {result};"])
 
 

@@ -58,6 +58,14 @@ FOR_WIDTHS(DEFINE_RESIDUAL)
 #define WITH_RESIDUAL(n, sums, at, step, count, aligned) (sums)
 #endif
 
+// The share of a standard normal distribution that lies above s >= 0, for gelu. Its log2 is a polynomial, fitted for
+// the least absolute error, which is 1e-7 in float32. From 5.66 on it is 0, as (1 - erf(s / sqrt(2))) / 2 is in float32.
+// A driver's erf takes two polynomials, since it must be exact near 0 too.
+#define NORMAL_TAIL_LOG2(s) \
+  (((((((8.857415e-6f * s - 5.7689023e-5f) * s - 4.0700455e-4f) * s + 7.36316e-3f) * s - 5.266663e-2f) * s - \
+     0.45916432f) * s - 1.1511089f) * s - 1.0f)
+#define NORMAL_TAIL(s) (s >= 5.66f ? (T)(0.0f) : exp2(NORMAL_TAIL_LOG2(s)))
+
 #ifdef ACTIVATION
 #define DEFINE_ACTIVATION(n) INLINE float##n activate##n(float##n x) { typedef float##n T; ACTIVATION }
 FOR_WIDTHS(DEFINE_ACTIVATION)
