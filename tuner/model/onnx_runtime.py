@@ -13,7 +13,7 @@ import onnxruntime
 from tuner.core import Array, Arrays
 from tuner.errors import InputError
 from tuner.model.reading.graph import session
-from tuner.model.reading.precision import rounded_to_float16, widened_to_float32
+from tuner.model.reading.precision import in_float_arithmetic, rounded_to_float16, widened_to_float32
 from tuner.model.whole import ModelFile
 from tuner.support.host import available_cores
 
@@ -40,7 +40,7 @@ class OnnxRuntime:
     def outputs(self) -> Arrays:
         """Run the model as it is written, without optimising it."""
         with self._explained():
-            return self._run(session(self._exposed(self._model())), self._feed)
+            return self._run(session(self._exposed(in_float_arithmetic(self._model()))), self._feed)
 
     def rounded_outputs(self, to_float16: bool) -> list[Arrays]:
         """Return the outputs of runs that are as right as the plain one, and only round otherwise.
@@ -53,7 +53,7 @@ class OnnxRuntime:
         data = self._feed.keys() - self._file.deciding_inputs
 
         with self._explained():
-            model = self._model()
+            model = in_float_arithmetic(self._model())
             rounded = rounded_to_float16(model, data) if to_float16 else model
             runs = [self._run(_optimised_session(self._exposed(model)), self._feed)]
             plain = session(self._exposed(rounded))

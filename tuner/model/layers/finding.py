@@ -10,12 +10,15 @@ from tuner.kernels import built_in_operations
 from tuner.lookup import spell_word
 from tuner.model.layers.float_layers import float_layer
 from tuner.model.layers.fusion import fuse
+from tuner.model.layers.int4_layers import INT4_OPERATOR, int4_layer
 from tuner.model.layers.nodes import READERS, UNREAD, Layer, LeftOut, name_of
 from tuner.model.layers.qdq import qdq_layer, reads_dequantized
 from tuner.model.layers.quantized import OPERATORS, fuse_operator, operator_layer
 from tuner.model.options import ModelOptions
 from tuner.model.reading.attributes import why_not_understood
 from tuner.model.reading.graph import Graph
+
+_LAYER_OPERATORS = frozenset([*READERS, *OPERATORS, INT4_OPERATOR, *UNREAD])
 
 
 class ModelLayers:
@@ -79,6 +82,8 @@ class ModelLayers:
         if node.op_type in OPERATORS:
             return operator_layer(node, self.graph)
         dtype = self._options.dtype and spell_word(self._options.dtype)
+        if node.op_type == INT4_OPERATOR:
+            return int4_layer(node, self.graph, dtype)
         return float_layer(node, self.graph, dtype, self._options.fuse)
 
     def _problem(self, layer: Layer) -> Problem:
@@ -93,4 +98,4 @@ class ModelLayers:
 
 def is_layer(node: Any) -> bool:
     """Say whether a node is a convolution or a product, whether or not an operation can compute it."""
-    return node.op_type in READERS or node.op_type in OPERATORS or node.op_type in UNREAD
+    return node.op_type in _LAYER_OPERATORS

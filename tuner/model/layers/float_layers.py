@@ -22,21 +22,27 @@ def float_layer(node: Any, graph: Graph, dtype: str | None, may_fold: bool) -> L
         added = ""  # It is not read, so it may hold anything.
     fields = read_fields(node, graph.known_shapes([x, w, *filter(None, [added])]))
 
-    element = graph.element(x)
-    if dtype is None and element not in FLOAT_TYPES:
-        raise LeftOut(f"it is {onnx.TensorProto.DataType.Name(element).lower()}; --dtype tunes it as another type")
+    dtype = float_type(x, graph, dtype)
     if residual and (node.op_type != "FusedConv" or graph.shape(residual) != graph.shape(node.output[0])):
         raise LeftOut("its fourth input is not a tensor of its output's shape")
 
     layer = Layer(node, fields, node.output[0])
     layer.bias = added if fields.get("bias") else None
     layer.residual = added if fields.get("residual") else residual or None
-    layer.fields |= {"dtype": dtype or FLOAT_TYPES[element], "residual": layer.residual is not None}
+    layer.fields |= {"dtype": dtype, "residual": layer.residual is not None}
     if attributes.get("activation"):
         layer.fields["activation"] = _own_activation(attributes)
     if node.op_type in ("Gemm", "FusedGemm"):
         _require_foldable(layer, graph, may_fold)
     return layer
+
+
+def float_type(x: str, graph: Graph, dtype: str | None) -> str:
+    """Return the `dtype` that was asked for, or else that of a layer's input. Raises LeftOut where that is no float."""
+    element = graph.element(x)
+    if dtype is None and element not in FLOAT_TYPES:
+        raise LeftOut(f"it is {onnx.TensorProto.DataType.Name(element).lower()}; --dtype tunes it as another type")
+    return dtype or FLOAT_TYPES[element]
 
 
 def _own_activation(attributes: Mapping[str, Any]) -> str:

@@ -54,7 +54,7 @@ def folding_fits(layer: Layer, graph: Graph) -> bool:
     if np.all(scale == 1):
         return True
 
-    weights = graph.large_constant(layer.node.input[1])
+    weights = graph.large_constant(layer.scalable)
     peak = 1.0 if weights is None else max(float(weights.max()), -float(weights.min()))
     folded_peak = peak * float(np.abs(scale).max())
     return folded_peak == 0 or min(least, peak) <= folded_peak <= most

@@ -88,7 +88,7 @@ def _fold(layer: Layer, node: Any, graph: Graph) -> bool:
         return False
 
     scales = node.op_type in ("BatchNormalization", "Mul", "Div")
-    changed = [*filter(None, [layer.bias]), *([layer.node.input[1]] if scales else [])]
+    changed = [*filter(None, [layer.bias]), *([layer.scalable] if scales else [])]
     if not graph.constants.issuperset([*others, *changed]) or (scales and layer.residual):
         return False
 
@@ -114,7 +114,7 @@ def _is_linear_by_channel(layer: Layer, node: Any, others: list[str], graph: Gra
 
 
 def _channel_axis(layer: Layer, graph: Graph) -> int:
-    return len(graph.shape(layer.output) or ()) - 1 if layer.fields["op"] == "gemm" else 1
+    return len(graph.shape(layer.output) or ()) - 1 if layer.fields["op"] in ("gemm", "int4_gemm") else 1
 
 
 def _is_along_channels(layer: Layer, name: str, graph: Graph) -> bool:

@@ -24,7 +24,8 @@ class Layer:
 
     `output` is the tensor that it ends in, and `bias` and `residual` are tensors that it adds. `fused` has every node
     that it stands for beside its own. `folded` has those that its weights and bias take in, each with the tensor that
-    comes into it. An 8-bit layer has its `tensors` by role instead.
+    comes into it. An 8-bit layer has its `tensors` by role instead. A 4-bit layer has its weights' scales and zero
+    points in `block_constants`, by the names of their buffers.
     """
 
     node: Any
@@ -35,6 +36,12 @@ class Layer:
     folded: list[tuple[Any, str]] = field(default_factory=list)
     fused: list[Any] = field(default_factory=list)
     tensors: dict[str, str] = field(default_factory=dict)
+    block_constants: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def scalable(self) -> str:
+        """The tensor that takes in a factor for each channel: a float layer's weights, or a 4-bit layer's scales."""
+        return str(self.block_constants.get("scales") or self.node.input[1])
 
     @property
     def channels(self) -> int:
@@ -218,11 +225,11 @@ _WITHOUT_OPERATION = (
     *("Einsum", "DeformConv", "LSTM", "GRU", "RNN", "DynamicQuantizeLSTM", "GroupedMatMul"),
     *("ConvTransposeWithDynamicPads", "QLinearConvTranspose", "MatMulInteger16", "GemmFloat8"),
 )
-_IN_BLOCKS = ("MatMulNBits", "MatMulBnb4", "MatMulFpQ4")
+_IN_BLOCKS = ("MatMulBnb4", "MatMulFpQ4")
 _ATTENTION = ("Attention", "QAttention", "MultiHeadAttention", "GroupQueryAttention")
 UNREAD = {
     **dict.fromkeys(_OPTIMISED, "tune the model as it was before it was optimised"),
     **dict.fromkeys(_WITHOUT_OPERATION, "there is no operation for it"),
-    **dict.fromkeys(_IN_BLOCKS, "there is no operation for weights that are quantized in blocks"),
+    **dict.fromkeys(_IN_BLOCKS, "there is no operation for its form of 4-bit weights; quantize it as MatMulNBits"),
     **dict.fromkeys(_ATTENTION, "export its products as MatMul nodes"),
 }

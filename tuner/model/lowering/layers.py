@@ -79,7 +79,8 @@ class LayerLowering:
         if not self._is_product or self._attributes.get("transA") or self.layer.residual:
             return None
         x = self.value_of(self.layer.tensors.get("x", self.layer.node.input[0]))
-        if (p.batch > 1 and not p.shared_b) or x.shape[-1] != p.k:
+        has_several_bs = not self.layer.block_constants and p.batch > 1 and not p.shared_b
+        if has_several_bs or x.shape[-1] != p.k:
             return None
 
         if copied := self.builder.copied_value(x):
@@ -104,9 +105,15 @@ class LayerLowering:
         return view_of(written, self.shape, dtype, self._order(len(self.shape)))
 
     def _weights(self, w: Value, scale: Array | None = None) -> Tensor:
-        """Store the weights in the step's layout, with each output channel's multiplied by a `scale`."""
+        """Store the weights in the step's layout, with each output channel's multiplied by a `scale`.
+
+        A 4-bit layer gives its blocks' scales for `w`.
+        """
         p = self.problem.fields
-        if self._is_product:
+        if self.layer.block_constants:
+            w = self.builder.reshape(w, (p.n, p.codes.blocks))
+            order, channels = [0, 1], [-1, 1]
+        elif self._is_product:
             order = list(range(w.rank))
             channels = [-1, 1] if p.transpose_b else [-1]
         elif p.is_transposed:
@@ -117,10 +124,10 @@ class LayerLowering:
 
         if scale is not None and np.any(scale != 1):
             scaled = known(w, "weights").astype(np.float32, copy=False) * scale.astype(np.float32).reshape(channels)
-            folded = Value.constant(scaled.reshape(w.shape), self.layer.node.input[1])
+            folded = Value.constant(scaled.reshape(w.shape), self.layer.scalable)
             return self.builder.store(folded, order, p.dtype)
         if (array := w.array) is not None and (w.dtype, p.dtype) == ("float32", "float16"):
-            require_no_masks(array, self.layer.node.input[1])
+            require_no_masks(array, self.layer.scalable)
         return self.builder.store(w, order)
 
     def _by_channel(self, value: Value, dtype: str) -> Tensor:
@@ -130,7 +137,7 @@ class LayerLowering:
 
     def _float_operands(self, fields: dict[str, Any]) -> dict[str, Tensor]:
         layer, dtype = self.layer, self.problem.fields.dtype
-        x, w = map(self.value_of, layer.node.input[:2])
+        x, w = self.value_of(layer.node.input[0]), self.value_of(layer.scalable)
         require_floats(x, w)
 
         # Nothing is folded into a bias that the model computes.
@@ -140,7 +147,12 @@ class LayerLowering:
         scale, bias = scale_and_bias(foldable, lambda name: known(self.value_of(name), name))
 
         reads = {"x": self._input(x)}
-        if self._is_product and not fields["transpose_b"] and lies_transposed(w):
+        if layer.block_constants:
+            reads["b"] = self.builder.store(self.value_of(layer.node.input[1]))
+            reads["scales"] = self._weights(w, scale)
+            if zero_points := layer.block_constants.get("zero_points"):
+                reads["zero_points"] = self.builder.store(self.value_of(zero_points))
+        elif self._is_product and not fields["transpose_b"] and lies_transposed(w):
             fields["transpose_b"] = True
             reads["w"] = self.builder.store(w.transposed())
         else:

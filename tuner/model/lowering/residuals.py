@@ -46,7 +46,7 @@ def _added_tensors(value: Value, result: Tensor) -> list[Tensor]:
 
 
 def _has_room(step: Step) -> bool:
-    return step.problem.operation.name == "gemm" and not step.problem.fields.is_fused
+    return step.problem.operation.name in ("gemm", "int4_gemm") and not step.problem.fields.is_fused
 
 
 def _with_residual(product: Step, residual: Tensor, addition: Step) -> Step:

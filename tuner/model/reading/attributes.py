@@ -40,6 +40,8 @@ _RUNTIME = {
     "FusedMatMul": "alpha transA transB transBatchA transBatchB",
     "TransposeMatMul": "alpha transA transB",
     "QLinearConv": f"{_WINDOW} channels_last",
+    # accuracy_level only permits coarser arithmetic.
+    "MatMulNBits": "K N bits block_size accuracy_level",
     "QGemm": "alpha transA transB",
     **dict.fromkeys(("DequantizeLinear", "QuantizeLinear"), "axis"),
     **dict.fromkeys(("Gelu", "FastGelu"), ""),

@@ -299,12 +299,22 @@ class Graph:
             self._scale_in_float32(node)
         if node.op_type == "GroupNormalization" and reads:  # onnx has no inference for it before opset 21.
             self.types |= dict.fromkeys(node.output[:1], self.types[reads[0]])
+        if (domain_of(node), node.op_type) == (RUNTIME_DOMAIN, "MatMulNBits"):
+            self._infer_block_product(node)
 
         shapes = [self.shape(name) for name in node.input[:2]]
         if (domain_of(node), node.op_type) == ("", "ConvTranspose") and None not in shapes and self.understands(node):
             with contextlib.suppress(LeftOut):  # Under SAME, onnx adds output_padding, and ONNX Runtime does not.
                 sizes = transposed_output(node, [shape or () for shape in shapes])
                 self.types[node.output[0]] = helper.make_tensor_type_proto(self.element(node.input[0]), sizes)
+
+    def _infer_block_product(self, node: Any) -> None:
+        """Give a MatMulNBits its output's shape, since its weights may be too large for a run on zeros."""
+        shape = self.shape(node.input[0]) if node.input else None
+        columns = attributes_of(node).get("N")
+        if shape and isinstance(columns, int) and columns > 0:
+            output = helper.make_tensor_type_proto(self.element(node.input[0]), [*shape[:-1], columns])
+            self.types |= dict.fromkeys(node.output[:1], output)
 
     def _scale_in_float32(self, node: Any) -> None:
         """Give a Resize by scales the sizes that ONNX Runtime does. 3 × 1.6666666 is 5 there, and 4 to onnx."""

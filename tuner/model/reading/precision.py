@@ -14,8 +14,10 @@ _FLOAT, _HALF = onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16
 # The attributes whose value is an element type.
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "precision")
 # The operators whose constant operands are weights, and so are stored in the model's float type.
-_WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul", "Gather")
+_WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul", "MatMulNBits", "Gather")
 _OPSET_OF_WHERE = 9
+# The accuracy_level of a MatMulNBits that must compute in float32.
+_FLOAT32_ACCURACY = 1
 
 
 def widened_to_float32(model: Any) -> Any:
@@ -39,9 +41,24 @@ def widened_to_float32(model: Any) -> Any:
     return model
 
 
+def in_float_arithmetic(model: Any) -> Any:
+    """Withdraw each MatMulNBits's leave to round its input to 8 bits, and return the model."""
+    for node in all_nodes(model.graph):
+        for attribute in node.attribute:
+            if (node.op_type, attribute.name) == ("MatMulNBits", "accuracy_level"):
+                attribute.i = _FLOAT32_ACCURACY
+    return model
+
+
 def rounded_to_float16(model: Any, data: Set[str]) -> Any:
     """Return a float32 model that rounds its weights, and all that follows from the `data` inputs, to float16."""
-    rounded = onnx.shape_inference.infer_shapes(model)
+    # onnx does not know a MatMulNBits, and would find no type for what follows one.
+    typed = onnx.ModelProto()
+    typed.CopyFrom(model)
+    products = [node.output[0] for node in model.graph.node if node.op_type == "MatMulNBits"]
+    typed.graph.value_info.extend(helper.make_tensor_value_info(name, _FLOAT, None) for name in products)
+
+    rounded = onnx.shape_inference.infer_shapes(typed)
     graph = rounded.graph
     floats = {each.name for each in (*graph.input, *graph.value_info) if each.type.tensor_type.elem_type == _FLOAT}
     floats |= {tensor.name for tensor in graph.initializer if tensor.data_type == _FLOAT}

@@ -78,13 +78,14 @@ def needed_tensors(layer: Layer) -> set[str]:
     if layer.tensors:
         return set(layer.tensors.values())
     folded = (name for node, passing in layer.folded for name in node.input if name != passing)
-    return set(filter(None, [*layer.node.input[:2], layer.bias, layer.residual, *folded]))
+    operands = (*layer.node.input[:2], *layer.block_constants.values())
+    return set(filter(None, [*operands, layer.bias, layer.residual, *folded]))
 
 
 def overflows_float16(layer: Layer, values: Mapping[str, Array]) -> bool:
     """Say whether float16 cannot hold a layer's operands or its output. What a mask makes infinite does not count."""
     limit = float(np.finfo(np.float16).max)
-    operands = [values[name] for name in (*layer.node.input[:2], layer.bias) if name]
+    operands = [values[name] for name in (layer.node.input[0], layer.scalable, layer.bias) if name]
     if any(np.abs(each[np.isfinite(each)]).max(initial=0) > limit for each in operands):
         return True
     if layer.output not in values or not all(np.isfinite(each).all() for each in operands):
@@ -101,13 +102,16 @@ def layer_inputs(layer: Layer, problem: Problem, values: Mapping[str, Array]) ->
     if layer.tensors:
         return quantized_inputs(layer, problem, values)
     node, p, attributes = layer.node, problem.fields, attributes_of(layer.node)
-    x, w = (values[name].astype(np.float64) for name in node.input[:2])
+    x, w = (values[name].astype(np.float64) for name in (node.input[0], layer.scalable))
     scale, bias = scale_and_bias(layer, values.__getitem__)
 
     arrays = {"bias": bias, "residual": values.get(layer.residual or "", bias)}
     if problem.operation.name == "gemm":
         a = x.swapaxes(-1, -2) if attributes.get("transA") and x.ndim > 1 else x
         arrays |= {"a": a, "b": w * (scale[:, None] if p.transpose_b else scale)}
+    elif layer.block_constants:
+        arrays |= {role: values[name] for role, name in layer.block_constants.items()}
+        arrays |= {"a": x, "b": values[node.input[1]], "scales": w.reshape(p.n, -1) * scale[:, None]}
     else:
         arrays |= _convolution_inputs(p, x, w, scale, arrays["residual"])
     with np.errstate(over="ignore"):  # A mask becomes infinite in float16, and `overflows_float16` finds the rest.
