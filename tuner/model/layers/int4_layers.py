@@ -20,7 +20,7 @@ _INPUTS = ("A", "B", "scales", "zero_points", "g_idx", "bias")
 def int4_layer(node: Any, graph: Graph, dtype: str | None) -> Layer:
     """Return a node's layer, in `dtype` or else in its own. Raises LeftOut where int4_gemm does not compute it."""
     attributes = attributes_of(node)
-    inputs = {role: name for role, name in zip(_INPUTS, node.input, strict=False) if name}
+    inputs: dict[str, str] = {role: name for role, name in zip(_INPUTS, node.input, strict=False) if name}
     _require_supported(node, inputs, attributes)
 
     a, *_ = graph.known_shapes(list(inputs.values()))
@@ -37,7 +37,7 @@ def int4_layer(node: Any, graph: Graph, dtype: str | None) -> Layer:
         "bias": "bias" in inputs,
         "dtype": float_type(inputs["A"], graph, dtype),
     }
-    constants = {role: inputs[role] for role in ("scales", "zero_points") if role in inputs}
+    constants = {role: name for role, name in inputs.items() if role in ("scales", "zero_points")}
     return Layer(node, fields, node.output[0], bias=inputs.get("bias"), block_constants=constants)
 
 
