@@ -3,13 +3,14 @@
 definition.py         the fields and the reference
 panels.py             the weights' order for the portable designs, which are:
 registers.py          `thin` for a few rows, and `blocked` for many
+slabs.py              many rows on a CPU
 thin_mma.py           a few rows of halves on NVIDIA's mma
 on_matrix_units.py    many rows of halves, through the product engine's `mma` and `wgmma`
 """
 
 from tuner.core import Operation
 from tuner.kernels.common.lending import layer_lending
-from tuner.kernels.int4_gemm import on_matrix_units, registers, thin_mma
+from tuner.kernels.int4_gemm import on_matrix_units, registers, slabs, thin_mma
 from tuner.kernels.int4_gemm.definition import Int4Gemm, flops, reference, small, trial_inputs
 from tuner.kernels.product import matrix_units
 
@@ -24,6 +25,7 @@ OPERATION = Operation(
     kernels=[
         registers.THIN,
         registers.BLOCKED,
+        slabs.KERNEL,
         thin_mma.KERNEL,
         *matrix_units.kernels(on_matrix_units.lower, on_matrix_units.supports, small),
     ],

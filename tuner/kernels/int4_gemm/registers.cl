@@ -19,8 +19,6 @@
 #define RARE_TAILS
 #include "storing.cl"
 
-#define FOR_SUMS UNROLL for (int i = 0; i < MR; i++) UNROLL for (int j = 0; j < NR; j++)
-
 // Adds the products of one word's eight steps, from k on. Of those, `count` exist.
 INLINE void add_word(floatv sums[MR][NR], const global storage *restrict a, const int *rows,
                      const column_block *columns, int word, int k, int count) {

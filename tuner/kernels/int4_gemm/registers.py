@@ -8,14 +8,9 @@ from tuner.kernels.int4_gemm.definition import Int4Gemm, small
 from tuner.kernels.int4_gemm.panels import PANEL_COLUMNS, plan_on_panels
 
 _MOST_THIN_ROWS = 16
-# Widening a weight costs as much as multiplying it by this many rows, without and with its scale.
-_THIN_WIDENING_ROWS = 2
-_BLOCKED_WIDENING_ROWS = 3
-
-
-def cpu_vector(device: Device) -> int:
-    """Return the lanes of a CPU's vectors. Intel's runtime prefers 1, and does best with 16."""
-    return device.vector_width if device.vector_width in (4, 8) else PANEL_COLUMNS
+# Widening a weight costs as much as multiplying it by this many rows, without and with its scale, on a CPU.
+_THIN_WIDENING_ROWS = 4
+_BLOCKED_WIDENING_ROWS = 8
 
 
 def _tile_parameters(p: Int4Gemm, rows: list[int]) -> dict[str, list[int]]:
@@ -51,7 +46,7 @@ def _thin_default(p: Int4Gemm, device: Device) -> Config:
     rows = min(p.m, 4)
     if runs_items_in_turn(device):
         vectors = 4 if rows <= 2 else 2
-        return {"VEC": cpu_vector(device), "MR": rows, "NR": vectors, "RUN": _cpu_run(p), "LOCAL_N": 1, "LOCAL_K": 1}
+        return {"VEC": device.vector_width, "MR": rows, "NR": vectors, "RUN": _cpu_run(p), "LOCAL_N": 1, "LOCAL_K": 1}
 
     # Four neighbours read a panel's width, and two panels share each read of a.
     slices = min(gpu_group(device) // 8, floor_power_of_two(p.codes.blocks))
@@ -61,7 +56,7 @@ def _thin_default(p: Int4Gemm, device: Device) -> Config:
 
 def _blocked_default(p: Int4Gemm, device: Device) -> Config:
     if runs_items_in_turn(device):
-        lanes = cpu_vector(device)
+        lanes = device.vector_width
         vectors = 2 if lanes == PANEL_COLUMNS else 1
         return {"VEC": lanes, "MR": 8, "NR": vectors, "RUN": _cpu_run(p), "LOCAL_N": 1, "LOCAL_M": 4}
 
@@ -73,7 +68,7 @@ def _suits(p: Int4Gemm, config: Config, device: Device) -> bool:
     """Say whether a config can be fast. A CPU wants its whole vectors, and a GPU wide reads by many work-items."""
     work_items = config["LOCAL_N"] * config.get("LOCAL_K", 1) * config.get("LOCAL_M", 1)
     if runs_items_in_turn(device):
-        return bool(config["VEC"] >= min(p.n, cpu_vector(device)) and config.get("LOCAL_K", 1) == 1)
+        return bool(config["VEC"] >= min(p.n, device.vector_width) and config.get("LOCAL_K", 1) == 1)
     sums = config["MR"] * config["NR"] * config["VEC"]
     return bool(config["VEC"] <= 4 and config["RUN"] > 1 and sums <= 128 and work_items >= min(32, p.n // 4))
 

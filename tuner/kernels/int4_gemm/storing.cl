@@ -3,6 +3,9 @@
 #include "../common/epilogue.cl"
 #include "panels.cl"
 
+// Runs a statement for each vector of a work-item's MR x NR sums.
+#define FOR_SUMS UNROLL for (int i = 0; i < MR; i++) UNROLL for (int j = 0; j < NR; j++)
+
 // Applies the epilogue to VEC columns of a row from n on, and stores them. What lies outside c is dropped.
 INLINE void store_sums(floatv sums, EPILOGUE_PARAMETERS global storage *restrict c, int m, int row, int n) {
   if (row >= m || n >= N) return;
