@@ -22,6 +22,7 @@ from tuner.kernels.common.output_slice import OutputSlice
 
 FUSING_OPS = ("conv2d", "conv_transpose2d", "gemm", "int4_gemm")
 OPS, UNITS = list(built_in_operations()), {"mma", "wgmma"}
+UNIT_KERNELS = {*UNITS, "thin_mma"}
 SLICING_OPS = [name for name, op in built_in_operations().items() if issubclass(op.fields, OutputSlice)]
 
 
@@ -66,7 +67,7 @@ def check(runner, problem, *, defaults=(), randoms=1, without=()):
         configs = default_configs(runner, problem, name, defaults)
         configs += [random_config(kernel, route, rng) for _ in range(randoms)]
         require_right(runner, problem, name, configs, cases)
-    return kernels.keys() - UNITS
+    return kernels.keys() - UNIT_KERNELS
 
 
 def check_covering(runner, problems, defaults):
@@ -81,7 +82,7 @@ def check_covering(runner, problems, defaults):
         configs.append(random_config(problem.kernels(runner.device)[name], route, rng))
         require_right(runner, problem, name, configs, list(answers(problem)))
         ran.add(name)
-    return ran - UNITS
+    return ran - UNIT_KERNELS
 
 
 def check_sample(runner, problems, *, most=2, first_defaults=()):
