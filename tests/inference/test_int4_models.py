@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import tuner
+from tests.formats import test_c_model
 from tests.inference.on_host import run_by_references, steps_of
 from tests.inference.random_graphs import assert_close
 from tests.inference.transformer_graphs import Encoder, minilm, vit
@@ -70,6 +71,16 @@ def test_a_fused_layer_is_one_step(tmp_path, dtype):
     path = saved(model, tmp_path)
     assert dtype or len(steps_of(path, feed).steps) == 1
     assert_close(tuner.Model(path, dtype=dtype).run(None, feed), session(model).run(None, feed), has_halves=bool(dtype))
+
+
+def test_an_exported_model_runs_from_c(tmp_path, intel, program, full):
+    if not full:
+        pytest.skip("it compiles the C runner; run with --full")
+    model, feed = fused_model()
+    test_c_model.export(tmp_path, model)
+    test_c_model.build(tmp_path, program("cc"), "-std=c99")
+    assert test_c_model.PORTABLE in test_c_model.run(tmp_path, "net", *feed.values())
+    test_c_model.assert_agrees(tmp_path, model, feed)
 
 
 def test_weights_may_be_inputs(tmp_path):
