@@ -18,7 +18,21 @@ _MOST_ELEMENTS = 3000
 _INTEGERS = (np.int8, np.uint8, np.int32, np.int64)
 _KEEP_BITS = {
     *("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout", "Transpose", "Slice", "Split", "Concat"),
-    *("Pad", "Expand", "Tile", "DepthToSpace", "SpaceToDepth", "Gather", "Where", "Abs", "Neg", "Relu", "Min", "Max"),
+    *(
+        "Pad",
+        "Expand",
+        "Tile",
+        "DepthToSpace",
+        "SpaceToDepth",
+        "Gather",
+        "GatherND",
+        "Where",
+        "Abs",
+        "Neg",
+        "Relu",
+        "Min",
+        "Max",
+    ),
     *("Floor", "Ceil", "Round", "ReduceMax", "ReduceMin", "MaxPool", "GlobalMaxPool"),
 }
 
@@ -476,6 +490,18 @@ def branches(g):
     return [convolved(joined, 1), *g.pick([], [joined], [g.pick(*parts)], [g.pick(*parts)])]
 
 
+def gather_at_places(g):
+    x = g.choose(ranks=range(1, 6))
+    shape = g.shape(x)
+    batch_dims = g.pick(0, 0, 1) if len(shape) > 1 and g.opset >= 12 else 0
+    sizes = shape[batch_dims : g.rng.integers(batch_dims, len(shape)) + 1]
+    outer = (*shape[:batch_dims], *g.sizes(g.pick(0, 1, 2), 1, 3))
+    places = np.stack([g.rng.integers(-size, size, outer) for size in sizes], axis=-1)
+    if not batch_dims and g.chance(0.2):
+        places = np.moveaxis(np.indices(sizes), 0, -1)
+    return g.node("GatherND", x, g.tensor(lambda: places), **({"batch_dims": 1} if batch_dims else {}))
+
+
 def multiply(g):
     a = g.choose("f", range(1, 6))
     *batch, k = g.shape(a)
@@ -589,7 +615,7 @@ def shape_arithmetic(g):
     return g.node(kind, is_long, captured=[x], then_branch=branch("Neg"), else_branch=branch("Transpose"))
 
 
-VIEWS = (transpose, reshape, rename_axes, slice_of, split, concat, pad, repeat, move_blocks, gather)
+VIEWS = (transpose, reshape, rename_axes, slice_of, split, concat, pad, repeat, move_blocks, gather, gather_at_places)
 POINTWISE = (arithmetic, arithmetic, smooth_chain, function, discrete, where, quantize)
 LAUNCHES = (reduce, normalize, spelt_out, pool, resize, convolve, convolve, branches, multiply, layer)
 _THEMES = (

@@ -143,6 +143,27 @@ def test_weights_that_are_an_output_are_computed_only_where_they_are_asked_for(l
     assert attentions(ModelFile(tmp_path / "m.onnx").steps(ModelOptions(), outputs=[e.nodes[-1].name]).steps)
 
 
+def test_a_call_gets_the_outputs_that_it_names(tmp_path, intel):
+    e = Encoder()
+    negated = e.op("Neg", "x")
+    size = e.op("Abs", "x")
+    onnx.save(e.model(negated), tmp_path / "m.onnx")
+    model = tuner.Model(tmp_path / "m.onnx", device="intel")
+    wanted = {negated: -e.feed["x"], size: np.abs(e.feed["x"])}
+    for names in ([negated], [size], [negated, size], [size, negated]):
+        np.testing.assert_array_equal(model.run(names, e.feed), [wanted[name] for name in names])
+
+
+@pytest.mark.parametrize("places", [[0, TOKENS], [1, -TOKENS - 1], [BATCH, 0], [-BATCH - 1, 0]])
+def test_a_stray_index_into_a_mask_is_an_error_on_any_axis(tmp_path, places):
+    e = Encoder()
+    e.feed["places"] = np.int64([places])
+    e.op("GatherND", "mask", "places")
+    onnx.save(e.model(), tmp_path / "m.onnx")
+    with pytest.raises(tuner.InputError, match="outside the range"):
+        run_by_references(steps_of(tmp_path / "m.onnx", e.feed), e.feed)
+
+
 def test_a_projection_that_is_read_elsewhere_is_not_joined(lowered):
     e = encoder(minilm, 1)
     first_projection = next(node.name for node in e.nodes if node.op_type == "Add")
