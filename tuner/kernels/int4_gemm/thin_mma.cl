@@ -34,7 +34,8 @@ typedef uint4 constantsv;
 #define WORDS_OF(all) all.x, all.y, all.z, all.w
 #endif
 
-// What a lane holds of a record, of a slab of one row of a, and of a batch.
+// What a lane holds of a record, of a slab of one row of a, and of a batch. No function returns one, since Oclgrind
+// cannot run that once it is inlined.
 typedef struct { uint codes[4], constants[CONSTANT_WORDS]; } lane_weights;
 typedef struct { uint2 steps[4]; } lane_inputs;
 typedef struct { lane_weights weights[AHEAD][MR]; lane_inputs inputs[AHEAD][NR]; } batch;
@@ -53,8 +54,8 @@ INLINE uint4 read_once(const global uint *p) {
 
 // Reads the record that is so many slabs and fragments on from another. Those past the last repeat it, since a branch
 // would make each read wait for the one before. Where there are none, the distance is a constant.
-INLINE lane_weights read_weights(const global uint *records, uint slab, uint fragment, uint more_slabs,
-                                 uint more_fragments, uint lane) {
+INLINE void read_weights(lane_weights *own, const global uint *records, uint slab, uint fragment, uint more_slabs,
+                         uint more_fragments, uint lane) {
   if (RECORD_SLABS % BATCH_STEP) more_slabs = min(more_slabs, RECORD_SLABS - 1 - slab);
   if (RECORD_FRAGMENTS % MR) more_fragments = min(more_fragments, RECORD_FRAGMENTS - 1 - fragment);
   const global uint *record = records + (slab * RECORD_FRAGMENTS + fragment) * RECORD_WORDS;
@@ -62,7 +63,7 @@ INLINE lane_weights read_weights(const global uint *records, uint slab, uint fra
 
   const uint4 codes = read_once(record + 4 * lane);
   const constantsv constants = *(const global constantsv *)(record + CONSTANTS_OF(lane));
-  return (lane_weights){{codes.x, codes.y, codes.z, codes.w}, {WORDS_OF(constants)}};
+  *own = (lane_weights){{codes.x, codes.y, codes.z, codes.w}, {WORDS_OF(constants)}};
 }
 
 // Returns eight halves of a row from k on, or zeros past its end.
@@ -71,29 +72,34 @@ INLINE uint4 read_run(const global half *row, uint k) {
   return *(const global uint4 *)(row + min(k, K - 8u)) & (uint4)(k < K ? ~0u : 0u);
 }
 
-INLINE lane_inputs read_inputs(const global half *row, uint slab, uint lane) {
+INLINE void read_inputs(lane_inputs *own, const global half *row, uint slab, uint lane) {
   const uint4 first = read_run(row, slab * 64 + lane % 4 * 8);
   const uint4 second = read_run(row, slab * 64 + lane % 4 * 8 + 32);
-  return (lane_inputs){{first.lo, first.hi, second.lo, second.hi}};
+  *own = (lane_inputs){{first.lo, first.hi, second.lo, second.hi}};
 }
 
 // Reads the batch that starts at a slab, with one lane's weights and another's inputs. Rows past the last repeat it,
 // and are never stored.
-INLINE batch read_batch(const global half *a, const global uint *records, int m, uint first, uint weights_lane,
-                        uint inputs_lane) {
-  batch own;
+INLINE void read_batch(batch *own, const global half *a, const global uint *records, int m, uint first,
+                       uint weights_lane, uint inputs_lane) {
   UNROLL for (int s = 0; s < AHEAD; s++) UNROLL for (int i = 0; i < MR; i++)
-    own.weights[s][i] = read_weights(records, first, get_group_id(0) * MR, s * WARPS, i, weights_lane);
+    read_weights(&own->weights[s][i], records, first, get_group_id(0) * MR, s * WARPS, i, weights_lane);
   UNROLL for (int s = 0; s < AHEAD; s++) UNROLL for (int j = 0; j < NR; j++) {
     const int row = min((int)(get_group_id(1) * TILE_M + j * 8 + inputs_lane / 4), m - 1);
-    own.inputs[s][j] = read_inputs(a + row * K, first + s * WARPS, inputs_lane);
+    read_inputs(&own->inputs[s][j], a + row * K, first + s * WARPS, inputs_lane);
   }
-  return own;
 }
 
+// The portable twin is only for tests, and builds far sooner where its steps stay a loop.
+#ifdef __NV_CL_C_VERSION
+#define UNROLL_ON_UNITS UNROLL
+#else
+#define UNROLL_ON_UNITS ROLLED
+#endif
+
 INLINE void add_batch(float sums[MR][4 * NR], const batch *own, uint inputs_lane) {
-  UNROLL for (int s = 0; s < AHEAD; s++) UNROLL for (int step = 0; step < 4; step++) {
-    UNROLL for (int i = 0; i < MR; i++) {
+  UNROLL_ON_UNITS for (int s = 0; s < AHEAD; s++) UNROLL_ON_UNITS for (int step = 0; step < 4; step++) {
+    UNROLL_ON_UNITS for (int i = 0; i < MR; i++) {
       const lane_weights *weights = &own->weights[s][i];
       const uint scales = weights->constants[SCALES_OF(step)];
       const uint4 widened = widen_codes(weights->codes[step], ZERO_POINTS_OF(weights->constants, step), scales);
@@ -116,11 +122,12 @@ INLINE void add_batch(float sums[MR][4 * NR], const batch *own, uint inputs_lane
 INLINE void add_slabs(float sums[MR][4 * NR], const global half *a, const global uint *records, int m, uint warp,
                       uint weights_lane, uint inputs_lane) {
   uint first = min(warp, RECORD_SLABS - 1u);
-  batch held = read_batch(a, records, m, first, weights_lane, inputs_lane);
+  batch held;
+  read_batch(&held, a, records, m, first, weights_lane, inputs_lane);
   ROLLED for (int left = RECORD_SLABS - (int)uniform_value(warp); left > 0; left -= BATCH_STEP) {
     add_batch(sums, &held, inputs_lane);
     first += BATCH_STEP;
-    if (first < RECORD_SLABS) held = read_batch(a, records, m, first, weights_lane, inputs_lane);
+    if (first < RECORD_SLABS) read_batch(&held, a, records, m, first, weights_lane, inputs_lane);
   }
 }
 
