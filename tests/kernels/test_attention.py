@@ -44,9 +44,14 @@ def case_of(problem, inputs):
     return Case(inputs, OutputCheck({"y": Reference("y", expected, problem.tolerance)}))
 
 
+def unfit_for(device):
+    """Return the kernels that a runtime cannot finish, and never gets by default."""
+    return {"lanes"} if device.platform == "rusticl" else set()
+
+
 def require_defaults_right(runner, problem, cases, devices=()):
     """Run every kernel's default for the runner's device, and for other devices where that fits."""
-    for name in problem.kernels(runner.device):
+    for name in sorted(problem.kernels(runner.device).keys() - unfit_for(runner.device)):
         configs = default_configs(runner, problem, name, [runner.device, *devices])
         distinct = {str(config): config for config in configs}
         require_right(runner, problem, name, list(distinct.values()), cases)
@@ -125,11 +130,11 @@ def test_it_is_right_on_rusticl(only_in_full, rusticl):
         require_extremes_right(runner, thorough=False)
         require_edges_right(runner, (8, 256, 24), [])
         for problem in awkward_problems("attention", full=False):
-            assert check(runner, problem, defaults=[rusticl], randoms=0)
+            assert check(runner, problem, defaults=[rusticl], randoms=0, without=unfit_for(rusticl))
 
         # A loop ends there after 65,535 steps.
-        for queries in (1, 9):
-            problem = attention(queries=queries, keys=20_000, heads=1, kv_heads=1, head_size=128)
+        for queries, head_size in ((1, 256), (9, 128), (9, 256)):
+            problem = attention(queries=queries, keys=20_000, heads=1, kv_heads=1, head_size=head_size)
             assert runner.run(default_plan(problem, rusticl), make_case(problem, seed=0), None).ok
 
 

@@ -1,5 +1,7 @@
 """The design for CPUs, in which each lane of a vector is a row of scores."""
 
+import math
+
 from tuner.core import Config, Device, Kernel, Launch, Plan, Space, ceil_div
 from tuner.kernels.attention import tensors
 from tuner.kernels.attention.definition import Attention, flops
@@ -39,6 +41,8 @@ KERNEL = Kernel(
     default=default,
     plan=plan,
     small=lambda p, config: tensors.small_problem(p, config["NR"] * config["VEC"], config["KB"]),
-    cost=lambda p, device: flops(p) * (0.5 if runs_items_in_turn(device) else 4),
+    # Mesa's CPU device does not finish its first launch of this kernel in minutes. `tiled` serves there.
+    suits=lambda p, config, device: runs_items_in_turn(device) or device.kind != "cpu",
+    cost=lambda p, device: flops(p) * (0.5 if runs_items_in_turn(device) else math.inf),
     advantage="its softmax runs on whole vectors",
 )

@@ -27,6 +27,9 @@
 #define COLUMNS CEIL_DIV(QUADS, LOCAL_N)
 // The vectors of a block that each work-item moves.
 #define FETCHES CEIL_DIV(TILE_N * QUADS, ITEMS)
+// The vectors of a head that an inner loop takes. Mesa's CPU device unrolls only short loops, and ends all of a
+// work-item's loops after 65,535 steps between them.
+#define RUN (QUADS < 16 ? QUADS : 16)
 
 #define EACH(i, count) UNROLL for (int i = 0; i < (count); i++)
 #define MY_ROW(i) (down + (i) * LOCAL_M)
@@ -98,7 +101,9 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void attend(INPUT_PARA
     fetch(fetched, V_AT(batch, first_key, kv_head), end - first_key);
     float scores[MR][NR];
     EACH(i, MR) EACH(j, NR) scores[i][j] = 0.0f;
-    UNROLL_BY(2) for (int quad = 0; quad < QUADS; quad++) {
+    ROLLED for (int run = 0; run < QUADS; run += RUN) UNROLL_BY(2) for (int step = 0; step < RUN; step++) {
+      const int quad = run + step;
+      if (QUADS % RUN && quad >= QUADS) continue;
       float4 of_keys[NR];
       EACH(j, NR) of_keys[j] = slab[MY_KEY(j)][quad];
       EACH(i, MR) {

@@ -19,8 +19,12 @@ _PHONE_DEFAULTS = {
     128: {"MR": 2, "NR": 1, "LOCAL_M": 8, "LOCAL_N": 16},
     256: {"MR": 1, "NR": 1, "LOCAL_M": 16, "LOCAL_N": 8},
 }
-# Mesa's CPU device allows 32 work-items. Large blocks keep its loops short.
-_MESA_DEFAULT = {"MR": 2, "NR": 4, "LOCAL_M": 4, "LOCAL_N": 8}
+# Mesa's CPU device allows 32 work-items, and counts a kernel's local memory twice against its 32 KiB.
+_MESA_DEFAULTS = {
+    64: {"MR": 2, "NR": 4, "LOCAL_M": 4, "LOCAL_N": 8},
+    128: {"MR": 2, "NR": 2, "LOCAL_M": 4, "LOCAL_N": 8},
+    256: {"MR": 1, "NR": 1, "LOCAL_M": 4, "LOCAL_N": 8},
+}
 
 
 def space(p: Attention) -> Space:
@@ -39,8 +43,11 @@ def space(p: Attention) -> Space:
 
 def default(p: Attention, device: Device) -> Config:
     if device.kind == "cpu":
-        return _MESA_DEFAULT
-    by_size = _PHONE_DEFAULTS if is_phone_like(device) else _DESKTOP_DEFAULTS
+        by_size = _MESA_DEFAULTS
+    elif is_phone_like(device):
+        by_size = _PHONE_DEFAULTS
+    else:
+        by_size = _DESKTOP_DEFAULTS
     return next(config for size, config in by_size.items() if p.head_size <= size)
 
 
