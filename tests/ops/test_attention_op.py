@@ -34,7 +34,7 @@ def test_a_prepared_attention_keeps_its_keys_and_takes_device_arrays():
     assert reference.judge(ops.attention(q, k, v).get()).complaint is None
 
     attend = ops.prepare(ops.attention, q.shape, k, v)
-    k.fill(0)
+    k.set(np.zeros_like(inputs["k"]))
     assert reference.judge(attend(q).get()).complaint is None
 
 
