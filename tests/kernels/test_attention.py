@@ -82,6 +82,12 @@ def extreme_inputs(problem):
     k[1, ..., 0] = 100
     yield {**plain, "q": q, "k": k, "mask": np.zeros_like(plain["mask"])}
 
+    # The same at about ±4e9, where one rounding of a score is hundreds.
+    q = np.sign(q) * q.dtype.type(32752)
+    k = np.sign(k) * k.dtype.type(65504)
+    q[..., :8], k[..., :8] = q[..., :1], k[..., :1]
+    yield {**plain, "q": q, "k": k, "mask": np.zeros_like(plain["mask"])}
+
 
 def require_extremes_right(runner, thorough):
     forms = itertools.product(("full", "keys"), (True, False), ("float32", "float16"))

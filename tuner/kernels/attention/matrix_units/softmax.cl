@@ -9,6 +9,9 @@
 #define MASK_READS CEIL_DIV(BLOCK_KEYS, 32)
 #define MASK_STRIP ((local float *)(memory + MASKS_AT) + get_local_id(0) / 32 * (32 * MASK_READS))
 
+// Below this, a float is rounded by at most 1 / 32.
+#define HUGE_PEAK 0x1p20f
+
 // The state of a lane's two rows. Four lanes share a row: all know its peak, and each has a part of its total.
 typedef struct {
   float peaks[2];
@@ -94,9 +97,17 @@ INLINE void exponentiate(float *scores, Softmax *softmax, const Tile *tile, loca
     softmax->peaks[row] = peak;
   }
 
+  // The multiply-add does not round a power as its peak was rounded. Past HUGE_PEAK that difference could take a
+  // weight out of a half's range, so there the powers are rounded first.
+  float factor = to_power;
+  if (!MASK && fmax(fabs(softmax->peaks[0]), fabs(softmax->peaks[1])) > HUGE_PEAK) {
+    UNROLL for (int e = 0; e < SCORES; e++) scores[e] *= to_power;
+    factor = 1;
+  }
+
   float totals[4];
   UNROLL for (int e = 0; e < SCORES; e++) {
-    scores[e] = quick_exp2(fma(scores[e], to_power, -softmax->peaks[ROW_OF(e)]));
+    scores[e] = quick_exp2(fma(scores[e], factor, -softmax->peaks[ROW_OF(e)]));
     totals[e % 4] = e < 4 ? scores[e] : totals[e % 4] + scores[e];
   }
   UNROLL for (int row = 0; row < 2; row++)
