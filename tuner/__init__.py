@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from tuner.core.lending import Lending as Lending
     from tuner.core.operation import Baseline as Baseline, Operation as Operation, Tolerance as Tolerance
     from tuner.core.plan import Buffer as Buffer, Launch as Launch, LocalMemory as LocalMemory, Plan as Plan
+    from tuner.core.ranges import Range as Range
     from tuner.core.space import Space as Space
     from tuner.errors import (
         DeviceError as DeviceError,
@@ -56,6 +57,7 @@ _NAMES_BY_MODULE = {
     "api": ("run_kernel", "tune", "tune_kernel"),
     "core.image": ("ImageSampler",),
     "core.lending": ("Lending",),
+    "core.ranges": ("Range",),
     "core": (*_CORE_TYPES, "Tolerance", "ceil_div", "round_up"),
     "errors": ("DeviceError", "InputError", "NoWorkingConfig", "StorageError", "TunerError", "WrongModel"),
     "inference.model": ("Model",),

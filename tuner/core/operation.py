@@ -4,7 +4,7 @@ import dataclasses
 import math
 import numbers
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -115,6 +115,8 @@ class Operation:
         examples: Typical problems, as dicts of fields, for which `tuner kernels` shows the spaces.
         field_order: The order in which labels and tables show the fields, where that is not the dataclass's.
         lending: The `Lending` by which a tuned problem serves others. Without one, a lookup's nearest entry does.
+        under_range: `under_range(p, names)` gives the fields to plan with at one size of a problem in which the fields
+            `names` are ranges, as where the kernels should then take a size as an argument.
 
     Example:
         >>> DOUBLE = tuner.Operation(
@@ -141,6 +143,7 @@ class Operation:
     examples: Sequence[Mapping[str, Any]] = ()
     field_order: Sequence[str] = ()
     lending: Lending | None = None
+    under_range: Callable[[Any, Collection[str]], Any] = lambda fields, names: fields
 
     # Where it was loaded from, so that `retry` and `verify` can find it again. See `origin_of`.
     _origin: Mapping[str, str] = field(default_factory=lambda: {"kind": "installed"}, repr=False)

@@ -56,6 +56,8 @@ def entry_defaults(entry: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def _short(value: Any) -> str:
+    if isinstance(value, Mapping) and value.keys() == {"low", "high", "multiple_of"}:
+        return f"{value['low']}..{value['high']}" + (f" by {value['multiple_of']}" if value["multiple_of"] > 1 else "")
     return "×".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
