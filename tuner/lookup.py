@@ -6,12 +6,13 @@
 
 A *table* is a JSON file with one device's winners. Each *entry* holds a *problem* (an operation's name and its
 fields) and the kernel and config that won it. A *question* is the problem that a caller asks for. A table describes
-its own operations by their fields' *traits*, so this file knows no operation. docs/formats.md has the format.
+its own operations by their fields' *traits*, so this file knows no operation. A *ranged* entry has a range in place of
+some sizes, and a config for each *piece* of that. docs/formats.md has the format.
 
 The sections, in order:
 
     1. The table       Table, Match and find_table: all that a program needs
-    2. The index       one operation's entries, and how the exact or the nearest one is found
+    2. The index       one operation's entries, and how the exact, the ranged or the nearest one is found
     3. Models          which ONNX file, at which shapes, a node's name belongs to
     4. Devices         what tells one device, and one driver, from another
     5. Spellings       "fp32" as float32, and "3x3" as (3, 3)
@@ -30,6 +31,7 @@ import hashlib
 import itertools
 import json
 import math
+import numbers
 import operator
 import os
 import re
@@ -72,8 +74,10 @@ class Match(NamedTuple):
     Attributes:
         kernel: The winning kernel's name.
         config: Its parameters' values, as a copy that may be changed.
-        entry: The table's whole record, with "problem" and "median_ns" among its keys.
-        how: "exact" where the problem itself was tuned, and "nearest" where a similar one was.
+        entry: The table's whole record, with "problem" and "median_ns" among its keys. That of a ranged entry has the
+            keys of the piece that answers too: its "bounds", and the "sizes" at which it took "median_ns".
+        how: "exact" where the problem itself was tuned, "range" where a range of sizes that holds it was, and
+            "nearest" where a similar problem was.
 
     Example:
         options = [f"-D{name}={value}" for name, value in match.config.items()]
@@ -148,7 +152,9 @@ class Table:
             raise TableError(f"{path}: {_damaged(f'not valid JSON: {error}')}") from None
 
     def lookup(self, op: str, /, **fields: Any) -> Match | None:
-        """Return the entry of a problem, or else the one nearest in size whose other fields are the same.
+        """Return a problem's own entry, or else that of a range which holds it, or else the one nearest in size.
+
+        Of several ranges, the narrowest answers. A size for which a range found no config has no nearest entry either.
 
         A nearest config was never checked on this problem. For your own kernel it is given only where the entry's rules
         and launch sizes hold. For a built-in operation it may be illegal, and `tuner.ops` adapts it.
@@ -172,10 +178,10 @@ class Table:
             match = table.lookup("saxpy", N=4096, cache="cold")
             config = match.config if match else MY_DEFAULTS
         """
-        return self._match(op, fields, ("exact", "nearest"))
+        return self._match(op, fields, ("exact", "range", "nearest"))
 
     def exact(self, op: str, /, **fields: Any) -> Match | None:
-        """Return the entry of this very problem, and never that of a similar one.
+        """Return the entry of this very problem, and never that of a range or of a similar problem.
 
         Args:
             op: The operation's name, or that of your own kernel.
@@ -381,7 +387,7 @@ class Table:
         return "defaults" in entry, *sorted(always_stored)
 
     def _match(self, op: str, fields: dict[str, Any], ways: tuple[str, ...]) -> Match | None:
-        """Answer a question in the first of the `ways`, "exact" and "nearest", that finds an entry."""
+        """Answer a question in the first of the `ways`, "exact", "range" and "nearest", that finds an entry."""
         indexes = self.indexes(op)
 
         # Take out the keywords that are no fields. A user's own operation may have a field named objective.
@@ -395,13 +401,17 @@ class Table:
         if indexes and not fitting:
             raise TableError(f"{op}: {indexes[0].complaint(fields)}")
 
+        is_in_a_gap = False
         for how, index in itertools.product(ways, fitting):
+            if how == "nearest" and is_in_a_gap:
+                break
             values = index.values(fields)
             allowed_error = index.usual_limit(values) if max_error is None else _read_limit(max_error)
-            groups = [index.exact(values)] if how == "exact" else index.stand_ins(values)
-            for group in groups:
-                if entry := index.choose(group, cache, allowed_error, objective):
+            for group in index.groups(how, values):
+                entry = index.choose(group, cache, allowed_error, objective)
+                if entry and "config" in entry:
                     return Match(entry["kernel"], dict(entry["config"]), entry, how)
+                is_in_a_gap = is_in_a_gap or entry is not None
         return None
 
 
@@ -486,7 +496,7 @@ class Index:
 
     A description gives each field its traits, which docs/formats.md lists. A question passes through these steps:
 
-        fields --values--> as entries spell them --exact or stand_ins--> groups of entries --choose--> one entry
+        fields --values--> as entries spell them --groups--> groups of entries --choose--> one entry
 
     `example` is any one of the entries. Its values show each field's type and, for a list, its length.
     """
@@ -502,8 +512,9 @@ class Index:
         self._limits = self._having("limits")
         self._families = self._having("family")
         self._sizes = list(self._having("size"))
+        self._set_by_ranges = self._having("set_by_range")
 
-        self._example = self.completed(example)
+        self._example = self.completed(example) | {name: each["high"] for name, each in ranges_of(example).items()}
         self._hashable_example = {name: _hashable(value) for name, value in self._example.items()}
 
         # The entries of a user's kernel carry their own defaults.
@@ -512,6 +523,8 @@ class Index:
         self.required = self.fields.keys() - self.defaults.keys() - self._leaders.keys()
 
         self._by_values: dict[tuple[Any, ...], list[dict[str, Any]]] = {}
+        # By the names of the fields that must be equal, and then by their values.
+        self._ranged: dict[tuple[str, ...], dict[tuple[Any, ...], list[_RangedEntry]]] = {}
 
     def add(self, entry: dict[str, Any]) -> None:
         for name, value in entry.get("defaults", {}).items():
@@ -519,6 +532,10 @@ class Index:
             if name in self.defaults and self.spell(name, value) != self.defaults[name]:
                 del self.defaults[name]
                 self.required.add(name)
+
+        if "pieces" in entry:
+            self._add_ranged(entry)
+            return
 
         # Sparing scalars the call makes a large table load faster.
         values = self.completed(entry).values()
@@ -552,6 +569,20 @@ class Index:
         """Return the accuracy limit that an entry was tuned under."""
         problem = entry["problem"]
         return problem["max_error"] if "max_error" in problem else self.usual_limit(problem)
+
+    def groups(self, how: str, values: dict[str, Any]) -> Iterable[list[Near]]:
+        """Return the groups of entries that can answer in one way, the best first.
+
+        The second group of "range" has the ranged entries that hold the problem, and yet have no config for it.
+        """
+        if how == "exact":
+            return [self.exact(values)]
+        if how == "nearest":
+            return self.stand_ins(values)
+
+        holding = self._ranges_holding(values)
+        served: list[Near] = [(ranged.width, piece) for ranged in holding if (piece := ranged.serving(values))]
+        return [served, [(ranged.width, ranged.entry) for ranged in holding]]
 
     def exact(self, values: Mapping[str, Any]) -> list[Near]:
         """Return the entries of this very problem. They differ in cache mode, accuracy limit or objective."""
@@ -620,6 +651,33 @@ class Index:
         """Return a trait's value for each field that has it."""
         return {name: traits[trait] for name, traits in self.fields.items() if trait in traits}
 
+    def _add_ranged(self, entry: dict[str, Any]) -> None:
+        ranged = _RangedEntry(entry, {name: _hashable(value) for name, value in self.completed(entry).items()})
+
+        # A canonical value may depend on the sizes, so it is compared only once those are known.
+        may_differ = {*ranged.ranges, *self._canonical, *self._set_by_ranges}
+        names = tuple(name for name in self.fields if name not in may_differ)
+        key = tuple(ranged.values[name] for name in names)
+        self._ranged.setdefault(names, {}).setdefault(key, []).insert(0, ranged)
+
+    def _ranges_holding(self, values: Mapping[str, Any]) -> list[_RangedEntry]:
+        """Return the ranged entries that a problem is one of the sizes of."""
+        holding = []
+        for names, by_values in self._ranged.items():
+            for ranged in by_values.get(tuple(map(values.__getitem__, names)), ()):
+                if ranged.holds(values):
+                    own = self._values_at(ranged, {name: values[name] for name in ranged.ranges})
+                    if all(own[name] == values[name] for name in self._canonical):
+                        holding.append(ranged)
+        return holding
+
+    def _values_at(self, ranged: _RangedEntry, sizes: Mapping[str, int]) -> dict[str, Any]:
+        """Return the fields of a ranged entry's problem at some of its sizes."""
+        values = {**ranged.values, **sizes}
+        for name, expression in self._canonical.items():
+            values[name] = _hashable(evaluate(expression, values))
+        return values
+
     def _permitted_forms(self, values: dict[str, Any]) -> list[dict[str, Any]]:
         """Return a problem, and then its forms with the earlier words of each field that has an `order`."""
         forms = [values]
@@ -656,6 +714,22 @@ class Index:
                 if _obeys_its_rules(entry, values):
                     found.append((distance, entry))
                     break
+        return found + self._nearest_pieces(values, place)
+
+    def _nearest_pieces(self, values: dict[str, Any], place: tuple[float, ...]) -> list[Near]:
+        """Return what each ranged entry offers a problem outside it: the piece of its nearest size."""
+        found = []
+        for by_values in self._ranged.values():
+            for ranged in itertools.chain.from_iterable(by_values.values()):
+                sizes = ranged.nearest_sizes(values)
+                piece = ranged.piece_at(sizes) if sizes else None
+                if not piece:
+                    continue
+
+                own = self._values_at(ranged, sizes) | {name: values[name] for name in self._set_by_ranges}
+                is_legal = self.is_built_in or (ranged.are_multiples(values) and _obeys_its_rules(piece, values))
+                if is_legal and self._family(own) == self._family(values) and (own_place := self._place(own)):
+                    found.append((math.dist(own_place, place), piece))
         return found
 
     @functools.cached_property
@@ -687,6 +761,72 @@ class Index:
         """Return what a nearest entry must share with a problem: each field that is no size, or that field's family."""
         grouped = {name: evaluate(expression, values) for name, expression in self._families.items()}
         return tuple(grouped.get(name, values[name]) for name in self.fields if name not in self._sizes)
+
+
+class _RangedEntry:
+    """An entry that has a range in place of some sizes, made ready for questions. `values` are its fields."""
+
+    def __init__(self, entry: dict[str, Any], values: dict[str, Any]) -> None:
+        self.entry = entry
+        self.values = values
+        self.ranges = {name: sizes_in(each) for name, each in ranges_of(entry).items()}
+        # How many sizes it has. Of two that hold a problem, the narrower was measured nearer to it.
+        self.width = math.prod(map(len, self.ranges.values()))
+        self._pieces = [{**entry, **piece} for piece in entry["pieces"]]
+
+    def holds(self, values: Mapping[str, Any]) -> bool:
+        return all(_is_whole(values[name]) and int(values[name]) in sizes for name, sizes in self.ranges.items())
+
+    def are_multiples(self, values: Mapping[str, Any]) -> bool:
+        return all(values[name] % sizes.step == 0 for name, sizes in self.ranges.items())
+
+    def piece_at(self, values: Mapping[str, Any]) -> dict[str, Any] | None:
+        """Return the piece whose bounds hold a problem, with the entry's keys beside its own."""
+        for piece in self._pieces:
+            if all(low <= values[name] <= high for name, (low, high) in piece["bounds"].items()):
+                return piece
+        return None
+
+    def serving(self, values: Mapping[str, Any]) -> dict[str, Any] | None:
+        """Return the piece of one of its own sizes, unless that piece's rules rule the size out."""
+        piece = self.piece_at(values)
+        return piece if piece and ("rules" not in piece or _obeys_its_rules(piece, values)) else None
+
+    def nearest_sizes(self, values: Mapping[str, Any]) -> dict[str, int]:
+        """Return its sizes that are nearest to a problem's, or nothing where those are no whole numbers."""
+        if not all(_is_whole(values[name]) for name in self.ranges):
+            return {}
+        return {name: nearest_size(sizes, int(values[name])) for name, sizes in self.ranges.items()}
+
+
+def is_range(value: Any) -> bool:
+    """Say whether a field's value, as a table has it, is a range of sizes."""
+    return isinstance(value, dict) and "low" in value and "high" in value
+
+
+def ranges_of(entry: Mapping[str, Any]) -> dict[str, dict[str, int]]:
+    """Return an entry's ranges by their fields' names. An entry for one size has none."""
+    if "pieces" not in entry:
+        return {}
+    return {name: value for name, value in entry["problem"].items() if is_range(value)}
+
+
+def sizes_in(described: Mapping[str, int]) -> range:
+    """Return the sizes of a table's range: the multiples of its `multiple_of` from `low` to `high`."""
+    step = described.get("multiple_of", 1)
+    first = -(-described["low"] // step) * step
+    return range(first, described["high"] + 1, step)
+
+
+def nearest_size(sizes: range, size: int) -> int:
+    """Return the first of `sizes` that is no less than `size`, or else the last."""
+    rounded_up = -(-size // sizes.step) * sizes.step
+    return min(max(rounded_up, sizes[0]), sizes[-1])
+
+
+def _is_whole(value: Any) -> bool:
+    """Say whether a value is a whole number, of Python's or numpy's, as 32 and 32.0 are and True is not."""
+    return type(value) is int or (isinstance(value, numbers.Real) and not isinstance(value, bool) and value % 1 == 0)
 
 
 def _obeys_its_rules(entry: Mapping[str, Any], values: Mapping[str, Any]) -> bool:
@@ -1267,7 +1407,7 @@ def _traits_by_name(values: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
             traits["spelling"] = "sizes"
         elif name in ("dtype", "weight_dtype", "out_dtype", "layout", "math"):
             traits["spelling"] = "word"
-        elif type(values[name]) is int and name != "groups":
+        elif (type(values[name]) is int or is_range(values[name])) and name != "groups":
             traits["size"] = True
     if "dtype" in fields:
         fields["dtype"]["limits"] = DEFAULT_MAX_ERROR
@@ -1327,14 +1467,19 @@ def _fields_omitted_at_default(entry: Mapping[str, Any]) -> tuple[str, ...]:
 
 # ---- 9. Validation ----
 
-_ENTRY_TYPES: dict[str, Any] = {"problem": dict, "kernel": str, "config": dict, "median_ns": (int, float)}
+_WINNER_TYPES: dict[str, Any] = {"kernel": str, "config": dict, "median_ns": (int, float)}
+_ENTRY_TYPES = {"problem": dict, **_WINNER_TYPES}
+_RANGED_ENTRY_TYPES = {"problem": dict, "pieces": list}
+_PIECE_TYPES = {"bounds": dict, "sizes": dict, **_WINNER_TYPES}
+# The largest size of a range. Their count must fit a signed 64-bit integer.
+_MOST_SIZE = 2**62
 _OPTIONAL_ENTRY_TYPES = {
     **dict.fromkeys(("cache", "objective", "operation", "arguments"), str),
-    **dict.fromkeys(("defaults", "fused", "rule_values"), dict),
-    **dict.fromkeys(("rules", "names", "nodes"), list),
+    **dict.fromkeys(("defaults", "fused", "rule_values", "loss_by_count"), dict),
+    **dict.fromkeys(("rules", "names", "nodes", "timings", "checked"), list),
 }
 _TRAIT_TYPES = {
-    **dict.fromkeys(("default_from", "spelling", "canonical", "family"), str),
+    **dict.fromkeys(("default_from", "spelling", "canonical", "family", "set_by_range"), str),
     "order": list,
     "dispensable": int,
     "limits": dict,
@@ -1384,16 +1529,14 @@ def _are_traits(traits: Any) -> bool:
 
 
 def _check_entry(entry: Any, number: int, model_count: int) -> None:
-    for key, kind in _ENTRY_TYPES.items():
-        if not isinstance(entry, dict) or not isinstance(entry.get(key), kind):
-            raise _damaged(f'"{key}" of entry {number} is missing or of the wrong type')
+    is_ranged = isinstance(entry, dict) and "pieces" in entry
+    _check_keys(entry, _RANGED_ENTRY_TYPES if is_ranged else _ENTRY_TYPES, f"entry {number}")
 
     problem = entry["problem"]
     if not isinstance(problem.get("op"), str) or not isinstance(problem.get("max_error", 0), int | float):
         raise _damaged(f'"problem" of entry {number} has no "op", or a bad "max_error"')
-    for key in entry.keys() & _OPTIONAL_ENTRY_TYPES.keys():
-        if not isinstance(entry[key], _OPTIONAL_ENTRY_TYPES[key]):
-            raise _damaged(f'"{key}" of entry {number} is of the wrong type')
+    if is_ranged:
+        _check_ranged_entry(entry, f"entry {number}")
 
     for use in entry.get("names", []):
         kinds = [type(use.get(key)) for key in ("model", "nodes", "fused")] if isinstance(use, dict) else []
@@ -1403,3 +1546,68 @@ def _check_entry(entry: Any, number: int, model_count: int) -> None:
     for use in (entry, *entry.get("names", [])):
         if not all(isinstance(node, str) for node in use.get("nodes", [])):
             raise _damaged(f"a node's name in entry {number} is no text")
+
+
+def _check_keys(record: Any, required: Mapping[str, Any], where: str) -> None:
+    """Check that an entry or a piece has the required keys, and that those and its optional ones have their types."""
+    for key, kind in required.items():
+        if not isinstance(record, dict) or not isinstance(record.get(key), kind):
+            raise _damaged(f'"{key}" of {where} is missing or of the wrong type')
+    for key in record.keys() & _OPTIONAL_ENTRY_TYPES.keys():
+        if not isinstance(record[key], _OPTIONAL_ENTRY_TYPES[key]):
+            raise _damaged(f'"{key}" of {where} is of the wrong type')
+
+
+def _check_ranged_entry(entry: dict[str, Any], where: str) -> None:
+    ranges = ranges_of(entry)
+    if not ranges or not entry["pieces"] or "config" in entry:
+        raise _damaged(f'{where} has "pieces", so it needs a range, at least one piece, and no "config" of its own')
+    for name, described in ranges.items():
+        parts = described["low"], described["high"], described.get("multiple_of", 1)
+        if not all(type(part) is int and 0 <= part <= _MOST_SIZE for part in parts) or parts[2] == 0:
+            raise _damaged(f'the range of {name} in {where} needs whole numbers as "low", "high" and "multiple_of"')
+        if not sizes_in(described):
+            raise _damaged(f"the range of {name} in {where} has no sizes")
+
+    for number, piece in enumerate(entry["pieces"], 1):
+        _check_piece(piece, ranges, f"piece {number} of {where}")
+    for (first, one), (second, other) in itertools.combinations(enumerate(entry["pieces"], 1), 2):
+        pairs = [(one["bounds"][name], other["bounds"][name]) for name in ranges]
+        if all(ours[0] <= theirs[1] and theirs[0] <= ours[1] for ours, theirs in pairs):
+            raise _damaged(f"pieces {first} and {second} of {where} overlap")
+
+    config_count = len({(piece["kernel"], _hashable(piece["config"])) for piece in entry["pieces"]})
+    if not all(_is_timing(timing, ranges, config_count) for timing in entry.get("timings", [])):
+        raise _damaged(f'one of the "timings" of {where} lacks its "sizes", its "best_ns" or a time for each config')
+    losses = entry.get("loss_by_count", {})
+    if not all(str(count).isdecimal() and isinstance(loss, int | float) for count, loss in losses.items()):
+        raise _damaged(f'"loss_by_count" of {where} needs a number for each count of configs')
+
+
+def _check_piece(piece: Any, ranges: Mapping[str, Mapping[str, int]], where: str) -> None:
+    _check_keys(piece, _PIECE_TYPES, where)
+    if piece["bounds"].keys() != ranges.keys():
+        raise _damaged(f'"bounds" of {where} must name {" and ".join(ranges)}')
+
+    for name, bounds in piece["bounds"].items():
+        is_pair = isinstance(bounds, list) and [type(each) for each in bounds] == [int, int]
+        if not is_pair or not ranges[name]["low"] <= bounds[0] <= bounds[1] <= ranges[name]["high"]:
+            raise _damaged(f'"bounds" of {where} has {bounds!r:.60} for {name}, which is no part of its range')
+
+    for sizes in (piece["sizes"], *piece.get("checked", [])):
+        if not _are_sizes(sizes, ranges):
+            raise _damaged(f'"sizes" or "checked" of {where} needs a whole number for {" and ".join(ranges)}')
+
+
+def _are_sizes(sizes: Any, ranges: Mapping[str, Any]) -> bool:
+    is_complete = isinstance(sizes, dict) and sizes.keys() == ranges.keys()
+    return is_complete and all(type(size) is int for size in sizes.values())
+
+
+def _is_timing(timing: Any, ranges: Mapping[str, Any], config_count: int) -> bool:
+    if not isinstance(timing, dict) or not _are_sizes(timing.get("sizes"), ranges):
+        return False
+    times = timing.get("times_ns")
+    if not isinstance(times, list) or len(times) != config_count:
+        return False
+    return all(isinstance(each, int | float | None) for each in [timing.get("best_ns", "missing"), *times])

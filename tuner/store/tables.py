@@ -147,7 +147,7 @@ def write_table(path: Path, device: Device | Mapping[str, Any], entries: Iterabl
     written = [_with_references(entry, operations, models) for entry in ordered]
 
     described = _members(operations)
-    blocks = [_lines("{}", _members(entry), 2) for entry in written]
+    blocks = list(map(_entry_text, written))
     heading = device_block(device_record(device)) if isinstance(device, Device) else device
     parts = [
         f'"format": "{FORMAT}"',
@@ -199,6 +199,15 @@ def _add_description(operations: dict[str, Any], op: str, description: Mapping[s
         number += 1
         name = f"{op} {number}"
     return name
+
+
+def _entry_text(entry: Entry) -> str:
+    """Return an entry with a line for each part, and for each piece and timing of a ranged one."""
+    parts = []
+    for name, value in entry.items():
+        text = _lines("[]", map(json.dumps, value), 3) if name in ("pieces", "timings") else json.dumps(value)
+        parts.append(f"{json.dumps(name)}: {text}")
+    return _lines("{}", parts, 2)
 
 
 def _members(values: Mapping[str, Any]) -> list[str]:
