@@ -3,7 +3,7 @@
     python -m benchmarks.models MODEL.onnx --shape x=1x3x256x256 [--photograph] [--table TABLE]
 
 The model runs on random inputs, or on a photograph. Each fused layer then runs through `tuner.ops`, on ONNX Runtime's
-own inputs to it, and is compared with ONNX Runtime's value after the fused nodes.
+own inputs to it, and is compared with ONNX Runtime's value after the fused nodes. Attentions are counted, and not run.
 """
 
 import argparse
@@ -53,10 +53,11 @@ def main() -> None:
     seconds, graph = time.perf_counter() - start, static.graph
     inputs = {name: sample(graph.shape(name), graph.element(name), arguments.photograph) for name in shapes}
     model = SampledModel(arguments.model, ModelOptions(inputs=inputs, fuse=True))
-    names = {name for layer, _ in model.layers for name in (*needed_tensors(layer), layer.output)}
+    runnable = [(layer, problem) for layer, problem in model.layers if problem.operation.name != "attention"]
+    names = {name for layer, _ in runnable for name in (*needed_tensors(layer), layer.output)}
     values = model.run.values(names, model.graph)  # It leaves out any whose shape is not the one that was inferred.
     errors = []
-    for layer, problem in model.layers:
+    for layer, problem in runnable:
         want = values[layer.output].astype(np.float64)
         got = run_layer(problem, layer_inputs(layer, problem, values), arguments.table).reshape(want.shape)
         errors.append(

@@ -128,6 +128,14 @@ def test_onnxs_node_tests_pass():
         np.testing.assert_array_equal(got, expected, case.name)
 
 
+def test_a_float_bias_is_added_after_the_scaling_and_before_the_activation():
+    a, b, bias = np.uint8([[3, 5]]), np.int8([[1, 2], [-1, 4]]), np.float32([0.25, 0.25])
+    got = ops.qgemm(a, 0.5, 1, b, 1, 0, None, None, float_bias=bias, activation="relu")
+    assert got.tolist() == [[0, 10.25]]
+    with pytest.raises(tuner.InputError, match="float_bias: only a float32 output"):
+        ops.qgemm(a, 0.5, 1, b, 1, 0, 1, 0, float_bias=bias)
+
+
 def test_a_tuned_layer_reaches_tables_and_prepared_calls(tmp_path):
     (result,) = tuner.tune([CONV | {"dtype": "u8", "activation": "relu"}], trials=2, dir=tmp_path)
     sizes = {name: value for name, value in CONV.items() if name != "op"}

@@ -328,6 +328,7 @@ def qgemm(
     bias: Any = None,
     transpose_b: bool = False,
     *,
+    float_bias: Any = None,
     activation: str | None = "none",
     **choice: Unpack[Choice],
 ) -> Any:
@@ -344,6 +345,7 @@ def qgemm(
         y_zero: The output's zero point.
         bias: As for `qconv2d`.
         transpose_b: Whether b's last two axes are [n, k].
+        float_bias: For a float32 output, n float32 values that are added after the scaling.
         activation: A name such as "relu", or an expression in x.
         choice: Where and how to run: `device=` or `queue=`, and `table=` or `kernel=`. See `help(tuner.ops)`.
 
@@ -357,6 +359,9 @@ def qgemm(
     sizes, unbatched = _matrices(a, b, transpose_b)
     pairs = {"a": (a_scale, a_zero), "b": (b_scale, b_zero), "y": (y_scale, y_zero)}
     fields, arrays = quantization_of({"a": a, "b": b}, sizes["n"], pairs, bias)
+    if float_bias is not None:
+        fields = {**fields, "float_bias": True}
+        arrays = {**arrays, "float_bias": as_array("float_bias", float_bias, 1)}
     require_room_for_bias(arrays, "a", "b", summed_axes=(-1 if transpose_b else -2,))
     return run("qgemm", {**sizes, **fields, "activation": activation}, arrays, choice, unbatched)
 
