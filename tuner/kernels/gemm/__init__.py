@@ -3,6 +3,7 @@
 import dataclasses
 
 from tuner.core import Device, Kernel, Operation, Plan
+from tuner.kernels.common.dynamic_m import guided_by_size
 from tuner.kernels.common.launches import shrink
 from tuner.kernels.common.lending import layer_lending
 from tuner.kernels.common.output_slice import with_output_slices
@@ -17,8 +18,9 @@ def _in_halves(p: Gemm) -> Lowered:
 
 
 def _thin_cost(p: Gemm, device: Device) -> float:
-    """Rank it ahead of the blocked kernel only where local memory, in which it adds its sums, is fast."""
-    return flops(p) * (0.5 if device.kind == "gpu" and device.has_own_local_memory else 2)
+    """Rank it ahead of the blocked kernel only for a few rows, and where local memory, in which it adds its sums, is fast."""
+    is_ahead = device.kind == "gpu" and device.has_own_local_memory and product_of(p).m <= thin.MOST_ROWS
+    return flops(p) * (0.5 if is_ahead else 2)
 
 
 _BLOCKED = blocked.kernel(
@@ -35,15 +37,16 @@ _HALF = blocked.kernel(
 )
 _THIN = Kernel(
     name="thin",
-    supports=lambda p: product_of(p).m <= thin.MOST_ROWS,
+    supports=lambda p: p.dynamic_m or product_of(p).m <= thin.MOST_ROWS,
     space=lambda p: thin.space(product_of(p)),
     default=lambda p, device: thin.default(product_of(p), device),
     plan=lambda p, config: Plan(p.buffers, [thin.launch(product_of(p), config)]),
-    small=lambda p, config: dataclasses.replace(p, n=shrink(p.n, 16), k=shrink(p.k, 256)),
+    small=lambda p, config: dataclasses.replace(p, m=shrink(p.m, 16, 17), n=shrink(p.n, 16), k=shrink(p.k, 256)),
     cost=_thin_cost,
     advantage="it reads the weights only once",
     suits=lambda p, config, device: thin.suits(product_of(p), config, device),
 )
+_ON_MATRIX_UNITS = matrix_units.kernels(on_matrix_units, fits_matrix_units, small)
 
 _DENSE = Operation(
     name="gemm",
@@ -53,7 +56,7 @@ _DENSE = Operation(
     inputs=lambda p, rng: p.scaled_inputs(p.buffers, p.k, rng),
     tolerance=lambda p: p.under_math(p.sum_tolerance(p.k, p.k)),
     flops=flops,
-    kernels=[_BLOCKED, _HALF, _THIN, *matrix_units.kernels(on_matrix_units, fits_matrix_units, small)],
+    kernels=[guided_by_size(_BLOCKED), guided_by_size(_HALF), _THIN, *map(guided_by_size, _ON_MATRIX_UNITS)],
     field_order=(
         *("batch", "m", "n", "k", "transpose_b", "shared_b"),
         *("bias", "residual", "activation", "dtype", "math"),

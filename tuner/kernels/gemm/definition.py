@@ -11,6 +11,7 @@ from tuner.core import Array, Arrays, Buffer, Config
 from tuner.core.description import OmittedAtDefault, Traits
 from tuner.core.fields import Size
 from tuner.kernels.common.arithmetic import Arithmetic
+from tuner.kernels.common.dynamic_m import DynamicM
 from tuner.kernels.common.epilogue import Epilogue
 from tuner.kernels.common.launches import check_indexable, shrink
 from tuner.kernels.common.output_slice import OutputSlice
@@ -19,7 +20,7 @@ from tuner.kernels.common.quantization import Quantization
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Matrices(OutputSlice):
+class _Matrices(DynamicM, OutputSlice):
     """The sizes of c[batch, m, n] = a[batch, m, k] @ b[batch, k, n]. With `shared_b`, one b serves the batch."""
 
     batch: Size = 1

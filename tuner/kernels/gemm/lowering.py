@@ -42,13 +42,14 @@ def product_of(p: AnyGemm) -> Product:
         a=a,
         b=b,
         c=c,
-        rows=DenseRows.contiguous(m, p.n),
+        rows=DenseRows.of_any_m(p.n) if p.dynamic_m else DenseRows.contiguous(m, p.n),
         is_half=p.dtype == "float16",
         b_sets=count,
         b_layout="transposed" if p.transpose_b else "rows",
         weights=weights_of(p),
         epilogue=p,
         c_slice=p,
+        dynamic_m=p.dynamic_m,
     )
 
 
@@ -58,7 +59,7 @@ def on_operand(p: AnyGemm, operand: Operand) -> Lowered:
     if operand.depth(p.k) == p.k:
         return Lowered(product, p.buffers)
 
-    rows = TensorRows(tensor="a", count=p.batch * p.m, depth=p.k, starts=RowStarts(outer_step=p.k))
+    rows = TensorRows(tensor="a", count=p.batch * p.m, depth=p.k, starts=RowStarts(outer_step=p.k), dynamic_count=p.dynamic_m)
     write = write_operand(operand, rows, is_b=False)
     a = Matrix(write.buffer.name, ELEMENT_TYPES[operand.dtype])
     return Lowered(dataclasses.replace(product, a=a, k=operand.depth(p.k)), p.buffers, [write])

@@ -56,7 +56,7 @@ def space(product: Product) -> Space:
     packs_floats = can_pack and product.b_layout == "packed" and product.arithmetic == "float"
     # Sizes past these caps change neither the value lists nor the rules.
     key = _SpaceKey(
-        m=min(product.m, 1024),
+        m=min(product.most_m, 1024),
         n=min(product.n, 2048),
         transposed_k=min(product.k, 16) if product.is_b_transposed else 0,
         splits=tiled.most_splits(product),

@@ -8,6 +8,8 @@ from typing import Literal
 
 from tuner.core import Buffer
 from tuner.core.device import DOT_PRODUCTS
+from tuner.core.plan import Argument
+from tuner.kernels.common.dynamic_m import ANY_ROWS, m_args, m_macros
 from tuner.kernels.common.epilogue import Epilogue
 from tuner.kernels.common.geometry import Macros
 from tuner.kernels.common.output_slice import OutputSlice
@@ -46,6 +48,7 @@ class Product:
         b_sets: How many Bs there are. Product p uses number p % b_sets.
         weights: What B is packed from, where its layout or a config asks for that. None where B is ready as it is.
         arithmetic: "float", "half", "bytes" (portable 8-bit), one of DOT_PRODUCTS, or "matrix" (matrix units).
+        dynamic_m: Whether the kernels take m as an argument. Their programs and spaces then must not depend on it.
     """
 
     count: int
@@ -63,15 +66,22 @@ class Product:
     weights: Weights | None = None
     epilogue: Epilogue | Quantization = field(default_factory=Epilogue)
     arithmetic: str = "float"
+    dynamic_m: bool = False
 
     @property
     def is_b_transposed(self) -> bool:
         return self.b_layout == "transposed"
 
     @property
+    def most_m(self) -> int:
+        """The most rows that its space must suit."""
+        return ANY_ROWS if self.dynamic_m else self.m
+
+    @property
     def is_small(self) -> bool:
-        """Whether C alone is too small to fill a large GPU."""
-        return self.count * self.m * self.n <= _SMALL_C
+        """Whether C alone may be too small to fill a large GPU."""
+        least_m = 1 if self.dynamic_m else self.m
+        return self.count * least_m * self.n <= _SMALL_C
 
     @property
     def has_runs_of_four(self) -> bool:
@@ -102,15 +112,20 @@ class Product:
         return [*self.epilogue.epilogue_args, self.c.buffer]
 
     @property
-    def args(self) -> list[str]:
-        """The buffers of product.cl's PARAMETERS."""
-        return [self.a.buffer, self.b.buffer, *self.output_args]
+    def m_args(self) -> list[Argument]:
+        """The arguments for M_PARAMETER."""
+        return m_args(self.m, self.dynamic_m)
+
+    @property
+    def args(self) -> list[Argument]:
+        """The arguments for product.cl's PARAMETERS."""
+        return [*self.m_args, self.a.buffer, self.b.buffer, *self.output_args]
 
     @property
     def macros(self) -> Macros:
         """The macros that every design needs: those of product.cl, the epilogue, the rows and C's slice."""
         macros: Macros = {
-            "M": self.m,
+            **m_macros(self.m, self.dynamic_m),
             "N": self.n,
             "K": self.k,
             "HALF": self.is_half,

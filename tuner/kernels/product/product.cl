@@ -6,7 +6,7 @@
 //          or where PACKED, [B_SETS, ceil(N / 16), K, B_PARTS, 16]
 //   bias   [GROUPS, N], and the other arguments of epilogue.cl
 //
-// M, N, K                  the sizes of one product
+// M, N, K                  the sizes of one product. M may be an argument instead, as in ../common/dynamic_m.cl
 // A_TYPE, B_TYPE, C_TYPE   the elements of the three matrices
 // B_SETS                   how many Bs there are. Product p uses number p % B_SETS
 // TRANSPOSE_B, PACKED      B's layout, as above
@@ -28,7 +28,8 @@
 #else
 #define B_PARAMETER const global B_TYPE *restrict b
 #endif
-#define PARAMETERS const global A_TYPE *restrict a, B_PARAMETER, EPILOGUE_PARAMETERS global C_TYPE *restrict c
+#define PARAMETERS \
+  M_PARAMETER const global A_TYPE *restrict a, B_PARAMETER, EPILOGUE_PARAMETERS global C_TYPE *restrict c
 
 typedef VECTOR(VEC) floatv;
 #define IS_C_ALIGNED (N % VEC == 0 && STAYS_ALIGNED(VEC))

@@ -3,6 +3,7 @@
 import dataclasses
 
 from tuner.core import Arrays, Operation
+from tuner.kernels.common.dynamic_m import guided_by_size
 from tuner.kernels.common.geometry import Images
 from tuner.kernels.common.lending import layer_lending
 from tuner.kernels.common.output_slice import with_output_slices
@@ -50,7 +51,7 @@ _DENSE = Operation(
     input_bounds=QGemm.input_bounds,
     flops=flops,
     counts_integers=True,
-    kernels=with_wide_sums(_KERNELS, _as_convolution),
+    kernels=with_wide_sums([guided_by_size(kernel) for kernel in _KERNELS], _as_convolution),
     field_order=(
         *("batch", "m", "n", "k", "transpose_b", "shared_b"),
         *("bias", "float_bias", "activation", "dtype", "weight_dtype", "out_dtype"),

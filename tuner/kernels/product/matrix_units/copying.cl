@@ -44,7 +44,7 @@ enum { COPYING = 1, PADDING = 2 };
 #if PATCH
 #define PLACE_ROW(to, row) (to).offset = patch_row(product, row)
 #else
-#define PLACE_ROW(to, row) (to) = row_place(product, min(row, M - 1))
+#define PLACE_ROW(to, row) (to) = row_place(M_ARGUMENT product, min(row, M - 1))
 #endif
 #define PLACE_COPIED_ROWS(rows)                                      \
   UNROLL for (int i = 0; i < KEPT_ROWS; i++) {                       \

@@ -53,16 +53,16 @@ INLINE int patch_row(int product, int row) {
 }
 
 // Returns where a row of the grid is in C; negative where it is no output.
-INLINE int output_row(int product, uint row) {
+INLINE int output_row(M_PARAMETER int product, uint row) {
   const uint x = row % PITCH_W;
   const uint y = row / PITCH_W % PITCH_H;
   const uint image = row / (PITCH_W * PITCH_H);
-  return image < BATCH && y < ROWS && x < COLUMNS ? c_row(product, (image * ROWS + y) * COLUMNS + x) : -1;
+  return image < BATCH && y < ROWS && x < COLUMNS ? c_row(M_ARGUMENT product, (image * ROWS + y) * COLUMNS + x) : -1;
 }
 
 #else
 
 INLINE int tap_rows(int tap) { return 0; }
-INLINE int output_row(int product, int row) { return row < M ? c_row(product, row) : -1; }
+INLINE int output_row(M_PARAMETER int product, int row) { return row < M ? c_row(M_ARGUMENT product, row) : -1; }
 
 #endif

@@ -3,7 +3,7 @@
 from tuner.core import ELEMENT_TYPES, Buffer, Config, Launch, Plan, ceil_div
 from tuner.core.plan import Misfit
 from tuner.kernels.common.geometry import Macros
-from tuner.kernels.common.launches import cover
+from tuner.kernels.common.launches import MAX_ELEMENTS, cover
 from tuner.kernels.product.matrix_units.definition import Instructions, LoweredToUnits
 from tuner.kernels.product.matrix_units.tiling import WGMMA_LOCAL_BYTES, Tiling, tiling_of
 from tuner.kernels.product.writes import plan_after
@@ -11,6 +11,8 @@ from tuner.kernels.product.writes import plan_after
 _WARP_SIZE = 32
 # One instruction multiplies this many bytes of K.
 _STEP_BYTES = 32
+# The largest A whose offsets fit in a uint.
+_MOST_UINT_BYTES = 1 << 32
 
 
 def plan(lowered: LoweredToUnits, instructions: Instructions, config: Config) -> Plan:
@@ -18,6 +20,8 @@ def plan(lowered: LoweredToUnits, instructions: Instructions, config: Config) ->
     tiling = tiling_of(lowered, config)
     if instructions == "wgmma" and tiling.memory.size > WGMMA_LOCAL_BYTES:
         raise Misfit("it needs more local memory than the matrix units have")
+    if product.dynamic_m and _a_bytes(lowered) > _MOST_UINT_BYTES:
+        raise Misfit("a program for any m addresses only 4 GiB of A")
 
     source = product.source("matrix_units/matrix_units.cl")
     defines = _macros(lowered, instructions, config, tiling)
@@ -37,9 +41,11 @@ def plan(lowered: LoweredToUnits, instructions: Instructions, config: Config) ->
         return plan_after(lowered.writes, lowered.buffers, [multiply])
 
     partial = Buffer("partial", "scratch", (split, product.count, product.m, product.n))
+    if partial.size > MAX_ELEMENTS:
+        raise Misfit("its slices' partial sums are too many to index")
     vectors = product.count * product.m * ceil_div(product.n, _stored_width(lowered, tiling))
     sizes = cover([vectors], [128])
-    add = Launch(source, "add_partial_sums", ["partial", *product.output_args], *sizes, defines=defines)
+    add = Launch(source, "add_partial_sums", [*product.m_args, "partial", *product.output_args], *sizes, defines=defines)
     return plan_after(lowered.writes, lowered.buffers, [multiply, add], scratch=[partial])
 
 
@@ -63,7 +69,7 @@ def _macros(lowered: LoweredToUnits, instructions: Instructions, config: Config,
         **tiling.macros,  # PATCH becomes a count of rows.
         "A_TYPE": element,
         "B_TYPE": element,
-        "A_OFFSET": "uint" if _a_bytes(lowered) <= 1 << 32 else "ulong",
+        "A_OFFSET": "uint" if _a_bytes(lowered) <= _MOST_UINT_BYTES else "ulong",
         "COUNT": lowered.product.count,
         "WGMMA": instructions == "wgmma",
         "SWAPPED": lowered.is_swapped,
@@ -72,6 +78,8 @@ def _macros(lowered: LoweredToUnits, instructions: Instructions, config: Config,
         "STEPS": ceil_div(min(config["KB"], row_bytes), _STEP_BYTES),
         "VEC": _stored_width(lowered, tiling),
     }
+    if lowered.product.dynamic_m:
+        macros["GRID_ROWS"] = "M"
     if lowered.codes:
         macros = {**lowered.codes.macros, **macros}
     if patch:

@@ -121,17 +121,17 @@ INLINE void compute_tile(OWN_PARAMETERS, local uchar *memory, uint repeat, bool 
   const int2 team = SWAPPED ? unswapped.yx : unswapped;
 
 #if EARLY_RESIDUAL
-  if (copies) prefetch_residual(residual, product, m0, n0);
+  if (copies) prefetch_residual(M_ARGUMENT residual, product, m0, n0);
 #endif
 
   SUM sums[MR][4 * NR];
   UNROLL for (int i = 0; i < MR; i++) UNROLL for (int e = 0; e < 4 * NR; e++) sums[i][e] = 0;
 #if SIGNALS
-  add_slabs_with_signals(sums, a, b, EPILOGUE_ARGUMENTS memory, repeat, product, m0, n0, SLICE * SLABS, team, copies,
-                         multiplies);
+  add_slabs_with_signals(sums, M_ARGUMENT a, b, EPILOGUE_ARGUMENTS memory, repeat, product, m0, n0, SLICE * SLABS,
+                         team, copies, multiplies);
 #else
-  add_slabs_with_barriers(sums, a, b, EPILOGUE_ARGUMENTS memory, repeat, product, m0, n0, SLICE * SLABS, team, copies,
-                          multiplies);
+  add_slabs_with_barriers(sums, M_ARGUMENT a, b, EPILOGUE_ARGUMENTS memory, repeat, product, m0, n0, SLICE * SLABS,
+                          team, copies, multiplies);
 #endif
 
 #if WARPS_MAY_PART
@@ -170,7 +170,8 @@ kernel __attribute__((reqd_work_group_size(32 * (WARPS + COPIERS), 1, 1))) void 
 
 #if SPLIT > 1
 // partial[SPLIT, COUNT, M, N] -> c. A work-item adds up the slices of one vector of C, and applies the epilogue.
-kernel void add_partial_sums(const global float *restrict partial, EPILOGUE_PARAMETERS global C_TYPE *restrict c) {
+kernel void add_partial_sums(M_PARAMETER const global float *restrict partial,
+                             EPILOGUE_PARAMETERS global C_TYPE *restrict c) {
   const int at = get_global_id(0), n = at % CEIL_DIV(N, VEC) * VEC;
   const int m = at / CEIL_DIV(N, VEC) % M;
   const int product = at / (CEIL_DIV(N, VEC) * M);
@@ -180,6 +181,6 @@ kernel void add_partial_sums(const global float *restrict partial, EPILOGUE_PARA
   UNROLL for (int slice = 0; slice < SPLIT; slice++)
     sums += AS_VECTOR(SUM, LOAD_AS(float, VEC, partial + PARTIAL_ROW(slice, product, m) + n, LANES(VEC, n, N),
                                    N % VEC == 0));
-  store_sums(sums, EPILOGUE_ARGUMENTS c, product, c_row(product, m), n);
+  store_sums(sums, EPILOGUE_ARGUMENTS c, product, c_row(M_ARGUMENT product, m), n);
 }
 #endif

@@ -57,10 +57,10 @@ def space(lowered: LoweredToUnits, instructions: Instructions) -> Space:
     is_wgmma = instructions == "wgmma"
     k_bytes = product.k * lowered.operand.nbytes
     # The instructions' rows and columns.
-    m, n = (product.n, product.m) if lowered.is_swapped else (product.m, product.n)
+    m, n = (product.n, product.most_m) if lowered.is_swapped else (product.most_m, product.n)
 
     most_splits = min(16, max(1, k_bytes // 512)) if product.is_small else 1
-    most_repeats = product.m * product.n * lowered.phases // _SUMS_PER_REPEAT if is_wgmma else 1
+    most_repeats = product.most_m * product.n * lowered.phases // _SUMS_PER_REPEAT if is_wgmma else 1
     # mma has no copiers, and has finished a slab when it returns, so it has nothing to overlap.
     parameters = {
         "WARPS_M": covering([4, 8, 12, 16] if is_wgmma else [1, 2, 4, 8], max(2, ceil_div(m, 16))),

@@ -25,7 +25,7 @@ INLINE void start_signals(local uchar *memory) {
 // Either loop adds all of a tile's slabs to the sums. Every warp runs it, to copy, to multiply, or both.
 // `first` is the first slab of this work-group's slice of K.
 #define TILE_PARAMETERS                                                                                        \
-  SUM sums[MR][4 * NR], const global A_TYPE *restrict a, const global B_TYPE *restrict b,                      \
+  SUM sums[MR][4 * NR], M_PARAMETER const global A_TYPE *restrict a, const global B_TYPE *restrict b,          \
       EPILOGUE_PARAMETERS local uchar *memory, uint repeat, int product, int m0, int n0, int first, int2 team, \
       bool copies, bool multiplies
 #define COPY_SLAB(slab, turn, parts) copy_slab(a, b, memory, rows, product, m0, n0, first, slab, turn, zero, parts)

@@ -29,17 +29,18 @@ typedef sumv passedv;
 
 // The kernel's parameters. With SPLIT, `c` is the buffer of partial sums.
 #if SPLIT > 1
-#define OWN_PARAMETERS const global A_TYPE *restrict a, B_PARAMETER, EPILOGUE_PARAMETERS global SUM *restrict c
+#define OWN_PARAMETERS \
+  M_PARAMETER const global A_TYPE *restrict a, B_PARAMETER, EPILOGUE_PARAMETERS global SUM *restrict c
 #else
 #define OWN_PARAMETERS PARAMETERS
 #endif
-#define OWN_ARGUMENTS a, b, EPILOGUE_ARGUMENTS c
+#define OWN_ARGUMENTS M_ARGUMENT a, b, EPILOGUE_ARGUMENTS c
 // The partial sums of an 8-bit layer move as the floats that have their bits.
 #define AS_VECTOR(T, values) PASTE(PASTE(as_, T), VEC)(values)
 
 // Returns where a row's sums go; negative where they are dropped.
-INLINE int stored_row(int product, int m) {
-  return SPLIT == 1 ? output_row(product, m) : m < M ? PARTIAL_ROW((int)SLICE, product, m) : -1;
+INLINE int stored_row(M_PARAMETER int product, int m) {
+  return SPLIT == 1 ? output_row(M_ARGUMENT product, m) : m < M ? PARTIAL_ROW((int)SLICE, product, m) : -1;
 }
 
 // Stores VEC columns from n on, of a row that stored_row gave.
@@ -63,9 +64,9 @@ INLINE void store_vector(passedv values, OWN_PARAMETERS, int product, int row, i
 #define LINE_COLUMNS (128 / (HALF ? 2 : 4))
 #define ROW_LINES CEIL_DIV(TILE_N, LINE_COLUMNS)
 
-INLINE void prefetch_residual(const global storage *restrict residual, int product, int m0, int n0) {
+INLINE void prefetch_residual(M_PARAMETER const global storage *restrict residual, int product, int m0, int n0) {
   ROLLED for (int line = COPIER_ID; line < TILE_M * ROW_LINES; line += THREADS) {
-    const int row = output_row(product, m0 + line / ROW_LINES);
+    const int row = output_row(M_ARGUMENT product, m0 + line / ROW_LINES);
     const int n = n0 + line % ROW_LINES * LINE_COLUMNS;
     if (row >= 0 && n < N) PREFETCH(residual + row + n);
   }
@@ -93,7 +94,8 @@ INLINE void store_tile(STORE_PARAMETERS) {
     const int m = corner.x + team.x + e / 2 * 8 + lane % 4 * 2 + e % 2;
     const int first = e / 2 * 4 + e % 2;
     const int n = corner.y + paired_column(team.y + (i * TEAM + warp % TEAM) * 16);
-    store_vector((float2)(sums[i][first], sums[i][first + 2]), OWN_ARGUMENTS, product, stored_row(product, m), n);
+    store_vector((float2)(sums[i][first], sums[i][first + 2]), OWN_ARGUMENTS, product,
+                 stored_row(M_ARGUMENT product, m), n);
   }
 }
 
@@ -118,7 +120,7 @@ INLINE void store_tile(STORE_PARAMETERS) {
     // Where this work-item's rows go is the same in every pass.
     int outputs[PASS_STORES];
     UNROLL for (int store = 0; store < PASS_STORES; store++)
-      outputs[store] = multiplies ? stored_row(product, corner.x + first_row + ROW_OF(store)) : -1;
+      outputs[store] = multiplies ? stored_row(M_ARGUMENT product, corner.x + first_row + ROW_OF(store)) : -1;
 
     UNROLL for (int pass = 0; pass < WARP_N; pass += PASS_N) {
       const int first_column = corner.y + team.y + pass;

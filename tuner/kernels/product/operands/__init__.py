@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from tuner.core import Buffer, Launch, round_up
 from tuner.kernels.common.arithmetic import Arithmetic
+from tuner.kernels.common.dynamic_m import m_args, m_macros
 from tuner.kernels.common.geometry import Macros
 from tuner.kernels.common.launches import cover, powers_of_two, source
 from tuner.kernels.common.quantization import Quantization
@@ -94,6 +95,7 @@ class TensorRows:
     """A tensor seen as `count` rows of `depth` values, which are `depth_step` elements apart.
 
     Where `starts` is a `Weights`, the rows are a filter's, by (group, phase, output channel, tap).
+    With `dynamic_count`, the kernel takes `count` as an argument.
     """
 
     tensor: str
@@ -101,6 +103,7 @@ class TensorRows:
     depth: int
     depth_step: int = 1
     starts: RowStarts | Weights
+    dynamic_count: bool = False
 
 
 def write_operand(operand: Operand, rows: TensorRows, *, is_b: bool, stage: str = "") -> Write:
@@ -114,7 +117,7 @@ def write_operand(operand: Operand, rows: TensorRows, *, is_b: bool, stage: str 
     launch = Launch(
         source("product/operands/write_operand.cl"),
         "write_operand",
-        [*inputs, written.name],
+        [*m_args(rows.count, rows.dynamic_count), *inputs, written.name],
         global_size,
         # Words are written on any device, whose driver knows best how large a work-group may be.
         None if operand == WORDS else local_size,
@@ -122,7 +125,7 @@ def write_operand(operand: Operand, rows: TensorRows, *, is_b: bool, stage: str 
             **operand.macros,
             **rows.starts.macros,
             "HALF": operand.name == "f16",
-            "ROWS": rows.count,
+            **m_macros(rows.count, rows.dynamic_count),
             "DEPTH": rows.depth,
             "DEPTH_STEP": rows.depth_step,
             "IS_B": is_b,

@@ -1,6 +1,6 @@
 // Writes a tensor as an operand of the matrix units or of dot products:
 //
-//   from, as ROWS rows of DEPTH values -> to[ROWS, DEPTH padded to whole chunks]
+//   from, as M rows of DEPTH values -> to[M, DEPTH padded to whole chunks]
 //
 // A work-item writes one chunk. Dimension 0 runs over whichever of the rows and the chunks is contiguous in the tensor.
 //
@@ -11,6 +11,7 @@
 //   A   high  high  low
 //   B   high  low   high
 //
+// M               the rows; or an argument, as in ../../common/dynamic_m.cl
 // OPERAND_BYTES   the size of a value that is written
 // HALF            1 for f16, which tells it from bf16
 // CHUNK_BYTES     the size of a chunk
@@ -25,6 +26,7 @@
 // ROW_MIDDLE, MIDDLE_STEP   the middle one's
 // OUTER_STEP                the highest one's step
 
+#include "../../common/dynamic_m.cl"
 #include "../../common/storage.cl"
 
 #define CHUNK (CHUNK_BYTES / OPERAND_BYTES)
@@ -53,11 +55,11 @@ INLINE int row_start(int row) {
 #define PADDING *zero
 #endif
 
-kernel void write_operand(const global uchar *restrict from,
+kernel void write_operand(M_PARAMETER const global uchar *restrict from,
                           ZERO_PARAMETER global PASTE(uchar, CHUNK_BYTES) *restrict to) {
   const int row = get_global_id(ALONG_CHUNKS);
   const int chunk = get_global_id(!ALONG_CHUNKS);
-  if (row >= ROWS || chunk >= CHUNKS) return;
+  if (row >= M || chunk >= CHUNKS) return;
 
   const int start = row_start(row);
   uchar bytes[CHUNK];
@@ -77,10 +79,10 @@ INLINE uint rounded(float value, int bits) {
   return (isfinite(as_float(up)) ? up : whole) >> bits << bits;
 }
 
-kernel void write_operand(const global storage *restrict from, global uint4 *restrict to) {
+kernel void write_operand(M_PARAMETER const global storage *restrict from, global uint4 *restrict to) {
   const int row = get_global_id(ALONG_CHUNKS);
   const int chunk = get_global_id(!ALONG_CHUNKS);
-  if (row >= ROWS || chunk >= CHUNKS) return;
+  if (row >= M || chunk >= CHUNKS) return;
 
   const int start = row_start(row);
   uint high[CHUNK], low[CHUNK];

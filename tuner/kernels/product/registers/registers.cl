@@ -34,7 +34,7 @@ kernel VECTORISED(floatv) void product(PARAMETERS) {
   // Rows and columns past the last repeat it, and are never stored.
   int rows[MR], columns[NR];
   floatv sums[MR][NR];
-  UNROLL for (int i = 0; i < MR; i++) rows[i] = row_place(p, min(m + i, M - 1)).offset;
+  UNROLL for (int i = 0; i < MR; i++) rows[i] = row_place(M_ARGUMENT p, min(m + i, M - 1)).offset;
   UNROLL for (int j = 0; j < NR; j++) columns[j] = b_column(p, min(n + j, N - 1));
   UNROLL for (int i = 0; i < MR; i++) UNROLL for (int j = 0; j < NR; j++) sums[i][j] = 0.0f;
 
@@ -47,7 +47,7 @@ kernel VECTORISED(floatv) void product(PARAMETERS) {
     float lanes[VEC], sum = 0.0f;
     UNPACK(VEC, sums[i][j], lanes);
     UNROLL for (int lane = 0; lane < VEC; lane++) sum += lanes[lane];
-    const int at = c_row(p, m + i) + n + j;
+    const int at = c_row(M_ARGUMENT p, m + i) + n + j;
     WRITE_AS(C_TYPE, FINISHED(1, BIASED_ALIKE(sum, n + j), at, 1, 1, true), c + IN_OUTPUT(at));
   }
 }
@@ -132,7 +132,7 @@ kernel VECTORISED(HINTED_TYPE) void product(PARAMETERS) {
   operands at;
   sumv sums[MR][NR];
   uint row_sums[MR];
-  UNROLL for (int i = 0; i < MR; i++) places[i] = row_place(p, M % MR ? min(m + i, M - 1) : m + i);
+  UNROLL for (int i = 0; i < MR; i++) places[i] = row_place(M_ARGUMENT p, M_HAS_TAIL(MR) ? min(m + i, M - 1) : m + i);
   UNROLL for (int j = 0; j < NR; j++) {
     const int first = N % (NR * VEC) ? min(n + j * VEC, (N - 1) / VEC * VEC) : n + j * VEC;
     at.columns[j] = b_column(p, first);
@@ -181,7 +181,7 @@ kernel VECTORISED(HINTED_TYPE) void product(PARAMETERS) {
 #endif
 
   UNROLL for (int i = 0; i < MR; i++) {
-    const int row = M % MR && m + i >= M ? -1 : c_row(p, m + i);
+    const int row = M_HAS_TAIL(MR) && m + i >= M ? -1 : c_row(M_ARGUMENT p, m + i);
 #if QUANTIZED
     UNROLL for (int j = 0; j < NR; j++) store_columns(sums[i][j], own[j], c, row, n + j * VEC);
 #else

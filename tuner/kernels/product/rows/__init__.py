@@ -12,7 +12,7 @@ class DenseRows:
 
     Row r of product p starts at p // groups * image_step + p % groups * group_step + r * row_step.
     `residual_pixels` is for a C that a later launch turns to channels first, as its residual already is: it is then
-    the count of rows in each image and group.
+    the count of rows in each image and group. Where M is an argument, a step may be an expression of it.
     """
 
     source: ClassVar[str] = "rows/dense.cl"
@@ -20,8 +20,8 @@ class DenseRows:
     is_c_planar: ClassVar[bool] = False
 
     groups: int
-    image_step: int
-    group_step: int
+    image_step: int | str
+    group_step: int | str
     row_step: int
     residual_pixels: int = 0
 
@@ -29,6 +29,11 @@ class DenseRows:
     def contiguous(cls, m: int, n: int, groups: int = 1) -> "DenseRows":
         """Return the rows of a C that is [count, m, n]."""
         return cls(groups=groups, image_step=groups * m * n, group_step=m * n, row_step=n)
+
+    @classmethod
+    def of_any_m(cls, n: int) -> "DenseRows":
+        """Return the rows of a C that is [count, M, n], where M is the kernel's argument."""
+        return cls(groups=1, image_step="(M * N)", group_step=0, row_step=n)
 
     @property
     def macros(self) -> Macros:

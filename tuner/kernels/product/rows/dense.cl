@@ -8,7 +8,7 @@
 // Every source of rows gives the designs the same things. A row of A is TAPS runs of DEPTH elements, and a run starts
 // at the sum of its row's offset and its tap's.
 //
-// row_place(product, m)     a row's `place` in A
+// row_place(product, m)     a row's `place` in A. Like c_row, it takes dynamic_m.cl's M_ARGUMENT first
 // tap_place(product, tap)   a tap's
 // is_inside(row, tap)       whether their run exists, or is padding
 // c_row(product, m)         the offset of a row of C; negative where it is not stored
@@ -19,6 +19,7 @@
 // HAS_BORDER                whether any run is padding
 // ROWS_ARE_PIXELS           whether consecutive rows are consecutive pixels of an output image
 
+#include "../../common/dynamic_m.cl"
 #include "../../common/storage.cl"
 
 #define PHASES 1
@@ -33,8 +34,10 @@
 
 typedef struct { int offset; } place;
 
-INLINE place row_place(int product, int m) { return (place){(product * M + m) * K}; }
+INLINE place row_place(M_PARAMETER int product, int m) { return (place){(product * M + m) * K}; }
 INLINE place tap_place(int product, int tap) { return (place){0}; }
 INLINE bool is_inside(place row, place tap) { return true; }
 INLINE int group_of(int product) { return product % GROUPS; }
-INLINE int c_row(int product, int m) { return product / GROUPS * C_IMAGE + product % GROUPS * C_GROUP + m * C_ROW; }
+INLINE int c_row(M_PARAMETER int product, int m) {
+  return product / GROUPS * C_IMAGE + product % GROUPS * C_GROUP + m * C_ROW;
+}

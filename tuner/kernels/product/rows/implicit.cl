@@ -9,6 +9,7 @@
 //
 // taps.cl lists the other macros, and dense.cl what a source of rows must define.
 
+#include "../../common/dynamic_m.cl"
 #include "../../common/taps.cl"
 
 #define TAPS (TAPS_H * TAPS_W)

@@ -142,9 +142,9 @@ INLINE void store_run(const floatv *run, EPILOGUE_PARAMETERS global C_TYPE *rest
 }
 
 // Returns the offset in C of row i of a work-item's sums; negative past the last.
-INLINE int row_in_c(int product, int first_m, int down, int i) {
+INLINE int row_in_c(M_PARAMETER int product, int first_m, int down, int i) {
   const int m = first_m + i / ROW_RUN * ROW_RUN * LOCAL_M + down * ROW_RUN + i % ROW_RUN;
-  return M % TILE_M && m >= M ? -1 : c_row(product, m);
+  return M_HAS_TAIL(TILE_M) && m >= M ? -1 : c_row(M_ARGUMENT product, m);
 }
 
 kernel VECTORISED(floatv) __attribute__((reqd_work_group_size(LOCAL_N, LOCAL_M * SPLIT, 1))) void product(PARAMETERS) {
@@ -166,7 +166,7 @@ kernel VECTORISED(floatv) __attribute__((reqd_work_group_size(LOCAL_N, LOCAL_M *
   // Rows and columns past the last repeat it, and are never stored.
   place rows[A_LOADS];
   int columns[B_LOADS];
-  FOR_MY_LOADS(l, i, A_COUNT) rows[l] = row_place(p, min(first_m + (int)A_ROW(i), M - 1));
+  FOR_MY_LOADS(l, i, A_COUNT) rows[l] = row_place(M_ARGUMENT p, min(first_m + (int)A_ROW(i), M - 1));
   FOR_MY_LOADS(l, i, B_COUNT)
     columns[l] = b_column(p, min(first_n + (int)B_COLUMN(i), TRANSPOSE_B ? N - 1 : B_WIDTH - B_VEC));
 
@@ -197,17 +197,17 @@ kernel VECTORISED(floatv) __attribute__((reqd_work_group_size(LOCAL_N, LOCAL_M *
   for (int i = slice; i < MR * NR; i += SPLIT) {
     floatv total = 0.0f;
     UNROLL for (int other = 0; other < SPLIT; other++) total += partial[(other * MR * NR + i) * SLICE];
-    store_sums(total, EPILOGUE_ARGUMENTS c, p, row_in_c(p, first_m, down, i / NR), n + i % NR * LOCAL_N * VEC);
+    store_sums(total, EPILOGUE_ARGUMENTS c, p, row_in_c(M_ARGUMENT p, first_m, down, i / NR), n + i % NR * LOCAL_N * VEC);
   }
 #elif STORES_RUNS
   UNROLL for (int i = 0; i < MR; i += ROW_RUN) UNROLL for (int j = 0; j < NR; j++) {
     floatv run[ROW_RUN];
     UNROLL for (int r = 0; r < ROW_RUN; r++) run[r] = sums[i + r][j];
-    store_run(run, EPILOGUE_ARGUMENTS c, p, row_in_c(p, first_m, down, i), n + j * LOCAL_N * VEC);
+    store_run(run, EPILOGUE_ARGUMENTS c, p, row_in_c(M_ARGUMENT p, first_m, down, i), n + j * LOCAL_N * VEC);
   }
 #else
   UNROLL for (int i = 0; i < MR; i++) {
-    const int row = row_in_c(p, first_m, down, i);
+    const int row = row_in_c(M_ARGUMENT p, first_m, down, i);
     UNROLL for (int j = 0; j < NR; j++) store_sums(sums[i][j], EPILOGUE_ARGUMENTS c, p, row, n + j * LOCAL_N * VEC);
   }
 #endif

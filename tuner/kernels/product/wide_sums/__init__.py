@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tuner.core import PREPARE, Buffer, Config, Kernel, Launch, Plan, round_up
+from tuner.core.plan import Argument
+from tuner.kernels.common.dynamic_m import DynamicM, m_args
 from tuner.kernels.common.geometry import Images
 from tuner.kernels.common.launches import source
 from tuner.kernels.common.output_slice import OutputSlice
@@ -39,12 +41,16 @@ def _mended(plan: Plan, p: Quantization, weights: Weights, images: Images) -> Pl
     outputs = math.prod(output.shape[:-1]) * p.out_length if p.is_sliced else output.size
     extents = Buffer("weight_extents", "scratch", (weights.sets, weights.n, 2), "int64")
     defines = {**images.macros, **weights.macros, **p.epilogue_macros, **p.slice_macros, "VEC": 1}
+    is_dynamic = isinstance(p, DynamicM) and p.dynamic_m
+    if is_dynamic:
+        defines |= {"DYNAMIC_M": 1, "HEIGHT": "M", "OUT_H": "M"}
 
-    def launch(entry: str, args: list[str], count: int, stage: str = "") -> Launch:
+    def launch(entry: str, args: list[Argument], count: int, stage: str = "") -> Launch:
         work_items = [round_up(count, _WORK_ITEMS)]
         return Launch(source("product/wide_sums/wide_sums.cl"), entry, args, work_items, defines=defines, stage=stage)
 
     measure = launch("measure_weights", [w, f"{w}_zero", extents.name], weights.sets * weights.n, weights.stage)
-    mend = launch("sum_widely", [x, w, extents.name, *p.epilogue_args, output.name], outputs)
+    rows = m_args(images.output[0], is_dynamic)
+    mend = launch("sum_widely", [*rows, x, w, extents.name, *p.epilogue_args, output.name], outputs)
     preparing_first = sorted([*plan.launches, measure, mend], key=lambda each: each.stage != PREPARE)
     return Plan([*plan.buffers, extents], preparing_first)

@@ -7,11 +7,13 @@
 // A work-item of sum_widely has one output. If no input could take that channel past int, it leaves the output as it
 // is, so the weights of real layers pay for little but the launch. Otherwise it sums the output again, in long.
 //
-// A matrix product is a 1×1 convolution here, of an image that is one column of rows.
+// A matrix product is a 1×1 convolution here, of an image that is one column of rows. Where their number is an
+// argument, as in ../../common/dynamic_m.cl, HEIGHT and OUT_H are both M.
 //
 // BATCH, HEIGHT, WIDTH, CHANNELS, OUT_H, OUT_W, GROUPS, NCHW   the problem
 // ../weights/weights.cl lists the other macros.
 
+#include "../../common/dynamic_m.cl"
 #include "../../common/epilogue.cl"
 #include "../weights/weights.cl"
 
@@ -46,8 +48,8 @@ INLINE bool can_overflow(long2 extents, int x_zero, long bias) {
 
 // Returns one output's sum.
 // `x` points at the group's first channel in the image. Padding adds nothing, since it is the zero point.
-INLINE long exact_sum(const global X_TYPE *restrict x, int x_zero, const global W_TYPE *restrict w, int w_zero, int set,
-                      int n, int pixel) {
+INLINE long exact_sum(M_PARAMETER const global X_TYPE *restrict x, int x_zero, const global W_TYPE *restrict w,
+                      int w_zero, int set, int n, int pixel) {
   long sum = 0;
   for (int tap = 0; tap < TAPS; tap++) {
     const int row = pixel / OUT_W * STRIDE_H - PAD_TOP + tap / FILTER_W * DILATION_H;
@@ -62,7 +64,7 @@ INLINE long exact_sum(const global X_TYPE *restrict x, int x_zero, const global 
   return sum;
 }
 
-kernel void sum_widely(const global X_TYPE *restrict x, const global W_TYPE *restrict w,
+kernel void sum_widely(M_PARAMETER const global X_TYPE *restrict x, const global W_TYPE *restrict w,
                        const global long2 *restrict weight_extents, EPILOGUE_PARAMETERS global Y_TYPE *restrict y) {
   const int at = get_global_id(0);
   const int image = at / (OUT_H * OUT_W * OUT_CHANNELS);
@@ -76,7 +78,7 @@ kernel void sum_widely(const global X_TYPE *restrict x, const global W_TYPE *res
   long total = as_int(own.offset);  // So far the offset is only the bias.
   if (!can_overflow(weight_extents[set * N + n], *x_zero, total)) return;
   x += image * (HEIGHT * WIDTH * CHANNELS) + group * DEPTH * X_DEPTH;
-  total += exact_sum(x, *x_zero, w, w_zero[channel], set, n, pixel);
+  total += exact_sum(M_ARGUMENT x, *x_zero, w, w_zero[channel], set, n, pixel);
 
   // The epilogue multiplies a sum that fits int by a scale, so the total goes into the scale of a sum of 1.
   own.offset = 0;
