@@ -6,6 +6,7 @@ the configs that the sampler prefers, follow m. dynamic_m.cl is the kernels' sid
 
 import dataclasses
 import functools
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -26,6 +27,11 @@ class DynamicM:
     """The field that makes a product's m an argument of its kernels."""
 
     dynamic_m: Annotated[bool, OmittedAtDefault] = False
+
+
+def under_range(p: DynamicM, ranged_fields: Collection[str]) -> DynamicM:
+    """Return a product's fields at one size of a ranged problem."""
+    return dataclasses.replace(p, dynamic_m=True) if "m" in ranged_fields else p
 
 
 def m_macros(m: int, is_dynamic: bool) -> Macros:

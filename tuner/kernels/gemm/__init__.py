@@ -3,7 +3,7 @@
 import dataclasses
 
 from tuner.core import Device, Kernel, Operation, Plan
-from tuner.kernels.common.dynamic_m import guided_by_size
+from tuner.kernels.common.dynamic_m import guided_by_size, under_range
 from tuner.kernels.common.launches import shrink
 from tuner.kernels.common.lending import layer_lending
 from tuner.kernels.common.output_slice import with_output_slices
@@ -18,7 +18,7 @@ def _in_halves(p: Gemm) -> Lowered:
 
 
 def _thin_cost(p: Gemm, device: Device) -> float:
-    """Rank it ahead of the blocked kernel only for a few rows, and where local memory, in which it adds its sums, is fast."""
+    """Rank it first only for a few rows, and where local memory, in which it adds its sums, is fast."""
     is_ahead = device.kind == "gpu" and device.has_own_local_memory and product_of(p).m <= thin.MOST_ROWS
     return flops(p) * (0.5 if is_ahead else 2)
 
@@ -61,6 +61,7 @@ _DENSE = Operation(
         *("batch", "m", "n", "k", "transpose_b", "shared_b"),
         *("bias", "residual", "activation", "dtype", "math"),
     ),
+    under_range=under_range,
     lending=layer_lending(flops, lambda p: p.n),
     examples=[{"m": 1024, "n": 1024, "k": 1024}, {"m": 8, "n": 1024, "k": 1024, "dtype": "float16", "math": "float16"}],
 )

@@ -59,7 +59,9 @@ def on_operand(p: AnyGemm, operand: Operand) -> Lowered:
     if operand.depth(p.k) == p.k:
         return Lowered(product, p.buffers)
 
-    rows = TensorRows(tensor="a", count=p.batch * p.m, depth=p.k, starts=RowStarts(outer_step=p.k), dynamic_count=p.dynamic_m)
+    rows = TensorRows(
+        tensor="a", count=p.batch * p.m, depth=p.k, starts=RowStarts(outer_step=p.k), dynamic_count=p.dynamic_m
+    )
     write = write_operand(operand, rows, is_b=False)
     a = Matrix(write.buffer.name, ELEMENT_TYPES[operand.dtype])
     return Lowered(dataclasses.replace(product, a=a, k=operand.depth(p.k)), p.buffers, [write])

@@ -11,6 +11,7 @@ from tuner.core import Array, Arrays, Buffer, Config, ceil_div, round_up
 from tuner.core.fields import Count, Size
 from tuner.kernels.common.activation import bending_range
 from tuner.kernels.common.arithmetic import Arithmetic
+from tuner.kernels.common.dynamic_m import ANY_ROWS, DynamicM
 from tuner.kernels.common.epilogue import Epilogue
 from tuner.kernels.common.launches import check_indexable, shrink
 from tuner.kernels.common.pieces import PIECE_ELEMENTS
@@ -24,7 +25,7 @@ _CODE_SIZE = {False: math.sqrt(21.5), True: math.sqrt(42.5)}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Int4Gemm(Arithmetic, Epilogue):
+class Int4Gemm(DynamicM, Arithmetic, Epilogue):
     """The fields of c[m, n] = a[m, k] @ weights[n, k].T, where a weight is (code - zero point) * scale.
 
     Each `block` of a column has its own scale. With `zero_points` it has its own zero point too, which is otherwise 8.
@@ -43,6 +44,11 @@ class Int4Gemm(Arithmetic, Epilogue):
 
         padded = (round_up(self.n, RECORD_COLUMNS), round_up(self.k, max(BLOCK_SIZES)))
         check_indexable([*self.buffers, Buffer("b, counted in padded codes,", "scratch", padded)])
+
+    @property
+    def most_m(self) -> int:
+        """The most rows that its spaces must suit."""
+        return ANY_ROWS if self.dynamic_m else self.m
 
     @property
     def codes(self) -> Codes:

@@ -27,6 +27,5 @@ def lower(p: Int4Gemm) -> LoweredToUnits:
 
 def _widened(p: Int4Gemm) -> Gemm:
     """Return the same product with weights of a's dtype."""
-    return Gemm(
-        m=p.m, n=p.n, k=p.k, transpose_b=True, dtype=p.dtype, bias=p.bias, residual=p.residual, activation=p.activation
-    )
+    kept = ("m", "n", "k", "dynamic_m", "dtype", "bias", "residual", "activation")
+    return Gemm(transpose_b=True, **{name: getattr(p, name) for name in kept})

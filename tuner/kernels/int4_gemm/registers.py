@@ -1,5 +1,7 @@
 """The two designs that widen the weights in registers, on any device. registers.cl explains the parameters."""
 
+import math
+
 from tuner.core import Config, Device, Kernel, Plan, Space, ceil_div
 from tuner.core.device import is_phone_like
 from tuner.kernels.common.launches import cover, covering, powers_of_two
@@ -16,7 +18,7 @@ _BLOCKED_WIDENING_ROWS = 8
 def _tile_parameters(p: Int4Gemm, rows: list[int]) -> dict[str, list[int]]:
     return {
         "VEC": covering([2, 4, 8, 16], p.n),
-        "MR": covering(rows, p.m),
+        "MR": covering(rows, p.most_m),
         "NR": covering([1, 2, 3, 4], ceil_div(p.n, 4)),
         "RUN": [1, 4, 8],
         "LOCAL_N": powers_of_two(64, ceil_div(p.n, 2)),
@@ -32,7 +34,7 @@ def _thin_space(p: Int4Gemm) -> Space:
 
 def _blocked_space(p: Int4Gemm) -> Space:
     return Space(
-        {**_tile_parameters(p, [2, 4, 6, 8, 12, 16]), "LOCAL_M": powers_of_two(16, ceil_div(p.m, 2))},
+        {**_tile_parameters(p, [2, 4, 6, 8, 12, 16]), "LOCAL_M": powers_of_two(16, ceil_div(p.most_m, 2))},
         rules=["LOCAL_N * LOCAL_M <= 256", "MR * NR <= 24"],  # the sums must fit in registers
     )
 
@@ -89,13 +91,15 @@ def _cost(p: Int4Gemm, tile_rows: int, widening_rows: int) -> float:
 
 
 def _thin_cost(p: Int4Gemm, device: Device) -> float:
+    if p.m > _MOST_THIN_ROWS:
+        return math.inf
     # With so few rows, only slices of K can fill a GPU.
     return _cost(p, 4 if runs_items_in_turn(device) else _MOST_THIN_ROWS, _THIN_WIDENING_ROWS)
 
 
 THIN = Kernel(
     name="thin",
-    supports=lambda p: p.m <= _MOST_THIN_ROWS,
+    supports=lambda p: p.dynamic_m or p.m <= _MOST_THIN_ROWS,
     space=_thin_space,
     default=_thin_default,
     plan=lambda p, config: _plan(p, config, is_thin=True),

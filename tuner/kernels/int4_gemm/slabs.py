@@ -18,9 +18,9 @@ def _space(p: Int4Gemm) -> Space:
     return Space(
         {
             "VEC": covering([4, 8, 16], p.n),
-            "MR": covering([4, 6, 8, 12], p.m),
+            "MR": covering([4, 6, 8, 12], p.most_m),
             "NR": covering([1, 2, 3, 4], ceil_div(p.n, 4)),
-            "BANDS": powers_of_two(64, ceil_div(p.m, 4)),
+            "BANDS": powers_of_two(64, ceil_div(p.most_m, 4)),
             "STRIPS": powers_of_two(8, ceil_div(p.n, 16)),
             "KB": covering([32, 64, 128], p.k),
         },

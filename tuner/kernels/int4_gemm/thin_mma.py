@@ -1,5 +1,7 @@
 """The design for a few rows of halves on NVIDIA's mma. thin_mma.cl explains the parameters."""
 
+import math
+
 import numpy as np
 
 from tuner.core import Config, Device, Kernel, Launch, Plan, Space, ceil_div, round_up
@@ -22,7 +24,7 @@ def _space(p: Int4Gemm) -> Space:
         {
             "WARPS": powers_of_two(16, slabs),
             "MR": covering([1, 2, 3, 4, 7], ceil_div(p.n, RECORD_COLUMNS)),
-            "NR": powers_of_two(4, ceil_div(p.m, _FRAGMENT_ROWS)),
+            "NR": powers_of_two(4, ceil_div(p.most_m, _FRAGMENT_ROWS)),
             "AHEAD": powers_of_two(8, slabs),
         },
         rules=[
@@ -67,14 +69,18 @@ def _plan(p: Int4Gemm, config: Config) -> Plan:
     return plan_after([records], p.buffers, [launch])
 
 
+def _cost(p: Int4Gemm, device: Device) -> float:
+    return 2 * round_up(p.m, _FRAGMENT_ROWS) * p.n * p.k / _SPEED if p.m <= _MOST_ROWS else math.inf
+
+
 KERNEL = Kernel(
     name="thin_mma",
     requires=("mma",),
-    supports=lambda p: p.dtype == "float16" and p.m <= _MOST_ROWS and p.k % 8 == 0,
+    supports=lambda p: p.dtype == "float16" and (p.dynamic_m or p.m <= _MOST_ROWS) and p.k % 8 == 0,
     space=_space,
     default=_default,
     plan=_plan,
     small=small,
-    cost=lambda p, device: 2 * round_up(p.m, _FRAGMENT_ROWS) * p.n * p.k / _SPEED,
+    cost=_cost,
     advantage="it reads the weights straight into the matrix units' registers",
 )

@@ -3,7 +3,7 @@
 import dataclasses
 
 from tuner.core import Arrays, Operation
-from tuner.kernels.common.dynamic_m import guided_by_size
+from tuner.kernels.common.dynamic_m import guided_by_size, under_range
 from tuner.kernels.common.geometry import Images
 from tuner.kernels.common.lending import layer_lending
 from tuner.kernels.common.output_slice import with_output_slices
@@ -56,6 +56,7 @@ _DENSE = Operation(
         *("batch", "m", "n", "k", "transpose_b", "shared_b"),
         *("bias", "float_bias", "activation", "dtype", "weight_dtype", "out_dtype"),
     ),
+    under_range=under_range,
     lending=layer_lending(flops, lambda p: p.n),
     examples=[{"m": 1024, "n": 1024, "k": 1024}],
 )

@@ -45,7 +45,9 @@ def plan(lowered: LoweredToUnits, instructions: Instructions, config: Config) ->
         raise Misfit("its slices' partial sums are too many to index")
     vectors = product.count * product.m * ceil_div(product.n, _stored_width(lowered, tiling))
     sizes = cover([vectors], [128])
-    add = Launch(source, "add_partial_sums", [*product.m_args, "partial", *product.output_args], *sizes, defines=defines)
+    add = Launch(
+        source, "add_partial_sums", [*product.m_args, "partial", *product.output_args], *sizes, defines=defines
+    )
     return plan_after(lowered.writes, lowered.buffers, [multiply, add], scratch=[partial])
 
 

@@ -197,7 +197,8 @@ kernel VECTORISED(floatv) __attribute__((reqd_work_group_size(LOCAL_N, LOCAL_M *
   for (int i = slice; i < MR * NR; i += SPLIT) {
     floatv total = 0.0f;
     UNROLL for (int other = 0; other < SPLIT; other++) total += partial[(other * MR * NR + i) * SLICE];
-    store_sums(total, EPILOGUE_ARGUMENTS c, p, row_in_c(M_ARGUMENT p, first_m, down, i / NR), n + i % NR * LOCAL_N * VEC);
+    const int row = row_in_c(M_ARGUMENT p, first_m, down, i / NR);
+    store_sums(total, EPILOGUE_ARGUMENTS c, p, row, n + i % NR * LOCAL_N * VEC);
   }
 #elif STORES_RUNS
   UNROLL for (int i = 0; i < MR; i += ROW_RUN) UNROLL for (int j = 0; j < NR; j++) {
