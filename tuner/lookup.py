@@ -524,7 +524,7 @@ class Index:
 
         self._by_values: dict[tuple[Any, ...], list[dict[str, Any]]] = {}
         # By the names of the fields that must be equal, and then by their values.
-        self._ranged: dict[tuple[str, ...], dict[tuple[Any, ...], list[_RangedEntry]]] = {}
+        self._ranged: dict[tuple[str, ...], dict[tuple[Any, ...], list[RangedEntry]]] = {}
 
     def add(self, entry: dict[str, Any]) -> None:
         for name, value in entry.get("defaults", {}).items():
@@ -580,7 +580,7 @@ class Index:
         if how == "nearest":
             return self.stand_ins(values)
 
-        holding = self._ranges_holding(values)
+        holding = self.ranges_holding(values)
         served: list[Near] = [(ranged.width, piece) for ranged in holding if (piece := ranged.serving(values))]
         return [served, [(ranged.width, ranged.entry) for ranged in holding]]
 
@@ -588,6 +588,17 @@ class Index:
         """Return the entries of this very problem. They differ in cache mode, accuracy limit or objective."""
         key = tuple(map(values.__getitem__, self.fields))
         return [(0.0, entry) for entry in self._by_values.get(key, ())]
+
+    def ranges_holding(self, values: Mapping[str, Any]) -> list[RangedEntry]:
+        """Return the ranged entries that a problem is one of the sizes of."""
+        holding = []
+        for names, by_values in self._ranged.items():
+            for ranged in by_values.get(tuple(map(values.__getitem__, names)), ()):
+                if ranged.holds(values):
+                    own = self._values_at(ranged, {name: values[name] for name in ranged.ranges})
+                    if all(own[name] == values[name] for name in self._canonical):
+                        holding.append(ranged)
+        return holding
 
     def stand_ins(self, values: dict[str, Any]) -> Iterator[list[Near]]:
         """Yield the groups of entries that can stand in for a problem, the best first.
@@ -652,7 +663,7 @@ class Index:
         return {name: traits[trait] for name, traits in self.fields.items() if trait in traits}
 
     def _add_ranged(self, entry: dict[str, Any]) -> None:
-        ranged = _RangedEntry(entry, {name: _hashable(value) for name, value in self.completed(entry).items()})
+        ranged = RangedEntry(entry, {name: _hashable(value) for name, value in self.completed(entry).items()})
 
         # A canonical value may depend on the sizes, so it is compared only once those are known.
         may_differ = {*ranged.ranges, *self._canonical, *self._set_by_ranges}
@@ -660,18 +671,7 @@ class Index:
         key = tuple(ranged.values[name] for name in names)
         self._ranged.setdefault(names, {}).setdefault(key, []).insert(0, ranged)
 
-    def _ranges_holding(self, values: Mapping[str, Any]) -> list[_RangedEntry]:
-        """Return the ranged entries that a problem is one of the sizes of."""
-        holding = []
-        for names, by_values in self._ranged.items():
-            for ranged in by_values.get(tuple(map(values.__getitem__, names)), ()):
-                if ranged.holds(values):
-                    own = self._values_at(ranged, {name: values[name] for name in ranged.ranges})
-                    if all(own[name] == values[name] for name in self._canonical):
-                        holding.append(ranged)
-        return holding
-
-    def _values_at(self, ranged: _RangedEntry, sizes: Mapping[str, int]) -> dict[str, Any]:
+    def _values_at(self, ranged: RangedEntry, sizes: Mapping[str, int]) -> dict[str, Any]:
         """Return the fields of a ranged entry's problem at some of its sizes."""
         values = {**ranged.values, **sizes}
         for name, expression in self._canonical.items():
@@ -763,7 +763,7 @@ class Index:
         return tuple(grouped.get(name, values[name]) for name in self.fields if name not in self._sizes)
 
 
-class _RangedEntry:
+class RangedEntry:
     """An entry that has a range in place of some sizes, made ready for questions. `values` are its fields."""
 
     def __init__(self, entry: dict[str, Any], values: dict[str, Any]) -> None:
@@ -1394,7 +1394,7 @@ def _calculate(kind: type, left: Any, right: Any) -> Any:
 _VERSION_2_DEFAULTS = {
     **dict.fromkeys(("batch", "stride", "dilation", "groups"), 1),
     **dict.fromkeys(("pad", "output_pad", "out_pitch", "out_offset"), 0),
-    **dict.fromkeys(("bias", "transpose_b", "shared_b", "residual"), False),
+    **dict.fromkeys(("bias", "transpose_b", "shared_b", "residual", "dynamic_m"), False),
     **{"layout": "nhwc", "dtype": "float32", "weight_dtype": "int8", "activation": "none", "math": "float32"},
 }
 
@@ -1443,6 +1443,7 @@ def infer_description(entry: Mapping[str, Any]) -> dict[str, Any]:
         "math": {"order": ["float32", "split", "tf32", "float16"], "limits": {"tf32": 1e-2}},
         "activation": {"spelling": "activation", "dispensable": 1},
         "residual": {"dispensable": 1},
+        "dynamic_m": {"set_by_range": "m"},
         "out_dtype": {"default_from": "dtype"},
     }
     if omitted:  # A whole layer, and not one of Winograd's transforms.
@@ -1462,7 +1463,8 @@ def _fields_omitted_at_default(entry: Mapping[str, Any]) -> tuple[str, ...]:
     if "defaults" in entry or "bias" not in problem or "tile" in problem:
         return ()
     epilogue = ("activation",) if "weight_dtype" in problem else ("residual", "activation", "math")
-    return *epilogue, "out_pitch", "out_offset"
+    of_products = ("dynamic_m",) if "m" in problem else ()
+    return *epilogue, "out_pitch", "out_offset", *of_products
 
 
 # ---- 9. Validation ----

@@ -63,7 +63,8 @@ def _show_steps(bench: Bench) -> None:
 
     if bench.tuned:
         sources = collections.Counter(each.how for each in bench.steps)
-        show(f"configs: {sources['exact']} tuned, {sources['borrowed']} borrowed, {sources['default']} default")
+        tuned = sources["exact"] + sources["range"]
+        show(f"configs: {tuned} tuned, {sources['borrowed']} borrowed, {sources['default']} default")
 
 
 def _times(steps: Sequence[StepTime], bench: Bench) -> list[str]:

@@ -87,17 +87,20 @@ def _row(change: "Change") -> tuple[str, ...]:
     about = entry_label(change.entry), str(change.entry.get("cache", "warm")), change.verdict
     times = [format_ns(entry["median_ns"] if entry else None) for entry in (change.old, change.new)]
     if not (change.old and change.new and change.ratios):
-        return *about, *times, "", "", f"only in the {'old' if change.old else 'new'} table"
+        return *about, *times, "", "", change.remark or f"only in the {'old' if change.old else 'new'} table"
 
     middle, least, most = (f"{ratio - 1:+.1%}" for ratio in change.ratios)
-    return *about, *times, middle, f"{least} to {most}", _first_difference(change.old, change.new)
+    notes = filter(None, [_first_difference(change.old, change.new), change.ranged_sides])
+    return *about, *times, middle, f"{least} to {most}", "; ".join(notes)
 
 
 def _first_difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
     """Say what differs between two entries, beside their times."""
     if old.get("timer", "events") != new.get("timer", "events"):
         return "another timer"
-    for key in ("kernel", "config", "source_hash"):
+    # A piece's source is that of another size.
+    has_range = "range" in old or "range" in new
+    for key in ("kernel", "config") if has_range else ("kernel", "config", "source_hash"):
         if old.get(key) != new.get(key):
             return f"another {key.removesuffix('_hash')}"
     return ""
@@ -105,6 +108,7 @@ def _first_difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
 
 def _as_json(change: "Change") -> dict[str, object]:
     ratio, *interval = change.ratios or (None,)
+    sides = ("old", change.old), ("new", change.new)
     return {
         "problem": change.entry["problem"],
         "cache": change.entry.get("cache", "warm"),
@@ -113,4 +117,5 @@ def _as_json(change: "Change") -> dict[str, object]:
         "new_ns": change.new and change.new["median_ns"],
         "ratio": ratio,
         "ratio_interval": interval or None,
+        **{f"{side}_range": entry["range"] for side, entry in sides if entry and "range" in entry},
     }

@@ -38,9 +38,8 @@ def require_room(linked: ModelPlan, device: Device) -> None:
 def _choose(problem: Problem, device: Device, table: Table | None) -> Choice:
     if objection := buffers_misfit(problem.buffers, device):
         raise InputError(f"too large for the device: {objection}; use a smaller batch, or float16")
-    kernels = problem.kernels(device)
     if table is None:
-        resolution = Resolution(first_default(kernels.values()), "default", cause="there is no table")
+        resolution = Resolution(first_default(problem.kernels(device).values()), "default", cause="there is no table")
     else:
         resolution = resolve(table, device, problem)
-    return Choice(resolution, kernels[resolution.candidate.kernel].plan(resolution.candidate.config))
+    return Choice(resolution, resolution.plan(problem, device))

@@ -137,7 +137,7 @@ def _resolved_plan(
     problem = Problem(built_in_operations()[op], fields)
     _require_room(problem, device)
     resolution = resolve(table, device, problem, objective)
-    return resolution, problem.kernels(device)[resolution.candidate.kernel].plan(resolution.candidate.config)
+    return resolution, resolution.plan(problem, device)
 
 
 def _changes(resolution: Resolution, problem: Problem, device: Device, table: Table) -> Iterator[str]:

@@ -9,6 +9,8 @@ from typing import Any, Literal
 from tuner.core import Entry, entry_key
 from tuner.errors import InputError
 from tuner.lookup import Table
+from tuner.report.range_comparison import is_served_by_a_range, ranges_only_in, timed_sizes
+from tuner.store.ranged_entries import is_ranged
 
 Verdict = Literal["slower", "missing", "undecided", "faster", "same", "new"]
 # The worst first.
@@ -22,12 +24,16 @@ class Change:
     """One problem's entries in two tables, and the verdict on them.
 
     It is "missing" where only the old table has the problem, and "new" where only the new one has. It is "undecided"
-    where the intervals allow both a change past the threshold and none.
+    where the intervals allow both a change past the threshold and none, or where a range serves it without a time.
+
+    A ranged entry stands here as an entry for each size that it was timed at, which has the ranged problem as its
+    `range`, and as an entry without a time for each part of it that only one table has.
     """
 
     verdict: Verdict
     old: Entry | None
     new: Entry | None
+    remark: str = ""
 
     @property
     def entry(self) -> Entry:
@@ -38,9 +44,19 @@ class Change:
         """Return the new time over the old: by the medians, and the least and most that the intervals allow."""
         return _ratios(self.old, self.new) if self.old and self.new else None
 
+    @property
+    def ranged_sides(self) -> str:
+        """Say which of its two times are those of a range."""
+        sides = [name for name, entry in (("old", self.old), ("new", self.new)) if entry and "range" in entry]
+        if not self.ratios or not sides:
+            return ""
+        return "both from ranges" if len(sides) == 2 else f"the {sides[0]} one from a range"
+
 
 def compare_tables(old: Table, new: Table, threshold: float) -> list[Change]:
     """Return each problem's change, the worst first. Times of different cache modes are different problems."""
+    old_entries, new_entries = ([table.standalone(entry) for entry in table.entries] for table in (old, new))
+
     # The arguments' sizes, which a table may lack, count only where a table has several entries for one question.
     counts = [Counter(entry_key(entry).question for entry in table.entries) for table in (old, new)]
 
@@ -48,11 +64,51 @@ def compare_tables(old: Table, new: Table, threshold: float) -> list[Change]:
         key = entry_key(entry)
         return key if any(count[key.question] > 1 for count in counts) else key.question
 
-    before = {key_of(entry): old.standalone(entry) for entry in old.entries}
-    after = {key_of(entry): new.standalone(entry) for entry in new.entries}
-    pairs = [(before.get(key), after.get(key)) for key in sorted(before.keys() | after.keys())]
-    changes = [Change(_verdict(*pair, threshold), *pair) for pair in pairs]
-    return sorted(changes, key=lambda change: VERDICTS.index(change.verdict))
+    before = {key_of(entry): entry for entry in timed_sizes(old_entries)}
+    after = {key_of(entry): entry for entry in timed_sizes(new_entries)}
+    changes = []
+    for key in sorted(before.keys() | after.keys()):
+        if key in before and key in after:
+            changes.append(Change(_verdict(before[key], after[key], threshold), before[key], after[key]))
+        elif key in before and "range" not in before[key]:
+            changes.append(_unpaired(Change("missing", before[key], None), new, "new"))
+        elif key in after and "range" not in after[key]:
+            changes.append(_unpaired(Change("new", None, after[key]), old, "old"))
+
+    changes += _range_changes(old_entries, new_entries, changes)
+    return sorted(changes, key=_place_in_list)
+
+
+def _unpaired(change: Change, other: Table, other_name: str) -> Change:
+    """Return the change of a problem that one table lacks, unless a range of that table serves it."""
+    if not is_served_by_a_range(change.entry, other):
+        return change
+    return Change("undecided", change.old, change.new, f"the {other_name} table's range was not timed at this size")
+
+
+def _range_changes(old: list[Entry], new: list[Entry], paired: list[Change]) -> list[Change]:
+    """Return the parts of ranges that only one table serves, and the ranges that share no timed size."""
+    compared = [change.old["range"] for change in paired if change.old and "range" in change.old]
+
+    changes = []
+    for entry in filter(is_ranged, old):
+        lost = ranges_only_in(entry, new)
+        changes += [Change("missing", part, None) for part in lost]
+        if entry["problem"] not in compared and lost != ranges_only_in(entry, []):
+            whole = {**entry, "median_ns": None}
+            changes.append(Change("undecided", whole, None, "no size was timed in both tables"))
+    for entry in filter(is_ranged, new):
+        changes += [Change("new", None, part) for part in ranges_only_in(entry, old)]
+    return changes
+
+
+def _place_in_list(change: Change) -> tuple[Any, ...]:
+    """Order changes by verdict and then by problem, with the sizes of a range together and rising."""
+    entry = change.entry
+    whole = entry.get("range", entry["problem"])
+    sizes = [entry["problem"][name] for name in whole if whole[name] != entry["problem"][name]]
+    lows = [size["low"] if isinstance(size, dict) else size for size in sizes]
+    return VERDICTS.index(change.verdict), entry_key({**entry, "problem": whole}), lows
 
 
 def ratio_axis(changes: list[Change], threshold: float) -> dict[str, Any]:
@@ -83,9 +139,7 @@ def parse_threshold(text: str) -> float:
     return fraction
 
 
-def _verdict(old: Entry | None, new: Entry | None, threshold: float) -> Verdict:
-    if old is None or new is None:
-        return "missing" if old else "new"
+def _verdict(old: Entry, new: Entry, threshold: float) -> Verdict:
     if _times(old) == _times(new):
         return "same"  # Both tables hold the same measurement, however wide its interval.
 

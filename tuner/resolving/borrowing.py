@@ -15,8 +15,10 @@ import numpy as np
 from tuner.core import Array, BoundKernel, Candidate, Device, Entry, Operation, first_default
 from tuner.core.lending import Lending
 from tuner.core.problem import Problem
+from tuner.core.ranged_problem import RangedProblem, parse_problem
 from tuner.errors import InputError
-from tuner.lookup import Table
+from tuner.lookup import Table, nearest_size, ranges_of, sizes_in
+from tuner.store.ranged_entries import piece_at
 
 # An entry that is twice as slow as the table's trend for its sizes was tuned badly, and ranks this much further away.
 _SLOWNESS_PENALTY = 1.0
@@ -36,9 +38,12 @@ class Loan(NamedTuple):
 
 
 class _Lender(NamedTuple):
+    """An entry at one size. A ranged entry's time was taken at a `timed_place` other than its `place`."""
+
     entry: Entry
     problem: Problem
     place: Array
+    timed_place: Array
 
 
 def borrow(table: Table, problem: Problem, lending: Lending, device: Device, objective: str) -> Loan | None:
@@ -69,9 +74,13 @@ def borrow(table: Table, problem: Problem, lending: Lending, device: Device, obj
 def _eligible_lenders(table: Table, problem: Problem, lending: Lending, objective: str) -> list[_Lender]:
     """Return the entries that may lend. A borrowed config is not checked, so none may have a looser accuracy limit."""
     values = problem.as_dict()
+    at_one_size = [
+        _nearest_piece(each, problem, lending) if isinstance(each.problem, RangedProblem) else each
+        for each in _lenders(table, problem.operation, lending)
+    ]
     return [
         each
-        for each in _lenders(table, problem.operation, lending)
+        for each in filter(None, at_one_size)
         if each.entry.get("objective", "") == objective
         and (each.problem.max_error or 0) <= table.index_of(each.entry).usual_limit(values)
         and lending.may_lend(each.problem.fields, each.entry["kernel"], problem.fields)
@@ -85,10 +94,31 @@ def _lenders(table: Table, operation: Operation, lending: Lending) -> list[_Lend
     for entry in table.entries:
         if entry["problem"]["op"] == operation.name:
             with contextlib.suppress(InputError):
-                problem = Problem.parse(operation, entry["problem"])
+                problem = parse_problem(operation, entry["problem"])
                 if problem.is_built_in == ("defaults" not in entry):
-                    found.append(_Lender(entry, problem, np.array(lending.place(problem.fields), float)))
+                    place = _place(problem, lending)
+                    found.append(_Lender(entry, problem, place, place))
     return found
+
+
+def _nearest_piece(ranged: _Lender, borrower: Problem, lending: Lending) -> _Lender | None:
+    """Return a ranged entry at its size that is nearest to the borrower's; or None, where it has no config there."""
+    assert isinstance(ranged.problem, RangedProblem)
+    ranges = ranges_of(ranged.entry)
+    sizes = {name: nearest_size(sizes_in(each), getattr(borrower.fields, name)) for name, each in ranges.items()}
+    piece = piece_at(ranged.entry, sizes) if ranges else None
+    if piece is None:
+        return None
+
+    try:
+        nearest, timed = ranged.problem.at(sizes), ranged.problem.at(piece["sizes"])
+    except InputError:  # Not every size of a range is a problem, as where the groups must divide it.
+        return None
+    return _Lender({**ranged.entry, **piece}, nearest, _place(nearest, lending), _place(timed, lending))
+
+
+def _place(problem: Problem, lending: Lending) -> Array:
+    return np.array(lending.place(problem.fields), float)
 
 
 def _reach(entry: Entry, default: Candidate) -> float:
@@ -132,6 +162,6 @@ def _slowness(lenders: Sequence[_Lender]) -> Array:
     if len(lenders) < _LEAST_ENTRIES_FOR_TREND:
         return np.zeros(len(lenders))
     log_times = np.log2([max(1, each.entry["median_ns"]) for each in lenders])
-    sizes = np.array([[1, *each.place[:2]] for each in lenders])
+    sizes = np.array([[1, *each.timed_place[:2]] for each in lenders])
     trend = np.linalg.lstsq(sizes, log_times, rcond=None)[0]
     return np.asarray(log_times - sizes @ trend)

@@ -5,9 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tuner.core import Candidate, Entry
-
-Sizes = Mapping[str, int]
-"""One size of each ranged field."""
+from tuner.core.ranges import Sizes
+from tuner.lookup import ranges_of, sizes_in
 
 Bounds = Mapping[str, Sequence[int]]
 """The lowest and the highest size of each ranged field, both included."""
@@ -20,11 +19,15 @@ _PIECE_KEYS = ("bounds", "sizes", "checked")
 
 
 class Timing(NamedTuple):
-    """What was measured at one size: the best time of any config, and the times of those that ran there."""
+    """What was measured at one size: the best time of any config, and the times of those that ran there.
+
+    `interval_ns` is that of the config which serves the size, where that is known.
+    """
 
     sizes: Sizes
     best_ns: float | None
     times_ns: Mapping[Candidate, float]
+    interval_ns: Sequence[float] | None = None
 
 
 def make_piece(
@@ -69,14 +72,8 @@ def ranged_entry(
     entry = {name: value for name, value in shared.items() if name not in _RANGE_KEYS} | {"pieces": ordered}
 
     kept = kept_configs(entry)
-    entry["timings"] = [
-        {
-            "sizes": _plain(timing.sizes),
-            "best_ns": _whole_ns(timing.best_ns),
-            "times_ns": [_whole_ns(timing.times_ns.get(candidate)) for candidate in kept],
-        }
-        for timing in sorted(timings, key=lambda timing: list(timing.sizes.values()))
-    ]
+    by_size = sorted(timings, key=lambda timing: list(timing.sizes.values()))
+    entry["timings"] = [_timing_record(timing, kept) for timing in by_size]
 
     losses = sorted((loss_by_count or {}).items())
     entry["loss_by_count"] = {str(count): round(float(loss), 4) for count, loss in losses if math.isfinite(loss)}
@@ -104,7 +101,7 @@ def timings_of(entry: Entry) -> list[Timing]:
     for timing in entry.get("timings", []):
         pairs = zip(kept, timing["times_ns"], strict=True)
         times_ns = {candidate: time_ns for candidate, time_ns in pairs if time_ns is not None}
-        timings.append(Timing(timing["sizes"], timing["best_ns"], times_ns))
+        timings.append(Timing(timing["sizes"], timing["best_ns"], times_ns, timing.get("interval_ns")))
     return timings
 
 
@@ -115,6 +112,54 @@ def piece_at(entry: Entry, sizes: Sizes) -> Piece | None:
 
 def is_within(bounds: Bounds, sizes: Sizes) -> bool:
     return all(low <= sizes[name] <= high for name, (low, high) in bounds.items())
+
+
+def gaps_of(entry: Entry) -> list[Bounds]:
+    """Return the boxes of a ranged entry's sizes that lie in no piece."""
+    whole = {name: (each["low"], each["high"]) for name, each in ranges_of(entry).items()}
+    return uncovered(entry, [whole], [piece["bounds"] for piece in entry["pieces"]])
+
+
+def uncovered(entry: Entry, boxes: Iterable[Bounds], covers: Iterable[Bounds]) -> list[Bounds]:
+    """Return what is left of some boxes of a ranged entry's sizes outside others. Each ends on sizes of the entry."""
+    left = list(boxes)
+    for cover in covers:
+        left = [part for box in left for part in _outside(box, cover)]
+
+    remaining: list[Bounds] = []
+    for box in left:
+        sizes = sizes_within(entry, box)
+        if all(sizes.values()):
+            remaining.append({name: (each[0], each[-1]) for name, each in sizes.items()})
+    return sorted(remaining, key=lambda box: list(box.values()))
+
+
+def sizes_within(entry: Entry, bounds: Bounds) -> dict[str, range]:
+    """Return each ranged field's sizes within some bounds."""
+    ranges = ranges_of(entry)
+    return {name: sizes_in(ranges[name] | {"low": low, "high": high}) for name, (low, high) in bounds.items()}
+
+
+def _outside(box: Bounds, cover: Bounds) -> list[Bounds]:
+    """Return the parts of a box outside another, by cutting off what lies below and above it in each field."""
+    if any(high < cover[name][0] or cover[name][1] < low for name, (low, high) in box.items()):
+        return [box]
+
+    parts: list[Bounds] = []
+    rest = dict(box)
+    for name, (low, high) in box.items():
+        cover_low, cover_high = cover[name]
+        if low < cover_low:
+            parts.append({**rest, name: (low, cover_low - 1)})
+        if cover_high < high:
+            parts.append({**rest, name: (cover_high + 1, high)})
+        rest[name] = (max(low, cover_low), min(high, cover_high))
+    return parts
+
+
+def describe_bounds(bounds: Bounds) -> str:
+    """Return a box of sizes as "m=1..24 n=64"."""
+    return " ".join(f"{name}={low}" if low == high else f"{name}={low}..{high}" for name, (low, high) in bounds.items())
 
 
 def entry_of_piece(entry: Entry, piece: Piece) -> dict[str, Any]:
@@ -129,6 +174,18 @@ def single_size_entries(entries: Iterable[Entry]) -> list[Entry]:
     for entry in entries:
         plain += [entry_of_piece(entry, piece) for piece in entry["pieces"]] if is_ranged(entry) else [entry]
     return plain
+
+
+def _timing_record(timing: Timing, kept: Sequence[Candidate]) -> dict[str, Any]:
+    record: dict[str, Any] = {
+        "sizes": _plain(timing.sizes),
+        "best_ns": _whole_ns(timing.best_ns),
+        "times_ns": [_whole_ns(timing.times_ns.get(candidate)) for candidate in kept],
+    }
+    if timing.interval_ns:
+        low_ns, high_ns = timing.interval_ns
+        record["interval_ns"] = [math.floor(low_ns), math.ceil(high_ns)]
+    return record
 
 
 def _plain(sizes: Sizes) -> dict[str, int]:

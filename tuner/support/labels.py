@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tuner.lookup import ACTIVATIONS, description_of, evaluate
+from tuner.lookup import ACTIVATIONS, description_of, evaluate, is_range
 
 IMAGE_FIELDS = ("batch", "height", "width", "channels")
 
@@ -44,12 +44,13 @@ def entry_defaults(entry: Mapping[str, Any]) -> Mapping[str, Any]:
     if "defaults" in entry:
         return dict(entry["defaults"])
 
+    largest = {name: value["high"] if is_range(value) else value for name, value in entry["problem"].items()}
     defaults = {}
     for name, traits in description_of(entry)["fields"].items():
         if "default_from" in traits:
             defaults[name] = entry["problem"][traits["default_from"]]
         elif "default" in traits and "canonical" in traits:
-            defaults[name] = evaluate(traits["canonical"], {**entry["problem"], name: traits["default"]})
+            defaults[name] = evaluate(traits["canonical"], {**largest, name: traits["default"]})
         elif "default" in traits:
             defaults[name] = traits["default"]
     return defaults

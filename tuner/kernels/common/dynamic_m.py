@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from tuner.core import Config, Device, Kernel, Space
-from tuner.core.description import OmittedAtDefault
+from tuner.core.description import OmittedAtDefault, Traits
 from tuner.core.plan import Argument
 from tuner.core.space import Grid
 from tuner.kernels.common.geometry import Macros
@@ -26,7 +26,7 @@ ANY_ROWS = 1 << 20
 class DynamicM:
     """The field that makes a product's m an argument of its kernels."""
 
-    dynamic_m: Annotated[bool, OmittedAtDefault] = False
+    dynamic_m: Annotated[bool, OmittedAtDefault, Traits(set_by_range="m")] = False
 
 
 def under_range(p: DynamicM, ranged_fields: Collection[str]) -> DynamicM:

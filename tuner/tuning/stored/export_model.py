@@ -86,7 +86,7 @@ def _plan(steps: ModelSteps, options: ModelOptions, target: _Target, constants: 
         reach=target.reach,
         device=target.table.device if target.table else {},
         step_count=len(choices),
-        exact_count=sum(choice.resolution.how == "exact" for choice in choices),
+        exact_count=sum(choice.resolution.how in ("exact", "range") for choice in choices),
     )
 
 
