@@ -212,11 +212,13 @@ class Table:
             name: The node's name in its ONNX file.
             model: The model's path, or its stem, such as "resnet50". The table of a run's result knows its own.
             shape: The model's input shape, such as (1, 3, 224, 224), or a dict of shapes by the inputs' names.
+                Where the model was tuned over a range of lengths, it is a shape of any one of them.
             objective: What the winner was chosen for, as for `lookup`.
 
         Returns:
             A `Match`, or None where no entry has the name. Where the name stands for several problems even with
-            `model` and `shape`, it is None too, and a `TableWarning` lists them.
+            `model` and `shape`, it is None too, and a `TableWarning` lists them. The same goes for a ranged entry
+            without the `shape` that chooses its piece.
 
         Raises:
             TableError: `shape` is unreadable.
@@ -239,7 +241,8 @@ class Table:
             parts = [part for part in MODEL_IDENTITY if shape is None or part != "shapes"]
             uses = [use for use in uses if all(use.model.get(part) == self._own_model[part] for part in parts)]
         if shape is not None:
-            uses = [use for use in uses if _has_shape(use.model, shape)]
+            uses = [use for use in uses if _lengths_at(use.model, shape) is not None]
+            uses = [use for use in uses if not _length_range(use.model)] or uses  # An exact shape goes first.
 
         if not uses:
             return None
@@ -254,7 +257,17 @@ class Table:
         if "fused" in entry:
             # Other models may have fused other nodes into a node of this name.
             entry = {**entry, "fused": chosen.fused}
-        return Match(entry["kernel"], dict(entry["config"]), entry, "exact")
+        if "pieces" not in entry:
+            return Match(entry["kernel"], dict(entry["config"]), entry, "exact")
+
+        sizes = _sizes_of_node(entry, chosen.model, shape)
+        if sizes is None:
+            advice = f"Give shape= with one length, or {' and '.join(ranges_of(entry))} to `lookup`"
+            message = f"the node {name!r} has a range of sizes, in: {_model_in_words(chosen.model)}. {advice}"
+            warnings.warn(message, TableWarning, stacklevel=2)
+            return None
+        piece = RangedEntry(entry, {}).serving({**entry["problem"], **sizes})
+        return Match(piece["kernel"], dict(piece["config"]), piece, "range") if piece else None
 
     def outdated(self, *, driver: str | None = None, source_hashes: Container[str] | None = None) -> list[str]:
         """Say how many entries were tuned on another driver, or with another source, than those in use.
@@ -906,14 +919,57 @@ def _ends_alike(one: PurePath, other: PurePath) -> bool:
     return count > 0 and one.parts[-count:] == other.parts[-count:]
 
 
-def _has_shape(model: Mapping[str, Any], shape: Any) -> bool:
-    """Say whether a model has an input of a shape. That is sizes, "name=1x3x8x8", or a dict of sizes by name."""
+def _lengths_at(model: Mapping[str, Any], shape: Any) -> set[int] | None:
+    """Return the length, if any, that a shape gives a model's range; or None, where no input can have that shape.
+
+    A shape is sizes, "name=1x3x8x8", or a dict of sizes by name.
+    """
     shapes = model.get("shapes", {})
     if isinstance(shape, str) and "=" in shape:
         shape = dict([shape.rsplit("=", 1)])
     if isinstance(shape, Mapping):
-        return all(shapes.get(name) == _read_shape(sizes) for name, sizes in shape.items())
-    return _read_shape(shape) in shapes.values()
+        by_input = [_lengths_of_input(shapes.get(name), _read_shape(sizes)) for name, sizes in shape.items()]
+        lengths = {length for found in by_input for length in found or ()}
+        return lengths if None not in by_input and len(lengths) <= 1 else None
+
+    sizes = _read_shape(shape)
+    fitting = [found for tuned in shapes.values() if (found := _lengths_of_input(tuned, sizes)) is not None]
+    return max(fitting, key=len, default=None)
+
+
+def _lengths_of_input(tuned: Any, sizes: list[int]) -> set[int] | None:
+    """Return the one size that stands for the ranges in an input's shape, if it has any; None where they differ."""
+    if not isinstance(tuned, list) or len(tuned) != len(sizes):
+        return None
+    pairs = list(zip(tuned, sizes, strict=True))
+    if not all(size in sizes_in(own) if is_range(own) else size == own for own, size in pairs):
+        return None
+    lengths = {size for own, size in pairs if is_range(own)}
+    return lengths if len(lengths) <= 1 else None
+
+
+def _length_range(model: Mapping[str, Any]) -> range | None:
+    """Return the lengths that a model was tuned over. All ranges in its shapes are this one."""
+    sizes = itertools.chain.from_iterable(model.get("shapes", {}).values())
+    return next((sizes_in(size) for size in sizes if is_range(size)), None)
+
+
+def _sizes_of_node(entry: Mapping[str, Any], model: Mapping[str, Any], shape: Any) -> dict[str, int] | None:
+    """Return a ranged node's sizes at a shape, where each grows by a whole number with each step of the length."""
+    lengths = _length_range(model)
+    given = None if shape is None else _lengths_at(model, shape)
+    if not lengths or not given:
+        return None
+
+    steps = lengths.index(min(given))
+    sizes = {}
+    for name, described in ranges_of(entry).items():
+        own = sizes_in(described)
+        growth, rest = divmod(own[-1] - own[0], max(1, len(lengths) - 1))
+        if rest:
+            return None
+        sizes[name] = own[0] + steps * growth
+    return sizes
 
 
 def _read_shape(shape: Any) -> list[int]:
@@ -923,8 +979,13 @@ def _read_shape(shape: Any) -> list[int]:
         raise TableError(f'shape: cannot read {shape!r}; give (1, 3, 224, 224), or {{"x": "1x3x224x224"}}') from None
 
 
+def shape_text(sizes: Iterable[Any]) -> str:
+    """Write the shape of a model's input as `--shape` takes it, such as 1x1..512."""
+    return "x".join(f"{size['low']}..{size['high']}" if is_range(size) else str(size) for size in sizes)
+
+
 def _model_in_words(model: Mapping[str, Any]) -> str:
-    shapes = [f"{name}={'x'.join(map(str, sizes))}" for name, sizes in model.get("shapes", {}).items()]
+    shapes = [f"{name}={shape_text(sizes)}" for name, sizes in model.get("shapes", {}).items()]
     options = [f"--{name} {value}" for name, value in model.get("options", {}).items()]
     return " ".join([model.get("path", "a model that the table does not name"), *shapes, *options])
 
@@ -1394,7 +1455,7 @@ def _calculate(kind: type, left: Any, right: Any) -> Any:
 _VERSION_2_DEFAULTS = {
     **dict.fromkeys(("batch", "stride", "dilation", "groups"), 1),
     **dict.fromkeys(("pad", "output_pad", "out_pitch", "out_offset"), 0),
-    **dict.fromkeys(("bias", "transpose_b", "shared_b", "residual", "dynamic_m"), False),
+    **dict.fromkeys(("bias", "transpose_b", "shared_b", "residual", "dynamic_m", "float_bias"), False),
     **{"layout": "nhwc", "dtype": "float32", "weight_dtype": "int8", "activation": "none", "math": "float32"},
 }
 
@@ -1463,8 +1524,10 @@ def _fields_omitted_at_default(entry: Mapping[str, Any]) -> tuple[str, ...]:
     if "defaults" in entry or "bias" not in problem or "tile" in problem:
         return ()
     epilogue = ("activation",) if "weight_dtype" in problem else ("residual", "activation", "math")
-    of_products = ("dynamic_m",) if "m" in problem else ()
-    return *epilogue, "out_pitch", "out_offset", *of_products
+    omitted = *epilogue, "out_pitch", "out_offset"
+    if "m" not in problem:
+        return omitted
+    return (*omitted, "dynamic_m", "float_bias") if "weight_dtype" in problem else (*omitted, "dynamic_m")
 
 
 # ---- 9. Validation ----
@@ -1517,6 +1580,11 @@ def _check_document(document: Any) -> None:
     for model in models:
         if not isinstance(model, dict) or [type(model.get(key)) for key in MODEL_IDENTITY] != [str, str, dict, dict]:
             raise _damaged(f"a model lacks one of {', '.join(MODEL_IDENTITY)}")
+        for name, sizes in model["shapes"].items():
+            if not isinstance(sizes, list):
+                raise _damaged(f"the shape of the input {name!r} is no list")
+            for described in filter(is_range, sizes):
+                _check_range(described, f"the input {name!r}")
     for number, entry in enumerate(document["entries"], 1):
         _check_entry(entry, number, len(models))
 
@@ -1565,11 +1633,7 @@ def _check_ranged_entry(entry: dict[str, Any], where: str) -> None:
     if not ranges or not entry["pieces"] or "config" in entry:
         raise _damaged(f'{where} has "pieces", so it needs a range, at least one piece, and no "config" of its own')
     for name, described in ranges.items():
-        parts = described["low"], described["high"], described.get("multiple_of", 1)
-        if not all(type(part) is int and 0 <= part <= _MOST_SIZE for part in parts) or parts[2] == 0:
-            raise _damaged(f'the range of {name} in {where} needs whole numbers as "low", "high" and "multiple_of"')
-        if not sizes_in(described):
-            raise _damaged(f"the range of {name} in {where} has no sizes")
+        _check_range(described, f"{name} in {where}")
 
     for number, piece in enumerate(entry["pieces"], 1):
         _check_piece(piece, ranges, f"piece {number} of {where}")
@@ -1584,6 +1648,14 @@ def _check_ranged_entry(entry: dict[str, Any], where: str) -> None:
     losses = entry.get("loss_by_count", {})
     if not all(str(count).isdecimal() and isinstance(loss, int | float) for count, loss in losses.items()):
         raise _damaged(f'"loss_by_count" of {where} needs a number for each count of configs')
+
+
+def _check_range(described: Mapping[str, Any], what: str) -> None:
+    parts = described["low"], described["high"], described.get("multiple_of", 1)
+    if not all(type(part) is int and 1 <= part <= _MOST_SIZE for part in parts):
+        raise _damaged(f'the range of {what} needs whole numbers from 1 as "low", "high" and "multiple_of"')
+    if not sizes_in(described):
+        raise _damaged(f"the range of {what} has no sizes")
 
 
 def _check_piece(piece: Any, ranges: Mapping[str, Mapping[str, int]], where: str) -> None:

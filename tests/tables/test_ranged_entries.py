@@ -14,7 +14,7 @@ from tuner.core import first_default
 from tuner.core.identity import build_hash, plan_hash, source_hash
 from tuner.core.ranged_problem import parse_problem
 from tuner.kernels import built_in_operations
-from tuner.lookup import Table, TableError
+from tuner.lookup import Table, TableError, TableWarning
 from tuner.resolving import resolve
 from tuner.store.ranged_entries import gaps_of, is_within, make_piece, ranged_entry
 from tuner.store.tables import table_of, write_table
@@ -102,7 +102,7 @@ def test_gaps_and_lookups_agree_on_random_boxes():
         (("pieces",), [], "at least one piece"),
         (("pieces",), {}, '"pieces" of entry 1'),
         (("problem", "N"), 8, "needs a range"),
-        (("problem", "N", "multiple_of"), 0, "range of N in entry 1 needs whole numbers"),
+        (("problem", "N", "multiple_of"), 0, "range of N in entry 1 needs whole numbers from 1"),
         (("problem", "N", "high"), 2**70, "needs whole numbers"),
         (("problem", "N", "low"), 5000, "has no sizes"),
         (("pieces", 1), 7, '"bounds" of piece 2 of entry 1'),
@@ -125,6 +125,25 @@ def test_a_damaged_ranged_entry_is_named(path, value, complaint):
     part[path[-1]] = value
     with pytest.raises(TableError, match=f"damaged table.*{complaint}"):
         Table({"format": "tuner-table", "version": 3, "device": {}, "entries": [entry]})
+
+
+def test_a_node_of_a_ranged_model_is_found_by_its_length():
+    model = {"path": "net.onnx", "digest": "0", "shapes": {"ids": [2, span(1, 2048)]}, "options": {}}
+    use = {"model": model, "nodes": ["first"], "fused": {}}
+    rows = scale_entry([piece(1, N=(2, 100)), piece(16, N=(200, 4096))], N=span(2, 4096, 2))
+    named = {"nodes": ["first"], "names": [use]}
+    table = table_of([rows | named])
+
+    shapes = (2, 50), "ids=2x100", {"ids": (2, 2048)}
+    assert [table.node("first", shape=shape).config["RUN"] for shape in shapes] == [1, 16, 16]
+    assert table.node("first", "net", (2, 1)).how == "range"
+    assert [table.node("first", shape=shape) for shape in ((2, 51), (1, 50), (2, 2049))] == [None] * 3
+    with pytest.warns(TableWarning, match=r"net.onnx ids=2x1..2048. Give shape= with one length"):
+        assert table.node("first") is None
+
+    fixed_use = use | {"model": model | {"shapes": {"ids": [2, 50]}}}
+    table = table_of([rows | named, exact_entry(4, N=100) | named | {"names": [fixed_use]}])
+    assert [table.node("first", shape=(2, length)).how for length in (49, 50)] == ["range", "exact"]
 
 
 def gemm_table(bounds=((1, 24), (25, 512)), changes=None, **fields):

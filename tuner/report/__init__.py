@@ -1,9 +1,9 @@
 """Summaries and reports, made from the stored trials.
 
-what is worked out   metrics, parameter_analysis, overview_data, comparison
-as words             summary (shared with the terminal), conclusions; built_ins finds the operations' own wording
+what is worked out   metrics, parameter_analysis, overview_data, comparison, range_comparison
+as words             summary (shared with the terminal), conclusions, range_findings; built_ins has operations' wording
 as tables            rows, frames
-as figures           figures, overview_figures; canvas has what they share, and figure_cache their files
+as figures           figures, range_figures, overview_figures; canvas has what they share, figure_cache their files
 put together         page (the HTML; rendering fills in templates/), notebook (`tuner.Report`)
 kept between runs    problem_parts (all that needs a problem's trials), in text_cache's files
 """

@@ -20,6 +20,8 @@ PALE = "#c5cbd1"
 # For series that only need telling apart.
 COLOURS = ("#3f8fc9", "#e08a1e", "#9a4fc4", "#2aa876", "#a8763e", "#d65f9e", "#c2b520")
 SIZE = (4.4, 2.9)  # Width and height, in inches.
+# A legend that is tight enough for a row above the axes.
+LEGEND = {"columnspacing": 0.9, "handlelength": 1.3, "handletextpad": 0.35, "borderaxespad": 0.1}
 _CHARACTERS_PER_INCH = 13.5  # At the font size below.
 _STYLE = {
     "font.size": 8.5,

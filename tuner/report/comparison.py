@@ -3,6 +3,7 @@
 import json
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -86,7 +87,7 @@ def _unpaired(change: Change, other: Table, other_name: str) -> Change:
     return Change("undecided", change.old, change.new, f"the {other_name} table's range was not timed at this size")
 
 
-def _range_changes(old: list[Entry], new: list[Entry], paired: list[Change]) -> list[Change]:
+def _range_changes(old: Sequence[Entry], new: Sequence[Entry], paired: Sequence[Change]) -> list[Change]:
     """Return the parts of ranges that only one table serves, and the ranges that share no timed size."""
     compared = [change.old["range"] for change in paired if change.old and "range" in change.old]
 

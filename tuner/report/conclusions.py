@@ -16,6 +16,7 @@ from tuner.report.parameter_analysis import (
     route_name,
     stage_times,
 )
+from tuner.report.range_findings import range_conclusions
 from tuner.report.summary import objective_note
 from tuner.store.records import Tuning
 from tuner.support.units import format_ns
@@ -36,6 +37,8 @@ def conclusions(tuning: Tuning) -> list[str]:
     """Return the sentences that there is evidence for. A problem without a winner has none."""
     if not tuning.entry:
         return []
+    if tuning.is_ranged:
+        return range_conclusions(tuning.entry)
     sentences = [why_it_won(tuning), what_bounds_it(tuning), good_values(tuning), whether_settled(tuning)]
     return [sentence for sentence in sentences if sentence]
 

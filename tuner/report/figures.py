@@ -14,10 +14,11 @@ from matplotlib.colors import LogNorm
 from tuner.core import Array, Trial
 from tuner.core.objective import TIME, Objective, front
 from tuner.report import canvas
-from tuner.report.canvas import Chart, bar_chart, beside_bar, chart, log_ticks, short, styled
+from tuner.report.canvas import LEGEND, Chart, bar_chart, beside_bar, chart, log_ticks, short, styled
 from tuner.report.conclusions import best_by_route
 from tuner.report.metrics import winner_of
 from tuner.report.parameter_analysis import LaunchReader, importance, local_sizes, stage_times
+from tuner.report.range_figures import range_figures
 from tuner.store.records import Tuning
 from tuner.support.units import format_ns
 
@@ -29,11 +30,12 @@ _MOST_CELLS = 9
 _MOST_KERNELS = 7
 # Bars and colour scales end at this multiple of the best time.
 _SLOWEST_RATIO = 4
-_LEGEND = {"columnspacing": 0.9, "handlelength": 1.3, "handletextpad": 0.35, "borderaxespad": 0.1}
 
 
 def problem_figures(tuning: Tuning, read_launches: LaunchReader) -> dict[str, Chart]:
     """Return a problem's figures by name, without those that its trials are too few for."""
+    if tuning.is_ranged:
+        return range_figures(tuning.entry) if tuning.entry else {}
     if len(tuning.failures) == len(tuning.verdicts):
         return {}
     with styled():
@@ -78,7 +80,7 @@ def _objective(tuning: Tuning) -> Chart | None:
     for letter, column, objective in zip("xy", values[~is_far].T, shown, strict=True):
         _label_objective_axis(axes, letter, column, objective)
     axes.grid(alpha=0.2)
-    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, **_LEGEND)
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, **LEGEND)
     return figure
 
 
@@ -134,7 +136,7 @@ def _convergence(tuning: Tuning) -> Chart:
     axes.yaxis.set_major_formatter(lambda value, _: format_ns(value))
     axes.xaxis.set_major_locator(ticker.MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
     axes.grid(axis="y", alpha=0.25)
-    axes.legend(handles, labels, loc="lower left", bbox_to_anchor=(0, 1), ncols=4, **_LEGEND)
+    axes.legend(handles, labels, loc="lower left", bbox_to_anchor=(0, 1), ncols=4, **LEGEND)
     return figure
 
 
@@ -159,7 +161,7 @@ def _spread(tuning: Tuning) -> Chart | None:
     log_ticks(axes.xaxis)
     axes.xaxis.set_major_formatter("{x:g}×")
     axes.yaxis.set_major_locator(ticker.MaxNLocator(3, integer=True))
-    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, **_LEGEND)
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, **LEGEND)
     return figure
 
 
@@ -221,7 +223,7 @@ def _algorithms(tuning: Tuning) -> Chart | None:
         for (label, colour), corners in boxes.items()
     }
     axes.set_xlim(0, max(1.4 * limit_ns, 1.75 * times_ns[0]))  # Room for the texts, of which the winner's is longest.
-    figure.legend(bars.values(), list(bars), loc="lower center", ncols=4, **_LEGEND)
+    figure.legend(bars.values(), list(bars), loc="lower center", ncols=4, **LEGEND)
     return figure
 
 

@@ -42,7 +42,8 @@ class Finalist(NamedTuple):
 
 
 def winner_of(tuning: Tuning) -> Candidate | None:
-    return Candidate(tuning.entry["kernel"], tuning.entry["config"]) if tuning.entry else None
+    entry = tuning.single_entry
+    return Candidate(entry["kernel"], entry["config"]) if entry else None
 
 
 def own_trials(tuning: Tuning) -> list[Trial]:
@@ -57,7 +58,7 @@ def _took(trial: Trial | None, time_ns: int | None) -> bool:
 
 def is_only_measured(tuning: Tuning) -> bool:
     """Say whether a problem has an entry, but ran nothing beside its default. It was measured, and not tuned."""
-    entry = tuning.entry
+    entry = tuning.single_entry
     if not entry or entry["default_ns"] != entry["median_ns"]:
         return False
     return len({trial.key for trial in tuning.trials}) == 1
@@ -65,7 +66,7 @@ def is_only_measured(tuning: Tuning) -> bool:
 
 def _defaults_trial(tuning: Tuning) -> Trial | None:
     """Return the default's confirmation. An entry has only its median."""
-    default_ns = tuning.entry["default_ns"] if tuning.entry else None
+    default_ns = tuning.single_entry["default_ns"] if tuning.single_entry else None
     confirmations = (trial for trial in reversed(tuning.trials) if trial.phase == "confirm")
     return next((trial for trial in confirmations if _took(trial, default_ns)), None)
 
@@ -90,7 +91,7 @@ def speed_up_interval(tuning: Tuning) -> tuple[float, float] | None:
 
 def finalists_of(tuning: Tuning) -> list[Finalist]:
     """Return the winner, and then the others that were confirmed with it, the fastest first."""
-    entry = tuning.entry
+    entry = tuning.single_entry
     if entry is None:
         return []
     winner = winner_of(tuning)
@@ -128,7 +129,7 @@ def peak_of(tuning: Tuning) -> tuple[str, float]:
 
 def share_of(tuning: Tuning) -> Share | None:
     """Return the winner's share of the ceiling that allows it the longer time; None without a winner or ceilings."""
-    if tuning.run.ceilings is None or tuning.entry is None:
+    if tuning.run.ceilings is None or tuning.single_entry is None:
         return None
     name, rate = peak_of(tuning)
     floors_ns = {
@@ -136,7 +137,7 @@ def share_of(tuning: Tuning) -> Share | None:
         "copy": tuning.details["bytes"] / tuning.run.ceilings.bytes_per_ns,
     }
     ceiling = max(floors_ns, key=floors_ns.__getitem__)
-    return Share(floors_ns[ceiling] / tuning.entry["median_ns"], ceiling)
+    return Share(floors_ns[ceiling] / tuning.single_entry["median_ns"], ceiling)
 
 
 def cross_device_times(tunings: Sequence[Tuning]) -> Iterator[CrossDeviceTime]:
@@ -148,8 +149,8 @@ def device_pairs(tunings: Sequence[Tuning]) -> Iterator[tuple[Tuning, Tuning]]:
     """Yield every ordered pair of the tunings that have winners for one problem, as the target and the origin."""
     problems: dict[object, list[Tuning]] = {}
     for tuning in tunings:
-        if tuning.entry:
-            problems.setdefault(entry_key(tuning.entry), []).append(tuning)
+        if tuning.single_entry:
+            problems.setdefault(entry_key(tuning.single_entry), []).append(tuning)
     for group in problems.values():
         yield from itertools.permutations(group, 2)
 

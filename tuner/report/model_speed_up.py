@@ -55,7 +55,7 @@ class _Times(NamedTuple):
 
 def model_speed_up(tunings: Sequence[Tuning]) -> ModelSpeedUp | None:
     """Return the sums over a model's problems, or None where none has both times."""
-    problems = [_times(each) for each in tunings if each.entry and each.entry["default_ns"]]
+    problems = [_times(each) for each in tunings if each.single_entry and each.single_entry["default_ns"]]
     if not problems:
         return None
 

@@ -81,7 +81,8 @@ class Report:
             number: The problem's number in `summary`.
 
         Returns:
-            A Series by parameter name, the largest part first. It is empty where too few configs worked.
+            A Series by parameter name, the largest part first. It is empty for a range, and where too few configs
+            worked.
 
         Raises:
             InputError: There is no such problem.
@@ -116,7 +117,8 @@ class Report:
 
         Returns:
             Matplotlib figures by name: those of "objective", "convergence", "spread", "algorithms", "parameters" and
-            "local-sizes" that there are enough trials for. A notebook shows them as they are.
+            "local-sizes" that there are enough trials for. A ranged problem has "time-by-size", "loss-by-size" and
+            "loss-by-count", with "map" for two ranges and "map-1" and on for three. A notebook shows them as they are.
 
         Raises:
             InputError: There is no such problem.

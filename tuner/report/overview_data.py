@@ -94,7 +94,7 @@ def roofline_of(numbered: Numbered) -> Roofline | None:
     copy_rate = 0.0
     for number, tuning in numbered:
         flops, nbytes = tuning.details["flops"], tuning.details["bytes"]
-        if tuning.entry and tuning.run.ceilings and flops and nbytes:
+        if tuning.entry and not tuning.is_ranged and tuning.run.ceilings and flops and nbytes:
             tuned = flops / (tuning.entry["median_ns"] or math.nan)
             default = flops / (tuning.entry["default_ns"] or math.nan)
             points.append(Point(number, tuning.label, flops / nbytes, tuned, default))
@@ -107,6 +107,7 @@ def roofline_of(numbered: Numbered) -> Roofline | None:
 
 def layer_costs(numbered: Numbered) -> list[LayerCost]:
     """Return a model's costliest distinct layers; or none, where there are not two to compare."""
+    numbered = [(number, tuning) for number, tuning in numbered if not tuning.is_ranged]  # A range has no one cost.
     total_ns = sum(len(each.details["nodes"]) * each.entry["median_ns"] for _, each in numbered if each.entry)
     costs = []
     for number, tuning in numbered:

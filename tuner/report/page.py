@@ -164,7 +164,7 @@ def _section(
         key = [device, cache, [number for number, _ in numbered]]
         roofline_image = figure_cache.images(device, key, tunings, draw_roofline)["roofline"]
 
-    gains = [t.entry["default_ns"] / t.entry["median_ns"] for t in tunings if t.entry and t.entry["default_ns"]]
+    gains = [gain for number, _ in numbered if (gain := parts.outlines[number].summary["speed_up"])]
     readings = [reading for number, _ in numbered for reading in parts.outlines[number].readings]
     return {
         "device": device,

@@ -59,7 +59,7 @@ def importance(tuning: Tuning) -> dict[str, float]:
     that allows for a search which tried some values only beside others.
     """
     trials = leading_trials(tuning)
-    if len(trials) < LEAST_CONFIGS:
+    if len(trials) < LEAST_CONFIGS or tuning.is_ranged:  # A range's times vary by size, more than by parameter.
         return {}
 
     # For each parameter that varies, a matrix with a row for each trial and a 1 in the column of its value.

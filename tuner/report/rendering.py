@@ -11,10 +11,12 @@ import jinja2
 
 from tuner.core import Config, Trial, describe_config
 from tuner.core.plan import macro_text
-from tuner.report import latency, summary
+from tuner.core.ranges import describe_sizes
+from tuner.report import latency, range_findings, summary
 from tuner.report.conclusions import conclusions
 from tuner.report.metrics import finalists_of, share_of, winner_of
 from tuner.report.parameter_analysis import route_name
+from tuner.store.ranged_entries import describe_bounds
 from tuner.support.files import write_atomically
 from tuner.support.labels import entry_label
 from tuner.support.units import format_bytes, format_ns, format_number
@@ -67,25 +69,32 @@ def _environment() -> jinja2.Environment:
     loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters.update(
+        bounds=describe_bounds,
         bytes=format_bytes,
         conclusions=conclusions,
         config=describe_config,
+        count_of_configs=range_findings.count_of_configs,
         define_options=_define_options,
         entry_label=entry_label,
+        examination=summary.examination_note,
         examples=_examples,
         finalists=finalists_of,
+        gaps=range_findings.gaps_sentence,
         interval=latency.interval_text,
         json=json.dumps,
         longest_ns=latency.longest_ns,
         model_title=latency.title,
         number=format_number,
         objective=summary.objective_note,
+        pieces_by_config=range_findings.pieces_by_config,
         rate=summary.rate,
         retry=summary.retry_command,
         route=lambda tuning: route_name(winner) if (winner := winner_of(tuning)) else "",
         share=share_of,
         shares_by_kind=latency.shares_by_kind,
         shares_by_step=latency.shares_by_step,
+        sizes=describe_sizes,
+        slowest_piece=range_findings.slowest_piece,
         speed_up=latency.speed_up_text,
         stages=summary.stages_note,
         time=format_ns,

@@ -4,9 +4,10 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from tuner.core import Trial
+from tuner.core import Entry, Trial
 from tuner.core.trial import RESULT_COLUMNS
 from tuner.report.metrics import CrossDeviceTime, is_only_measured, share_of, speed_up_interval
+from tuner.report.range_findings import mean_speed_up
 from tuner.store.records import Tuning
 
 SUMMARY_COLUMNS = (
@@ -86,6 +87,8 @@ def _summary(tuning: Tuning) -> dict[str, Any]:
     entry = tuning.entry
     if not entry:
         return row
+    if tuning.is_ranged:
+        return row | _ranged_summary(entry)
 
     row |= {name: entry[name] for name in ("kernel", "median_ns", "default_ns", "error")}
     row["config"] = json.dumps(entry["config"])
@@ -96,6 +99,17 @@ def _summary(tuning: Tuning) -> dict[str, Any]:
     if share := share_of(tuning):
         row["share"], row["ceiling"] = share
     return row
+
+
+def _ranged_summary(entry: Entry) -> dict[str, Any]:
+    """Return a ranged entry's columns. It has no one time, and its `config` lists its pieces."""
+    pieces = entry["pieces"]
+    return {
+        "kernel": ", ".join(dict.fromkeys(piece["kernel"] for piece in pieces)),
+        "config": json.dumps([{name: piece[name] for name in ("bounds", "kernel", "config")} for piece in pieces]),
+        "speed_up": mean_speed_up(entry),
+        "error": max(piece["error"] for piece in pieces),
+    }
 
 
 def _state(tuning: Tuning) -> str:

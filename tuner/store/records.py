@@ -11,6 +11,7 @@ from tuner.core import Ceilings, Trial
 from tuner.core.objective import Objective, objectives_of
 from tuner.core.space import config_key
 from tuner.core.trial import EntryKey, entry_key
+from tuner.lookup import is_range
 
 
 @dataclass(frozen=True)
@@ -136,6 +137,16 @@ class Tuning:
     def is_layer(self) -> bool:
         """Whether it counts in the sum of a model's layers. A whole model's steps do not, since it has a latency."""
         return bool(self.details["nodes"]) and not self.details.get("model", {}).get("whole")
+
+    @property
+    def is_ranged(self) -> bool:
+        """Whether its problem has a range, so that its trials are of many sizes and its entry has pieces."""
+        return any(map(is_range, self.problem.values()))
+
+    @property
+    def single_entry(self) -> Mapping[str, Any] | None:
+        """Its entry, where that has one winner and one time, as a ranged problem's has not."""
+        return None if self.is_ranged else self.entry
 
     @property
     def key(self) -> EntryKey:
