@@ -9,16 +9,15 @@ import onnx
 import pytest
 
 import tuner
+from tests.formats.c_programs import STRICT, export
 from tests.helpers import PAPER_GPU, cli, problem_of, table_path
 from tests.onnx_helpers import model_of
 from tuner import Image, Out
 from tuner.core import first_default
-from tuner.formats.c_header import c_header, runner_header
 from tuner.lookup import identity_of
 from tuner.store.tables import write_table
 from tuner.tuning.stored.export_plans import gather_entries
 
-STRICT = ["-Wall", "-Wextra", "-pedantic", "-Werror"]
 SOURCE = """
 kernel void twice(global float *y, const global float *x) { y[get_global_id(0)] = 2 * x[get_global_id(0)]; }
 kernel void pixel(global float4 *y, read_only image2d_t x) { y[0] = read_imagef(x, (int2)(0, 0)); }
@@ -55,11 +54,6 @@ def tuned(tmp_path_factory, pocl):
         SOURCE, "pixel", [Out(X[:4]), Image(X.reshape(4, 4, 4))], expected=[X[:4]], global_size=1, **where
     )
     return folder
-
-
-def export(folder, exported):
-    (folder / "tuned_tables.h").write_text(c_header(exported, "tuned"))
-    (folder / "tuned_runner.h").write_text(runner_header("tuned"))
 
 
 def gathered(folder, tables):

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuner.core.image import FORMATS, NORMALIZED, ImageSampler
+from tuner.core.traced import Traced
 from tuner.errors import InputError, unknown
 from tuner.support.units import format_bytes
 
@@ -264,8 +265,13 @@ def _definition(name: str, text: str) -> str:
     return f"#define {name} {text}\n"
 
 
+def _whole_number(value: Any) -> Any:
+    """Return a plain int. A traced number stays as it is, so that an export can read its formula."""
+    return value if type(value) is Traced else operator.index(value)
+
+
 def _whole_numbers(what: str, values: Any) -> tuple[int, ...]:
     try:
-        return tuple(map(operator.index, values))
+        return tuple(map(_whole_number, values))
     except TypeError:
         raise InputError(f"{what} must be a list of whole numbers, not {values!r}") from None

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import json
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,6 +35,7 @@ class Problem:
         optional: The fields that a lookup may leave out.
         arguments: For a `tune_kernel` call, its arrays' sizes and its integers.
         entry_rules: For such a call, what an entry says of where a config is legal.
+        entry_formulas: For such a call, what a piece says of how a config's plan follows the fields that are ranges.
     """
 
     operation: Operation
@@ -47,6 +48,7 @@ class Problem:
     optional: Sequence[str] = ()
     arguments: str = ""
     entry_rules: Callable[[Config, Device], Mapping[str, Any]] | None = None
+    entry_formulas: Callable[[Config, Collection[str]], Mapping[str, Any]] | None = None
     is_step: bool = False
 
     @classmethod

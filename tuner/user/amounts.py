@@ -1,6 +1,6 @@
 """Amounts: the sizes and values that a user gives as numbers, expressions or functions of the config."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -64,3 +64,24 @@ def generate(what: str, function: Callable[[Any], Any], names: Mapping[str, Any]
     except Exception as error:
         which = getattr(function, "__name__", type(function).__name__)
         raise InputError(f"{what}: the function {which} failed on {describe_config(config)}: {error!r}") from error
+
+
+class ReadRecorder(Mapping[str, Any]):
+    """A mapping that notes which of its names were read."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self._values = values
+        self.read: set[str] = set()
+
+    def __getitem__(self, name: str) -> Any:
+        self.read.add(name)
+        return self._values[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))

@@ -115,12 +115,16 @@ class Derived:
     Args:
         function: Takes the config and the sizes as a mapping, and returns an array, an `Image` or any other form of
             argument. It is called again only for other values of the parameters that it read.
+        shape: The shape of the array that it returns, as numbers or expressions. Each result is checked against it.
+            Where the array follows a `Range`, a C header needs this to know the buffer's size.
 
     Example:
         tuner.Derived(lambda config: weights.T.copy() if config["TRANSPOSED"] else weights)
+        tuner.Derived(lambda config: x[: config["N"]], shape=["N"])
     """
 
     function: Callable[[Mapping[str, Any]], Any]
+    shape: Sequence[Amount] | Amount | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,6 +11,7 @@ from tuner.core.problem import Problem
 from tuner.errors import InputError
 from tuner.user.amounts import whole_number
 from tuner.user.call import KernelCall, fields_of, require_forms
+from tuner.user.call_formulas import call_formulas
 from tuner.user.entry_rules import argument_sizes, entry_rules
 from tuner.user.expected_values import reference_of
 from tuner.user.planner import CallPlanner
@@ -37,6 +38,7 @@ def problem_of_call(call: KernelCall) -> Problem:
         optional=list(call.constants.keys() - call.problem.keys()),
         arguments=argument_sizes([slot for slots in planner.slots for slot in slots]),
         entry_rules=functools.partial(entry_rules, planner.space, planner.steps, fields),
+        entry_formulas=functools.partial(call_formulas, planner),
     )
 
 

@@ -1,14 +1,14 @@
 """An argument that a function makes from the config."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tuner.core import Config
+from tuner.core import Config, describe_config
 from tuner.core.space import config_key
 from tuner.errors import InputError
-from tuner.user.amounts import generate
+from tuner.user.amounts import ReadRecorder, as_amounts, generate, require_names, whole_number
 from tuner.user.arguments import Derived
-from tuner.user.slots import Slot, read_argument
+from tuner.user.slots import ArraySlot, Slot, read_argument
 
 _CACHED_RESULTS = 16
 
@@ -23,7 +23,9 @@ class DerivedSlot:
     def __init__(self, derived: Derived, name: str, known: Iterable[str]) -> None:
         if not callable(derived.function):
             raise InputError(f"{name}: Derived takes a function of the config")
-        self._function = derived.function
+        self.function = derived.function
+        self.shape = None if derived.shape is None else as_amounts(derived.shape)
+        require_names(self.shape or [], known, name)
         self._name = name
         self._known = known
         self._cache: dict[frozenset[tuple[str, Any]], Slot] = {}  # The most recently used is last.
@@ -33,10 +35,11 @@ class DerivedSlot:
         whole_key = config_key(config)
         key = next((read for read in self._cache if read <= whole_key), None)
         if key is None:
-            names = _ReadRecorder({**sizes, **config})
-            made = generate(self._name, self._function, names, config)
-            key = config_key({name: value for name, value in config.items() if name in names.read})
+            names = ReadRecorder({**sizes, **config})
+            made = generate(self._name, self.function, names, config)
             slot = read_argument(made, self._name, self._known)
+            self._require_declared_shape(slot, names)
+            key = config_key({name: value for name, value in config.items() if name in names.read})
         else:
             slot = self._cache.pop(key)
 
@@ -45,23 +48,17 @@ class DerivedSlot:
             del self._cache[next(iter(self._cache))]
         return slot
 
+    def _require_declared_shape(self, slot: Slot, names: ReadRecorder) -> None:
+        if self.shape is None:
+            return
+        if not isinstance(slot, ArraySlot):
+            raise InputError(f"{self._name}: Derived has a shape, so its function must return an array or an image")
 
-class _ReadRecorder(Mapping[str, Any]):
-    """A mapping that notes which of its names were read."""
-
-    def __init__(self, values: Mapping[str, Any]) -> None:
-        self._values = values
-        self.read: set[str] = set()
-
-    def __getitem__(self, name: str) -> Any:
-        self.read.add(name)
-        return self._values[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._values)
-
-    def __len__(self) -> int:
-        return len(self._values)
-
-    def __repr__(self) -> str:
-        return repr(dict(self))
+        declared = [whole_number(size, names) for size in self.shape]
+        made = [whole_number(size, names) for size in slot.shape]
+        if made != declared:
+            read = describe_config({name: names[name] for name in sorted(names.read)})
+            raise InputError(
+                f"{self._name}: its function gives the shape {made}, and shape={self.shape} gives {declared}"
+                + (f", at {read}" if read else "")
+            )

@@ -112,7 +112,7 @@ class CallPlanner:
         def read_step(number: int, step: Step) -> list[Slot | DerivedSlot]:
             slots = []
             for place, arg in enumerate(step.args):
-                name = self._argument_name(number, place)
+                name = self.argument_name(number, place)
                 key = name if self._is_always_apart(arg) else id(arg)
                 if key not in known_slots:
                     read = DerivedSlot if isinstance(arg, Derived) else read_argument
@@ -122,7 +122,8 @@ class CallPlanner:
 
         return [read_step(number, step) for number, step in enumerate(self.steps)]
 
-    def _argument_name(self, step_number: int, place: int) -> str:
+    def argument_name(self, step_number: int, place: int) -> str:
+        """Return what messages and buffers call an argument."""
         if self.call.steps:
             return f"steps[{step_number}].args[{place}]"
         label = self.call.labels[place] if place < len(self.call.labels) else None

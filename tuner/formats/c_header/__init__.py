@@ -3,21 +3,27 @@
 This module turns entries and their plans into plain values, and the templates beside it write those as C:
 
     header.h.jinja   PREFIX_tables.h: the types and the data
-        entries.h.jinja   the data; plans.py and models.py have the Python side
+        range_types.h.jinja   the types of entries over ranges of sizes
+        entries.h.jinja   the data; plans.py, ranges.py and models.py have the Python side
         devices.h.jinja   telling devices apart; devices.py has the Python side
+        arithmetic.h.jinja   evaluating expressions; terms.py has the Python side
+        sizing.h.jinja   making a range's entry for given sizes
         finding.h.jinja   finding an entry; questions.py has the Python side
     runner.h.jinja   PREFIX_runner.h: building and running an entry with OpenCL
         binding.h.jinja   the checks of the memory that a program binds
+        resizing.h.jinja   giving a layer other sizes
         weights.h.jinja   reading a weights file, which formats/weights_file.py writes
         loading.h.jinja   loading a whole model
 
 So that they read as C, the templates are written with the default prefix: `tuned_` and `TUNED_` stand for the user's.
 """
 
+import dataclasses
 import json
+import math
 import re
 from collections import defaultdict
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
@@ -25,21 +31,22 @@ from typing import Any, NamedTuple
 import jinja2
 
 from tuner.core import Entry, Plan, describe_config, entry_key
-from tuner.errors import InputError
+from tuner.errors import InputError, located
 from tuner.formats import weights_file
 from tuner.formats.c_header.devices import DeviceKey, device_key, device_values, full_driver, reported_driver
 from tuner.formats.c_header.literals import c_string
 from tuner.formats.c_header.models import ExportedModel, model_values
 from tuner.formats.c_header.plans import Texts, plan_values
 from tuner.formats.c_header.questions import fields_of, fullest_spelling, required_bits, words_of
-from tuner.lookup import MODEL_IDENTITY, Index, description_of
+from tuner.formats.c_header.ranges import ExportedPiece, Pieces, range_values
+from tuner.lookup import MODEL_IDENTITY, Index, description_of, ranges_of, sizes_in
 from tuner.support.labels import entry_label
 from tuner.version import __version__
 
 # Each field has a bit in an unsigned long long.
 MAX_FIELDS = 64
 # Raise it whenever a struct or a function that the runner uses changes. New fields go at a struct's end.
-STRUCT_VERSION = 4
+STRUCT_VERSION = 5
 
 
 @dataclass(frozen=True)
@@ -48,7 +55,7 @@ class Exported:
 
     `zeroed` names the in-out buffers that started as zeros when it was tuned. An entry that is not measured has a
     borrowed config, which was neither checked nor timed with this plan. `layouts` and `bounds` are the operation's,
-    by buffer.
+    by buffer. A ranged entry has `pieces`, and its `plan` is the first one's.
     """
 
     device: Mapping[str, Any]
@@ -58,6 +65,7 @@ class Exported:
     is_measured: bool = True
     layouts: Mapping[str, str] = field(default_factory=dict)
     bounds: Mapping[str, int] = field(default_factory=dict)
+    pieces: Sequence[ExportedPiece] = ()
 
 
 class Gap(NamedTuple):
@@ -111,10 +119,15 @@ def c_header(exported: Sequence[Exported], prefix: str, model: ExportedModel | N
     for each in exported:
         rivals[device_key(each.device), each.entry["problem"]["op"]].append(each.entry)
 
-    entries = [
-        _entry(each, texts, rivals[device_key(each.device), each.entry["problem"]["op"]])
-        for each in _in_order_of_preference(exported)
-    ]
+    entries, ranges = [], []
+    pieces = Pieces()
+    for each in _in_order_of_preference(exported):
+        own_rivals = rivals[device_key(each.device), each.entry["problem"]["op"]]
+        if each.pieces:
+            ranges.append(_range(each, texts, pieces, own_rivals))
+        else:
+            entries.append(_entry(each, texts, own_rivals))
+
     missing = [
         {**device_values(gap.device), "file": gap.file, "shapes": gap.shapes, "node": node}
         for gap in gaps_of(exported)
@@ -122,7 +135,8 @@ def c_header(exported: Sequence[Exported], prefix: str, model: ExportedModel | N
     ]
 
     models = model_values(model, texts) if model else []
-    has_images = any(buffer["image"] != (0, 0) for each in (*entries, *models) for buffer in each["buffers"])
+    plans = [*entries, *models, *(piece for each in ranges for piece in each["pieces"])]
+    has_images = any(buffer["image"] != (0, 0) for each in plans for buffer in each["buffers"])
     return _render(
         "header.h.jinja",
         prefix,
@@ -130,6 +144,8 @@ def c_header(exported: Sequence[Exported], prefix: str, model: ExportedModel | N
         models=models,
         weights=model and model.weights,
         entries=entries,
+        ranges=ranges,
+        terms=pieces.terms,
         missing=missing,
         format=2 if has_images else 1,
     )
@@ -161,15 +177,30 @@ def _in_order_of_preference(exported: Sequence[Exported]) -> list[Exported]:
     for each in exported:
         alike[device_key(each.device), entry_key(each.entry).question].insert(0, each)
 
-    def rank(each: Exported) -> tuple[bool, bool, float]:
-        """Put time before other objectives, warm before cold, and a loose limit before a tight one."""
-        return "objective" in each.entry, each.entry.get("cache") == "cold", -_limits(each.entry).tuned_under
+    def rank(each: Exported) -> tuple[bool, bool, int, float]:
+        """Put time before other objectives, warm before cold, narrow ranges first, and a loose limit before a tight."""
+        size_count = math.prod(len(sizes_in(described)) for described in ranges_of(each.entry).values())
+        limit = _limits(each.pieces[0].entry if each.pieces else each.entry).tuned_under
+        return "objective" in each.entry, each.entry.get("cache") == "cold", size_count, -limit
 
     return sorted((each for group in alike.values() for each in group), key=rank)
 
 
-def _entry(exported: Exported, texts: Texts, rivals: Sequence[Entry]) -> dict[str, Any]:
-    """Return the values that entries.h.jinja writes into a tuned_entry."""
+def _range(exported: Exported, texts: Texts, pieces: Pieces, rivals: Sequence[Entry]) -> dict[str, Any]:
+    """Return the values that entries.h.jinja writes into a tuned_range and its pieces."""
+    ranged = ranges_of(exported.entry)
+    values = []
+    for piece in exported.pieces:
+        own = dataclasses.replace(
+            exported, entry=piece.entry, plan=piece.plan, zeroed=piece.zeroed, is_measured=piece.is_measured
+        )
+        with located(entry_label(exported.entry)):
+            values.append(_entry(own, texts, rivals, ranged) | pieces.values(piece, list(ranged)))
+    return {**range_values(exported.entry, exported.pieces), "pieces": values}
+
+
+def _entry(exported: Exported, texts: Texts, rivals: Sequence[Entry], ranged: Collection[str] = ()) -> dict[str, Any]:
+    """Return the values that entries.h.jinja writes into a tuned_entry. A piece's has `ranged` fields."""
     entry, plan = exported.entry, exported.plan
     problem = entry["problem"]
     if len(fields_of(entry)) > MAX_FIELDS:
@@ -186,8 +217,8 @@ def _entry(exported: Exported, texts: Texts, rivals: Sequence[Entry]) -> dict[st
         "config": describe_config(entry["config"]),
         "median_ns": repr(float(entry["median_ns"])),
         "nodes": list(map(str, entry.get("nodes", []))),
-        "words": [*words_of(entry), (f"cache={entry.get('cache', 'warm')}", 0)],
-        "required": required_bits(entry, rivals),
+        "words": [*words_of(entry, ranged), (f"cache={entry.get('cache', 'warm')}", 0)],
+        "required": required_bits(entry, rivals, ranged),
         "limits": list(map(repr, _limits(entry))),
         **plan_values(plan, texts, exported.zeroed, exported.layouts, exported.bounds),
     }

@@ -1,11 +1,11 @@
 """The words that ask for an entry in C, and the fields that a question may not leave out.
 
-The header parses no values. Each entry lists every *word* that is true of it, such as "pad=1" and "pad=1x1", with the
-bit of the field that the word gives. A question matches where all its words are listed and their bits cover the
-entry's `required`. finding.h.jinja does that.
+The header parses no values but a range's sizes. Each entry lists every *word* that is true of it, such as "pad=1" and
+"pad=1x1", with the bit of the field that the word gives. A question matches where all its words are listed and their
+bits cover the entry's `required`. finding.h.jinja does that.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from tuner.core import Entry
@@ -22,8 +22,11 @@ def fields_of(entry: Entry) -> dict[str, Any]:
     return fields
 
 
-def words_of(entry: Entry) -> list[tuple[str, int]]:
-    """Return each way to write a field, with the field's bit. A word for several fields comes once for each."""
+def words_of(entry: Entry, ranged: Collection[str] = ()) -> list[tuple[str, int]]:
+    """Return each way to write a field, with the field's bit. A word for several fields comes once for each.
+
+    The `ranged` fields have no words, since the header reads their numbers.
+    """
     fields = fields_of(entry)
     index = Index(description_of(entry), entry)
     words = [(word, name) for name in fields for word in _words(name, fields, index)]
@@ -35,15 +38,21 @@ def words_of(entry: Entry) -> list[tuple[str, int]]:
     if "objective" in entry:
         words += [(f"({entry['objective']})", "objective"), (f"objective={entry['objective']}", "objective")]
 
+    for name, traits in index.fields.items():
+        if traits.get("set_by_range") in ranged:
+            words += [(word, name) for word in (name, *spellings(name, True))]
+    of_sizes = {word for word, name in words if name in ranged}
+
     bits = {name: bit for bit, name in enumerate(fields)}
-    return [(word, bits[name]) for word, name in dict.fromkeys(words)]
+    return [(word, bits[name]) for word, name in dict.fromkeys(words) if word not in of_sizes]
 
 
-def required_bits(entry: Entry, rivals: Sequence[Entry]) -> int:
+def required_bits(entry: Entry, rivals: Sequence[Entry], ranged: Collection[str] = ()) -> int:
     """Return the bits of the fields that a question must give. `rivals` are the device's entries of the operation."""
     fields = fields_of(entry)
     defaults = entry_defaults(entry)
     required = {name for name in fields if name not in defaults or defaults[name] != fields[name]}
+    required.update(ranged)
 
     # The constants of a user's call are their own defaults. Leaving one out must not choose between entries.
     if "defaults" in entry:

@@ -5,7 +5,7 @@ import shlex
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,21 +13,34 @@ from tuner.core import Entry, Plan, entry_key
 from tuner.core.identity import is_as_tuned, source_hash
 from tuner.core.kernel import Candidate, KernelRoutes
 from tuner.core.problem import Problem
+from tuner.core.ranged_problem import RangedProblem
 from tuner.errors import InputError, located
 from tuner.formats.c_header import Exported, gaps_of
 from tuner.formats.c_header.devices import device_key, full_driver
 from tuner.resolving import adopt
 from tuner.store.database import Store
 from tuner.store.folder import Folder, folder_of_table
+from tuner.store.ranged_entries import entry_of_piece, is_ranged
 from tuner.store.recordings import Recordings
 from tuner.store.records import Tuning
 from tuner.store.tables import load_table, standalone_entries
 from tuner.support.labels import entry_label
 from tuner.tuning.stored.export_devices import device_of_table
+from tuner.tuning.stored.export_ranges import pieces_of
+from tuner.tuning.stored.follow_plans import Unfollowable
 from tuner.tuning.stored.stored_problem import find_stored_problem, winning_tunings
 
 # A notice of the layers that a header lacks names at most so many.
 _NAMED_LAYERS = 10
+
+
+class _Origin(NamedTuple):
+    """Where an entry's plans come from: its table's device, its tuning and folder, and the command that renews it."""
+
+    about: Mapping[str, Any]
+    tuning: Tuning | None
+    folder: Folder
+    command: str
 
 
 def gather_entries(
@@ -40,18 +53,17 @@ def gather_entries(
         folder = folder_of_table(path, root)
         tunings = winning_tunings(folder, table)
         for entry in standalone_entries(table):
-            tuning = tunings.get(entry_key(entry))
+            origin = _Origin(table.device, tunings.get(entry_key(entry)), folder, _verify_command(path, root, files))
             with located(f"{path}: {entry_label(entry)}"):
-                problem = find_stored_problem(entry["problem"], tuning, folder, files, notify)
-                if problem is None:
-                    assert tuning
-                    exported = _recorded(table.device, entry, tuning, folder)
-                elif problem.is_built_in:
-                    exported = _built_in(table.device, entry, problem)
-                else:
-                    exported = _users_own(table.device, entry, problem, _verify_command(path, root, files))
-            key = device_key(table.device), entry_key(entry)
-            found[key] = [*_of_other_drivers(found.pop(key, []), exported), exported]
+                problem = find_stored_problem(entry["problem"], origin.tuning, folder, files, notify)
+                exported = (
+                    _ranged(entry, problem, origin, notify)
+                    if is_ranged(entry)
+                    else _of_one_size(entry, problem, origin)
+                )
+            if exported:
+                key = device_key(table.device), entry_key(entry)
+                found[key] = [*_of_other_drivers(found.pop(key, []), exported), exported]
 
     gathered = [each for alike in found.values() for each in alike]
     if count := sum(not each.is_measured for each in gathered):
@@ -62,6 +74,35 @@ def gather_entries(
     _report_shared_nodes(gathered, notify)
     _report_gaps(gathered, notify)
     return gathered
+
+
+def _of_one_size(entry: Entry, problem: Problem | None, origin: _Origin) -> Exported:
+    if problem is None:
+        assert origin.tuning
+        return _recorded(origin.about, entry, origin.tuning, origin.folder)
+    if problem.is_built_in:
+        return _built_in(origin.about, entry, problem)
+    return _users_own(origin.about, entry, problem, origin.command)
+
+
+def _ranged(entry: Entry, problem: Problem | None, origin: _Origin, notify: Callable[[str], None]) -> Exported | None:
+    """Return a ranged entry with its pieces; or None for a built-in operation that is built anew for each size."""
+    assert problem is None or isinstance(problem, RangedProblem)
+    pieces = []
+    for piece in entry["pieces"]:
+        timed = _of_one_size(entry_of_piece(entry, piece), problem and problem.at(piece["sizes"]), origin)
+        try:
+            pieces += pieces_of(entry, piece, timed, problem)
+        except Unfollowable:
+            if not (problem and problem.is_built_in):
+                raise
+            notify(f"the header lacks {entry_label(entry)}, which needs a build for each size; tune those that C runs")
+            return None
+
+    if not pieces:
+        raise InputError("none of its pieces has a size with a plan; tune it again")
+    is_measured = all(piece.is_measured for piece in pieces)
+    return dataclasses.replace(timed, entry=entry, plan=pieces[0].plan, is_measured=is_measured, pieces=pieces)
 
 
 def _of_other_drivers(earlier: Sequence[Exported], later: Exported) -> list[Exported]:

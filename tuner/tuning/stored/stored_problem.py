@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tuner.core.problem import BoundProblem, Problem
+from tuner.core.ranged_problem import parse_problem
 from tuner.errors import InputError, unknown
 from tuner.lookup import Table
 from tuner.runtime.trials.runner import Runner
@@ -46,7 +47,7 @@ def find_stored_problem(
     origin = tuning.details["origin"] if tuning else {"kind": "unknown"}
     named = find_operations(files) if files else {}
     if values["op"] in named and origin["kind"] in ("file", "unknown"):
-        return Problem.parse(named[values["op"]], values)
+        return parse_problem(named[values["op"]], values)
 
     if origin["kind"] == "call":
         return None
@@ -63,7 +64,7 @@ def find_stored_problem(
     if values["op"] not in operations:
         advice = "For your own, give its file as --kernels, or the folder that it was tuned in as --dir"
         raise InputError(f"{unknown('operation', values['op'], operations)}. {advice}")
-    return Problem.parse(operations[values["op"]], values)
+    return parse_problem(operations[values["op"]], values)
 
 
 def winning_tunings(folder: Folder, table: Table) -> Mapping[tuple[str, ...], Tuning]:
