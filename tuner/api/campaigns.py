@@ -65,7 +65,7 @@ def tune(
 
     Args:
         campaign: A .toml file, an .onnx model, a T1 .json file, a bundled name such as "demo", or a list of problems,
-            each a dict of "op" and its fields.
+            each a dict of "op" and its fields. A field may be a `Range`, with "max_configs" beside it.
         kernels: Python files that define operations of your own.
         files: Data files, folders or patterns that those need on a cluster's workers.
         math: "split", "tf32" or "float16": a cheaper arithmetic, permitted in each layer that names none.
@@ -80,7 +80,8 @@ def tune(
         top: For a model, tune only so many of its costliest distinct layers.
         only: For a model, tune only the nodes whose names match these glob patterns.
 
-        trials: Configs for each problem, stored ones included. The default is 50, unless there is a `time`.
+        trials: Configs for each problem, stored ones included. The default is 50, or 150 for one with a range,
+            unless there is a `time`.
         time: The duration of the whole campaign.
         patience: Stop a problem's search after so many trials in a row that gain under 1%.
         timeout: The deadline for one launch. The default is 30 s.

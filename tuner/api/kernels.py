@@ -20,6 +20,7 @@ from tuner.tuning.single_launch import launch_once
 from tuner.user.arguments import Step
 from tuner.user.call import keeping_outputs
 from tuner.user.call_problem import problem_of_call
+from tuner.user.ranged_call import ranged_or_plain_problem
 
 Source = PathLike | Callable[[dict[str, Any]], PathLike]
 Defines = Mapping[str, Any] | Callable[[dict[str, Any]], Mapping[str, Any]]
@@ -35,6 +36,7 @@ def tune_kernel(
     space: Mapping[str, Sequence[Any]] | Space,
     rules: Sequence[Rule] = (),
     default: Mapping[str, Any] | None = None,
+    max_configs: int | None = None,
     # The launch and the build
     global_size: Any = None,
     local_size: Any = None,
@@ -93,12 +95,14 @@ def tune_kernel(
         space: The values of each parameter, by name. Parameters reach the source as macros.
         rules: Expressions or functions of the config, all of which a legal config meets.
         default: The config that is tried first, and that speed-ups refer to. Otherwise each parameter's first value.
+        max_configs: Where a constant is a range, the most configs that may serve it. The default is 4.
 
         global_size: The work-items on each axis, as numbers, expressions or functions of the config.
         local_size: Likewise, the size of a work-group. None leaves it to the driver.
         steps: Several launches, each a Step, in place of entry, args, global_size and local_size.
         sizes: Fixed macros, such as {"N": 4096}. They are fields of the table's entry, which lookups ask by.
-        constants: Like sizes, but they are no macros, and a lookup may leave them out.
+        constants: Like sizes, but they are no macros, and a lookup may leave them out. Up to three may be a `Range`,
+            to tune for all its sizes at once; docs/ranges.md is the guide to that.
         defines: Further macros: a dict of values or functions of the config, or a function that gives such a dict.
         options: Compiler options, or a function of the config that gives them.
         include_dirs: Where includes are sought, after the source's own folder.
@@ -113,7 +117,8 @@ def tune_kernel(
         problem: Further fields of the table's entry, which expressions cannot use.
         flops: The count of arithmetic operations, or an expression of sizes. Reports then show GFLOP/s.
 
-        trials: How many configs to try, stored ones included. The default is 50, unless there is a `time`.
+        trials: How many configs to try, stored ones included. The default is 50, or 150 with a range, unless
+            there is a `time`.
         time: The duration of the tuning.
         patience: Stop after so many trials in a row that gain under 1%.
         timeout: The deadline for one launch.
@@ -160,7 +165,7 @@ def tune_kernel(
     """
     request = KernelRequest.from_keywords(locals())
 
-    only_problem = problem_of_call(request.call)
+    only_problem = ranged_or_plain_problem(request.call)
     operation = from_a_call(only_problem.operation, request.storage.keep_data)
     only_problem = dataclasses.replace(only_problem, operation=operation)
     campaign = request.callbacks.added_to(Campaign(operation.name, [only_problem], request.settings))

@@ -55,6 +55,8 @@ class ExpectedOutputs:
         self._latest_inputs: Arrays = self.inputs
         self._latest_case: Case | None = None
         self._latest_key: object = None
+        # The inputs that were hashed last, the hash of what is fixed, and that of both.
+        self._latest_digest: tuple[Arrays, str, str] | None = None
         self._has_check_run = False
         # By whether the check had run, the hash of all that does not follow the config.
         self._fixed_digests: dict[bool, str] = {}
@@ -110,7 +112,11 @@ class ExpectedOutputs:
         """Hash all the data that a verdict depends on. A baseline's plan is left to the caller."""
         digest = self._fixed_digest()
         if derive := self._problem.operation._config_inputs:
-            digest = data_digest(digest, derive(config))
+            # Hashing is slow, and most configs share their derived arrays.
+            inputs = self.inputs_of(config)
+            if self._latest_digest is None or self._latest_digest[0] is not inputs or self._latest_digest[1] != digest:
+                self._latest_digest = inputs, digest, data_digest(digest, derive(config))
+            *_, digest = self._latest_digest
         if self.baseline or not callable(self._expected):
             return digest
         references = self.case(config, plan).answer.references

@@ -42,6 +42,8 @@ def _show_what_ran(retried: "Retried") -> None:
 
     candidate = retried.trial.candidate
     show(f"problem  {retried.tuning.label}")
+    if retried.trial.sizes:
+        show(f"sizes    {describe_config(retried.trial.sizes)}")
     show(f"device   {retried.device}")
     show(f"kernel   {candidate.kernel}")
     show(f"config   {describe_config(candidate.config)}")

@@ -9,10 +9,11 @@ from tuner.cli.output import show, show_json, show_table
 from tuner.core.campaign import Campaign
 from tuner.fleet.coordinator import Tuned
 from tuner.model.whole_campaign import WholeCampaign
-from tuner.report import latency, summary
+from tuner.report import latency, range_summary, summary
 from tuner.report.metrics import is_only_measured
 from tuner.store.folder import Folder
 from tuner.store.model_runs import ModelRun
+from tuner.store.ranged_entries import is_ranged
 from tuner.store.records import Tuning
 from tuner.support.units import format_bytes, format_ns
 
@@ -102,6 +103,11 @@ def _show_device(tunings: Sequence[Tuning], table: Path, folder: Folder) -> None
     show(f"{run.device}, {run.cache} cache{summary.timer_note(run.timer)}")
     show_table(summary.HEADINGS, map(summary.summary_row, tunings), right=range(2, 7))
 
+    for tuning in tunings:
+        if tuning.entry and is_ranged(tuning.entry):
+            show(f"\n{tuning.label}")
+            show_table(range_summary.PIECE_HEADINGS, range_summary.piece_rows(tuning.entry), right=(4, 5))
+
     notes = [line for tuning in tunings for line in _notes(tuning, folder)]
     for paragraph in (notes, summary.model_totals(tunings)):
         if paragraph:
@@ -120,11 +126,15 @@ def _notes(tuning: Tuning, folder: Folder) -> Iterator[str]:
     if entry is None:
         yield f"\n{summary.explain_failure(tuning, folder.root)}"
 
-    notes = [
-        summary.objective_note(tuning),
-        summary.stages_note(entry) if entry else None,
-        summary.examination_note(entry or {}),
-        summary.weak_check_note(tuning.details["check"]),
-    ]
+    notes = []
+    if entry and is_ranged(entry):
+        notes += [range_summary.loss_note(entry), range_summary.gaps_note(entry)]
+        notes += dict.fromkeys(summary.examination_note(piece) for piece in entry["pieces"])
+    elif entry:
+        notes += [summary.objective_note(tuning), summary.stages_note(entry), summary.examination_note(entry)]
+    else:
+        notes.append(summary.objective_note(tuning))
+    notes.append(summary.weak_check_note(tuning.details["check"]))
+
     for note in filter(None, notes):
         yield f"{tuning.label}: {note}"

@@ -141,11 +141,15 @@ class Problem:
             sizes[kernel.name] = sum(part.count for part in listings), all(part.complete for part in listings)
         return sizes
 
-    def _supported(self) -> list[Kernel]:
+    def supported_kernels(self) -> list[Kernel]:
+        """Return the kernels that can compute it on some device."""
         kernels = list(self.operation.kernels)
         if self.is_step:
             kernels = [kernel.in_model or kernel for kernel in kernels]
-        kernels = [kernel for kernel in kernels if kernel.supports(self.fields)]
+        return [kernel for kernel in kernels if kernel.supports(self.fields)]
+
+    def _supported(self) -> list[Kernel]:
+        kernels = self.supported_kernels()
         if not kernels:
             raise InputError(f"no kernel of {self.operation.name} supports this problem")
         return kernels

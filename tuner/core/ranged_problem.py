@@ -3,13 +3,18 @@
 import dataclasses
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
+from tuner.core.device import Device
 from tuner.core.fields import read_size, validate
 from tuner.core.operation import Operation
+from tuner.core.plan import Misfit
 from tuner.core.problem import Problem, field_names
-from tuner.core.ranges import DEFAULT_MAX_CONFIGS, MAX_RANGES, Range, Sizes
+from tuner.core.ranges import DEFAULT_MAX_CONFIGS, MAX_RANGES, Range, Sizes, describe_sizes, largest_first
+from tuner.core.space import Config, EmptySpace
 from tuner.errors import InputError, located, unknown
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -22,11 +27,15 @@ class RangedProblem(Problem):
         ranges: The range of each such field, by name.
         max_configs: The most configs that may serve it.
         make: For a `tune_kernel` call, what gives the problem at some sizes.
+        is_legal: For such a call, `is_legal(config, sizes, device)`, which is far quicker than making that problem.
+        size_rules: For such a call, what a piece says of where its config is legal on a device, if it can say.
     """
 
     ranges: Mapping[str, Range]
     max_configs: int = DEFAULT_MAX_CONFIGS
     make: Callable[[Sizes], Problem] | None = None
+    is_legal: Callable[[Config, Sizes, Device], bool] | None = None
+    size_rules: Callable[[Device], Mapping[str, Any]] | None = None
 
     def __post_init__(self) -> None:
         require_few_ranges(self.ranges)
@@ -41,16 +50,36 @@ class RangedProblem(Problem):
         return super().as_dict(every_field) | {name: each.as_dict() for name, each in self.ranges.items()}
 
     def at(self, sizes: Sizes) -> Problem:
-        """Return the ordinary problem that runs at some sizes. Raise InputError where there is none."""
+        """Return the ordinary problem that runs at some sizes. Raise Misfit where there is none."""
         if self.make:
             made = self.make(sizes)
             return dataclasses.replace(
                 made, operation=dataclasses.replace(made.operation, _origin=self.operation._origin)
             )
 
-        fields = validate(self.operation.fields, {**self._field_values(every_field=True), **sizes})
+        try:
+            fields: Any = validate(self.operation.fields, {**self._field_values(every_field=True), **sizes})
+        except InputError as error:
+            raise Misfit(f"at {describe_sizes(sizes)}: {error}") from None
         fields = self.operation.under_range(fields, self.ranges.keys())
         return Problem(**{**_parts_of(self), "fields": fields, "nodes": (), "fused": {}, "samples": ()})
+
+    def at_largest(self, use: Callable[[Problem], T]) -> T:
+        """Apply a function to the problem of the largest size that has a config, and return its result.
+
+        The function raises Misfit or EmptySpace for a size without one. Where all do, the first error is raised.
+        """
+        errors = []
+        for sizes in largest_first(self.ranges):
+            try:
+                if (problem := self.at(sizes)).supported_kernels():
+                    return use(problem)
+            except (Misfit, EmptySpace) as error:
+                errors.append(error)
+        raise errors[0] if errors else InputError(f"no kernel of {self.operation.name} supports this problem")
+
+    def space_sizes(self) -> dict[str, tuple[int, bool]]:
+        return self.at_largest(Problem.space_sizes)
 
 
 def parse_problem(operation: Operation, values: Mapping[str, Any], where: str = "") -> Problem:

@@ -1,6 +1,7 @@
 """A range of sizes, which stands in the place of one size."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,8 @@ MAX_RANGES = 3
 DEFAULT_MAX_CONFIGS = 4
 # Sizes are passed to kernels, and worked with in C, as signed 64-bit integers at most.
 _MAX_END = 2**62
+# Rules that ask for round sizes mostly ask for multiples of one of these.
+USUAL_DIVISORS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, *(2**power for power in range(4, 21)))
 _PARTS = ("low", "high", "multiple_of", "seen")
 
 
@@ -93,8 +96,35 @@ class Range:
         return f"{self.low}..{self.high}" + (f" by {self.multiple_of}" if self.multiple_of > 1 else "")
 
 
+def largest_first(ranges: Mapping[str, Range]) -> Iterator[Sizes]:
+    """Yield the largest sizes, then ever rounder ones below them, and then ever smaller ones.
+
+    Where rules leave the largest sizes no config, they are likely to allow one of these.
+    """
+    for halvings in range(max(each.high for each in ranges.values()).bit_length()):
+        yielded = []
+        for divisor in USUAL_DIVISORS:
+            sizes = {name: _at_most(each, each.high >> halvings, divisor) for name, each in ranges.items()}
+            if sizes not in yielded:
+                yielded.append(sizes)
+                yield sizes
+
+
+def _at_most(whole: Range, most: int, divisor: int) -> int:
+    multiple = math.lcm(divisor, whole.multiple_of)
+    return max(whole.low, most // multiple * multiple)
+
+
 def describe_sizes(sizes: Sizes) -> str:
     return " ".join(f"{name}={size}" for name, size in sizes.items())
+
+
+def used_as_a_macro(name: str) -> InputError:
+    """Return the error for a ranged size that a program would need at its build."""
+    return InputError(
+        f"{name} is a range, and so cannot be a macro, since one build serves all its sizes. Give it in constants=, "
+        f'and pass it to the kernel as an argument: tuner.Scalar("{name}", np.int32)'
+    )
 
 
 def _size(name: str, value: Any) -> int:

@@ -25,6 +25,10 @@ MAX_RULES = 200
 _MOST_SHARED = 10**7
 
 
+class EmptySpace(InputError):
+    """A space whose rules leave no config."""
+
+
 @dataclass(frozen=True, eq=False)
 class Space:
     """A set of configs: parameters with their values, and the rules that make a config legal.
@@ -203,7 +207,7 @@ class Grid:
         listing = self.space._listing
         if not len(listing.points):
             among = "" if listing.complete else " among the million drawn at random"
-            raise InputError(f"no config is legal{among}: the rule {listing.emptied_by} leaves none; relax it")
+            raise EmptySpace(f"no config is legal{among}: the rule {listing.emptied_by} leaves none; relax it")
         return listing
 
     def draw_again(self, seed: int) -> Listing:

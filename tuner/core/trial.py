@@ -11,7 +11,8 @@ from typing import Any, Literal, NamedTuple
 from tuner.core.kernel import Candidate
 
 Status = Literal["ok", "build_failed", "launch_failed", "wrong", "out_of_bounds", "timeout", "crashed"]
-Phase = Literal["search", "confirm"]
+# Only a range has trials that are a "check": those of its chosen configs, at sizes where they are not timed.
+Phase = Literal["search", "confirm", "check"]
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,11 @@ class Trial:
     phase: Phase
     candidate: Candidate
     outcome: Outcome
+
+    @property
+    def sizes(self) -> Mapping[str, int]:
+        """In a ranged problem, the sizes at which it ran; else nothing."""
+        return dict(self.outcome.evidence.get("sizes", {}))
 
     def overrules(self, has_verdict: bool) -> bool:
         """Say whether this trial replaces its config's verdict.

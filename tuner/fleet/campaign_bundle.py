@@ -12,6 +12,7 @@ from tuner.checking.expected import ExpectedOutputs
 from tuner.core import Device, origin_of
 from tuner.core.campaign import Campaign
 from tuner.core.problem import Problem
+from tuner.core.ranged_problem import RangedProblem, parse_problem
 from tuner.errors import InputError
 from tuner.fleet.missing_files import BUNDLE_PREFIX
 from tuner.fleet.shipped_files import modules_of, sources_of, spellings, watch_files, without_modules_of
@@ -27,12 +28,12 @@ _unpacking = threading.Lock()
 
 
 class ProblemRecipe(NamedTuple):
-    """What a worker needs to make a problem again. `layers` has the fields that tie it to a model's nodes."""
+    """What a worker needs to make a problem again. `more` has the attributes that its `values` lack."""
 
     values: Mapping[str, Any]
     origin: Mapping[str, str]
     where: str
-    layers: Mapping[str, Any]
+    more: Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -57,10 +58,7 @@ def pack(campaign: Campaign, device: Device, notify: Callable[[str], None] = lam
 
     `notify` is told of the other files that those operations read, since a worker may do without them in silence.
     """
-    problems = [
-        ProblemRecipe(each.as_dict(), origin_of(each.operation), each.where, {"nodes": each.nodes, "fused": each.fused})
-        for each in campaign.problems
-    ]
+    problems = list(map(_recipe_of, campaign.problems))
     bundle = CampaignBundle(dataclasses.replace(campaign, problems=(), files=()), problems, {}, str(Path.cwd()))
     origins = {Path(each.origin["path"]): each.origin["kind"] for each in problems if "path" in each.origin}
     if not origins:
@@ -84,12 +82,25 @@ def pack(campaign: Campaign, device: Device, notify: Callable[[str], None] = lam
     return dataclasses.replace(bundle, files=_contents(shipped))
 
 
+def _recipe_of(problem: Problem) -> ProblemRecipe:
+    more: dict[str, Any] = {"nodes": problem.nodes, "fused": problem.fused}
+    if isinstance(problem, RangedProblem):
+        more |= {"ranges": problem.ranges, "max_configs": problem.max_configs}
+    return ProblemRecipe(problem.as_dict(), origin_of(problem.operation), problem.where, more)
+
+
 def _rehearse(bundle: CampaignBundle, device: Device) -> None:
     """Load the user's operations, plan their defaults, and make each one's smallest case, as a worker will."""
-    own = [problem for problem in _problems(bundle, Path) if not problem.is_built_in]
-    for problem in own:
+
+    def planned(problem: Problem) -> Problem:
         for kernel in problem.kernels(device).values():
             kernel.route_defaults()
+        return problem
+
+    own = []
+    for problem in _problems(bundle, Path):
+        if not problem.is_built_in:
+            own.append(problem.at_largest(planned) if isinstance(problem, RangedProblem) else planned(problem))
 
     largest_first = sorted(own, key=lambda problem: -problem.bytes_moved)
     smallest = {problem.operation.name: problem for problem in largest_first}  # The last of each name stays.
@@ -137,12 +148,12 @@ def _problems(bundle: CampaignBundle, place: Callable[[str], Path]) -> list[Prob
     operations = find_operations(map(place, files))
 
     problems = []
-    for values, origin, where, layers in bundle.problems:
+    for values, origin, where, more in bundle.problems:
         if origin["kind"] == "t1":
             problem = read_t1(place(origin["path"])).problems[0]
         elif values["op"] in operations:
-            problem = Problem.parse(operations[values["op"]], values)
+            problem = parse_problem(operations[values["op"]], values)
         else:
             raise InputError(f"{where}: the operation {values['op']!r} is not installed here")
-        problems.append(dataclasses.replace(problem, where=where, **layers))
+        problems.append(dataclasses.replace(problem, where=where, **more))
     return problems

@@ -32,6 +32,7 @@ from tuner.search.time_sharing import Share
 from tuner.store.database import Store
 from tuner.store.folder import Folder
 from tuner.store.model_runs import ModelRun
+from tuner.store.ranged_entries import is_ranged
 from tuner.store.records import Tuning
 from tuner.tuning.progress import Position, Progress
 from tuner.tuning.whole.finalists import Finalists
@@ -332,7 +333,8 @@ class Coordinator:
         problem = self._campaign.problems[task.problem]
         previous = self._publishers[task.device_type].previous(problem, settings, self._previous)
         tunings = [tuning for done, tuning in self._tuned.items() if done.device_type == task.device_type]
-        lenders = [tuning.entry for tuning in tunings if tuning.entry and not is_only_measured(tuning)]
+        plain = [tuning for tuning in tunings if not is_ranged(tuning.entry)]
+        lenders = [tuning.entry for tuning in plain if tuning.entry and not is_only_measured(tuning)]
 
         neighbours = scheduler.neighbours(slot)
         self._pool.start(Assignment(slot, task.problem, share, neighbours, previous, lenders, scheduler.upcoming(slot)))
@@ -362,7 +364,7 @@ class Coordinator:
     def _foreign_winners(self, task: Task) -> list[Candidate]:
         """Return the other devices' winners that this one has yet to time beside its own."""
         own = self._tuned[task]
-        if not own.entry:
+        if not own.entry or is_ranged(own.entry):  # A range has no one winner to compare.
             return []
 
         winners: list[Candidate] = []

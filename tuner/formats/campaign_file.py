@@ -13,6 +13,7 @@ from typing import Any
 from tuner.core import Operation
 from tuner.core.campaign import Campaign, Settings
 from tuner.core.problem import Problem
+from tuner.core.ranged_problem import parse_problem
 from tuner.errors import InputError, located, unknown
 from tuner.support.files import read_text
 from tuner.user.catalog import find_operations
@@ -135,7 +136,7 @@ def _expand(
     for combination in itertools.product(*sweep.values()):
         swept = dict(zip(sweep, combination, strict=True))
         at = f" at {', '.join(f'{name}={value}' for name, value in swept.items())}" if swept else ""
-        yield Problem.parse(operation, {**fixed, **swept}, f"{where} ({operation.name}){at}")
+        yield parse_problem(operation, {**fixed, **swept}, f"{where} ({operation.name}){at}")
 
 
 def _operation(values: Mapping[str, Any], operations: Mapping[str, Operation]) -> Operation:

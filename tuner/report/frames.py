@@ -7,6 +7,7 @@ import pandas as pd
 
 from tuner.core.objective import front
 from tuner.core.trial import RESULT_COLUMNS
+from tuner.errors import InputError
 from tuner.report.metrics import cross_device_times, own_trials
 from tuner.report.rows import Rows, portability_rows, result_of, summary_rows, trial_rows
 from tuner.store.records import Tuning
@@ -29,10 +30,10 @@ def configs_frame(tuning: Tuning) -> pd.DataFrame:
     """Return a row for each config, in the order they were met.
 
     The columns are its parameters, its result and its measurements. A parameter that is named like a column of the
-    result gets an underscore.
+    result gets an underscore. A range has a row for each size that a config ran at, which its first columns give.
     """
     trials = tuning.verdicts
-    rows = [dict(trial.candidate.config) for trial in trials]
+    rows = [{**trial.sizes, **trial.candidate.config} for trial in trials]
     configs = pd.DataFrame(rows)
     for name in map(str, configs.select_dtypes(float)):
         if {int, float} <= {type(row.get(name)) for row in rows}:  # A float column would show 1 as 1.0.
@@ -48,6 +49,8 @@ def front_frame(tuning: Tuning) -> pd.DataFrame:
     """Return the configs that no other beats, with each objective's confirmed value where there is one."""
     objectives = tuning.run.objectives
     trials = tuning.verdicts
+    if any(trial.sizes for trial in trials):
+        raise InputError("a range of sizes has no front; `pieces` has its winners")
     places = front([trial.outcome for trial in trials], objectives)
     frame = configs_frame(tuning).iloc[places].copy()
 

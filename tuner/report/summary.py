@@ -8,9 +8,12 @@ from typing import Any
 
 from tuner.core import describe_config
 from tuner.core.objective import front
+from tuner.core.ranges import describe_sizes
 from tuner.report.built_ins import built_in_kernel, built_in_operation
 from tuner.report.metrics import is_only_measured, own_trials
 from tuner.report.model_speed_up import ModelSpeedUp, model_speed_up
+from tuner.report.range_summary import count_of_configs, range_speed_up
+from tuner.store.ranged_entries import is_ranged
 from tuner.store.records import Tuning
 from tuner.support.units import format_bytes, format_ns, format_number
 
@@ -28,6 +31,11 @@ def summary_row(tuning: Tuning) -> tuple[str, ...]:
     entry = tuning.entry
     if entry is None:
         return label, "-", "-", "nothing works" if tuning.finished else "unfinished", "-", "-", *counts
+
+    if is_ranged(entry):
+        kernels = ", ".join(dict.fromkeys(piece["kernel"] for piece in entry["pieces"]))
+        gain = range_speed_up(entry)
+        return label, kernels, "-", count_of_configs(entry), f"{gain:.2f}×" if gain else "-", "-", *counts
 
     kernel = built_in_kernel(tuning, entry["kernel"])
     kernel_label = kernel.label(entry["config"]) if kernel and kernel.label else entry["kernel"]
@@ -156,7 +164,7 @@ def time_spent(
     for tuning in tunings:
         for trial in own_trials(tuning):
             for activity, seconds in trial.outcome.spent_s.items():
-                is_confirming = trial.phase == "confirm" and activity in ("checking", "timing")
+                is_confirming = trial.phase != "search" and activity in ("checking", "timing")
                 spent["confirming" if is_confirming else activity] += seconds
     trials_s = sum(spent.values())
 
@@ -218,10 +226,13 @@ def explain_failure(tuning: Tuning, root: Path) -> str:
     if tuning.failures:
         first = tuning.failures[0]
         evidence = first.outcome.evidence
-        lines.append(f"The first was {describe_config(first.candidate.config)}: {evidence['message']}")
+        where = f" at {describe_sizes(first.sizes)}" if first.sizes else ""
+        lines.append(f"The first was {describe_config(first.candidate.config)}{where}: {evidence['message']}")
         lines += [f"  {line}" for line in evidence.get("log", "").splitlines()[:20]]
         lines.append(f"To run it again: {retry_command(first.id, root)}")
-    if any(trial.phase == "confirm" and "sanitizer" in trial.outcome.evidence for trial in tuning.failures):
+        if first.sizes and len(tuning.failures) < len(tuning.verdicts):
+            lines.append("A config that fails at one size serves none; rule such sizes out, or give multiple_of")
+    if any(trial.phase != "search" and "sanitizer" in trial.outcome.evidence for trial in tuning.failures):
         lines.append("If Oclgrind is mistaken, set its findings aside with sanitize=False or --no-sanitize")
     return "\n".join(lines)
 

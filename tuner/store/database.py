@@ -26,6 +26,7 @@ from tuner.core.campaign import Campaign
 from tuner.core.device import device_record
 from tuner.core.identity import plan_from_json, plan_to_json, text_digest
 from tuner.errors import InputError
+from tuner.lookup import is_range
 from tuner.store.connection import connect, damaged, explained, temporary_copy, transaction
 from tuner.store.merge_rows import add_rows, read_rows
 from tuner.store.model_runs import ModelRun
@@ -195,7 +196,7 @@ class Store:
             )
 
     def searches(self, op: str) -> list[Search]:
-        """Return an operation's last tuning of over three trials, for each problem, device and cache mode."""
+        """Return an operation's last tuning of over three trials, for each fixed problem, device and cache mode."""
         query = (
             "SELECT tunings.id, uid, problem, cache FROM tunings JOIN runs ON runs.id = run_id "
             "WHERE json_extract(problem, '$.op') = ? "
@@ -206,7 +207,9 @@ class Store:
             last = {}
             for row in self._with_devices(query, (op,)):
                 key = row["problem"], row["platform"], row["name"], row["driver"], row["cache"]
-                last[key] = Search(row["id"], json.loads(row["problem"]), row["device"], row["cache"])
+                problem = json.loads(row["problem"])
+                if not any(map(is_range, problem.values())):
+                    last[key] = Search(row["id"], problem, row["device"], row["cache"])
         return [last[key] for key in sorted(last)]
 
     def ceilings(self, device: Device, timer: str) -> Ceilings | None:

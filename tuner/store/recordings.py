@@ -35,11 +35,9 @@ class Recordings:
     def save(self, arrays: Arrays) -> str | None:
         """Keep arrays, and return their file's name; or None where there is no room, or the folder is another's."""
         ids = tuple(map(id, arrays.values()))
-        if ids not in self._names:
-            # Trials share their inputs, which come first. Of expected values, only the last are worth their memory.
-            self._names = dict(list(self._names.items())[:1])
-            self._names[ids] = arrays, self._keep(arrays)
-        _, name = self._names[ids]
+        held, name = self._names.pop(ids) if ids in self._names else (arrays, self._keep(arrays))
+        # A trial's inputs and expected values take turns, so only the last two are worth their memory.
+        self._names = dict([*list(self._names.items())[-1:], (ids, (held, name))])
         return name
 
     def load(self, name: str | None) -> dict[str, Array]:

@@ -129,6 +129,10 @@ class Tuning:
         """Return a copy that has its trials in memory, for as long as the copy is kept."""
         return dataclasses.replace(self, trials=list(self.trials))
 
+    def at(self, sizes: Mapping[str, int]) -> "Tuning":
+        """Return a copy of a ranged problem's tuning with only its trials at some sizes. Any other stays whole."""
+        return dataclasses.replace(self, trials=[trial for trial in self.trials if trial.sizes == sizes])
+
     @property
     def label(self) -> str:
         return str(self.details["label"])
@@ -157,11 +161,12 @@ class Tuning:
     @property
     def search_count(self) -> int:
         """How many configs the search has measured."""
-        return len({trial.key for trial in self.trials if trial.phase == "search"})
+        searched = (trial for trial in self.trials if trial.phase == "search")
+        return len({trial.candidate if trial.sizes else trial.key for trial in searched})
 
     @functools.cached_property
     def verdicts(self) -> list[Trial]:
-        """The deciding trial of each config, in the order they were met."""
+        """The deciding trial of each config, in the order they were met. A range has one for each size."""
         verdicts: dict[str, Trial] = {}
         for trial in self.trials:
             if trial.overrules(trial.key in verdicts):

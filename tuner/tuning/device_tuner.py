@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import threadpoolctl
 
@@ -13,7 +13,9 @@ from tuner.checking.check_validation import validate_check
 from tuner.core import Candidate, Ceilings, Entry
 from tuner.core.campaign import Campaign
 from tuner.core.identity import timing_conditions
-from tuner.core.problem import BoundProblem
+from tuner.core.problem import BoundProblem, Problem
+from tuner.core.ranged_problem import RangedProblem
+from tuner.core.ranges import Sizes, describe_sizes
 from tuner.errors import InputError, located
 from tuner.model.whole_campaign import WholeCampaign
 from tuner.runtime.protocol.sampling import Sampling
@@ -30,14 +32,16 @@ from tuner.tuning.measuring.trial_data import SEARCH_DATA_SEED, TrialData
 from tuner.tuning.peak import peak_of
 from tuner.tuning.preflight.source_mistakes import require_matching_arguments, require_tunable_parameters
 from tuner.tuning.progress import Position
+from tuner.tuning.ranged.trials import RangeTrials, SizedProblem
+from tuner.tuning.ranged.tuning import RangeTuning
 from tuner.tuning.recording.trial_log import ON_A_SAMPLE, TrialLog
 from tuner.tuning.searching.problem_search import ProblemSearch, SearchEnd
-from tuner.tuning.searching.prospects import floor_ns, prospect_of
+from tuner.tuning.searching.prospects import floor_ns, prospect_of, prospect_of_range
 from tuner.tuning.searching.warm_start import borrow_winners, find_related_searches
 from tuner.tuning.whole.finalists import Finalists, ModelEntrants, ModelVerdict
 from tuner.tuning.whole.verdict import judge_model
 from tuner.tuning.winners.confirmation import Confirmation, Confirmed
-from tuner.tuning.winners.entry import measured_part, objective_part, problem_part
+from tuner.tuning.winners.entry import measured_part, objective_part, problem_part, winner_part
 from tuner.tuning.winners.hidden_faults import Findings, find_hidden_faults
 
 # A survey has the defaults of so many problems building at once, which the builders' cache can hold.
@@ -104,8 +108,14 @@ class DeviceTuner:
 
     def survey(self) -> list[Prospect]:
         """Measure each problem's default, where that is not stored, and return what its search may save."""
-        indexes = range(len(self._campaign.problems))
-        for first in indexes[::_SURVEY_BATCH]:
+        problems = self._campaign.problems
+        for index, problem in enumerate(problems):
+            if isinstance(problem, RangedProblem):
+                least_ns = self._floor_ns(problem)
+                self._prospects[index] = prospect_of_range(len(problem.nodes), least_ns, self._runner.builders)
+
+        indexes = [index for index in range(len(problems)) if index not in self._prospects]
+        for first in range(0, len(indexes), _SURVEY_BATCH):
             batch = indexes[first : first + _SURVEY_BATCH]
             # Opening a problem may measure a ceiling, which builds would disturb on a CPU. So all are opened first.
             for index in batch:
@@ -115,14 +125,14 @@ class DeviceTuner:
                 with self._located(index):
                     if len(batch) > 1 and self._lacks_default(self._surveyed[index]):
                         self._build_default(self._surveyed[index].bound)
-            for index in batch:
-                for upcoming in range(index, min(index + _SURVEY_AHEAD, batch.stop)):
+            for place, index in enumerate(batch):
+                for upcoming in batch[place : place + _SURVEY_AHEAD]:
                     with self._located(upcoming):
                         if self._lacks_default(self._surveyed[upcoming]):
                             self._surveyed[upcoming].data.make_ahead(SEARCH_DATA_SEED)
                 with self._located(index):
                     self._prospects[index] = self._measure_prospect(self._surveyed[index])
-        return [self._prospects[index] for index in indexes]
+        return [self._prospects[index] for index in range(len(problems))]
 
     def tune(
         self,
@@ -143,6 +153,10 @@ class DeviceTuner:
             lenders: Other problems' winners. The most similar are its first trials.
             upcoming: The problem that comes next, whose first builds start during this one's confirmation.
         """
+        if isinstance(problem := self._campaign.problems[index], RangedProblem):
+            with self._located(index):
+                return self._tune_range(index, problem, started, share, previous)
+
         with self._located(index), contextlib.ExitStack() as held:
             opened = self._surveyed.pop(index) if index in self._surveyed else self._resume(index)
             bound, data, log = opened
@@ -160,7 +174,7 @@ class DeviceTuner:
                 search, allocator = ahead or self._open_search(opened)
                 self._offer_winners(lenders, bound, allocator)
                 report_search = functools.partial(report, "searching")
-                end = search.run(allocator, started, share, self._floor_ns(bound), report_search)
+                end = search.run(allocator, started, share, self._floor_ns(bound.problem), report_search)
                 assembled = allocator.assembled()
 
                 for message in allocator.repeated_errors():
@@ -187,6 +201,26 @@ class DeviceTuner:
                 return Finished(log.tuning_id, *end, Finalists(log.tuning_id, confirmed, entry))
             log.finish(entry)
         return Finished(log.tuning_id, *end)
+
+    def _tune_range(
+        self, index: int, problem: RangedProblem, started: float, share: Share, previous: Sequence[Entry]
+    ) -> Finished:
+        trials = RangeTrials(problem, self._campaign, self._runner, self._store, self._conditions, self._notify)
+
+        def report(sized: SizedProblem, activity: str, done: float) -> None:
+            where = describe_sizes(trials.named(sized.size))
+            self._report(index, sized.log, f"{activity} at {where}", done, len(trials.searched()))
+
+        def warn(message: str) -> None:
+            self._notify(f"{problem.label}: {message}")
+
+        tuning = RangeTuning(trials, lambda sized: self._related_searches(sized.bound, sized.log), report, warn)
+        first = tuning.first
+        self._refuse_mistakes(_OpenProblem(first.bound, first.data, first.log), trials.named(first.size))
+        tuning_id = trials.begin(first, self._run_id, self._folder, self._details_of(problem))
+
+        tuning.run(started, share.allowance_s, previous, self._campaign.model)
+        return Finished(tuning_id, tuning.search.is_cut_short, shift_s=0.0)
 
     def check_model(self, entrants: ModelEntrants, deadline: float) -> ModelVerdict:
         """Settle the winners inside the campaign's whole model, and then check and time that.
@@ -237,13 +271,15 @@ class DeviceTuner:
 
         count = len(bound.problem.nodes)
         builders = self._runner.builders
-        return prospect_of(log, count, self._floor_ns(bound), builders, data.making_s, self._settings.trial_limit)
+        return prospect_of(
+            log, count, self._floor_ns(bound.problem), builders, data.making_s, self._settings.trial_limit
+        )
 
-    def _floor_ns(self, bound: BoundProblem) -> float:
+    def _floor_ns(self, problem: Problem) -> float:
         """Return the least time that the ceilings allow. They say nothing of another objective, so there it is 0."""
         if self._settings.objectives[0].key:
             return 0.0
-        return floor_ns(bound.problem, self._ceilings, peak_of(bound.problem, self._runner).get("peak"))
+        return floor_ns(problem, self._ceilings, peak_of(problem, self._runner).get("peak"))
 
     def _has_time_to_search(self, index: int, log: TrialLog, share: Share) -> bool:
         """Say whether to search at all. A surveyed problem that has a working config needs time for one trial."""
@@ -276,7 +312,7 @@ class DeviceTuner:
                 search, allocator = self._building_ahead[index] = self._open_search(self._surveyed[index])
                 self._offer_winners(lenders, self._surveyed[index].bound, allocator)
                 search.start_building(allocator)
-            elif problem.is_built_in:
+            elif problem.is_built_in and not isinstance(problem, RangedProblem):
                 self._build_default(BoundProblem(problem, self._runner.device, self._settings.memory))
 
     def _bind(self, index: int) -> _OpenProblem:
@@ -287,24 +323,30 @@ class DeviceTuner:
 
     def _resume(self, index: int) -> _OpenProblem:
         """Open a problem with its stored trials, refuse a user's mistakes in it, and begin its tuning in the store."""
-        bound, data, log = self._bind(index)
-        problem = bound.problem
-
-        if not problem.is_built_in:
-            require_tunable_parameters(bound, self._runner)
+        opened = self._bind(index)
+        bound, _, log = opened
         log.inherit(self._settings.cache, self._runner.deadlines, self._settings.sanitize)
-        if not problem.is_built_in:
-            if log.best_ns == math.inf:  # A trial that has passed shows that the arguments match.
-                if self._runner.builders.has_idle_cores:
-                    self._build_default(bound)
-                require_matching_arguments(bound, self._runner, failed=log.verdicts)
-            if not self._campaign.eligible:
-                validate_check(data.case(bound.default, SEARCH_DATA_SEED), bound.plan(bound.default))
+        self._refuse_mistakes(opened)
+        log.begin(self._run_id, self._folder, self._settings.objectives[0].key, self._details_of(bound.problem))
+        return opened
 
+    def _refuse_mistakes(self, opened: _OpenProblem, ranged_sizes: Sizes | None = None) -> None:
+        """Raise InputError for what would spoil every trial of a user's problem."""
+        bound, data, log = opened
+        if bound.problem.is_built_in:
+            return
+
+        require_tunable_parameters(bound, self._runner)
+        if log.best_ns == math.inf:  # A trial that has passed shows that the arguments match.
+            if self._runner.builders.has_idle_cores:
+                self._build_default(bound)
+            require_matching_arguments(bound, self._runner, log.verdicts, ranged_sizes)
+        if not self._campaign.eligible:
+            validate_check(data.case(bound.default, SEARCH_DATA_SEED), bound.plan(bound.default))
+
+    def _details_of(self, problem: Problem) -> dict[str, Any]:
         optional = {"arguments": problem.arguments, "model": self._campaign.model}
-        details = {name: value for name, value in optional.items() if value} | peak_of(problem, self._runner)
-        log.begin(self._run_id, self._folder, self._settings.objectives[0].key, details)
-        return _OpenProblem(bound, data, log)
+        return {name: value for name, value in optional.items() if value} | peak_of(problem, self._runner)
 
     @functools.cached_property
     def _run_id(self) -> int:
@@ -321,17 +363,20 @@ class DeviceTuner:
     def _allocator(self, bound: BoundProblem, log: TrialLog) -> ObjectiveAllocator:
         """Return a problem's source of candidates, which knows the inherited trials and the related searches."""
         settings = self._settings
-        related: list[RelatedSearch] = [*self._campaign.guides]
-        if settings.sampler == "gp":
-            problem = bound.problem.as_dict()
-            inherited = {trial.id for trial in log.inherited}
-            related += find_related_searches(self._store, problem, bound.device, settings.cache, inherited)
-
+        related = self._related_searches(bound, log)
         kernels = bound.kernels.values()
         allocator = ObjectiveAllocator(kernels, settings.objectives, settings.sampler, settings.seed, related)
         for candidate, outcome in log.verdicts.items():
             allocator.record(candidate, outcome)
         return allocator
+
+    def _related_searches(self, bound: BoundProblem, log: TrialLog) -> list[RelatedSearch]:
+        related: list[RelatedSearch] = [*self._campaign.guides]
+        if self._settings.sampler == "gp":
+            problem = bound.problem.as_dict()
+            inherited = {trial.id for trial in log.inherited}
+            related += find_related_searches(self._store, problem, bound.device, self._settings.cache, inherited)
+        return related
 
     def _check_winner(
         self, opened: _OpenProblem, evaluator: Evaluator, report: Callable[[str], None], winner: Candidate
@@ -354,7 +399,8 @@ class DeviceTuner:
         outcome = confirmed.outcomes[confirmed.winner]
         of_default = confirmed.outcomes.get(bound.default)
         return {
-            **problem_part(bound.problem, confirmed.winner, bound.device, self._campaign.model),
+            **problem_part(bound.problem, self._campaign.model),
+            **winner_part(bound.problem, confirmed.winner, bound.device),
             **measured_part(outcome, of_default, bound.plan(confirmed.winner), bound.device, self._runner.clock.timer),
             **confirmed.notes,
             "check": opened.data.check_kind,
@@ -367,13 +413,13 @@ class DeviceTuner:
         problem = self._campaign.problems[index]
         return located(problem.where or problem.operation.name)
 
-    def _report(self, index: int, log: TrialLog, activity: str, done: float = 1.0) -> None:
+    def _report(self, index: int, log: TrialLog, activity: str, done: float = 1.0, trials: int | None = None) -> None:
         position = Position(
             number=index + 1,
             problems=len(self._campaign.problems),
             label=self._campaign.problems[index].label,
             activity=activity,
-            trials=len(log.searched),
+            trials=len(log.searched) if trials is None else trials,
             done=done,
             best_ns=min(log.fastest_ns(1), default=None),
             latest=log.take_latest(),

@@ -1,14 +1,17 @@
 """What tuning one problem gives a Python caller."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tuner.errors import NoWorkingConfig
 from tuner.lookup import Table
+from tuner.report.range_summary import gaps_note
 from tuner.report.summary import ONLY_MEASURED, examination_note, explain_failure, summary_row, weak_check_note
 from tuner.store.folder import Folder
 from tuner.store.model_runs import ModelRun
+from tuner.store.ranged_entries import is_ranged
 from tuner.store.records import Tuning
 from tuner.store.tables import load_table
 
@@ -30,6 +33,8 @@ class Winner:
         check: What its outputs were compared with: "reference", "function", or "baseline", which is the weaker one.
         measurements: The metrics and the observers' readings, by name.
         unexamined: The kinds of fault that Oclgrind did not look for in a kernel of your own, with the reason; or "".
+        bounds: In a range, the least and the greatest size of each ranged field that it serves; else nothing.
+        sizes: In a range, the sizes within those at which it was timed.
 
     Example:
         best = result.best
@@ -45,6 +50,8 @@ class Winner:
     check: str
     measurements: dict[str, float] = field(default_factory=dict)
     unexamined: str = ""
+    bounds: dict[str, tuple[int, int]] = field(default_factory=dict)
+    sizes: dict[str, int] = field(default_factory=dict)
 
 
 class Result:
@@ -82,32 +89,35 @@ class Result:
 
     @property
     def best(self) -> Winner:
-        """The winner, with its config and its confirmed time.
+        """The winner, with its config and its confirmed time. Of a range, it is that of the largest sizes.
 
         Raises:
             NoWorkingConfig: No config passed. The message gives the causes.
         """
+        return self.pieces[-1]
+
+    @property
+    def pieces(self) -> list[Winner]:
+        """The winner of each piece of a range, from the smallest sizes up. A problem of one size has one.
+
+        Raises:
+            NoWorkingConfig: No config passed. The message gives the causes.
+
+        Example:
+            for piece in result.pieces:
+                print(piece.bounds, piece.config)
+        """
         entry = self._tuning.entry
         if entry is None:
             raise NoWorkingConfig(explain_failure(self._tuning, self._folder.root))
-        return Winner(
-            kernel=entry["kernel"],
-            config=dict(entry["config"]),
-            median_ns=entry["median_ns"],
-            interval_ns=tuple(entry["interval_ns"]),
-            default_ns=entry["default_ns"],
-            error=entry["error"],
-            check=entry["check"],
-            measurements=dict(entry.get("measurements", {})),
-            unexamined=entry.get("unexamined", ""),
-        )
+        return [_winner_of({**entry, **piece}) for piece in entry.get("pieces", [entry])]
 
     @property
     def trials(self) -> "pd.DataFrame":
         """A pandas DataFrame with a row for each config that was measured, failures and resumed ones included.
 
         A row has the config's parameters, its status, median_ns, error, evidence, check, kernel and trial id, and its
-        measurements.
+        measurements. A range has a row for each size that a config ran at, with a column for each ranged field.
 
         Example:
             result.trials.query("status != 'ok'")[["status", "evidence"]]
@@ -153,6 +163,24 @@ class Result:
 
         notes = [weak_check_note(self._tuning.details["check"])]
         entry = self._tuning.entry
-        if entry and entry.get("unexamined"):
-            notes.append(examination_note(entry))
+        if entry and is_ranged(entry):
+            notes.append(gaps_note(entry))
+        records = entry.get("pieces", [entry]) if entry else []
+        notes += dict.fromkeys(examination_note(record) for record in records if record.get("unexamined"))
         return f"<Result {', '.join(filter(None, [*parts, *notes]))}>"
+
+
+def _winner_of(record: Mapping[str, Any]) -> Winner:
+    return Winner(
+        kernel=record["kernel"],
+        config=dict(record["config"]),
+        median_ns=record["median_ns"],
+        interval_ns=tuple(record["interval_ns"]),
+        default_ns=record["default_ns"],
+        error=record["error"],
+        check=record["check"],
+        measurements=dict(record.get("measurements", {})),
+        unexamined=record.get("unexamined", ""),
+        bounds={name: (low, high) for name, (low, high) in record.get("bounds", {}).items()},
+        sizes=dict(record.get("sizes", {})),
+    )

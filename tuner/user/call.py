@@ -45,6 +45,7 @@ class KernelCall:
     default: Config = field(default_factory=dict)
     sizes: Mapping[str, Any] = field(default_factory=dict)
     constants: Mapping[str, Any] = field(default_factory=dict)
+    max_configs: int | None = None
 
     # The check.
     expected: Any = None

@@ -11,7 +11,8 @@ import numpy as np
 from tuner.core import Config, Device, Space, parse
 from tuner.errors import InputError
 from tuner.user.amounts import as_amounts
-from tuner.user.arguments import Local, Out, Scalar, Scratch, Step
+from tuner.user.arguments import Derived, Local, Out, Scalar, Scratch, Step
+from tuner.user.elements import Element
 from tuner.user.slots import ArraySlot
 
 
@@ -22,15 +23,50 @@ def entry_rules(
 
     Return nothing where a rule or a launch size is a function, which no table can hold.
     """
-    launch_amounts = [amount for step in steps for amount in _launch_amounts(step)]
-    if any(map(callable, [*space.rules, *launch_amounts])):
+    if _has_functions(space, steps):
         return {}
 
     try:
         rules = _rules(space, steps, fields, {**fields, **space.sizes, **config}, device)
     except InputError:  # A rule that is put together from several sizes is past the limits of an expression.
         return {}
+    return _with_values(rules, space, fields)
 
+
+def size_rules(space: Space, steps: Sequence[Step], fields: Mapping[str, Any], device: Device) -> dict[str, Any]:
+    """Return the same for a piece of a range, whose expressions name its sizes, and so are taken as they are written.
+
+    No division is held to be exact, since a piece's config is checked at sizes that leave remainders.
+    """
+    extents = [extent for shape, _ in declared_shapes(steps) for extent in shape]
+    if _has_functions(space, steps) or any(map(callable, extents)):
+        return {}
+
+    rules = [*map(str, space.rules), *(f"{_operand(extent)} >= 1" for extent in extents)]
+    for step in steps:
+        rules += _launch_rules(step, {}, device)
+    try:
+        rules = [parse(rule).text for rule in dict.fromkeys(rules) if parse(rule).names & fields.keys()]
+    except InputError:
+        return {}
+    return _with_values(rules, space, fields)
+
+
+def declared_shapes(steps: Sequence[Step]) -> Iterator[tuple[list[Any], int]]:
+    """Yield the shape, as amounts, and the bytes of an element, of each argument that declares its shape."""
+    for step in steps:
+        for arg in step.args:
+            if (shape := getattr(arg, "shape", None)) is not None and isinstance(arg, Out | Scratch | Derived):
+                dtype = getattr(arg, "dtype", None)
+                yield as_amounts(shape), 1 if dtype is None else Element.of(dtype, "args").dtype.itemsize
+
+
+def _has_functions(space: Space, steps: Sequence[Step]) -> bool:
+    launch_amounts = [amount for step in steps for amount in _launch_amounts(step)]
+    return any(map(callable, [*space.rules, *launch_amounts]))
+
+
+def _with_values(rules: list[str], space: Space, fields: Mapping[str, Any]) -> dict[str, Any]:
     used = {name for rule in rules for name in parse(rule).names} - fields.keys()
     values = {name: np.asarray(value).tolist() for name, value in space.sizes.items() if name in used}
     return {"rules": rules, "rule_values": values} if values else {"rules": rules}

@@ -10,8 +10,9 @@ import numpy as np
 
 from tuner.core import Candidate, Device, Outcome, describe_config
 from tuner.core.campaign import Campaign
-from tuner.core.objective import TIME
+from tuner.core.objective import TIME, Objective
 from tuner.core.problem import Problem
+from tuner.core.ranged_problem import RangedProblem
 from tuner.core.trial import RESULT_COLUMNS, trial_row
 from tuner.errors import DeviceError, InputError, TunerError, unknown
 from tuner.observers import Energy
@@ -35,6 +36,12 @@ def observers_of(campaign: Campaign) -> list[Any]:
 
 def require_measurable(campaign: Campaign) -> None:
     """Raise InputError for metrics, observers or objectives that could not work on any device."""
+    has_ranges = any(isinstance(problem, RangedProblem) for problem in campaign.problems)
+    if has_ranges and campaign.settings.objectives != [Objective()]:
+        raise InputError(
+            "objective: a range of sizes is tuned for the least time alone; fix or sweep its sizes instead"
+        )
+
     metrics = campaign.metrics
     if not isinstance(metrics, Mapping) or not all(isinstance(n, str) and callable(f) for n, f in metrics.items()):
         raise InputError('metrics: give functions by name, such as {"GBps": lambda t: 8 * n / t["median_ns"]}')

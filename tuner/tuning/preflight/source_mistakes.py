@@ -7,6 +7,7 @@ from collections.abc import Container, Iterator
 
 from tuner.core import BoundKernel, Candidate, Launch, Space, first_default
 from tuner.core.problem import BoundProblem
+from tuner.core.ranges import Sizes, used_as_a_macro
 from tuner.errors import InputError
 from tuner.runtime.protocol.signature import mismatches
 from tuner.runtime.trials.runner import Runner
@@ -24,12 +25,18 @@ _POINTER = r"(?:u?(?:char|short|int|long)|half|float|double|void)\d*\s*\*"
 _TYPE = rf"(?:\b(?!(?:{_NOT_TYPES})\b)[A-Za-z_]\w*[ \t]+|{_POINTER}\s*)"
 
 
-def require_matching_arguments(bound: BoundProblem, runner: Runner, failed: Container[Candidate]) -> None:
-    """Raise InputError where a kernel's arguments do not match its signature, or a macro keeps it from building."""
+def require_matching_arguments(
+    bound: BoundProblem, runner: Runner, failed: Container[Candidate], ranged_sizes: Sizes | None = None
+) -> None:
+    """Raise InputError where a kernel's arguments do not match its signature, or a macro keeps it from building.
+
+    `ranged_sizes` has the problem's sizes, where it is one of a range.
+    """
     for kernel in bound.kernels.values():
         if not _builds_with_matching_arguments(bound, kernel, runner, failed):
             for launch in bound.plan(first_default([kernel])).launches:
                 _refuse_declared_macros(launch, runner)
+                _refuse_ranged_macros(launch, ranged_sizes or {}, runner)
 
 
 def _builds_with_matching_arguments(
@@ -105,6 +112,17 @@ def _refuse_declared_macros(launch: Launch, runner: Runner) -> None:
             f"{', '.join(declared)}: this size or parameter is a macro, and the source also declares "
             "something of that name; rename one of them, or give a size that is no macro as problem="
         )
+
+
+def _refuse_ranged_macros(launch: Launch, sizes: Sizes, runner: Runner) -> None:
+    """Raise InputError where a build fails because the source takes a ranged size for a macro."""
+    for name, size in sizes.items():
+        if name in launch.defines or not re.search(rf"\b{re.escape(name)}\b", without_comments(launch.source)):
+            continue
+        log = runner.compiler.build_log(launch)
+        log_with = runner.compiler.build_log(dataclasses.replace(launch, defines={**launch.defines, name: size}))
+        if log and (not log_with or log_with.count("error") < log.count("error")):
+            raise used_as_a_macro(name)
 
 
 def some_configs(kernel: BoundKernel) -> Iterator[Candidate]:

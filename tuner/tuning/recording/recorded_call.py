@@ -73,7 +73,9 @@ class RecordedCall:
     def __init__(self, tuning: Tuning, folder: Folder, device: Device) -> None:
         self._folder = folder
         self._device = device
-        self._trial_ids = {trial.candidate: trial.id for trial in tuning.trials}
+        # A range's passed checks keep no arrays, so any other trial of a config goes before them.
+        trials = sorted(tuning.trials, key=lambda trial: trial.phase != "check" or not trial.outcome.ok)
+        self._trial_ids = {trial.candidate: trial.id for trial in trials}
         self._recordings = Recordings(folder.recordings, keeps_arrays(tuning.details["origin"]))
         self._cases: dict[Candidate, Case] = {}
         self._stored = functools.cache(self._read)
@@ -107,6 +109,8 @@ class RecordedCall:
             return store.plan_and_recording(self._trial_ids[candidate])
 
     def _load_case(self, plan: Plan, recording: Mapping[str, Any]) -> Case:
+        if not recording:
+            raise InputError("the arrays of a range's passed checks are not kept; run its script again")
         inputs = self._recordings.load(recording["inputs"])
         expected = self._recordings.load(recording["expected"])
         buffers = {buffer.name: buffer for buffer in plan.buffers}

@@ -8,12 +8,13 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tuner.core import Candidate, Entry, Outcome, Phase, Trial, origin_of
 from tuner.core.campaign import Sanitize
 from tuner.core.identity import trial_key
 from tuner.core.problem import BoundProblem, Problem
+from tuner.core.ranges import Sizes
 from tuner.core.trial import trial_row
 from tuner.runtime.machine.drivers import simulator_environment
 from tuner.runtime.protocol.deadlines import Deadlines
@@ -41,8 +42,17 @@ def stored_origin(problem: Problem, folder: Folder) -> dict[str, str]:
     return origin
 
 
+class PartOfRange(NamedTuple):
+    """A ranged problem, and the sizes at which an ordinary problem is one of its."""
+
+    problem: Problem
+    sizes: Sizes
+
+
 class TrialLog:
     """One problem's trials during a run. `inherit` reads stored ones; then come `begin`, `record` and `finish`.
+
+    The logs of a range's sizes share the ranged problem's tuning: one of them begins it, and the others `join`.
 
     Attributes:
         verdicts: Each config's deciding outcome.
@@ -53,13 +63,20 @@ class TrialLog:
     """
 
     def __init__(
-        self, bound: BoundProblem, data: TrialData, store: TuningStore, conditions: Sequence[str], meter: Meter
+        self,
+        bound: BoundProblem,
+        data: TrialData,
+        store: TuningStore,
+        conditions: Sequence[str],
+        meter: Meter,
+        part_of: PartOfRange | None = None,
     ) -> None:
         self._bound = bound
         self._data = data
         self._store = store
         self._conditions = conditions
         self.meter = meter
+        self._stored_problem, self._sizes = part_of or PartOfRange(bound.problem, {})
 
         self.tuning_id = 0
         self.verdicts: dict[Candidate, Outcome] = {}
@@ -76,6 +93,10 @@ class TrialLog:
     def inherit(self, cache: str, deadlines: Deadlines, sanitize: Sanitize) -> None:
         """Take the stored trials that still hold: in the space, with the same key, and with their verdict proved."""
         stored = self._store.history(self._bound.device, self._bound.problem.as_dict(), cache)
+        self.take_stored(stored, deadlines, sanitize)
+
+    def take_stored(self, stored: Sequence[Trial], deadlines: Deadlines, sanitize: Sanitize) -> None:
+        """Inherit those of some stored trials that still hold."""
         candidates = filter(self._bound.fits, {trial.candidate for trial in stored})
         keys = {each: key_of(each, self._bound, self._data, self._conditions) for each in candidates}
 
@@ -96,9 +117,16 @@ class TrialLog:
         if changed:
             self._store.replace_measurements(changed)
 
-    def begin(self, run_id: int, folder: Folder, objective: str, more_details: Mapping[str, Any]) -> None:
-        """Store the start of the tuning, which gives it its id."""
-        problem = self._bound.problem
+    def begin(
+        self,
+        run_id: int,
+        folder: Folder,
+        objective: str,
+        more_details: Mapping[str, Any],
+        inherited: Sequence[Trial] | None = None,
+    ) -> None:
+        """Store the start of the tuning, which gives it its id. A range gives what all its sizes have `inherited`."""
+        problem = self._stored_problem
         origin = stored_origin(problem, folder)
         if origin["kind"] == "call":
             self._recordings = Recordings(folder.recordings, keeps_arrays(origin))
@@ -112,16 +140,29 @@ class TrialLog:
             "origin": origin,
             **more_details,
         }
-        self.tuning_id = self._store.begin_tuning(run_id, problem.as_dict(), details, self.inherited)
+        self.tuning_id = self._store.begin_tuning(run_id, problem.as_dict(), details, inherited or self.inherited)
+
+    def join(self, first: "TrialLog") -> None:
+        """Record into the tuning that the log of another size of the same range has begun."""
+        self.tuning_id = first.tuning_id
+        self._recordings = first._recordings
+
+    def carry_on(self, verdicts: Mapping[Candidate, Outcome]) -> None:
+        """Start from the verdicts of an earlier log of the same size, in this run."""
+        self.verdicts = dict(verdicts)
+        self._times_ns = sorted(outcome.median_ns for outcome in verdicts.values() if outcome.ok)
 
     def record(self, phase: Phase, candidate: Candidate, outcome: Outcome, stages: Sequence[StageTime] = ()) -> None:
         """Commit a trial to the store, and count its verdict."""
         self.commit_deferred()
         plan = self._bound.plan(candidate)
         recording = None
-        if self._recordings:
-            case = self._data.case(candidate, SEARCH_DATA_SEED if phase == "search" else self.tuning_id)
+        is_passed_check = phase == "check" and outcome.ok  # A range has too many of those to keep their arrays.
+        if self._recordings and not is_passed_check:
+            case = self._data.case(candidate, self.tuning_id if phase == "confirm" else SEARCH_DATA_SEED)
             recording = record_case(case, plan, self._bound.problem.tolerance, self._recordings)
+        if self._sizes:
+            outcome = dataclasses.replace(outcome, evidence={**outcome.evidence, "sizes": dict(self._sizes)})
 
         key = key_of(candidate, self._bound, self._data, self._conditions)
         trial = Trial(0, key, phase, candidate, outcome)  # The store gives it its id.
@@ -131,7 +172,7 @@ class TrialLog:
 
         self._note(trial)
         if phase == "search":
-            self._unreported.append(trial_row(candidate, outcome))
+            self._unreported.append({**self._sizes, **trial_row(candidate, outcome)})
 
     @contextlib.contextmanager
     def deferring(self) -> Iterator[None]:
@@ -160,7 +201,7 @@ class TrialLog:
             assert isinstance(self._store, Store)  # Only a call has recordings, and no call goes to a fleet.
             self._recordings.prune(self._store.recordings_in_use(), older_than=self._opened)
             if not self._recordings.keeps:
-                remove_arrays_of(self._bound.problem.as_dict(), self._store, self._recordings)
+                remove_arrays_of(self._stored_problem.as_dict(), self._store, self._recordings)
 
     def fastest_ns(self, count: int) -> list[float]:
         return self._times_ns[:count]

@@ -20,6 +20,11 @@ _TRIAL_EXTRA_S = 0.05
 _SLOWEST_TRIALS = 3
 # A problem that has no time yet is taken to be this many times slower than its ceiling allows.
 _UNTIMED_SLOWNESS = 10
+# A range is not surveyed. It is taken to have this multiple of its largest size's least time at stake, to time each
+# config at so many sizes, and to need so long for its checks and confirmations.
+_RANGE_STAKE = 2
+_RANGE_TRIAL_SIZES = 2
+_RANGE_FIXED_S = 3.0
 
 
 def floor_ns(problem: Problem, ceilings: Ceilings | None, peak: Mapping[str, Any] | None) -> float:
@@ -35,6 +40,12 @@ def expected_trial_s(best_ns: float, builders: Builders) -> float:
     building_s = _BUILD_S / max(1, builders.count)
     running_s = _TRIAL_EXTRA_S + turn_s(best_ns if best_ns < math.inf else 0)
     return max(building_s, running_s) if builders.has_idle_cores else building_s + running_s
+
+
+def prospect_of_range(count: int, least_ns: float, builders: Builders) -> Prospect:
+    """Return the prospect of `count` equal layers over a range, whose largest size takes no less than `least_ns`."""
+    stake = max(1, count) * _RANGE_STAKE * max(1, least_ns)
+    return Prospect(stake, 0, _RANGE_TRIAL_SIZES * expected_trial_s(least_ns, builders), _RANGE_FIXED_S)
 
 
 def prospect_of(

@@ -8,6 +8,7 @@ from tuner.core import Device, Outcome, Plan, Trial
 from tuner.core.campaign import Settings
 from tuner.core.identity import timing_conditions
 from tuner.core.problem import BoundProblem
+from tuner.core.ranged_problem import RangedProblem
 from tuner.errors import DeviceError, InputError
 from tuner.runtime.devices.locks import exclusive
 from tuner.runtime.devices.selection import select
@@ -57,7 +58,9 @@ def retry_trial(
 
     with exclusive(device, None, notify), open_runner(device, chosen, notify=notify) as runner:
         problem = find_stored_problem(tuning.problem, tuning, folder, (), notify)
-        plans, data = open_stored_problem(problem, tuning, folder, runner)
+        if isinstance(problem, RangedProblem):
+            problem = problem.at(trial.sizes)
+        plans, data = open_stored_problem(problem, tuning.at(trial.sizes), folder, runner)
         candidate = plans.candidate_of(trial.candidate.kernel, trial.candidate.config)
         if not plans.fits(candidate):
             raise InputError(f"trial {trial_id}: its config is no longer legal, or does not fit {device}")
@@ -70,7 +73,7 @@ def retry_trial(
             notify("the device, driver, source or check has changed since this trial was stored")
 
         evaluator = Evaluator(plans.plan, data, runner, run.cache)
-        data_seed = SEARCH_DATA_SEED if trial.phase == "search" else tuning.data_seed
+        data_seed = tuning.data_seed if trial.phase == "confirm" else SEARCH_DATA_SEED
         outcome = evaluator.measure(candidate, Sampling(), data_seed)
         if outcome.ok and _HIDDEN_FAULT_MARKS.intersection(trial.outcome.evidence):
             if "sanitizer" in trial.outcome.evidence and chosen.sanitize:

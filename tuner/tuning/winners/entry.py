@@ -14,8 +14,8 @@ from tuner.store.node_names import use_of, with_uses
 from tuner.version import __version__
 
 
-def problem_part(problem: Problem, winner: Candidate, device: Device, model: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the part that a lookup needs: the problem and its nodes, the winner, and where the winner is legal."""
+def problem_part(problem: Problem, model: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the part by which a lookup finds an entry: the problem, and its nodes."""
     described: dict[str, Any] = {"problem": problem.as_dict()}
     if problem.is_built_in:
         described["operation"] = problem.description
@@ -24,16 +24,21 @@ def problem_part(problem: Problem, winner: Candidate, device: Device, model: Map
     part = dict(with_uses(described, [use_of(problem, model)]))
     if problem.arguments:
         part["arguments"] = problem.arguments
+    return part
 
-    part["kernel"] = winner.kernel
-    part["config"] = dict(winner.config)
 
-    kernel = next(kernel for kernel in problem.operation.kernels if kernel.name == winner.kernel)
-    if kernel.requires:
-        part["requires"] = list(kernel.requires)
+def winner_part(problem: Problem, winner: Candidate, device: Device) -> dict[str, Any]:
+    """Return the part that a lookup gives: the winner, and where it is legal."""
+    part = {"kernel": winner.kernel, "config": dict(winner.config), **requirements_of(problem, winner)}
     if problem.entry_rules:
         part |= problem.entry_rules(winner.config, device)
     return part
+
+
+def requirements_of(problem: Problem, winner: Candidate) -> dict[str, Any]:
+    """Return the features that a winner `requires` of a device, where there are any."""
+    kernel = next(kernel for kernel in problem.operation.kernels if kernel.name == winner.kernel)
+    return {"requires": list(kernel.requires)} if kernel.requires else {}
 
 
 def _lookup_defaults(problem: Problem) -> Any:

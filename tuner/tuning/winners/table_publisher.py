@@ -13,6 +13,7 @@ from tuner.model.whole_campaign import WholeCampaign
 from tuner.store.database import Store
 from tuner.store.folder import Folder
 from tuner.store.node_names import use_of
+from tuner.store.ranged_entries import is_ranged, single_size_entries
 from tuner.store.records import Tuning
 from tuner.store.tables import load_table, standalone_entries, table_of, update_table, updated_entries
 from tuner.support.units import format_ns
@@ -63,9 +64,10 @@ class TablePublisher:
         for tuning in tunings:
             old = self._replaced(tuning.key)
             if old and tuning.entry:
-                if not tuning.key.objective and tuning.entry["median_ns"] > _MUCH_SLOWER * old["median_ns"]:
+                is_timed = not (tuning.key.objective or is_ranged(old))
+                if is_timed and tuning.entry["median_ns"] > _MUCH_SLOWER * old["median_ns"]:
                     self._explain_loss(tuning, old, tuning.entry)
-            elif old and tuning.has_failed(old):
+            elif old and any(map(tuning.has_failed, single_size_entries([old]))):
                 self._notify(f"{tuning.label}: the previous winner now fails, so it leaves the table")
                 self._stored = [entry for entry in self._stored if entry_key(entry) != entry_key(old)]
                 failed.append(old)

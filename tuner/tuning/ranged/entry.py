@@ -1,0 +1,60 @@
+"""The table entry of a range whose configs are settled."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tuner.core import Candidate, Entry
+from tuner.core.objective import Objective
+from tuner.search.ranges.sizes import Box, is_inside
+from tuner.store.ranged_entries import Bounds, Timing, make_piece, ranged_entry
+from tuner.tuning.ranged.serving import Service
+from tuner.tuning.ranged.settling import Settling
+from tuner.tuning.ranged.trials import RangeTrials, passing_times_ns
+from tuner.tuning.winners.entry import measured_part, objective_part, problem_part, requirements_of
+
+
+def entry_of_range(
+    service: Service, settling: Settling, trials: RangeTrials, model: Mapping[str, Any], check_kind: str
+) -> Entry:
+    """Return the entry. Every time in it was taken side by side with the others of its size."""
+    runner = trials.runner
+    shared = {
+        **problem_part(trials.problem, model),
+        "check": check_kind,
+        "cache": trials.settings.cache,
+        "driver": runner.device.driver,
+    }
+    if partly_served := [_bounds(box, trials) for box, is_partly in service.gaps.items() if is_partly]:
+        shared["partly_served"] = partly_served
+
+    pieces = [_piece(box, candidate, settling, trials) for box, candidate in service.pieces.items()]
+
+    timings = []
+    best_times_ns = {size: min(times.values()) for size, times in settling.model().times_ns.items()}
+    for size, outcomes in settling.confirmed.items():
+        timings.append(Timing(trials.named(size), best_times_ns.get(size), passing_times_ns(outcomes.items())))
+    return ranged_entry(shared, pieces, timings, service.loss_by_count)
+
+
+def _piece(box: Box, candidate: Candidate, settling: Settling, trials: RangeTrials) -> dict[str, Any]:
+    size = settling.timed_size(box, candidate)
+    sized = trials.open(size) if size else None
+    assert size and sized
+    device = trials.runner.device
+    problem = trials.problem
+
+    outcome = settling.confirmed[size][candidate]
+    of_default = settling.confirmed[size].get(sized.bound.default)
+    measured = {
+        **requirements_of(problem, candidate),
+        **(problem.size_rules(device) if problem.size_rules else {}),
+        **measured_part(outcome, of_default, sized.bound.plan(candidate), device, trials.runner.clock.timer),
+        **settling.notes[candidate],
+        **objective_part(Objective(), outcome, of_default),
+    }
+    checked = [trials.named(each) for each in trials.passed_at(candidate) if is_inside(each, box)]
+    return make_piece(_bounds(box, trials), candidate, trials.named(size), measured, checked)
+
+
+def _bounds(box: Box, trials: RangeTrials) -> Bounds:
+    return {name: list(interval) for name, interval in zip(trials.problem.ranges, box, strict=True)}

@@ -1,0 +1,168 @@
+"""A call with ranges among its constants, as a problem that makes an ordinary call at each size."""
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tuner.core import Config, Device, Grid, Launch, LocalMemory, Misfit, Plan, Space, misfit
+from tuner.core.problem import Problem
+from tuner.core.ranged_problem import RangedProblem, require_few_ranges
+from tuner.core.ranges import DEFAULT_MAX_CONFIGS, Range, Sizes, describe_sizes, largest_first, used_as_a_macro
+from tuner.core.space import EmptySpace
+from tuner.errors import InputError, located
+from tuner.support.host import available_host_bytes
+from tuner.support.source import without_comments
+from tuner.support.units import format_bytes
+from tuner.user.amounts import as_amounts, evaluate, launch_size, whole_number
+from tuner.user.arguments import Local, Step
+from tuner.user.call import KernelCall, require_forms, space_of, steps_of
+from tuner.user.call_problem import problem_of_call
+from tuner.user.entry_rules import declared_shapes, size_rules
+from tuner.user.program import ProgramMaker
+
+# A size is taken to have no config where so many, from the default outwards, have no launch there.
+_MOST_CONFIGS_TRIED = 2000
+
+
+def ranged_or_plain_problem(call: KernelCall) -> Problem:
+    """Turn a call into a problem, which is a `RangedProblem` where a constant is a range."""
+    require_forms(call)
+    _refuse_misplaced_ranges(call)
+    ranges = {name: value for name, value in call.constants.items() if isinstance(value, Range)}
+    if not ranges:
+        if call.max_configs is not None:
+            raise InputError('max_configs is for a call with a range, such as constants={"N": tuner.Range(1, 4096)}')
+        return problem_of_call(call)
+
+    require_few_ranges(ranges)
+    ranged = _RangedCall(call, ranges)
+    largest = ranged.largest_problem()
+    return RangedProblem.over(
+        dataclasses.replace(largest, optional=[name for name in largest.optional if name not in ranges]),
+        ranges,
+        max_configs=DEFAULT_MAX_CONFIGS if call.max_configs is None else call.max_configs,
+        make=ranged.problem_at,
+        is_legal=ranged.is_legal,
+        size_rules=functools.partial(size_rules, ranged.space, ranged.steps, largest.fields),
+    )
+
+
+class _RangedCall:
+    """A call and its ranges. `space` is that of the largest sizes."""
+
+    def __init__(self, call: KernelCall, ranges: Mapping[str, Range]) -> None:
+        self._call = call
+        self._ranges = ranges
+        self.steps = steps_of(call)
+        self.space = space_of(self._at({name: each.high for name, each in ranges.items()}))
+
+        whole_space = Space(self.space.parameters)
+        if objection := whole_space.objection({**next(iter(whole_space)), **call.default}):
+            raise InputError(f"default: {dict(call.default)} is not in the space: {objection}")
+
+    def largest_problem(self) -> Problem:
+        """Return the problem of the largest size that has a config, and refuse the mistakes that show there."""
+        for sizes in largest_first(self._ranges):
+            if (config := self._first_legal(sizes)) is not None:
+                break
+        else:
+            ranges = " and ".join(f"{name}={each}" for name, each in self._ranges.items())
+            raise InputError(f"no config is legal at any size that was tried of {ranges}; relax the rules")
+
+        self._require_room(sizes, config)
+        self._require_one_program(sizes, config)
+        with located(f"at the range's largest size, {describe_sizes(sizes)}"):
+            return problem_of_call(dataclasses.replace(self._at(sizes), default=config))
+
+    def problem_at(self, sizes: Sizes) -> Problem:
+        """Return the problem at some sizes, or raise Misfit where the rules leave it no config."""
+        if (config := self._first_legal(sizes)) is None:
+            raise Misfit(f"no config is legal at {describe_sizes(sizes)}")
+        with located(f"at {describe_sizes(sizes)}"), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "nothing uses the parameter")  # The largest size has said so.
+            return problem_of_call(dataclasses.replace(self._at(sizes), default=config))
+
+    def is_legal(self, config: Config, sizes: Sizes, device: Device | None = None) -> bool:
+        """Say whether a config obeys the rules and has launches at some sizes. No argument is made for that."""
+        names = {**self.space.sizes, **sizes, **config}
+        try:
+            if not all(evaluate(rule, names) for rule in self.space.rules):
+                return False
+            launches = [_bare_launch(step, names) for step in self.steps]
+            extents = [whole_number(extent, names) for shape, _ in declared_shapes(self.steps) for extent in shape]
+        except (Misfit, ZeroDivisionError):
+            return False
+
+        if min(extents, default=1) < 1 or not all(map(_has_whole_groups, launches)):
+            return False
+        return device is None or misfit(Plan([], launches), device) is None
+
+    def _at(self, sizes: Sizes) -> KernelCall:
+        return dataclasses.replace(self._call, constants={**self._call.constants, **sizes})
+
+    def _first_legal(self, sizes: Sizes) -> Config | None:
+        """Return the legal config that is nearest to the default at some sizes, if there is one."""
+        configs = Grid(space_of(self._at(sizes))).nearest(self._call.default)
+        with contextlib.suppress(EmptySpace):
+            for config in itertools.islice(configs, _MOST_CONFIGS_TRIED):
+                if self.is_legal(config, sizes):
+                    return config
+        return None
+
+    def _require_room(self, sizes: Sizes, config: Config) -> None:
+        """Refuse a size whose arrays could not even be made, before a function of the user's is asked to."""
+        names = {**self.space.sizes, **sizes, **config}
+        for shape, item_bytes in declared_shapes(self.steps):
+            nbytes = item_bytes
+            for extent in shape:
+                nbytes *= whole_number(extent, names)
+            if nbytes > available_host_bytes():
+                raise InputError(
+                    f"the range is too large for the device and the host: at {describe_sizes(sizes)}, an argument "
+                    f"takes {format_bytes(nbytes)}, and {format_bytes(available_host_bytes())} is free; lower its end"
+                )
+
+    def _require_one_program(self, largest: Sizes, config: Config) -> None:
+        """Refuse a source, macros or options that follow a ranged size. Only a build shows its use as a plain name."""
+
+        def program_at(sizes: Sizes) -> Any:
+            return ProgramMaker(self._call, {**self.space.sizes, **sizes}).for_config(config)
+
+        program = program_at(largest)
+        source = without_comments(program.source)
+        for name, each in self._ranges.items():
+            is_tested = re.search(rf"^[ \t]*#[ \t]*(if|elif|ifdef|ifndef)\b.*\b{re.escape(name)}\b", source, re.M)
+            others = {each.low, max(each.low, largest[name] - each.multiple_of)}
+            if is_tested or any(program_at({**largest, name: size}) != program for size in others):
+                raise used_as_a_macro(name)
+
+
+def _refuse_misplaced_ranges(call: KernelCall) -> None:
+    defines = call.defines if isinstance(call.defines, Mapping) else {}
+    for name, value in {**call.sizes, **defines}.items():
+        if isinstance(value, Range):
+            raise used_as_a_macro(name)
+    for name, value in call.problem.items():
+        if isinstance(value, Range):
+            raise InputError(f"problem: {name} is a range, which belongs in constants=")
+
+
+def _bare_launch(step: Step, names: Mapping[str, Any]) -> Launch:
+    """Return a step's launch with its sizes and its local memory, and with no program and no other argument."""
+    local_memory: Sequence[LocalMemory] = [
+        LocalMemory(whole_number(arg.bytes_expr, names)) for arg in step.args if isinstance(arg, Local)
+    ]
+    local_size = None if step.local_size is None else launch_size(step.local_size, names)
+    return Launch("", step.entry, local_memory, launch_size(step.global_size, names), local_size)
+
+
+def _has_whole_groups(launch: Launch) -> bool:
+    groups = as_amounts(launch.local_size or [1] * len(launch.global_size))
+    return all(
+        min(total, group) >= 1 and total % group == 0 for total, group in zip(launch.global_size, groups, strict=True)
+    )
