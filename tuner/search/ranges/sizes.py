@@ -121,6 +121,20 @@ def sample_sizes(box: Box, steps: Sequence[int]) -> list[Size]:
     return list(dict.fromkeys([*ends_of(box), middle, below, above, roundest]))
 
 
+def scattered_sizes(box: Box, steps: Sequence[int], count: int) -> list[Size]:
+    """Return every size of a box that has no more than so many, and else so many that are drawn log-uniformly."""
+    axes = [range(low, high + 1, step) for (low, high), step in zip(box, steps, strict=True)]
+    if math.prod(map(len, axes)) <= count:
+        return list(itertools.product(*axes))
+
+    rng = np.random.default_rng(0)
+    columns = []
+    for axis in axes:
+        drawn = np.exp(rng.uniform(math.log(axis.start), math.log(axis[-1]), count))
+        columns.append([min(axis[-1], round_up(round(each), axis.step)) for each in drawn])
+    return list(zip(*columns, strict=True))
+
+
 def tiles_of(numbers: Iterable[int]) -> list[int]:
     """Return the sizes by which a config may divide its work, from its parameters' values and its work-group sizes."""
     factors = [number for number in numbers if number > 1]

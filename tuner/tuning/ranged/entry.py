@@ -52,6 +52,9 @@ def _piece(box: Box, candidate: Candidate, settling: Settling, trials: RangeTria
         **settling.notes[candidate],
         **objective_part(Objective(), outcome, of_default),
     }
+    if describe_plan := sized.bound.problem.entry_formulas:
+        measured |= describe_plan(candidate.config, problem.ranges.keys())
+
     checked = [trials.named(each) for each in trials.passed_at(candidate) if is_inside(each, box)]
     return make_piece(_bounds(box, trials), candidate, trials.named(size), measured, checked)
 

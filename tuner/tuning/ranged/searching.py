@@ -13,7 +13,6 @@ import time
 from collections.abc import Callable, Sequence
 
 from tuner.core import Candidate
-from tuner.core.campaign import DEFAULT_TRIALS
 from tuner.search.objectives import ObjectiveAllocator
 from tuner.search.ranges.losses import LossModel
 from tuner.search.ranges.sizes import (
@@ -34,8 +33,8 @@ from tuner.tuning.searching.problem_search import ProblemSearch
 Report = Callable[[SizedProblem, str, float], None]
 """What is told of the size at work, the activity, and the part of the tuning that is done."""
 
-# A range tries up to so many configs, unless `trials` or `time` is given.
-DEFAULT_RANGE_TRIALS = 3 * DEFAULT_TRIALS
+# Unless `trials` is given, a range tries up to this multiple of the configs that one size does.
+_RANGE_TRIALS = 3
 # There are at most so many anchors, and each gets at least so many configs.
 _MOST_ANCHORS = 5
 _LEAST_ANCHOR_TRIALS = 8
@@ -80,8 +79,7 @@ class RangeSearch:
         self.is_cut_short = False
         self.repeated_errors: list[str] = []
 
-        has_own_budget = self._settings.trials or self._settings.trial_limit == math.inf
-        self._most_configs = self._settings.trial_limit if has_own_budget else DEFAULT_RANGE_TRIALS
+        self._most_configs = self._settings.trial_limit * (1 if self._settings.trials else _RANGE_TRIALS)
 
         first_probes = list(dict.fromkeys(filter(None, map(self._open_near, probe_sizes(trials.ranges)))))
         count = int(min(_MOST_ANCHORS, max(1, self._most_configs / _LEAST_ANCHOR_TRIALS)))

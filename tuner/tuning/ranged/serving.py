@@ -10,11 +10,15 @@ from tuner.core import BoundKernel, Candidate, Misfit, Outcome
 from tuner.search.ranges.cells import Cells
 from tuner.search.ranges.choice import choose_configs
 from tuner.search.ranges.losses import LossModel
-from tuner.search.ranges.sizes import Box, Size, ends_of, is_at_most, is_inside, sample_sizes
+from tuner.search.ranges.sizes import Box, Size, ends_of, is_at_most, is_inside, sample_sizes, scattered_sizes
 from tuner.tuning.ranged.trials import RangeTrials
 
 # These failures may come of a size's demands alone, and never pass for a result.
 _LOUD_FAILURES = ("timeout", "launch_failed")
+# Where a table cannot hold a user's rules, they are tried at so many sizes of each piece: for a call, whose test is
+# quick, and for an operation, which makes a plan each time.
+_CALL_RULE_TESTS = 4096
+_OPERATION_RULE_TESTS = 256
 
 
 class Service(NamedTuple):
@@ -67,11 +71,23 @@ class Serving:
                 known[size] = kernel is not None and kernel.fits(candidate.config)
         return known[size]
 
+    def holds_throughout(self, candidate: Candidate, box: Box) -> bool:
+        """Try a config's rules at many sizes of its piece, unless a lookup will. Rule out those that break them."""
+        if self._has_rules or self._problem.is_built_in:  # The resolver makes a built-in config legal.
+            return True
+        count = _CALL_RULE_TESTS if self._problem.is_legal else _OPERATION_RULE_TESTS
+        illegal = [
+            size for size in scattered_sizes(box, self._trials.steps, count) if not self.is_legal(candidate, size)
+        ]
+        for size in illegal:
+            self.rule_out(candidate, size)
+        return not illegal
+
     def known_legal_sizes(self, candidate: Candidate, box: Box) -> list[Size]:
         return [size for size, is_legal in self._legal[candidate].items() if is_legal and is_inside(size, box)]
 
     def rule_out(self, candidate: Candidate, size: Size) -> None:
-        """Keep a config from the cell of a size at which its rules hold, and which it does not fit even so."""
+        """Keep a config from the cell of a size that it does not fit, which that cell's samples did not show."""
         self._legal[candidate][size] = False
         self._misfits.setdefault(candidate, set()).add(size)
 

@@ -149,6 +149,8 @@ class Settling:
         """Check each piece's config at both its ends and at awkward sizes inside. Say whether all pass."""
         wanted: dict[Size, list[Candidate]] = defaultdict(list)
         for box, candidate in service.pieces.items():
+            if not self._serving.holds_throughout(candidate, box):
+                return False
             awkward = awkward_sizes(box, self._trials.steps, self._tiles_of(candidate))
             for size in self._legal_near(candidate, [*ends_of(box), *awkward], box):
                 wanted[size].append(candidate)
