@@ -26,13 +26,19 @@ def case_of(**values):
 
 @pytest.fixture
 def launched(monkeypatch):
-    launches, enqueue = [], Executable._enqueue
+    launches, enqueue, run = [], Executable._enqueue, Executable.run
 
-    def record(executable, built):
-        launches.extend(each.launch for each in built)
+    def record_preparation(executable, built):
+        if built.launch.stage == "prepare":
+            launches.append(built.launch)
         enqueue(executable, built)
 
-    monkeypatch.setattr(Executable, "_enqueue", record)
+    def record_run(executable, arrays):
+        launches.extend(each.launch for each in executable._launches)
+        run(executable, arrays)
+
+    monkeypatch.setattr(Executable, "_enqueue", record_preparation)
+    monkeypatch.setattr(Executable, "run", record_run)
     return launches
 
 
