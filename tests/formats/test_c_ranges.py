@@ -205,6 +205,10 @@ class Fields:
     b: int = 1
     c: int = 1
 
+    def __post_init__(self):
+        if self.a == 151 and self.b == 1:
+            raise ValueError("a: not that one")
+
 def buffers(p):
     shape = [p.a, p.b]
     return [tuner.Buffer("x", "input", shape), tuner.Buffer("w", "input", [1]), tuner.Buffer("y", "output", shape)]
@@ -219,15 +223,16 @@ def plan(p, config):
         tuner.Launch(SOURCE, "apply", arguments, [tuner.round_up(size, group)], [group], defines=defines),
     ])
 
-KERNEL = tuner.Kernel(name="plain", plan=plan, space=lambda p: tuner.Space({"FACTOR": [2, 4]}))
+KERNEL = tuner.Kernel(name="plain", plan=plan,
+                      space=lambda p: tuner.Space({"FACTOR": [2, 4]}, RULES, {"A": p.a}))
 OWN = tuner.Operation(name="own", fields=Fields, buffers=buffers, kernels=[KERNEL],
                       reference=lambda p, inputs: {"y": inputs["x"] * inputs["w"]})
 """
 TWO, FOUR = (Candidate("plain", {"FACTOR": factor}) for factor in (2, 4))
 
 
-def own_file(folder, change="pass"):
-    (folder / "own.py").write_text(OWN_FILE.replace("CHANGE", change))
+def own_file(folder, change="pass", rules="[]"):
+    (folder / "own.py").write_text(OWN_FILE.replace("CHANGE", change).replace("RULES", rules))
     return [folder / "own.py"]
 
 
@@ -274,6 +279,20 @@ def test_an_operation_that_cannot_be_followed_is_refused_by_name(change, cause, 
     problem = ranged({"op": "own", "a": span(1, 200)}, files)
     with pytest.raises(InputError, match=f"own a=1..200.*{cause}"):
         exported_table(tmp_path, PAPER_GPU, [made_up_entry(problem, PAPER_GPU, [({"a": (1, 200)}, TWO)])], files)
+
+
+def test_an_operations_rules_hold_in_c_at_sizes_that_were_never_tried(tmp_path, program):
+    files = own_file(tmp_path, rules='["A % 47 != FACTOR", lambda c: c["A"] != 77]')
+    problem = ranged({"op": "own", "a": span(1, 200)}, files)
+    entry = made_up_entry(problem, PAPER_GPU, [({"a": (1, 200)}, TWO)])
+    exported_table(tmp_path, PAPER_GPU, [entry], files)
+    run = compiled([program("cc"), "-std=c99"], HERE / "describe_entries.c", tmp_path)
+    lines = run(f"own a={a} b=1 c=1" for a in range(1, 201))
+    assert [a for a, line in enumerate(lines, 1) if line == "none"] == [2, 49, 77, 96, 143, 151, 190]
+
+    (pasted := tmp_path / "pasted").mkdir()
+    with pytest.raises(InputError, match=r"its rules cannot be followed: at a=.*it breaks the rule"):
+        exported_table(pasted, PAPER_GPU, [entry], own_file(pasted, rules='[f"{p.a} % 3 != 0"]'))
 
 
 def test_a_built_in_that_is_built_for_each_size_is_left_out_with_a_note(tmp_path):

@@ -145,7 +145,10 @@ def _export_c(
         raise InputError("the tables have no entries; run a campaign first")
     model = _gather_model(request, tables) if request else None
 
-    _write_and_name(output / f"{prefix}_tables.h", c_header(exported, prefix, model))
+    header = c_header(exported, prefix, model)
+    _write_and_name(output / f"{prefix}_tables.h", header)
+    if "\n#include <math.h>\n" in header:
+        note("a range's expressions take a root, a logarithm or a power, so link the program with -lm")
     if count := sum(any(buffer.image for buffer in each.plan.buffers) for each in exported):
         note(f"{count} entry(s) have images, which the --runner header creates, and code of your own must too")
     if runner or model:

@@ -22,6 +22,11 @@ class Trace:
     conditions: dict[str, None] = field(default_factory=dict)
     conversions: dict[str, None] = field(default_factory=dict)
 
+    def decide(self, holds: bool, condition: str) -> bool:
+        """Note how a condition came out, and return that."""
+        self.conditions[condition if holds else f"not ({condition})"] = None
+        return holds
+
 
 def _operand(value: Any) -> tuple[Any, str] | None:
     """Return a number's plain value and its expression, or None for what is no number."""
@@ -51,7 +56,7 @@ def _comparison(function: Callable[[Any, Any], bool], sign: str) -> Any:
             return function(self.value, given)
         if (other := _operand(given)) is None:
             return NotImplemented
-        return self.decide(function(self.value, other[0]), f"{self.text} {sign} {other[1]}")
+        return self.trace.decide(function(self.value, other[0]), f"{self.text} {sign} {other[1]}")
 
     return compare
 
@@ -105,21 +110,16 @@ class Traced:
     # By identity, so that a cache neither answers with plain numbers nor hands traced ones to other callers.
     __hash__ = object.__hash__
 
-    def decide(self, holds: bool, condition: str) -> bool:
-        """Note how a condition came out, and return that."""
-        self.trace.conditions[condition if holds else f"not ({condition})"] = None
-        return holds
-
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return self // other, self % other
 
     def __bool__(self) -> bool:
-        return self.decide(self.value != 0, f"{self.text} != 0")
+        return self.trace.decide(self.value != 0, f"{self.text} != 0")
 
     def bit_length(self) -> int:
         """Return the number of its bits, by comparisons that are noted."""
         bits = operator.index(self.value).bit_length()  # type: ignore[arg-type]
-        self.decide(True, f"{(1 << bits) // 2} <= abs({self.text}) < {1 << bits}")
+        self.trace.decide(True, f"{(1 << bits) // 2} <= abs({self.text}) < {1 << bits}")
         return bits
 
     def __index__(self) -> int:

@@ -18,12 +18,14 @@ import numpy as np
 
 from tuner.core import Array, Config, Kernel, Plan, parse
 from tuner.core.formulas import Formulas, Place, gives, numbers_of, structural_difference
+from tuner.core.kernel import KernelRoutes
 from tuner.core.plan import Misfit
 from tuner.core.ranged_problem import RangedProblem
 from tuner.core.ranges import Range, Sizes, describe_sizes
 from tuner.core.traced import Trace, Traced
 from tuner.core.vectorized import evaluate_all
 from tuner.errors import InputError
+from tuner.tuning.stored.follow_rules import is_legal
 
 # A box of up to so many sizes is surveyed whole, and a larger one by a sample of about as many.
 _SURVEYED_SIZES = 1 << 16
@@ -66,7 +68,7 @@ def follow_plans(problem: RangedProblem, kernel: Kernel, config: Config, box: Ma
 
         if traced:
             compared = _sizes_to_compare(left.where(is_alike), trace)
-            plans = [kernel.plan(problem.at(sizes).fields, dict(config)) for sizes in compared]
+            plans = [_real_plan(problem, kernel, config, sizes) for sizes in compared]
             formulas = Formulas(_texts(traced, trace, compared, plans), conditions=conditions)
             cases.append(Case(compared[0], plans[0], formulas))
         left = left.where(~is_alike)
@@ -135,15 +137,32 @@ def _grid(axes: Mapping[str, Array]) -> _Points:
 
 
 def _traced_plan(problem: RangedProblem, kernel: Kernel, config: Config, sizes: Sizes, trace: Trace) -> Plan | None:
-    """Return the plan with traced numbers for its sizes, or None where the config has no plan there."""
-    fields = problem.at(sizes).fields
+    """Return the plan with traced numbers for its sizes, or None where the config is not legal there."""
+    largest = problem.operation.under_range(problem.fields, problem.ranges.keys())
     traced = {name: Traced(size, name, trace) for name, size in sizes.items()}
     try:
-        return kernel.plan(dataclasses.replace(fields, **traced), dict(config))
+        try:
+            fields = dataclasses.replace(largest, **traced)
+        except ValueError:  # That is how an operation refuses a problem.
+            return None
+        # A built-in kernel that takes a size as an argument has one space for all sizes.
+        is_served = kernel.supports(fields) if problem.is_built_in else is_legal(kernel, fields, config, sizes, trace)
+        return kernel.plan(fields, dict(config)) if is_served else None
     except Misfit:
         return None
     except Exception as error:
         raise Unfollowable(f"its plan cannot be followed at {describe_sizes(sizes)}: {error!r}") from error
+
+
+def _real_plan(problem: RangedProblem, kernel: Kernel, config: Config, sizes: Sizes) -> Plan:
+    """Return the plan at a size where the trace has the config legal."""
+    fields = problem.at(sizes).fields
+    if not problem.is_built_in and (objection := KernelRoutes(kernel, fields).objection(config)):
+        raise Unfollowable(
+            f"its rules cannot be followed: at {describe_sizes(sizes)}, {objection}; give a size to a rule in the "
+            "Space's sizes=, and not as text"
+        )
+    return kernel.plan(fields, dict(config))
 
 
 def _sizes_to_compare(case: _Points, trace: Trace) -> list[dict[str, int]]:
