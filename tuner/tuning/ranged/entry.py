@@ -42,12 +42,14 @@ def _piece(box: Box, candidate: Candidate, settling: Settling, trials: RangeTria
     assert size and sized
     device = trials.runner.device
     problem = trials.problem
+    formulas = sized.bound.problem.entry_formulas
 
     outcome = settling.confirmed[size][candidate]
     of_default = settling.confirmed[size].get(sized.bound.default)
     measured = {
         **requirements_of(problem, candidate),
         **(problem.size_rules(device) if problem.size_rules else {}),
+        **(formulas(candidate.config, problem.ranges) if formulas else {}),
         **measured_part(outcome, of_default, sized.bound.plan(candidate), device, trials.runner.clock.timer),
         **settling.notes[candidate],
         **objective_part(Objective(), outcome, of_default),

@@ -90,7 +90,9 @@ def _ranged(entry: Entry, problem: Problem | None, origin: _Origin, notify: Call
     assert problem is None or isinstance(problem, RangedProblem)
     pieces = []
     for piece in entry["pieces"]:
-        timed = _of_one_size(entry_of_piece(entry, piece), problem and problem.at(piece["sizes"]), origin)
+        sizes = piece["sizes"]
+        at_sizes = origin._replace(tuning=origin.tuning.at(sizes)) if origin.tuning and not problem else origin
+        timed = _of_one_size(entry_of_piece(entry, piece), problem and problem.at(sizes), at_sizes)
         try:
             pieces += pieces_of(entry, piece, timed, problem)
         except Unfollowable:
@@ -160,7 +162,7 @@ def _recorded(about: Mapping[str, Any], entry: Entry, tuning: Tuning, folder: Fo
     winner = Candidate(entry["kernel"], entry["config"])
     with Store(folder.database, check=False) as store:
         for trial in reversed(tuning.trials):
-            if trial.candidate != winner:
+            if trial.candidate != winner or trial.phase == "check":  # A range's checks have no recording.
                 continue
             plan, recording = store.plan_and_recording(trial.id)
             if not is_as_tuned(entry, plan):
