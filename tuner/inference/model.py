@@ -116,7 +116,7 @@ class Model:
 
     def get_modelmeta(self) -> ModelMetadata:
         """Return what the file says of itself, such as its `producer_name` and its `custom_metadata_map`."""
-        return ModelMetadata.of(self._file.proto)
+        return ModelMetadata.of(self._file.outline)
 
     def get_providers(self) -> list[str]:
         """Return the one provider that runs every node. None falls back to the host."""

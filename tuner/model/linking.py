@@ -9,6 +9,7 @@ from tuner.core import PREPARE, Array, Buffer, Launch, Plan
 from tuner.core.fields import stored_dtype
 from tuner.core.identity import plan_hash
 from tuner.core.plan import Role
+from tuner.model.content_digest import content_digest
 from tuner.model.memory import Life, assign_slots
 from tuner.model.steps import ModelSteps, Port, Step, Tensor
 
@@ -113,7 +114,7 @@ class _Linker:
         for tensor in step.reads.values():
             if tensor.values is not None and tensor not in self._names:
                 values = tensor.values.view(stored_dtype(tensor.dtype))
-                content = hashlib.sha256(values.data).hexdigest()[:32]
+                content = content_digest(values)
                 name = self._add(tensor, _flat(f"{self._prefix}{values.dtype} {content}", "input", tensor))
                 self._constants[name] = values
 

@@ -64,7 +64,7 @@ class OnnxRuntime:
 
     def own_error(self, output: str) -> float:
         """Return how far an output's elements may be off whatever their size, which no other run would show."""
-        writers = {name: node for node in self._file.proto.graph.node for name in node.output}
+        writers = {name: node for node in self._file.outline.graph.node for name in node.output}
         node = writers.get(output)
         while node is not None and node.op_type in _MOVING:
             node = writers.get(node.input[0])
@@ -85,8 +85,7 @@ class OnnxRuntime:
         return samples
 
     def _model(self) -> Any:
-        model = onnx.ModelProto()
-        model.CopyFrom(self._file.proto)
+        model = self._file.whole_proto()
         onnx.load_external_data_for_model(model, str(self._file.path.parent))
         return widened_to_float32(model)
 

@@ -75,5 +75,5 @@ def _samples(file: ModelFile, options: ModelOptions) -> Arrays:
     if not options.inputs:
         return {}
     changed = onnx.ModelProto()
-    changed.CopyFrom(file.proto)
+    changed.CopyFrom(file.outline)
     return fix_inputs(changed, options, needs_every_sample=False)

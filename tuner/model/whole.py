@@ -22,6 +22,7 @@ from tuner.model.reading.dependence import deciding_tensors, nodes_on_data
 from tuner.model.reading.graph import Graph
 from tuner.model.reading.inputs import fix_inputs
 from tuner.model.reading.loading import domain_of, normalized, overridable_weights, parse_model
+from tuner.model.reading.weights import detach_weights, with_weights
 from tuner.model.steps import ModelSteps
 
 # An input that decides shapes is a number or a short list. Anything larger is data.
@@ -49,7 +50,7 @@ class ModelFile:
     """A model that is loaded once, and lowered for each set of input shapes.
 
     Attributes:
-        proto: The ModelProto, which must not be changed.
+        outline: The ModelProto without its weights' values. It must not be changed.
         inputs: The inputs that a run must give.
         optional_inputs: The weights that a run may replace. Where it does not, they are constants.
         outputs: The outputs, in order.
@@ -61,14 +62,14 @@ class ModelFile:
         self.path = find_model(path)
         parsed = parse_model(self.path)
         self.outputs = list(map(_declared, parsed.graph.output))
-        self.proto = normalized(parsed)
+        self.outline, self._weights = detach_weights(normalized(parsed))
 
-        weights = {tensor.name for tensor in self.proto.graph.initializer}
-        declared = list(map(_declared, self.proto.graph.input))
+        weights = {tensor.name for tensor in self.outline.graph.initializer}
+        declared = list(map(_declared, self.outline.graph.input))
         self.inputs = [each for each in declared if each.name not in weights]
-        self.optional_inputs = [each for each in declared if each.name in overridable_weights(self.proto)]
+        self.optional_inputs = [each for each in declared if each.name in overridable_weights(self.outline)]
 
-        direct, sources = deciding_tensors(self.proto)
+        direct, sources = deciding_tensors(self.outline)
         self.deciding_inputs = {each.name for each in declared if each.name in sources and _can_decide(each, direct)}
         self._require_kernels()
 
@@ -79,7 +80,7 @@ class ModelFile:
         """
         dtype, math = precision(options.dtype, math)
         model = onnx.ModelProto()
-        model.CopyFrom(self.proto)
+        model.CopyFrom(self.outline)
         for place in reversed(range(len(model.graph.output))):
             if outputs and model.graph.output[place].name not in outputs:
                 del model.graph.output[place]
@@ -91,11 +92,16 @@ class ModelFile:
             raise InputError(f"the values of {', '.join(missing)} decide its shapes, so give {flags}")
         fixed = {name: samples[name] for name in self.deciding_inputs & samples.keys()}
         _make_weights(model, fixed)
-        return lower(Graph(model, self.path.parent, {}, fixed), dtype, math)
+        weights = {name: values for name, values in self._weights.items() if name not in fixed}
+        return lower(Graph(model, self.path.parent, {}, fixed, weights), dtype, math)
+
+    def whole_proto(self) -> Any:
+        """Return a new ModelProto that has its weights."""
+        return with_weights(self.outline, self._weights)
 
     def _require_kernels(self) -> None:
         faults: dict[tuple[str, str], list[str]] = defaultdict(list)
-        for node in nodes_on_data(self.proto, {each.name for each in self.inputs} - self.deciding_inputs):
+        for node in nodes_on_data(self.outline, {each.name for each in self.inputs} - self.deciding_inputs):
             kind = domain_of(node), node.op_type
             if kind in (("", "ConstantOfShape"), ("", "Range"), ("", "NonZero")):
                 faults[node.op_type, "its output's shape depends on the data of the model's inputs"].append(

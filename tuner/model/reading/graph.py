@@ -7,7 +7,7 @@ are never made, so the memory is bounded whatever a model would fold to.
 import contextlib
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
-from tuner.core import Array
+from tuner.core import Array, Arrays
 from tuner.errors import InputError
 from tuner.model.layers.nodes import LeftOut, transposed_output
 from tuner.model.reading.attributes import RUNTIME_DOMAIN, attributes_of, default_attributes, why_not_understood
@@ -36,6 +36,8 @@ _MAX_PROBE_BYTES = 256 << 20
 _MAX_WEIGHT_ELEMENTS = 1 << 26
 # Shape inference is shown the constants of up to this many elements.
 _SHOWN_ELEMENTS = 1024
+# Floats that decide a shape are one or two for each axis. More are a bias, which would tell like nodes apart.
+_SHOWN_FLOATS = 64
 _IR_VERSION = 10
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
 # Operators that have a standard one's shapes. So do pools, whose latest inference has ONNX Runtime's ceil_mode, and
@@ -65,9 +67,19 @@ class Graph:
     `fixed` has the inputs whose values decide shapes, which the model holds as weights, and any Range or
     ConstantOfShape of those. They are no constants either: of the nodes that read them, only those that lead to shapes
     are worked out.
+
+    `detached` has the values of the weights that the model itself lacks, as `weights.detach_weights` leaves them.
     """
 
-    def __init__(self, model: Any, folder: Path, measured: Mapping[str, Shape], fixed: Collection[str] = ()) -> None:
+    def __init__(
+        self,
+        model: Any,
+        folder: Path,
+        measured: Mapping[str, Shape],
+        fixed: Collection[str] = (),
+        detached: Arrays | None = None,
+    ) -> None:
+        self._detached = detached or {}
         self._folder = folder
         self._measured = measured
         self.opsets = {entry.domain: entry.version for entry in model.opset_import}
@@ -92,12 +104,19 @@ class Graph:
         self._stored: dict[str, Any] = {}
         self._values: dict[str, Array] = {}
         self._folded_bytes = 0
+
+        # Reading a shape from its type is slow. A model's layers repeat, so many nodes are inferred and run alike.
+        self._shapes: dict[str, tuple[Any, Shape | None]] = {}
+        self._inferred: dict[Hashable, list[Any]] = {}
+        self._folded: dict[Hashable, list[Array | None]] = {}
         self._walk(model.graph)
 
     def shape(self, name: str) -> Shape | None:
-        tensor = self.types.get(name, onnx.TypeProto()).tensor_type
-        is_known = tensor.HasField("shape") and all(dim.HasField("dim_value") for dim in tensor.shape.dim)
-        return tuple(dim.dim_value for dim in tensor.shape.dim) if is_known else None
+        if (kind := self.types.get(name)) is None:
+            return None
+        if name not in self._shapes or self._shapes[name][0] is not kind:
+            self._shapes[name] = kind, _shape_of(kind.tensor_type)
+        return self._shapes[name][1]
 
     def known_shapes(self, names: Sequence[str]) -> list[Shape]:
         """Return the shapes of a layer's inputs. Raises LeftOut where one is unknown or empty."""
@@ -110,7 +129,7 @@ class Graph:
         return [shape or () for shape in shapes]
 
     def element(self, name: str) -> int:
-        return int(self.types.get(name, onnx.TypeProto()).tensor_type.elem_type)
+        return int(self.types[name].tensor_type.elem_type) if name in self.types else 0
 
     def size(self, name: str) -> float:
         return math.inf if (shape := self.shape(name)) is None else math.prod(shape)
@@ -155,6 +174,8 @@ class Graph:
         return self._values[name]
 
     def _read(self, name: str) -> Array:
+        if name in self._detached:
+            return self._detached[name]
         try:
             return numpy_helper.to_array(self._stored[name], str(self._folder))
         except (OSError, ValueError, TypeError, KeyError, onnx.checker.ValidationError) as error:
@@ -170,6 +191,8 @@ class Graph:
 
     def _value(self, name: str, most_elements: int = _MAX_ELEMENTS) -> Array | None:
         if name in self._stored and self.size(name) <= most_elements:
+            if name in self._detached:
+                return self._detached[name]
             with contextlib.suppress(OSError, ValueError, TypeError, KeyError, onnx.checker.ValidationError):
                 copy = onnx.TensorProto.FromString(self._stored[name].SerializeToString())
                 return numpy_helper.to_array(copy, str(self._folder))
@@ -267,9 +290,32 @@ class Graph:
             return
         values = {name: self._value(name) for name in reads}
         if all(each is not None for each in values.values()):
-            for name, result in self._run(node, values):
+            for name, result in self._run_once(node, values).items():
                 self._values[name] = result
                 self._folded_bytes += result.nbytes
+
+    def _run_once(self, node: Any, values: Mapping[str, Any]) -> Arrays:
+        """Do as `_run` does, unless a node like this one has run on the same few values."""
+        if any(each.size > _SHOWN_ELEMENTS or each.dtype.hasobject for each in values.values()):
+            return dict(self._run(node, values))
+
+        likeness = self._likeness(node, list(values), values)
+        if likeness not in self._folded:
+            results = dict(self._run(node, values))
+            self._folded[likeness] = [results.get(name) for name in node.output]
+
+        pairs = zip(node.output, self._folded[likeness], strict=True)
+        results = {name: result for name, result in pairs if result is not None}
+        self.types |= {name: _type_of(result) for name, result in results.items()}
+        return results
+
+    def _likeness(self, node: Any, reads: Sequence[str], values: Mapping[str, Any]) -> Hashable:
+        """Return all that decides a node's outputs, which is without its tensors' names."""
+        attributes = tuple(attribute.SerializeToString() for attribute in node.attribute)
+        wiring = tuple(reads.index(name) if name else None for name in node.input), tuple(map(bool, node.output))
+        types = tuple(self.types[name].SerializeToString() for name in reads)
+        contents = tuple(values[name].tobytes() if name in values else None for name in reads)
+        return node.domain, node.op_type, attributes, wiring, types, contents
 
     def _is_random(self, node: Any) -> bool:
         if node.op_type == "Dropout" and any(node.input[2:3]):
@@ -289,11 +335,12 @@ class Graph:
         elif node.op_type.startswith(_WITH_AXES):
             opsets = opsets | {"": max(opsets.get("", 0), _NEGATIVE_AXES_OPSET)}
 
-        shown = {name: self._value(name) for name in reads if self.size(name) <= _SHOWN_ELEMENTS}
-        initializers = [numpy_helper.from_array(each, name) for name, each in shown.items() if each is not None]
-        with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError):
-            inferred = onnx.shape_inference.infer_shapes(self._alone(node, reads, opsets, initializers)).graph
-            self.types |= {value.name: value.type for value in inferred.output if value.HasField("type")}
+        shown = self._shown_values(reads)
+        likeness = self._likeness(node, reads, shown), opsets.get("")
+        if likeness not in self._inferred:
+            self._inferred[likeness] = self._output_types(node, reads, opsets, shown)
+        pairs = zip(node.output, self._inferred[likeness], strict=True)
+        self.types |= {name: kind for name, kind in pairs if kind is not None}
 
         if node.op_type in ("Resize", "Upsample") and not domain_of(node):
             self._scale_in_float32(node)
@@ -307,6 +354,24 @@ class Graph:
             with contextlib.suppress(LeftOut):  # Under SAME, onnx adds output_padding, and ONNX Runtime does not.
                 sizes = transposed_output(node, [shape or () for shape in shapes])
                 self.types[node.output[0]] = helper.make_tensor_type_proto(self.element(node.input[0]), sizes)
+
+    def _shown_values(self, reads: Sequence[str]) -> Arrays:
+        """Return the values of those inputs that are known, and few enough to be a shape's arguments."""
+        shown = {}
+        for name in reads:
+            values = self._value(name) if self.size(name) <= _SHOWN_ELEMENTS else None
+            if values is not None and (values.dtype.kind != "f" or values.size <= _SHOWN_FLOATS):
+                shown[name] = values
+        return shown
+
+    def _output_types(self, node: Any, reads: Sequence[str], opsets: Mapping[str, int], shown: Arrays) -> list[Any]:
+        """Return the type of each of a node's outputs, or None where onnx infers none."""
+        initializers = [numpy_helper.from_array(each, name) for name, each in shown.items()]
+        types = {}
+        with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError):
+            inferred = onnx.shape_inference.infer_shapes(self._alone(node, reads, opsets, initializers)).graph
+            types = {value.name: value.type for value in inferred.output if value.HasField("type")}
+        return [types.get(name) for name in node.output]
 
     def _infer_block_product(self, node: Any) -> None:
         """Give a MatMulNBits its output's shape, since its weights may be too large for a run on zeros."""
@@ -356,8 +421,7 @@ class Graph:
             results = session(self._alone(node, list(values), opsets, [])).run(None, dict(values))
         for name, result in zip(filter(None, node.output), results, strict=False):
             if isinstance(result, np.ndarray):
-                element = helper.np_dtype_to_tensor_dtype(result.dtype)
-                self.types[name] = helper.make_tensor_type_proto(element, result.shape)
+                self.types[name] = _type_of(result)
                 yield name, result
 
     def _alone(self, node: Any, reads: Sequence[str], opsets: Mapping[str, int], initializers: list[Any]) -> Any:
@@ -366,6 +430,15 @@ class Graph:
         imports = [helper.make_opsetid(*pair) for pair in opsets.items()]
         graph = helper.make_graph([node], "node", inputs, outputs, initializers)
         return helper.make_model(graph, ir_version=_IR_VERSION, opset_imports=imports)
+
+
+def _shape_of(tensor: Any) -> Shape | None:
+    is_known = tensor.HasField("shape") and all(dim.HasField("dim_value") for dim in tensor.shape.dim)
+    return tuple(dim.dim_value for dim in tensor.shape.dim) if is_known else None
+
+
+def _type_of(values: Array) -> Any:
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(values.dtype), values.shape)
 
 
 def session(model: Any) -> Any:

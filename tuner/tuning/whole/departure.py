@@ -48,7 +48,7 @@ def first_departure(model: "RunnableModel", choices: Sequence[Choice], runner: R
 
 def _written_tensors(model: "RunnableModel", choices: Sequence[Choice], runner: Runner) -> Iterator[_Written]:
     # ONNX Runtime gives no tensor from inside an If's branch.
-    visible = {name for node in model.file.proto.graph.node for name in node.output}
+    visible = {name for node in model.file.outline.graph.node for name in node.output}
     last_writers = {tensor: step for step in model.steps.steps for tensor in step.writes.values()}
 
     for run in run_steps(model, choices, runner):

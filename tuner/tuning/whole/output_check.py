@@ -44,7 +44,7 @@ class ModelCheck:
         # tf32 has as many bits of fraction as float16.
         self._rounds_to_halves = self._stores_halves or not maths.isdisjoint({"tf32", "float16"})
 
-        operators = {node.op_type for node in model.file.proto.graph.node}
+        operators = {node.op_type for node in model.file.outline.graph.node}
         self._is_quantized = any(name in _QUANTIZING or name.startswith("QLinear") for name in operators)
 
     def errors(self, linked: ModelPlan, buffers: Arrays) -> list[OutputError]:
