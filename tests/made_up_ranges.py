@@ -1,6 +1,9 @@
 """Ranged table entries with made-up times."""
 
-from tuner.core import Candidate
+from tuner.core import Candidate, first_default
+from tuner.core.identity import plan_hash
+from tuner.core.ranged_problem import parse_problem
+from tuner.kernels import built_in_operations
 from tuner.store.ranged_entries import Timing, make_piece, ranged_entry
 
 
@@ -31,3 +34,16 @@ def scale_entry(pieces, timings=(), losses=None, cache="warm", **fields):
 def exact_entry(run, time_ns=1000, **fields):
     winner = {"kernel": "scale", "config": {"RUN": run}, "median_ns": time_ns, "rules": []}
     return {"problem": {"op": "scale", **fields}, "defaults": {}, "cache": "warm", **winner}
+
+
+def product_entry(values, device, winners):
+    """Return a built-in product's entry over a range of m. `winners` has a kernel and part of a config, by bounds."""
+    ends = [end for bounds in winners for end in bounds]
+    problem = parse_problem(built_in_operations()[values["op"]], values | {"m": span(min(ends), max(ends))})
+    pieces = []
+    for (low, high), (name, part) in winners.items():
+        kernel = problem.at({"m": high}).kernels(device)[name]
+        winner = first_default([kernel], part)
+        measured = {"median_ns": 500, "plan_hash": plan_hash(kernel.plan(winner.config))}
+        pieces.append(make_piece({"m": (low, high)}, winner, {"m": high}, measured))
+    return ranged_entry({"problem": problem.as_dict(), "operation": problem.description}, pieces)

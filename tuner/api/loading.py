@@ -15,6 +15,7 @@ from tuner.kernels.common.arithmetic import Arithmetic, can_take, dtype_for, wit
 from tuner.lookup import spell_word
 from tuner.model import ModelOptions, read_model, read_whole_model, require_onnx
 from tuner.model.bundled import DEMO_NETWORK, find_model
+from tuner.model.lengths import campaign_over_lengths, range_of_lengths
 from tuner.model.whole_campaign import require_suitable
 from tuner.user.catalog import find_operations
 
@@ -49,7 +50,7 @@ def _read(source: CampaignSource, kernel_files: Sequence[Path], model: ModelOpti
         source = find_model(Path(DEMO_NETWORK))
     path = find_campaign(os.fspath(source)) if isinstance(source, str | os.PathLike) else None
     if path and path.suffix.lower() == ".onnx":
-        return read_whole_model(path, model, math) if model.whole else read_model(path, model)
+        return _read_onnx(path, model, math)
     if model.whole:
         raise InputError("--whole is for an .onnx model")
     if model != ModelOptions():
@@ -63,6 +64,14 @@ def _read(source: CampaignSource, kernel_files: Sequence[Path], model: ModelOpti
 
         return read_t1(path)
     return read_campaign(path, kernel_files)
+
+
+def _read_onnx(path: Path, model: ModelOptions, math: str | None) -> Campaign:
+    def read(options: ModelOptions) -> Campaign:
+        return read_whole_model(path, options, math) if options.whole else read_model(path, options)
+
+    lengths = range_of_lengths(model)
+    return campaign_over_lengths(read, model, lengths) if lengths else read(model)
 
 
 def _with_math(campaign: Campaign, math: str) -> Campaign:

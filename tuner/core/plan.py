@@ -1,5 +1,6 @@
 """A plan: the buffers and launches that compute one problem with one config. Plain data."""
 
+import copy
 import functools
 import math
 import operator
@@ -59,7 +60,7 @@ class Buffer:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", _whole_numbers(f"the shape of {self.name}", self.shape))
-        object.__setattr__(self, "dtype", np.dtype(self.dtype).name)
+        object.__setattr__(self, "dtype", _dtype_name(np.dtype(self.dtype)))
         if self.role not in ROLES:
             raise unknown("buffer role", self.role, ROLES)
         if self.dtype not in ELEMENT_TYPES:
@@ -162,6 +163,14 @@ class Launch:
     def buffer_names(self) -> list[str]:
         """The names of the buffers among the arguments."""
         return [argument for argument in self.args if isinstance(argument, str)]
+
+
+def with_buffer_names(launch: Launch, names: Mapping[str, str], stage: str) -> Launch:
+    """Return a launch in a stage, with some buffers renamed. It shares all else, which needs no second check."""
+    renamed = copy.copy(launch)
+    object.__setattr__(renamed, "args", [names.get(arg, arg) if isinstance(arg, str) else arg for arg in launch.args])
+    object.__setattr__(renamed, "stage", stage)
+    return renamed
 
 
 class Misfit(InputError):
@@ -268,6 +277,12 @@ def _definition(name: str, text: str) -> str:
 def _whole_number(value: Any) -> Any:
     """Return a plain int. A traced number stays as it is, so that an export can read its formula."""
     return value if type(value) is Traced else operator.index(value)
+
+
+@functools.lru_cache(maxsize=64)
+def _dtype_name(dtype: np.dtype[Any]) -> str:
+    """numpy works a name out anew each time, which takes longer than all else that makes a Buffer."""
+    return dtype.name
 
 
 def _whole_numbers(what: str, values: Any) -> tuple[int, ...]:

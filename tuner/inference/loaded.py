@@ -1,20 +1,18 @@
 """A model at one set of input shapes, built and on the device."""
 
 import dataclasses
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from tuner.core import Buffer
+from tuner.core import Buffer, Device
 from tuner.core.fields import stored_dtype
-from tuner.core.plan import program_text
 from tuner.errors import InputError
-from tuner.lookup import Table
-from tuner.model.choosing import choose_configs, require_room
+from tuner.model.choosing import Choice, require_room
 from tuner.model.linking import link
-from tuner.model.steps import ModelSteps
-from tuner.runtime.backends.programs import WorkGroupTooLarge
+from tuner.model.steps import ModelSteps, Step
+from tuner.runtime.backends.programs import WorkGroupTooLarge, program_keys
 from tuner.runtime.in_process.arrays import (
     download,
     empty_like,
@@ -27,6 +25,9 @@ from tuner.runtime.in_process.executable import Executable, Memory
 from tuner.runtime.in_process.program_supply import PROGRAM_BYTES
 from tuner.runtime.in_process.queues import device_of
 
+Chooser = Callable[[Sequence[Step], Device], Sequence[Choice]]
+"""Gives each of a model's steps its config on a device."""
+
 
 class LoadedPlan:
     """One plan of a model, ready to run. Only one thread may run it at a time.
@@ -36,14 +37,14 @@ class LoadedPlan:
         own_bytes: An estimate of the memory that it keeps for itself: all but the `shared` weights.
     """
 
-    def __init__(self, queue: Any, model: ModelSteps, table: Table | None, shared: MutableMapping[str, Memory]) -> None:
+    def __init__(self, queue: Any, model: ModelSteps, choose: Chooser, shared: MutableMapping[str, Memory]) -> None:
         self._queue = queue
         self._ports = model.outputs
 
         # A kernel's own work-group limit shows only once it is built, and may mean choosing again.
         device = device_of(queue)
         while True:
-            choices = choose_configs(model.steps, device, table)
+            choices = choose(model.steps, device)
             linked = link(model, [choice.plan for choice in choices])
             require_room(linked, device)
             try:
@@ -53,7 +54,7 @@ class LoadedPlan:
                 device = dataclasses.replace(device, max_work_group_size=error.limit)
 
         self.resolutions = [choice.resolution for choice in choices]
-        programs = {program_text(launch) for launch in linked.plan.launches} if linked.plan else set()
+        programs = set(program_keys(linked.plan.launches)) if linked.plan else set()
         own_buffers = [buffer for buffer in linked.kept_buffers if buffer.name not in shared]
         self.own_bytes = sum(buffer.nbytes for buffer in own_buffers) + PROGRAM_BYTES * len(programs)
 

@@ -1,24 +1,30 @@
 """`tuner.Model`, which can stand in for ONNX Runtime's InferenceSession."""
 
+import contextlib
+import itertools
 import os
 import threading
 import warnings
 import weakref
 from collections import OrderedDict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from tuner.core import Device
 from tuner.errors import InputError, located
+from tuner.inference.any_length import AnyLengthChooser, can_follow_lengths, has_free_axes, steps_at_anchors
 from tuner.inference.loaded import LoadedPlan
 from tuner.inference.signature import ModelMetadata, NodeArg, checked_inputs, checked_outputs
 from tuner.lookup import Table, TableWarning, is_same_driver
 from tuner.model import ModelOptions
+from tuner.model.choosing import Choice, choose_configs
+from tuner.model.steps import Step
 from tuner.model.whole import ModelFile, precision
 from tuner.resolving.table_files import TableSource, table_for
 from tuner.runtime.in_process.arrays import as_device_error, on_host
 from tuner.runtime.in_process.executable import Memory
-from tuner.runtime.in_process.queues import device_of, shared_queue
+from tuner.runtime.in_process.queues import built_kernels, device_of, shared_queue
 
 PROVIDER = "OpenCLTunerExecutionProvider"
 # The plans of earlier input shapes are dropped once all of them keep this much for themselves, or a quarter of the
@@ -29,8 +35,9 @@ _KEPT_BYTES = 512 << 20
 class Model:
     """An ONNX model that runs whole on an OpenCL device, with the methods of ONNX Runtime's InferenceSession.
 
-    The model is planned, and its programs are built, at the first call with each set of input shapes. Inputs and
-    outputs have the model's own layout and types, whatever is used inside.
+    The model is planned at the first call with each set of input shapes. A transformer's first call builds the programs
+    for any length, while a convolution is built for each size. Inputs and outputs have the model's own layout and
+    types, whatever is used inside.
     Calls from several threads take turns.
 
     Args:
@@ -72,6 +79,8 @@ class Model:
             self._file = ModelFile(Path(path))
         self._queue = shared_queue(device) if queue is None else queue
         self._table = None if table is None else table_for(table, device_of(self._queue), stacklevel=2)
+
+        self._any_length = AnyLengthChooser(self._table) if has_free_axes(self._file) else None
 
         self._lock = threading.Lock()
         self._plans: OrderedDict[Hashable, LoadedPlan] = OrderedDict()
@@ -132,11 +141,28 @@ class Model:
             with located(self._file.path):
                 options = ModelOptions(dtype=self._dtype, shapes=shapes, inputs=values)
                 steps = self._file.steps(options, self._math, outputs)
-                self._plans[key] = LoadedPlan(self._queue, steps, self._table, self._weights)
+                if not self._plans and self._any_length and can_follow_lengths(steps.steps):
+                    anchors = steps_at_anchors(self._file, options, self._math, outputs)
+                    self._build_for_any_length(itertools.chain([steps.steps], anchors))
+                self._plans[key] = LoadedPlan(self._queue, steps, self._choose, self._weights)
             self._drop_old_plans()
             self._warn_of_table(self._plans[key])
         self._plans.move_to_end(key)
         return self._plans[key]
+
+    def _build_for_any_length(self, lengths: Iterable[Sequence[Step]]) -> None:
+        """Build the programs of the model's steps at several lengths, side by side."""
+        assert self._any_length
+        launches = []
+        for steps in filter(can_follow_lengths, lengths):
+            with contextlib.suppress(InputError):  # The device may be too small for a length that is never run.
+                launches += self._any_length.anticipate(steps, device_of(self._queue))
+        built_kernels(self._queue, launches)
+
+    def _choose(self, steps: Sequence[Step], device: Device) -> list[Choice]:
+        if self._any_length:
+            return self._any_length.choose(steps, device)
+        return choose_configs(steps, device, self._table)
 
     def _drop_old_plans(self) -> None:
         most_bytes = min(_KEPT_BYTES, device_of(self._queue).global_memory_bytes // 4)

@@ -1,6 +1,6 @@
 """Choosing the config of each of a model's steps on a device."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tuner.core import Device, Plan, buffers_misfit, first_default
@@ -20,12 +20,17 @@ class Choice(NamedTuple):
 
 
 def choose_configs(steps: Sequence[Step], device: Device, table: Table | None = None) -> list[Choice]:
-    """Return each step's choice: what the table gives it, or its default. Equal problems share one."""
+    """Return each step's choice: what the table gives it, or its default."""
+    return choose_each(steps, lambda step: choose_config(step.problem, device, table))
+
+
+def choose_each(steps: Sequence[Step], choose: Callable[[Step], Choice]) -> list[Choice]:
+    """Return what `choose` gives each step. Equal problems share one choice."""
     chosen: dict[object, Choice] = {}
     for step in steps:
         if step.problem.fields not in chosen:
             with located(f"the step {step.name}"):
-                chosen[step.problem.fields] = _choose(step.problem, device, table)
+                chosen[step.problem.fields] = choose(step)
     return [chosen[step.problem.fields] for step in steps]
 
 
@@ -35,7 +40,7 @@ def require_room(linked: ModelPlan, device: Device) -> None:
         raise InputError(f"the model is too large for the device: {objection}; use a smaller batch, or float16")
 
 
-def _choose(problem: Problem, device: Device, table: Table | None) -> Choice:
+def choose_config(problem: Problem, device: Device, table: Table | None) -> Choice:
     if objection := buffers_misfit(problem.buffers, device):
         raise InputError(f"too large for the device: {objection}; use a smaller batch, or float16")
     if table is None:

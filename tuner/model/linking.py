@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tuner.core import PREPARE, Array, Buffer, Launch, Plan
 from tuner.core.fields import stored_dtype
 from tuner.core.identity import plan_hash
-from tuner.core.plan import Role
+from tuner.core.plan import Role, with_buffer_names
 from tuner.model.content_digest import content_digest
 from tuner.model.memory import Life, assign_slots
 from tuner.model.steps import ModelSteps, Port, Step, Tensor
@@ -60,6 +60,7 @@ class _Linker:
         self._constants: dict[str, Array] = {}
         # The buffer of each tensor, and of each step's scratch, by the step's place and the scratch's own name.
         self._names: dict[Hashable, str] = {}
+        self._preparation_hashes: dict[Plan, str] = {}  # Like steps share a plan.
 
         # Our own names begin with more dots than any of the model's.
         ends = [*model.inputs, *model.outputs]
@@ -114,8 +115,8 @@ class _Linker:
         for tensor in step.reads.values():
             if tensor.values is not None and tensor not in self._names:
                 values = tensor.values.view(stored_dtype(tensor.dtype))
-                content = content_digest(values)
-                name = self._add(tensor, _flat(f"{self._prefix}{values.dtype} {content}", "input", tensor))
+                name = f"{self._prefix}{stored_dtype(tensor.dtype)} {content_digest(values)}"
+                self._add(tensor, _flat(name, "input", tensor))
                 self._constants[name] = values
 
     def _add_prepared(self, place: int, step: Step, plan: Plan, launches: Sequence[Launch]) -> str:
@@ -123,7 +124,9 @@ class _Linker:
         used = {name for launch in launches for name in launch.buffer_names}
         buffers = [buffer for buffer in plan.buffers if buffer.name in used]
         sources = [self._names[step.reads[buffer.name]] for buffer in buffers if buffer.role == "input"]
-        key = hashlib.sha256(repr([plan_hash(Plan(buffers, launches)), sources]).encode()).hexdigest()[:32]
+        if plan not in self._preparation_hashes:
+            self._preparation_hashes[plan] = plan_hash(Plan(buffers, launches))
+        key = hashlib.sha256(repr([self._preparation_hashes[plan], sources]).encode()).hexdigest()[:32]
         for buffer in buffers:
             if buffer.role == "scratch":
                 self._add((place, buffer.name), dataclasses.replace(buffer, name=f"{self._prefix}{buffer.name} {key}"))
@@ -151,8 +154,11 @@ class _Linker:
                     lives[place, buffer.name] = Life(buffer.nbytes, place, place)
 
         slots, slot_bytes = assign_slots(lives)
+        buffers = [
+            Buffer(f"{self._prefix}slot {slot}", "scratch", [size], "uint8") for slot, size in enumerate(slot_bytes)
+        ]
         for key, slot in slots.items():
-            self._add(key, Buffer(f"{self._prefix}slot {slot}", "scratch", [slot_bytes[slot]], "uint8"))
+            self._add(key, buffers[slot])
 
     def _renamed(self, place: int, step: Step, launches: Sequence[Launch], stage: str) -> list[Launch]:
         """Return a step's launches with the whole plan's names for their buffers."""
@@ -160,8 +166,7 @@ class _Linker:
         renamed = []
         for launch in launches:
             names = {name: self._names[tensors.get(name) or (place, name)] for name in launch.buffer_names}
-            arguments = [names[each] if isinstance(each, str) else each for each in launch.args]
-            renamed.append(dataclasses.replace(launch, args=arguments, stage=stage))
+            renamed.append(with_buffer_names(launch, names, stage))
         return renamed
 
 

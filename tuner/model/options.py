@@ -1,6 +1,7 @@
 """The options with which a model is read."""
 
 import fnmatch
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -44,3 +45,11 @@ class ModelOptions:
                 )
             matches |= found
         return matches
+
+
+def shape_parts(name: str, given: Any) -> Sequence[Any]:
+    """Return the sizes of an input's --shape, each as it was given."""
+    parts = re.split(r"\s*[x×,]\s*|\s+", given.lower().strip("[](), ")) if isinstance(given, str) else given
+    if not isinstance(parts, list | tuple):
+        raise InputError(f"--shape {name}: give its sizes, such as 1x3x48x192")
+    return parts

@@ -56,7 +56,7 @@ def campaign_of_steps(path: Path, runnable: "RunnableModel", options: ModelOptio
         path.stem,
         problems,
         Settings(),
-        left_out=_left_out_notes(omitted),
+        left_out=left_out_notes(omitted),
         coverage=[f"{len(chosen_names)} of its {len(steps)} steps are in the campaign, as {len(problems)} problem(s)"],
         omitted=omitted,
         model=_identity(path, runnable, options, math),
@@ -107,7 +107,7 @@ def _identity(path: Path, runnable: "RunnableModel", options: ModelOptions, math
     }
 
 
-def _left_out_notes(omitted: Sequence[OmittedLayer]) -> list[str]:
+def left_out_notes(omitted: Sequence[OmittedLayer]) -> list[str]:
     by_reason: dict[str, list[str]] = {}
     for step in omitted:
         by_reason.setdefault(step.reason, []).append(step.node)

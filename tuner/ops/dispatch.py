@@ -1,7 +1,7 @@
 """From an operation's arrays and the caller's choice to a plan on a queue.
 
 run                     makes the problem, and checks the arrays against it
-  _prepare                builds a plan, as a `Prepared`
+  _prepare                builds a plan, as a `Prepared`; or those of a table's range, as a `PreparedRange`
     _chosen_plan            takes it from a table (`_resolved_plan`), or from kernel= and config= (`_plan`)
   Prepared.__call__       launches it
 """
@@ -17,17 +17,20 @@ from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
-from tuner.core import BoundKernel, Buffer, Candidate, Device, Plan, buffers_misfit, first_default
+from tuner.core import BoundKernel, Candidate, Device, Plan, buffers_misfit, first_default
 from tuner.core.problem import Problem
 from tuner.errors import InputError, located, unknown
 from tuner.kernels import built_in_operations
+from tuner.kernels.common.dynamic_m import with_dynamic_m
 from tuner.lookup import Table, TableWarning, is_same_driver
-from tuner.ops.prepared import Prepared
+from tuner.ops.prepared import Prepared, as_given, buffers_as_given
+from tuner.ops.prepared_range import PreparedRange
 from tuner.resolving import Resolution, resolve
+from tuner.resolving.ranged_plans import RangedPlans, ranged_plans
 from tuner.resolving.table_files import table_for
 from tuner.runtime.backends.programs import WorkGroupTooLarge
-from tuner.runtime.in_process.arrays import is_device_array, on_device, require_like
-from tuner.runtime.in_process.queues import device_of, shared_queue
+from tuner.runtime.in_process.arrays import as_device_error, is_device_array, on_device, require_like
+from tuner.runtime.in_process.queues import built_kernels, device_of, shared_queue
 
 # For each table, the problems for which the caller has been warned that the default runs.
 _WARNED: "weakref.WeakKeyDictionary[Table, set[tuple[str, Any]]]" = weakref.WeakKeyDictionary()
@@ -52,6 +55,17 @@ class Example(NamedTuple):
     queue: Any
 
 
+class _Chosen(NamedTuple):
+    """A problem's plan. Where a table's range of m holds it, `others` has the plans of that range.
+
+    The plan is then one of those, unless it `is_exact`: made for this one size.
+    """
+
+    plan: Plan
+    others: RangedPlans | None = None
+    is_exact: bool = False
+
+
 def as_array(name: str, value: Any, *dimensions: int) -> Any:
     array = value if is_device_array(value) or isinstance(value, Example) else np.asarray(value)
     if len(array.shape) not in dimensions:
@@ -71,23 +85,18 @@ def run(
     problem = Problem.parse(built_in_operations()[op], fields)
     queue = _queue(arrays, choice)
 
-    buffers = _as_given(problem.buffers, unbatched)
+    buffers = buffers_as_given(problem.buffers, unbatched)
     for buffer in buffers:
         if buffer.name in arrays:
             require_like(buffer, arrays[buffer.name])
 
     x = arrays[buffers[0].name]
-    prepared = _prepare(problem, queue, arrays, choice, unbatched, keeps_copies=isinstance(x, Example))
+    prepared = _prepare(problem, queue, arrays, choice, unbatched, is_kept=isinstance(x, Example))
     if isinstance(x, Example):
         return prepared
     if any(map(is_device_array, arrays.values())):
         x = on_device(queue, buffers[0], x)
     return prepared(x, residual=arrays.get("residual"))
-
-
-def _as_given(buffers: Iterable[Buffer], unbatched: Container[str]) -> list[Buffer]:
-    """Return buffers with the shapes that the caller's arrays have."""
-    return [dataclasses.replace(each, shape=each.shape[1:]) if each.name in unbatched else each for each in buffers]
 
 
 def _prepare(
@@ -96,48 +105,67 @@ def _prepare(
     arrays: Mapping[str, Any],
     choice: Choice,
     unbatched: Container[str],
-    keeps_copies: bool,
+    is_kept: bool,
 ) -> Prepared:
-    """Choose a plan and build it. A kernel's own work-group limit shows only then, and may mean choosing again."""
+    """Choose a plan and build it. A kernel's own work-group limit shows only then, and may mean choosing again.
+
+    One that `is_kept` is for the caller's own repeated calls.
+    """
     device = device_of(queue)
     while True:
-        plan = _chosen_plan(problem, device, choice)
+        chosen = _chosen_plan(problem, device, choice)
         try:
-            return Prepared(
-                queue, Plan(_as_given(plan.buffers, unbatched), plan.launches), arrays, keeps_copies=keeps_copies
-            )
+            if chosen.others:
+                _build_range(queue, chosen.others)
+            if chosen.others and is_kept:
+                exact_plan = chosen.plan if chosen.is_exact else None
+                return PreparedRange(queue, chosen.others, problem.fields, exact_plan, arrays, unbatched)
+            return Prepared(queue, as_given(chosen.plan, unbatched), arrays, keeps_copies=is_kept)
         except WorkGroupTooLarge as error:
             device = dataclasses.replace(device, max_work_group_size=error.limit)
 
 
-def _chosen_plan(problem: Problem, device: Device, choice: Choice) -> Plan:
+@functools.lru_cache(maxsize=256)
+def _build_range(queue: Any, plans: RangedPlans) -> None:
+    """Build the programs of all the pieces at once, so that no later size waits for one."""
+    with as_device_error(queue, "the kernels of a range"):
+        built_kernels(queue, plans.launches)
+
+
+def _chosen_plan(problem: Problem, device: Device, choice: Choice) -> _Chosen:
     op = problem.operation.name
     kernel, config, table = choice.get("kernel"), choice.get("config"), choice.get("table")
     if table is None:
-        return _plan(op, problem.fields, device, kernel, _as_text(config or {}))
+        return _Chosen(_plan(op, problem.fields, device, kernel, _as_text(config or {})))
     if kernel is not None or config is not None:
         raise InputError(f"{op}: give table= or kernel= and config=, not both")
     loaded = table_for(table, device, stacklevel=5)
     if loaded is None:
-        return _plan(op, problem.fields, device, None, "{}")
+        return _Chosen(_plan(op, problem.fields, device, None, "{}"))
 
-    resolution, plan = _resolved_plan(loaded, op, problem.fields, device, choice.get("objective"))
+    resolution, chosen = _resolved_plan(loaded, op, problem.fields, device, choice.get("objective"))
     if resolution.entry:
         _warn(problem, _changes(resolution, problem, device, loaded))
     elif (op, problem.fields) not in (warned := _WARNED.setdefault(loaded, set())):
         warned.add((op, problem.fields))
         _warn(problem, [f"running the default, since {resolution.cause}"])
-    return plan
+    return chosen
 
 
 @functools.lru_cache(maxsize=1024)
 def _resolved_plan(
     table: Table, op: str, fields: Any, device: Device, objective: str | None
-) -> tuple[Resolution, Plan]:
+) -> tuple[Resolution, _Chosen]:
     problem = Problem(built_in_operations()[op], fields)
     _require_room(problem, device)
+    if ranged := ranged_plans(table, device, problem, objective):
+        piece = ranged.piece_for(fields.m)
+        return piece.resolution, _Chosen(piece.plan(fields), ranged)
+
     resolution = resolve(table, device, problem, objective)
-    return resolution, resolution.plan(problem, device)
+    # An entry of this very size answers first, even where a range holds it too.
+    hidden = ranged_plans(table, device, with_dynamic_m(problem), objective)
+    return resolution, _Chosen(resolution.plan(problem, device), hidden, is_exact=True)
 
 
 def _changes(resolution: Resolution, problem: Problem, device: Device, table: Table) -> Iterator[str]:

@@ -12,6 +12,7 @@ from tuner.core.identity import is_as_tuned
 from tuner.core.problem import Problem
 from tuner.core.ranged_problem import RangedProblem, parse_problem
 from tuner.errors import InputError
+from tuner.kernels.common.dynamic_m import as_one_matrix
 from tuner.lookup import Match, Table, TableError, ranges_of
 from tuner.resolving.borrowing import borrow
 
@@ -39,11 +40,16 @@ class Resolution(NamedTuple):
 
 def resolve(table: Table, device: Device, problem: Problem, objective: str | None = None) -> Resolution:
     """Return the config of the problem's own entry or range; or else the best that one can lend; or the default."""
-    match = _lookup(table, problem, objective)
+    match = lookup(table, problem, objective)
     lending = problem.operation.lending
 
+    is_tuned = match is not None and match.how != "nearest"
+    if not is_tuned and (flat := as_one_matrix(problem)) is not problem:
+        flat_match = lookup(table, flat, objective)
+        match = flat_match if flat_match and flat_match.how == "range" else match
+
     if match and match.how == "range":
-        return _adopt_piece(match.entry, device, problem, is_foreign=not table.is_for(device))
+        return adopt_piece(match.entry, device, problem, is_foreign=not table.is_for(device))
 
     # An operation without a lending of its own takes the lookup's nearest entry.
     if match and (match.how == "exact" or not lending):
@@ -78,7 +84,7 @@ def adopt(entry: Entry, device: Device, problem: Problem, is_foreign: bool = Fal
     return _default(kernels, f"the table's entry does not fit: its config cannot run: {objection}")
 
 
-def _adopt_piece(piece: Entry, device: Device, problem: Problem, is_foreign: bool) -> Resolution:
+def adopt_piece(piece: Entry, device: Device, problem: Problem, is_foreign: bool) -> Resolution:
     """Return the config of a ranged entry's piece, which has its entry's keys too, for one of its sizes."""
     fields = problem.operation.under_range(problem.fields, ranges_of(piece).keys())
     at_size = dataclasses.replace(problem, fields=fields)
@@ -109,10 +115,11 @@ def _lookup_plainer(table: Table, problem: Problem, objective: str | None) -> Ma
     """Look a problem up without its dispensable fields, for a table whose description of the operation lacks those."""
     described = problem.description["fields"] if problem.is_built_in else {}
     dispensable = {name for name, traits in described.items() if "dispensable" in traits}
-    return _lookup(table, problem, objective, without=dispensable) if dispensable else None
+    return lookup(table, problem, objective, without=dispensable) if dispensable else None
 
 
-def _lookup(table: Table, problem: Problem, objective: str | None, without: Container[str] = ()) -> Match | None:
+def lookup(table: Table, problem: Problem, objective: str | None, without: Container[str] = ()) -> Match | None:
+    """Ask a table for a problem, leaving out the fields that `without` names."""
     values = {name: value for name, value in problem.as_dict().items() if name not in without}
     try:
         return table.lookup(values.pop("op"), **values, objective=objective)

@@ -15,6 +15,7 @@ import numpy as np
 from tuner.core import Config, Device, Kernel, Space
 from tuner.core.description import OmittedAtDefault, Traits
 from tuner.core.plan import Argument
+from tuner.core.problem import Problem
 from tuner.core.space import Grid
 from tuner.kernels.common.geometry import Macros
 
@@ -32,6 +33,24 @@ class DynamicM:
 def under_range(p: DynamicM, ranged_fields: Collection[str]) -> DynamicM:
     """Return a product's fields at one size of a ranged problem."""
     return dataclasses.replace(p, dynamic_m=True) if "m" in ranged_fields else p
+
+
+def with_dynamic_m(problem: Problem) -> Problem:
+    """Return a product with m as an argument, and any other problem as it is."""
+    if not isinstance(problem.fields, DynamicM):
+        return problem
+    return dataclasses.replace(problem, fields=dataclasses.replace(problem.fields, dynamic_m=True))
+
+
+def as_one_matrix(problem: Problem) -> Problem:
+    """Return a batch of products that share their B as one product of all their rows, and any other as it is.
+
+    The two have the same memory and the same programs, so one range of m serves every batch.
+    """
+    p = problem.fields
+    if not (problem.is_built_in and getattr(p, "shared_b", False)):
+        return problem
+    return dataclasses.replace(problem, fields=dataclasses.replace(p, batch=1, m=p.batch * p.m))
 
 
 def m_macros(m: int, is_dynamic: bool) -> Macros:

@@ -23,6 +23,8 @@ from tuner.kernels.elementwise.macros import macros_and_arguments
 from tuner.kernels.elementwise.shrinking import small
 
 _MAX_LANES = 16
+# One row of up to so many elements takes less time than its launch. Without vectors, all such lengths share a program.
+_SHORT_ROW = 1024
 _LONGEST_RUN = 512
 # The elements that a CPU's work-group should compute, to be worth handing to a thread.
 _CPU_GROUP_ELEMENTS = 8192
@@ -52,7 +54,9 @@ def space(p: Elementwise) -> Space:
 
 
 def default(p: Elementwise, device: Device) -> Config:
-    return _gpu_default(p) if device.kind == "gpu" else _cpu_default(p, device)
+    config = _gpu_default(p) if device.kind == "gpu" else _cpu_default(p, device)
+    is_short_row = axes_of(p).columns.size == p.size <= _SHORT_ROW
+    return {**config, "VEC": 1} if is_short_row else config
 
 
 def _cpu_default(p: Elementwise, device: Device) -> Config:

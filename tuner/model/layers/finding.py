@@ -31,6 +31,7 @@ class ModelLayers:
         self.graph = graph
         self._apart = apart
         self._options = options
+        self._problems: dict[str, Problem] = {}
 
         self.layers: list[tuple[Layer, Problem]] = []
         self.omitted: list[OmittedLayer] = []
@@ -90,10 +91,12 @@ class ModelLayers:
         values = dict(layer.fields)
         if not values["op"].endswith("gemm"):
             values["layout"] = self._options.layout or values.get("layout", "nchw")
-        try:
-            return Problem.parse(built_in_operations()[values["op"]], values)
-        except InputError as error:
-            raise LeftOut(str(error)) from None
+        if (key := repr(values)) not in self._problems:  # A model's layers repeat.
+            try:
+                self._problems[key] = Problem.parse(built_in_operations()[values["op"]], values)
+            except InputError as error:
+                raise LeftOut(str(error)) from None
+        return self._problems[key]
 
 
 def is_layer(node: Any) -> bool:

@@ -47,6 +47,7 @@ class StepBuilder:
 
         self._dtype = dtype
         self._math = math
+        self._problems: dict[tuple[str, str], tuple[Problem, list[Buffer]]] = {}
         self._stored: dict[Any, Tensor] = {}
         self._contents: dict[Tensor, Value] = {}
         self._reshape_copies: set[Tensor] = set()
@@ -59,16 +60,23 @@ class StepBuilder:
         self, op: str, fields: Mapping[str, Any], reads: Mapping[str, Tensor], nodes: Sequence[str] = ()
     ) -> dict[str, Tensor]:
         """Add a step, and return the tensors that it writes, by buffer name. It is named after the first of `nodes`."""
-        try:
-            problem = with_math(Problem.parse(built_in_operations()[op], fields), self._math)
-        except InputError as error:
-            raise LeftOut(str(error)) from None
-
+        problem, outputs = self._problem(op, fields)
         name, *fused = nodes or [self.node]
-        outputs = [buffer for buffer in problem.buffers if buffer.role == "output"]
         writes = {buffer.name: Tensor(name, _element_type(buffer, fields), buffer.size) for buffer in outputs}
-        self.steps.append(Step(name, dataclasses.replace(problem, is_step=True), reads, writes, fused))
+        self.steps.append(Step(name, problem, reads, writes, fused))
         return writes
+
+    def _problem(self, op: str, fields: Mapping[str, Any]) -> tuple[Problem, list[Buffer]]:
+        """Return a step's problem and its outputs. A model's layers repeat, so most have been worked out before."""
+        key = op, repr(fields)
+        if key not in self._problems:
+            try:
+                problem = with_math(Problem.parse(built_in_operations()[op], fields), self._math)
+            except InputError as error:
+                raise LeftOut(str(error)) from None
+            outputs = [buffer for buffer in problem.buffers if buffer.role == "output"]
+            self._problems[key] = dataclasses.replace(problem, is_step=True), outputs
+        return self._problems[key]
 
     def store(self, value: Value, order: Order | None = None, dtype: str | None = None) -> Tensor:
         """Return a tensor that starts with a value, with its axes in an order, which is row-major by default."""

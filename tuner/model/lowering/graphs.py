@@ -206,7 +206,7 @@ class GraphLowering:
         least_size = math.prod(node.shape) if unit.kind in POINTWISE else 0
         inputs = self._operands(unit, least_size)
         try:
-            inspect.signature(operator).bind(node, *inputs, **attributes)
+            _signature(operator).bind(node, *inputs, **attributes)
         except TypeError as error:
             raise LeftOut(f"its inputs and attributes do not fit together ({error})") from None
         results = operator(node, *inputs, **attributes)
@@ -288,8 +288,13 @@ class GraphLowering:
 
 
 @functools.cache
+def _signature(operator: Operator) -> inspect.Signature:
+    return inspect.signature(operator)
+
+
+@functools.cache
 def _keywords(operator: Operator) -> frozenset[str]:
-    parameters = inspect.signature(operator).parameters.values()
+    parameters = _signature(operator).parameters.values()
     return frozenset(each.name for each in parameters if each.kind == each.KEYWORD_ONLY)
 
 

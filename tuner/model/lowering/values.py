@@ -76,7 +76,7 @@ class Value:
         """Every part of the expression, each after its arguments, and as often as it is used."""
         return list(_parts(self.expression))
 
-    @property
+    @functools.cached_property
     def views(self) -> list[View]:
         return list(dict.fromkeys(part for part in self.parts if isinstance(part, View)))
 
@@ -103,7 +103,7 @@ class Value:
 
     def with_views(self, shape: Sequence[int], change: Callable[[View], View]) -> "Value":
         changed = {view: change(view) for view in self.views}
-        return dataclasses.replace(self, expression=_replaced(self.expression, changed), shape=tuple(shape))
+        return Value(_replaced(self.expression, changed), tuple(shape), self.dtype, self.nodes)
 
     def with_expressions(self, replacements: Mapping[View, Expression]) -> "Value":
         """Return it with other expressions, of its shape, in the place of some views."""
@@ -123,6 +123,8 @@ class Value:
         return self.with_views(self.shape, View.without_repeats)
 
     def permuted(self, order: Order) -> "Value":
+        if list(order) == list(range(self.rank)):
+            return self
         return self.with_views([self.shape[axis] for axis in order], lambda view: view.permuted(order))
 
     def transposed(self) -> "Value":
@@ -130,9 +132,11 @@ class Value:
         return self.permuted([*range(self.rank - 2), self.rank - 1, self.rank - 2]) if self.rank > 1 else self
 
     def broadcast(self, shape: Sequence[int]) -> "Value":
+        if self.shape == tuple(shape):
+            return self
         if np.broadcast_shapes(self.shape, shape) != tuple(shape):
             raise ValueError(f"the shape {list(self.shape)} does not broadcast to {list(shape)}")
-        return self if self.shape == shape else self.with_views(shape, lambda view: view.broadcast(tuple(shape)))
+        return self.with_views(shape, lambda view: view.broadcast(tuple(shape)))
 
     def reshaped(self, shape: Sequence[int]) -> "Value | None":
         """Return it under another shape, or None where that takes a copy."""

@@ -1,6 +1,7 @@
 """Strided views of flat tensors. Pure arithmetic."""
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -177,7 +178,8 @@ class View:
         return View(self.tensor, shape, in_order, self.offset, self.window and tuple(window))
 
 
-def reshape_groups(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:
+@functools.lru_cache(maxsize=256)
+def reshape_groups(old: Shape, new: Shape) -> Sequence[tuple[Sequence[int], Sequence[int]]]:
     """Pair the shortest runs of two shapes' axes that hold the same elements. Axes of one element are left out.
 
     (2, 3, 4, 5) and (6, 2, 2, 5) give ([0, 1], [0]), ([2], [1, 2]) and ([3], [3]).

@@ -3,6 +3,7 @@
 Any other attribute may change what a node computes, so a node that has one is neither tuned nor fused.
 """
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -99,7 +100,12 @@ def why_not_understood(node: Any, opsets: Mapping[str, int]) -> str | None:
 
 def schema_of(node: Any, opsets: Mapping[str, int]) -> Any:
     """Return ONNX's definition of a node's operator in a model's opset, or None where it has none."""
+    return None if domain_of(node) else _schema(node.op_type, opsets.get("", 0))
+
+
+@functools.lru_cache(maxsize=512)
+def _schema(op_type: str, opset: int) -> Any:
     try:
-        return None if domain_of(node) else onnx.defs.get_schema(node.op_type, opsets.get("", 0))
+        return onnx.defs.get_schema(op_type, opset)
     except onnx.defs.SchemaError:
         return None

@@ -5,6 +5,7 @@ are never made, so the memory is bounded whatever a model would fold to.
 """
 
 import contextlib
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
@@ -193,9 +194,14 @@ class Graph:
         if name in self._stored and self.size(name) <= most_elements:
             if name in self._detached:
                 return self._detached[name]
+            if name in self._values:
+                return self._values[name]
             with contextlib.suppress(OSError, ValueError, TypeError, KeyError, onnx.checker.ValidationError):
                 copy = onnx.TensorProto.FromString(self._stored[name].SerializeToString())
-                return numpy_helper.to_array(copy, str(self._folder))
+                values = numpy_helper.to_array(copy, str(self._folder))
+                if values.size <= _SHOWN_ELEMENTS:
+                    self._values[name] = values
+                return values
         return self._values.get(name)
 
     def _planned_value(self, name: str) -> Array | None:
@@ -219,7 +225,7 @@ class Graph:
                 self._add(node)
 
     def _store(self, name: str, tensor: Any) -> None:
-        self._stored[name], self.types[name] = tensor, helper.make_tensor_type_proto(tensor.data_type, tensor.dims)
+        self._stored[name], self.types[name] = tensor, _tensor_type(tensor.data_type, tuple(tensor.dims))
         self._known.add(name)
         if name not in self.overridable and name not in self.fixed:
             self.constants.add(name)
@@ -349,8 +355,12 @@ class Graph:
         if (domain_of(node), node.op_type) == (RUNTIME_DOMAIN, "MatMulNBits"):
             self._infer_block_product(node)
 
+        if (domain_of(node), node.op_type) == ("", "ConvTranspose"):
+            self._infer_transposed_convolution(node)
+
+    def _infer_transposed_convolution(self, node: Any) -> None:
         shapes = [self.shape(name) for name in node.input[:2]]
-        if (domain_of(node), node.op_type) == ("", "ConvTranspose") and None not in shapes and self.understands(node):
+        if None not in shapes and self.understands(node):
             with contextlib.suppress(LeftOut):  # Under SAME, onnx adds output_padding, and ONNX Runtime does not.
                 sizes = transposed_output(node, [shape or () for shape in shapes])
                 self.types[node.output[0]] = helper.make_tensor_type_proto(self.element(node.input[0]), sizes)
@@ -437,8 +447,14 @@ def _shape_of(tensor: Any) -> Shape | None:
     return tuple(dim.dim_value for dim in tensor.shape.dim) if is_known else None
 
 
+@functools.lru_cache(maxsize=256)
+def _tensor_type(element: int, shape: Shape) -> Any:
+    """Return a TypeProto, which is shared, and must not be changed."""
+    return helper.make_tensor_type_proto(element, shape)
+
+
 def _type_of(values: Array) -> Any:
-    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(values.dtype), values.shape)
+    return _tensor_type(helper.np_dtype_to_tensor_dtype(values.dtype), values.shape)
 
 
 def session(model: Any) -> Any:

@@ -13,7 +13,7 @@ from tuner.core import Array
 from tuner.core.fields import MAX_SIZE
 from tuner.errors import InputError, located, unknown
 from tuner.lookup import spell_integer
-from tuner.model.options import ModelOptions
+from tuner.model.options import ModelOptions, shape_parts
 from tuner.model.reading.loading import overridable_weights
 
 # Exporters write these where a size has no name, so two of them need not be equal.
@@ -55,6 +55,8 @@ def fix_inputs(model: Any, options: ModelOptions, needs_every_sample: bool = Tru
 
 def _size(flag: str, given: Any) -> int:
     """Read one of an input's sizes. It may be 0, as an empty cache's is."""
+    if isinstance(given, str) and ".." in given:
+        raise InputError(f"{flag}: a range is for `tuner run`; give one size here")
     try:
         size = spell_integer(given)
     except ValueError as error:
@@ -119,10 +121,7 @@ def _fix_sizes(
 
 
 def _shape(name: str, given: Any) -> tuple[int, ...]:
-    parts = re.split(r"\s*[x×,]\s*|\s+", given.lower().strip("[](), ")) if isinstance(given, str) else given
-    if not isinstance(parts, list | tuple):
-        raise InputError(f"--shape {name}: give its sizes, such as 1x3x48x192")
-    return tuple(_size(f"--shape {name}", part) for part in parts)
+    return tuple(_size(f"--shape {name}", part) for part in shape_parts(name, given))
 
 
 def _sample(name: str, given: Any, element: int) -> Array:

@@ -42,6 +42,13 @@ def program_key(launch: Launch) -> ProgramKey:
     return program_text(launch), tuple(launch.options)
 
 
+def program_keys(launches: Sequence[Launch]) -> list[ProgramKey]:
+    """Return each launch's key. A model's like steps share their macros, whose text is then made only once."""
+    identities = [(id(launch.source), id(launch.defines), launch.options) for launch in launches]
+    keys = {identity: program_key(launch) for identity, launch in dict(zip(identities, launches, strict=True)).items()}
+    return [keys[identity] for identity in identities]
+
+
 def room_for(launches: Iterable[Launch]) -> int:
     """Return how many programs a cache must hold, so that several plans like this one can take turns with no build."""
     return _PLANS_SIDE_BY_SIDE * len(set(map(program_key, launches)))

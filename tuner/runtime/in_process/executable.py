@@ -66,6 +66,7 @@ class Executable:
 
         # A kernel does not keep its arguments alive, so this does.
         self._memory: dict[str, Memory] = {}
+        self._scratch_bytes: dict[str, int] = {}
         shared = {} if shared is None else shared
         self._memory |= {each.name: kept for each in plan.buffers if (kept := shared.get(each.name))}
 
@@ -113,6 +114,26 @@ class Executable:
         for name in self._outputs:
             arrays[name].add_event(self._latest_events[-1])
 
+    def resize(self, plan: Plan) -> None:
+        """Take the sizes and the numbers of a plan that has the same programs and the same prepared weights.
+
+        Scratch grows to the largest size that it has had.
+        """
+        for buffer in plan.buffers:
+            if buffer.nbytes > self._scratch_bytes.get(buffer.name, buffer.nbytes):
+                del self._memory[buffer.name]
+                self._provide(buffer, None)
+
+        running = [launch for launch in plan.launches if launch.stage != PREPARE]
+        self._launches = [_BuiltLaunch(old.kernel, new) for old, new in zip(self._launches, running, strict=True)]
+        self._middle = LaunchList(self._queue, [each.call for each in self._launches[1:-1]])
+        for kernel, launch in self._launches:
+            for position, argument in enumerate(launch.args):
+                if not isinstance(argument, str):
+                    self._backend.set_argument(kernel, position, argument)
+                elif argument in self._scratch_bytes:
+                    kernel.set_arg(position, self._memory[argument].handle)
+
     def _build(self, launches: Sequence[Launch]) -> list[_BuiltLaunch]:
         built = list(map(_BuiltLaunch, built_kernels(self._queue, launches), launches))
         for kernel, launch in built:
@@ -131,6 +152,7 @@ class Executable:
             self._memory[buffer.name] = Memory(self._backend.image(buffer))
         elif buffer.role == "scratch":
             self._memory[buffer.name] = Memory(self._backend.allocate(buffer.nbytes))
+            self._scratch_bytes[buffer.name] = buffer.nbytes
 
     def _set_arguments(self, built: _BuiltLaunch) -> list[_OpenArgument]:
         """Set every argument that stays the same from run to run, and return the others."""

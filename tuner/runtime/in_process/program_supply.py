@@ -6,7 +6,7 @@ from typing import Any
 
 from tuner.core import Device, Launch
 from tuner.runtime.backends.interface import Backend, DriverError
-from tuner.runtime.backends.programs import ProgramCache, ProgramKey, program_key
+from tuner.runtime.backends.programs import ProgramCache, ProgramKey, program_key, program_keys
 from tuner.runtime.in_process.binary_cache import keep_binary, read_binary, trim_binaries
 from tuner.runtime.in_process.parallel_builds import share_builds
 from tuner.runtime.machine.drivers import compiles_at_launch
@@ -28,7 +28,7 @@ class ProgramSupply:
 
     def programs(self, launches: Sequence[Launch]) -> list[Any]:
         """Return each launch's program. Raises BuildError where a source does not compile."""
-        keys = [program_key(launch) for launch in launches]
+        keys = program_keys(launches)
         distinct = dict(zip(keys, launches, strict=True))
 
         # Those in memory are taken first, since loading the others may push them out.
