@@ -19,6 +19,8 @@ _LOUD_FAILURES = ("timeout", "launch_failed")
 # quick, and for an operation, which makes a plan each time.
 _CALL_RULE_TESTS = 4096
 _OPERATION_RULE_TESTS = 256
+# Up to so many sizes that were ruled out get cells of their own, so that their neighbours are still served.
+_MOST_SINGLED_OUT = 16
 
 
 class Service(NamedTuple):
@@ -115,6 +117,9 @@ class Serving:
         if not rows:
             return None
         breaks = [set().union(*each) for each in zip(*map(self._breaks_of, rows), strict=True)]
+        misfits = set().union(*self._misfits.values())
+        if len(breaks) == 1 and len(misfits) <= _MOST_SINGLED_OUT:
+            breaks[0] |= {size + step for (size,) in misfits for step in (0, *self._trials.steps)}
         cells = Cells(self._trials.ranges, breaks)
 
         failures = self._trials.failures()

@@ -1,0 +1,152 @@
+"""The choice of a range's configs, thresholds and sizes, on made-up numbers."""
+
+import itertools
+import math
+
+import numpy as np
+import pytest
+
+from tuner import Range
+from tuner.search.ranges import choice
+from tuner.search.ranges.cells import Cells
+from tuner.search.ranges.losses import LossModel, with_confirmed
+from tuner.search.ranges.sizes import anchor_sizes, awkward_sizes, probe_sizes, telling_sizes, tiles_of
+
+WHOLE = Range(1, 1 << 20)
+# Each config's time is a fixed cost and one for each element. They cross at 100 and at 20,000.
+LINES = {"small": (10, 1.0), "middle": (100, 0.1), "large": (1700, 0.02), "never": (2000, 1.5)}
+
+
+def time_ns(name, size):
+    fixed, each = LINES[name]
+    return fixed + each * size
+
+
+def model_of(whole):
+    return LossModel({size: {name: time_ns(name, *size) for name in LINES} for size in probe_sizes([whole])})
+
+
+def chosen(whole, max_configs, is_legal=lambda name, box: 1.0, breaks=()):
+    cells, model, names = Cells([whole], breaks), model_of(whole), list(LINES)
+    losses = np.array([model.losses(name, cells.centres) for name in names])
+    shares = np.array([[is_legal(name, box[0]) for box in cells.boxes] for name in names], float)
+    found = choice.choose_configs(cells, losses, shares, max_configs)
+    pieces = cells.joined([None if row is None else names[row] for row in found.servers])
+    return {box[0]: name for box, name in pieces.items()}, found.loss_by_count
+
+
+def test_thresholds_lie_where_the_times_cross():
+    pieces, losses = chosen(WHOLE, 4)
+    assert list(pieces.values()) == ["small", "middle", "large"]
+    (first, small_end), (middle_start, middle_end), (large_start, last) = pieces
+    assert (first, middle_start, large_start, last) == (1, small_end + 1, middle_end + 1, WHOLE.high)
+    assert 75 < small_end < 130
+    assert 15_000 < middle_end < 26_000
+    assert list(losses) == [1, 2, 3, 4]
+    assert losses[1] > losses[2] > losses[3] == pytest.approx(losses[4])
+
+
+def test_one_config_is_the_one_with_the_least_mean_loss():
+    sizes = np.geomspace(1, WHOLE.high, 500)
+    best = np.min([time_ns(name, sizes) for name in LINES], axis=0)
+    means = {name: np.mean(time_ns(name, sizes) / best - 1) for name in LINES}
+
+    pieces, losses = chosen(WHOLE, 1)
+    assert pieces == {(1, WHOLE.high): min(means, key=means.get)}
+    assert losses[1] == pytest.approx(min(means.values()), rel=0.2)
+
+
+def test_seen_sizes_decide_and_the_others_are_still_served():
+    pieces, _ = chosen(Range(1, 1 << 20, seen=[3, 3, 12]), 1)
+    assert pieces == {(1, 1 << 20): "small"}
+
+
+def test_no_speed_is_bought_with_a_gap():
+    pieces, _ = chosen(WHOLE, 1, lambda name, interval: name == "never" or interval[0] > 2)
+    assert pieces == {(1, WHOLE.high): "never"}
+
+
+def test_a_size_that_no_config_may_serve_is_in_no_piece():
+    breaks = Cells([WHOLE]).breaks_of(lambda size: 777 <= size[0] <= 54_321)
+    assert breaks == [{777, 54_322}]
+    pieces, _ = chosen(WHOLE, 1, lambda name, interval: 777 <= interval[0] <= 54_321, breaks)
+    assert list(pieces) == [(777, 54_321)]
+
+
+def test_a_rule_of_divisibility_gives_no_thresholds():
+    assert Cells([WHOLE]).breaks_of(lambda size: size[0] % 2 == 0) == [set()]
+
+
+def test_noise_does_not_cut_a_range_into_slivers():
+    cells = Cells([WHOLE])
+    losses = np.random.default_rng(0).uniform(0, 0.02, (2, len(cells.boxes)))
+    losses[0, :20] += 1
+    losses[1, -20:] += 1
+    servers = choice.choose_configs(cells, losses, np.ones_like(losses), 2).servers
+    assert len(cells.joined(servers)) == 2
+
+
+def test_swaps_find_what_trying_every_subset_does(monkeypatch):
+    cells = Cells([WHOLE])
+    peaks = np.random.default_rng(1).uniform(0, 20, (14, 1))
+    losses = 0.02 * (cells.centres.T - peaks) ** 2
+    exact = choice.choose_configs(cells, losses, np.ones_like(losses), 4).loss_by_count[4]
+    monkeypatch.setattr(choice, "_MOST_SUBSETS", 0)
+    assert choice.choose_configs(cells, losses, np.ones_like(losses), 4).loss_by_count[4] <= 1.1 * exact
+
+
+@pytest.mark.parametrize(
+    "ranges",
+    [
+        [Range(5, 5)],
+        [Range(1, 37, seen=[36, 37])],
+        [Range(7, 300, multiple_of=8), Range(1, 9)],
+        [Range(1, 12), Range(2, 20, multiple_of=2), Range(3, 4)],
+    ],
+)
+def test_joined_cells_hold_each_size_once(ranges):
+    cells = Cells(ranges)
+    assert cells.weights.sum() == pytest.approx(1)
+    labels = np.random.default_rng(0).integers(2, size=len(cells.boxes)).tolist()
+
+    def sizes_of(box):
+        return itertools.product(*(range(low, high + 1, each.multiple_of) for (low, high), each in zip(box, ranges)))  # noqa: B905
+
+    joined = sorted((size, label) for box, label in cells.joined(labels).items() for size in sizes_of(box))
+    apart = sorted((size, label) for box, label in zip(cells.boxes, labels, strict=True) for size in sizes_of(box))
+    assert joined == apart
+    assert [size for size, _ in joined] == list(sizes_of([(each.low, each.high) for each in ranges]))
+
+    probes = probe_sizes(ranges)
+    assert set(anchor_sizes(probes, ranges, 5)) <= set(probes) <= {size for size, _ in joined}
+
+
+def test_only_a_config_that_may_win_is_in_doubt():
+    model = LossModel(
+        {(10,): {"a": 1.0, "near": 1.1, "far": 9.0}, (20,): {"a": 1.0}, (10_000,): {"a": 9.0, "far": 1.0}}
+    )
+    assert model.doubts((20,), ["a"], lambda name: True) == ["near"]
+    assert model.doubts((20,), ["a"], lambda name: name != "near") == []
+
+
+def test_a_lucky_time_of_the_search_does_not_pass_a_confirmed_one():
+    times = with_confirmed({"a": 10, "b": 12, "lucky": 5, "slow": 30}, {"a": 20, "b": 24})
+    assert times == {"a": 20, "b": 24, "lucky": 20, "slow": 60}
+
+
+@pytest.mark.parametrize("box", [((1, 5000),), ((3000, 3500),), ((90_000, 1 << 20),)])
+def test_checks_straddle_a_multiple_of_every_tile(box):
+    tiles = tiles_of([7, 4, 16, 1])
+    assert {7, 28, 448} <= set(tiles)
+    sizes = [size for (size,) in awkward_sizes(box, [1], tiles)]
+    assert all(box[0][0] <= size <= box[0][1] for size in sizes)
+    assert any(all(size % factor for factor in range(2, math.isqrt(size) + 1)) for size in sizes)
+    for tile in tiles:
+        assert {0, 1, tile - 1} <= {size % tile for size in sizes}
+
+
+def test_checks_keep_to_the_multiples():
+    whole = Range(8, 4096, multiple_of=8)
+    sizes = [*awkward_sizes(((8, 4096),), [8], [4, 64]), *telling_sizes([whole], [4, 64])]
+    assert all(size in whole for (size,) in sizes)
+    assert {0, 8, 56} <= {size % 64 for (size,) in sizes}
