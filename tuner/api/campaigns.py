@@ -8,6 +8,7 @@ from typing import Any
 from tuner.api.loading import CampaignSource, PathLike
 from tuner.api.requests import CampaignRequest, Metrics, ProgressChoice
 from tuner.core.campaign import Sanitize
+from tuner.core.ranges import Range
 from tuner.fleet.coordinator import require_right_models
 from tuner.fleet.run import first_worker, run_campaign
 from tuner.observers import Observer
@@ -22,8 +23,8 @@ def tune(
     files: Sequence[PathLike] = (),
     math: str | None = None,
     # How a model is read
-    dims: Mapping[str, int] | None = None,
-    shape: Mapping[str, str | Sequence[int]] | None = None,
+    dims: Mapping[str, int | str | Range] | None = None,
+    shape: Mapping[str, str | Sequence[int | Range]] | None = None,
     input: Mapping[str, Any] | None = None,
     layout: str | None = None,
     dtype: str | None = None,
@@ -71,7 +72,8 @@ def tune(
         math: "split", "tf32" or "float16": a cheaper arithmetic, permitted in each layer that names none.
 
         dims: For a model, the values of its symbolic sizes, such as {"batch": 1}.
-        shape: For a model, whole shapes by input name, such as {"x": "1x3x48x192"}.
+        shape: For a model, whole shapes by input name, such as {"x": "1x3x48x192"}. One size here or in `dims` may be
+            a `Range`, or text such as "1..512": the model's products are then tuned for all those lengths.
         input: For a model, a sample array or .npy file by input name, for its shape and for checking winners.
         layout: For a model, the layout to tune its layers in. The default is "nchw".
         dtype: For a model, a type to tune its layers in, in place of its own.

@@ -23,10 +23,10 @@ Agent = Annotated[
 ]
 
 # How a model is read.
-Dim = Annotated[list[str] | None, typer.Option("--dim", metavar="batch=1", help="A model's symbolic size. Repeats.")]
-Shape = Annotated[
-    list[str] | None, typer.Option("--shape", metavar="x=1x3x48x192", help="A model input's whole shape. Repeats.")
-]
+_DIM_HELP = "A model's symbolic size. To tune, it may be a range such as 1..512. Repeats."
+Dim = Annotated[list[str] | None, typer.Option("--dim", metavar="batch=1", help=_DIM_HELP)]
+_SHAPE_HELP = "A model input's whole shape. To tune, one size may be a range, as in ids=1x1..512. Repeats."
+Shape = Annotated[list[str] | None, typer.Option("--shape", metavar="x=1x3x48x192", help=_SHAPE_HELP)]
 _MATH_HELP = "The cheaper arithmetic that layers may use."
 Math = Annotated[str | None, typer.Option("--math", metavar="split|tf32|float16", help=_MATH_HELP)]
 

@@ -219,7 +219,10 @@ class DeviceTuner:
         self._refuse_mistakes(_OpenProblem(first.bound, first.data, first.log), trials.named(first.size))
         tuning_id = trials.begin(first, self._run_id, self._folder, self._details_of(problem))
 
-        tuning.run(started, share.allowance_s, previous, self._campaign.model)
+        entry = tuning.run(started, share.allowance_s, previous, self._campaign.model)
+        if isinstance(self._campaign, WholeCampaign):  # Its pieces have no rivals inside the model.
+            return Finished(tuning_id, tuning.search.is_cut_short, 0.0, Finalists(tuning_id, None, entry))
+        trials.finish(entry)
         return Finished(tuning_id, tuning.search.is_cut_short, shift_s=0.0)
 
     def check_model(self, entrants: ModelEntrants, deadline: float) -> ModelVerdict:

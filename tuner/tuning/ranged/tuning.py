@@ -54,8 +54,10 @@ class RangeTuning:
             raise InputError("no config is legal at the sizes that were tried; relax the rules, or give multiple_of")
         self.first = trials.probes[self.search.anchors[0]]
 
-    def run(self, started: float, allowance_s: float, previous: Sequence[Entry], model: Mapping[str, Any]) -> None:
-        """Search, settle, and finish the tuning in the store. Its time counts from `started`, by `time.monotonic`."""
+    def run(
+        self, started: float, allowance_s: float, previous: Sequence[Entry], model: Mapping[str, Any]
+    ) -> Entry | None:
+        """Search and settle, and return the entry, if any config serves. Its time counts from `started`, by `time.monotonic`."""
         trials = self._trials
         simulation_s = trials.problem.max_configs * expected_simulation_s(self.first.data, trials.settings.sanitize)
         search_s = _SEARCH_PART * allowance_s - min(simulation_s, _MOST_SIMULATION_PART * allowance_s)
@@ -67,12 +69,12 @@ class RangeTuning:
         settling = Settling(trials, self._serving, self._report, started + _CONFIRMATION_PART * allowance_s)
         service = settling.run()
         entry = service and entry_of_range(service, settling, trials, model, self.first.data.check_kind)
-        trials.finish(entry)
 
         if message := self._unreliable_configs():
             self._warn(message)
         if entry and (message := gaps_note(entry)):
             self._warn(message)
+        return entry
 
     def _unreliable_configs(self) -> str:
         """Tell of the configs that were right at only some sizes, which points to a fault in the kernel."""

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tuner.core import Device, Entry
 from tuner.model.whole_campaign import WholeCampaign
+from tuner.store.ranged_entries import is_ranged
 
 # Under a time budget, the model's own rounds get at least this long.
 LEAST_TIMING_S = 1.0
@@ -36,7 +37,9 @@ class StepTimes(NamedTuple):
 
     @classmethod
     def of(cls, entry: Entry) -> "StepTimes":
-        return cls(1e-9 * entry["median_ns"], 1e-9 * entry.get("prepare_ns", 0))
+        """Return an entry's times. A model is checked at its greatest length, which a range's last piece serves."""
+        timed = entry["pieces"][-1] if is_ranged(entry) else entry
+        return cls(1e-9 * timed["median_ns"], 1e-9 * timed.get("prepare_ns", 0))
 
 
 class Durations(NamedTuple):
