@@ -146,7 +146,8 @@ def test_a_config_with_a_race_serves_no_size(tune):
 def test_three_ranges_of_a_users_operation(tmp_path, intel, agent):
     (tmp_path / "own.py").write_text("""
 import dataclasses, numpy, tuner
-SOURCE = "kernel void f(const global float *x, global float *y, int n) { int i = get_global_id(0); if (i < n) y[i] = 3 * x[i]; }"
+SOURCE = "kernel void f(const global float *x, global float *y, int n) {"
+SOURCE += " int i = get_global_id(0); if (i < n) y[i] = 3 * x[i]; }"
 buffers = lambda p: [tuner.Buffer("x", "input", [p.a, p.b, p.c]), tuner.Buffer("y", "output", [p.a, p.b, p.c])]
 def plan(p, config):
     n = p.a * p.b * p.c
