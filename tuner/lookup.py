@@ -1541,7 +1541,7 @@ _MOST_SIZE = 2**62
 _OPTIONAL_ENTRY_TYPES = {
     **dict.fromkeys(("cache", "objective", "operation", "arguments"), str),
     **dict.fromkeys(("defaults", "fused", "rule_values", "loss_by_count"), dict),
-    **dict.fromkeys(("rules", "names", "nodes", "timings", "checked"), list),
+    **dict.fromkeys(("rules", "names", "nodes", "timings", "checked", "partly_served"), list),
 }
 _TRAIT_TYPES = {
     **dict.fromkeys(("default_from", "spelling", "canonical", "family", "set_by_range"), str),
@@ -1642,6 +1642,9 @@ def _check_ranged_entry(entry: dict[str, Any], where: str) -> None:
         if all(ours[0] <= theirs[1] and theirs[0] <= ours[1] for ours, theirs in pairs):
             raise _damaged(f"pieces {first} and {second} of {where} overlap")
 
+    for bounds in entry.get("partly_served", []):
+        _check_bounds(bounds, ranges, f'"partly_served" of {where}')
+
     config_count = len({(piece["kernel"], _hashable(piece["config"])) for piece in entry["pieces"]})
     if not all(_is_timing(timing, ranges, config_count) for timing in entry.get("timings", [])):
         raise _damaged(f'one of the "timings" of {where} lacks its "sizes", its "best_ns" or a time for each config')
@@ -1660,17 +1663,20 @@ def _check_range(described: Mapping[str, Any], what: str) -> None:
 
 def _check_piece(piece: Any, ranges: Mapping[str, Mapping[str, int]], where: str) -> None:
     _check_keys(piece, _PIECE_TYPES, where)
-    if piece["bounds"].keys() != ranges.keys():
-        raise _damaged(f'"bounds" of {where} must name {" and ".join(ranges)}')
-
-    for name, bounds in piece["bounds"].items():
-        is_pair = isinstance(bounds, list) and [type(each) for each in bounds] == [int, int]
-        if not is_pair or not ranges[name]["low"] <= bounds[0] <= bounds[1] <= ranges[name]["high"]:
-            raise _damaged(f'"bounds" of {where} has {bounds!r:.60} for {name}, which is no part of its range')
-
+    _check_bounds(piece["bounds"], ranges, f'"bounds" of {where}')
     for sizes in (piece["sizes"], *piece.get("checked", [])):
         if not _are_sizes(sizes, ranges):
             raise _damaged(f'"sizes" or "checked" of {where} needs a whole number for {" and ".join(ranges)}')
+
+
+def _check_bounds(bounds: Any, ranges: Mapping[str, Mapping[str, int]], what: str) -> None:
+    if not isinstance(bounds, dict) or bounds.keys() != ranges.keys():
+        raise _damaged(f"{what} must name {' and '.join(ranges)}")
+    for name, ends in bounds.items():
+        is_pair = isinstance(ends, list) and [type(each) for each in ends] == [int, int]
+        is_part = is_pair and ranges[name]["low"] <= ends[0] and ends[1] <= ranges[name]["high"]
+        if not is_part or not sizes_in({**ranges[name], "low": ends[0], "high": ends[1]}):
+            raise _damaged(f"{what} has {ends!r:.60} for {name}, which is no part of its range")
 
 
 def _are_sizes(sizes: Any, ranges: Mapping[str, Any]) -> bool:

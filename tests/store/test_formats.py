@@ -73,9 +73,10 @@ def test_version_3(tmp_path):
     table = Table.load(table_path(v3))
     assert table.exact("gemm", m=2, n=4, k=16, dtype="fp32").kernel == "blocked"
     assert table.node("product", "net", (2, 8)).entry["fused"] == {"product": ["bent"]}
-    assert [entry["arguments"] for entry in table.entries if entry["kernel"] == "twice"] == ["float32[8], float32[8]"]
+    assert [entry["arguments"] for entry in table.entries if "arguments" in entry] == ["float32[8], float32[8]"]
     assert (table.lookup("twice", N=16).how, table.lookup("twice", N=9)) == ("nearest", None)
-    assert cli("verify", table_path(v3), "--device", "cpu", "--no-sanitize", cwd=v3).stdout.count(" ok ") == 3
+    assert [table.lookup("gemm", m=m, n=32, k=32).how for m in (1, 7, 16)] == ["range"] * 3
+    assert cli("verify", table_path(v3), "--device", "cpu", "--no-sanitize", cwd=v3).stdout.count(" ok ") == 4
 
 
 @pytest.mark.parametrize("version", ["v1", "v2", "v3"])
@@ -84,7 +85,7 @@ def test_a_table_stays_whole_when_it_is_written_in_the_newest_version(version, t
     write_table(tmp_path / "new.json", old.device, standalone_entries(old))
     new = Table.load(tmp_path / "new.json")
     assert (new.device, new.entries) == (old.device, old.entries)
-    for entry in old.entries:
+    for entry in filter(lambda entry: "pieces" not in entry, old.entries):
         fields, objective = dict(entry["problem"]), entry.get("objective")
         assert new.exact(fields.pop("op"), **fields, objective=objective).entry == entry
 

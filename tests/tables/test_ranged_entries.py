@@ -85,6 +85,7 @@ def test_gaps_and_lookups_agree_on_random_boxes():
         cuts = {name: [0, *sorted(rng.sample(range(1, 12), 2)), 12] for name in "ABC"}
         cells = itertools.product(*([(low + 1, high) for low, high in itertools.pairwise(cuts[name])] for name in cuts))
         boxes = [dict(zip(cuts, cell, strict=True)) for cell in rng.sample(list(cells), 20)]
+        boxes = [box for box in boxes if box["B"][1] // 3 * 3 >= box["B"][0]]  # A piece has at least one size.
         pieces = [piece(run, **box) for run, box in enumerate(boxes)]
         entry = scale_entry(pieces, A=span(1, 12), B=span(3, 12, 3) | {"low": 1}, C=span(1, 12))
         table, gaps = table_of([entry]), gaps_of(entry)

@@ -104,7 +104,9 @@ def _show_ranged_entry(path: Path, table: Table, op: str, fields: dict[str, Any]
             (describe_bounds(piece["bounds"]), piece["kernel"], _time(piece), _assignments(piece["config"]))
             for piece in entry["pieces"]
         ]
-        rows += [(describe_bounds(gap), "-", "-", "no config works") for gap in gaps_of(entry)]
+        rows += [(describe_bounds(gap), "-", "-", "none") for gap in gaps_of(entry)]
+        partly_served = entry.get("partly_served", [])
+        rows += [(describe_bounds(box), "-", "-", "none where its rules do not hold") for box in partly_served]
         show_table(("sizes", "kernel", "time", "config"), rows)
 
     if entry is None:

@@ -12,7 +12,7 @@ from tuner.support.units import format_ns
 
 if TYPE_CHECKING:
     from tuner.core import Device
-    from tuner.tuning.stored.verify import Verified
+    from tuner.tuning.stored.verify_entry import Verified
 
 
 def verify(
@@ -34,7 +34,7 @@ def verify(
     from tuner.store.folder import folder_of_table, require_not_results
     from tuner.store.tables import write_table
     from tuner.tuning.placement import Placement
-    from tuner.tuning.stored.verify import choose_table, verify_table
+    from tuner.tuning.stored.verify import choose_table, entry_after, verify_table
 
     placement = Placement(device, at, agent)
     settings = Settings().override(timeout=timeout, sanitize=sanitize, max_temperature=max_temperature)
@@ -47,8 +47,7 @@ def verify(
 
     if output:
         # An entry that could not be checked keeps its old time and driver, but only on the table's own device.
-        is_own_device = loaded.is_for(used)
-        entries = [each.old if each.status == "unchecked" and is_own_device else each.new for each in results]
+        entries = [entry_after(each, keeps_unchecked=loaded.is_for(used)) for each in results]
         write_table(output, used, filter(None, entries))
 
     faults = {result.status for result in results} - {"ok"}
@@ -61,10 +60,11 @@ def _show_verified(device: "Device", results: Sequence["Verified"]) -> None:
 
     rows = []
     for result in results:
-        old_time = format_ns(result.old["median_ns"])
-        new_time = format_ns(result.new["median_ns"] if result.new else None)
-        notes = filter(None, [result.detail, weak_check_note(result.old.get("check"))])
-        rows.append((result.label, result.status, old_time, new_time, "; ".join(notes)))
+        for part in result.pieces or [result]:
+            old_time = format_ns(part.old.get("median_ns"))
+            new_time = format_ns(part.new["median_ns"] if part.new else None)
+            notes = filter(None, [part.detail, weak_check_note(result.old.get("check"))])
+            rows.append((part.label, part.status, old_time, new_time, "; ".join(notes)))
 
     show(f"{device}, driver {device.driver}")
     show_table(("problem", "status", "table", "now", "notes"), rows, right=(2, 3))

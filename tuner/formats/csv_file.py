@@ -11,7 +11,7 @@ from tuner.support.spreadsheet import csv_lines
 
 COLUMNS = (
     *("id", "device", "driver", "op", "problem", "kernel", "config", "phase", "status", "median_ns"),
-    *("samples", "error", "cache", "check", "evidence"),
+    *("samples", "error", "cache", "check", "evidence", "range"),
 )
 
 
@@ -29,7 +29,7 @@ def _row(tuning: Tuning, trial: Trial) -> dict[str, Any]:
         "device": tuning.run.device,
         "driver": tuning.run.driver,
         "op": tuning.problem["op"],
-        "problem": json.dumps(tuning.problem),
+        "problem": json.dumps({**tuning.problem, **trial.sizes}),
         "kernel": trial.candidate.kernel,
         "config": json.dumps(trial.candidate.config),
         "phase": trial.phase,
@@ -40,4 +40,5 @@ def _row(tuning: Tuning, trial: Trial) -> dict[str, Any]:
         "cache": tuning.run.cache,
         "check": tuning.details["check"],
         "evidence": outcome.evidence.get("message"),
+        "range": json.dumps(tuning.ranges) if tuning.is_ranged else None,
     }

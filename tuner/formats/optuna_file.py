@@ -1,7 +1,9 @@
 """Trials as an Optuna database, for optuna-dashboard and `optuna.load_study`."""
 
 import contextlib
+import dataclasses
 import functools
+import itertools
 import json
 import sqlite3
 import tempfile
@@ -13,6 +15,7 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, distribution_to_json
 
 from tuner.core import Trial
+from tuner.core.ranges import describe_sizes
 from tuner.errors import InputError
 from tuner.search.study import quiet_optuna
 from tuner.store.records import Tuning
@@ -37,7 +40,10 @@ _Insert = Callable[..., int | None]
 
 
 def trials_optuna(tunings: Iterable[Tuning]) -> Iterator[bytes]:
-    """Yield a database in pieces. It has a study for each problem and kernel, of the search's median nanoseconds."""
+    """Yield a database in pieces. It has a study for each problem and kernel, of the search's median nanoseconds.
+
+    A study's values must compare, so each size of a range is a problem of its own.
+    """
     with tempfile.TemporaryDirectory() as folder, quiet_optuna():
         path = Path(folder, "studies.db")
 
@@ -54,7 +60,7 @@ def trials_optuna(tunings: Iterable[Tuning]) -> Iterator[bytes]:
 
         names: set[str] = set()
         with contextlib.closing(connect()) as connection, connection:
-            for tuning in map(Tuning.loaded, tunings):
+            for tuning in itertools.chain.from_iterable(map(_single_sizes, tunings)):
                 for kernel in dict.fromkeys(trial.candidate.kernel for trial in tuning.verdicts):
                     name = f"{tuning.label}: {kernel} on {tuning.run.device}, {tuning.run.cache}"[:_MAX_NAME]
                     if name in names:
@@ -75,6 +81,27 @@ def require_replaceable(path: Path) -> None:
             if rows := connection.execute(f"SELECT study_name FROM studies WHERE {condition}").fetchall():
                 (name,) = rows[0]
                 raise InputError(f"{path}: it has {what} {name!r}, which an export would replace; give another path")
+
+
+def _single_sizes(tuning: Tuning) -> Iterator[Tuning]:
+    """Yield a tuning with its trials in memory; or for a ranged one, a tuning for each size that it measured."""
+    tuning = tuning.loaded()
+    if not tuning.is_ranged:
+        yield tuning
+        return
+
+    trials = tuning.timed_verdicts
+    pieces = tuning.entry["pieces"] if tuning.entry else []
+    for size in sorted({tuple(trial.sizes.values()) for trial in trials}):
+        own = [trial for trial in trials if tuple(trial.sizes.values()) == size]
+        sizes = own[0].sizes
+        yield dataclasses.replace(
+            tuning,
+            problem={**tuning.problem, **sizes},
+            details={**tuning.details, "label": f"{tuning.label} at {describe_sizes(sizes)}"},
+            entry=next((piece for piece in pieces if piece["sizes"] == sizes), None),
+            trials=own,
+        )
 
 
 def _time_as_stored(storage: optuna.storages.RDBStorage, connect: Callable[[], sqlite3.Connection]) -> str:

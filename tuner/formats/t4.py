@@ -22,7 +22,7 @@ _INVALIDITY = {
 
 
 def trials_t4(tunings: Iterable[Tuning]) -> Iterator[str]:
-    """Yield a file in pieces, with a result for each config.
+    """Yield a file in pieces, with a result for each config, or in a range for each config and size.
 
     T4 has one flat list, so each result also names its device and problem.
     """
@@ -33,7 +33,7 @@ def trials_t4(tunings: Iterable[Tuning]) -> Iterator[str]:
     yield f"{before}["
     separator = ""
     for tuning in tunings:
-        for trial in tuning.loaded().verdicts:
+        for trial in tuning.loaded().timed_verdicts:
             lines = "\n" + json.dumps(_result(tuning, trial), indent=1)
             yield separator + lines.replace("\n", "\n  ")  # A result lies two levels deep.
             separator = ","
@@ -64,7 +64,8 @@ def _result(tuning: Tuning, trial: Trial) -> dict[str, Any]:
         "measurements": _measurements(outcome, objectives),
         # The keys from here on are not in T4's schema.
         "device": tuning.run.device,
-        "problem": dict(tuning.problem),
+        "problem": {**tuning.problem, **trial.sizes},
+        **({"range": tuning.ranges} if tuning.is_ranged else {}),
         "kernel": trial.candidate.kernel,
         "status": outcome.status,
         "cache": tuning.run.cache,

@@ -45,6 +45,7 @@ class Report:
 
         Its index is the problem's number. Among its columns are the winner's `kernel` and `config`, its `median_ns`
         with the interval from `low_ns` to `high_ns`, its `speed_up` over the default, and its `share` of the `ceiling`.
+        A ranged problem has no times, and its `config` lists its pieces.
 
         Example:
             report.summary.sort_values("speed_up")
@@ -56,6 +57,7 @@ class Report:
         """A DataFrame with a row for each config of each problem, as in trials.csv.
 
         `number` is the problem's in `summary`, and `config` is JSON. `median_ns` is NaN unless `status` is "ok".
+        A ranged problem has a row for each size that a config ran at, which `sizes` gives as JSON.
 
         Example:
             report.trials.query("number == 1 and status != 'ok'")

@@ -16,7 +16,7 @@ from tuner.core import Candidate, Entry
 from tuner.lookup import ranges_of, sizes_in
 from tuner.report import canvas
 from tuner.report.canvas import LEGEND, Chart, bar_chart, beside_bar, chart, log_ticks, short, styled
-from tuner.report.range_findings import config_names, count_of_configs, losses_by_count, served_sizes
+from tuner.report.range_findings import config_names, losses_by_count, served_sizes
 from tuner.store.ranged_entries import Bounds, describe_bounds, gaps_of, is_within, piece_at, timings_of, winner_of
 from tuner.support.units import format_ns
 
@@ -29,6 +29,8 @@ _MOST_KEYS = 7
 _ROOM_FOR_THRESHOLD = 0.05
 _ROOM_FOR_LETTER = 0.06
 _GAP: dict[str, Any] = {"facecolor": "none", "edgecolor": canvas.RED, "hatch": "////", "linewidth": 0, "alpha": 0.6}
+# Where the rules leave only some sizes without a config.
+_PARTLY_SERVED: dict[str, Any] = {**_GAP, "hatch": "..", "alpha": 0.35}
 _MARKERS = "os^Dv<>"
 
 
@@ -107,11 +109,13 @@ def _by_size(entry: Entry, scale: _Scale, looks: dict[Candidate, _Look], is_rela
         axes.axvspan(*scale.edges(piece["bounds"][scale.name]), color=colour, alpha=0.12, linewidth=0)
     for gap in gaps_of(entry):
         _mark_gap(axes, scale, gap[scale.name])
+    for bounds in entry.get("partly_served", []):
+        axes.axvspan(*scale.edges(bounds[scale.name]), **_PARTLY_SERVED)
     _mark_thresholds(figure, axes, entry, scale, is_relative)
 
     _size_axis(axes, "x", scale)
     _time_axis(axes, drawn, is_relative)
-    _legend(axes, looks, has_gaps=bool(gaps_of(entry)))
+    _show_keys(axes, [*_marker_keys(looks), *_gap_keys(entry)])
     return figure
 
 
@@ -162,7 +166,7 @@ def _by_product(
     axes.set(xscale="log", xlabel=" × ".join(short(scale.name, 14) for scale in scales))
     _size_ticks(axes.xaxis)
     _time_axis(axes, values, is_relative)
-    _legend(axes, looks, has_gaps=False)
+    _show_keys(axes, _marker_keys(looks))
     return figure
 
 
@@ -214,9 +218,10 @@ def _map(entry: Entry, scales: Sequence[_Scale], looks: dict[Candidate, _Look], 
         if is_shown(piece["bounds"]):
             look = looks[winner_of(piece)]
             draw(piece["bounds"], look.name, facecolor=look.colour, edgecolor="white", alpha=0.55)
-    gaps = list(filter(is_shown, gaps_of(entry)))
-    for gap in gaps:
+    for gap in filter(is_shown, gaps_of(entry)):
         draw(gap, "", **_GAP | {"linewidth": 0.8})
+    for bounds in filter(is_shown, entry.get("partly_served", [])):
+        draw(bounds, "", **_PARTLY_SERVED)
 
     measured = [timing.sizes for timing in timings_of(entry) if is_within(within, timing.sizes)]
     places = [[sizes[scale.name] for sizes in measured] for scale in scales]
@@ -225,8 +230,8 @@ def _map(entry: Entry, scales: Sequence[_Scale], looks: dict[Candidate, _Look], 
     _size_axis(axes, "x", across)
     _size_axis(axes, "y", up)
     keys = [Patch(color=look.colour, alpha=0.55, linewidth=0, label=look.name) for look in looks.values()]
-    others = [dots, Patch(label="no config", **_GAP)] if gaps else [dots]
-    _show_keys(axes, [*keys[: _MOST_KEYS - 2], *others])
+    others = [dots, *_gap_keys(entry)]
+    _show_keys(axes, [*keys[: _MOST_KEYS - len(others)], *others])
     return figure
 
 
@@ -237,7 +242,8 @@ def _loss_by_count(entry: Entry) -> Chart | None:
     if len(losses) < 2:
         return None
 
-    figure, axes = bar_chart("Mean loss against each size's best", list(map(count_of_configs, losses)), left=0.9)
+    names = [f"{count} config{'s' if count > 1 else ''}" for count in losses]
+    figure, axes = bar_chart("Mean loss against each size's best", names, left=0.9)
     lengths = [max(0, loss) for loss in losses.values()]
     axes.barh(
         range(len(losses)), lengths, 0.68, color=[canvas.GREEN if each == kept else canvas.PALE for each in losses]
@@ -249,7 +255,15 @@ def _loss_by_count(entry: Entry) -> Chart | None:
 
 
 def _size_axis(axes: Axes, letter: str, scale: _Scale) -> None:
-    axes.set(**{f"{letter}scale": "log", f"{letter}lim": scale.limits, f"{letter}label": short(scale.name, 40)})
+    low, high = scale.limits
+    margin = (high / low) ** 0.015  # Room for a marker at either end.
+    axes.set(
+        **{
+            f"{letter}scale": "log",
+            f"{letter}lim": (low / margin, high * margin),
+            f"{letter}label": short(scale.name, 40),
+        }
+    )
     _size_ticks(axes.xaxis if letter == "x" else axes.yaxis)
 
 
@@ -279,17 +293,27 @@ def _time_axis(axes: Axes, values: Sequence[float], is_relative: bool) -> None:
     if is_relative:
         top = min(_SLOWEST_RATIO, max(1.1, *values)) ** 1.1
         axes.set_ylim(top**-0.05, top)
-    log_ticks(axes.yaxis)
+        ticks = ticker.MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(0, top - 1)
+        axes.yaxis.set_major_locator(ticker.FixedLocator([1 + tick for tick in ticks]))
+        axes.yaxis.set_minor_locator(ticker.NullLocator())
+    else:
+        log_ticks(axes.yaxis)
     axes.yaxis.set_major_formatter("{x:g}×" if is_relative else lambda value, _: format_ns(value))
     axes.grid(axis="y", alpha=0.25)
 
 
-def _legend(axes: Axes, looks: dict[Candidate, _Look], has_gaps: bool) -> None:
-    keys: list[Any] = [
+def _marker_keys(looks: dict[Candidate, _Look]) -> list[Line2D]:
+    return [
         Line2D([], [], color=look.colour, marker=look.marker, markersize=4.5, linewidth=0, label=look.name)
         for look in list(looks.values())[:_MOST_KEYS]
     ]
-    _show_keys(axes, [*keys, Patch(label="no config", **_GAP)] if has_gaps else keys)
+
+
+def _gap_keys(entry: Entry) -> list[Patch]:
+    keys = [Patch(label="no config", **_GAP)] if gaps_of(entry) else []
+    if entry.get("partly_served"):
+        keys.append(Patch(label="gaps by rule", **_PARTLY_SERVED))
+    return keys
 
 
 def _show_keys(axes: Axes, keys: Sequence[Any]) -> None:

@@ -1,15 +1,14 @@
 """What a report says of a ranged problem: which config serves where, what that gains, and what the count costs."""
 
-import statistics
 from typing import NamedTuple
 
 from tuner.core import Candidate, Entry
 from tuner.core.ranges import Sizes, describe_sizes
-from tuner.store.ranged_entries import Piece, describe_bounds, gaps_of, kept_configs, piece_at, timings_of, winner_of
+from tuner.report.range_summary import count_of_configs
+from tuner.store.ranged_entries import Piece, kept_configs, piece_at, timings_of, winner_of
 
 # A smaller change in the mean loss is within the noise of the times.
 _LEAST_CHANGE = 0.005
-_MOST_GAPS_LISTED = 8
 
 
 class Served(NamedTuple):
@@ -58,27 +57,8 @@ def slowest_piece(entry: Entry) -> Piece:
     return piece
 
 
-def mean_speed_up(entry: Entry) -> float | None:
-    """Return the geometric mean of the pieces' speed-ups over the default, each at the size that it was timed at."""
-    gains = [piece["default_ns"] / piece["median_ns"] for piece in entry["pieces"] if piece.get("default_ns")]
-    return statistics.geometric_mean(gains) if gains else None
-
-
 def losses_by_count(entry: Entry) -> dict[int, float]:
     return dict(sorted((int(count), loss) for count, loss in entry.get("loss_by_count", {}).items()))
-
-
-def count_of_configs(count: int) -> str:
-    return "1 config" if count == 1 else f"{count} configs"
-
-
-def gaps_sentence(entry: Entry) -> str:
-    """Say which sizes have no config, or nothing where all have one."""
-    gaps = list(map(describe_bounds, gaps_of(entry)))
-    if not gaps:
-        return ""
-    more = f", and {len(gaps) - _MOST_GAPS_LISTED} more parts" if len(gaps) > _MOST_GAPS_LISTED else ""
-    return f"No config serves {', '.join(gaps[:_MOST_GAPS_LISTED])}{more}. A lookup there finds nothing."
 
 
 def range_conclusions(entry: Entry) -> list[str]:
@@ -89,19 +69,22 @@ def range_conclusions(entry: Entry) -> list[str]:
     sentences = []
     if count in losses:
         sentences.append(
-            f"With {count_of_configs(count)}, a size is expected to take {losses[count]:z.1%} longer than with "
+            f"With {count_of_configs(entry)}, a size is expected to take {losses[count]:z.1%} longer than with "
             "its own best one, on average."
         )
     if served := served_sizes(entry):
         worst = max(served, key=lambda each: each.ratio)
-        where = f"The most is {worst.ratio - 1:.1%}, at {describe_sizes(worst.sizes)}"
-        loss = where if worst.ratio - 1 >= _LEAST_CHANGE else "It loses nothing at any of them"
-        sentences.append(f"The serving config was timed against the best at {len(served)} size(s). {loss}.")
+        loss = f"Of the {len(served)} size(s) that were timed, the largest loss is {_change(worst.ratio - 1)}"
+        sentences.append(f"{loss}, at {describe_sizes(worst.sizes)}.")
 
     if {count - 1, count} <= losses.keys():
         lost = (1 + losses[count - 1]) / (1 + losses[count]) - 1
-        sentences.append(f"One config fewer would lose {f'{lost:.1%}' if lost >= _LEAST_CHANGE else 'nothing'}.")
+        sentences.append(f"One config fewer would lose {_change(lost)}.")
     if {count, count + 1} <= losses.keys():
         gained = (1 + losses[count]) / (1 + losses[count + 1]) - 1
-        sentences.append(f"One config more would gain {f'{gained:.1%}' if gained >= _LEAST_CHANGE else 'nothing'}.")
+        sentences.append(f"One config more would gain {_change(gained)}.")
     return sentences
+
+
+def _change(fraction: float) -> str:
+    return f"{fraction:.1%}" if fraction >= _LEAST_CHANGE else f"under {_LEAST_CHANGE:.1%}"

@@ -12,7 +12,7 @@ import jinja2
 from tuner.core import Config, Trial, describe_config
 from tuner.core.plan import macro_text
 from tuner.core.ranges import describe_sizes
-from tuner.report import latency, range_findings, summary
+from tuner.report import latency, range_findings, range_summary, summary
 from tuner.report.conclusions import conclusions
 from tuner.report.metrics import finalists_of, share_of, winner_of
 from tuner.report.parameter_analysis import route_name
@@ -73,13 +73,13 @@ def _environment() -> jinja2.Environment:
         bytes=format_bytes,
         conclusions=conclusions,
         config=describe_config,
-        count_of_configs=range_findings.count_of_configs,
+        count_of_configs=range_summary.count_of_configs,
         define_options=_define_options,
         entry_label=entry_label,
         examination=summary.examination_note,
         examples=_examples,
         finalists=finalists_of,
-        gaps=range_findings.gaps_sentence,
+        gaps=range_summary.gaps_note,
         interval=latency.interval_text,
         json=json.dumps,
         longest_ns=latency.longest_ns,

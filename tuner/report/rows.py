@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from tuner.core import Entry, Trial
 from tuner.core.trial import RESULT_COLUMNS
 from tuner.report.metrics import CrossDeviceTime, is_only_measured, share_of, speed_up_interval
-from tuner.report.range_findings import mean_speed_up
+from tuner.report.range_summary import range_speed_up
 from tuner.store.records import Tuning
 
 SUMMARY_COLUMNS = (
@@ -16,7 +16,7 @@ SUMMARY_COLUMNS = (
     *("default_ns", "speed_up", "speed_up_low", "speed_up_high", "share", "ceiling", "error", "check"),
     *("nodes", "flops", "bytes", "trials", "failures", "only_measured"),
 )
-TRIAL_COLUMNS = ("number", "device", "cache", "problem", "id", "kernel", "config", *RESULT_COLUMNS[:4])
+TRIAL_COLUMNS = ("number", "device", "cache", "problem", "id", "kernel", "config", *RESULT_COLUMNS[:4], "sizes")
 
 
 class Rows(NamedTuple):
@@ -38,7 +38,7 @@ def summary_of(number: int, tuning: Tuning) -> dict[str, Any]:
 
 
 def trial_rows(tunings: Sequence[Tuning]) -> Rows:
-    """Return a row for each config. `number` is its problem's in the summary, and `config` is JSON."""
+    """Return a row for each config. `number` is its problem's in the summary. `config` and `sizes` are JSON."""
     rows = [row for number, tuning in enumerate(tunings, 1) for row in trial_rows_of(number, tuning)]
     return Rows(TRIAL_COLUMNS, rows)
 
@@ -49,7 +49,8 @@ def trial_rows_of(number: int, tuning: Tuning) -> list[tuple[Any, ...]]:
     rows = []
     for trial in tuning.verdicts:
         config = json.dumps(trial.candidate.config)
-        rows.append((*problem, trial.id, trial.candidate.kernel, config, *result_of(trial)))
+        sizes = json.dumps(trial.sizes) if trial.sizes else ""
+        rows.append((*problem, trial.id, trial.candidate.kernel, config, *result_of(trial), sizes))
     return rows
 
 
@@ -107,7 +108,7 @@ def _ranged_summary(entry: Entry) -> dict[str, Any]:
     return {
         "kernel": ", ".join(dict.fromkeys(piece["kernel"] for piece in pieces)),
         "config": json.dumps([{name: piece[name] for name in ("bounds", "kernel", "config")} for piece in pieces]),
-        "speed_up": mean_speed_up(entry),
+        "speed_up": range_speed_up(entry),
         "error": max(piece["error"] for piece in pieces),
     }
 

@@ -1,6 +1,7 @@
 """One problem's result in the words that the terminal and the page share."""
 
 import shlex
+import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -147,7 +148,12 @@ def _model_lines(name: str, layers: Sequence[Tuning]) -> list[str]:
         lines += [f"{name}: {line}" for line in _speed_up_lines(sums, max(each.run.layers for each in layers))]
 
     # An entry for each node, so that a problem counts as often as the model has it.
-    entries = [each.entry for each in layers for _ in each.details["nodes"] if each.entry and each.entry["default_ns"]]
+    by_node = [each.entry for each in layers for _ in each.details["nodes"] if each.entry]
+    if gains := [gain for entry in filter(is_ranged, by_node) if (gain := range_speed_up(entry))]:
+        mean = statistics.geometric_mean(gains)
+        lines.append(f"{name}: {len(gains)} ranged layer(s) gain {mean:.2f}× over their defaults, as a geometric mean")
+
+    entries = [entry for entry in by_node if not is_ranged(entry) and entry["default_ns"]]
     if prepared_bytes := sum(entry.get("prepared_bytes", 0) for entry in entries):
         prepared = format_bytes(prepared_bytes)
         scratch = format_bytes(max(entry["scratch_bytes"] for entry in entries))

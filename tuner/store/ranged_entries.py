@@ -13,6 +13,8 @@ Bounds = Mapping[str, Sequence[int]]
 
 Piece = Mapping[str, Any]
 
+# A config with one of these statuses at one size may have it at any, so it serves none.
+SILENT_FAULTS = ("wrong", "out_of_bounds")
 # The keys that only a ranged entry has, and those that only its pieces have.
 _RANGE_KEYS = ("pieces", "timings", "loss_by_count")
 _PIECE_KEYS = ("bounds", "sizes", "checked")

@@ -12,6 +12,7 @@ from tuner.core.objective import Objective, objectives_of
 from tuner.core.space import config_key
 from tuner.core.trial import EntryKey, entry_key
 from tuner.lookup import is_range
+from tuner.store.ranged_entries import SILENT_FAULTS, is_within
 
 
 @dataclass(frozen=True)
@@ -143,9 +144,14 @@ class Tuning:
         return bool(self.details["nodes"]) and not self.details.get("model", {}).get("whole")
 
     @property
+    def ranges(self) -> dict[str, Any]:
+        """Its problem's ranges, as a table has them, by their fields' names."""
+        return {name: value for name, value in self.problem.items() if is_range(value)}
+
+    @property
     def is_ranged(self) -> bool:
         """Whether its problem has a range, so that its trials are of many sizes and its entry has pieces."""
-        return any(map(is_range, self.problem.values()))
+        return bool(self.ranges)
 
     @property
     def single_entry(self) -> Mapping[str, Any] | None:
@@ -173,15 +179,30 @@ class Tuning:
                 verdicts[trial.key] = trial
         return list(verdicts.values())
 
+    @property
+    def timed_verdicts(self) -> list[Trial]:
+        """Its verdicts without a range's passed checks, whose one sample is no time to rank configs by."""
+        return [trial for trial in self.verdicts if trial.phase != "check" or not trial.outcome.ok]
+
     @functools.cached_property
     def failures(self) -> list[Trial]:
         return [trial for trial in self.verdicts if not trial.outcome.ok]
 
     def has_failed(self, entry: Mapping[str, Any]) -> bool:
-        """Say whether an entry's config is among the failures. It may name only some of the parameters."""
-        failed = (trial.candidate for trial in self.failures if "unsimulated" not in trial.outcome.evidence)
-        own = config_key(entry["config"])
-        return any(each.kernel == entry["kernel"] and own <= config_key(each.config) for each in failed)
+        """Say whether an entry's config is among the failures. It may name only some of the parameters.
+
+        A ranged entry has failed where a piece has: within its bounds, or by wrong results at any size.
+        """
+        failures = [trial for trial in self.failures if "unsimulated" not in trial.outcome.evidence]
+        for winner in entry.get("pieces", [entry]):
+            own = config_key(winner["config"])
+            for trial in failures:
+                is_same = trial.candidate.kernel == winner["kernel"] and own <= config_key(trial.candidate.config)
+                if is_same and (
+                    trial.outcome.status in SILENT_FAULTS or is_within(winner.get("bounds", {}), trial.sizes)
+                ):
+                    return True
+        return False
 
     @property
     def data_seed(self) -> int:

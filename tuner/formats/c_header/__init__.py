@@ -39,7 +39,7 @@ from tuner.formats.c_header.models import ExportedModel, model_values
 from tuner.formats.c_header.plans import Texts, plan_values
 from tuner.formats.c_header.questions import fields_of, fullest_spelling, required_bits, words_of
 from tuner.formats.c_header.ranges import ExportedPiece, Pieces, range_values
-from tuner.lookup import MODEL_IDENTITY, Index, description_of, ranges_of, sizes_in
+from tuner.lookup import MODEL_IDENTITY, Index, description_of, ranges_of, shape_text, sizes_in
 from tuner.support.labels import entry_label
 from tuner.version import __version__
 
@@ -97,7 +97,7 @@ def gaps_of(exported: Sequence[Exported]) -> list[Gap]:
 
     gaps = []
     for device, model, tuned_nodes in models.values():
-        shapes = " ".join(fullest_spelling(name, sizes) for name, sizes in model["shapes"].items())
+        shapes = " ".join(f"{name}={shape_text(sizes)}" for name, sizes in model["shapes"].items())
         if nodes := [node for node in map(str, model["layers"]) if node not in tuned_nodes]:
             gaps.append(Gap(device, PurePath(model["path"]).name, shapes, nodes, len(model["layers"])))
     return gaps

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tuner.core import Candidate, Entry
+from tuner.core import Candidate, Entry, interval
 from tuner.core.objective import Objective
 from tuner.search.ranges.sizes import Box, is_inside
 from tuner.store.ranged_entries import Bounds, Timing, make_piece, ranged_entry
@@ -32,7 +32,10 @@ def entry_of_range(
     timings = []
     best_times_ns = {size: min(times.values()) for size, times in settling.model().times_ns.items()}
     for size, outcomes in settling.confirmed.items():
-        timings.append(Timing(trials.named(size), best_times_ns.get(size), passing_times_ns(outcomes.items())))
+        times_ns = passing_times_ns(outcomes.items())
+        serving = [each for box, each in service.pieces.items() if is_inside(size, box) and each in times_ns]
+        interval_ns = interval(outcomes[serving[0]].samples_ns) if serving else None
+        timings.append(Timing(trials.named(size), best_times_ns.get(size), times_ns, interval_ns))
     return ranged_entry(shared, pieces, timings, service.loss_by_count)
 
 
@@ -62,4 +65,4 @@ def _piece(box: Box, candidate: Candidate, settling: Settling, trials: RangeTria
 
 
 def _bounds(box: Box, trials: RangeTrials) -> Bounds:
-    return {name: list(interval) for name, interval in zip(trials.problem.ranges, box, strict=True)}
+    return {name: list(ends) for name, ends in zip(trials.problem.ranges, box, strict=True)}
