@@ -9,6 +9,7 @@ The first answer is timed in a new process, from before its imports, with an emp
 --growth follows the resident memory of a three-layer model over 10,000 calls, and then over 200 input shapes.
 --lengths runs a text model at lengths that it has not seen, and compares it with copies whose shapes are fixed.
 --rows calls a product at sizes that it has not seen, under a range whose pieces have the defaults.
+Both time a new size's work by the calling thread's clock, which other processes disturb less.
 """
 
 import argparse
@@ -104,10 +105,10 @@ def growth(device: str | None) -> None:
         print(f"MiB after each tenth of {len(heights) - 1:,} {what}:", resident[:: len(heights) // 10])
 
 
-def seconds(call: Callable[[], object]) -> float:
-    start = time.perf_counter()
+def seconds(call: Callable[[], object], clock: Callable[[], float] = time.perf_counter) -> float:
+    start = clock()
     call()
-    return time.perf_counter() - start
+    return clock() - start
 
 
 def counted_programs() -> mock._patch:
@@ -126,10 +127,11 @@ def new_lengths(path: Path, table: Path | None, device: str | None) -> None:
     print(f"the first length: {loads.call_count} programs")
 
     planning_s = []
+    outputs = frozenset(each.name for each in model.get_outputs())
     with counted_programs() as loads:
         for length in (1, 2, 3, 5, 8, 13, 21, 34, 55, 64, 65, 89, 144, 233, 377, 512):
-            run = functools.partial(model.run, None, text_of(model, length))
-            planning_s.append(seconds(run) - seconds(run))
+            plan = functools.partial(model._plan_for, text_of(model, length), outputs)
+            planning_s.append(seconds(plan, time.thread_time))
     middle_s = statistics.median(planning_s)
     print(f"16 new lengths: {loads.call_count} programs; planned in {middle_s:.3f} s, {max(planning_s):.3f} s at most")
 
@@ -179,7 +181,7 @@ def new_rows(device: str | None) -> None:
         for name, call, args in (("called", functools.partial(operation, **choice), given), ("prepared", prepared, [])):
             with counted_programs() as loads:
                 calls = [functools.partial(call, np.ones((m, k), dtype), *args) for m in range(1, 100)]
-                added_s = [seconds(each) - seconds(each) for each in calls]
+                added_s = [seconds(each, time.thread_time) - seconds(each, time.thread_time) for each in calls]
             print(
                 f"{op}, {name}: a new size adds {1e3 * statistics.median(added_s):.2f} ms; {loads.call_count} programs"
             )
