@@ -30,6 +30,7 @@ WITHOUT_A_LIBRARY = [
     *("N and M % 2", "N % 2 or M / 2", "not N % 3", "N // ZERO if ZERO else N", "K // ZERO if N == 2 else M"),
     *("min(N, M / 2, 9)", "max([N, 2.0])", "N if MODE == 'wide' else M", "N in (1, 2, M)", "N % 20 not in TILES"),
     *("TILES[N % 8 - 4]", "[N, M][N > M]", "len([N, M]) * N", "N * max([2 * x for x in TILES])", "N / 2 & 1"),
+    *("N if MODE else len(range(N))", "TILES[K] if N == 2 else M", "N if 1 // ZERO else M"),
 ]
 WITH_A_LIBRARY = [
     "2 ** ceil(log2(N))",

@@ -259,3 +259,20 @@ def test_the_example_runs_on_an_emulated_arm_board(tmp_path, full, unpacked, pro
     headers = next(root.glob("usr/lib/*/oclgrind/*/*.pch")).parent
     emulator = program("qemu-aarch64-static"), "-L", root
     assert classify(tmp_path, *emulator, OCLGRIND_PCH_DIR=str(headers)) == f"{answer}, on Oclgrind Simulator\n"
+
+
+def test_a_models_products_take_their_configs_from_a_range(tmp_path, intel, program, full):
+    if not full:
+        pytest.skip("it runs with --full")
+    model = model_of([node("MatMul", "x w", "y")], {"x": ("rows", 24)}, {"w": values(24, 40)})
+    onnx.save(model, tmp_path / "net.onnx")
+    cli("run", "net.onnx", "--whole", "--shape", "x=1..40x24", "--trials", "3", "--device", str(intel), cwd=tmp_path)
+
+    said = export(tmp_path, model, "--dim", "rows=7", "--dim", "rows=33")
+    assert "borrowed or default" not in said
+    assert "#define TUNED_RANGE_COUNT 1" in (tmp_path / "tuned_tables.h").read_text()
+    build(tmp_path, program("cc"), "-std=c99", "-O2")
+    for rows in (7, 33):
+        x = values(rows, 24)
+        assert run(tmp_path, f"net rows={rows}", x).splitlines()[0] == ""
+        assert_agrees(tmp_path, model, {"x": x})

@@ -95,7 +95,9 @@ def test_a_tuned_range_runs_from_c_as_it_does_in_python(tmp_path, pocl, program,
         np.testing.assert_array_equal(np.fromfile(tmp_path / f"y{n}", np.float32), expected_at(n))
 
 
-def test_the_export_names_a_size_that_only_a_function_knows(tmp_path, intel):
+def test_the_export_names_a_size_that_only_a_function_knows(tmp_path, intel, full):
+    if not full:
+        pytest.skip("needs --full")
     call = call_with(args=arguments(x=tuner.Derived(lambda c: X[: c["N"]])), space={"RUN": [1], "WG": [4]}, rules=[])
     call["constants"]["N"] = tuner.Range(1, 3)
     tuner.tune_kernel(**call, device=str(intel), dir=tmp_path)

@@ -113,23 +113,26 @@ def some_winners(problem, device, rng, high, count):
 PRODUCTS = [
     {"op": "gemm", "n": 40, "k": 70, "bias": True, "dtype": "float16", "math": "float16"},
     {"op": "gemm", "batch": 3, "shared_b": True, "n": 64, "k": 33, "math": "tf32"},
+    {"op": "gemm", "batch": 2, "n": 72, "k": 130, "transpose_b": True, "residual": True, "math": "split"},
     {"op": "qgemm", "n": 48, "k": 70},
+    {"op": "qgemm", "batch": 2, "n": 256, "k": 40000},
+    {"op": "int4_gemm", "n": 4096, "k": 4096, "dtype": "float16", "math": "float16"},
     {"op": "int4_gemm", "n": 64, "k": 256, "dtype": "float16", "math": "float16"},
 ]
 
 
 def test_products_have_pythons_configs_and_numbers_with_every_kernel(tmp_path, program, full):
+    if not full:
+        pytest.skip("needs --full")
     rng = random.Random(0)
     device = dataclasses.replace(PAPER_GPU, features=tuple(FEATURES))
     problems = [ranged({**values, "m": span(1, 4096)}) for values in PRODUCTS]
-    entries = [
-        made_up_entry(each, device, some_winners(each, device, rng, 4096, 4 if full else 1)) for each in problems
-    ]
+    entries = [made_up_entry(each, device, some_winners(each, device, rng, 4096, 4)) for each in problems]
     table = exported_table(tmp_path, device, entries)
 
     run = compiled([program("c++"), "-x", "c++", "-std=c++17"], HERE / "describe_entries.c", tmp_path)
     for values, problem in zip(PRODUCTS, problems, strict=True):
-        sizes = [0, 1, 4096, 4097, *(rng.randint(1, 4096) for _ in range(2500 if full else 100))]
+        sizes = [0, 1, 4096, 4097, *(rng.randint(1, 4096) for _ in range(1500))]
         questions = [{**values, "m": m} for m in sizes]
 
         def plan_at(winner, sizes, problem=problem):

@@ -108,9 +108,10 @@ class _Translator:
         terms = self._terms
         if self._is_fixed(node):
             try:
-                return terms.constant(self._value(node))
-            except ZeroDivisionError:  # It may be in a branch that is never taken.
-                return terms.apply("DIVIDE", terms.constant(1), terms.constant(0))
+                value = self._value(node)
+            except (ZeroDivisionError, InputError):  # It may be in a branch that is never taken.
+                return terms.apply("NO_VALUE")
+            return terms.constant(value)
 
         match node:
             case ast.Name(name):
@@ -123,6 +124,8 @@ class _Translator:
                 return terms.apply(_UNARY[type(operator)], self.term(operand))
             case ast.BoolOp(operator, operands):
                 return terms.joined("AND" if isinstance(operator, ast.And) else "OR", list(map(self.term, operands)))
+            case ast.IfExp(test, where_true, where_false) if self._is_fixed(test):
+                return self._fixed_choice(test, where_true, where_false)
             case ast.IfExp(test, where_true, where_false):
                 return terms.apply("IF", self.term(test), self.term(where_true), self.term(where_false))
             case ast.Compare(left, operators, others):
@@ -133,6 +136,14 @@ class _Translator:
             case ast.Call(ast.Name(name), arguments, []):
                 return self._call(node, name, arguments)
         raise _beyond_c(node)
+
+    def _fixed_choice(self, test: ast.expr, where_true: ast.expr, where_false: ast.expr) -> int:
+        """Return the term of the one branch that every size takes. The test may be text, which C has no term for."""
+        try:
+            is_true = self._value(test)
+        except (ZeroDivisionError, InputError):
+            return self._terms.apply("NO_VALUE")
+        return self.term(where_true if is_true else where_false)
 
     def _comparison(self, left: ast.expr, operator: ast.cmpop, right: ast.expr) -> int:
         terms = self._terms
@@ -148,7 +159,7 @@ class _Translator:
     def _item(self, items: Sequence[int], index: int) -> int:
         """Return a chain of conditions that picks a list's item. A negative index counts from the end."""
         terms = self._terms
-        chosen = terms.apply("NO_ITEM")
+        chosen = terms.apply("NO_VALUE")
         for place in range(-len(items), len(items)):
             chosen = terms.apply("IF", terms.apply("EQUAL", index, terms.constant(place)), items[place], chosen)
         return chosen
