@@ -27,6 +27,23 @@ class Expected(NamedTuple):
     tolerance: Tolerance | None
 
 
+class _CaseKey(NamedTuple):
+    """All that a case's references are made from. `config` is None where the expected values do not follow it."""
+
+    outputs: Sequence[Buffer]
+    code: CodeTraits | None
+    config: object
+
+
+class _Digested(NamedTuple):
+    """A hash of all that a verdict depends on, and what it was made from."""
+
+    fixed_digest: str
+    inputs: Arrays
+    references: Mapping[str, Reference] | None
+    digest: str
+
+
 class ExpectedOutputs:
     """One problem's inputs under a seed, and the outputs that each config must give.
 
@@ -54,9 +71,9 @@ class ExpectedOutputs:
 
         self._latest_inputs: Arrays = self.inputs
         self._latest_case: Case | None = None
-        self._latest_key: object = None
-        # The inputs that were hashed last, the hash of what is fixed, and that of both.
-        self._latest_digest: tuple[Arrays, str, str] | None = None
+        self._latest_key: _CaseKey | None = None
+        self._latest_expected: Any = None
+        self._latest_digested: _Digested | None = None
         self._has_check_run = False
         # By whether the check had run, the hash of all that does not follow the config.
         self._fixed_digests: dict[bool, str] = {}
@@ -86,11 +103,16 @@ class ExpectedOutputs:
 
         follows_config = callable(self._expected)
         code = None if self._problem.is_built_in else traits_of(plan)
-        key = outputs, code, config_key(config) if follows_config else None
+        key = _CaseKey(outputs, code, config_key(config) if follows_config else None)
         case = self._latest_case
         if case is None or self._latest_key != key:
             expected = self._expected(dict(config)) if follows_config else self._expected
-            case = Case(inputs, OutputCheck(self._references(expected, outputs, code)))
+            # A function mostly gives each config the same values, and fitting a limit to those is slow.
+            latest = self._latest_key
+            is_alike = latest is not None and (latest.outputs, latest.code) == (outputs, code)
+            if case is None or not (is_alike and _are_copies(expected, self._latest_expected)):
+                case = Case(inputs, OutputCheck(self._references(expected, outputs, code)))
+                self._latest_expected = expected
         if case.inputs is not inputs:
             case = Case(inputs, case.answer)
         self._latest_key, self._latest_case = key, case
@@ -110,17 +132,22 @@ class ExpectedOutputs:
 
     def digest(self, config: Config, plan: Plan) -> str:
         """Hash all the data that a verdict depends on. A baseline's plan is left to the caller."""
-        digest = self._fixed_digest()
+        fixed = self._fixed_digest()
+        inputs = self.inputs_of(config)
+        references = self.case(config, plan).answer.references if callable(self._expected) else None
+
+        # Hashing is slow, and most configs share their arrays.
+        latest = self._latest_digested
+        if latest and latest.fixed_digest == fixed and latest.inputs is inputs and latest.references is references:
+            return latest.digest
+
+        digest = fixed
         if derive := self._problem.operation._config_inputs:
-            # Hashing is slow, and most configs share their derived arrays.
-            inputs = self.inputs_of(config)
-            if self._latest_digest is None or self._latest_digest[0] is not inputs or self._latest_digest[1] != digest:
-                self._latest_digest = inputs, digest, data_digest(digest, derive(config))
-            *_, digest = self._latest_digest
-        if self.baseline or not callable(self._expected):
-            return digest
-        references = self.case(config, plan).answer.references
-        return data_digest(digest, {name: each.expected for name, each in references.items()})
+            digest = data_digest(digest, derive(config))
+        if references is not None:
+            digest = data_digest(digest, {name: each.expected for name, each in references.items()})
+        self._latest_digested = _Digested(fixed, inputs, references, digest)
+        return digest
 
     def _fixed_digest(self) -> str:
         """Hash the data that do not follow the config, and the user's check.
@@ -163,6 +190,18 @@ class ExpectedOutputs:
         if code is None:  # A built-in problem's inputs are drawn so that the usual limit sees every part of the work.
             return Reference(buffer.name, expected, self._problem.tolerance)
         return user_reference(buffer, expected, tolerance or self._problem.tolerance, self.inputs, code)
+
+
+def _are_copies(expected: Any, earlier: Any) -> bool:
+    """Say whether two dicts have equal arrays. One that shares the earlier's memory may have overwritten that."""
+
+    def is_copy(ours: Any, theirs: Any) -> bool:
+        if not (isinstance(ours, np.ndarray) and isinstance(theirs, np.ndarray)) or np.may_share_memory(ours, theirs):
+            return False
+        return (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape) and ours.tobytes() == theirs.tobytes()
+
+    has_same_names = isinstance(expected, Mapping) and expected.keys() == earlier.keys()
+    return has_same_names and all(is_copy(values, earlier[name]) for name, values in expected.items())
 
 
 def _require_inputs(buffers: Sequence[Buffer], inputs: Arrays) -> None:

@@ -12,6 +12,8 @@ import math
 import time
 from collections.abc import Callable, Sequence
 
+import threadpoolctl
+
 from tuner.core import Candidate
 from tuner.search.objectives import ObjectiveAllocator
 from tuner.search.ranges.losses import LossModel
@@ -26,6 +28,7 @@ from tuner.search.ranges.sizes import (
 )
 from tuner.search.route_search import RelatedSearch
 from tuner.search.time_sharing import Share
+from tuner.tuning.measuring.trial_data import SEARCH_DATA_SEED
 from tuner.tuning.ranged.serving import Serving
 from tuner.tuning.ranged.trials import RangeTrials, SizedProblem
 from tuner.tuning.searching.problem_search import ProblemSearch
@@ -141,9 +144,12 @@ class RangeSearch:
             self._done = first_done + done * step
             self._report(sized, "searching", self._done)
 
-        allocator = self._allocator(sized)
-        search = ProblemSearch(sized.bound, sized.data, sized.log, self._trials.runner, settings)
-        search.run(allocator, started, Share(max(0.0, allowance_s)), 0.0, report)
+        # The expected values may use every core. The samplers' algebra is far slower on several than on one.
+        sized.data.case(sized.bound.default, SEARCH_DATA_SEED)
+        with threadpoolctl.threadpool_limits(1):
+            allocator = self._allocator(sized)
+            search = ProblemSearch(sized.bound, sized.data, sized.log, self._trials.runner, settings)
+            search.run(allocator, started, Share(max(0.0, allowance_s)), 0.0, report)
         self.repeated_errors += allocator.repeated_errors()
 
     def _configs_left(self) -> float:

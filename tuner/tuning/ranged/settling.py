@@ -41,9 +41,9 @@ _CHECK = Sampling(best_ns=0)
 _ROUNDS_S = 0.7
 # Beside the chosen configs, so many rivals are timed at a size: those with the least loss there, up to the second.
 _RIVALS = 2
-_RIVAL_LOSS = 0.15
+_RIVAL_LOSS = 0.3
 # A chosen config is not timed at a size where its launch would be long, and its loss is expected to pass this.
-_HOPELESS_LOSS = 1.0
+_HOPELESS_LOSS = 3.0
 # After so many confirmations, the choice is among the configs that have had one.
 _MOST_CONFIRMATIONS = 2
 # A threshold gets a confirmation of its own where the nearest is more than so many doublings away.
