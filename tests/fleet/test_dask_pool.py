@@ -134,6 +134,21 @@ def test_two_runtimes_give_two_tables_and_one_report_and_another_version_is_refu
     assert "now      ok" in cli("retry", 1, cwd=project).stdout
 
 
+def test_each_device_of_a_cluster_tunes_a_range(cluster, project, pocl, intel, full):
+    if not full:
+        pytest.skip("it runs with --full")
+    campaign = project / "c.toml"
+    campaign.write_text(campaign.read_text().replace("n = 64", "range.n = {low = 2, high = 64, multiple_of = 2}"))
+    cluster.worker("first", "pocl")
+    cluster.worker("second", PLATFORMS["intel"])
+    cluster.wait_for(2)
+    cli("run", "c.toml", "--scheduler", cluster.address, cwd=project)
+    for device in (pocl, intel):
+        table = tuner.lookup.find_table(project / "results" / "tables", device)
+        assert {table.lookup("scale", n=n).how for n in range(2, 65, 2)} == {"range"}
+    assert "now      ok" in cli("retry", 1, cwd=project).stdout
+
+
 def test_a_worker_names_the_file_that_the_campaign_did_not_list(cluster, project, intel):
     (project / "c.toml").write_text(OWN["project/c.toml"].replace(', "b*.txt"', ""))
     cluster.worker("only", PLATFORMS["intel"])

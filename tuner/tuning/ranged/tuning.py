@@ -57,7 +57,7 @@ class RangeTuning:
     def run(
         self, started: float, allowance_s: float, previous: Sequence[Entry], model: Mapping[str, Any]
     ) -> Entry | None:
-        """Search, settle, and return the entry, if there is one. Its time counts from `started`, by `time.monotonic`."""
+        """Search, settle, and return the entry, if any. Its time counts from `started`, by `time.monotonic`."""
         trials = self._trials
         simulation_s = trials.problem.max_configs * expected_simulation_s(self.first.data, trials.settings.sanitize)
         search_s = _SEARCH_PART * allowance_s - min(simulation_s, _MOST_SIMULATION_PART * allowance_s)
