@@ -414,11 +414,11 @@ class Table:
         if indexes and not fitting:
             raise TableError(f"{op}: {indexes[0].complaint(fields)}")
 
+        spelled = [(index, index.values(fields)) for index in fitting]
         is_in_a_gap = False
-        for how, index in itertools.product(ways, fitting):
+        for how, (index, values) in itertools.product(ways, spelled):
             if how == "nearest" and is_in_a_gap:
                 break
-            values = index.values(fields)
             allowed_error = index.usual_limit(values) if max_error is None else _read_limit(max_error)
             for group in index.groups(how, values):
                 entry = index.choose(group, cache, allowed_error, objective)

@@ -124,6 +124,7 @@ def test_a_whole_models_products_follow_the_length(tmp_path):
     campaign = load_campaign(encoder(tmp_path), model=ModelOptions(shapes={"x": "1x1..64x16"}, whole=True, top=3))
     assert [(each.is_step, each.as_dict()["m"]) for each in campaign.problems] == [(True, span(1, 64))] * 3
     assert campaign.runnable.steps.inputs["x"].shape == (1, 64, 16)
+    assert campaign.model["shapes"]["x"] == [1, span(1, 64), 16]
 
 
 def with_convolution(folder, has_product):

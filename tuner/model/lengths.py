@@ -85,11 +85,21 @@ def campaign_over_lengths(read: Callable[[ModelOptions], Campaign], options: Mod
     return dataclasses.replace(
         longest,
         problems=problems,
+        model={**longest.model, "shapes": _ranged_shapes(campaigns, lengths)},
         coverage=[summary, *longest.coverage[1:]],
         left_out=[*left_out_notes(omitted), *longest.left_out],
         omitted=[*longest.omitted, *omitted],
         unchosen=(),
     )
+
+
+def _ranged_shapes(campaigns: Mapping[int, Campaign], lengths: Range) -> dict[str, list[Any]]:
+    """Return the inputs' shapes as a table has them, with the range for each size that is the length."""
+    shortest = campaigns[min(campaigns)].model["shapes"]
+    return {
+        name: [size if size == other else lengths.as_dict() for size, other in zip(sizes, shortest[name], strict=True)]
+        for name, sizes in campaigns[lengths.high].model["shapes"].items()
+    }
 
 
 def _sizes(options: ModelOptions) -> Iterator[tuple[str, Any]]:

@@ -22,6 +22,8 @@ from tuner.support.units import format_ns
 
 # The axis of time over the best ends here, so that the close races can be seen.
 _SLOWEST_RATIO = 4
+# An axis of times spans at least this factor, so that noise does not look like a trend.
+_LEAST_TIME_SPAN = 2
 # What fits: maps of a problem with three ranges, and configs in a legend.
 _MOST_MAPS = 6
 _MOST_KEYS = 7
@@ -30,7 +32,7 @@ _ROOM_FOR_THRESHOLD = 0.05
 _ROOM_FOR_LETTER = 0.06
 _GAP: dict[str, Any] = {"facecolor": "none", "edgecolor": canvas.RED, "hatch": "////", "linewidth": 0, "alpha": 0.6}
 # Where the rules leave only some sizes without a config.
-_PARTLY_SERVED: dict[str, Any] = {**_GAP, "hatch": "..", "alpha": 0.35}
+_PARTLY_SERVED: dict[str, Any] = {**_GAP, "hatch": "|||"}
 _MARKERS = "os^Dv<>"
 
 
@@ -129,10 +131,10 @@ def _mark_gap(axes: Axes, scale: _Scale, bounds: Sequence[int]) -> None:
 def _mark_thresholds(figure: Chart, axes: Axes, entry: Entry, scale: _Scale, is_relative: bool) -> None:
     """Draw a line where each piece starts, with its first size where there is room."""
     last_labelled = scale.limits[0]
-    for low in sorted(piece["bounds"][scale.name][0] for piece in entry["pieces"]):
+    for low, high in sorted(piece["bounds"][scale.name] for piece in entry["pieces"]):
         if low <= scale.sizes[0]:
             continue
-        edge, _ = scale.edges((low, low))
+        edge, end = scale.edges((low, high))
         axes.axvline(edge, color=canvas.GREY, linewidth=0.7, linestyle="--")
         if scale.part(last_labelled, edge) < _ROOM_FOR_THRESHOLD:
             continue
@@ -142,7 +144,7 @@ def _mark_thresholds(figure: Chart, axes: Axes, entry: Entry, scale: _Scale, is_
         is_low = not is_relative and scale.part(scale.limits[0], edge) > 0.75
         place: dict[str, Any] = {"y": 0.02, "va": "bottom"} if is_low else {"y": 0.98, "va": "top"}
         by_height = axes.get_xaxis_transform()
-        side = "left" if scale.part(edge, scale.limits[1]) >= _ROOM_FOR_THRESHOLD else "right"
+        side = "left" if scale.part(edge, end) >= _ROOM_FOR_THRESHOLD else "right"
         label = axes.text(edge, s=f"from {low:,}", rotation=90, ha=side, size=7.5, **place)
         label.set_transform(offset_copy(by_height, figure, 2 if side == "left" else -1, units="points"))
 
@@ -183,7 +185,8 @@ def _maps(entry: Entry, scales: Sequence[_Scale], looks: dict[Candidate, _Look])
     maps = {}
     for place in sorted({number * (count - 1) // (_MOST_MAPS - 1) for number in range(_MOST_MAPS)}):
         within = {third: stretches[third][place]}
-        title = f"Configs at {short(describe_bounds(within), 26)} ({place + 1} of {count})"
+        which = f" ({place + 1} of {count})" if count > 1 else ""
+        title = f"Configs at {short(describe_bounds(within), 26)}{which}"
         maps[f"map-{place + 1}"] = _map(entry, others, looks, within, title)
     return maps
 
@@ -210,7 +213,7 @@ def _map(entry: Entry, scales: Sequence[_Scale], looks: dict[Candidate, _Look], 
         left, right = across.edges(box[across.name])
         bottom, top = up.edges(box[up.name])
         axes.add_patch(Rectangle((left, bottom), right - left, top - bottom, **style))
-        if min(across.part(left, right), up.part(bottom, top)) >= _ROOM_FOR_LETTER:
+        if letter and min(across.part(left, right), up.part(bottom, top)) >= _ROOM_FOR_LETTER:
             middle = math.sqrt(left * right), math.sqrt(bottom * top)
             axes.text(*middle, letter, ha="center", va="center", weight="bold", size=10)
 
@@ -264,13 +267,13 @@ def _size_axis(axes: Axes, letter: str, scale: _Scale) -> None:
             f"{letter}label": short(scale.name, 40),
         }
     )
-    _size_ticks(axes.xaxis if letter == "x" else axes.yaxis)
+    _size_ticks(axes.xaxis if letter == "x" else axes.yaxis, scale.sizes[0])
 
 
-def _size_ticks(axis: Axis) -> None:
+def _size_ticks(axis: Axis, least: int = 1) -> None:
     """Put a few ticks at powers of two; or at whole numbers, where the axis spans too few of those."""
     low, high = axis.get_view_interval()
-    powers = range(max(0, math.ceil(math.log2(low))), math.floor(math.log2(high)) + 1)
+    powers = range(math.ceil(math.log2(max(least, low))), math.floor(math.log2(high)) + 1)
     if len(powers) < 3:
         axis.set_major_locator(ticker.MaxNLocator(4, integer=True))
     else:
@@ -297,6 +300,9 @@ def _time_axis(axes: Axes, values: Sequence[float], is_relative: bool) -> None:
         axes.yaxis.set_major_locator(ticker.FixedLocator([1 + tick for tick in ticks]))
         axes.yaxis.set_minor_locator(ticker.NullLocator())
     else:
+        least, most = axes.get_ylim()
+        widening = max(1, math.sqrt(_LEAST_TIME_SPAN * least / most))
+        axes.set_ylim(least / widening, most * widening)
         log_ticks(axes.yaxis)
     axes.yaxis.set_major_formatter("{x:g}×" if is_relative else lambda value, _: format_ns(value))
     axes.grid(axis="y", alpha=0.25)

@@ -2,9 +2,11 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from tuner.core import Candidate, Device, Entry
+from tuner.lookup import is_range
 from tuner.model.whole_campaign import WholeCampaign
 from tuner.runtime.trials.runner import Runner
 from tuner.search.timing_rounds import choose_winner
@@ -106,7 +108,7 @@ def _record(campaign: WholeCampaign, device: Device, bench: Bench, changed_winne
 
     return ModelRun(
         name=campaign.name,
-        model={part: value for part, value in campaign.model.items() if part not in ("layers", "whole")},
+        model=_as_timed(campaign.model),
         device=f"{device.name} ({device.platform})",
         fault=bench.fault.message if bench.fault else "",
         error=None if bench.error == math.inf else bench.error,  # JSON has no infinity.
@@ -125,3 +127,11 @@ def _record(campaign: WholeCampaign, device: Device, bench: Bench, changed_winne
 
 def _median(latency: Latency | None) -> MedianTime | None:
     return MedianTime(latency.median_ns, list(latency.interval_ns)) if latency else None
+
+
+def _as_timed(model: Mapping[str, Any]) -> dict[str, Any]:
+    """Return what a latency says of its model. One with a range of lengths is timed at the greatest."""
+    shapes = {
+        name: [size["high"] if is_range(size) else size for size in sizes] for name, sizes in model["shapes"].items()
+    }
+    return {part: value for part, value in model.items() if part not in ("layers", "whole")} | {"shapes": shapes}
