@@ -127,6 +127,23 @@ def test_a_whole_models_products_follow_the_length(tmp_path):
     assert campaign.model["shapes"]["x"] == [1, span(1, 64), 16]
 
 
+@pytest.mark.parametrize("whole", [False, True])
+def test_a_model_runs_the_range_that_it_was_tuned_for(intel, tmp_path, monkeypatch, whole, full):
+    if not full:
+        pytest.skip("it tunes a range; run with --full")
+    path = one_product(tmp_path)
+    options = {"fuse": True, "whole": whole, "trials": 3, "device": "intel", "dir": tmp_path}
+    (result,) = tuner.tune(path, shape={"x": "1x1..24x16"}, **options)
+    assert (result.whole_model is not None) == whole
+
+    model = tuner.Model(path, result.table, device="intel")
+    require_right(model, path, 7)
+    forbid_builds(monkeypatch)
+    for length in (1, 2, 13, 24):
+        require_right(model, path, length)
+    assert {each.how for plan in model._plans.values() for each in plan.resolutions} == {"range"}
+
+
 def with_convolution(folder, has_product):
     e = FreeEncoder()
     y = e.op("Conv", e.op("Transpose", "x", perm=[0, 2, 1]), e.drawn(16, 16, 3), pads=[1, 1], strides=[2])

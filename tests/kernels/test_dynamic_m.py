@@ -138,8 +138,8 @@ def test_spaces_programs_and_prepared_weights_are_the_same_at_every_m(values):
         assert prepared_part(small) == prepared_part(large)
 
 
-@pytest.mark.parametrize("values", [GEMM, QGEMM, INT4], ids=lambda each: each["op"])
-@pytest.mark.parametrize("m", [1, 20, 700])
+@pytest.mark.parametrize("values", [GEMM, GEMM | HALVES | {"transpose_b": True}, QGEMM, INT4])
+@pytest.mark.parametrize("m", [1, 8, 20, 700])
 def test_the_default_follows_m_as_at_a_fixed_size(values, m):
     fixed, dynamic = (first_default(at(values, m, flag).kernels(PAPER_GPU).values()) for flag in (False, True))
     assert dynamic.kernel == fixed.kernel

@@ -77,7 +77,8 @@ def ranged_plans(table: Table, device: Device, problem: Problem, objective: str 
         return None
 
     key = _EntryKey(id(match.entry["pieces"]), match.entry)
-    others = tuple((name, value) for name, value in vars(problem.fields).items() if name not in ("m", "dynamic_m"))
+    names = [field.name for field in dataclasses.fields(problem.fields) if field.name not in ("m", "dynamic_m")]
+    others = tuple((name, getattr(problem.fields, name)) for name in names)
     return _ranged_plans(table, key, device, problem.operation, others)
 
 

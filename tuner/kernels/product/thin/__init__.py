@@ -1,6 +1,8 @@
 """The design for a product with a few rows, as where a language model decodes."""
 
-from tuner.core import Config, Device, Launch, Space, ceil_div
+import dataclasses
+
+from tuner.core import Config, Device, Grid, Launch, Space, ceil_div
 from tuner.kernels.common.launches import powers_of_two
 from tuner.kernels.product.definition import Product
 
@@ -31,10 +33,17 @@ def default(product: Product, device: Device) -> Config:
     widest = _widest_read(product)
     has_few_rows = product.m < 4
     slices = min(128 if has_few_rows else 64, powers_of_two(128, product.k // widest)[-1])
-    rows = {"MR": _covering_rows(product)} if product.dynamic_m else {}
     if product.is_b_transposed:
-        return {**rows, "VEC": widest, "NR": 2 if has_few_rows else 4, "LOCAL_N": 2, "LOCAL_K": slices, "KB": 8}
-    return {**rows, "VEC": 4, "NR": widest, "LOCAL_N": 4, "LOCAL_K": slices, "KB": 8}
+        config = {"VEC": widest, "NR": 2 if has_few_rows else 4, "LOCAL_N": 2, "LOCAL_K": slices, "KB": 8}
+    else:
+        config = {"VEC": 4, "NR": widest, "LOCAL_N": 4, "LOCAL_K": slices, "KB": 8}
+    if not product.dynamic_m:
+        return config
+
+    # The other parameters give way to the rules, since a smaller MR would read B more often.
+    rows = _covering_rows(product)
+    fixed_space = space(dataclasses.replace(product, m=rows, dynamic_m=False))
+    return {"MR": rows, **next(Grid(fixed_space).nearest(config))}
 
 
 def suits(product: Product, config: Config, device: Device) -> bool:
