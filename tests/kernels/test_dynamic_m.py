@@ -42,7 +42,7 @@ DESIGNS = {
     "mma, bytes": (QGEMM | {"batch": 2}, "mma", {"WARPS_M": 2, "MR": 1}),
     "mma, tf32": (GEMM | {"math": "tf32", "batch": 2}, "mma", {"WARPS_N": 1, "NR": 2}),
     "wgmma": (GEMM | HALVES | {"residual": True}, "wgmma", {"COPIERS": 4, "WARPS_M": 4, "MR": 1, "SPLIT": 1}),
-    "wgmma, split": (GEMM | {"math": "split"}, "wgmma", {"COPIERS": 0, "WARPS_M": 4, "MR": 1, "STAGES": 2}),
+    "wgmma, split": (GEMM | {"math": "split"}, "wgmma", {"COPIERS": 0, "WARPS_M": 4, "MR": 1, "KB": 64, "NR": 2}),
     "wgmma, bytes": (QGEMM, "wgmma", {"WARPS_M": 4, "MR": 1}),
     "int4 thin": (INT4, "thin", {}),
     "int4 blocked": (INT4 | {"zero_points": True}, "blocked", {}),

@@ -90,6 +90,16 @@ def test_a_prepared_product_takes_any_rows_with_one_copy_of_its_weights(intel, o
     assert all(launch.stage != PREPARE for launch in launched)
 
 
+def test_a_batch_that_shares_its_weights_counts_as_more_rows(intel, launched):
+    product = Product(*FORMS["qgemm"])
+    whole = product.call(90).reshape(2, 45, -1)
+    product.inputs = {**product.inputs, "a": product.inputs["a"].reshape(2, 45, -1)}
+    layer = product.call(7, ops.prepare)
+    for m, tile_rows in ((2, 1), (3, 4), (45, 4)):
+        np.testing.assert_allclose(layer(product.rows(m)["a"]), whole[:, :m], atol=1)
+        assert launched[-1].defines["MR"] == tile_rows
+
+
 def test_a_prepared_product_refuses_rows_that_no_piece_serves(intel):
     product = Product(INT4, {(1, 4): FORMS["int4_gemm"][1][1, 4], (20, 90): FORMS["int4_gemm"][1][5, 90]})
     layer = product.call(2, ops.prepare)

@@ -19,7 +19,7 @@ from typing import NamedTuple
 from tuner.core import Device, Launch, first_default
 from tuner.core.problem import Problem
 from tuner.errors import InputError
-from tuner.kernels.common.dynamic_m import DynamicM, as_one_matrix, with_dynamic_m
+from tuner.kernels.common.dynamic_m import DynamicM, with_dynamic_m
 from tuner.lookup import Table
 from tuner.model.choosing import Choice, choose_config, choose_each
 from tuner.model.lengths import SIZED_BY_ARGUMENTS
@@ -61,7 +61,8 @@ class AnyLengthChooser:
             choice = self._own_choice(step, device)
             self._remember(step, choice)
             launches.extend(choice.plan.launches)
-            launches.extend(self._launches_of_range(step.problem, device))
+            if self._table and (plans := ranged_plans(self._table, device, with_dynamic_m(step.problem))):
+                launches.extend(plans.launches)
             return choice
 
         choose_each(steps, adopt)
@@ -69,14 +70,6 @@ class AnyLengthChooser:
 
     def choose(self, steps: Sequence[Step], device: Device) -> list[Choice]:
         return choose_each(steps, lambda step: self._choice_without_build(step, device))
-
-    def _launches_of_range(self, problem: Problem, device: Device) -> list[Launch]:
-        """Return the launches of all the pieces of the table's range that holds a product, if there is one."""
-        if self._table is None:
-            return []
-        dynamic = with_dynamic_m(problem)
-        plans = ranged_plans(self._table, device, dynamic) or ranged_plans(self._table, device, as_one_matrix(dynamic))
-        return plans.launches if plans else []
 
     def _choice_without_build(self, step: Step, device: Device) -> Choice:
         own = self._own_choice(step, device)

@@ -159,7 +159,7 @@ def _resolved_plan(
     problem = Problem(built_in_operations()[op], fields)
     _require_room(problem, device)
     if ranged := ranged_plans(table, device, problem, objective):
-        piece = ranged.piece_for(fields.m)
+        piece = ranged.piece_for(fields, fields.m)
         return piece.resolution, _Chosen(piece.plan(fields), ranged)
 
     resolution = resolve(table, device, problem, objective)

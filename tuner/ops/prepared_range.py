@@ -79,7 +79,7 @@ class PreparedRange(Prepared):
 
 
 def _plan_at(queue: Any, plans: RangedPlans, fields: Any, unbatched: Container[str], m: int) -> tuple[Candidate, Plan]:
-    piece = plans.piece_for(m)
+    piece = plans.piece_for(fields, m)
     plan = piece.plan(dataclasses.replace(fields, m=m, dynamic_m=True))
     if objection := buffers_misfit(plan.buffers, device_of(queue)):
         raise InputError(f"{m} rows are too many for the device: {objection}")

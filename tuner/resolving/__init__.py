@@ -40,13 +40,8 @@ class Resolution(NamedTuple):
 
 def resolve(table: Table, device: Device, problem: Problem, objective: str | None = None) -> Resolution:
     """Return the config of the problem's own entry or range; or else the best that one can lend; or the default."""
-    match = lookup(table, problem, objective)
+    _, match = lookup_with_batches(table, problem, objective)
     lending = problem.operation.lending
-
-    is_tuned = match is not None and match.how != "nearest"
-    if not is_tuned and (flat := as_one_matrix(problem)) is not problem:
-        flat_match = lookup(table, flat, objective)
-        match = flat_match if flat_match and flat_match.how == "range" else match
 
     if match and match.how == "range":
         return adopt_piece(match.entry, device, problem, is_foreign=not table.is_for(device))
@@ -111,14 +106,24 @@ def _is_piece_as_tuned(operation: Operation, is_step: bool, device: Device, winn
     return kernel is not None and kernel.fits(winner.config) and is_as_tuned(piece, kernel.plan(winner.config))
 
 
+def lookup_with_batches(table: Table, problem: Problem, objective: str | None) -> tuple[Problem, Match | None]:
+    """Return a problem and its match. An untuned batch gives way to one matrix of its rows, if a range holds that."""
+    match = _lookup(table, problem, objective)
+    if (match is None or match.how == "nearest") and (flat := as_one_matrix(problem)) is not problem:
+        flat_match = _lookup(table, flat, objective)
+        if flat_match and flat_match.how == "range":
+            return flat, flat_match
+    return problem, match
+
+
 def _lookup_plainer(table: Table, problem: Problem, objective: str | None) -> Match | None:
     """Look a problem up without its dispensable fields, for a table whose description of the operation lacks those."""
     described = problem.description["fields"] if problem.is_built_in else {}
     dispensable = {name for name, traits in described.items() if "dispensable" in traits}
-    return lookup(table, problem, objective, without=dispensable) if dispensable else None
+    return _lookup(table, problem, objective, without=dispensable) if dispensable else None
 
 
-def lookup(table: Table, problem: Problem, objective: str | None, without: Container[str] = ()) -> Match | None:
+def _lookup(table: Table, problem: Problem, objective: str | None, without: Container[str] = ()) -> Match | None:
     """Ask a table for a problem, leaving out the fields that `without` names."""
     values = {name: value for name, value in problem.as_dict().items() if name not in without}
     try:

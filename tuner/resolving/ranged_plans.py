@@ -9,7 +9,7 @@ from tuner.core.problem import Problem
 from tuner.errors import InputError
 from tuner.kernels.common.dynamic_m import DynamicM
 from tuner.lookup import Table, ranges_of, sizes_in
-from tuner.resolving import Resolution, adopt_piece, lookup
+from tuner.resolving import Resolution, adopt_piece, lookup_with_batches
 from tuner.store.ranged_entries import is_within
 
 
@@ -33,6 +33,7 @@ class RangedPlans:
     def __init__(self, entry: Entry, problem: Problem, device: Device, is_foreign: bool) -> None:
         kernels = {kernel.name: kernel for kernel in problem.operation.kernels}
         sizes = sizes_in(ranges_of(entry)["m"])
+        self._batch = _batch(problem.fields)
         self.pieces = []
         for piece in entry["pieces"]:
             low, high = piece["bounds"]["m"]
@@ -48,8 +49,9 @@ class RangedPlans:
         """Launches that have all the programs which any m needs."""
         return [launch for piece in self.pieces for launch in piece.least_plan.launches]
 
-    def piece_for(self, m: int) -> Piece:
-        """Return the piece that serves so many rows. Raises InputError where none does."""
+    def piece_for(self, fields: Any, m: int) -> Piece:
+        """Return the piece that serves a product's fields with another m. Raises InputError where none does."""
+        m *= _batch(fields) // self._batch  # The range may be that of a batch's rows as one matrix.
         for piece in self.pieces:
             if m in piece.rows:
                 return piece
@@ -58,6 +60,10 @@ class RangedPlans:
         step = self.pieces[0].rows.step
         multiples = f", in multiples of {step}" if step > 1 else ""
         raise InputError(f"the table's range has no config for {m} row(s), but only for {served}{multiples}")
+
+
+def _batch(fields: Any) -> int:
+    return getattr(fields, "batch", 1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,7 +78,7 @@ def ranged_plans(table: Table, device: Device, problem: Problem, objective: str 
     """Return the plans of the range of m that answers a table's lookup of a problem, if one does."""
     if not isinstance(problem.fields, DynamicM):
         return None
-    match = lookup(table, problem, objective)
+    problem, match = lookup_with_batches(table, problem, objective)
     if not match or match.how != "range" or "m" not in match.entry["bounds"]:
         return None
 
