@@ -1,5 +1,9 @@
 """Which entry lends its config to a layer that a table lacks."""
 
+import dataclasses
+
+import pytest
+
 from tests.helpers import PAPER_GPU, problem_of
 from tuner.core import first_default
 from tuner.lookup import Match, Table
@@ -76,3 +80,15 @@ def test_another_algorithm_is_lent_only_by_an_entry_that_gained_by_switching_to_
     assert lent(problem, entry("gained", layer(20, 64, 64, 3), kernel="winograd", gain=1.5)) == "gained"
     assert lent(problem, entry("tied", layer(20, 64, 64, 3), kernel="winograd", gain=1.02)) is None
     assert lent(problem, entry("its default", layer(28, 128, 128, 3), kernel="winograd", gain=1.5)) is None
+
+
+@pytest.mark.parametrize("queries", [64, 80])
+@pytest.mark.parametrize(("platform", "kernel"), [("Portable Computing Language", "lanes"), ("rusticl", "tiled")])
+def test_no_entry_chooses_a_kernel_that_objects_to_the_device(queries, platform, kernel):
+    cpu = dataclasses.replace(PAPER_GPU, platform=platform, kind="cpu", features=("cpu",))
+    tuned = {"op": "attention", "queries": 64, "keys": 64, "heads": 2, "head_size": 32}
+    winner = {"kernel": "lanes", "config": {"VEC": 4, "NR": 1, "MR": 4, "KB": 16}, "median_ns": 1, "default_ns": 8}
+    entries = [{"name": "tuned", "problem": problem_of(tuned).as_dict(), **winner}]
+    table = Table({"format": "tuner-table", "version": 1, "device": {}, "entries": entries})
+
+    assert resolve(table, cpu, problem_of({**tuned, "queries": queries})).candidate.kernel == kernel

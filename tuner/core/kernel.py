@@ -61,6 +61,8 @@ class Kernel:
         suits: `suits(p, config, device)` is False for a config that is legal, but is meant for another kind of device.
             The default sampler passes over those.
         requires: The `Device.features` that it needs. On a device that lacks one, the other kernels compete.
+        objection: `objection(device)` gives the reason why it cannot run on a device that has those features, or None.
+            It is then left out there too, and no table can choose it.
         in_model: What takes its place in a whole model's steps, whose rounding errors later steps may magnify. That has
             the same name and plans, and only the more accurate of the configs.
         advantage: Why it beats the operation's other kernels where it does, as in "it does fewer multiplications".
@@ -86,6 +88,7 @@ class Kernel:
     advantage: str = field(default="", repr=False)
     label: Callable[[Config], str] | None = field(default=None, repr=False)
     explain_stages: Callable[[Mapping[str, float]], str] = field(default=lambda stages_ns: "", repr=False)
+    objection: Callable[[Device], str | None] = field(default=lambda device: None, repr=False)
 
     def __post_init__(self) -> None:
         requires = (self.requires,) if isinstance(self.requires, str) else tuple(self.requires)

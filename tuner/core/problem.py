@@ -119,7 +119,7 @@ class Problem:
 
     def kernels(self, device: Device, memory: MemoryLimits = NO_LIMITS) -> dict[str, BoundKernel]:
         """Return the kernels that can compute this problem, by name. The first one's default is the problem's."""
-        kernels = [kernel for kernel in self._supported() if set(kernel.requires) <= set(device.features)]
+        kernels = [kernel for kernel in self._supported() if not _lack(kernel, device)]
         if not kernels:
             raise InputError(self.lacking(self._supported()[0].name, device))
         if self.max_error is None:  # The cheapest may be too inaccurate for a limit of the user's own.
@@ -127,10 +127,9 @@ class Problem:
         return {kernel.name: BoundKernel(kernel, self.fields, device, memory) for kernel in kernels}
 
     def lacking(self, name: str, device: Device) -> str | None:
-        """Return what keeps a kernel from a device, where that is a feature."""
-        wanted = [feature for kernel in self.operation.kernels if kernel.name == name for feature in kernel.requires]
-        missing = " and ".join(feature for feature in wanted if feature not in device.features)
-        return f"the kernel {name} requires the feature {missing}, which {device} lacks" if missing else None
+        """Return what keeps a kernel from a device, where that is a feature or the kernel's own objection."""
+        lacks = (_lack(kernel, device) for kernel in self.operation.kernels if kernel.name == name)
+        return next(filter(None, lacks), None)
 
     def space_sizes(self) -> dict[str, tuple[int, bool]]:
         """Return each kernel's legal configs, summed over its stages, and whether that count is exact."""
@@ -235,3 +234,11 @@ def _max_error(value: Any) -> float | None:
     except (TypeError, ValueError):
         pass
     raise InputError(f"max_error: cannot use {value!r}; give a number that is 0 or more, such as 1e-4")
+
+
+def _lack(kernel: Kernel, device: Device) -> str | None:
+    if missing := " and ".join(feature for feature in kernel.requires if feature not in device.features):
+        return f"the kernel {kernel.name} requires the feature {missing}, which {device} lacks"
+    if reason := kernel.objection(device):
+        return f"the kernel {kernel.name} cannot run on {device}: {reason}"
+    return None

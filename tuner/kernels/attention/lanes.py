@@ -34,6 +34,13 @@ def plan(p: Attention, config: Config) -> Plan:
     return Plan(p.buffers, [launch])
 
 
+def _objection(device: Device) -> str | None:
+    """Keep it from Mesa's CPU device, where `tiled` serves."""
+    if device.kind == "cpu" and not runs_items_in_turn(device):
+        return "that driver does not finish its first launch in minutes"
+    return None
+
+
 KERNEL = Kernel(
     name="lanes",
     requires=("cpu",),  # A work-item's arrays take tens of kilobytes.
@@ -41,8 +48,7 @@ KERNEL = Kernel(
     default=default,
     plan=plan,
     small=lambda p, config: tensors.small_problem(p, config["NR"] * config["VEC"], config["KB"]),
-    # Mesa's CPU device does not finish its first launch of this kernel in minutes. `tiled` serves there.
-    suits=lambda p, config, device: runs_items_in_turn(device) or device.kind != "cpu",
+    objection=_objection,
     cost=lambda p, device: flops(p) * (0.5 if runs_items_in_turn(device) else math.inf),
     advantage="its softmax runs on whole vectors",
 )
