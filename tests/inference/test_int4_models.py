@@ -54,6 +54,13 @@ def saved(model, folder):
     return folder / "m.onnx"
 
 
+def test_a_product_of_no_rows_takes_no_step(tmp_path):
+    feed = {"x": values(2, 0, K)}
+    steps = steps_of(saved(product_model(feed=feed), tmp_path), feed)
+    assert not steps.steps
+    assert [each.shape for each in run_by_references(steps, feed)] == [(2, 0, N)]
+
+
 def test_a_layer_is_tuned_bare_or_with_its_epilogue(tmp_path):
     model, feed = fused_model()
     (bare,) = campaign_of(model, tmp_path).problems

@@ -13,7 +13,7 @@ import onnx
 
 from tuner.errors import InputError
 from tuner.kernels.common.launches import MAX_ELEMENTS
-from tuner.model.layers.finding import ModelLayers
+from tuner.model.layers.finding import ModelLayers, is_layer
 from tuner.model.layers.nodes import LeftOut, name_of
 from tuner.model.lowering.attention.blocks import blocks_of
 from tuner.model.lowering.attention.projections import with_joined_projections
@@ -165,7 +165,9 @@ class GraphLowering:
         self._builder.node = name_of(unit.node)
         self._builder.attention_nodes = list(map(name_of, block.nodes)) if block else ()
 
-        if unit.layer is None and unit.kind not in OPERATORS:
+        # An empty result needs no kernel, as where a decoder's first step projects no earlier tokens.
+        is_empty_layer = is_layer(unit.node) and all(0 in (self._graph.shape(name) or ()) for name in unit.writes)
+        if unit.layer is None and unit.kind not in OPERATORS and not is_empty_layer:
             reasons = (each.reason for each in self._layers.omitted if each.node == name_of(unit.node))
             raise LeftOut(next(reasons, NO_KERNEL))
         if not unit.is_spelt_out and (reason := why_invalid(unit.node, self._graph.opsets, self._graph.element)):
