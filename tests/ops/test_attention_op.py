@@ -46,5 +46,7 @@ def test_bad_arguments_are_named():
         ops.attention(q, q, q[:, :2])
     with pytest.raises(InputError, match=r"mask must be float32 of shape \(1, 3\)"):
         ops.attention(q, q, q, np.ones((1, 3), bool))
+    with pytest.raises(InputError, match="scale: give one number"):
+        ops.attention(q, q, q, scale=np.ones(2))
     with pytest.raises(InputError, match="scale: cannot use 0"):
         ops.attention(q, q, q, scale=0)

@@ -20,6 +20,8 @@ with 4-bit weights.
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Unpack
 
+import numpy as np
+
 from tuner.errors import InputError
 from tuner.kernels.int4_gemm.definition import BLOCK_SIZES
 from tuner.lookup import spell_word
@@ -246,6 +248,8 @@ def attention(
     Example:
         >>> y = ops.attention(q, k, v, causal=True)
     """
+    if scale is not None and np.ndim(scale):
+        raise InputError("attention: scale: give one number; for a scale for each head, multiply q by it")
     if scale == 0:  # The problem's field would take it for the default.
         raise InputError("attention: scale: cannot use 0; give a float32 above 0, or leave it out")
 
