@@ -29,12 +29,20 @@ class Scores(NamedTuple):
 def read_scores(builder: StepBuilder, x: Value) -> Scores | None:
     """Return the parts of a softmax's input, or None where it has another form."""
     x = _without_casts(x)
-    if _is_call(x, "where"):
-        # Where one number replaces all that is hidden, only a row that is wholly hidden depends on it: that is uniform.
-        condition, *branches = _arguments(x)
-        lowest = [number(_LOWEST, x.dtype) if _ABSORBING < _number(each) <= _HIDING else each for each in branches]
-        x = where(condition, *lowest).broadcast(x.shape)
-    return _scores(builder, x)
+    return _scores(builder, _with_lowest_fill(builder, x) if _is_call(x, "where") else x)
+
+
+def _with_lowest_fill(builder: StepBuilder, choice: Value) -> Value:
+    """Return a last choice between scores and a low number with the lowest number instead, where that changes nothing.
+
+    Where one number replaces all that is hidden, only a row that is wholly hidden depends on it: that is uniform.
+    An earlier mask, though, may take the scores that are kept down to that number, or below it.
+    """
+    condition, *branches = _arguments(choice)
+    if any(scores.masks for each in branches if (scores := _scores(builder, each))):
+        return choice
+    lowest = [number(_LOWEST, choice.dtype) if _ABSORBING < _number(each) <= _HIDING else each for each in branches]
+    return where(condition, *lowest).broadcast(choice.shape)
 
 
 def _scores(builder: StepBuilder, x: Value) -> Scores | None:
