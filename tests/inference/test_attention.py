@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import tuner
+from tests.helpers import cli
 from tests.inference.on_host import run_by_references, steps_of
 from tests.inference.random_graphs import assert_close
 from tests.inference.transformer_graphs import BATCH, HEADS, LOWEST, TOKENS, Encoder, bert, minilm, paddle, vit, whisper
@@ -12,6 +13,7 @@ from tests.onnx_helpers import campaign_of, values
 from tuner.model import ModelOptions, read_model
 from tuner.model.choosing import choose_configs
 from tuner.model.reading.graph import session
+from tuner.model.runnable import RunnableModel
 from tuner.model.whole import ModelFile
 from tuner.runtime.in_process.queues import device_of, shared_queue
 
@@ -118,6 +120,15 @@ def test_a_fill_that_does_not_absorb_what_is_added_to_it_is_not_fused(lowered):
     assert not attentions(lowered(e))
 
 
+@pytest.mark.parametrize("earlier", [-1e4, LOWEST, -np.inf])
+def test_a_fill_that_outweighs_what_an_earlier_mask_hides_keeps_its_weight(lowered, earlier):
+    """The first query of a sentence that is padded on the left sees only padding."""
+    padding = hidden_by(earlier, np.arange(TOKENS) > 0)
+    e = Encoder()
+    e.eager("x", lambda scores: e.op("Where", TRIANGLE, e.op("Add", scores, padding), -1e4))
+    lowered(e)
+
+
 def test_repeated_key_heads_are_read_once(lowered):
     e = Encoder()
 
@@ -140,7 +151,21 @@ def test_odd_heads_are_padded_and_wide_ones_are_not_fused(lowered):
 def test_weights_that_are_an_output_are_computed_only_where_they_are_asked_for(lowered, tmp_path):
     e = encoder(minilm, 1)
     assert not attentions(lowered(e, e.probabilities))
-    assert attentions(ModelFile(tmp_path / "m.onnx").steps(ModelOptions(), outputs=[e.nodes[-1].name]).steps)
+    assert attentions(ModelFile(tmp_path / "m.onnx").steps(ModelOptions(outputs=e.nodes[-1].name)).steps)
+
+
+def test_the_commands_compute_only_the_outputs_that_are_named(tmp_path):
+    e = encoder(minilm, 1)
+    path, last = tmp_path / "m.onnx", e.nodes[-1].name
+    onnx.save(e.model(e.probabilities), path)
+
+    assert "attention" not in cli("run", path, "--whole", "--dry-run", "--device", "intel").stdout
+    assert "attention" in cli("run", path, "--whole", "--dry-run", "--device", "intel", "--output", last).stdout
+    assert list(RunnableModel.read(path, ModelOptions(outputs=last)).expected) == [last]
+
+    assert "with --whole" in cli("run", path, "--dry-run", "--output", last, status=2).stderr
+    for command in (["bench", path, "--output"], ["export", "c", "-o", tmp_path, "--model", path, "--model-output"]):
+        assert "unknown output 'hidden'" in cli(*command, "hidden", cwd=tmp_path, status=2).stderr
 
 
 def test_a_call_gets_the_outputs_that_it_names(tmp_path, intel):

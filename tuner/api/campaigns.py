@@ -30,6 +30,7 @@ def tune(
     dtype: str | None = None,
     fuse: bool = False,
     whole: bool = False,
+    output: str | Sequence[str] = (),
     top: int | None = None,
     only: str | Sequence[str] = (),
     # The budget and the search
@@ -79,6 +80,7 @@ def tune(
         dtype: For a model, a type to tune its layers in, in place of its own.
         fuse: For a model, whether its layers are tuned as an engine fuses them.
         whole: For a model, whether to tune the steps that `tuner.Model` runs, and then check and time all of it.
+        output: With `whole`, the outputs to compute, as `Model.run` will be given them. The default is all.
         top: For a model, tune only so many of its costliest distinct layers.
         only: For a model, tune only the nodes whose names match these glob patterns.
 

@@ -45,6 +45,8 @@ def load_campaign(
 
 
 def _read(source: CampaignSource, kernel_files: Sequence[Path], model: ModelOptions, math: str | None) -> Campaign:
+    if model.outputs and not model.whole:
+        raise InputError("--output names an output of a model that is tuned with --whole; give that too")
     if source == DEMO_NETWORK:
         require_onnx(source)
         source = find_model(Path(DEMO_NETWORK))

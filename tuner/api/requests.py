@@ -86,7 +86,7 @@ class CampaignRequest:
     @classmethod
     def from_keywords(cls, arguments: Mapping[str, Any]) -> "CampaignRequest":
         keywords = Keywords(arguments)
-        keywords.rename(shape="shapes", input="inputs")
+        keywords.rename(shape="shapes", input="inputs", output="outputs")
         return cls(
             input=keywords.take(CampaignInput),
             model=keywords.take(ModelOptions),

@@ -20,6 +20,7 @@ def bench(
     input: Annotated[
         list[str] | None, typer.Option(metavar="x=FILE.npy", help="An input's values. Default: seeded ones. Repeats.")
     ] = None,
+    output: options.Output = None,
     dtype: Annotated[str | None, typer.Option(metavar="T", help="float32 or float16. Default: its own.")] = None,
     math: options.Math = None,
     device: Annotated[
@@ -47,6 +48,7 @@ def bench(
         dims=options.assignments(dim or [], "--dim batch=1"),
         shapes=options.assignments(shape or [], "--shape x=1x3x48x192"),
         inputs=options.assignments(input or [], "--input x=photo.npy"),
+        outputs=output or (),
         dtype=dtype,
     )
     runnable = RunnableModel.read(model, model_options, math)

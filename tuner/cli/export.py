@@ -58,6 +58,7 @@ def export(
         list[str] | None,
         typer.Option(metavar="x=FILE.npy", help="The values of an input that decides shapes. Repeats."),
     ] = None,
+    model_output: Annotated[list[str] | None, typer.Option(metavar="NAME", help=options.OUTPUT_HELP)] = None,
     dtype: Annotated[
         str | None, typer.Option(metavar="float16", help="The type of every float inside the model.")
     ] = None,
@@ -69,11 +70,13 @@ def export(
 ) -> None:
     """Write the stored trials in another format, or tables' winners and a whole model as C headers."""
     path = None if str(output) in ("-", "/dev/stdout") else output
-    if not model and (shape or dim or input or dtype or math):
-        raise InputError("--shape, --dim, --input, --dtype and --math are for `tuner export c --model`")
+    if not model and (shape or dim or input or model_output or dtype or math):
+        raise InputError("--shape, --dim, --input, --model-output, --dtype and --math are for `tuner export c --model`")
 
     if format == ExportFormat.c:
-        request = _model_request(model, shape or [], dim or [], input or [], dtype, math) if model else None
+        request = None
+        if model:
+            request = _model_request(model, shape or [], dim or [], input or [], model_output or [], dtype, math)
         _export_c(path, table or [], "tuned" if prefix is None else prefix, kernels or [], dir, runner, request)
     elif table or prefix or kernels or runner or model:
         raise InputError("--table, --prefix, --runner, --model and --kernels are for `tuner export c`")
@@ -82,7 +85,13 @@ def export(
 
 
 def _model_request(
-    path: Path, shapes: list[str], dims: list[str], inputs: list[str], dtype: str | None, math: str | None
+    path: Path,
+    shapes: list[str],
+    dims: list[str],
+    inputs: list[str],
+    outputs: list[str],
+    dtype: str | None,
+    math: str | None,
 ) -> "ModelRequest":
     """Sort the flags into plans. A name's nth value is for the nth plan, and a name that has one keeps it in all."""
     from tuner.model import ModelOptions, require_onnx
@@ -104,7 +113,11 @@ def _model_request(
 
     plans = [
         ModelOptions(
-            shapes=of_plan(shape_values, number), dims=of_plan(dim_values, number), inputs=samples, dtype=dtype
+            shapes=of_plan(shape_values, number),
+            dims=of_plan(dim_values, number),
+            inputs=samples,
+            outputs=outputs,
+            dtype=dtype,
         )
         for number in range(max(counts.values(), default=1))
     ]

@@ -27,6 +27,8 @@ _DIM_HELP = "A model's symbolic size. To tune, it may be a range such as 1..512.
 Dim = Annotated[list[str] | None, typer.Option("--dim", metavar="batch=1", help=_DIM_HELP)]
 _SHAPE_HELP = "A model input's whole shape. To tune, one size may be a range, as in ids=1x1..512. Repeats."
 Shape = Annotated[list[str] | None, typer.Option("--shape", metavar="x=1x3x48x192", help=_SHAPE_HELP)]
+OUTPUT_HELP = "Compute only this output of the whole model. Repeats."
+Output = Annotated[list[str] | None, typer.Option("--output", metavar="NAME", help=OUTPUT_HELP)]
 _MATH_HELP = "The cheaper arithmetic that layers may use."
 Math = Annotated[str | None, typer.Option("--math", metavar="split|tf32|float16", help=_MATH_HELP)]
 

@@ -63,6 +63,7 @@ def run(
     whole: Annotated[
         bool, typer.Option("--whole", help="Tune the steps that tuner.Model runs, then check and time the model.")
     ] = False,
+    output: options.Output = None,
     top: Annotated[int | None, typer.Option(metavar="N", help="Only a model's N costliest distinct layers.")] = None,
     only: Annotated[
         list[str] | None, typer.Option(metavar="GLOB", help="Only these nodes of a model. Repeats.")

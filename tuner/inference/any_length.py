@@ -127,14 +127,12 @@ def can_follow_lengths(steps: Sequence[Step]) -> bool:
     return any(isinstance(each.fields, DynamicM) for each in problems) and all(map(_can_follow, problems))
 
 
-def steps_at_anchors(
-    file: ModelFile, options: ModelOptions, math_name: str, outputs: frozenset[str]
-) -> Iterator[Sequence[Step]]:
+def steps_at_anchors(file: ModelFile, options: ModelOptions, math_name: str) -> Iterator[Sequence[Step]]:
     """Yield a model's steps at each anchor length at which it can run. Its other sizes stay those of `options`."""
     for length in _ANCHOR_LENGTHS:
         with contextlib.suppress(InputError):
             anchored = dataclasses.replace(options, shapes=_with_length(file, options.shapes, length))
-            yield file.steps(anchored, math_name, outputs).steps
+            yield file.steps(anchored, math_name).steps
 
 
 def _with_length(file: ModelFile, shapes: Mapping[str, Sequence[int]], length: int) -> dict[str, Sequence[int]]:

@@ -139,10 +139,10 @@ class Model:
         if key not in self._plans:
             shapes = {name: array.shape for name, array in feed.items()}
             with located(self._file.path):
-                options = ModelOptions(dtype=self._dtype, shapes=shapes, inputs=values)
-                steps = self._file.steps(options, self._math, outputs)
+                options = ModelOptions(dtype=self._dtype, shapes=shapes, inputs=values, outputs=sorted(outputs))
+                steps = self._file.steps(options, self._math)
                 if not self._plans and self._any_length and can_follow_lengths(steps.steps):
-                    anchors = steps_at_anchors(self._file, options, self._math, outputs)
+                    anchors = steps_at_anchors(self._file, options, self._math)
                     self._build_for_any_length(itertools.chain([steps.steps], anchors))
                 self._plans[key] = LoadedPlan(self._queue, steps, self._choose, self._weights)
             self._drop_old_plans()

@@ -14,7 +14,7 @@ from tuner.core import Array, Arrays
 from tuner.errors import InputError
 from tuner.model.reading.graph import session
 from tuner.model.reading.precision import in_float_arithmetic, rounded_to_float16, widened_to_float32
-from tuner.model.whole import ModelFile
+from tuner.model.whole import ModelFile, keep_outputs
 from tuner.support.host import available_cores
 
 _NUDGES = 3
@@ -29,12 +29,12 @@ class OnnxRuntime:
     """A model and its inputs, with every float16 widened to float32.
 
     No session outlives its call, since its threads would spin on the cores where a CPU device is timed.
-    With `inner_tensors`, the outputs are those tensors in place of the model's own.
+    The outputs are `tensors`, which are the model's own outputs or inner tensors.
     """
 
-    def __init__(self, file: ModelFile, inputs: Arrays, inner_tensors: Sequence[str] = ()) -> None:
+    def __init__(self, file: ModelFile, inputs: Arrays, tensors: Sequence[str]) -> None:
         self._file = file
-        self._outputs = list(inner_tensors or (each.name for each in file.outputs))
+        self._outputs = list(tensors)
         self._feed = {name: _widened(values) for name, values in inputs.items()}
 
     def outputs(self) -> Arrays:
@@ -73,7 +73,9 @@ class OnnxRuntime:
     def samples_ns(self, allowance_s: float) -> list[float]:
         """Time the optimised model on all of the host's cores."""
         with self._explained():
-            optimised = _optimised_session(self._model())
+            model = self._model()
+            keep_outputs(model, self._outputs)
+            optimised = _optimised_session(model)
             for _ in range(_WARM_UP_RUNS):
                 optimised.run(None, self._feed)
 

@@ -18,6 +18,7 @@ class ModelOptions:
     dtype: str | None = None
     shapes: Mapping[str, Any] = field(default_factory=dict)
     inputs: Mapping[str, Any] = field(default_factory=dict)
+    outputs: str | Sequence[str] = ()
     fuse: bool = False
     whole: bool = False
     top: int | None = None
@@ -29,6 +30,11 @@ class ModelOptions:
                 raise InputError(f"{keyword}: give a dict by name, not {type(given).__name__}")
         if self.whole and self.layout is not None:
             raise InputError("--whole tunes the steps in the layouts that the model will run in; drop --layout")
+
+    @property
+    def output_names(self) -> list[str]:
+        """The outputs that --output names, sorted. Where there are none, a model computes all of its own."""
+        return sorted({self.outputs} if isinstance(self.outputs, str) else set(self.outputs))
 
     def matching(self, names: Sequence[str], kind: str) -> set[str]:
         """Return the names that --only asks for. Raises InputError for a pattern that matches none of this `kind`."""

@@ -49,7 +49,7 @@ class RunnableModel:
 
     @functools.cached_property
     def onnx_runtime(self) -> OnnxRuntime:
-        return OnnxRuntime(self.file, self.inputs)
+        return OnnxRuntime(self.file, self.inputs, list(self.steps.outputs))
 
     def probed(self, tensors: Sequence[str]) -> OnnxRuntime:
         """Return ONNX Runtime's run that gives some inner tensors, by their names in the file."""

@@ -73,17 +73,15 @@ class ModelFile:
         self.deciding_inputs = {each.name for each in declared if each.name in sources and _can_decide(each, direct)}
         self._require_kernels()
 
-    def steps(self, options: ModelOptions, math: str | None = None, outputs: Collection[str] = ()) -> ModelSteps:
-        """Return the steps at the sizes that the options give. Their `inputs` have the values that decide shapes.
+    def steps(self, options: ModelOptions, math: str | None = None) -> ModelSteps:
+        """Return the steps that compute the options' outputs at their sizes.
 
-        With `outputs`, the steps compute only those.
+        The options' `inputs` have the values that decide shapes.
         """
         dtype, math = precision(options.dtype, math)
         model = onnx.ModelProto()
         model.CopyFrom(self.outline)
-        for place in reversed(range(len(model.graph.output))):
-            if outputs and model.graph.output[place].name not in outputs:
-                del model.graph.output[place]
+        keep_outputs(model, options.output_names)
         samples = fix_inputs(model, options, needs_every_sample=False)
 
         required = {each.name for each in self.inputs}
@@ -112,6 +110,17 @@ class ModelFile:
                 faults[node.op_type, NO_KERNEL].append(name_of(node))
         if faults:
             raise refusal(faults)
+
+
+def keep_outputs(model: Any, names: Collection[str]) -> None:
+    """Drop a ModelProto's other outputs, if any are named. Raises InputError for a name that is none of them."""
+    known = [each.name for each in model.graph.output]
+    if strangers := set(names).difference(known):
+        raise unknown("output", min(strangers), known)
+
+    for place in reversed(range(len(known))):
+        if names and known[place] not in names:
+            del model.graph.output[place]
 
 
 def precision(dtype: Any, math: Any) -> tuple[str | None, str]:

@@ -97,11 +97,14 @@ def _identity(path: Path, runnable: "RunnableModel", options: ModelOptions, math
     given = {"dtype": options.dtype}
     if math and spell_word(math) != MATHS[0]:
         given["math"] = math
+    words = {name: spell_word(value) for name, value in given.items() if value}
+    if len(runnable.steps.outputs) < len({each.name for each in runnable.file.outputs}):
+        words["output"] = ",".join(options.output_names)
     return {
         "path": str(path.absolute()),
         "digest": file_digest(path),
         "shapes": {name: list(port.shape) for name, port in runnable.steps.inputs.items()},
-        "options": {name: spell_word(value) for name, value in given.items() if value},
+        "options": words,
         "layers": [step.name for step in runnable.steps.steps],
         "whole": True,
     }
