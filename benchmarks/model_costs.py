@@ -138,7 +138,7 @@ def new_lengths(path: Path, table: Path | None, device: str | None) -> None:
     for length in (3, 8, 55, 89, 377):
         feed = text_of(model, length)
         runs = [functools.partial(each.run, None, feed) for each in (model, with_fixed_length(path, length, device))]
-        rounds = [[seconds(run) for run in runs] for _ in range(21)][1:]
+        rounds = [[seconds(run) for run in runs] for _ in range(60 if length < 100 else 15)]
         free_s, fixed_s = np.min(rounds, axis=0)
         print(f"length {length}: {1e3 * free_s:.2f} ms, {free_s / fixed_s:.2f}× the time of a fixed shape's defaults")
 

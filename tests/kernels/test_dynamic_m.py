@@ -16,6 +16,7 @@ INT4 = {"op": "int4_gemm", "n": 24, "k": 96, "bias": True}
 HALVES = {"dtype": "float16"}
 SPLIT_TILE = {"STAGED": 2, "MR": 2, "NR": 1, "VEC": 4, "KB": 16, "LOCAL_M": 8, "LOCAL_N": 4, "SPLIT": 2}
 WHOLE_TILE = SPLIT_TILE | {"STAGED": 1, "MR": 4, "SPLIT": 1}
+SHORT_RING = {"COPIERS": 0, "WARPS_M": 4, "MR": 1, "NR": 2, "KB": 64, "STAGES": 3}
 
 # Each is a problem without its m, a kernel, and a part of its config. The first few run in the default suite.
 DESIGNS = {
@@ -42,7 +43,7 @@ DESIGNS = {
     "mma, bytes": (QGEMM | {"batch": 2}, "mma", {"WARPS_M": 2, "MR": 1}),
     "mma, tf32": (GEMM | {"math": "tf32", "batch": 2}, "mma", {"WARPS_N": 1, "NR": 2}),
     "wgmma": (GEMM | HALVES | {"residual": True}, "wgmma", {"COPIERS": 4, "WARPS_M": 4, "MR": 1, "SPLIT": 1}),
-    "wgmma, split": (GEMM | {"math": "split"}, "wgmma", {"COPIERS": 0, "WARPS_M": 4, "MR": 1, "KB": 64, "NR": 2}),
+    "wgmma, split": (GEMM | {"math": "split"}, "wgmma", SHORT_RING),
     "wgmma, bytes": (QGEMM, "wgmma", {"WARPS_M": 4, "MR": 1}),
     "int4 thin": (INT4, "thin", {}),
     "int4 blocked": (INT4 | {"zero_points": True}, "blocked", {}),
