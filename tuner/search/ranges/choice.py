@@ -33,7 +33,9 @@ class Choice(NamedTuple):
     runners_up: list[int]
 
 
-def choose_configs(cells: Cells, losses: Floats, legal_shares: Floats, max_configs: int) -> Choice:
+def choose_configs(
+    cells: Cells, losses: Floats, legal_shares: Floats, max_configs: int, expected: Floats | None = None
+) -> Choice:
     """Choose at most so many configs, which serve all the sizes that they can, with the least mean loss.
 
     Args:
@@ -41,6 +43,7 @@ def choose_configs(cells: Cells, losses: Floats, legal_shares: Floats, max_confi
         losses: A row for each config, with its loss in each cell.
         legal_shares: In the same shape, the part of a cell's sizes that a config may serve.
         max_configs: The most configs to keep.
+        expected: The losses to report, where those to choose by err on the slow side.
     """
     costs = cells.weights * (legal_shares * losses + (1 - legal_shares) * _UNSERVED_LOSS)
 
@@ -55,7 +58,8 @@ def choose_configs(cells: Cells, losses: Floats, legal_shares: Floats, max_confi
 
     servers = _servers(cells, costs, legal_shares, subsets[count])
     others = [row for subset in subsets.values() for row in subset if row not in servers]
-    loss_by_count = {each: _mean_loss(cells, losses, legal_shares, costs, rows) for each, rows in subsets.items()}
+    reported = losses if expected is None else expected
+    loss_by_count = {each: _mean_loss(cells, reported, legal_shares, costs, rows) for each, rows in subsets.items()}
     return Choice(servers, loss_by_count, list(dict.fromkeys(reversed(others))))
 
 

@@ -49,10 +49,13 @@ class LossModel(Generic[Entrant]):
         found += [each for each, known in self._log_slowness.items() if 2 * len(known) > len(self.times_ns) > 1]
         return list(dict.fromkeys(found))
 
-    def losses(self, entrant: Entrant, places: Floats) -> Floats:
-        """Return a config's loss at some places, erring on the slow side. A place is a size's logarithms to base 2."""
+    def losses(self, entrant: Entrant, places: Floats, is_cautious: bool = True) -> Floats:
+        """Return a config's loss at some places, each of which is a size's logarithms to base 2.
+
+        A cautious one errs on the slow side where the config was not timed, so that a choice prefers what is known.
+        """
         mean, deviation = self._estimate(entrant, places)
-        return np.expm1(np.maximum(0, mean) + _CAUTION * deviation)
+        return np.expm1(np.maximum(0, mean) + (_CAUTION * deviation if is_cautious else 0))
 
     def loss_at(self, entrant: Entrant, size: Size) -> float:
         return float(self.losses(entrant, np.log2([size]))[0])

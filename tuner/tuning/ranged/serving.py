@@ -127,7 +127,8 @@ class Serving:
         shares = np.array([self._legal_shares(candidate, cells, candidate in failures) for candidate in rows])
         if not shares.any():
             return None
-        choice = choose_configs(cells, losses, shares, self._problem.max_configs)
+        expected = np.array([model.losses(candidate, cells.centres, is_cautious=False) for candidate in rows])
+        choice = choose_configs(cells, losses, shares, self._problem.max_configs, expected)
 
         pieces = cells.joined([None if row is None else rows[row] for row in choice.servers])
         served = [0.0 if row is None else shares[row, cell] for cell, row in enumerate(choice.servers)]

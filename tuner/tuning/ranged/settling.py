@@ -38,10 +38,13 @@ from tuner.tuning.winners.hidden_faults import find_hidden_faults
 # A check takes one sample, since any time loses to this one.
 _CHECK = Sampling(best_ns=0)
 # Beyond the least rounds, a size's confirmation goes on for so long.
-_ROUNDS_S = 0.7
+_ROUNDS_S = 0.5
 # Beside the chosen configs, so many rivals are timed at a size: those with the least loss there, up to the second.
-_RIVALS = 2
+_RIVALS = 3
 _RIVAL_LOSS = 0.3
+# So many rivals go on to the next size, where they took under the second part of the chosen configs' time.
+_CHALLENGERS = 2
+_CLEAR_WIN_RATIO = 0.98
 # A chosen config is not timed at a size where its launch would be long, and its loss is expected to pass this.
 _HOPELESS_LOSS = 3.0
 # After so many confirmations, the choice is among the configs that have had one.
@@ -200,20 +203,35 @@ class Settling:
     # Confirmations.
 
     def _confirm(self, service: Service) -> None:
-        """Time the chosen configs and their rivals side by side at each probe, for as long as the time allows."""
+        """Time the chosen configs and their rivals side by side at each probe, for as long as the time allows.
+
+        It goes up the sizes and then down. So a rival that wins at one size, which the search's noise had hidden, is
+        timed at the next for as long as it keeps winning.
+        """
         model = self.model()
         self._confirmations += 1
         self._finalists = list(dict.fromkeys([*self._finalists, *service.configs]))
 
-        sizes = sorted(model.times_ns, key=math.prod)
-        for place, size in enumerate(sizes):
-            entrants = self._entrants(model, service, size)
-            allowance_s = (self._deadline - time.monotonic()) / (len(sizes) - place)
-            is_settled = set(entrants) <= self.confirmed.get(size, {}).keys()
-            if allowance_s > 0 and not is_settled:
-                self._compare(size, entrants, min(_ROUNDS_S, allowance_s / 2))
+        upwards = sorted(model.times_ns, key=math.prod)
+        for sizes in (upwards, upwards[::-1]):
+            challengers: list[Candidate] = []
+            for place, size in enumerate(sizes):
+                entrants = self._entrants(model, service, size, challengers)
+                allowance_s = (self._deadline - time.monotonic()) / (len(sizes) - place)
+                if allowance_s > 0 and not set(entrants) <= self.confirmed.get(size, {}).keys():
+                    self._compare(size, entrants, min(_ROUNDS_S, allowance_s / 2))
+                challengers = self._challengers(service, size)
 
-    def _entrants(self, model: LossModel[Candidate], service: Service, size: Size) -> list[Candidate]:
+    def _challengers(self, service: Service, size: Size) -> list[Candidate]:
+        """Return the configs that have clearly beaten all the chosen ones at a size, the fastest first."""
+        times_ns = passing_times_ns(self.confirmed.get(size, {}).items())
+        served_ns = min((times_ns[each] for each in service.configs if each in times_ns), default=0)
+        faster = [each for each in times_ns if times_ns[each] < _CLEAR_WIN_RATIO * served_ns]
+        return sorted(faster, key=times_ns.__getitem__)[:_CHALLENGERS]
+
+    def _entrants(
+        self, model: LossModel[Candidate], service: Service, size: Size, challengers: Sequence[Candidate]
+    ) -> list[Candidate]:
         contenders = dict.fromkeys([*service.configs, *service.runners_up, *model.contenders()])
         losses = {each: model.loss_at(each, size) for each in contenders if self._may_run(each, size)}
         best_ns = min(model.times_ns[size].values())
@@ -221,13 +239,15 @@ class Settling:
         def is_hopeless(candidate: Candidate) -> bool:
             return losses[candidate] > _HOPELESS_LOSS and best_ns * (1 + losses[candidate]) > LONG_NS
 
-        chosen = [each for each in service.configs if each in losses and not is_hopeless(each)]
-        runners_up = [each for each in service.runners_up if losses.get(each, math.inf) <= _RIVAL_LOSS]
-        others = sorted((each for each in losses if losses[each] <= _RIVAL_LOSS), key=losses.__getitem__)
-        if size in self.confirmed:  # Its rivals have had their turn, and the fastest stays as the measure.
-            return list(dict.fromkeys([*chosen, *others[:1]]))
-        rivals = [each for each in dict.fromkeys([*others[:1], *runners_up, *others]) if each not in chosen]
-        return [*chosen, *rivals[:_RIVALS]]
+        entrants = [each for each in service.configs if each in losses and not is_hopeless(each)]
+        entrants += [each for each in challengers if self._may_run(each, size)]
+        if size in self.confirmed:  # Its rivals have had their turn, and only those that won stay.
+            return list(dict.fromkeys([*entrants, *self._challengers(service, size)]))
+
+        near = sorted((each for each in losses if losses[each] <= _RIVAL_LOSS), key=losses.__getitem__)
+        runners_up = [each for each in service.runners_up if each in near]
+        rivals = [each for each in dict.fromkeys([*near[:2], *runners_up, *near]) if each not in entrants]
+        return [*entrants, *rivals[:_RIVALS]]
 
     def _may_run(self, candidate: Candidate, size: Size) -> bool:
         is_too_large = any(is_at_most(failed, size) for failed in self._trials.failures().get(candidate, ()))
