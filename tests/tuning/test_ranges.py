@@ -64,7 +64,7 @@ def runs_by_size(result, sizes):
 
 
 def test_a_fast_config_that_drops_a_tail_serves_no_size(tune, tmp_path):
-    # It is right at the probes, which are odd, and at multiples of its run.
+    # It is right at odd sizes, such as those that are searched at, and at multiples of its run.
     with pytest.warns(UserWarning, match="RUN=4 is wrong at N=2"):
         result = tune(slow="RUN == 1 ? 30000 : 0", wrong="RUN == 4 && N % 4 == 2 && first + RUN > N")
     assert runs_by_size(result, range(1, 41)) == [1] * 40

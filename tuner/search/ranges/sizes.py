@@ -18,6 +18,7 @@ Box = tuple[Interval, ...]
 _PROBE_OCTAVES = 1.5
 _FEWEST_PROBES = 3
 _MOST_PROBES = {1: 11, 2: 4, 3: 3}
+_SMALL_PROBES = (2, 4, 6, 10, 16)
 # A tile is taken to be the product of up to so many of a config's numbers.
 _TILE_FACTORS = 3
 _MOST_PERIODS = 3
@@ -61,6 +62,16 @@ def probe_sizes(ranges: Sequence[Range]) -> list[Size]:
     """
     most = _MOST_PROBES[len(ranges)]
     return list(itertools.product(*(_axis_probes(each, most) for each in ranges)))
+
+
+def small_probe_sizes(ranges: Sequence[Range]) -> list[Size]:
+    """Return further probes for one range without `seen`: small even sizes, at which a tile is much of the work.
+
+    No line between two primes foretells the times there. A tile of 7 is perfect at 7, and wastes a third at 9.
+    """
+    if len(ranges) > 1 or ranges[0].seen:
+        return []
+    return [(size,) for size in _SMALL_PROBES if size in ranges[0]]
 
 
 def _axis_probes(axis: Range, most: int) -> list[int]:

@@ -25,6 +25,7 @@ from tuner.search.ranges.sizes import (
     octaves_between,
     probe_sizes,
     rounder_sizes,
+    small_probe_sizes,
 )
 from tuner.search.route_search import RelatedSearch
 from tuner.search.time_sharing import Share
@@ -87,6 +88,8 @@ class RangeSearch:
         first_probes = list(dict.fromkeys(filter(None, map(self._open_near, probe_sizes(trials.ranges)))))
         count = int(min(_MOST_ANCHORS, max(1, self._most_configs / _LEAST_ANCHOR_TRIALS)))
         self.anchors = anchor_sizes(first_probes, trials.ranges, count) if first_probes else []
+        for size in small_probe_sizes(trials.ranges):
+            trials.open_probe(size)
         self._anchor_trials = _WITH_KNOWN_CONFIGS * self._most_configs / max(1, len(self.anchors))
 
     def run(self, previous: Sequence[Candidate], deadline: float) -> None:

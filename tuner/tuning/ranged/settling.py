@@ -38,7 +38,7 @@ from tuner.tuning.winners.hidden_faults import find_hidden_faults
 # A check takes one sample, since any time loses to this one.
 _CHECK = Sampling(best_ns=0)
 # Beyond the least rounds, a size's confirmation goes on for so long.
-_ROUNDS_S = 0.5
+_ROUNDS_S = 0.35
 # Beside the chosen configs, so many rivals are timed at a size: those with the least loss there, up to the second.
 _RIVALS = 3
 _RIVAL_LOSS = 0.3
