@@ -47,6 +47,20 @@ def pytest_xdist_auto_num_workers():
     return available_cores() + 1
 
 
+def is_full_only(test):
+    """Say whether a `full_only` mark covers a test. With keywords, it covers the cases that match them all."""
+    return any(
+        all(test.callspec.params[name] in values for name, values in mark.kwargs.items())
+        for mark in test.iter_markers("full_only")
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    for test in filter(is_full_only, items):
+        if not config.option.full:
+            test.add_marker(pytest.mark.skip(reason="this runs with --full"))
+
+
 def pytest_collection_finish():
     """Keep the collector from walking through the many libraries that are imported, again and again."""
     gc.freeze()

@@ -55,6 +55,7 @@ def test_a_report_can_be_made_during_a_run(folder):
     assert "still running" in (folder / "reports" / "index.html").read_text()
 
 
+@pytest.mark.full_only
 def test_a_driver_that_crashes_at_exit_changes_nothing(folder):
     hook = "import atexit, os, sys\natexit.register(lambda: 'pyopencl' in sys.modules and os.abort())\n"
     (folder / "sitecustomize.py").write_text(hook)

@@ -28,6 +28,7 @@ def tune(space=SPACE, **more):
     return tune_kernel("k", SOURCE, 64, [np.zeros_like(X), X], space, **more)
 
 
+@pytest.mark.full_only
 def test_scripts_give_the_same_configs_keys_and_values_under_both_tuners(intel, tmp_path, monkeypatch, full):
     # This hides the system's drivers, so that both tuners see Intel's runtime alone.
     monkeypatch.setenv("OCL_ICD_VENDORS", str(tmp_path))

@@ -158,6 +158,7 @@ def test_a_worker_names_the_file_that_the_campaign_did_not_list(cluster, project
     assert f"{project / 'bias.txt'} is missing there" in said and "under `files`" in said
 
 
+@pytest.mark.full_only
 def test_killed_workers_and_coordinators_lose_and_double_nothing(cluster, tmp_path):
     (tmp_path / "c.toml").write_text(SMALL_CAMPAIGN)
     command, kept = ["c.toml", "--scheduler", cluster.address, "--trials", "12", "--sampler", "random"], []

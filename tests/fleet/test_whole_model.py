@@ -153,6 +153,7 @@ def test_winners_of_a_wrong_or_interrupted_model_reach_no_table(tmp_path, intel,
         assert problems == [entry["problem"] for entry in json.loads(published)["entries"]]
 
 
+@pytest.mark.full_only
 def test_each_of_several_devices_checks_its_own_model(tmp_path, intel, pocl):
     results = tuner.tune(save_model(tmp_path), whole=True, top=1, trials=1, device=f"{intel},{pocl}", dir=tmp_path)
     assert {each.whole_model.device for each in results} == {str(intel), str(pocl)}

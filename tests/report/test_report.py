@@ -217,6 +217,7 @@ def test_a_config_is_copied_as_text(folder, show):
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
+@pytest.mark.full_only(scheme=["light"])
 def test_the_page_and_its_figures_follow_the_theme(folder, show, scheme):
     tab = show(folder.report, 1100, color_scheme=scheme)
     for part in ("h1", ".figures img", ".roofline img"):

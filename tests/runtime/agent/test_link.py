@@ -59,6 +59,7 @@ def before(monkeypatch, wanted, times, act):
 @pytest.mark.parametrize(
     "how", ["kill the work", "stop the work", "kill the agent", "close the link", "stall the link"]
 )
+@pytest.mark.full_only(how=["stop the work", "kill the agent", "close the link"])
 def test_trouble_in_mid_trial_blames_no_config_and_leaves_no_process(tmp_path, agent, intel, monkeypatch, how):
     monkeypatch.setattr(link, "SILENCE_S", 2.0)
     inner, seen = exec_url(agent, _embedded_library()).removeprefix("exec:"), []
@@ -157,6 +158,7 @@ def checked_agent(tmp_path_factory, program):
     return path
 
 
+@pytest.mark.full_only
 def test_trials_are_clean_under_the_sanitizers(checked_agent, pocl):
     with Runner(device_at(exec_url(checked_agent), pocl), Deadlines()) as runner:
         statuses = [runner.run(scale_plan(f, SMALL), scale_case(SMALL), Sampling()).status for f in (0, 1, 2)]
@@ -166,6 +168,7 @@ def test_trials_are_clean_under_the_sanitizers(checked_agent, pocl):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.full_only(seed=[1, 2])
 def test_the_agent_answers_every_random_request(checked_agent, pocl, seed):
     rng, device = random.Random(seed), device_at(exec_url(checked_agent), pocl)
     values = [*range(8), *range(8), 64, 65535, 65536, 0x102B, 0x1166, 0x11B0, 2**40, 2**63, 2**64 - 1]

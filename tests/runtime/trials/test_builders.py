@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import unittest.mock
 
 import pytest
 
@@ -11,20 +12,37 @@ from tuner.runtime.protocol.deadlines import Deadlines
 from tuner.runtime.protocol.sampling import Sampling
 from tuner.runtime.trials.builders import Builders
 from tuner.runtime.trials.runner import Runner
+from tuner.runtime.trials.supervisor import Supervisor
 
 pytestmark = pytest.mark.unshared
 BOTH_BACKENDS = True
 
 
+@pytest.fixture
+def patient_controls(monkeypatch):
+    """Give the known good kernels the usual deadlines. On a busy machine, they would miss a test's short ones."""
+    usual = Deadlines().of
+
+    def patiently(method):
+        def call(*arguments, **options):
+            with unittest.mock.patch.object(Deadlines, "of", staticmethod(usual)):
+                return method(*arguments, **options)
+
+        return call
+
+    for name in ("start", "calibrate_clock", "run_control"):
+        monkeypatch.setattr(Supervisor, name, patiently(getattr(Supervisor, name)))
+
+
 @pytest.mark.parametrize("builders", [0, 2])
-def test_an_endless_build_has_its_own_deadline(quick_cpu, builders):
+def test_an_endless_build_has_its_own_deadline(quick_cpu, builders, patient_controls):
     doubling = "".join(f"#define M{i + 1} M{i} M{i}\n" for i in range(40))
     plan = scale_plan(0, SMALL)
     endless = dataclasses.replace(plan.launches[0], source=f"#define M0\n{doubling}M40\n{FAULTS}")
-    with Runner(quick_cpu, Deadlines(build_s=2), builders) as runner:
+    with Runner(quick_cpu, Deadlines(build_s=0.25), builders) as runner:
         runner.builders.prepare(Plan(plan.buffers, [endless]))
         outcome = runner.run(Plan(plan.buffers, [endless]), scale_case(SMALL), None)
-    assert (outcome.status, outcome.evidence["step"]) == ("timeout", "build")
+    assert (outcome.status, outcome.evidence["step"], outcome.evidence["deadline_s"]) == ("timeout", "build", 0.25)
 
 
 def test_programs_built_ahead_run_and_keep_their_evidence(device):

@@ -79,6 +79,7 @@ def test_a_build_log_names_the_users_file_and_line(runner):
     assert "faults.cl:12" in outcome.evidence["log"] or "faults.cl(12" in outcome.evidence["log"]
 
 
+@pytest.mark.full_only(cpu_device=["pocl"])
 def test_a_crash_and_a_hang_each_cost_one_trial(cpu_device):
     case = scale_case(SMALL)
     with Runner(cpu_device, Deadlines(run_s=1)) as runner:
