@@ -19,6 +19,7 @@ def few_trials(monkeypatch, full):
 
 @pytest.mark.filterwarnings("error::UserWarning", f"ignore:{BUSY_MACHINE}")
 @pytest.mark.parametrize("script", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.name)
+@pytest.mark.full_only(script=[EXAMPLES / "image_layers.py"])
 def test_scripts(tmp_path, script):
     done = in_this_process(lambda: runpy.run_path(script, run_name="__main__"), [str(script)], tmp_path)
     assert done.returncode == 0, done.stderr

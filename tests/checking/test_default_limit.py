@@ -55,6 +55,7 @@ def draws(name):
 @pytest.mark.parametrize("name", DISTRIBUTIONS)
 @pytest.mark.parametrize("form", ["in-out", "from an input"])
 @pytest.mark.parametrize("precision", [np.float32, np.float64])
+@pytest.mark.full_only(precision=[np.float64])
 def test_a_small_update_is_seen(name, form, precision):
     for (rng, _, w), rate in itertools.product(draws(name), (1e-4, 1e-2, 3)):
         g = (np.abs(w) * rng.uniform(0.5, 1, len(w)) * rng.choice([-1, 1], len(w))).astype(np.float32)

@@ -149,6 +149,7 @@ def test_each_device_of_a_cluster_tunes_a_range(cluster, project, pocl, intel, f
     assert "now      ok" in cli("retry", 1, cwd=project).stdout
 
 
+@pytest.mark.full_only
 def test_a_worker_names_the_file_that_the_campaign_did_not_list(cluster, project, intel):
     (project / "c.toml").write_text(OWN["project/c.toml"].replace(', "b*.txt"', ""))
     cluster.worker("only", PLATFORMS["intel"])

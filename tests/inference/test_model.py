@@ -83,6 +83,7 @@ def executables(monkeypatch):
     return made
 
 
+@pytest.mark.full_only(device=["pocl"])
 def test_it_gives_onnx_runtimes_outputs(path, session, device):
     model = tuner.Model(path, device=str(device))
     first, second = model.run(None, {"x": X}), model.run(["sum", "y"], {"x": np.asfortranarray(-X)})

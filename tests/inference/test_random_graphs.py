@@ -65,7 +65,7 @@ def test_graphs_whose_joins_are_written_in_place(tmp_path, full, intel):
 
 
 def test_graphs_on_a_device(tmp_path, full, intel):
-    count = 60 if full else 3
+    count = 60 if full else 1
     assert count_refusals(range(count), tmp_path, on_intel) <= 0.02 * count
 
 

@@ -105,6 +105,9 @@ def test_every_operation_has_problems_to_try():
 
 
 @pytest.mark.parametrize("op", OPS)
+@pytest.mark.full_only(
+    device=["pocl"], op=["attention", "conv_transpose2d", "qgemm", "winograd_input", "winograd_filter"]
+)
 def test_defaults_and_random_configs_are_right(runner, op, full):
     problems, device = awkward_problems(op, full=full), runner.device
     if full:
@@ -121,18 +124,22 @@ def test_oclgrind_finds_no_bad_access_or_race(simulator, op, full):
     problems = sorted(awkward_problems(op, full=full, seed=1), key=lambda problem: problem.bytes_moved)
     if op in FUSING_OPS:
         problems = [fused(problem, 3 * number) if number % 3 else problem for number, problem in enumerate(problems)]
-    ran = check_covering(simulator, problems, [[PAPER_GPU], []]) if full else check_sample(simulator, problems)
+    if full:
+        ran = check_covering(simulator, problems, [[PAPER_GPU], []])
+    else:
+        ran = check_sample(simulator, problems, most=1)
     assert ran == kernel_names(op, simulator)
 
 
 @pytest.mark.parametrize("op", FUSING_OPS)
+@pytest.mark.full_only(op=["conv_transpose2d"])
 def test_every_kernel_applies_the_epilogue(quick_runner, op, thorough):
     bare = awkward_problems(op, full=thorough, seed=2)
     problems = [fused(problem, number) for number, problem in enumerate(bare, len(op))]
     if thorough:
         ran = check_covering(quick_runner, problems, defaults=[[quick_runner.device], [], [], []])
     else:
-        ran = check_sample(quick_runner, problems)
+        ran = check_sample(quick_runner, problems, most=1)
     assert ran == kernel_names(op, quick_runner)
 
 
@@ -197,6 +204,7 @@ def test_shared_shapes_have_the_stated_sizes(shared_shapes):
 
 
 @pytest.mark.parametrize("op", ["winograd_input", "col2im", "conv2d", "conv_transpose2d"])
+@pytest.mark.full_only(op=["conv2d", "conv_transpose2d"])
 def test_shared_shapes_are_right(quick_runner, shared_shapes, op, full, thorough):
     listed = [line["problem"] for line in shared_shapes if line["problem"]["op"] == op and not line.get("refused")]
     if "layout" in built_in_operations()[op].fields.__dataclass_fields__:

@@ -16,6 +16,7 @@ def conv2d(**fields):
 
 @pytest.mark.parametrize("channels", [3, 512])
 @pytest.mark.parametrize("taps", [3, 5, 7])
+@pytest.mark.full_only(taps=[5, 7], channels=[3])
 def test_every_winograd_variant_passes_and_one_dropped_filter_position_fails(quick_runner, taps, channels, thorough):
     filters = [(taps, taps), (1, taps), (taps, 1)] if thorough else [(taps, taps) if channels == 3 else (1, taps)]
     for shape, dtype in itertools.product(filters, ("float32", "float16") if thorough else ("float32",)):
@@ -59,6 +60,7 @@ def tiles(problem):
 
 
 @pytest.mark.parametrize(("shape", "tile"), [((3, 3), 7), ((3, 3), 8), ((7, 7), 4), ((1, 3), 9), ((7, 1), 6)])
+@pytest.mark.full_only(tile=[7, 4, 6])
 def test_a_long_tile_is_offered_where_it_pays_and_stays_within_half_the_limit(quick_runner, shape, tile):
     sizes = {"batch": 4, "height": 3 * tile, "width": 3 * tile, "channels": 96, "out_channels": 16}
     problem = conv2d(**sizes, filter=shape, pad=[size // 2 for size in shape])
@@ -93,6 +95,7 @@ def test_the_default_kernel_follows_the_problem(fields, kernel):
 @pytest.mark.parametrize(
     "preferred", [{"MR": 4}, {"MR": 2}, {"MR": 4, "SPLIT": 2, "KB": 32}, {"MR": 1, "SPLIT": 4, "KB": 32}]
 )
+@pytest.mark.full_only(device=["pocl"])
 def test_the_staged_product_stores_runs_and_split_sums_in_nchw(runner, preferred):
     problem = conv2d(batch=2, height=6, width=6, channels=15, out_channels=7, filter=3, pad=1, bias=True, layout="nchw")
     kernel = problem.kernels(runner.device)["direct"]

@@ -98,6 +98,7 @@ def require_right(runner, problem, plan):
 
 
 @pytest.mark.parametrize("op", OPS)
+@pytest.mark.full_only(op=["conv_transpose2d", "qgemm"], device=["intel"])
 def test_random_configs_are_right(quick_runner, op, thorough):
     # The forms, the designs and the patches go round together in 12 trials, and with the rarer choices in 60.
     most = 60 if quick_runner.device.kind == "gpu" else 24
@@ -167,6 +168,7 @@ def test_a_work_group_repeats_over_tiles_and_phases(quick_runner, patch, form):
 
 
 @pytest.mark.parametrize("op", OPS)
+@pytest.mark.full_only(op=["conv_transpose2d", "qgemm"])
 def test_oclgrind_finds_no_bad_access_or_race(simulator, op, full):
     small = (each for each in trials(op, simulator.device, 200, seed=1) if work(each[1]) < 300_000)
     for _ in range(4 if full else 1):

@@ -44,6 +44,7 @@ def test_they_are_right(quick_runner):
     require_phone_designs(quick_runner)
 
 
+@pytest.mark.full_only
 def test_they_are_right_under_oclgrind(simulator):
     require_phone_designs(simulator)
 

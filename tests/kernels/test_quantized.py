@@ -39,9 +39,8 @@ def require_exact(runner, problem, *changes):
 
 @pytest.mark.parametrize("groups", [1, 16])
 @pytest.mark.parametrize(("dtype", "weight_dtype"), [("int8", "uint8"), ("uint8", "int8")])
-def test_extreme_zero_points_pad_and_saturate(quick_runner, full, groups, dtype, weight_dtype):
-    if (groups, dtype) == (1, "int8") and not full:
-        pytest.skip("its builds are slow, so it runs with --full")
+@pytest.mark.full_only(groups=[1])
+def test_extreme_zero_points_pad_and_saturate(quick_runner, groups, dtype, weight_dtype):
     problem = problem_of(CONV | {"groups": groups, "dtype": dtype, "weight_dtype": weight_dtype})
     x, w = np.iinfo(dtype), np.iinfo(weight_dtype)
     scales = {

@@ -55,6 +55,7 @@ assert (ops.gemm(a, a, device=device) == 512).all()
 
 
 @pytest.mark.parametrize("whose", ["device", "kernel"])
+@pytest.mark.full_only(whose=["device"])
 def test_problems_tune_and_run_under_a_work_group_limit_of_64(tmp_path, intel, pocl, full, whose):
     limit = {"POCL_MAX_WORK_GROUP_SIZE": "64"} if whose == "device" else {**QUIRKY, "QUIRK": "kernel limit"}
     command = [sys.executable, "-c", UNDER_64, str(pocl if whose == "device" else intel), str(full)]

@@ -57,6 +57,7 @@ class TestEverySampler:
     def test_a_space_of_one_config(self, sampler, parameters):
         assert len(drain(Study(Space(parameters), sampler, seed=0), measure=lambda config: 1.0)) == 1
 
+    @pytest.mark.full_only(sampler=["tpe"])
     def test_a_space_too_large_to_list(self, sampler):
         space = Space({f"P{i}": range(1, 11) for i in range(9)}, ["(P0 + P1) % 10 == 0", "(P2 + P8) % 10 == 0"])
         asked = drain(Study(space, sampler, seed=0), 14, lambda config: sum(config.values()))

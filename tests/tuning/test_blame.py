@@ -64,6 +64,7 @@ def disk(tmp_path, monkeypatch, pocl):
 
 
 @pytest.mark.parametrize("how", ["full", "read-only"])
+@pytest.mark.full_only(how=["read-only"])
 def test_a_boards_disk_blames_no_config_and_drops_no_winner(tmp_path, agent, disk, how, monkeypatch):
     monkeypatch.setattr(Remote, "parse", lambda at, *_: Remote([at], wait_s=0))
     at = exec_url(agent)
@@ -82,6 +83,7 @@ def test_a_boards_disk_blames_no_config_and_drops_no_winner(tmp_path, agent, dis
 
 @pytest.mark.unshared
 @pytest.mark.parametrize("sign", [signal.SIGSTOP, signal.SIGSEGV])
+@pytest.mark.full_only(sign=[signal.SIGSTOP])
 def test_a_worker_that_is_stopped_or_killed_once_blames_no_config(tmp_path, monkeypatch, sign):
     call, timers = Worker.call, []
 

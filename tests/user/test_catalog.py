@@ -8,7 +8,7 @@ import shutil
 import pytest
 
 import tuner
-from tests.helpers import ROOT, cli, query, searched, table_path
+from tests.helpers import PYTHONPATH, ROOT, cli, query, searched, table_path
 from tuner.lookup import Table
 
 BLUR = {"op": "box_blur", "height": 20, "width": 33}
@@ -87,7 +87,7 @@ def test_an_installed_package_adds_operations_and_a_broken_one_only_warns(projec
         "[opencl_tuner.operations]\nblur = blur:BOX_BLUR\nbroken = no_such_module\n"
     )
     edit(project / "campaign.toml", 'kernels = ["blur.py"]', "")
-    installed = {"cwd": project, "env": {**os.environ, "PYTHONPATH": str(project)}}
+    installed = {"cwd": project, "env": {**os.environ, "PYTHONPATH": f"{project}{os.pathsep}{PYTHONPATH}"}}
     done = cli("kernels", "box_blur", **installed)
     assert "rows.RUN: 1, 4, 16" in done.stdout
     assert "warning: the operations of no_such_module could not be loaded" in done.stderr

@@ -151,6 +151,7 @@ def test_a_fault_of_ours_is_no_configs_verdict(tune, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("sampler", ["gp", "exhaustive"])
+@pytest.mark.full_only(sampler=["exhaustive"])
 def test_an_error_that_every_config_has_ends_the_search_early(tune, sampler):
     space = {"A": range(5), "B": range(5), "C": range(8)}
     with pytest.warns(UserWarning, match="stopped early, since every config fails alike.*expected"):

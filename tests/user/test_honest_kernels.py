@@ -20,6 +20,7 @@ def assert_unblamed(name, folder, device):
 
 
 @pytest.mark.parametrize("name", CORPUS)
+@pytest.mark.full_only(name=list(CORPUS)[1::2])
 def test_no_right_config_is_blamed(name, tmp_path, device, full):
     skip_slow_builds(device, full)
     assert_unblamed(name, tmp_path, device)

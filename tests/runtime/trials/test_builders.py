@@ -45,6 +45,7 @@ def test_an_endless_build_has_its_own_deadline(quick_cpu, builders, patient_cont
     assert (outcome.status, outcome.evidence["step"], outcome.evidence["deadline_s"]) == ("timeout", "build", 0.25)
 
 
+@pytest.mark.full_only(device=["pocl"])
 def test_programs_built_ahead_run_and_keep_their_evidence(device):
     case, plans = scale_case(SMALL), [scale_plan(fault, SMALL) for fault in (0, 1, 2)]
     with Runner(device, Deadlines(), builders=2) as runner:

@@ -43,6 +43,7 @@ def scale_plan(fault, n):
 
 
 @pytest.mark.parametrize("n", [SMALL, SCREENED])
+@pytest.mark.full_only(n=[SMALL], device=["intel"])
 def test_faults_get_their_status_and_evidence_and_spare_the_next_config(quick_runner, n):
     runner, case = quick_runner, scale_case(n)
     expectations = {
@@ -67,6 +68,7 @@ def test_a_kernel_that_prints_is_ok(runner):
     assert runner.run(scale_plan(12, SMALL), scale_case(SMALL), Sampling()).ok
 
 
+@pytest.mark.full_only(cpu_device=["intel", "intel by agent"])
 def test_too_much_local_memory_is_named_and_spares_the_next_config(cpu_device):
     with Runner(cpu_device, Deadlines()) as runner:
         hoarder, good = (runner.run(scale_plan(fault, SMALL), scale_case(SMALL), None) for fault in (14, 0))
@@ -79,7 +81,7 @@ def test_a_build_log_names_the_users_file_and_line(runner):
     assert "faults.cl:12" in outcome.evidence["log"] or "faults.cl(12" in outcome.evidence["log"]
 
 
-@pytest.mark.full_only(cpu_device=["pocl"])
+@pytest.mark.full_only(cpu_device=["intel", "pocl"])
 def test_a_crash_and_a_hang_each_cost_one_trial(cpu_device):
     case = scale_case(SMALL)
     with Runner(cpu_device, Deadlines(run_s=1)) as runner:
