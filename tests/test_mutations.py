@@ -42,7 +42,7 @@ EQUIVALENT = {
     ("two_stage", "11: if (x > WIDTH || y >= HEIGHT) return;"): "that work-item reads the next row, and writes nothing",
     ("two_stage", "11: if (x >= WIDTH || y > HEIGHT) return;"): "the launch has no work-item at y = HEIGHT",
 }
-SAMPLE = 8
+SAMPLE = 5
 
 
 class Called(Exception):

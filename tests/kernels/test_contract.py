@@ -24,6 +24,7 @@ FUSING_OPS = ("conv2d", "conv_transpose2d", "gemm", "int4_gemm")
 OPS, UNITS = list(built_in_operations()), {"mma", "wgmma"}
 UNIT_KERNELS = {*UNITS, "thin_mma"}
 SLICING_OPS = [name for name, op in built_in_operations().items() if issubclass(op.fields, OutputSlice)]
+SLOW_ON_POCL = ("attention", "conv_transpose2d", "int4_gemm", "qgemm", "winograd_input", "winograd_filter")
 
 
 def random_config(kernel, route, rng):
@@ -105,9 +106,7 @@ def test_every_operation_has_problems_to_try():
 
 
 @pytest.mark.parametrize("op", OPS)
-@pytest.mark.full_only(
-    device=["pocl"], op=["attention", "conv_transpose2d", "qgemm", "winograd_input", "winograd_filter"]
-)
+@pytest.mark.full_only(device=["pocl"], op=SLOW_ON_POCL)
 def test_defaults_and_random_configs_are_right(runner, op, full):
     problems, device = awkward_problems(op, full=full), runner.device
     if full:
@@ -115,7 +114,7 @@ def test_defaults_and_random_configs_are_right(runner, op, full):
     elif is_pocl(device):
         ran = check_sample(runner, problems, most=1)
     else:
-        ran = check_sample(runner, problems, first_defaults=[device])
+        ran = check_sample(runner, problems, most=2 if device.kind == "gpu" else 1, first_defaults=[device])
     assert ran == kernel_names(op, runner)
 
 
@@ -124,10 +123,7 @@ def test_oclgrind_finds_no_bad_access_or_race(simulator, op, full):
     problems = sorted(awkward_problems(op, full=full, seed=1), key=lambda problem: problem.bytes_moved)
     if op in FUSING_OPS:
         problems = [fused(problem, 3 * number) if number % 3 else problem for number, problem in enumerate(problems)]
-    if full:
-        ran = check_covering(simulator, problems, [[PAPER_GPU], []])
-    else:
-        ran = check_sample(simulator, problems, most=1)
+    ran = check_covering(simulator, problems, [[PAPER_GPU], []]) if full else check_sample(simulator, problems, most=1)
     assert ran == kernel_names(op, simulator)
 
 

@@ -98,7 +98,7 @@ def require_right(runner, problem, plan):
 
 
 @pytest.mark.parametrize("op", OPS)
-@pytest.mark.full_only(op=["conv_transpose2d", "qgemm"], device=["intel"])
+@pytest.mark.full_only(op=["conv_transpose2d", "qconv2d", "qgemm"], device=["intel"])
 def test_random_configs_are_right(quick_runner, op, thorough):
     # The forms, the designs and the patches go round together in 12 trials, and with the rarer choices in 60.
     most = 60 if quick_runner.device.kind == "gpu" else 24

@@ -40,6 +40,7 @@ def require_phone_designs(runner):
     assert set(ran) >= {(0, 4), (1, 4)}
 
 
+@pytest.mark.full_only(device=["intel"])
 def test_they_are_right(quick_runner):
     require_phone_designs(quick_runner)
 

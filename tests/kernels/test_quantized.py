@@ -63,6 +63,7 @@ def test_ties_round_to_even_before_the_zero_point_is_added(quick_runner):
     assert y[0, :, 0].tolist() == [-1, -1, 1, 1, 3, 3, 5, 2]
 
 
+@pytest.mark.full_only
 def test_sums_reach_the_limits_of_int32(quick_runner):
     problem = problem_of({"op": "qgemm", "m": 2, "n": 8, "k": 33024, "bias": True, "out_dtype": "float32"})
     ends, total = np.array([-128, 127] * 4), 33024 * 255 * 255

@@ -27,7 +27,7 @@ def test_the_gathering_space_holds_arms_rule_and_one_output_channel(channels, ou
 
 
 @pytest.mark.parametrize("op", built_in_operations())
-@pytest.mark.full_only(op=["conv_transpose2d"])
+@pytest.mark.full_only(op=["attention", "conv_transpose2d"])
 def test_a_tiny_device_still_gets_a_default(op):
     tiny = dataclasses.replace(PAPER_GPU, max_work_group_size=8, local_memory_bytes=2048)
     for problem in awkward_problems(op, full=False):

@@ -73,6 +73,7 @@ def test_a_wait_in_the_queue_is_not_taken_for_a_wrong_clock(intel):
         assert runner.clock == Clock()
 
 
+@pytest.mark.full_only
 def test_constant_event_times_give_way_to_the_hosts_clock(tmp_path, rusticl):
     with pytest.warns(UserWarning, match="the host's clock times its launches"):
         results = tuner.tune([COL2IM, {**COL2IM, "batch": 4096}], device="rusticl", trials=1, dir=tmp_path)

@@ -191,7 +191,8 @@ def test_a_merge_joins_a_models_older_and_newer_runs(tmp_path, handle):
     assert (marks(tmp_path / "all", handle), found_mark(tmp_path / "all", handle)) == (([1, 2], [2], 2), 2)
 
 
-def test_commands_resume_an_older_run_and_tell_another_model_from_it(tmp_path, intel, full):
+@pytest.mark.full_only
+def test_commands_resume_an_older_run_and_tell_another_model_from_it(tmp_path, intel):
     def on_adreno(number, *arguments, status=0):
         paths = os.pathsep.join(map(str, [ROOT / "tests" / "runtime" / "quirky_driver", ROOT]))
         environment = {**os.environ, "PYTHONPATH": paths, "QUIRK": f"Adreno(TM) {number}"}
@@ -207,8 +208,6 @@ def test_commands_resume_an_older_run_and_tell_another_model_from_it(tmp_path, i
     on_adreno(640, *run)
     assert len(searched(tmp_path)) == 1
     assert list(path.parent.iterdir()) == [path]
-    if not full:
-        return
 
     assert "Adreno(TM) 640 (Intel(R) OpenCL), which is not here" in on_adreno(740, "retry", 1, status=3).stderr
     verified = on_adreno(740, "verify", path, "--device", intel.platform, "-o", "other.json", "--no-sanitize")

@@ -173,6 +173,7 @@ UNZEROED = "local float t[64]; if (!WRONG) t[l] = 0; t[l] += x[i]; barrier(CLK_L
 
 
 @pytest.mark.parametrize("body", [UNZEROED, "float sum; if (!WRONG) sum = 0; sum += x[i]; y[i] = sum;"])
+@pytest.mark.full_only(device=["pocl"])
 def test_a_value_that_was_never_set(tune, oclgrind, device, body):
     assert_twin_wins(tune(body, X, X, local_size=64, device=str(device)))
 
@@ -192,6 +193,7 @@ def racy(tune, size=64, **options):
 @pytest.mark.parametrize(
     "options", [{}, {"size": 1 << 21}, {"options": "-cl-std=CL3.0"}, {"options": "-cl-std=CL3.0", "sanitize": True}]
 )
+@pytest.mark.full_only(options=[{"size": 1 << 21}, {"options": "-cl-std=CL3.0", "sanitize": True}])
 def test_a_missing_barrier(tune, oclgrind, monkeypatch, options):
     monkeypatch.setattr(hidden_faults, "_BRIEF_SIMULATION_S", 30)
     result = racy(tune, **options, space={"WRONG": [1]})

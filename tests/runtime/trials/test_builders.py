@@ -35,6 +35,7 @@ def patient_controls(monkeypatch):
 
 
 @pytest.mark.parametrize("builders", [0, 2])
+@pytest.mark.full_only(builders=[2], cpu_device=["intel by agent"])
 def test_an_endless_build_has_its_own_deadline(quick_cpu, builders, patient_controls):
     doubling = "".join(f"#define M{i + 1} M{i} M{i}\n" for i in range(40))
     plan = scale_plan(0, SMALL)

@@ -43,7 +43,7 @@ def scale_plan(fault, n):
 
 
 @pytest.mark.parametrize("n", [SMALL, SCREENED])
-@pytest.mark.full_only(n=[SMALL], device=["intel"])
+@pytest.mark.full_only(n=[SMALL], device=["intel", "intel by agent"])
 def test_faults_get_their_status_and_evidence_and_spare_the_next_config(quick_runner, n):
     runner, case = quick_runner, scale_case(n)
     expectations = {
@@ -98,6 +98,7 @@ def test_ceilings_are_measured_by_checked_kernels(runner):
     assert ceilings.floor_ns(ceilings.flops_per_ns, 3 * ceilings.bytes_per_ns) == pytest.approx(3)
 
 
+@pytest.mark.full_only(device=["pocl"])
 def test_a_worker_killed_between_trials_blames_no_config(runner):
     case, plan = scale_case(SMALL), scale_plan(0, SMALL)
     assert runner.run(plan, case, None).ok
@@ -142,6 +143,7 @@ def test_a_plan_of_several_launches_is_timed_whole_and_by_stage(runner, cold):
     assert outcome.median_ns > max(outcome.stages_ns.values()) > 0
 
 
+@pytest.mark.full_only(device=["pocl"])
 def test_a_zero_duration_never_passes(runner, monkeypatch):
     kind = AgentWorker if runner.device.target else Worker
     call = kind.call
