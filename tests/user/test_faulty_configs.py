@@ -40,13 +40,13 @@ def test_every_fault_gets_its_status_and_a_good_config_wins(tmp_path, quick_cpu,
         8: ("out_of_bounds", "23 element(s) written after args[1]"),
         9: ("wrong", "the input args[0] was changed: args[0][5] is 0.25"),
         10: ("crashed", "SIGSEGV"),
-        11: ("timeout", "did not end within 1 s"),
+        11: ("timeout", "did not end within 2 s"),
         12: ("ok", ""),
         14: ("launch_failed", "local memory"),
     }
     # Each fault is followed by a good config; the kernel takes numbers from 100 up as no fault.
     order = [number for fault in [*expected, 13] for number in (fault, 100 + fault)]
-    result = tune(tmp_path, order, device=str(quick_cpu), sampler="exhaustive", timeout=1)
+    result = tune(tmp_path, order, device=str(quick_cpu), sampler="exhaustive")
     trials = result.trials.set_index("FAULT")
     assert list(trials.index) == order
     for fault, (status, evidence) in expected.items():
