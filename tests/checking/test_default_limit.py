@@ -139,6 +139,7 @@ def test_the_small_values_of_a_wide_range_are_judged_by_their_own_size(span, sha
 @pytest.mark.parametrize("scale", [1e-9, 1, 1e6])
 @pytest.mark.parametrize("values", ["uniform", "ones"])
 @pytest.mark.full_only(scale=[1e-9, 1e6], length=[65536, 1 << 20])
+@pytest.mark.full_only(values=["ones"], length=[65536, 1 << 20])
 def test_a_long_sum_may_round_but_not_drop_terms(rows, length, dropped, scale, values):
     x = np.random.default_rng(0).random((rows, length), np.float32) * np.float32(scale)
     x = np.full_like(x, 2.0 ** round(np.log2(scale))) if values == "ones" else x

@@ -5,6 +5,7 @@ import itertools
 
 import numpy as np
 import onnx
+import pytest
 
 import tuner
 from tests.inference.on_host import run_by_references, steps_of
@@ -64,8 +65,9 @@ def test_graphs_whose_joins_are_written_in_place(tmp_path, full, intel):
     assert count_refusals(seeds, tmp_path, on_intel if full else by_references) == 0
 
 
-def test_graphs_on_a_device(tmp_path, full, intel):
-    count = 60 if full else 1
+@pytest.mark.full_only
+def test_graphs_on_a_device(tmp_path, intel):
+    count = 60
     assert count_refusals(range(count), tmp_path, on_intel) <= 0.02 * count
 
 

@@ -24,7 +24,7 @@ FUSING_OPS = ("conv2d", "conv_transpose2d", "gemm", "int4_gemm")
 OPS, UNITS = list(built_in_operations()), {"mma", "wgmma"}
 UNIT_KERNELS = {*UNITS, "thin_mma"}
 SLICING_OPS = [name for name, op in built_in_operations().items() if issubclass(op.fields, OutputSlice)]
-SLOW_ON_POCL = ("attention", "conv_transpose2d", "int4_gemm", "qgemm", "winograd_input", "winograd_filter")
+SLOW_ON_POCL = ("attention", "conv_transpose2d", "int4_gemm", "qconv2d", "qgemm", "winograd_input", "winograd_filter")
 
 
 def random_config(kernel, route, rng):
@@ -128,7 +128,7 @@ def test_oclgrind_finds_no_bad_access_or_race(simulator, op, full):
 
 
 @pytest.mark.parametrize("op", FUSING_OPS)
-@pytest.mark.full_only(op=["conv_transpose2d"])
+@pytest.mark.full_only(op=["conv_transpose2d", "gemm"])
 def test_every_kernel_applies_the_epilogue(quick_runner, op, thorough):
     bare = awkward_problems(op, full=thorough, seed=2)
     problems = [fused(problem, number) for number, problem in enumerate(bare, len(op))]

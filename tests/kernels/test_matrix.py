@@ -159,6 +159,7 @@ def test_a_residual_of_whole_vectors_is_added_up_to_ragged_edges(quick_runner, d
 @pytest.mark.parametrize(
     "form", [{"op": "conv_transpose2d", "filter": 4, "stride": 2, "dtype": "float16"}, {"op": "qconv2d", "filter": 3}]
 )
+@pytest.mark.full_only(patch=[0], device=["intel"])
 def test_a_work_group_repeats_over_tiles_and_phases(quick_runner, patch, form):
     sizes = {"height": 9, "width": 11, "channels": 80, "out_channels": 24, "pad": 1}
     problem = problem_of({**form, **sizes, "bias": True})

@@ -63,6 +63,7 @@ def test_the_stages_of_both_pipelines_compose_to_conv2d(layout):
         assert (y.shape, reference.judge(y).complaint) == (reference.expected.shape, None)
 
 
+@pytest.mark.full_only(device=["pocl"])
 def test_a_prepared_layer_transforms_its_weights_once_and_builds_nothing_more(device, launched, monkeypatch):
     inputs, reference = case_of(op="conv2d", height=7, width=9, channels=5, out_channels=6, filter=3)
     x, w = inputs.values()

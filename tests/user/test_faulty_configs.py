@@ -57,6 +57,7 @@ def test_every_fault_gets_its_status_and_a_good_config_wins(tmp_path, quick_cpu,
     assert "noise" not in "".join(capfd.readouterr())
 
 
+@pytest.mark.full_only(cpu_device=["pocl"])
 def test_a_config_that_is_wrong_from_its_third_launch_never_wins(tmp_path, cpu_device):
     result = tune(tmp_path, [13, 0], device=str(cpu_device))
     assert result.best.config["FAULT"] == 0

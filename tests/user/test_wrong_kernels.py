@@ -66,6 +66,7 @@ SHORT_SUM = "float sum = 0; for (int j = 0; j < 8192 - 3 * WRONG; j++) sum += x[
 ROWS = RNG.random((16, 8192), np.float32)
 
 
+@pytest.mark.full_only(device=["pocl"])
 def test_a_sum_that_drops_its_last_terms(tune, device):
     assert_twin_wins(tune(SHORT_SUM, ROWS, ROWS.sum(axis=1, dtype=float), device=str(device)))
 

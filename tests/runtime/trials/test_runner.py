@@ -76,6 +76,7 @@ def test_too_much_local_memory_is_named_and_spares_the_next_config(cpu_device):
     assert good.ok
 
 
+@pytest.mark.full_only(device=["pocl"])
 def test_a_build_log_names_the_users_file_and_line(runner):
     outcome = runner.run(scale_plan(1, SMALL), scale_case(SMALL), None)
     assert "faults.cl:12" in outcome.evidence["log"] or "faults.cl(12" in outcome.evidence["log"]
