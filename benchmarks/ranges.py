@@ -6,7 +6,8 @@
 The largest size and the range are each tuned from nothing, under the default budget, and the wall times compared. Then
 20 sizes are drawn log-uniformly, of those at which the range timed nothing. Each is tuned alone, as a fixed problem, in
 one campaign, so that each search also learns from those before it. A score is that winner's time over the time of the
-range's config, side by side. The winners of single sizes are kept in --dir for the next run.
+range's config, as the median over rounds side by side.
+The winners of single sizes are kept in --dir for the next run.
 """
 
 import argparse
@@ -180,8 +181,10 @@ def own_winners(problems: Sequence[Problem], device: Device, root: Path, trials:
     return [stored()[key] for key in keys]
 
 
-def side_by_side_ns(runner: Runner, entrants: Sequence[tuple[Problem, Candidate]], allowance_s: float) -> list[float]:
-    """Time each config on its own problem, in shuffled rounds. Every turn is checked."""
+def rounds_ns(
+    runner: Runner, entrants: Sequence[tuple[Problem, Candidate]], allowance_s: float
+) -> list[Sequence[float]]:
+    """Return each config's time on its own problem in each of some shuffled rounds. Every turn is checked."""
     turns = []
     for problem, candidate in entrants:
         bound = BoundProblem(problem, runner.device)
@@ -193,7 +196,7 @@ def side_by_side_ns(runner: Runner, entrants: Sequence[tuple[Problem, Candidate]
     for outcome in outcomes.values():
         if not outcome.ok:
             raise SystemExit(f"{entrants[0][0].label}: {outcome.evidence['message']}")
-    return [outcome.median_ns for outcome in outcomes.values()]
+    return [outcome.samples_ns for outcome in outcomes.values()]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -247,10 +250,12 @@ def main() -> None:
             piece = piece_at(tuning.entry, {case.field: size})
             assert piece
             entrants = [(problem, winner), (ranged.at({case.field: size}), winner_of(piece))]
-            alone_ns, range_ns = side_by_side_ns(runner, entrants, 0.4 if device.kind == "gpu" else 1.5)
-            scores.append(alone_ns / range_ns)
+            alone_ns, range_ns = rounds_ns(runner, entrants, 0.4 if device.kind == "gpu" else 1.5)
+            # A slow spell of the machine hits both turns of a round.
+            scores.append(statistics.median(alone / ranged for alone, ranged in zip(alone_ns, range_ns, strict=False)))
+            times = [format_ns(statistics.median(each)) for each in (alone_ns, range_ns)]
             own = f"{winner.kernel} {describe_config(winner.config)}"
-            rows.append((str(size), format_ns(alone_ns), format_ns(range_ns), f"{scores[-1]:.0%}", own))
+            rows.append((str(size), *times, f"{scores[-1]:.0%}", own))
 
     show_table((case.field, "alone", "range", "score", "its own winner"), rows, right=range(4))
     show(f"geometric mean {statistics.geometric_mean(scores):.1%}, least {min(scores):.1%}")
