@@ -36,7 +36,8 @@ def _arguments(queue: Any, call: KernelCall) -> tuple[Any, ...]:
     """Return those of clEnqueueNDRangeKernel, with no offset, no event to wait for, and none to make."""
     kernel, global_size, local_size = call
     handles = ctypes.c_void_p(queue.int_ptr), ctypes.c_void_p(kernel.int_ptr)
-    return *handles, len(global_size), None, _sizes(global_size), local_size and _sizes(local_size), 0, None, None
+    sizes = _sizes(global_size), None if local_size is None else _sizes(local_size)
+    return *handles, len(global_size), None, *sizes, 0, None, None
 
 
 def _sizes(sizes: Sequence[int]) -> Any:

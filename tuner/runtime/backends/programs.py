@@ -45,7 +45,8 @@ def program_key(launch: Launch) -> ProgramKey:
 def program_keys(launches: Sequence[Launch]) -> list[ProgramKey]:
     """Return each launch's key. A model's like steps share their macros, whose text is then made only once."""
     identities = [(id(launch.source), id(launch.defines), launch.options) for launch in launches]
-    keys = {identity: program_key(launch) for identity, launch in dict(zip(identities, launches, strict=True)).items()}
+    distinct = dict(zip(identities, launches, strict=True))
+    keys = {identity: program_key(launch) for identity, launch in distinct.items()}
     return [keys[identity] for identity in identities]
 
 
