@@ -40,6 +40,7 @@ def tune_kernel(
     # The launch and the build
     global_size: Any = None,
     local_size: Any = None,
+    global_offset: Any = None,
     steps: Sequence[Step] | None = None,
     sizes: Mapping[str, Any] | None = None,
     constants: Mapping[str, Any] | None = None,
@@ -99,7 +100,8 @@ def tune_kernel(
 
         global_size: The work-items on each axis, as numbers, expressions or functions of the config.
         local_size: Likewise, the size of a work-group. None leaves it to the driver.
-        steps: Several launches, each a Step, in place of entry, args, global_size and local_size.
+        global_offset: Likewise, the first work-item's global id. None stands for zeros.
+        steps: Several launches, each a Step, in place of entry, args and the three above.
         sizes: Fixed macros, such as {"N": 4096}. They are fields of the table's entry, which lookups ask by.
         constants: Like sizes, but they are no macros, and a lookup may leave them out. Up to three may be a `Range`,
             to tune for all its sizes at once; docs/ranges.md is the guide to that.
@@ -184,6 +186,7 @@ def run_kernel(
     *,
     global_size: Any = None,
     local_size: Any = None,
+    global_offset: Any = None,
     steps: Sequence[Step] | None = None,
     sizes: Mapping[str, Any] | None = None,
     constants: Mapping[str, Any] | None = None,
@@ -207,7 +210,8 @@ def run_kernel(
         config: A value for each parameter, such as {"WG": 64}. They reach the source as macros.
         global_size: The work-items on each axis, as numbers, expressions or functions of the config.
         local_size: Likewise, the size of a work-group. None leaves it to the driver.
-        steps: Several launches, each a Step, in place of entry, args, global_size and local_size.
+        global_offset: Likewise, the first work-item's global id. None stands for zeros.
+        steps: Several launches, each a Step, in place of entry, args and the three above.
         sizes: Fixed macros, which expressions may use.
         constants: Names for expressions that are no macros.
         defines: Further macros, which may be functions of the config.

@@ -50,7 +50,8 @@ def _show_what_ran(retried: "Retried") -> None:
 
     for launch in retried.plan.launches:
         local_size = list(launch.local_size) if launch.local_size else "the driver's"
-        show(f"launch   {launch.entry}, global size {list(launch.global_size)}, local size {local_size}")
+        offset = f", global offset {list(launch.global_offset)}" if launch.global_offset else ""
+        show(f"launch   {launch.entry}, global size {list(launch.global_size)}, local size {local_size}{offset}")
         show(f"macros   {describe_config(launch.defines)} {' '.join(launch.options)}".rstrip())
 
 

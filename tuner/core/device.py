@@ -182,6 +182,8 @@ def _launch_misfit(launch: Launch, device: Device) -> str | None:
         return "a global size, local size or local-memory size is below 1"
     if max(launch.global_size) >= 2**63:
         return "a global size is past what OpenCL can count"
+    if launch.global_offset and not all(0 <= offset < 2**63 for offset in launch.global_offset):
+        return "a global offset is negative, or past what OpenCL can count"
     if math.prod(local) > device.max_work_group_size:
         return f"the work-group is larger than the device's {device.max_work_group_size} work-items"
     if any(size > limit for size, limit in zip(local, device.max_work_item_sizes, strict=False)):

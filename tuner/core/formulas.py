@@ -17,7 +17,7 @@ SCALAR_TYPES = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", 
 class Place(NamedTuple):
     """Where a number stands in a plan. `owner` counts buffers for a shape, and else launches."""
 
-    kind: Literal["shape", "global_size", "local_size", "local_bytes", "scalar"]
+    kind: Literal["shape", "global_size", "local_size", "global_offset", "local_bytes", "scalar"]
     owner: int
     position: int
 
@@ -25,7 +25,7 @@ class Place(NamedTuple):
         if self.kind == "shape":
             return f"the shape of {plan.buffers[self.owner].name}"
         entry = plan.launches[self.owner].entry
-        if self.kind in ("global_size", "local_size"):
+        if self.kind in ("global_size", "local_size", "global_offset"):
             return f"the {self.kind} of {entry}"
         return f"argument {self.position} of {entry}"
 
@@ -81,6 +81,7 @@ def numbers_of(plan: Plan) -> dict[Place, Any]:
     for owner, launch in enumerate(plan.launches):
         numbers |= {Place("global_size", owner, axis): size for axis, size in enumerate(launch.global_size)}
         numbers |= {Place("local_size", owner, axis): size for axis, size in enumerate(launch.local_size or ())}
+        numbers |= {Place("global_offset", owner, axis): at for axis, at in enumerate(launch.global_offset or ())}
         for position, argument in enumerate(launch.args):
             if isinstance(argument, LocalMemory):
                 numbers[Place("local_bytes", owner, position)] = argument.nbytes
@@ -115,7 +116,7 @@ def _fixed_parts(launch: Launch) -> dict[str, Any]:
         "the name": (launch.entry, launch.stage),
         "the source": launch.source,
         "an option": tuple(launch.options),
-        "the number of axes": (len(launch.global_size), launch.local_size is None),
+        "the number of axes": (len(launch.global_size), launch.local_size is None, launch.global_offset is None),
     }
     parts |= {f"the macro {name}": macro_text(value) for name, value in launch.defines.items()}
 

@@ -117,15 +117,7 @@ def plan_to_json(plan: Plan) -> dict[str, Any]:
     """Return the plan as keys and the store hold it, with each source replaced by its digest."""
     return {
         "buffers": list(map(_buffer_to_json, plan.buffers)),
-        "launches": [
-            {
-                "source": text_digest(launch.source),
-                "args": list(map(_argument_to_json, launch.args)),
-                "defines": {name: macro_text(value) for name, value in launch.defines.items()},
-                **{name: getattr(launch, name) for name in _PLAIN_LAUNCH_FIELDS},
-            }
-            for launch in plan.launches
-        ],
+        "launches": list(map(_launch_to_json, plan.launches)),
     }
 
 
@@ -141,6 +133,18 @@ def plan_from_json(data: Mapping[str, Any], sources: Mapping[str, str]) -> Plan:
 def _buffer_to_json(buffer: Buffer) -> list[Any]:
     more = [buffer._lanes, True, buffer.normalized] if buffer.image else [buffer._lanes] * bool(buffer._lanes)
     return [buffer.name, buffer.role, buffer.shape, buffer.dtype, *more]
+
+
+def _launch_to_json(launch: Launch) -> dict[str, Any]:
+    stored = {
+        "source": text_digest(launch.source),
+        "args": list(map(_argument_to_json, launch.args)),
+        "defines": {name: macro_text(value) for name, value in launch.defines.items()},
+        **{name: getattr(launch, name) for name in _PLAIN_LAUNCH_FIELDS},
+    }
+    if launch.global_offset is not None:
+        stored["global_offset"] = launch.global_offset
+    return stored
 
 
 def _argument_to_json(argument: Argument) -> Any:

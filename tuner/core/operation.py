@@ -78,6 +78,7 @@ class Baseline:
         entry: The kernel function to run in place of the kernel's own.
         global_size: The global size in place of the kernel's own.
         local_size: The local size in place of the kernel's own.
+        global_offset: The global offset in place of the kernel's own, which a `global_size` here sets aside.
 
     Example:
         >>> tuner.tune_kernel(source, "blur", ..., expected=tuner.Baseline({"VEC": 1}))
@@ -88,6 +89,7 @@ class Baseline:
     entry: str | None = field(default=None, kw_only=True)
     global_size: Any = field(default=None, kw_only=True)
     local_size: Any = field(default=None, kw_only=True)
+    global_offset: Any = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

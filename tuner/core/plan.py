@@ -114,6 +114,7 @@ class Launch:
         args: Each is a buffer's name, a numpy value, `LocalMemory`, an `ImageSampler`, or None for a null pointer.
         global_size: The work-items on each of 1 to 3 dimensions.
         local_size: A work-group's work-items. None leaves the choice to the driver.
+        global_offset: The first work-item's global id on each dimension. None stands for zeros.
         defines: Macros, by name, which are put in front of the source.
         options: The compiler's options.
         local_bytes: The local memory that the source declares, so that a config can be ruled out without a build.
@@ -128,6 +129,7 @@ class Launch:
     args: Sequence[Argument]
     global_size: Sequence[int]
     local_size: Sequence[int] | None = None
+    global_offset: Sequence[int] | None = field(default=None, kw_only=True)
     defines: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
     options: Sequence[str] = field(default=(), kw_only=True)
     local_bytes: int = field(default=0, kw_only=True)
@@ -148,6 +150,11 @@ class Launch:
         if not 1 <= len(self.global_size) <= 3 or len(self.local_size or self.global_size) != len(self.global_size):
             raise InputError("global_size and local_size need the same number of dimensions, from 1 to 3")
         object.__setattr__(self, "local_bytes", int(self.local_bytes))
+
+        if self.global_offset is not None:
+            object.__setattr__(self, "global_offset", _whole_numbers("global_offset", self.global_offset))
+            if len(self.global_offset) != len(self.global_size):
+                raise InputError("global_offset and global_size need the same number of dimensions")
 
     def _settle_build(self) -> None:
         """Make the compiler's input plain values, since a worker process has none of the caller's classes."""

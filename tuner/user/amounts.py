@@ -39,9 +39,19 @@ def whole_number(amount: Any, names: Mapping[str, Any]) -> int:
 
 
 def launch_size(given: Any, names: Mapping[str, Any]) -> list[int]:
-    """Return a global or local size from an amount, a list of amounts, or a function that gives either."""
+    """Return a launch's sizes or offsets from an amount, a list of amounts, or a function that gives either."""
     amounts = evaluate(given, names) if callable(given) else given
     return [whole_number(amount, names) for amount in as_amounts(amounts)]
+
+
+def global_offset(given: Any, names: Mapping[str, Any]) -> list[int] | None:
+    """Return a launch's global offset, or None where it has none. Raise Misfit where it is negative."""
+    if given is None:
+        return None
+    offsets = launch_size(given, names)
+    if min(offsets, default=0) < 0:
+        raise Misfit(f"global_offset is {offsets}, and cannot be negative")
+    return offsets
 
 
 def as_amounts(given: Any) -> list[Any]:

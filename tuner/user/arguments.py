@@ -136,6 +136,7 @@ class Step:
         args: Its arguments, as for `tune_kernel`. An object that is an argument of two steps is one buffer.
         global_size: The work-items on each axis, as numbers, expressions or functions of the config.
         local_size: Likewise, the size of a work-group. None leaves it to the driver.
+        global_offset: Likewise, the first work-item's global id. None stands for zeros.
 
     Example:
         partial = tuner.Scratch(shape=["N // RUN"], dtype=np.float32)
@@ -149,3 +150,4 @@ class Step:
     args: Sequence[Any]
     global_size: Any
     local_size: Any = None
+    global_offset: Any = None

@@ -37,6 +37,7 @@ class KernelCall:
     args: Sequence[Any] | None = None
     global_size: Any = None
     local_size: Any = None
+    global_offset: Any = None
     steps: Sequence[Step] | None = None
 
     # The configs, and the fixed names that expressions may use.
@@ -106,12 +107,14 @@ def _only_step(call: KernelCall) -> Step:
         if getattr(call, what) is None:
             raise InputError(f"{what} is missing; give entry, args and global_size, or else steps")
     assert call.args is not None
-    return Step(str(call.entry), call.args, call.global_size, call.local_size)
+    return Step(str(call.entry), call.args, call.global_size, call.local_size, call.global_offset)
 
 
 def _given_steps(call: KernelCall) -> list[Step]:
     if call.args or call.global_size is not None or call.local_size is not None:
         raise InputError("with steps, give args, global_size and local_size in each tuner.Step alone")
+    if call.global_offset is not None:
+        raise InputError("with steps, give global_offset in each tuner.Step that has one")
 
     steps = list(call.steps) if isinstance(call.steps, list | tuple) else []
     if not steps or not all(isinstance(step, Step) for step in steps):

@@ -57,6 +57,8 @@ class _Finder:
                 yield Place("global_size", owner, axis), amount
             for axis, amount in enumerate(self._listed(step.local_size, f"the local_size of {step.entry}")):
                 yield Place("local_size", owner, axis), amount
+            for axis, amount in enumerate(self._listed(step.global_offset, f"the global_offset of {step.entry}")):
+                yield Place("global_offset", owner, axis), amount
 
             for position, (given, slot) in enumerate(zip(planner.slots[owner], slots, strict=True)):
                 name = planner.argument_name(owner, position)

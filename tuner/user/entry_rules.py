@@ -45,6 +45,7 @@ def size_rules(space: Space, steps: Sequence[Step], fields: Mapping[str, Any], d
     rules = [*map(str, space.rules), *(f"{_operand(extent)} >= 1" for extent in extents)]
     for step in steps:
         rules += _launch_rules(step, {}, device)
+        rules += _offset_rules(step)
     try:
         rules = [parse(rule).text for rule in dict.fromkeys(rules) if parse(rule).names & fields.keys()]
     except InputError:
@@ -76,6 +77,7 @@ def _rules(space: Space, steps: Sequence[Step], fields: Config, names: Config, d
     rules = [text for rule in space.rules for text in _interpretations(str(rule), fields)]
     for step in steps:
         rules += _launch_rules(step, fields, device)
+        rules += _offset_rules(step)
         for amount in (*_launch_amounts(step), *_argument_amounts(step)):
             if isinstance(amount, str):
                 for text in _interpretations(amount, fields):
@@ -106,7 +108,12 @@ def _size_fields(fields: Mapping[str, Any]) -> dict[str, int]:
 
 
 def _launch_amounts(step: Step) -> list[Any]:
-    return [*as_amounts(step.global_size), *as_amounts(step.local_size), *_local_bytes(step)]
+    sizes = [*as_amounts(step.global_size), *as_amounts(step.local_size)]
+    return [*sizes, *as_amounts(step.global_offset), *_local_bytes(step)]
+
+
+def _offset_rules(step: Step) -> list[str]:
+    return [f"{_operand(offset)} >= 0" for offset in as_amounts(step.global_offset) if isinstance(offset, str)]
 
 
 def _local_bytes(step: Step) -> list[Any]:

@@ -7,7 +7,7 @@ from tuner.core import Config, Grid
 from tuner.core.operation import Baseline
 from tuner.core.plan import Arrays, Launch, Misfit, Plan, program_text
 from tuner.errors import InputError, unknown
-from tuner.user.amounts import as_amounts, launch_size, require_names
+from tuner.user.amounts import as_amounts, global_offset, launch_size, require_names
 from tuner.user.arguments import Derived, Out, Scratch, Step
 from tuner.user.call import KernelCall, space_of, steps_of
 from tuner.user.derived import DerivedSlot
@@ -40,6 +40,7 @@ class CallPlanner:
         for step in self.steps:
             require_names(as_amounts(step.global_size), self._known_names, "global_size")
             require_names(as_amounts(step.local_size), self._known_names, "local_size")
+            require_names(as_amounts(step.global_offset), self._known_names, "global_offset")
 
         self._require_legal(call.default, "default")
         if isinstance(call.expected, Baseline) and call.expected.entry is None:
@@ -89,6 +90,7 @@ class CallPlanner:
                 [launch_argument(slot, names) for slot in slots],
                 launch_size(step.global_size, names),
                 None if step.local_size is None else launch_size(step.local_size, names),
+                global_offset=global_offset(step.global_offset, names),
                 defines=program.defines,
                 options=program.options,
                 stage=f"{number} {step.entry}" if len(self.steps) > 1 else "",

@@ -182,8 +182,8 @@ def test_the_agent_answers_every_random_request(checked_agent, pocl, seed):
         refusals = 0
         for _ in range(1500):
             command = rng.choice([each for each in Command if each > Command.OPEN])
-            words = rng.choices(values, k=rng.choice((0, 1, 3, 5, 5, 5, 10, 18, 300)))
-            if command == Command.RUN and len(words) >= 10:  # A launch may be as long as it is asked to be.
+            words = rng.choices(values, k=rng.choice((0, 1, 3, 5, 5, 5, 13, 24, 300)))
+            if command == Command.RUN and len(words) >= 13:  # A launch may be as long as it is asked to be.
                 words = [min(word, 7) for word in words[:1]] + [0] + [min(word, 64) for word in words[2:]]
             is_build = command == Command.BUILD
             data = rng.randbytes(rng.choice((0, 1, 4, 9, 200))).replace(b"\0", b"1" if is_build else b"\0")

@@ -87,5 +87,6 @@ def _launch(launch: Launch, places: Mapping[str, int], texts: Texts) -> dict[str
         "dimensions": len(launch.global_size),
         "global_size": [*launch.global_size, 1, 1][:3],
         "local_size": [*launch.local_size, 1, 1][:3] if launch.local_size else [0, 0, 0],
+        "global_offset": [*(launch.global_offset or ()), 0, 0, 0][:3],
         "arguments": [_argument(argument, places) for argument in launch.args],
     }

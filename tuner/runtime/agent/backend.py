@@ -181,8 +181,10 @@ class AgentBackend:
 
     def run(self, calls: Sequence[KernelCall], repeats: int = 1, compiles: bool = False) -> Reply[Timing]:
         words = [repeats, compiles]
-        for kernel, global_size, local_size in calls:
-            words += [kernel.number, len(global_size), *_padded(global_size), *_padded(local_size or ())]
+        for call in calls:
+            words += [call.kernel.number, len(call.global_size)]
+            for sizes in (call.global_size, call.local_size, call.global_offset):
+                words += _padded(sizes or ())
 
         def timing(data: bytes) -> Timing:
             wall_ns, *ends = struct.unpack(f"<{1 + 2 * len(calls)}Q", data)

@@ -337,7 +337,7 @@ static void set_argument(void) {
 
 /* The words of a RUN request, and those of each launch in it. A first local size of 0 lets the driver choose. */
 enum { RUN_REPEATS, RUN_TELLS_BEGINNING, RUN_LAUNCHES };
-enum { LAUNCH_KERNEL, LAUNCH_DIMENSIONS, LAUNCH_GLOBAL_SIZE, LAUNCH_LOCAL_SIZE = 5, LAUNCH_WORDS = 8 };
+enum { LAUNCH_KERNEL, LAUNCH_DIMENSIONS, LAUNCH_GLOBAL_SIZE, LAUNCH_LOCAL_SIZE = 5, LAUNCH_OFFSET = 8, LAUNCH_WORDS = 11 };
 enum { MAX_LAUNCHES = MAX_WORDS / LAUNCH_WORDS };
 
 static const size_t *launch_at(size_t number) { return word + RUN_LAUNCHES + number * LAUNCH_WORDS; }
@@ -345,7 +345,9 @@ static const size_t *launch_at(size_t number) { return word + RUN_LAUNCHES + num
 /* The launch waits for `gate`, and gives an `event`. Either may be NULL. */
 static int32_t enqueue(const size_t *launch, const object *gate, object *event) {
   const size_t *local_size = launch[LAUNCH_LOCAL_SIZE] ? launch + LAUNCH_LOCAL_SIZE : NULL;
-  return cl.EnqueueNDRangeKernel(queue, in_slot(launch[LAUNCH_KERNEL]), (uint32_t)launch[LAUNCH_DIMENSIONS], NULL,
+  const size_t *offset = launch + LAUNCH_OFFSET;
+  if (!offset[0] && !offset[1] && !offset[2]) offset = NULL;
+  return cl.EnqueueNDRangeKernel(queue, in_slot(launch[LAUNCH_KERNEL]), (uint32_t)launch[LAUNCH_DIMENSIONS], offset,
                                  launch + LAUNCH_GLOBAL_SIZE, local_size, gate != NULL, gate, event);
 }
 

@@ -15,7 +15,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { VERSION = 2, MAX_WORDS = 1 << 15, MAX_DATA = 1 << 26, MAX_SLOTS = 1 << 16 };
+enum { VERSION = 3, MAX_WORDS = 1 << 16, MAX_DATA = 1 << 26, MAX_SLOTS = 1 << 16 };
 
 enum command {  /* words; data -> the answer's data */
   BEAT,         /* says that the host is still there */
@@ -37,8 +37,9 @@ enum command {  /* words; data -> the answer's data */
   BINARY,       /* program -> its binary */
   KERNEL,       /* slot, program; its name */
   ARGUMENT,     /* kernel, index, form, slot or bytes of local memory; a value's bytes */
-  RUN,          /* repeats, answers also when it has begun, and for each launch: kernel, dimensions, three global and
-                   three local sizes -> the wall time and each launch's start and end, in nanoseconds of 64 bits */
+  RUN,          /* repeats, answers also when it has begun, and for each launch: kernel, dimensions, and three each of
+                   global sizes, local sizes and global offsets -> the wall time and each launch's start and end, in
+                   nanoseconds of 64 bits */
   THERMAL,      /* zones -> a line for each that can be read: its number, reading and type */
   TAKE_TURN,    /* the name of some hardware -> a byte: 1 where this agent now holds it, which it does until it ends */
   COMMAND_COUNT

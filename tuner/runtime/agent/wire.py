@@ -3,8 +3,8 @@
 import enum
 import struct
 
-VERSION = 2
-MAX_WORDS = 1 << 15
+VERSION = 3
+MAX_WORDS = 1 << 16
 MAX_DATA = 1 << 26
 MAX_SLOTS = 1 << 16
 TICK_S = 0.25

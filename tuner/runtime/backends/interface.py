@@ -29,6 +29,7 @@ class KernelCall(NamedTuple):
     kernel: Any
     global_size: Sequence[int]
     local_size: Sequence[int] | None = None
+    global_offset: Sequence[int] | None = None
 
 
 class Timing(NamedTuple):

@@ -33,12 +33,11 @@ class LaunchList:
 
 
 def _arguments(queue: Any, call: KernelCall) -> tuple[Any, ...]:
-    """Return those of clEnqueueNDRangeKernel, with no offset, no event to wait for, and none to make."""
-    kernel, global_size, local_size = call
-    handles = ctypes.c_void_p(queue.int_ptr), ctypes.c_void_p(kernel.int_ptr)
-    sizes = _sizes(global_size), None if local_size is None else _sizes(local_size)
-    return *handles, len(global_size), None, *sizes, 0, None, None
+    """Return those of clEnqueueNDRangeKernel, with no event to wait for, and none to make."""
+    handles = ctypes.c_void_p(queue.int_ptr), ctypes.c_void_p(call.kernel.int_ptr)
+    sizes = _sizes(call.global_offset), _sizes(call.global_size), _sizes(call.local_size)
+    return *handles, len(call.global_size), *sizes, 0, None, None
 
 
-def _sizes(sizes: Sequence[int]) -> Any:
-    return (ctypes.c_size_t * len(sizes))(*sizes)
+def _sizes(sizes: Sequence[int] | None) -> Any:
+    return None if sizes is None else (ctypes.c_size_t * len(sizes))(*sizes)

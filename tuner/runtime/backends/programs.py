@@ -124,4 +124,4 @@ def make_call(backend: Backend, program: Any, launch: Launch, buffers: Mapping[s
     """Return a launch as a kernel object of its own, with its arguments set."""
     kernel = backend.kernel(program, launch.entry)
     backend.set_arguments(kernel, arguments_of(launch, buffers))
-    return KernelCall(kernel, launch.global_size, launch.local_size)
+    return KernelCall(kernel, launch.global_size, launch.local_size, launch.global_offset)

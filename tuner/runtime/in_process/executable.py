@@ -21,7 +21,7 @@ class _BuiltLaunch(NamedTuple):
 
     @property
     def call(self) -> KernelCall:
-        return KernelCall(self.kernel, self.launch.global_size, self.launch.local_size)
+        return KernelCall(self.kernel, self.launch.global_size, self.launch.local_size, self.launch.global_offset)
 
 
 class _OpenArgument(NamedTuple):

@@ -89,7 +89,8 @@ def _choices(bound: BoundProblem, baseline: Baseline) -> Iterator[tuple[Candidat
 def _baseline_plan(bound: BoundProblem, baseline: Baseline, candidate: Candidate) -> Plan:
     """Return a candidate's plan with the baseline's own source, entry and sizes, where it has any."""
     plan = bound.plan(candidate)
-    has_own_launch = baseline.entry or baseline.global_size is not None or baseline.local_size is not None
+    own_sizes = baseline.global_size, baseline.local_size, baseline.global_offset
+    has_own_launch = baseline.entry or any(sizes is not None for sizes in own_sizes)
     if baseline.source is None and not has_own_launch:
         return plan
 
@@ -125,6 +126,9 @@ def _launch_changes(baseline: Baseline, names: dict[str, Any]) -> dict[str, Any]
     if baseline.global_size is not None:
         changes["global_size"] = launch_size(baseline.global_size, names)
         changes["local_size"] = None  # The kernel's own need not divide it.
+        changes["global_offset"] = None
     if baseline.local_size is not None:
         changes["local_size"] = launch_size(baseline.local_size, names)
+    if baseline.global_offset is not None:
+        changes["global_offset"] = launch_size(baseline.global_offset, names)
     return changes
