@@ -16,6 +16,7 @@ from tuner.model.reading.loading import domain_of
 
 # No exporter spells an activation in more nodes.
 _MOST_NODES = 24
+_PRODUCTS = ("gemm", "int4_gemm")
 _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16, onnx.TensorProto.DOUBLE)
 
 
@@ -26,6 +27,9 @@ def fuse(layer: Layer, graph: Graph, taken: set[int]) -> None:
 
     while layer.fields.get("activation", "none") == "none" and (place := only_reader(layer.output, graph, taken)):
         node = graph.nodes[place]
+        if _regroups_rows(layer, node, graph):
+            _fuse_past_reshape(layer, place, graph, taken)
+            return
         if not can_follow(layer, node, graph):
             break
         if not (_does_nothing(layer, node, graph) or _fold(layer, node, graph) or _take_addend(layer, node, graph)):
@@ -62,6 +66,27 @@ def can_follow(layer: Layer, node: Any, graph: Graph) -> bool:
     has_one_result = not any(graph.readers[name] or name in graph.outputs for name in node.output[1:] if name)
     shape = graph.shape(layer.output)
     return graph.understands(node) and has_one_result and shape is not None and graph.shape(node.output[0]) == shape
+
+
+def _regroups_rows(layer: Layer, node: Any, graph: Graph) -> bool:
+    """Say whether a node only gives a product's rows other axes, as GPT-2's do before their activation."""
+    if (domain_of(node), node.op_type) != ("", "Reshape") or node.input[0] != layer.output:
+        return False
+    shape = graph.shape(node.output[0]) or ()
+    return layer.fields["op"] in _PRODUCTS and not layer.residual and shape[-1:] == (layer.channels,)
+
+
+def _fuse_past_reshape(layer: Layer, place: int, graph: Graph, taken: set[int]) -> None:
+    """Extend a layer over a Reshape and the nodes after it, or leave it as it is where none of those can be taken."""
+    reshaped = graph.nodes[place].output[0]
+    unfused_output = layer.output
+    take(layer, place, graph, taken)
+    fuse(layer, graph, taken)
+
+    if layer.output == reshaped:
+        taken.remove(place)
+        layer.fused.pop()
+        layer.output = unfused_output
 
 
 def _does_nothing(layer: Layer, node: Any, graph: Graph) -> bool:
@@ -114,7 +139,7 @@ def _is_linear_by_channel(layer: Layer, node: Any, others: list[str], graph: Gra
 
 
 def _channel_axis(layer: Layer, graph: Graph) -> int:
-    return len(graph.shape(layer.output) or ()) - 1 if layer.fields["op"] in ("gemm", "int4_gemm") else 1
+    return len(graph.shape(layer.output) or ()) - 1 if layer.fields["op"] in _PRODUCTS else 1
 
 
 def _is_along_channels(layer: Layer, name: str, graph: Graph) -> bool:
