@@ -1,5 +1,7 @@
 """Attention in models: which spellings are fused, in how few launches, and that they give what ONNX Runtime does."""
 
+import functools
+
 import numpy as np
 import onnx
 import pytest
@@ -112,6 +114,71 @@ def test_masks(lowered, name, dtype):
     e = Encoder()
     e.eager("x", lambda scores: masked(e, scores))
     assert [(p.mask, p.causal) for p in attentions(lowered(e, dtype=dtype))] == ([wanted] if wanted else [])
+
+
+def gathered(e, mask):
+    return e.op("Gather", mask, np.int64([4, 2, 0, 1, 3]), axis=3)
+
+
+def given(e, size):
+    e.feed["bias"] = hidden_by(-size, e.feed["mask"].reshape(BATCH, 1, 1, TOKENS))
+    return "bias"
+
+
+def penalty(e, size):
+    return e.op("Where", e.is_padding(), size, 0.0)
+
+
+# Each hides the padding from the scores `s`, by a number of some size. The last sequence is hidden wholly.
+SIZED_MASKS = {
+    "added": lambda e, s, size: e.op("Add", s, penalty(e, -size)),
+    "subtracted": lambda e, s, size: e.op("Sub", s, penalty(e, size)),
+    "negated": lambda e, s, size: e.op("Add", s, e.op("Neg", penalty(e, size))),
+    "gathered": lambda e, s, size: e.op("Sub", s, gathered(e, penalty(e, size))),
+    "an input": lambda e, s, size: e.op("Add", s, given(e, size)),
+    "a high constant": lambda e, s, size: e.op("Sub", s, hidden_by(size, np.tri(TOKENS, k=-1))),
+}
+
+
+@pytest.mark.parametrize("is_fused", [True, False])
+@pytest.mark.parametrize("name", SIZED_MASKS)
+def test_a_wholly_hidden_row_is_right_in_float16(lowered, name, is_fused):
+    for size in (1e4, 3e4, 65504.0, 1e5, 1e9, -float(LOWEST)):
+        e = Encoder()
+        e.eager("x", functools.partial(SIZED_MASKS[name], e, size=size))
+        other_outputs = [] if is_fused else [e.probabilities]
+        assert len(attentions(lowered(e, *other_outputs, dtype="float16"))) == is_fused
+
+
+@pytest.mark.parametrize("softcap", [0.0, 30.0])
+@pytest.mark.parametrize("size", [1e4, 5e4, 1e9])
+def test_a_wholly_hidden_row_of_the_operator_is_right_in_float16(lowered, size, softcap):
+    e = Encoder()
+    mask = e.op("Expand", penalty(e, -size), [BATCH, 1, TOKENS, TOKENS])
+    e.op("Attention", *(e.heads(e.linear("x")) for _ in "qkv"), mask, softcap=softcap)
+    lowered(e, dtype="float16", opset=23)
+
+
+def test_a_negated_mask_that_meets_no_softmax_makes_no_nan_in_float16(lowered):
+    e = Encoder()
+    is_padding = e.op("Reshape", e.is_padding(), [BATCH, TOKENS, 1])
+    lowered_x = e.op("Sub", e.linear("x"), e.op("Where", is_padding, 1e30, 0.0))
+    e.op("Mul", lowered_x, e.op("Where", is_padding, 0.0, 1.0))
+    lowered(e, dtype="float16")
+
+
+@pytest.mark.parametrize("dtype", [None, "float16"])
+@pytest.mark.parametrize(("gelu", "name"), [("erf", "gelu"), ("tanh", "gelu_tanh")])
+def test_gpt2s_products_take_their_gelu_and_residual_through_a_reshape(lowered, gelu, name, dtype):
+    def conv1d(x, inputs, outputs):
+        rows = e.op("Reshape", x, [-1, inputs])
+        return e.op("Reshape", e.op("Gemm", rows, e.drawn(inputs, outputs), e.drawn(outputs)), [BATCH, TOKENS, outputs])
+
+    e = Encoder(gelu=gelu)
+    x = e.norm("x")
+    e.op("Add", x, conv1d(e.gelu(conv1d(x, e.width, 24)), 24, e.width))
+    products = [step.problem.fields for step in lowered(e, dtype=dtype) if step.problem.operation.name == "gemm"]
+    assert [(p.activation, p.residual) for p in products] == [(name, False), ("none", True)]
 
 
 def test_a_fill_that_does_not_absorb_what_is_added_to_it_is_not_fused(lowered):

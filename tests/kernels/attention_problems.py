@@ -29,7 +29,7 @@ def cells(draw, packed):
 
 MATRIX = [*cells(draw, packed=False), *cells(draw, packed=True), *cells(draw_decoding, packed=False)]
 MATRIX += [
-    ({"mask": mask, "dtype": "float16", "packed": False, "absorbing_mask": True, "batch": 3}, each)
+    ({"mask": mask, "dtype": "float16", "packed": False, "float_mask": True, "batch": 3}, each)
     for mask, each in itertools.product(("keys", "full"), (draw, draw_decoding))
 ]
 
@@ -37,9 +37,6 @@ MATRIX += [
 def attention(p, q=None, k=None, v=None, qkv=None, mask=None):
     if p.packed:
         q, k, v = qkv[:, :, : p.heads], qkv[:, :, p.heads : -p.kv_heads], qkv[:, :, -p.kv_heads :]
-
-    if p.absorbing_mask:
-        mask = np.where(mask <= -30000, mask * 1e30, mask)
 
     y = np.zeros(q.shape)
     for n, i, h in itertools.product(range(p.batch), range(p.queries), range(p.heads)):

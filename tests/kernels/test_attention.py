@@ -97,8 +97,8 @@ def require_extremes_right(runner, thorough):
 
 
 @pytest.mark.parametrize("mask", ["keys", "full"])
-def test_a_row_that_an_absorbing_mask_hides_gives_the_mean_of_v(only_in_full, quick_runner, mask):
-    problem = attention(batch=3, queries=5, keys=150, mask=mask, absorbing_mask=True, dtype="float16")
+def test_a_row_that_the_lowest_float_hides_gives_the_mean_of_v(only_in_full, quick_runner, mask):
+    problem = attention(batch=3, queries=5, keys=150, mask=mask, float_mask=True, dtype="float16")
     inputs = make_case(problem, seed=0).inputs
     last_row = problem.operation.reference(problem.fields, inputs)["y"][-1, -1, -1]
     np.testing.assert_allclose(last_row, inputs["v"][-1, :, -1].astype(np.float64).mean(axis=0), atol=1e-4)

@@ -236,7 +236,8 @@ def attention(
         q: [batch, queries, heads, head_size], in float32 or float16. head_size is a multiple of 8 up to 256.
         k: [batch, keys, kv_heads, head_size]. Head h reads the key head h // (heads / kv_heads).
         v: An array like k.
-        mask: [batch, keys] or [batch, queries, keys] in q's dtype, which is added to the scores. -inf hides a key.
+        mask: [batch, keys] or [batch, queries, keys] in q's dtype or in float32, which is added to the scores.
+            -inf hides a key.
         causal: Whether query i sees only the keys up to i + keys - queries.
         scale: A factor above 0. None is 1 / sqrt(head_size).
         math: The arithmetic that is permitted, as in `gemm`.
@@ -264,6 +265,7 @@ def attention(
     if mask is not None:
         arrays["mask"] = as_array("mask", mask, 2, 3)
         fields["mask"] = "keys" if len(arrays["mask"].shape) == 2 else "full"
+        fields["float_mask"] = (fields["dtype"], str(arrays["mask"].dtype)) == ("float16", "float32")
     return run("attention", fields, arrays, choice)
 
 

@@ -17,9 +17,8 @@ from tuner.lookup import spell_word
 
 MAX_HEAD_SIZE = 256
 HEAD_SIZE_STEP = 8
-# Under `absorbing_mask`, a mask's values from this one down are multiplied by this factor. tensors.cl has both too.
-ABSORBING_FROM = -30000.0
-_ABSORBING_FACTOR = 2.0**80
+# From this size on, adding a mask in float32 leaves no fraction of a score.
+_ABSORBING_SIZE = 2.0**23
 
 Mask = Annotated[Literal["none", "keys", "full"], BeforeValidator(spell_word), Traits(spelling="word")]
 # Both are filled in when a problem is made, so that kernels always find a number.
@@ -33,8 +32,8 @@ class Attention(Arithmetic):
 
     Under `causal`, query i sees the keys up to i + keys - queries. A row with no key left gives zeros.
 
-    float32's usual mask, -3.4e38, absorbs the score that it is added to, so a row that it hides wholly gives the mean
-    of v. No half is that low. Under `absorbing_mask`, -30,000 and below do the same.
+    A mask is added in float32. The usual one, -3.4e38, absorbs the score, so a row that it hides wholly gives the mean
+    of v. No half is that low. Under `float_mask`, the mask is float32 beside tensors of float16.
     """
 
     batch: Size = 1
@@ -47,7 +46,7 @@ class Attention(Arithmetic):
     mask: Mask = "none"
     scale: Scale = 0.0  # 0 stands for 1 / sqrt(head_size), as in ONNX Runtime's attention operators.
     packed: bool = False
-    absorbing_mask: Annotated[bool, OmittedAtDefault] = False
+    float_mask: Annotated[bool, OmittedAtDefault] = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "kv_heads", self.kv_heads or self.heads)
@@ -63,8 +62,8 @@ class Attention(Arithmetic):
             raise ValueError(f"scale: cannot use {self.scale}; give a float32 above 0, or leave it out")
         if self.packed and self.queries != self.keys:
             raise ValueError(f"packed: it needs as many queries as keys, and there are {self.queries} and {self.keys}")
-        if self.absorbing_mask and (self.mask == "none" or self.dtype != "float16"):
-            raise ValueError("absorbing_mask: it is for a mask in float16; leave it out")
+        if self.float_mask and (self.mask == "none" or self.dtype != "float16"):
+            raise ValueError("float_mask: it is for a mask beside tensors of float16; leave it out")
         self.check_math()
         check_indexable(self.buffers)
 
@@ -86,12 +85,10 @@ class Attention(Arithmetic):
         if self.packed:
             shapes = {"qkv": (self.batch, self.queries, self.heads + 2 * self.kv_heads, self.head_size)}
 
-        if self.mask == "keys":
-            shapes["mask"] = (self.batch, self.keys)
-        elif self.mask == "full":
-            shapes["mask"] = (self.batch, self.queries, self.keys)
-
         inputs = [Buffer(name, "input", shape, self.dtype) for name, shape in shapes.items()]
+        if self.mask != "none":
+            mask_shape = (self.batch, self.keys) if self.mask == "keys" else (self.batch, self.queries, self.keys)
+            inputs.append(Buffer("mask", "input", mask_shape, "float32" if self.float_mask else self.dtype))
         return [*inputs, Buffer("y", "output", like_q, self.dtype)]
 
 
@@ -129,9 +126,9 @@ def _attend(p: Attention, inputs: Arrays, batch: int, kv_head: int, rows: Array)
     scaled = q[batch, queries, kv_head * p.group + members].astype(np.float64) * p.scale
     scores = scaled @ k[batch, :seen, kv_head].astype(np.float64).T
     if p.mask == "keys":
-        scores += _added(p, inputs["mask"][batch, :seen])
+        scores = _masked(scores, inputs["mask"][batch, :seen])
     elif p.mask == "full":
-        scores += _added(p, inputs["mask"][batch, queries, :seen])
+        scores = _masked(scores, inputs["mask"][batch, queries, :seen])
     if p.causal:
         scores[np.arange(seen) > last_keys[:, None]] = -np.inf
 
@@ -143,9 +140,11 @@ def _attend(p: Attention, inputs: Arrays, batch: int, kv_head: int, rows: Array)
     return np.asarray(weights @ v[batch, :seen, kv_head].astype(np.float64) / totals)
 
 
-def _added(p: Attention, mask: Array) -> Array:
-    values = mask.astype(np.float64)
-    return np.where(values <= ABSORBING_FROM, values * _ABSORBING_FACTOR, values) if p.absorbing_mask else values
+def _masked(scores: Array, mask: Array) -> Array:
+    """Add a mask. Its huge values absorb their scores, as they do in float32."""
+    sums = scores + mask
+    is_huge = np.isfinite(mask) & (np.abs(mask.astype(np.float32)) >= _ABSORBING_SIZE)
+    return np.asarray(np.where(is_huge, sums.astype(np.float32), sums) if is_huge.any() else sums)
 
 
 def tolerance(p: Attention) -> Tolerance:

@@ -119,13 +119,12 @@ INLINE void add_values(floats sums[HEAD_SIZE][NR], float block[KB][HEAD_SIZE], f
 }
 
 // Adds a full mask, of which `first` points at the block's first key in the first query.
-INLINE void add_full_mask(floats scores[KB][NR], const global storage *first, const int query_of[ROWS], int keys,
-                          int count, int vectors) {
+INLINE void add_full_mask(floats scores[KB][NR], const global mask_storage *first, const int query_of[ROWS],
+                          int keys, int count, int vectors) {
   ROLLED for (int j = 0; j < vectors; j++) for (int key = 0; key < count; key += 8) {
     Patch patch;
     UNROLL for (int lane = 0; lane < VEC; lane++) {
-      const float8 values = LOAD(8, first + query_of[j * VEC + lane] * keys + key, count - key, false);
-      patch.rows[lane] = MASK_ADDEND(values);
+      patch.rows[lane] = LOAD_AS(mask_storage, 8, first + query_of[j * VEC + lane] * keys + key, count - key, false);
     }
     rows_to_vectors(&patch);
     UNROLL for (int i = 0; i < 8; i++) if (key + i < count) scores[key + i][j] += patch.vectors[i];

@@ -5,8 +5,8 @@
 //   qkv    [batch, queries, HEADS + 2 * KV_HEADS, HEAD_SIZE], in place of q, k and v where PACKED
 //   mask   absent where MASK is 0, [batch, keys] where it is 1, and [batch, queries, keys] where it is 2
 //
-// CAUSAL           1: query i sees the keys up to i + keys - queries
-// ABSORBING_MASK   1: a mask of -30,000 or below leaves nothing of its score, as float32's lowest value does
+// CAUSAL       1: query i sees the keys up to i + keys - queries
+// FLOAT_MASK   1: the mask is float, though the other tensors are half
 //
 // HEAD_SIZE is a multiple of 8, so every head is aligned for vectors of 8.
 // The macros below are for a function that has INPUT_PARAMETERS.
@@ -41,24 +41,20 @@
 #define V_START v
 #endif
 
+#if FLOAT_MASK
+#define mask_storage float
+#else
+#define mask_storage storage
+#endif
+#define read_mask(p) READ_AS(mask_storage, p)
+
 #if MASK
-#define MASK_PARAMETER const global storage *restrict mask,
+#define MASK_PARAMETER const global mask_storage *restrict mask,
 #define MASK_ARGUMENT mask,
 #else
 #define MASK_PARAMETER
 #define MASK_ARGUMENT
 #endif
-
-// What is added to the scores for a float, or a vector of floats, that is read from the mask.
-#if ABSORBING_MASK
-#define MASK_ADDEND(value) ((value) <= -30000.0f ? (value) * 0x1p80f : (value))
-#else
-#define MASK_ADDEND(value) (value)
-#endif
-INLINE float read_mask(const global storage *mask) {
-  const float value = READ(mask);
-  return MASK_ADDEND(value);
-}
 
 #define INPUT_PARAMETERS OPERAND_PARAMETERS, MASK_PARAMETER int batches, int queries, int keys, float scale
 #define INPUT_ARGUMENTS OPERAND_ARGUMENTS, MASK_ARGUMENT batches, queries, keys, scale

@@ -19,7 +19,7 @@ def macros(p: Attention) -> dict[str, Any]:
         "HEAD_SIZE": p.head_size,
         "CAUSAL": p.causal,
         "MASK": ("none", "keys", "full").index(p.mask),
-        "ABSORBING_MASK": p.absorbing_mask,
+        "FLOAT_MASK": p.float_mask,
         "PACKED": p.packed,
     }
 

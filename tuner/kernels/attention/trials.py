@@ -6,7 +6,7 @@ import numpy as np
 
 from tuner.checking.random_inputs import uniform
 from tuner.core import Array, Arrays
-from tuner.kernels.attention.definition import ABSORBING_FROM, Attention, operands
+from tuner.kernels.attention.definition import Attention, operands
 
 # The standard deviation of a row's scores. A few keys then outweigh the rest, so a wrong scale shows.
 _SCORE_SPREAD = 3.0
@@ -59,5 +59,5 @@ def _hide_keys(p: Attention, mask: Array, rng: np.random.Generator) -> None:
     rows[1::2, : p.keys // 2] = -np.inf
     if p.mask == "full" and p.queries > 2:
         mask[:, p.queries // 2] = -np.inf
-    if p.absorbing_mask and len(rows) > 2:
-        rows[-1] = ABSORBING_FROM
+    if p.float_mask and len(rows) > 2:
+        rows[-1] = np.finfo(np.float32).min

@@ -24,7 +24,8 @@ _LAYER_OPERATORS = frozenset([*READERS, *OPERATORS, INT4_OPERATOR, *UNREAD])
 class ModelLayers:
     """A graph's layers with their problems, and the layers that have none.
 
-    The nodes that make the tensors in `apart` are neither, and are fused into no layer. They belong to attentions.
+    The nodes that make the tensors in `apart` are neither, and are fused into no layer. They belong to attentions,
+    or apply a mask.
     """
 
     def __init__(self, graph: Graph, options: ModelOptions, apart: Set[str] = frozenset()) -> None:

@@ -1,8 +1,9 @@
 """Making steps: putting values into memory, and running operations on what is there."""
 
+import contextlib
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,16 @@ class StepBuilder:
     def stored_type(self, value: Value) -> str:
         """Return the type in which a value is kept in memory."""
         return self._dtype if self._dtype and value.dtype in FLOATS else value.dtype
+
+    @contextlib.contextmanager
+    def keeping_float32(self, is_wanted: bool) -> Iterator[None]:
+        """Store every float as float32 for a while, where that is wanted."""
+        usual = self._dtype
+        self._dtype = "float32" if is_wanted else usual
+        try:
+            yield
+        finally:
+            self._dtype = usual
 
     def run(
         self, op: str, fields: Mapping[str, Any], reads: Mapping[str, Tensor], nodes: Sequence[str] = ()

@@ -20,6 +20,7 @@ from tuner.model.lowering.attention.projections import with_joined_projections
 from tuner.model.lowering.builder import StepBuilder, view_of
 from tuner.model.lowering.joins import without_joins
 from tuner.model.lowering.layers import LayerLowering
+from tuner.model.lowering.masked_scores import is_on_masked_scores, masked_scores
 from tuner.model.lowering.node import Node, Operator
 from tuner.model.lowering.operators import OPERATORS, POINTWISE
 from tuner.model.lowering.residuals import with_late_residuals
@@ -68,6 +69,10 @@ def _quantizes_dynamically(graph: Graph) -> bool:
     )
 
 
+def _has_halves(graph: Graph, dtype: str | None) -> bool:
+    return dtype == "float16" if dtype else any(graph.element(name) == _ELEMENT.FLOAT16 for name in graph.types)
+
+
 def refusal(faults: Mapping[tuple[str, str], Sequence[str]]) -> InputError:
     """Return the error for some nodes' names, which are listed by their operator and the reason."""
     lines = []
@@ -89,7 +94,9 @@ class GraphLowering:
         self._builder = StepBuilder(dtype, math)
         self._blocks = {block.second.output[0]: block for block in blocks_of(graph)}
         in_blocks = {node.output[0] for block in self._blocks.values() for node in block.nodes}
-        self._layers = ModelLayers(graph, ModelOptions(layout="nhwc", dtype=dtype, fuse=True), in_blocks)
+        self._masked = masked_scores(graph) if _has_halves(graph, dtype) else set()
+        options = ModelOptions(layout="nhwc", dtype=dtype, fuse=True)
+        self._layers = ModelLayers(graph, options, apart=in_blocks | self._masked)
         self._units = units_of(graph, self._layers)
         self._shared = shared_tensors(self._units, graph)
         self._wanted = {name for unit in self._units for name in unit.reads} | graph.outputs
@@ -161,6 +168,10 @@ class GraphLowering:
         return Port(value.shape, value.dtype, tensor)
 
     def _lower_unit(self, unit: Unit) -> None:
+        with self._builder.keeping_float32(is_on_masked_scores(unit.node, self._masked)):
+            self._define_outputs(unit)
+
+    def _define_outputs(self, unit: Unit) -> None:
         block = self._blocks.get(unit.writes[0])
         self._builder.node = name_of(unit.node)
         self._builder.attention_nodes = list(map(name_of, block.nodes)) if block else ()

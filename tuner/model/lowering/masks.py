@@ -1,35 +1,44 @@
 """Storing float32 values as float16, so that masks still mask.
 
-A mask such as -3.4e38 would become -inf, and a softmax of a wholly masked row NaN. So it is stored as a value that
-still masks, and of which float16 can hold two and a score. -inf itself stays as it is.
+Masks that lead to a softmax stay float32; see masked_scores.py. Any other, as before a maximum or a sigmoid, would
+become infinite, and its product with 0 NaN. So it is stored as a value that still masks, and of which float16 can hold
+two and a score. An infinity itself stays as it is.
 """
 
 import numpy as np
 
 from tuner.core import Array
-from tuner.kernels.attention.definition import ABSORBING_FROM
 from tuner.model.layers.nodes import LeftOut
-from tuner.model.lowering.values import Number, Value, apply, where
+from tuner.model.lowering.values import Number, Value, apply, clip, where
 
-_HALF_MASK = ABSORBING_FROM
+_HALF_MASK = -30000.0
 _LARGEST_HALF = float(np.finfo(np.float16).max)
 # Any value that is this far below zero is taken for a mask.
 _SURE_MASK = 1e9
 
 
 def with_half_masks(value: Value) -> Value:
-    """Return a float32 value that is about to be stored as float16, with any masks in it raised to fit."""
+    """Return a float32 value that is about to be stored as float16, with any masks in it shrunk to fit."""
     sizes = [abs(part.value) for part in value.parts if isinstance(part, Number) and isinstance(part.value, float)]
-    for tensor in (view.tensor for view in value.views if view.tensor.dtype == "float32"):
-        sizes.append(_SURE_MASK if tensor.values is None else float(np.abs(tensor.values).max()))
+    tensors = [view.tensor for view in value.views if view.tensor.dtype == "float32"]
+    sizes += [float(np.abs(tensor.values).max()) for tensor in tensors if tensor.values is not None]
+    has_sure_mask = any(_SURE_MASK <= size < np.inf for size in sizes)
+    if any(tensor.values is None for tensor in tensors):
+        sizes.append(_SURE_MASK)
 
     # A mask may be made from a number of either sign, as in (m - 1) * 1e9, and a score may have been added to it.
     mask_sizes = [size for size in sizes if size > _LARGEST_HALF]
     if not mask_sizes:
         return value
     threshold = max(min(*mask_sizes, _SURE_MASK) / 2, _LARGEST_HALF)
-    is_finite_mask = apply("logical_and", value < -threshold, apply("lt", -np.inf, value))
-    return where(is_finite_mask, _HALF_MASK, value)
+    if not has_sure_mask:
+        is_finite_mask = apply("logical_and", value < -threshold, apply("lt", -np.inf, value))
+        return where(is_finite_mask, _HALF_MASK, value)
+
+    # What a sure mask's number makes high will be negated or subtracted. Any other high value overflows.
+    size = apply("abs", value)
+    is_finite_mask = apply("logical_and", apply("lt", threshold, size), size < np.inf)
+    return where(is_finite_mask, clip(value, _HALF_MASK, -_HALF_MASK), value)
 
 
 def as_halves(array: Array, name: str) -> Array:

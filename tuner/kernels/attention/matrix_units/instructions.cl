@@ -6,7 +6,8 @@
 // start_scores                     start scores = Q K^T, for a block of K
 // start_sums                       start sums += weights V, for a block of V
 // store_chunk                      write 16 bytes to global memory, where they are due
-// pack_halves, half_value          round two floats to a word of halves; widen a half's bits
+// pack_halves                      round two floats to a word of halves
+// half_value, float_value          turn bits that were read early into a float
 // quick_exp2                       2 to a power, with tiny results flushed to 0
 // from_lane                        get a value from the lane whose number differs in one bit
 // FINISH_FIRST(total, memory)      keep the compiler from moving a wait for the units ahead of the work on a total

@@ -24,6 +24,8 @@ INLINE uint pack_halves(float low, float high) {
 
 INLINE float half_value(ushort bits) { return vload_half(0, (const half *)&bits); }
 
+INLINE float float_value(uint bits) { return as_float(bits); }
+
 INLINE float from_lane(float own, int bit, local uchar *memory) {
   *(local float *)EXCHANGE(get_local_id(0)) = own;
   barrier(CLK_LOCAL_MEM_FENCE);

@@ -37,6 +37,12 @@ INLINE float half_value(ushort bits) {
   return value;
 }
 
+INLINE float float_value(uint bits) {
+  float value;
+  asm volatile("mov.b32 %0, %1;" : "=f"(value) : "r"(bits));
+  return value;
+}
+
 INLINE float quick_exp2(float power) {
   float value;
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(value) : "f"(power));

@@ -9,6 +9,21 @@
 #define MASK_READS CEIL_DIV(BLOCK_KEYS, 32)
 #define MASK_STRIP ((local float *)(memory + MASKS_AT) + get_local_id(0) / 32 * (32 * MASK_READS))
 
+#if FLOAT_MASK
+typedef uint mask_bits;
+#define MASK_VALUE(bits) float_value(bits)
+#else
+typedef ushort mask_bits;
+#define MASK_VALUE(bits) half_value(bits)
+#endif
+
+// Turns a mask's value into a power. A float as low as -3.4e38 would overflow, so it takes a gentler slope, which keeps
+// the order of such values. That is all that counts, since they absorb their scores.
+INLINE float mask_power(float value) {
+  const float power = value * M_LOG2E_F;
+  return FLOAT_MASK ? fmax(power, fma(value, 0.5f, -0x1p100f)) : power;
+}
+
 // Below this, a float is rounded by at most 1 / 32.
 #define HUGE_PEAK 0x1p20f
 
@@ -17,7 +32,7 @@ typedef struct {
   float peaks[2];
   float totals[2];
   float corrections[2];
-  ushort next_mask[MASK_READS];
+  mask_bits next_mask[MASK_READS];
 } Softmax;
 
 INLINE int own_row(const Tile *tile, int row) { return tile->first_row + 16 * tile->warp + IN_WARP(row); }
@@ -27,7 +42,7 @@ INLINE void fetch_mask(Softmax *softmax, const Tile *tile, int block) {
 #if MASK_OF_KEYS
   UNROLL for (int i = 0; i < MASK_READS; i++) {
     const int key = min(FIRST_KEY(tile, block) + 32 * i + LANE, tile->keys - 1);
-    softmax->next_mask[i] = ((const global ushort *)tile->mask)[key];
+    softmax->next_mask[i] = ((const global mask_bits *)tile->mask)[key];
   }
 #endif
 }
@@ -36,10 +51,7 @@ INLINE void fetch_mask(Softmax *softmax, const Tile *tile, int block) {
 INLINE void stage_mask(Softmax *softmax, const Tile *tile, local uchar *memory, int block) {
 #if MASK_OF_KEYS
   WARP_BARRIER();
-  UNROLL for (int i = 0; i < MASK_READS; i++) {
-    const float value = half_value(softmax->next_mask[i]);
-    MASK_STRIP[32 * i + LANE] = MASK_ADDEND(value) * M_LOG2E_F;
-  }
+  UNROLL for (int i = 0; i < MASK_READS; i++) MASK_STRIP[32 * i + LANE] = mask_power(MASK_VALUE(softmax->next_mask[i]));
   WARP_BARRIER();
   fetch_mask(softmax, tile, block + 1);
 #endif
@@ -63,11 +75,11 @@ INLINE void mask_scores(float *scores, const Tile *tile, local uchar *memory, in
   }
 #elif FULL_MASK
   UNROLL for (int row = 0; row < 2; row++) {
-    const global half *mask = tile->mask + min(QUERY_OF(own_row(tile, row)), tile->queries - 1) * tile->keys;
+    const global mask_storage *mask = tile->mask + min(QUERY_OF(own_row(tile, row)), tile->queries - 1) * tile->keys;
     UNROLL for (int e = 0; e < SCORES; e++) {
       if (ROW_OF(e) != row) continue;
       const float added = read_mask(mask + min(first_key + COLUMN_OF(e), tile->keys - 1));
-      scores[e] = fma(scores[e], tile->log2_scale, added * M_LOG2E_F);
+      scores[e] = fma(scores[e], tile->log2_scale, mask_power(added));
     }
   }
 #endif

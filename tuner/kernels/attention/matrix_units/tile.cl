@@ -18,7 +18,8 @@ typedef struct {
   int common_keys;   // how many keys, from key 0, every row of the tile sees
   float log2_scale;  // turns a score into a power of 2
   // The first query and the first key of this batch and key head.
-  const global half *q, *k, *v, *mask;
+  const global half *q, *k, *v;
+  const global mask_storage *mask;
 } Tile;
 
 // Returns how many keys a row sees. Rows past the last see what it does, and are never stored.

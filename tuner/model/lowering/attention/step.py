@@ -60,8 +60,9 @@ def attend(
     if others:
         mask = dataclasses.replace(functools.reduce(operator.add, others), dtype=v.dtype)
         fields["mask"] = "full" if mask.varies_along(1) else "keys"
-        fields["absorbing_mask"] = (v.dtype, dtype) == ("float32", "float16")
-        reads["mask"] = builder.store(mask if fields["mask"] == "full" else mask.first_along(1), dtype=dtype)
+        fields["float_mask"] = dtype == "float16" and not _is_stored_in_halves(mask)
+        mask_dtype = "float32" if fields["float_mask"] else dtype
+        reads["mask"] = builder.store(mask if fields["mask"] == "full" else mask.first_along(1), dtype=mask_dtype)
 
     written = builder.run("attention", fields, reads, builder.attention_nodes)["y"]
     y = view_of(written, (batch, heads, queries, head_size), v.dtype, _TOKENS_FIRST)
@@ -71,6 +72,10 @@ def attend(
 
 def is_alike_for_heads(mask: Value) -> bool:
     return not mask.varies_along(1)
+
+
+def _is_stored_in_halves(mask: Value) -> bool:
+    return isinstance(mask.expression, View) and mask.expression.tensor.dtype == "float16"
 
 
 def _can_be_added(masks: Sequence[Value]) -> bool:

@@ -133,7 +133,8 @@ def _stages(builder: StepBuilder, q: Value, k: Value, masks: list[Value], scale:
     masked = functools.reduce(operator.add, masks, capped)
 
     # A row with no key left gives zeros.
-    weights = normalized(builder, "softmax", masked, [3])
+    with builder.keeping_float32(bool(masks)):  # masked_scores.py says why.
+        weights = normalized(builder, "softmax", masked, [3])
     return [scores, capped, masked, where(apply("isnan", weights), 0, weights) if masks else weights]
 
 
