@@ -31,7 +31,7 @@ CASES = {
     "wgmma-two_panels": ("wgmma", {"head_size": 128, "batch": 1}, {}),
     "wgmma-three_short_panels": ("wgmma", {"head_size": 88, "batch": 1}, {"BLOCK_KEYS": 112}),
     "wgmma-widest": ("wgmma", {"head_size": 256, "batch": 1, "queries": 19, "keys": 71}, {}),
-    "wgmma-q_registers": ("wgmma", {}, {"Q_REGISTERS": 1}),
+    "wgmma-q_registers": ("wgmma", {"head_size": 64}, {"Q_REGISTERS": 1, "LOOKAHEAD": 1, "BLOCK_KEYS": 64}),
     "wgmma-lookahead": ("wgmma", {}, {"LOOKAHEAD": 1, "STAGES": 3}),
     "wgmma-copiers": ("wgmma", {}, {"COPIERS": 4}),
     "wgmma-pipelined": ("wgmma", {}, PIPELINED),
@@ -143,6 +143,14 @@ def test_every_head_size_has_a_default(design):
 def test_matrix_units_serve_halves_first(dtype, features, first):
     kernels = attention(**RAGGED, dtype=dtype).kernels(dataclasses.replace(HOPPER, features=features))
     assert next(iter(kernels)) == first if first else set(kernels).isdisjoint(UNITS)
+
+
+def test_wgmma_keeps_q_in_registers_only_with_lookahead():
+    """ptxas overwrites them otherwise, where a block has as many keys as a head has columns."""
+    kernel = kernel_of(attention(queries=300, keys=300, heads=4, head_size=64), "wgmma", HOPPER)
+    config = first_default([kernel], {"BLOCK_KEYS": 64, "Q_REGISTERS": 1, "LOOKAHEAD": 1, "TURNS": 0}).config
+    assert config["Q_REGISTERS"]
+    assert not kernel.fits({**config, "LOOKAHEAD": 0})
 
 
 def test_one_query_divides_its_keys_by_default():

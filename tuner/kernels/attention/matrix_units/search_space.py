@@ -26,10 +26,12 @@ _FEW_KEYS = 512
 _RULES = (
     "not TURNS or COPIERS and LOOKAHEAD and WARPS > 4",  # only teams that go at their own pace can take turns
     "not HANDOVER or COPIERS and WARPS > 4",  # one team has all the registers that it can use
+    # Without LOOKAHEAD, ptxas may put the weights in Q's registers, where both products have one shape.
+    "not Q_REGISTERS or LOOKAHEAD or not WGMMA",
     "SPLIT == 1 or SPLIT * BLOCK_KEYS < 2 * KEYS",  # otherwise half of the parts are empty
 )
-# The parameters that the rules tie together: the warps and their order, the blocks, and the other two.
-_GROUPS = (("WARPS", "COPIERS", "LOOKAHEAD", "TURNS", "HANDOVER"), ("BLOCK_KEYS", "SPLIT"), ("STAGES", "Q_REGISTERS"))
+# The parameters that the rules tie together: the warps and their order, the blocks, and the ring.
+_GROUPS = (("WARPS", "COPIERS", "LOOKAHEAD", "TURNS", "HANDOVER", "Q_REGISTERS"), ("BLOCK_KEYS", "SPLIT"), ("STAGES",))
 
 
 class _Estimates(NamedTuple):
@@ -59,7 +61,7 @@ def space(p: Attention, instructions: Instructions) -> Space:
         "HANDOVER": only_wgmma,
         "SPLIT": powers_of_two(max(1, most_parts)),
     }
-    return Space(parameters, _RULES, {"KEYS": p.keys})
+    return Space(parameters, _RULES, {"KEYS": p.keys, "WGMMA": is_wgmma})
 
 
 @functools.lru_cache(maxsize=16)
