@@ -18,6 +18,10 @@ DOT_PRODUCTS = ("avx2", "dp4a", "dot_arm", "dot_qcom", "dot_khr")
 FEATURES = ("cpu", "half", "images", "sub_groups", "non_uniform", "mma", "wgmma", *DOT_PRODUCTS)
 # A program that uses one of these features is built with its options.
 FEATURE_OPTIONS = {"dot_khr": ("-cl-std=CL3.0",)}
+# Mesa's CPU device silently ends a work-item's loops after this many steps between them.
+_MESA_LOOP_STEPS = 65535
+# Its kernels allow only this many work-items in a group, whatever it says of itself.
+MESA_CPU_GROUP = 32
 
 
 @dataclass(frozen=True)
@@ -132,6 +136,10 @@ def is_phone_like(device: Device) -> bool:
     return device.kind == "gpu" and (is_small or not device.has_own_local_memory)
 
 
+def is_mesa_cpu(device: Device) -> bool:
+    return device.kind == "cpu" and "rusticl" in device.platform.lower()
+
+
 def machine_of(device: Device) -> str:
     return device.target.machine if device.target else ""
 
@@ -188,6 +196,11 @@ def _launch_misfit(launch: Launch, device: Device) -> str | None:
         return f"the work-group is larger than the device's {device.max_work_group_size} work-items"
     if any(size > limit for size, limit in zip(local, device.max_work_item_sizes, strict=False)):
         return f"the local size is past the device's limits of {list(device.max_work_item_sizes)}"
+    if is_mesa_cpu(device) and launch.loop_steps > _MESA_LOOP_STEPS:
+        return f"its loops are longer than the {_MESA_LOOP_STEPS:,} steps that this driver runs; use another device"
+    # A larger group would be the nearest way to shorten such loops, and would fail only at its launch.
+    if is_mesa_cpu(device) and launch.loop_steps and math.prod(local) > MESA_CPU_GROUP:
+        return f"the work-group is larger than the {MESA_CPU_GROUP} work-items that this driver's kernels allow"
     is_uneven = any(total % size for total, size in zip(launch.global_size, local, strict=True))
     if is_uneven and not ("non_uniform" in device.features and _allows_uneven_groups(" ".join(launch.options))):
         return "the global size is not a multiple of the local size (see round_up)"

@@ -118,6 +118,7 @@ class Launch:
         defines: Macros, by name, which are put in front of the source.
         options: The compiler's options.
         local_bytes: The local memory that the source declares, so that a config can be ruled out without a build.
+        loop_steps: The most steps that a work-item's loops take between them, for drivers that end long loops.
         stage: The `Stage` that it belongs to, or "prepare" for a launch that runs once for given weights.
 
     Example:
@@ -133,6 +134,7 @@ class Launch:
     defines: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
     options: Sequence[str] = field(default=(), kw_only=True)
     local_bytes: int = field(default=0, kw_only=True)
+    loop_steps: int = field(default=0, kw_only=True, repr=False)
     stage: str = field(default="", kw_only=True)
 
     def __post_init__(self) -> None:

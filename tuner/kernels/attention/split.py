@@ -7,7 +7,7 @@ from tuner.core.device import is_phone_like
 from tuner.kernels.attention import join, tensors
 from tuner.kernels.attention.definition import Attention, flops
 from tuner.kernels.common.launches import covering, source
-from tuner.kernels.common.teams import floor_power_of_two, gpu_group, runs_items_in_turn
+from tuner.kernels.common.teams import floor_power_of_two, gpu_group, rolled_steps, runs_items_in_turn
 
 # With more queries than this, the other designs' tiles are full, and this one does not compete.
 _MOST_QUERIES = 64
@@ -111,6 +111,7 @@ def plan(p: Attention, config: Config) -> Plan:
         [items, 1, 1],
         defines={**tensors.macros(p), **macros},
         local_bytes=_local_bytes(p, config),
+        loop_steps=_loop_steps(p, config, part_keys // step_keys),
     )
     second = join.launch(p, part_count, config["JOIN_SLICES"])
     return Plan([*p.buffers, join.scratch(p, part_count)], [first, second])
@@ -121,6 +122,15 @@ def _local_bytes(p: Attention, config: Config) -> int:
     room = max(config["DEPTH"] * (config["TEAM"] | 1), p.head_size)
     scores_and_statistics = config["DEPTH"] + 2
     return int(4 * config["TEAMS"] * config["ROWS"] * (room + scores_and_statistics)) + 128
+
+
+def _loop_steps(p: Attention, config: Config, steps: int) -> int:
+    """Count the steps of split.cl's loops: along the keys, along a share of a head or a team, and of the merge."""
+    rows, team, depth = config["ROWS"], config["TEAM"], config["DEPTH"]
+    along_head = 2 * (depth + 1) * (rows + 2) * rolled_steps(p.head_size // (team * config["VEC"]))
+    along_team = ceil_div(depth * rows, team) * rolled_steps(team)
+    merging = (ceil_div(rows * p.head_size // 4, team * config["TEAMS"]) + 1) * (config["TEAMS"] + 2)
+    return int((steps + 2) * (1 + along_head + along_team) + merging)
 
 
 def cost(p: Attention, device: Device) -> float:

@@ -5,7 +5,7 @@ from tuner.core.device import is_phone_like
 from tuner.kernels.attention import tensors
 from tuner.kernels.attention.definition import Attention, flops
 from tuner.kernels.common.launches import source
-from tuner.kernels.common.teams import runs_items_in_turn
+from tuner.kernels.common.teams import rolled_steps, runs_items_in_turn
 
 # For heads of up to each size: the largest tiles that fit 48 KiB of local memory, with 128 work-items.
 _DESKTOP_DEFAULTS = {
@@ -25,6 +25,8 @@ _MESA_DEFAULTS = {
     128: {"MR": 2, "NR": 2, "LOCAL_M": 4, "LOCAL_N": 8},
     256: {"MR": 1, "NR": 1, "LOCAL_M": 4, "LOCAL_N": 8},
 }
+# The vectors of a head that an inner loop takes, as in tiled.cl.
+_RUN = 16
 
 
 def space(p: Attention) -> Space:
@@ -77,8 +79,22 @@ def plan(p: Attention, config: Config) -> Plan:
         [items, 1, 1],
         defines={**tensors.macros(p), **config},
         local_bytes=4 * (q_and_slab + weights_and_shares),
+        loop_steps=_loop_steps(p, config),
     )
     return Plan(p.buffers, [launch])
+
+
+def _loop_steps(p: Attention, config: Config) -> int:
+    """Count the steps of tiled.cl's loops. Leaving a loop takes one too."""
+    rows, keys = _tile(config)
+    items = config["LOCAL_M"] * config["LOCAL_N"]
+    quads = p.head_size // 4
+    run = min(quads, _RUN)
+
+    moving = 4 * rolled_steps(ceil_div(keys * quads, items))
+    scoring = ceil_div(quads, run) * (run + 2) + 1
+    summing = keys // 4 + 1
+    return ceil_div(rows * quads, items) + (ceil_div(p.keys, keys) + 1) * (moving + scoring + summing + 1)
 
 
 KERNEL = Kernel(

@@ -16,6 +16,8 @@ _KEPT_IN_REGISTERS = (4, 8)
 _KEPT_ON_STACK = 512
 # A row of up to this many elements is too short for a CPU's vectors.
 _SHORT_ROW = 8
+# The most passes over a row.
+_PASSES = 3
 # The largest team, in work-items. It is the largest work-group of desktop GPUs.
 _MAX_TEAM = 1024
 
@@ -93,6 +95,7 @@ def plan(p: Normalize, config: Config) -> Plan:
         *cover([p.rows * team], [teams * team]),
         defines=macros,
         local_bytes=4 * teams * team if team > 1 else 0,
+        loop_steps=_PASSES * (ceil_div(p.length, team * config["VEC"]) + team.bit_length() + 1),
     )
     return Plan(tensors, [launch])
 
