@@ -52,6 +52,7 @@ def tune_kernel(
     check: Callable[[list[Any], dict[str, Any]], object] | None = None,
     rtol: float | None = None,
     atol: float | None = None,
+    recorded: bool = False,
     # The table's entry
     name: str | None = None,
     problem: Mapping[str, Any] | None = None,
@@ -114,6 +115,8 @@ def tune_kernel(
         rtol: With atol, each element must be within atol + rtol * abs(expected). Without either, a float may be off
             by what rounding explains.
         atol: See rtol.
+        recorded: True where the data were recorded from a program, whose own launch is the default config. Data that
+            make the check weak, and faults that this launch has too, are then noted in the entry and stop nothing.
 
         name: The operation's name in the table. The default is entry.
         problem: Further fields of the table's entry, which expressions cannot use.

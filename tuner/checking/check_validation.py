@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,17 +18,39 @@ _FEW = 64
 _NOISE_SCALE = 97
 
 
+class _Weakness(NamedTuple):
+    """A kind of wrong kernel that a check would pass, with advice for a user who can choose the data."""
+
+    finding: str
+    advice: str
+    is_refused: bool = True
+
+
 def validate_check(case: Case, plan: Plan) -> None:
     """Raise InputError for a check that cannot run, or that a kind of wrong kernel would pass on this data.
 
     A tolerance that the user gave is the last word, so there the second is only a warning.
     """
+    for finding, advice, is_refused in _find_weaknesses(case, plan, is_recorded=False):
+        if is_refused:
+            raise InputError(finding + advice)
+        warnings.warn(finding + advice, stacklevel=2)
+
+
+def weaknesses_of(case: Case, plan: Plan) -> list[str]:
+    """Say what a check cannot see on recorded data. Raise InputError for one that would see nothing on any."""
+    return [weakness.finding for weakness in _find_weaknesses(case, plan, is_recorded=True)]
+
+
+def _find_weaknesses(case: Case, plan: Plan, is_recorded: bool) -> list[_Weakness]:
     outputs = [buffer for buffer in plan.buffers if buffer.role in ("output", "inout")]
+    found: list[_Weakness] = []
     with np.errstate(all="ignore"):
         if case.answer.check:
-            _validate_function(case, outputs)
+            found += _weaknesses_of_function(case, outputs)
         if case.answer.references:
-            _validate_references(case, outputs)
+            found += _weaknesses_of_references(case, outputs, is_recorded)
+    return found
 
 
 def _starting_values(case: Case, outputs: Sequence[Buffer]) -> dict[str, Array]:
@@ -44,7 +67,7 @@ def _passes(case: Case, outputs: Arrays) -> bool:
     return check is None or run_check(check, {name: values.copy() for name, values in outputs.items()}) is None
 
 
-def _validate_function(case: Case, outputs: Sequence[Buffer]) -> None:
+def _weaknesses_of_function(case: Case, outputs: Sequence[Buffer]) -> Iterator[_Weakness]:
     check = case.answer.check
     assert check
     _try_on_zeros(check, {buffer.name: _zeros(buffer) for buffer in outputs})
@@ -59,13 +82,13 @@ def _validate_function(case: Case, outputs: Sequence[Buffer]) -> None:
             "Make it compare the outputs with an answer, or with those of a config that you trust"
         )
     if is_alone and all(b.role == "inout" for b in outputs) and _passes(case, _starting_values(case, outputs)):
-        raise InputError(
-            "the check or verify function passes the arrays as they start, so a kernel that does nothing would pass. "
-            "Give initial values that the kernel must change, or make the function stricter"
+        yield _Weakness(
+            "the check or verify function passes the arrays as they start, so a kernel that does nothing would pass",
+            ". Give initial values that the kernel must change, or make the function stricter",
         )
 
 
-def _validate_references(case: Case, outputs: Sequence[Buffer]) -> None:
+def _weaknesses_of_references(case: Case, outputs: Sequence[Buffer], is_recorded: bool) -> Iterator[_Weakness]:
     references = case.answer.references
     right = _starting_values(case, outputs)
     right |= {name: reference.as_stored.astype(right[name].dtype) for name, reference in references.items()}
@@ -73,34 +96,40 @@ def _validate_references(case: Case, outputs: Sequence[Buffer]) -> None:
     # An in-out that should stay as it is, such as a flag for errors, is fine beside an output that shows the work.
     unchanged = [n for n in references if n in case.inputs and np.array_equal(right[n], case.inputs[n], equal_nan=True)]
     if len(unchanged) == len(references) and _passes(case, right):
-        raise InputError(
+        yield _Weakness(
             f"the expected values of {' and '.join(unchanged)} are the initial ones, so a kernel that does nothing "
-            "would pass. Give inputs and initial values that make the kernel change them"
+            "would pass",
+            ". Give inputs and initial values that make the kernel change them",
         )
 
     for name in references:
         if name in unchanged:
             continue
-        if name not in case.inputs and not right[name].any():
-            warnings.warn(
-                f"the expected values of {name} are all zero, which proves little of a kernel that should compute "
-                "them; unless its task is to clear them, give inputs with another answer",
-                stacklevel=2,
+        if right[name].dtype.kind == "f" and np.isnan(right[name]).all():
+            yield _Weakness(f"the expected values of {name} are all NaN", "; change the inputs")
+            continue
+        if (is_recorded or name not in case.inputs) and not right[name].any():
+            yield _Weakness(
+                f"the expected values of {name} are all zero, which proves little of a kernel that should compute them",
+                "; unless its task is to clear them, give inputs with another answer",
+                is_refused=False,
             )
         for fault, spoilt in _spoilt(right[name], case.inputs.get(name), references[name].padded):
             if references[name].judge(spoilt).complaint is None and _passes(case, {**right, name: spoilt}):
-                _report_blind_spot(name, fault, references[name].tolerance.is_given)
+                yield _blind_spot(name, fault, references[name].tolerance.is_given)
                 break
 
 
-def _report_blind_spot(name: str, fault: str, has_tolerance: bool) -> None:
+def _blind_spot(name: str, fault: str, has_tolerance: bool) -> _Weakness:
     finding = f"the check of {name} would pass a kernel that {fault}"
     if has_tolerance:
-        warnings.warn(f"{finding}; give rtol and atol that see it, or data in which that work shows", stacklevel=2)
-        return
-    raise InputError(
-        f"{finding}, since on this data that is within a right kernel's rounding. Give inputs of like size, such as "
-        "uniform ones in [-1, 1), that change every output by more than 0.1%; or give rtol and atol"
+        return _Weakness(
+            finding, "; give rtol and atol that see it, or data in which that work shows", is_refused=False
+        )
+    return _Weakness(
+        f"{finding}, since on this data that is within a right kernel's rounding",
+        ". Give inputs of like size, such as uniform ones in [-1, 1), that change every output by more than 0.1%; or "
+        "give rtol and atol",
     )
 
 

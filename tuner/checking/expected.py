@@ -10,6 +10,7 @@ from tuner.checking.accuracy import Reference
 from tuner.checking.case import Case, OutputCheck
 from tuner.checking.code_traits import CodeTraits, traits_of
 from tuner.checking.random_inputs import uniform
+from tuner.checking.recorded_reference import recorded_reference
 from tuner.checking.user_references import approximate_tolerance, user_reference
 from tuner.core import Baseline, Config, Tolerance
 from tuner.core.identity import data_digest
@@ -187,9 +188,14 @@ class ExpectedOutputs:
     def _reference(self, values: Any, buffer: Buffer, code: CodeTraits | None) -> Reference:
         tolerance = values.tolerance if isinstance(values, Expected) else None
         expected = _as_expected(values.values if isinstance(values, Expected) else values, buffer)
+        is_recorded = self._problem.operation._is_recorded
+        if not is_recorded:
+            _refuse_all_nan(expected, buffer)
+
         if code is None:  # A built-in problem's inputs are drawn so that the usual limit sees every part of the work.
             return Reference(buffer.name, expected, self._problem.tolerance)
-        return user_reference(buffer, expected, tolerance or self._problem.tolerance, self.inputs, code)
+        make = recorded_reference if is_recorded else user_reference
+        return make(buffer, expected, tolerance or self._problem.tolerance, self.inputs, code)
 
 
 def _are_copies(expected: Any, earlier: Any) -> bool:
@@ -229,6 +235,11 @@ def _as_input(values: Any, buffer: Buffer) -> Array:
     return np.asarray(values, buffer.dtype, order="C")
 
 
+def _refuse_all_nan(expected: Array, buffer: Buffer) -> None:
+    if expected.dtype.kind == "f" and np.isnan(expected.max()) and np.isnan(expected).all():
+        raise InputError(f"the expected values for {buffer.name} are all NaN, which checks nothing; change the inputs")
+
+
 def _as_expected(values: Any, buffer: Buffer) -> Array:
     """Return expected values as they are compared: structs whole, floats in any precision, and integers exactly."""
     expected = np.asarray(values)
@@ -241,10 +252,6 @@ def _as_expected(values: Any, buffer: Buffer) -> Array:
 
     expected = expected.reshape(buffer.shape)
     if np.dtype(buffer.dtype).kind == "f":
-        if expected.dtype.kind == "f" and np.isnan(expected.max()) and np.isnan(expected).all():
-            raise InputError(
-                f"the expected values for {buffer.name} are all NaN, which checks nothing; change the inputs"
-            )
         return expected if expected.dtype.kind == "f" and expected.itemsize <= 8 else expected.astype(np.float64)
 
     with np.errstate(invalid="ignore"):

@@ -262,9 +262,15 @@ class StructReference(Reference):
 
         others = {other: values for other, values in inputs.items() if other != name}
         self._members: list[Reference] = []
-        for path, values in _members(expected):
+        initial = self._split(inputs[name]) if name in inputs else None
+        for place, (path, values) in enumerate(_members(expected)):
             buffer = Buffer(f"{name}.{path}", "output", values.shape, values.dtype.name)
-            self._members.append(user_reference(buffer, values, tolerance, others, code))
+            self._members.append(self._member(buffer, values, others, initial[place] if initial else None, code))
+
+    def _member(
+        self, buffer: Buffer, expected: Array, others: Arrays, initial: Array | None, code: CodeTraits
+    ) -> Reference:
+        return user_reference(buffer, expected, self.tolerance, others, code)
 
     @property
     def is_usual(self) -> bool:

@@ -25,6 +25,8 @@ TOLERANCE_FIELDS = ("max_error", "floor", "rtol", "atol")
 _PLAIN_LAUNCH_FIELDS = ("entry", "global_size", "local_size", "options", "local_bytes", "stage")
 # This joins the key of a user's trial where the default limit is fitted to the data, and so is not the usual one.
 FITTED_LIMIT = "fitted limit 1"
+# This joins it under recorded=True, where leftovers in the data and the program's own faults are judged apart.
+RECORDED = "recorded 1"
 _DEFAULT_LIMITS = ("float16", "float32", "float64")
 _BUILD_VARIABLES = ("PYOPENCL_BUILD_OPTIONS", "POCL_EXTRA_BUILD_FLAGS")
 

@@ -157,6 +157,8 @@ class Operation:
     _config_inputs: Callable[[Config], Arrays] | None = field(default=None, repr=False)
     # Whether the check alone decides that a NaN is wrong, as Kernel Tuner's `verify` does.
     _trusts_check: bool = field(default=False, repr=False)
+    # Whether the data are a program's own, and the default config is its launch.
+    _is_recorded: bool = field(default=False, repr=False)
     # False for a call without images, which is spared finding what only a context shows of a device.
     _needs_features: bool = field(default=True, repr=False)
 

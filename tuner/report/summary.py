@@ -60,10 +60,15 @@ def stages_note(entry: Mapping[str, Any]) -> str:
 
 
 def examination_note(entry: Mapping[str, Any]) -> str:
-    """Say what Oclgrind has simulated of a winner, and what nothing has looked at."""
+    """Say what Oclgrind has simulated of a winner, what nothing has looked at, and what a recording leaves open."""
     parts = []
+    if entry.get("weak_check"):
+        parts.append(f"weak check: {entry['weak_check']}")
+    if entry.get("program_faults"):
+        parts.append(f"the program's own fault: {entry['program_faults']}")
     if entry.get("sanitized"):
-        parts.append(f"Oclgrind found nothing in {entry['sanitized']}")
+        found = "nothing else" if entry.get("program_faults") else "nothing"
+        parts.append(f"Oclgrind found {found} in {entry['sanitized']}")
     if entry.get("unexamined"):
         parts.append(f"not examined: {entry['unexamined']}")
     return "; ".join(parts)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import threadpoolctl
 
-from tuner.checking.check_validation import validate_check
+from tuner.checking.check_validation import validate_check, weaknesses_of
 from tuner.core import Candidate, Ceilings, Entry
 from tuner.core.campaign import Campaign
 from tuner.core.identity import timing_conditions
@@ -43,6 +43,7 @@ from tuner.tuning.whole.verdict import judge_model
 from tuner.tuning.winners.confirmation import Confirmation, Confirmed
 from tuner.tuning.winners.entry import measured_part, objective_part, problem_part, winner_part
 from tuner.tuning.winners.hidden_faults import Findings, find_hidden_faults
+from tuner.tuning.winners.own_launch import why_not_replayed
 
 # A survey has the defaults of so many problems building at once, which the builders' cache can hold.
 _SURVEY_BATCH = 48
@@ -195,6 +196,8 @@ class DeviceTuner:
             deadline = started + share.allowance_s + end.shift_s
             confirmed = confirmation.run(bound.default, winners, deadline, check_winner)
             self._warn(bound, confirmation.warning)
+            if data.own_launch and (own := log.verdicts.get(data.own_launch)) and not own.ok:
+                self._warn(bound, why_not_replayed(data.own_launch, own, evaluator, log.tuning_id))
 
             entry = self._entry(opened, confirmed) if confirmed else None
             if isinstance(self._campaign, WholeCampaign):
@@ -344,7 +347,10 @@ class DeviceTuner:
             if self._runner.builders.has_idle_cores:
                 self._build_default(bound)
             require_matching_arguments(bound, self._runner, log.verdicts, ranged_sizes)
-        if not self._campaign.eligible:
+        if data.own_launch:
+            # The entry will say what the data hide. Only a function that fails, or passes anything, stops the call.
+            weaknesses_of(data.case(bound.default, SEARCH_DATA_SEED), bound.plan(bound.default))
+        elif not self._campaign.eligible:
             validate_check(data.case(bound.default, SEARCH_DATA_SEED), bound.plan(bound.default))
 
     def _details_of(self, problem: Problem) -> dict[str, Any]:

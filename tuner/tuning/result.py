@@ -33,6 +33,8 @@ class Winner:
         check: What its outputs were compared with: "reference", "function", or "baseline", which is the weaker one.
         measurements: The metrics and the observers' readings, by name.
         unexamined: The kinds of fault that Oclgrind did not look for in a kernel of your own, with the reason; or "".
+        weak_check: Under `recorded=True`, the kinds of wrong kernel that the recorded data cannot show; or "".
+        program_faults: Under `recorded=True`, the faults that it shares with the program's own launch; or "".
         bounds: In a range, the least and the greatest size of each ranged field that it serves; else nothing.
         sizes: In a range, the sizes within those at which it was timed.
 
@@ -50,6 +52,8 @@ class Winner:
     check: str
     measurements: dict[str, float] = field(default_factory=dict)
     unexamined: str = ""
+    weak_check: str = ""
+    program_faults: str = ""
     bounds: dict[str, tuple[int, int]] = field(default_factory=dict)
     sizes: dict[str, int] = field(default_factory=dict)
 
@@ -166,7 +170,8 @@ class Result:
         if entry and is_ranged(entry):
             notes.append(gaps_note(entry))
         records = entry.get("pieces", [entry]) if entry else []
-        notes += dict.fromkeys(examination_note(record) for record in records if record.get("unexamined"))
+        doubtful = [record for record in records if record.keys() & {"unexamined", "weak_check", "program_faults"}]
+        notes += dict.fromkeys(map(examination_note, doubtful))
         return f"<Result {', '.join(filter(None, [*parts, *notes]))}>"
 
 
@@ -181,6 +186,8 @@ def _winner_of(record: Mapping[str, Any]) -> Winner:
         check=record["check"],
         measurements=dict(record.get("measurements", {})),
         unexamined=record.get("unexamined", ""),
+        weak_check=record.get("weak_check", ""),
+        program_faults=record.get("program_faults", ""),
         bounds={name: (low, high) for name, (low, high) in record.get("bounds", {}).items()},
         sizes=dict(record.get("sizes", {})),
     )

@@ -52,6 +52,7 @@ class KernelCall:
     expected: Any = None
     check: Callable[..., object] | None = None
     tolerance: Tolerance = field(default_factory=Tolerance)
+    recorded: bool = False
 
     # The table's entry.
     name: str | None = None
@@ -91,6 +92,8 @@ def require_forms(call: KernelCall) -> None:
 
     if call.check is not None and not callable(call.check):
         raise InputError("check: give a function of (outputs, config)")
+    if not isinstance(call.recorded, bool | np.bool_):
+        raise InputError(f"recorded: give True or False, not {call.recorded!r:.60}")
     require_names([call.flops], [*call.sizes, *call.constants], "flops")
 
 

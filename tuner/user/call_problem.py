@@ -62,6 +62,7 @@ def _operation_of(planner: CallPlanner) -> Operation:
         flops=lambda _: whole_number(call.flops, sizes),
         _config_inputs=planner.derived_inputs if planner.has_derived else None,
         _trusts_check=call.trusts_check,
+        _is_recorded=bool(call.recorded),
         _needs_features=any(slot.image for slot in arrays),
     )
 

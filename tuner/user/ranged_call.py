@@ -39,6 +39,8 @@ def ranged_or_plain_problem(call: KernelCall) -> Problem:
             raise InputError('max_configs is for a call with a range, such as constants={"N": tuner.Range(1, 4096)}')
         return problem_of_call(call)
 
+    if call.recorded:
+        raise InputError(f"recorded=True cannot go with the range {min(ranges)}, since a recording has one size")
     require_few_ranges(ranges)
     ranged = _RangedCall(call, ranges)
     largest = ranged.largest_problem()

@@ -1,7 +1,9 @@
 """Reading Oclgrind's log, and telling a kernel's faults from what right kernels do too."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from tuner.runtime.oclgrind.simulated_code.atomics import FORGIVING_ATOMIC
 from tuner.runtime.protocol.failures import MAX_LOG_CHARACTERS, TrialFailure
@@ -12,6 +14,18 @@ _REPORT = re.compile(r"^\S.*(?:\n(?:\t.*)?$)*", re.MULTILINE)
 # Where a report would quote a line of a kernel whose source Oclgrind lacks. The groups: up to there, line, file.
 _UNQUOTED = re.compile(r"(At line (\d+) .*? of (.*):\n\s*)\(source not available\)")
 _COPIES_PADDING = re.compile(r"%extractVec|llvm\.memcpy|<3 x ")
+
+
+class Fault(NamedTuple):
+    """What reports of one fault share, in any config: a heading without its numbers, and the places in the source."""
+
+    kind: str
+    places: frozenset[str]
+
+
+def fault_of(evidence: Mapping[str, Any]) -> Fault:
+    heading = evidence["log"].partition("\n")[0]
+    return Fault(re.sub(r"0x\w+|\d+", "", heading), frozenset(re.findall(r"At line .*", evidence["log"])))
 
 
 def read_findings(log: str) -> list[TrialFailure]:

@@ -14,7 +14,7 @@ from tuner.errors import InputError
 from tuner.runtime.machine.drivers import simulator_advice, simulator_environment
 from tuner.runtime.oclgrind.log import is_likely_unset
 from tuner.runtime.oclgrind.simulated_code.unset_memory import FILL_BYTES
-from tuner.runtime.oclgrind.simulator import FaultFound, Mode, Simulator, Start
+from tuner.runtime.oclgrind.simulator import FaultFound, Mode, Simulator, Start, Tolerates
 from tuner.runtime.protocol.failures import TrialFailure
 
 # The race detector takes about 50 bytes of memory, and this long, for each byte of the buffers.
@@ -65,13 +65,20 @@ def require_simulator() -> None:
         raise InputError(simulator_advice())
 
 
-def sanitize(starts: Sequence[Start], device: Device, seconds: float, unset_matters: Matters | None) -> Sanitized:
+def sanitize(
+    starts: Sequence[Start],
+    device: Device,
+    seconds: float,
+    unset_matters: Matters | None,
+    tolerates: Tolerates | None = None,
+) -> Sanitized:
     """Simulate a plan's launches within a time, under a device's limits. The device's own check judges their values.
 
     Every launch's first and last work-groups come first, since most faults show there. Then, where time allows, come
     the same again for unset values, and all work-groups. Without `unset_matters`, unset values are not sought.
+    A fault that it `tolerates` is no finding.
     """
-    with _simulator(device, seconds) as simulator:
+    with _simulator(device, seconds, tolerates) as simulator:
         try:
             return _simulate_in_passes(simulator, starts, unset_matters)
         except FaultFound as found:
@@ -187,15 +194,23 @@ def _confirm_unset(
     """
     has_images = any(buffer.image for buffer in start.plan.buffers)
     likely = [] if has_images else list(filter(is_likely_unset, reports))
-    evidence = (likely or reports)[0].evidence
     first_mode, *other_modes = (Mode(finds_races=False, is_optimised=False, fill=byte) for byte in FILL_BYTES)
 
     with simulator.overtime(_UNSET_SLOWDOWN) if likely else contextlib.nullcontext():
         first = simulator.run(start, first_mode).contents
         for mode in other_modes:
             if matters(first, simulator.run(start, mode).contents):
-                message = f"{evidence['message']}. The output changes with what the unset memory holds"
-                raise FaultFound(TrialFailure("wrong", {**evidence, "message": message}))
+                _blame_unset(simulator, [*likely, *reports])
+                return
+
+
+def _blame_unset(simulator: Simulator, reports: Sequence[TrialFailure]) -> None:
+    """Raise FaultFound for the first report that is not tolerated. Any of them may be what changes the output."""
+    for report in reports:
+        message = f"{report.evidence['message']}. The output changes with what the unset memory holds"
+        fault = TrialFailure("wrong", {**report.evidence, "message": message})
+        if not simulator.tolerates(fault):
+            raise FaultFound(fault)
 
 
 def _seek_races_in_first_group(simulator: Simulator, start: Start) -> None:
@@ -211,7 +226,7 @@ def _seek_races_in_first_group(simulator: Simulator, start: Start) -> None:
 
     if sum(buffer.nbytes for buffer in buffers) <= 2 * _MAX_RACE_BYTES:
         try:
-            simulator.run(Start(Plan(buffers, start.plan.launches), contents), Mode())
+            simulator.run(Start(Plan(buffers, start.plan.launches), contents), Mode(is_shortened=True))
         except FaultFound as found:
             if found.outcome.status != "out_of_bounds":
                 raise
@@ -228,8 +243,8 @@ def _group_count(launch: Launch) -> int:
 
 
 @contextlib.contextmanager
-def _simulator(device: Device, seconds: float) -> Iterator[Simulator]:
+def _simulator(device: Device, seconds: float, tolerates: Tolerates | None) -> Iterator[Simulator]:
     with tempfile.TemporaryDirectory() as folder:
-        simulator = Simulator(device, seconds, Path(folder))
+        simulator = Simulator(device, seconds, Path(folder), tolerates)
         with contextlib.closing(simulator):
             yield simulator

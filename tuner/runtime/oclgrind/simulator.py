@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,6 +29,9 @@ _MAX_REPORTS = 2000
 _LONG_LOG_BYTES = 32 << 10
 _MAX_LOG_BYTES = 4 << 20
 
+Tolerates = Callable[[TrialFailure], bool]
+"""A test of whether a reported fault is known, so that the simulation goes on to look for others."""
+
 
 class Start(NamedTuple):
     """A plan of one launch, and all that its buffers hold when that begins."""
@@ -46,6 +49,7 @@ class Mode(NamedTuple):
         finds_unset: Switch on the detector of unset values.
         is_optimised: Let the compiler optimise.
         fill: A byte that private and local memory start full of.
+        is_shortened: The buffers lack their ends, so nothing counts from the first access past one.
     """
 
     is_whole: bool = False
@@ -53,6 +57,7 @@ class Mode(NamedTuple):
     finds_unset: bool = False
     is_optimised: bool = True
     fill: int | None = None
+    is_shortened: bool = False
 
 
 class Simulated(NamedTuple):
@@ -66,6 +71,7 @@ class FaultFound(Exception):
     """A fault of the kernel."""
 
     def __init__(self, failure: TrialFailure) -> None:
+        self.report = failure
         self.outcome = Outcome(failure.status, evidence=failure.evidence)
 
 
@@ -76,7 +82,8 @@ class Simulator:
     values, which prove nothing by themselves.
     """
 
-    def __init__(self, device: Device, seconds: float, folder: Path) -> None:
+    def __init__(self, device: Device, seconds: float, folder: Path, tolerates: Tolerates | None = None) -> None:
+        self.tolerates: Tolerates = tolerates or (lambda report: False)
         self.doubts: set[str] = set()
         self.unset: list[TrialFailure] = []
         self._seconds = seconds
@@ -122,14 +129,24 @@ class Simulator:
                 with self.overtime(1):
                     return self._run_once(start, mode._replace(is_optimised=False))
             except TrialFailure:
-                raise found from None
+                pass
+            if not self._is_tolerated(found.report, mode):
+                raise
+            return self._run_once(start, mode, tolerates_optimised=True)
 
     def close(self) -> None:
         if self._worker:
             self._worker.close()
         self._worker = None
 
-    def _run_once(self, start: Start, mode: Mode) -> Simulated:
+    def _is_tolerated(self, report: TrialFailure, mode: Mode) -> bool:
+        return not (mode.is_shortened and report.status == "out_of_bounds") and self.tolerates(report)
+
+    def _run_once(self, start: Start, mode: Mode, tolerates_optimised: bool = False) -> Simulated:
+        def is_tolerated(report: TrialFailure) -> bool:
+            # The plain code's reports name the same places in every config, so they are asked for first.
+            return (tolerates_optimised or not mode.is_optimised) and self._is_tolerated(report, mode)
+
         self._log.write_bytes(b"")
         self.unset = []
         launch = for_oclgrind(start.plan.launches[0], mode.is_optimised)
@@ -142,9 +159,11 @@ class Simulator:
         except TrialFailure:
             said = self._worker.take_log() if self._worker else ""
             self.close()
-            self._judge_reports(launch, module, said)  # What was found before a deadline or a crash counts.
+            self._judge_reports(
+                launch, module, is_tolerated, said
+            )  # What was found before a deadline or a crash counts.
             raise
-        self._judge_reports(launch, module)
+        self._judge_reports(launch, module, is_tolerated)
         return simulated
 
     def _open(self, mode: Mode) -> None:
@@ -192,7 +211,9 @@ class Simulator:
         self._worker.deadlines = Deadlines(left_s, left_s, left_s)
         return self._worker.call(method, *arguments)
 
-    def _judge_reports(self, launch: Launch, module: Module | None, standard_error: str = "") -> None:
+    def _judge_reports(
+        self, launch: Launch, module: Module | None, is_tolerated: Tolerates, standard_error: str = ""
+    ) -> None:
         """Raise the first fault. Oclgrind names a function that it lacks on standard error, and all else in its log."""
         with self._log.open(errors="replace") as log:
             reports = read_reports(log.read(_MAX_LOG_BYTES), program_text(launch))
@@ -210,8 +231,10 @@ class Simulator:
                 self.doubts.add("races in global memory, which the kernel orders with a fence and an atomic")
             elif module is None and may_be_a_guess(report):
                 self.doubts.add("races between an atomic and a plain read")
-            else:
+            elif not is_tolerated(report):
                 raise FaultFound(report)
+            elif len(reports) >= _MAX_REPORTS:
+                self.doubts.add(f"faults behind the first {_MAX_REPORTS:,} reports of the program's own")
 
 
 def _rewritten(text: str, launch: Launch, fill: int | None) -> Module:

@@ -47,7 +47,8 @@ def run_baseline(bound: BoundProblem, runner: Runner, expected: ExpectedOutputs)
             complaints.append(_complaint(f"{name} does not repeat", second))
             break
 
-        if all(each in inputs and np.array_equal(values, inputs[each]) for each, values in outputs.items()):
+        is_idle = all(each in inputs and np.array_equal(values, inputs[each]) for each, values in outputs.items())
+        if is_idle and not bound.problem.operation._is_recorded:
             raise InputError(
                 f"{name} changes no output, so a kernel that does nothing would pass; give it other inputs"
             )

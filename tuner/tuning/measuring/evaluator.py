@@ -25,6 +25,10 @@ class CaseSource(Protocol):
     def is_built_in(self) -> bool:
         """Whether the problem's kernels are ours, and so pass the contract test."""
 
+    @property
+    def own_launch(self) -> Candidate | None:
+        """The config of the program that the data were recorded from, if they were."""
+
     def case(self, candidate: Candidate, data_seed: int) -> Case:
         """Return a candidate's inputs, and the check of its outputs."""
 

@@ -15,7 +15,7 @@ from tuner.checking.code_traits import traits_of
 from tuner.checking.expected import ExpectedOutputs, host_bytes
 from tuner.checking.sample_reference import SampleReference
 from tuner.core import Array, Arrays, Candidate, Plan
-from tuner.core.identity import FITTED_LIMIT, plan_to_json
+from tuner.core.identity import FITTED_LIMIT, RECORDED, plan_to_json
 from tuner.core.problem import BoundProblem
 from tuner.runtime.trials.runner import Runner
 from tuner.support.host import available_host_bytes
@@ -51,6 +51,10 @@ class TrialData:
     @property
     def is_built_in(self) -> bool:
         return self._problem.is_built_in
+
+    @property
+    def own_launch(self) -> Candidate | None:
+        return self._bound.default if self._problem.operation._is_recorded else None
 
     @functools.cached_property
     def check_kind(self) -> str:
@@ -140,6 +144,8 @@ class TrialData:
         parts: list[Any] = [self._search_data.digest(candidate.config, plan), baseline]
         if not all(reference.is_usual for reference in references.values()):
             parts.append(FITTED_LIMIT)
+        if self.own_launch:
+            parts.append(RECORDED)
         return parts
 
     def for_simulator(self, candidate: Candidate) -> tuple[Plan, Arrays, bool]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from tuner.checking.case import Case, OutputCheck
 from tuner.checking.code_traits import traits_of
+from tuner.checking.recorded_reference import recorded_reference
 from tuner.checking.user_references import user_reference
 from tuner.core import Candidate, Config, Device, Operation, Tolerance, misfit, with_origin
 from tuner.core.identity import tolerance_from_json, tolerance_to_json
@@ -80,6 +81,13 @@ class RecordedCall:
         self._cases: dict[Candidate, Case] = {}
         self._stored = functools.cache(self._read)
 
+        own = tuning.details.get("own_launch")
+        self._own_launch = Candidate(own["kernel"], own["config"]) if own else None
+
+    @property
+    def own_launch(self) -> Candidate | None:
+        return self._own_launch if self._own_launch and self.fits(self._own_launch) else None
+
     def candidate_of(self, kernel: str, config: Config) -> Candidate:
         return Candidate(kernel, config)
 
@@ -115,10 +123,11 @@ class RecordedCall:
         expected = self._recordings.load(recording["expected"])
         buffers = {buffer.name: buffer for buffer in plan.buffers}
 
+        make = recorded_reference if self._own_launch else user_reference
         references = {}
         for name, values in expected.items():
             tolerance = tolerance_from_json(recording.get("tolerances", {}).get(name, recording["tolerance"]))
-            references[name] = user_reference(buffers[name], values, tolerance, inputs, traits_of(plan))
+            references[name] = make(buffers[name], values, tolerance, inputs, traits_of(plan))
 
         # The user's function is not stored. One that passes everything still leaves the search for NaN.
         check = (lambda outputs: True) if recording["has_check"] else None

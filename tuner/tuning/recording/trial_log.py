@@ -140,6 +140,8 @@ class TrialLog:
             "origin": origin,
             **more_details,
         }
+        if own := self._data.own_launch:
+            details["own_launch"] = {"kernel": own.kernel, "config": dict(own.config)}
         self.tuning_id = self._store.begin_tuning(run_id, problem.as_dict(), details, inherited or self.inherited)
 
     def join(self, first: "TrialLog") -> None:

@@ -6,9 +6,13 @@ These checks are too slow for every trial, so only a winner has them, and it mus
 2. Simulate it under Oclgrind.
 3. Where Oclgrind left something unexamined, run it several more times.
 4. Where Oclgrind could not decide, run it with its work-items in reverse order.
+
+Where the data were recorded from a program, `own_launch.py` first compares the winner with that program's launch on
+other data. A fault that this launch shares is then noted, and is no failure.
 """
 
 import dataclasses
+import functools
 import re
 import time
 from collections.abc import Callable
@@ -20,10 +24,12 @@ from tuner.core.campaign import Sanitize
 from tuner.core.plan import program_text
 from tuner.runtime.machine.drivers import simulator_environment
 from tuner.runtime.oclgrind.sanitizer import Sanitized, sanitize
-from tuner.runtime.protocol.fillers import FILLERS
+from tuner.runtime.oclgrind.simulator import Tolerates
+from tuner.runtime.protocol.fillers import FILLERS, Filler
 from tuner.support.source import without_comments
 from tuner.tuning.measuring.evaluator import CaseSource, Evaluator
 from tuner.tuning.measuring.trial_data import SEARCH_DATA_SEED
+from tuner.tuning.winners.own_launch import OwnLaunch
 from tuner.tuning.winners.replay import Replay
 
 # Oclgrind gets so long for a winner by default, and so long for each launch where it was asked for.
@@ -67,11 +73,20 @@ def find_hidden_faults(
     is_users = not evaluator.data.is_built_in
     if not (is_users or setting is True):
         return Findings(None, {})
-    if is_users and (failure := _among_fillers(evaluator, plan, case)):
+
+    own_config = evaluator.data.own_launch
+    own = OwnLaunch(own_config, candidate, evaluator, data_seed) if own_config else None
+    if own and (failure := own.compare_on_other_data()):
         return Findings(failure, {})
 
+    for filler in FILLERS if is_users else ():
+        examine = functools.partial(_with_filler, evaluator, filler)
+        if (failure := examine(plan, case)) and not (own and own.shares(failure, examine)):
+            return Findings(failure, {})
+
     announce("sanitizing")
-    simulated = _simulate(candidate, evaluator, setting)
+    simulate = functools.partial(_simulate, evaluator, setting)
+    simulated = own.sanitize(simulate) if own else simulate(candidate, None)
     if simulated.finding:
         return Findings(simulated.finding, {})
     if setting is True and not simulated.scope:
@@ -82,10 +97,12 @@ def find_hidden_faults(
         if simulated.unexamined and (failure := _repeatedly(evaluator, plan, case)):
             return Findings(failure, {})
         is_undecided = (simulated.has_doubts or not simulated.scope) and simulator_environment() is not None
-        if is_undecided and (failure := _in_reverse_order(evaluator, plan, case)):
+        reverse = functools.partial(_in_reverse_order, evaluator)
+        failure = reverse(plan, case) if is_undecided else None
+        if failure and not (own and own.shares(failure, reverse, is_exact=False)):
             return Findings(failure, {})
 
-    notes = {"sanitized": simulated.scope, "unexamined": simulated.unexamined}
+    notes = {"sanitized": simulated.scope, "unexamined": simulated.unexamined, **(own.notes if own else {})}
     return Findings(None, {name: text for name, text in notes.items() if text})
 
 
@@ -95,13 +112,12 @@ def expected_simulation_s(data: CaseSource, setting: Sanitize) -> float:
     return _BRIEF_SIMULATION_S if is_wanted and simulator_environment() else 0.0
 
 
-def _among_fillers(evaluator: Evaluator, plan: Plan, case: Case) -> Outcome | None:
-    for filler in FILLERS:
-        outcome = evaluator.closer_look.run(plan, case, filler=filler)
-        if not outcome.ok:
-            where = f"with {filler} in its outputs, scratch, local memory and guard zones"
-            return _explained(outcome, f"it reads memory that it has not written or was not given: {where}, ")
-    return None
+def _with_filler(evaluator: Evaluator, filler: Filler, plan: Plan, case: Case) -> Outcome | None:
+    outcome = evaluator.closer_look.run(plan, case, filler=filler)
+    if outcome.ok:
+        return None
+    where = f"with {filler} in its outputs, scratch, local memory and guard zones"
+    return _explained(outcome, f"it reads memory that it has not written or was not given: {where}, ")
 
 
 def _repeatedly(evaluator: Evaluator, plan: Plan, case: Case) -> Outcome | None:
@@ -132,7 +148,7 @@ def _explained(failure: Outcome, cause: str) -> Outcome:
     return dataclasses.replace(failure, evidence={**failure.evidence, "message": message, "examined": True})
 
 
-def _simulate(candidate: Candidate, evaluator: Evaluator, setting: Sanitize) -> Sanitized:
+def _simulate(evaluator: Evaluator, setting: Sanitize, candidate: Candidate, tolerates: Tolerates | None) -> Sanitized:
     """Run a config under Oclgrind, on a smaller problem where its kernel offers one."""
     runner = evaluator.runner
     if runner.device.kind == "simulator" and (evaluator.data.is_built_in or simulator_environment() is None):
@@ -152,7 +168,8 @@ def _simulate(candidate: Candidate, evaluator: Evaluator, setting: Sanitize) -> 
 
     seconds = _THOROUGH_SIMULATION_S * len(replay.starts) if setting is True else _BRIEF_SIMULATION_S
     # A built-in kernel may fill the padding of its own scratch with anything.
-    result = sanitize(replay.starts, runner.device, seconds, None if evaluator.data.is_built_in else unset_matters)
+    matters = None if evaluator.data.is_built_in else unset_matters
+    result = sanitize(replay.starts, runner.device, seconds, matters, tolerates)
     if result.finding:
         return Sanitized(_explained(result.finding, ""))
     return result._replace(scope=f"a small problem, {result.scope}") if is_small and result.scope else result
