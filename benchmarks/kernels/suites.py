@@ -8,7 +8,7 @@ from tuner.core.device import Device
 from tuner.core.problem import Problem
 from tuner.kernels import built_in_operations
 
-SUITES = ("conv2d", "transposed", "gemm", "memory-bound", "mobile", "attention", "int4", "other", "nchw")
+SUITES = ("conv2d", "transposed", "gemm", "memory-bound", "mobile", "attention", "int4", "other", "nchw", "encoder", "resnet")
 # A CPU gets these problems of each campaign, at batch 1.
 _CPU_ROWS = {"conv2d": (0, 1, 2, 4, 5), "transposed": (1, 2)}
 _CPU_GEMM = {"op": "gemm", "m": 1024, "n": 1024, "k": 1024}
@@ -42,6 +42,25 @@ _NCHW = [
     ),
 ]
 
+# The products of BERT-base, ViT-B/16 and MiniLM, as (m, n, k), at batch 32 and then at batch 1.
+_ENCODER_SIZES = [
+    *((4096, 2304, 768), (4096, 768, 768), (4096, 3072, 768), (4096, 768, 3072), (6304, 3072, 768), (4096, 1536, 384)),
+    *((128, 768, 3072), (128, 3072, 768), (197, 2304, 768)),
+]
+_ENCODER: list[dict[str, object]] = [
+    {"op": "gemm", "m": m, "n": n, "k": k} for m, n, k in _ENCODER_SIZES
+]
+
+# ResNet-50's layers that `conv2d` and `other` lack. Those that end a block have its residual.
+_RESNET = [
+    _layer(32, 7, 512, 512, 3),
+    *(_layer(32, side, 4 * depth, depth, 1) for side, depth in ((56, 64), (28, 128), (7, 512))),
+    *(
+        _layer(32, side, depth, 4 * depth, 1, bias=True, residual=True, activation="relu")
+        for side, depth in ((56, 64), (28, 128), (14, 256), (7, 512))
+    ),
+]
+
 # A CPU's attention: MiniLM, ViT-B/16, Whisper's encoder, a short prompt, and the two decoding rows with fewer keys.
 _CPU_ATTENTION: list[dict[str, object]] = [
     {"op": "attention", "batch": 8, "queries": 128, "keys": 128, "heads": 12, "head_size": 32},
@@ -62,9 +81,9 @@ def _with_fields(problem: Problem, fields: dict[str, str]) -> Problem:
 def suite(name: str, device: Device, trials: int | None, **fields: str) -> Campaign:
     """On a GPU, all but the memory-bound kernels run with cold caches, as their peers do."""
     cache = "cold" if device.kind == "gpu" and name != "memory-bound" else "warm"
-    unbundled = {"other": _OTHER, "nchw": _NCHW}
+    unbundled = {"other": _OTHER, "nchw": _NCHW, "encoder": _ENCODER, "resnet": _RESNET}
     if device.kind != "gpu":
-        unbundled |= {"gemm": [_CPU_GEMM], "attention": _CPU_ATTENTION}
+        unbundled |= {"gemm": [_CPU_GEMM], "attention": _CPU_ATTENTION, "encoder": _ENCODER[-3:]}
     campaign = load_campaign(unbundled.get(name, name), trials=trials, cache=cache)
     changed = [_with_fields(each, fields) for each in campaign.problems]
     campaign = dataclasses.replace(campaign, problems=changed)
