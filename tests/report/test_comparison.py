@@ -70,3 +70,11 @@ def test_the_command_fails_on_what_it_is_told_to(tmp_path):
     listed = json.loads(compare("fewer", "old", "--json", "--fail-on", "undecided", status=1).stdout)
     assert [each["verdict"] for each in listed] == ["undecided", "new"]
     assert "did you mean 'slower'" in compare("old", "old", "--fail-on", "slow", status=2).stderr
+
+
+def test_the_variation_between_runs_widens_a_verdicts_interval():
+    old = [{**entry(990, 1010), "variation": 0.3}]
+    assert verdicts(old, [entry(1190, 1210)]) == ["undecided"]
+    assert verdicts(old, [entry(1490, 1510)]) == ["slower"]
+    with pytest.raises(InputError, match="variation"):
+        verdicts([{**entry(1, 2), "variation": "much"}], [entry(5, 6)])

@@ -242,4 +242,8 @@ def test_two_tables_are_drawn_with_their_ratios_and_intervals(tmp_path, show):
         tab.locator(each).first.bounding_box()["x"] for each in (".slower .dot", ".band", ".faster .dot")
     )
     assert faster < band < slower
+    assert all(
+        words in tab.inner_text("main, body")
+        for words in ("195 ns to 205 ns", "only in the old table", "Undecided means", "not at hand")
+    )
     assert ".html" in cli("compare", "old.json", "new.json", "-o", "old.json", cwd=tmp_path, status=2).stderr

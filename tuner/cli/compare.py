@@ -1,14 +1,13 @@
 """The compare command."""
 
 from collections import Counter
-from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tuner.cli import options
-from tuner.cli.output import note, show, show_json, show_table
+from tuner.cli.output import note, say, show, show_json, show_table
 from tuner.errors import InputError, unknown
 from tuner.lookup import Table
 from tuner.support.labels import entry_label
@@ -31,22 +30,48 @@ def compare(
     page: Annotated[
         Path | None, typer.Option("--html", "-o", metavar="FILE", help="Also draw each ratio and interval on a page.")
     ] = None,
+    stored: Annotated[
+        bool, typer.Option("--stored", help="Compare the tables' own times, even where their device is at hand.")
+    ] = False,
+    device: options.Device = None,
+    timeout: options.Timeout = None,
+    kernels: options.Kernels = None,
+    at: options.At = None,
+    agent: options.Agent = None,
+    dir: options.Dir = Path(),
 ) -> None:
-    """Compare two tables by their intervals. Exits with 1 on a regression."""
-    from tuner.report.comparison import compare_tables, parse_threshold
+    """Compare two tables' winners, side by side where their device is at hand. Exits with 1 on a regression."""
+    from tuner.core.campaign import Settings
+    from tuner.report.comparison import UNDECIDED, compare_tables, parse_threshold
+    from tuner.store.folder import folder_of_table
+    from tuner.tuning.placement import Placement
+    from tuner.tuning.stored.side_by_side import Side, SideBySide, device_at_hand
+
+    if stored and (device or at):
+        raise InputError("--stored uses no device, so leave out --device and --at")
+    if page and page.suffix.lower() not in (".html", ".htm"):  # So that it can replace no table.
+        raise InputError(f"--html: give a name that ends in .html, not {page}")
+    settings = Settings().override(timeout=timeout)
 
     faults = _parse_faults(fail_on)
     old_table = Table.load(old)
     new_table = Table.load(new)
     least_change = parse_threshold(threshold)
     changes = compare_tables(old_table, new_table, least_change)
-    _note_other_device(old_table, new_table)
+    remarks = _other_device(old_table, new_table)
+
+    at_hand = None if stored else device_at_hand(old_table, new_table, Placement(device, at, agent), say)
+    if at_hand:
+        sides = Side(old_table, folder_of_table(old, dir)), Side(new_table, folder_of_table(new, dir))
+        changes = SideBySide(*sides, at_hand, settings, kernels or [], say).settle(changes, least_change)
+    elif not (stored or remarks):
+        remarks.append("their device is not at hand, so the stored times are compared")
 
     counts = Counter(change.verdict for change in changes)
     totals = ", ".join(f"{count} {verdict}" for verdict, count in counts.items()) or "both tables are empty"
     if page:
         tables = [("Old", old, old_table.device), ("New", new, new_table.device)]
-        _write_page(page, changes, least_change, counts=totals, tables=tables)
+        _write_page(page, changes, least_change, counts=totals, tables=tables, remarks=remarks)
 
     if as_json:
         show_json([_as_json(change) for change in changes])
@@ -55,6 +80,10 @@ def compare(
         headings = "problem", "cache", "verdict", "old", "new", "change", "interval", "notes"
         show_table(headings, map(_row, changes), right=(3, 4, 5))
         show(totals)
+    for remark in remarks:
+        note(remark)
+    if "undecided" in counts:
+        note(UNDECIDED)
 
     if faults & counts.keys():
         raise typer.Exit(1)
@@ -67,43 +96,30 @@ def _parse_faults(fail_on: str) -> set[str]:
     return faults
 
 
-def _note_other_device(old: Table, new: Table) -> None:
+def _other_device(old: Table, new: Table) -> list[str]:
     key = "model" if "model" in old.device and "model" in new.device else "name"
     old_device, new_device = (f"{table.device.get(key)} ({table.device.get('platform')})" for table in (old, new))
-    if old_device != new_device:
-        note(f"the old table is for {old_device}, and the new one for {new_device}")
+    if old_device == new_device:
+        return []
+    return [f"the old table is for {old_device}, and the new one for {new_device}"]
 
 
 def _write_page(page: Path, changes: list["Change"], least_change: float, **context: object) -> None:
     from tuner.report.comparison import ratio_axis
     from tuner.report.rendering import write_page
 
-    if page.suffix.lower() not in (".html", ".htm"):  # So that it can replace no table.
-        raise InputError(f"--html: give a name that ends in .html, not {page}")
     write_page(page, "comparison.html", changes=changes, **context, **ratio_axis(changes, least_change))
 
 
 def _row(change: "Change") -> tuple[str, ...]:
     about = entry_label(change.entry), str(change.entry.get("cache", "warm")), change.verdict
     times = [format_ns(entry["median_ns"] if entry else None) for entry in (change.old, change.new)]
-    if not (change.old and change.new and change.ratios):
-        return *about, *times, "", "", change.remark or f"only in the {'old' if change.old else 'new'} table"
+    notes = "; ".join(change.notes)
+    if change.ratios is None:
+        return *about, *times, "", "", notes
 
     middle, least, most = (f"{ratio - 1:+.1%}" for ratio in change.ratios)
-    notes = filter(None, [_first_difference(change.old, change.new), change.ranged_sides])
-    return *about, *times, middle, f"{least} to {most}", "; ".join(notes)
-
-
-def _first_difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
-    """Say what differs between two entries, beside their times."""
-    if old.get("timer", "events") != new.get("timer", "events"):
-        return "another timer"
-    # A piece's source is that of another size.
-    has_range = "range" in old or "range" in new
-    for key in ("kernel", "config") if has_range else ("kernel", "config", "source_hash"):
-        if old.get(key) != new.get(key):
-            return f"another {key.removesuffix('_hash')}"
-    return ""
+    return *about, *times, middle, f"{least} to {most}", notes
 
 
 def _as_json(change: "Change") -> dict[str, object]:
@@ -117,5 +133,7 @@ def _as_json(change: "Change") -> dict[str, object]:
         "new_ns": change.new and change.new["median_ns"],
         "ratio": ratio,
         "ratio_interval": interval or None,
+        "basis": change.basis,
+        "variation": change.variation,
         **{f"{side}_range": entry["range"] for side, entry in sides if entry and "range" in entry},
     }

@@ -91,6 +91,12 @@ def interval(samples: Sequence[float]) -> tuple[float, float]:
     return ordered[dropped], ordered[-1 - dropped]
 
 
+def variation(times: Sequence[float]) -> float:
+    """Return by what part the longest of one program's times exceeds the shortest, rounded up to a percent."""
+    positive = [each for each in times if each > 0] or [1]
+    return math.ceil(100 * (max(positive) / min(positive) - 1)) / 100
+
+
 Entry = Mapping[str, Any]
 
 

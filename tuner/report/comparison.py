@@ -11,11 +11,18 @@ from tuner.core import Entry, entry_key
 from tuner.errors import InputError
 from tuner.lookup import Table
 from tuner.report.range_comparison import is_served_by_a_range, ranges_only_in, timed_sizes
+from tuner.search.paired_timing import Ratio
 from tuner.store.ranged_entries import is_ranged
 
 Verdict = Literal["slower", "missing", "undecided", "faster", "same", "new"]
 # The worst first.
 VERDICTS: tuple[Verdict, ...] = ("slower", "missing", "undecided", "faster", "same", "new")
+# What a verdict rests on: the tables' own times, times taken in turns just now, or that nothing has changed.
+Basis = Literal["stored", "side by side", "same program"]
+UNDECIDED = (
+    "undecided: the measurements allow both a change past the threshold and a smaller one. "
+    "Measure on a quieter machine, or raise --threshold"
+)
 # The page's axis shows ratios from 1/10 to 10 at most.
 _WIDEST_RATIO = 10
 
@@ -29,21 +36,51 @@ class Change:
 
     A ranged entry stands here as an entry for each size that it was timed at, which has the ranged problem as its
     `range`, and as an entry without a time for each part of it that only one table has.
+
+    Attributes:
+        paired: The ratio of times that were taken side by side. `old` and `new` then have those times too.
     """
 
     verdict: Verdict
     old: Entry | None
     new: Entry | None
     remark: str = ""
+    basis: Basis = "stored"
+    paired: Ratio | None = None
 
     @property
     def entry(self) -> Entry:
         return self.new or self.old or {}
 
     @property
-    def ratios(self) -> tuple[float, float, float] | None:
-        """Return the new time over the old: by the medians, and the least and most that the intervals allow."""
-        return _ratios(self.old, self.new) if self.old and self.new else None
+    def ratios(self) -> Ratio | None:
+        """Return the new time over the old, with its interval as it was measured."""
+        return self.paired or (_ratios(self.old, self.new) if self.old and self.new else None)
+
+    @property
+    def variation(self) -> float:
+        """Return how far these times move between runs, as a part of them, where the verdict counts that."""
+        return _variation(self.old, self.new) if self.old and self.new and self.basis == "stored" else 0.0
+
+    @property
+    def widened(self) -> Ratio | None:
+        """Return the ratio that the verdict is about, whose interval includes the variation."""
+        return self.ratios and _widened(self.ratios, self.variation)
+
+    @property
+    def notes(self) -> list[str]:
+        """Say what differs beside the times, and how they were compared."""
+        if not (self.old and self.new):
+            return [self.remark or f"only in the {'old' if self.old else 'new'} table"]
+        if self.basis == "same program":
+            return ["the same program and driver, so only the moment differs"]
+
+        notes = [_first_difference(self.old, self.new), self.ranged_sides, self.remark]
+        if self.basis == "side by side":
+            notes.append("timed side by side")
+        if self.variation:
+            notes.append(f"its times vary by {self.variation:.0%} between runs")
+        return list(filter(None, notes))
 
     @property
     def ranged_sides(self) -> str:
@@ -77,6 +114,10 @@ def compare_tables(old: Table, new: Table, threshold: float) -> list[Change]:
             changes.append(_unpaired(Change("new", None, after[key]), old, "old"))
 
     changes += _range_changes(old_entries, new_entries, changes)
+    return worst_first(changes)
+
+
+def worst_first(changes: Sequence[Change]) -> list[Change]:
     return sorted(changes, key=_place_in_list)
 
 
@@ -114,7 +155,7 @@ def _place_in_list(change: Change) -> tuple[Any, ...]:
 
 def ratio_axis(changes: list[Change], threshold: float) -> dict[str, Any]:
     """Return a log axis from 1 / `span` to `span`, with a function that gives a ratio's `place` on it in percent."""
-    ratios = [ratio for change in changes for ratio in change.ratios or ()]
+    ratios = [ratio for change in changes for ratio in change.widened or ()]
     inverses = [1 / max(ratio, 1 / _WIDEST_RATIO) for ratio in ratios]
     least_span = max(1.1, (1 + threshold) ** 2)  # Twice as wide as the threshold's band.
     span = min(_WIDEST_RATIO, max([least_span, *ratios, *inverses]))
@@ -144,7 +185,11 @@ def _verdict(old: Entry, new: Entry, threshold: float) -> Verdict:
     if _times(old) == _times(new):
         return "same"  # Both tables hold the same measurement, however wide its interval.
 
-    _, least, most = _ratios(old, new)
+    return judge_ratio(_widened(_ratios(old, new), _variation(old, new)), threshold)
+
+
+def judge_ratio(ratio: Ratio, threshold: float) -> Verdict:
+    _, least, most = ratio
     if least > 1 + threshold:
         return "slower"
     if most < 1 / (1 + threshold):
@@ -152,10 +197,39 @@ def _verdict(old: Entry, new: Entry, threshold: float) -> Verdict:
     return "same" if least >= 1 / (1 + threshold) and most <= 1 + threshold else "undecided"
 
 
-def _ratios(old: Entry, new: Entry) -> tuple[float, float, float]:
+def is_same_program(old: Entry, new: Entry) -> bool:
+    """Say whether two entries were built, launched and timed alike, under one driver."""
+    names = "kernel", "config", "build_hash", "plan_hash", "timer", "driver"
+    return all(name in old and old[name] == new.get(name) for name in names)
+
+
+def _variation(old: Entry, new: Entry) -> float:
+    variations = [entry.get("variation", 0) for entry in (old, new)]
+    if not all(isinstance(each, int | float) and 0 <= each < math.inf for each in variations):
+        raise InputError(f'the entry of {json.dumps(new["problem"])} has a damaged "variation"')
+    return float(max(variations))
+
+
+def _widened(ratio: Ratio, variation: float) -> Ratio:
+    return Ratio(ratio.median, ratio.least / (1 + variation), ratio.most * (1 + variation))
+
+
+def _first_difference(old: Entry, new: Entry) -> str:
+    """Say what differs between two entries, beside their times."""
+    if old.get("timer", "events") != new.get("timer", "events"):
+        return "another timer"
+    # A piece's source is that of another size.
+    has_range = "range" in old or "range" in new
+    for key in ("kernel", "config") if has_range else ("kernel", "config", "source_hash"):
+        if old.get(key) != new.get(key):
+            return f"another {key.removesuffix('_hash')}"
+    return ""
+
+
+def _ratios(old: Entry, new: Entry) -> Ratio:
     old_median, old_low, old_high = _times(old)
     new_median, new_low, new_high = _times(new)
-    return new_median / old_median, new_low / old_high, new_high / old_low
+    return Ratio(new_median / old_median, new_low / old_high, new_high / old_low)
 
 
 def _times(entry: Entry) -> tuple[float, float, float]:

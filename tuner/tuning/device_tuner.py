@@ -411,6 +411,7 @@ class DeviceTuner:
             **problem_part(bound.problem, self._campaign.model),
             **winner_part(bound.problem, confirmed.winner, bound.device),
             **measured_part(outcome, of_default, bound.plan(confirmed.winner), bound.device, self._runner.clock.timer),
+            "variation": opened.log.variation_of(confirmed.winner),
             **confirmed.notes,
             "check": opened.data.check_kind,
             "cache": self._settings.cache,

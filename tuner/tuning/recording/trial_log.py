@@ -15,7 +15,7 @@ from tuner.core.campaign import Sanitize
 from tuner.core.identity import trial_key
 from tuner.core.problem import BoundProblem, Problem
 from tuner.core.ranges import Sizes
-from tuner.core.trial import trial_row
+from tuner.core.trial import trial_row, variation
 from tuner.runtime.machine.drivers import simulator_environment
 from tuner.runtime.protocol.deadlines import Deadlines
 from tuner.runtime.trials.blame import DOUBTFUL_STATUSES
@@ -31,6 +31,8 @@ from tuner.tuning.recording.recorded_call import keeps_arrays, record_case, remo
 
 # The opening of the message of a failure on a model's real values.
 ON_A_SAMPLE = "on the sample's real values"
+# A variation is taken over this many of the latest times, so that one noisy run is forgotten.
+_RECENT_MOMENTS = 5
 
 
 def stored_origin(problem: Problem, folder: Folder) -> dict[str, str]:
@@ -84,6 +86,8 @@ class TrialLog:
         self.inherited: list[Trial] = []
 
         self._times_ns: list[float] = []  # Those of the verdicts that passed, sorted.
+        self._moments_ns: dict[Candidate, list[float]] = {}  # Each time that a candidate has shown, oldest first.
+        self._drifts = [1.0]  # A control's times during the search, over its first.
         self._unreported: list[dict[str, Any]] = []
         self._recordings: Recordings | None = None
         self._is_deferring = False
@@ -212,7 +216,16 @@ class TrialLog:
     def best_ns(self) -> float:
         return min(self.fastest_ns(1), default=math.inf)
 
+    def variation_of(self, candidate: Candidate) -> float:
+        """Return how far times have lately moved from one moment to another: a candidate's own, or the control's."""
+        latest = self._moments_ns.get(candidate, [])[-_RECENT_MOMENTS:], self._drifts[-_RECENT_MOMENTS:]
+        return max(map(variation, latest))
+
     def _note(self, trial: Trial) -> None:
+        if trial.outcome.ok and trial.outcome.samples_ns:
+            self._moments_ns.setdefault(trial.candidate, []).append(trial.outcome.median_ns)
+        if "drift" in trial.outcome.measurements:
+            self._drifts.append(trial.outcome.measurements["drift"])
         if trial.phase == "search":
             self.searched.add(trial.candidate)
         earlier = self.verdicts.get(trial.candidate)

@@ -1,12 +1,16 @@
 """Checking and timing a table's entries on a device, without searching."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from tuner.core import Device, Entry, entry_key
 from tuner.core.campaign import Settings
+from tuner.core.trial import variation
 from tuner.errors import InputError
 from tuner.lookup import Table, find_table, is_same_driver
+from tuner.report.comparison import is_same_program
+from tuner.report.range_comparison import timed_sizes
 from tuner.runtime.devices.locks import exclusive
 from tuner.runtime.devices.selection import select, usable
 from tuner.runtime.oclgrind.sanitizer import require_simulator
@@ -71,7 +75,32 @@ def verify_table(
                 results.append(Verified(entry, new, status, detail, label))
             except InputError as error:
                 results.append(Verified(entry, None, "unchecked", str(error), label))
-    return results
+    return _with_variations(results, is_own_device=not table.other_device(device))
+
+
+def _with_variations(results: Sequence[Verified], is_own_device: bool) -> list[Verified]:
+    """Give each new entry the variation between the two runs, which shows wherever a program is as it was.
+
+    An entry whose program has changed takes the largest of the others', unless it knew of a larger one.
+    """
+    own = [_variation_shown(result) if is_own_device else None for result in results]
+    of_others = max(filter(None, own), default=0)
+
+    renewed = []
+    for result, shown in zip(results, own, strict=True):
+        known = max(of_others, result.old.get("variation", 0)) if shown is None else shown
+        renewed.append(dataclasses.replace(result, new=result.new and {**result.new, "variation": known}))
+    return renewed
+
+
+def _variation_shown(result: Verified) -> float | None:
+    """Return how far an entry's times have moved, or None unless its program and its driver are the same."""
+    if not result.new:
+        return None
+    old_sizes = {entry_key(each): each for each in timed_sizes([result.old])}
+    pairs = [(old_sizes.get(entry_key(new)), new) for new in timed_sizes([result.new])]
+    alike = [(old["median_ns"], new["median_ns"]) for old, new in pairs if old and is_same_program(old, new)]
+    return max(map(variation, alike), default=None)
 
 
 def entry_after(result: Verified, keeps_unchecked: bool) -> Entry | None:
