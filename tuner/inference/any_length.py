@@ -117,10 +117,6 @@ class AnyLengthChooser:
         return self._programs.issuperset(map(program_key, choice.plan.launches))
 
 
-def has_free_axes(file: ModelFile) -> bool:
-    return any(not isinstance(size, int) for each in file.inputs for size in each.shape or ())
-
-
 def can_follow_lengths(steps: Sequence[Step]) -> bool:
     """Say whether a model multiplies matrices, and has no step, such as a convolution, that is built for one size."""
     problems = [step.problem for step in steps]

@@ -13,7 +13,7 @@ from typing import Any
 
 from tuner.core import Device
 from tuner.errors import InputError, located
-from tuner.inference.any_length import AnyLengthChooser, can_follow_lengths, has_free_axes, steps_at_anchors
+from tuner.inference.any_length import AnyLengthChooser, can_follow_lengths, steps_at_anchors
 from tuner.inference.loaded import LoadedPlan
 from tuner.inference.signature import ModelMetadata, NodeArg, checked_inputs, checked_outputs
 from tuner.lookup import Table, TableWarning, is_same_driver
@@ -80,7 +80,7 @@ class Model:
         self._queue = shared_queue(device) if queue is None else queue
         self._table = None if table is None else table_for(table, device_of(self._queue), stacklevel=2)
 
-        self._any_length = AnyLengthChooser(self._table) if has_free_axes(self._file) else None
+        self._any_length = AnyLengthChooser(self._table) if self._file.has_free_axes else None
 
         self._lock = threading.Lock()
         self._plans: OrderedDict[Hashable, LoadedPlan] = OrderedDict()

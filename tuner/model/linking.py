@@ -9,7 +9,7 @@ from tuner.core import PREPARE, Array, Buffer, Launch, Plan
 from tuner.core.fields import stored_dtype
 from tuner.core.identity import plan_hash
 from tuner.core.plan import Role, with_buffer_names
-from tuner.model.content_digest import content_digest
+from tuner.model.constant_cache import content_digest
 from tuner.model.memory import Life, assign_slots
 from tuner.model.steps import ModelSteps, Port, Step, Tensor
 

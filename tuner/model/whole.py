@@ -12,6 +12,7 @@ from tuner.core.fields import MATHS
 from tuner.errors import InputError, unknown
 from tuner.lookup import spell_word
 from tuner.model.bundled import find_model
+from tuner.model.constant_cache import keep_what_is_derived
 from tuner.model.layers.finding import is_layer
 from tuner.model.layers.nodes import UNREAD, name_of
 from tuner.model.lowering.graphs import NO_KERNEL, TENSOR_TYPES, lower, refusal
@@ -72,6 +73,12 @@ class ModelFile:
         direct, sources = deciding_tensors(self.outline)
         self.deciding_inputs = {each.name for each in declared if each.name in sources and _can_decide(each, direct)}
         self._require_kernels()
+        if self.has_free_axes:
+            keep_what_is_derived(self._weights.values())
+
+    @property
+    def has_free_axes(self) -> bool:
+        return any(not isinstance(size, int) for each in self.inputs for size in each.shape or ())
 
     def steps(self, options: ModelOptions, math: str | None = None) -> ModelSteps:
         """Return the steps that compute the options' outputs at their sizes.

@@ -13,6 +13,7 @@ from tuner.core.problem import Problem
 from tuner.errors import InputError
 from tuner.kernels import built_in_operations
 from tuner.kernels.common.arithmetic import with_math
+from tuner.model.constant_cache import derived
 from tuner.model.layers.nodes import LeftOut
 from tuner.model.lowering.masks import as_halves, with_half_masks
 from tuner.model.lowering.values import FLOATS, Call, Expression, Value, as_text, where
@@ -233,7 +234,7 @@ def _constant(value: Value, array: Array, dtype: str) -> Tensor:
     """Return a constant in another order or type. Raises LeftOut where float16 cannot hold it."""
     name = value.views[0].tensor.name if value.views else "number"
     if (array.dtype.name, dtype) == ("float32", "float16"):
-        values = as_halves(array, name)
+        values = derived(dtype, [array], lambda: as_halves(array, name))
     else:
-        values = np.array(array, dtype, order="C")
+        values = derived(dtype, [array], lambda: np.array(array, dtype, order="C"))
     return Tensor(name, dtype, values.size, values.reshape(-1))

@@ -8,6 +8,7 @@ two and a score. An infinity itself stays as it is.
 import numpy as np
 
 from tuner.core import Array
+from tuner.model.constant_cache import derived
 from tuner.model.layers.nodes import LeftOut
 from tuner.model.lowering.values import Number, Value, apply, clip, where
 
@@ -57,7 +58,8 @@ def as_halves(array: Array, name: str) -> Array:
 
 def require_no_masks(weights: Array, name: str) -> None:
     """Raise LeftOut where a layer's weights hold a value that `as_halves` could take for a mask."""
-    if (lowest := float(weights.min())) < -_LARGEST_HALF:
+    lowest = float(derived("lowest", [weights], lambda: np.asarray(weights.min())))
+    if lowest < -_LARGEST_HALF:
         raise _too_large(name, lowest)
 
 

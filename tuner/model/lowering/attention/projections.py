@@ -6,12 +6,14 @@ x --> product --> v --'
 """
 
 import dataclasses
+import functools
 from collections import Counter
 from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from tuner.core.problem import Problem
+from tuner.model.constant_cache import derived
 from tuner.model.steps import Step, Tensor
 
 _PRODUCTS = ("gemm", "qgemm", "int4_gemm")
@@ -76,7 +78,8 @@ def _joined(products: Sequence[Step]) -> Step:
         if buffer.name in _SHARED:
             reads[buffer.name] = first.reads[buffer.name]
         else:
-            values = np.concatenate([_columns(each, buffer.name, buffer.dtype) for each in products], axis=1)
+            parts = [_columns(each, buffer.name, buffer.dtype) for each in products]
+            values = derived("side by side", parts, functools.partial(np.concatenate, parts, axis=1))
             reads[buffer.name] = Tensor(f"{first.name} {buffer.name}", buffer.dtype, values.size, values.reshape(-1))
 
     fused = [name for each in products for name in (each.name, *each.fused)][1:]
