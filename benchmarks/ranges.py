@@ -17,6 +17,7 @@ import math
 import statistics
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -158,6 +159,17 @@ def tune_afresh(problem: Problem, device: Device, settings: Settings) -> tuple[T
         return tuning, time.monotonic() - began
 
 
+def show_costs(tuning: Tuning) -> None:
+    """Print where the trials' time went."""
+    for phase in ("search", "confirm", "check"):
+        spent_s: Counter[str] = Counter()
+        trials = [trial for trial in tuning.trials if trial.phase == phase]
+        for trial in trials:
+            spent_s.update(trial.outcome.spent_s)
+        parts = ", ".join(f"{activity} {seconds:.1f} s" for activity, seconds in spent_s.most_common())
+        show(f"  {phase}: {len(trials)} trials; {parts}")
+
+
 def unseen_sizes(case: Case, tuning: Tuning, count: int) -> list[int]:
     timed = {trial.sizes[case.field] for trial in tuning.trials if trial.phase != "check"}
     rng = np.random.default_rng(0)
@@ -238,6 +250,8 @@ def main() -> None:
         f"The range took {range_s:.1f} s for {tuning.search_count} configs in {len(tuning.trials)} trials, and its "
         f"largest size {largest_s:.1f} s for {largest.search_count}: {range_s / largest_s:.1f} times as long"
     )
+
+    show_costs(tuning)
 
     sizes = unseen_sizes(case, tuning, arguments.sizes)
     problems = list(map(case.problem, sizes))

@@ -9,8 +9,8 @@ import pytest
 from tuner import Range
 from tuner.search.ranges import choice
 from tuner.search.ranges.cells import Cells
-from tuner.search.ranges.losses import LossModel, with_confirmed
-from tuner.search.ranges.sizes import anchor_sizes, awkward_sizes, probe_sizes, telling_sizes, tiles_of
+from tuner.search.ranges.losses import LossModel, side_by_side_times, with_confirmed
+from tuner.search.ranges.sizes import anchor_sizes, awkward_sizes, probe_sizes, spread_order, telling_sizes, tiles_of
 
 WHOLE = Range(1, 1 << 20)
 # Each config's time is a fixed cost and one for each element. They cross at 100 and at 20,000.
@@ -132,6 +132,25 @@ def test_only_a_config_that_may_win_is_in_doubt():
 def test_a_lucky_time_of_the_search_does_not_pass_a_confirmed_one():
     times = with_confirmed({"a": 10, "b": 12, "lucky": 5, "slow": 30}, {"a": 20, "b": 24})
     assert times == {"a": 20, "b": 24, "lucky": 20, "slow": 60}
+
+
+def test_a_slow_spell_does_not_decide_between_two_configs():
+    # The spell begins within the second round, and lasts through a later comparison.
+    rounds = [{"a": 10, "b": 11}, {"a": 16, "b": 11}, {"a": 16, "b": 17.6}, *3 * [{"a": 16, "new": 14.4}]]
+    times = side_by_side_times(rounds)
+    assert times["b"] / times["a"] == pytest.approx(1.1, rel=0.01)
+    assert times["new"] / times["a"] == pytest.approx(0.9, rel=0.01)
+
+
+def test_sizes_are_timed_in_an_order_that_covers_the_range_early():
+    sizes = [(1 << power,) for power in range(9)]
+    assert spread_order(sizes, [Range(1, 256)])[:5] == [(256,), (1,), (16,), (64,), (4,)]
+    assert spread_order(sizes, [Range(1, 256, seen=[2, 8])])[:3] == [(8,), (2,), (256,)]
+
+
+def test_a_threshold_can_lie_just_past_each_power_of_two():
+    (intervals,) = Cells([Range(1, 4096)]).axes
+    assert {1 << power for power in range(13)} <= {high for _, high in intervals}
 
 
 @pytest.mark.parametrize("box", [((1, 5000),), ((3000, 3500),), ((90_000, 1 << 20),)])

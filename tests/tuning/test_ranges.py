@@ -12,6 +12,7 @@ from tests.helpers import cli, exec_url, query, started, stored_so_far, table_pa
 from tuner.api import load_campaign
 from tuner.fleet.campaign_bundle import pack, unpack
 from tuner.lookup import Table
+from tuner.tuning.ranged.confirming import RangeConfirmation
 
 # SLOW spends time without changing the result. WRONG is an expression that spoils it.
 SOURCE = """kernel void scale(global float *y, global const float *x, int N) {
@@ -65,7 +66,7 @@ def runs_by_size(result, sizes):
 
 def test_a_fast_config_that_drops_a_tail_serves_no_size(tune, tmp_path):
     # It is right at odd sizes, such as those that are searched at, and at multiples of its run.
-    with pytest.warns(UserWarning, match="RUN=4 is wrong at N=2"):
+    with pytest.warns(UserWarning, match="RUN=4 is wrong at N=6"):
         result = tune(slow="RUN == 1 ? 30000 : 0", wrong="RUN == 4 && N % 4 == 2 && first + RUN > N")
     assert runs_by_size(result, range(1, 41)) == [1] * 40
     assert (result.best.config, result.best.bounds) == ({"RUN": 1}, {"N": (1, 40)})
@@ -73,8 +74,8 @@ def test_a_fast_config_that_drops_a_tail_serves_no_size(tune, tmp_path):
     (entry,) = result.table.entries
     assert {1, 40} <= {sizes["N"] for sizes in entry["pieces"][0]["checked"]}
     (failure,) = result.trials.query("status != 'ok'").itertuples()
-    assert (failure.N, failure.RUN) == (2, 4)
-    assert "N=2" in cli("retry", failure.id, "--dir", tmp_path, status=1).stdout
+    assert (failure.N, failure.RUN) == (6, 4)
+    assert "N=6" in cli("retry", failure.id, "--dir", tmp_path, status=1).stdout
 
 
 @pytest.mark.usefixtures("only_full")
@@ -197,6 +198,16 @@ def test_a_range_gets_a_checked_entry_however_short_the_time(tune):
     with pytest.warns(UserWarning, match="time ran out"):
         result = tune(time="1ms")
     assert None not in runs_by_size(result, range(1, 41))
+
+
+@pytest.mark.usefixtures("only_full")
+@pytest.mark.filterwarnings("ignore:.*time ran out")
+def test_a_confirmation_that_is_cut_short_has_both_ends_and_the_middle(tune, tmp_path, monkeypatch):
+    monkeypatch.setattr(RangeConfirmation, "is_out_of_time", property(lambda self: len(self.times_ns) >= 3))
+    (entry,) = tune(tuner.Range(1, 4096), max_configs=1).table.entries
+    sizes = [timing["sizes"]["N"] for timing in entry["timings"]]
+    assert {1, 61, 4093} <= set(sizes)
+    assert len(sizes) <= 4
 
 
 def test_a_range_travels_to_a_worker_whole(tmp_path, intel):

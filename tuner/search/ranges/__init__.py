@@ -2,7 +2,7 @@
 
     size     1 ............................................ 4096
     probes   o     o     o     o     o     o     o     o     o      sizes.py    where configs are timed
-    anchors  *           *           *           *           *                  the probes at which new ones are sought
+    anchors  1     2     1     2     1     2     1     2     1                  the pass that seeks new ones at each
     cells    ||| | | | | | | | | | | | | | | | | | | | | | | |      cells.py    narrow boxes, each with a weight
     losses   each config's slowness in each cell, from the probes   losses.py   and which times are still in doubt
     pieces   [ A ][     B      ][   A   ][         C         ]      choice.py   the configs, and the cells of each

@@ -10,7 +10,7 @@ import numpy as np
 
 from tuner.core import round_up
 from tuner.core.ranges import Range
-from tuner.search.ranges.sizes import Box, Interval, Size
+from tuner.search.ranges.sizes import Box, Interval, Size, roundest_size
 
 Label = TypeVar("Label", bound=Hashable)
 
@@ -74,9 +74,13 @@ def _intervals(axis: Range, axis_count: int, breaks: Collection[int]) -> list[In
     step = axis.multiple_of
     past_end = axis.high + step
     wanted = max(_FEWEST_INTERVALS, math.ceil(_INTERVALS_PER_OCTAVE * math.log2(past_end / axis.low)))
-    edges = np.geomspace(axis.low, past_end, min(wanted, _MOST_INTERVALS[axis_count]), endpoint=False)
+    edges = np.geomspace(axis.low, past_end, min(wanted, _MOST_INTERVALS[axis_count]) + 1)
 
-    starts = {axis.low, *breaks, *(round_up(round(edge), step) for edge in edges)}
+    # An interval ends at the roundest size near its edge, since a config's time jumps just past a multiple of a tile.
+    starts = {axis.low, *breaks}
+    for first, following in itertools.pairwise(np.sqrt(edges[:-1] * edges[1:])):
+        near = round_up(math.floor(first), step), math.floor(following)
+        starts.add(roundest_size(near, step) + step)
     for size, _ in Counter(axis.seen).most_common(_MOST_SINGLED_OUT[axis_count]):
         starts |= {size, size + step}
 

@@ -17,6 +17,8 @@ _LEAST_CONFIG_GAIN = 0.005
 _LEAST_THRESHOLD_GAIN = 0.001
 # Up to so many subsets are all tried. Beyond that, one is grown and then improved by swaps.
 _MOST_SUBSETS = 5000
+# Each chosen config has so many runners-up.
+_SWAPS = 3
 
 
 class Choice(NamedTuple):
@@ -25,7 +27,7 @@ class Choice(NamedTuple):
     Attributes:
         servers: For each cell, the row that serves it, or None.
         loss_by_count: The mean loss of the sizes that are served, with at most so many configs.
-        runners_up: The rows that would serve with another count, and do not with this one.
+        runners_up: The other rows that would serve with another count, or come nearest to replacing one that serves.
     """
 
     servers: list[int | None]
@@ -45,7 +47,7 @@ def choose_configs(
         max_configs: The most configs to keep.
         expected: The losses to report, where those to choose by err on the slow side.
     """
-    costs = cells.weights * (legal_shares * losses + (1 - legal_shares) * _UNSERVED_LOSS)
+    costs = _costs(cells, losses, legal_shares)
 
     subsets = {1: _best_subset(costs, 1, ())}
     count = 1
@@ -59,8 +61,24 @@ def choose_configs(
     servers = _servers(cells, costs, legal_shares, subsets[count])
     others = [row for subset in subsets.values() for row in subset if row not in servers]
     reported = losses if expected is None else expected
+    others = [*reversed(others), *_best_swaps(_costs(cells, reported, legal_shares), subsets[count])]
     loss_by_count = {each: _mean_loss(cells, reported, legal_shares, costs, rows) for each, rows in subsets.items()}
-    return Choice(servers, loss_by_count, list(dict.fromkeys(reversed(others))))
+    return Choice(servers, loss_by_count, list(dict.fromkeys(others)))
+
+
+def _costs(cells: Cells, losses: Floats, legal_shares: Floats) -> Floats:
+    return np.asarray(cells.weights * (legal_shares * losses + (1 - legal_shares) * _UNSERVED_LOSS))
+
+
+def _best_swaps(costs: Floats, subset: Sequence[int]) -> list[int]:
+    """Return, for each row of a subset, the few others that would do best in its place."""
+    others = [row for row in range(len(costs)) if row not in subset]
+    swaps = []
+    for replaced in subset:
+        rest = [row for row in subset if row != replaced]
+        totals = {row: _total(costs, [*rest, row]) for row in others}
+        swaps += sorted(totals, key=totals.__getitem__)[:_SWAPS]
+    return swaps
 
 
 def _total(costs: Floats, rows: Sequence[int]) -> float:

@@ -22,8 +22,10 @@ _CAUTION = 0.06
 # A config is worth timing where it may come within this part of the best, since few configs must serve many sizes.
 _NEAR = 0.03
 # The contenders of a probe are so many of its fastest, up to this multiple of its best time.
-_CONTENDERS = 4
+_CONTENDERS = 8
 _CONTENDING = 1.25
+# Each pass of a median polish about halves what is left of its error.
+_POLISHES = 10
 
 
 class LossModel(Generic[Entrant]):
@@ -91,6 +93,25 @@ class LossModel(Generic[Entrant]):
         mean = np.array(list(known.values())) @ shares[:count]
         variance = (shares * wanted).sum(axis=0)
         return mean, np.sqrt(np.maximum(0, variance))
+
+
+def side_by_side_times(rounds: Sequence[Mapping[Entrant, float]]) -> dict[Entrant, float]:
+    """Return each config's time from rounds, in each of which some of them had a turn.
+
+    A machine's slow spell hits a whole round. So each turn is taken as its config's time multiplied by its round's
+    pace, and the two are found from each other in turn (Tukey's median polish).
+    """
+    entrants = dict.fromkeys(entrant for turns in rounds for entrant in turns)
+    paces = [1.0] * len(rounds)
+    times_ns: dict[Entrant, float] = {}
+    for _ in range(_POLISHES):
+        for entrant in entrants:
+            paced = zip(rounds, paces, strict=True)
+            times_ns[entrant] = _median(turns[entrant] / pace for turns, pace in paced if entrant in turns)
+        paces = [_median(time_ns / times_ns[entrant] for entrant, time_ns in turns.items()) for turns in rounds]
+
+    usual_pace = _median(paces)
+    return {entrant: usual_pace * time_ns for entrant, time_ns in times_ns.items()}
 
 
 def with_confirmed(searched: Mapping[Entrant, float], confirmed: Mapping[Entrant, float]) -> dict[Entrant, float]:

@@ -94,21 +94,64 @@ def _spread(axis: Range, count: int) -> list[int]:
     return sorted({_prime_near(each, (axis.low, axis.high), axis.multiple_of) for each in wanted})
 
 
+def sizes_between(probes: Iterable[Size], ranges: Sequence[Range]) -> list[Size]:
+    """Return an awkward size halfway between each two neighbouring probes, for one range without `seen`.
+
+    A config's time rises in steps, where it needs a further tile or a further wave of work-groups. A few sizes can all
+    flatter it.
+    """
+    if len(ranges) > 1 or ranges[0].seen:
+        return []
+    step = ranges[0].multiple_of
+    gaps = ((low + step, high - step) for (low,), (high,) in itertools.pairwise(sorted(probes)))
+    return [middle_of((gap,), [step]) for gap in gaps if gap[0] <= gap[1]]
+
+
+def sizes_beside(below: Box, above: Box, steps: Sequence[int]) -> tuple[Size, Size]:
+    """Return an awkward size just below the threshold between two intervals of one range, and one just above it."""
+    ((first, last_below),), ((first_above, last),) = below, above
+    (step,) = steps
+    lowest = max(first, round_up(last_below - last_below // 6, step))
+    highest = min(last, _round_down(first_above + first_above // 6, step))
+    return middle_of(((lowest, last_below),), steps), middle_of(((first_above, highest),), steps)
+
+
+def spread_order(sizes: Iterable[Size], ranges: Sequence[Range]) -> list[Size]:
+    """Return sizes in an order of which every start covers the range: the largest, and then each time the furthest.
+
+    Those that were seen go before all others.
+    """
+    descending = sorted(set(sizes), key=lambda size: (math.prod(size), size), reverse=True)
+    seen = _seen_among(descending, ranges)
+    return _furthest_first(seen) + _furthest_first([size for size in descending if size not in seen])
+
+
 def anchor_sizes(probes: Sequence[Size], ranges: Sequence[Range], count: int) -> list[Size]:
     """Return the probes at which to search, in order: a middle one, and then each time the furthest from those.
 
     Where sizes were seen, only those are searched at.
     """
-    seen = [set(each.seen) for each in ranges]
-    wanted = [size for size in probes if all(not own or each in own for each, own in zip(size, seen, strict=True))]
-    left = sorted(wanted or probes, key=math.prod, reverse=True)
+    wanted = sorted(_seen_among(probes, ranges) or probes, key=math.prod, reverse=True)
+    middle = wanted.pop((len(wanted) - 1) // 2)
+    return _furthest_first([middle, *wanted])[:count]
 
-    anchors = [left.pop((len(left) - 1) // 2)]
-    while left and len(anchors) < count:
-        furthest = max(left, key=lambda size: min(octaves_between(size, anchor) for anchor in anchors))
-        left.remove(furthest)
-        anchors.append(furthest)
-    return anchors
+
+def _seen_among(sizes: Sequence[Size], ranges: Sequence[Range]) -> list[Size]:
+    """Return the sizes that were seen, on each axis that has `seen`."""
+    seen = [set(each.seen) for each in ranges]
+    return [size for size in sizes if all(not own or each in own for each, own in zip(size, seen, strict=True))]
+
+
+def _furthest_first(sizes: Sequence[Size]) -> list[Size]:
+    """Return the first size, and then each time the one that is furthest from all before it."""
+    distances = dict.fromkeys(sizes, math.inf)
+    ordered = []
+    while distances:
+        furthest = max(distances, key=distances.__getitem__)
+        ordered.append(furthest)
+        del distances[furthest]
+        distances = {size: min(least, octaves_between(size, furthest)) for size, least in distances.items()}
+    return ordered
 
 
 def rounder_sizes(size: Size, box: Box, steps: Sequence[int]) -> list[Size]:
@@ -128,7 +171,7 @@ def sample_sizes(box: Box, steps: Sequence[int]) -> list[Size]:
     middle = middle_of(box, steps)
     below = tuple(max(low, each - step) for each, step, (low, _) in zip(middle, steps, box, strict=True))
     above = tuple(min(high, each + step) for each, step, (_, high) in zip(middle, steps, box, strict=True))
-    roundest = tuple(_roundest(interval, step) for interval, step in zip(box, steps, strict=True))
+    roundest = tuple(roundest_size(interval, step) for interval, step in zip(box, steps, strict=True))
     return list(dict.fromkeys([*ends_of(box), middle, below, above, roundest]))
 
 
@@ -219,7 +262,7 @@ def _has_no_small_factor(number: int) -> bool:
     return all(number % factor for factor in range(2, min(_LARGEST_FACTOR, math.isqrt(number)) + 1))
 
 
-def _roundest(interval: Interval, step: int) -> int:
+def roundest_size(interval: Interval, step: int) -> int:
     """Return the size in an interval that the greatest power of two divides."""
     low, high = interval
     multiple = step

@@ -5,7 +5,8 @@ all go into one tuning, the ranged problem's. The parts import one way, from the
 
     tuning.py       the order of the work
     entry.py        the table's entry
-    settling.py     choosing, checking and confirming, until one choice has passed it all
+    settling.py     choosing, confirming and checking, until one choice has passed it all
+    confirming.py   timing the chosen configs and their rivals side by side
     searching.py    finding configs at the anchors, and timing them at the other probes
     serving.py      which configs may serve which sizes, and the best choice of them
     trials.py       the ordinary problems, and all that their trials have shown

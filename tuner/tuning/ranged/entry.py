@@ -1,15 +1,16 @@
 """The table entry of a range whose configs are settled."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tuner.core import Candidate, Entry, interval
 from tuner.core.objective import Objective
 from tuner.search.ranges.sizes import Box, is_inside
 from tuner.store.ranged_entries import Bounds, Timing, make_piece, ranged_entry
+from tuner.tuning.ranged.confirming import RangeConfirmation
 from tuner.tuning.ranged.serving import Service
 from tuner.tuning.ranged.settling import Settling
-from tuner.tuning.ranged.trials import RangeTrials, passing_times_ns
+from tuner.tuning.ranged.trials import RangeTrials
 from tuner.tuning.winners.entry import measured_part, objective_part, problem_part, requirements_of
 
 
@@ -29,26 +30,36 @@ def entry_of_range(
 
     pieces = [_piece(box, candidate, settling, trials) for box, candidate in service.pieces.items()]
 
-    timings = []
-    best_times_ns = {size: min(times.values()) for size, times in settling.model().times_ns.items()}
-    for size, outcomes in settling.confirmed.items():
-        times_ns = passing_times_ns(outcomes.items())
-        serving = [each for box, each in service.pieces.items() if is_inside(size, box) and each in times_ns]
-        interval_ns = interval(outcomes[serving[0]].samples_ns) if serving else None
-        timings.append(Timing(trials.named(size), best_times_ns.get(size), times_ns, interval_ns))
-    return ranged_entry(shared, pieces, timings, service.loss_by_count)
+    return ranged_entry(shared, pieces, _timings(service, settling.confirmation, trials), service.loss_by_count)
+
+
+def _timings(service: Service, confirmation: RangeConfirmation, trials: RangeTrials) -> Iterator[Timing]:
+    best_times_ns = {size: min(times.values()) for size, times in confirmation.model().times_ns.items()}
+    for size, times_ns in confirmation.times_ns.items():
+        if times_ns.keys().isdisjoint(service.configs):
+            continue
+
+        interval_ns = None
+        for box, candidate in service.pieces.items():
+            if is_inside(size, box) and candidate in times_ns:
+                # The spread is that of its latest comparison, around its time over all of them.
+                latest = confirmation.outcomes[size][candidate]
+                interval_ns = [end * times_ns[candidate] / latest.median_ns for end in interval(latest.samples_ns)]
+        yield Timing(trials.named(size), best_times_ns.get(size), times_ns, interval_ns)
 
 
 def _piece(box: Box, candidate: Candidate, settling: Settling, trials: RangeTrials) -> dict[str, Any]:
-    size = settling.timed_size(box, candidate)
-    sized = trials.open(size) if size else None
-    assert size and sized
+    timed = settling.confirmation.beside_default(box, candidate)
+    assert timed
+    size, outcomes = timed
+    sized = trials.open(size)
+    assert sized
     device = trials.runner.device
     problem = trials.problem
     formulas = sized.bound.problem.entry_formulas
 
-    outcome = settling.confirmed[size][candidate]
-    of_default = settling.confirmed[size].get(sized.bound.default)
+    outcome = outcomes[candidate]
+    of_default = outcomes.get(sized.bound.default)
     measured = {
         **requirements_of(problem, candidate),
         **(problem.size_rules(device) if problem.size_rules else {}),
@@ -57,8 +68,6 @@ def _piece(box: Box, candidate: Candidate, settling: Settling, trials: RangeTria
         **settling.notes[candidate],
         **objective_part(Objective(), outcome, of_default),
     }
-    if describe_plan := sized.bound.problem.entry_formulas:
-        measured |= describe_plan(candidate.config, problem.ranges.keys())
 
     checked = [trials.named(each) for each in trials.passed_at(candidate) if is_inside(each, box)]
     return make_piece(_bounds(box, trials), candidate, trials.named(size), measured, checked)

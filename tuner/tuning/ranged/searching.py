@@ -1,6 +1,6 @@
 """The search of a range: new configs are sought at a few sizes, and the good ones are timed at the others.
 
-    for each pass:  search at each anchor, guided by the other sizes' trials
+    for each pass:  search at each of its anchors, guided by the other sizes' trials
                     time the contenders wherever they may change the choice
     at the end:     measure where no contender is legal
 
@@ -8,8 +8,10 @@ Every limit counts stored trials too, so a second run finds nothing left to do.
 """
 
 import dataclasses
+import itertools
 import math
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 import threadpoolctl
@@ -26,6 +28,7 @@ from tuner.search.ranges.sizes import (
     probe_sizes,
     rounder_sizes,
     small_probe_sizes,
+    spread_order,
 )
 from tuner.search.route_search import RelatedSearch
 from tuner.search.time_sharing import Share
@@ -39,10 +42,10 @@ Report = Callable[[SizedProblem, str, float], None]
 
 # Unless `trials` is given, a range tries up to this multiple of the configs that one size does.
 _RANGE_TRIALS = 3
-# There are at most so many anchors, and each gets at least so many configs.
+# A pass has at most so many anchors, and each gets at least so many configs.
 _MOST_ANCHORS = 5
 _LEAST_ANCHOR_TRIALS = 8
-# How much of an anchor's trials it has had by the end of each pass. The second pass knows all the other sizes.
+# The part of the new configs, and of the time, that is spent by the end of each pass.
 _PASSES = (0.6, 1.0)
 # An anchor's trials include the configs of other sizes, so it gets this multiple of its share of the new ones.
 _WITH_KNOWN_CONFIGS = 1.4
@@ -51,6 +54,10 @@ _ANCHORS_PART = 0.75
 # A probe times so many doubtful configs before the others have their turn, and so many beyond a search's in all.
 _DOUBTS_AT_ONCE = 3
 _MOST_DOUBTS = 14
+# Where launches are shorter than this, a known config gets so many samples. A race would stop at one that was
+# disturbed, which would keep a good config from all the sizes around.
+_SHORT_NS = 300e3
+_SHORT_SAMPLES = 7
 # A search begins with the winners of so many of the nearest sizes.
 _NEAREST_WINNERS = 2
 # So many probes may be added where no contender is legal.
@@ -87,10 +94,14 @@ class RangeSearch:
 
         first_probes = list(dict.fromkeys(filter(None, map(self._open_near, probe_sizes(trials.ranges)))))
         count = int(min(_MOST_ANCHORS, max(1, self._most_configs / _LEAST_ANCHOR_TRIALS)))
-        self.anchors = anchor_sizes(first_probes, trials.ranges, count) if first_probes else []
+        self.anchors = anchor_sizes(first_probes, trials.ranges, len(_PASSES) * count) if first_probes else []
         for size in small_probe_sizes(trials.ranges):
             trials.open_probe(size)
-        self._anchor_trials = _WITH_KNOWN_CONFIGS * self._most_configs / max(1, len(self.anchors))
+
+        # The second pass searches between the first's anchors, and at those again where there are too few probes.
+        first_pass = self.anchors[:count]
+        self._anchors_by_pass = [first_pass, [*self.anchors[count:], *first_pass][: len(first_pass)]]
+        self._quotas: dict[Size, float] = defaultdict(float)  # How many trials each anchor may have had by now.
 
     def run(self, previous: Sequence[Candidate], deadline: float) -> None:
         """Search until the budget is spent, or until `deadline`, a `time.monotonic` value.
@@ -98,11 +109,12 @@ class RangeSearch:
         `previous` has the configs of an earlier entry, which each anchor tries.
         """
         began = time.monotonic()
-        for part in _PASSES:
+        for (before, part), anchors in zip(itertools.pairwise((0, *_PASSES)), self._anchors_by_pass, strict=True):
             pass_deadline = began + part * (deadline - began)
             anchors_deadline = time.monotonic() + _ANCHORS_PART * (pass_deadline - time.monotonic())
-            for place, size in enumerate(self.anchors):
-                left = len(self.anchors) - place
+            for place, size in enumerate(anchors):
+                self._quotas[size] += _WITH_KNOWN_CONFIGS * (part - before) * self._most_configs / len(anchors)
+                left = len(anchors) - place
                 self._search_at(size, previous, part, left, (anchors_deadline - time.monotonic()) / left)
             self._settle_doubts(pass_deadline)
         self._fill_gaps(deadline)
@@ -117,14 +129,15 @@ class RangeSearch:
     def _search_at(
         self, size: Size, previous: Sequence[Candidate], part: float, anchors_left: int, allowance_s: float
     ) -> None:
-        """Search at an anchor, until it has had `part` of its trials."""
+        """Search at an anchor, for its share of a pass that ends at `part` of the budget."""
         started = time.monotonic()
         if allowance_s <= 0 and self._model().times_ns:
             self.is_cut_short = self.is_cut_short or not self._trials.probes[size].log.searched
             return
         sized = self._trials.open_probe(size)
         assert sized
-        quota = part * self._anchor_trials
+        # The doubts of the first pass have had trials here too.
+        quota = self._quotas[size] + (0 if part == _PASSES[0] else _MOST_DOUBTS)
         if len(sized.log.searched) >= quota:
             return
 
@@ -141,7 +154,7 @@ class RangeSearch:
         settings = dataclasses.replace(self._settings, trials=limit)
 
         first_done = self._done
-        step = SEARCH_PROGRESS / (len(_PASSES) * len(self.anchors))
+        step = SEARCH_PROGRESS / sum(map(len, self._anchors_by_pass))
 
         def report(done: float) -> None:
             self._done = first_done + done * step
@@ -186,12 +199,15 @@ class RangeSearch:
         """Give a config a trial at a size, if it fits there and has had none."""
         has_failed = candidate in sized.log.verdicts and not sized.log.verdicts[candidate].ok
         if candidate not in sized.log.searched and not has_failed and sized.bound.fits(candidate):
-            ProblemSearch(sized.bound, sized.data, sized.log, self._trials.runner, self._settings).trial(candidate)
+            settings = self._settings
+            if not settings.iterations and sized.log.best_ns < _SHORT_NS:
+                settings = dataclasses.replace(settings, iterations=_SHORT_SAMPLES)
+            ProblemSearch(sized.bound, sized.data, sized.log, self._trials.runner, settings).trial(candidate)
             self._report(sized, "comparing", self._done)
 
     def _settle_doubts(self, deadline: float) -> None:
-        """Sweep up and down the probes, timing the contenders that may beat the chosen configs, until none is left."""
-        order = sorted(self._trials.probes, key=math.prod)
+        """Sweep over the probes, timing the contenders that may beat the chosen configs, until none is left."""
+        order = spread_order(self._trials.probes, self._trials.ranges)
         has_measured = True
         while has_measured:
             has_measured = False
@@ -201,13 +217,12 @@ class RangeSearch:
                 if time.monotonic() > deadline:
                     return
                 has_measured |= self._settle_doubts_at(size, service.configs if service else [])
-            order.reverse()
 
     def _settle_doubts_at(self, size: Size, kept: Sequence[Candidate]) -> bool:
         """Time the likeliest few of a probe's doubtful configs, and say whether there were any."""
         sized = self._trials.probes[size]
         searched_before = len(sized.log.searched)
-        room = _MOST_DOUBTS + (self._anchor_trials if size in self.anchors else 0) - searched_before
+        room = _MOST_DOUBTS + self._quotas[size] - searched_before
         if room < 1:
             return False
 

@@ -1,7 +1,7 @@
 """Which configs may serve which sizes, by the rules and by their failures, and the best choice among them."""
 
 import functools
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +10,17 @@ from tuner.core import BoundKernel, Candidate, Misfit, Outcome
 from tuner.search.ranges.cells import Cells
 from tuner.search.ranges.choice import choose_configs
 from tuner.search.ranges.losses import LossModel
-from tuner.search.ranges.sizes import Box, Size, ends_of, is_at_most, is_inside, sample_sizes, scattered_sizes
-from tuner.tuning.ranged.trials import RangeTrials
+from tuner.search.ranges.sizes import (
+    Box,
+    Size,
+    ends_of,
+    is_at_most,
+    is_inside,
+    rounder_sizes,
+    sample_sizes,
+    scattered_sizes,
+)
+from tuner.tuning.ranged.trials import RangeTrials, SizedProblem
 
 # These failures may come of a size's demands alone, and never pass for a result.
 _LOUD_FAILURES = ("timeout", "launch_failed")
@@ -30,7 +39,7 @@ class Service(NamedTuple):
         pieces: The config of each box of sizes.
         gaps: The boxes with sizes that have no config, each with whether some of its sizes do have one.
         loss_by_count: The expected mean loss with so many configs.
-        runners_up: The configs that would serve with one config more, or fewer.
+        runners_up: The configs that would serve with one config more or fewer, or that come nearest to replacing one.
     """
 
     pieces: dict[Box, Candidate]
@@ -92,6 +101,28 @@ class Serving:
         """Keep a config from the cell of a size that it does not fit, which that cell's samples did not show."""
         self._legal[candidate][size] = False
         self._misfits.setdefault(candidate, set()).add(size)
+
+    def open_for(self, candidate: Candidate, size: Size) -> SizedProblem | None:
+        """Open a size at which a config is thought legal. Where it is not, rule that out and return None."""
+        sized = self._trials.open(size)
+        if sized and sized.bound.fits(candidate):
+            return sized
+        self.rule_out(candidate, size)
+        return None
+
+    def legal_near(self, candidate: Candidate, sizes: Iterable[Size], box: Box) -> list[Size]:
+        """Return each size, or the least round one beside it in a box at which a config is legal."""
+        found = []
+        for size in sizes:
+            rounder = rounder_sizes(size, box, self._trials.steps)
+            if legal := next((each for each in rounder if self.is_legal(candidate, each)), None):
+                found.append(legal)
+        return list(dict.fromkeys(found))
+
+    def may_run(self, candidate: Candidate, size: Size) -> bool:
+        """Say whether a config is legal at a size, and has failed neither there nor at a smaller one."""
+        is_too_large = any(is_at_most(failed, size) for failed in self._trials.failed_at(candidate))
+        return not is_too_large and self.is_legal(candidate, size)
 
     def distrusted(self) -> dict[Candidate, Outcome]:
         """Return the configs that may serve no size, each with the failure that shows it."""

@@ -114,6 +114,9 @@ class RangeTrials:
     def passed_at(self, candidate: Candidate) -> list[Size]:
         return sorted(size for size, own in self._verdicts.items() if candidate in own and own[candidate].ok)
 
+    def failed_at(self, candidate: Candidate) -> list[Size]:
+        return [size for size, own in self._verdicts.items() if candidate in own and not own[candidate].ok]
+
     def failures(self) -> dict[Candidate, dict[Size, Outcome]]:
         found: dict[Candidate, dict[Size, Outcome]] = defaultdict(dict)
         for size, verdicts in self._verdicts.items():

@@ -16,11 +16,11 @@ from tuner.tuning.ranged.settling import Settling
 from tuner.tuning.ranged.trials import RangeTrials, SizedProblem
 from tuner.tuning.winners.hidden_faults import expected_simulation_s
 
-# Under a time budget, the search gets this part, less what the simulations take of up to the second part.
-_SEARCH_PART = 0.65
+# Under a time budget, up to this part is set aside for the simulations.
 _MOST_SIMULATION_PART = 0.15
-# The confirmations end at this part of it, which leaves the rest to the last checks. Those are never cut short.
-_CONFIRMATION_PART = 0.88
+# The search and the confirmations end at these parts of the rest. The checks that follow are never cut short.
+_SEARCH_PART = 0.6
+_CONFIRMATION_PART = 0.82
 
 
 class RangeTuning:
@@ -60,13 +60,13 @@ class RangeTuning:
         """Search, settle, and return the entry, if any. Its time counts from `started`, by `time.monotonic`."""
         trials = self._trials
         simulation_s = trials.problem.max_configs * expected_simulation_s(self.first.data, trials.settings.sanitize)
-        search_s = _SEARCH_PART * allowance_s - min(simulation_s, _MOST_SIMULATION_PART * allowance_s)
+        timing_s = allowance_s - min(simulation_s, _MOST_SIMULATION_PART * allowance_s)
         earlier = [candidate for entry in previous if is_ranged(entry) for candidate in kept_configs(entry)]
-        self.search.run(earlier, started + search_s)
+        self.search.run(earlier, started + _SEARCH_PART * timing_s)
         for message in dict.fromkeys(self.search.repeated_errors):
             self._warn(f"the search stopped early, since every config fails alike: {message}")
 
-        settling = Settling(trials, self._serving, self._report, started + _CONFIRMATION_PART * allowance_s)
+        settling = Settling(trials, self._serving, self._report, started + _CONFIRMATION_PART * timing_s)
         service = settling.run()
         entry = service and entry_of_range(service, settling, trials, model, self.first.data.check_kind)
 
