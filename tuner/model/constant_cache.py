@@ -58,7 +58,7 @@ def derived(name: str, sources: Sequence[Array], make: Callable[[], Array]) -> A
 def _whole_of(values: Array) -> Array:
     """Return the array of which one is a view. `as_strided` puts an object between them that is no array."""
     whole = values
-    holder = values.base
+    holder: Any = values.base
     while hasattr(holder, "base"):
         if isinstance(holder, np.ndarray):
             whole = holder
