@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from tuner.support.source import load_source as load_source
     from tuner.tuning.result import Result as Result
     from tuner.user.arguments import (
+        DataSet as DataSet,
         Derived as Derived,
         Image as Image,
         InOut as InOut,
@@ -64,7 +65,7 @@ _NAMES_BY_MODULE = {
     "report.notebook": ("Report",),
     "support.source": ("load_source",),
     "tuning.result": ("Result",),
-    "user.arguments": ("Derived", "Image", "InOut", "Local", "Out", "Scalar", "Scratch", "Step"),
+    "user.arguments": ("DataSet", "Derived", "Image", "InOut", "Local", "Out", "Scalar", "Scratch", "Step"),
 }
 _HOMES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 _MODULES = ("lookup", "observers", "ops", "search")

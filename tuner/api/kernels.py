@@ -17,12 +17,12 @@ from tuner.tuning.progress import python_progress
 from tuner.tuning.recording.recorded_call import from_a_call
 from tuner.tuning.result import Result
 from tuner.tuning.single_launch import launch_once
-from tuner.user.arguments import Step
+from tuner.user.arguments import DataSet, Step
 from tuner.user.call import keeping_outputs
 from tuner.user.call_problem import problem_of_call
 from tuner.user.ranged_call import ranged_or_plain_problem
 
-Source = PathLike | Callable[[dict[str, Any]], PathLike]
+Source = PathLike | Sequence[PathLike] | Callable[[dict[str, Any]], PathLike | Sequence[PathLike]]
 Defines = Mapping[str, Any] | Callable[[dict[str, Any]], Mapping[str, Any]]
 Options = str | Sequence[str] | Callable[[dict[str, Any]], str | Sequence[str]]
 
@@ -45,6 +45,7 @@ def tune_kernel(
     sizes: Mapping[str, Any] | None = None,
     constants: Mapping[str, Any] | None = None,
     defines: Defines | None = None,
+    override: Sequence[str] = (),
     options: Options = (),
     include_dirs: Sequence[PathLike] = (),
     # The check
@@ -52,6 +53,7 @@ def tune_kernel(
     check: Callable[[list[Any], dict[str, Any]], object] | None = None,
     rtol: float | None = None,
     atol: float | None = None,
+    data_sets: Sequence[DataSet] = (),
     recorded: bool = False,
     # The table's entry
     name: str | None = None,
@@ -89,7 +91,8 @@ def tune_kernel(
     A duration is a number of seconds, or text such as "10m". docs/own-kernels.md is the guide.
 
     Args:
-        source: OpenCL text, a Path, or a function of the config that gives either.
+        source: OpenCL text, a Path, or a list of those, which is joined as clCreateProgramWithSource does; or a
+            function of the config that gives any of them.
         entry: The kernel's name in the source.
         args: An item for each of the kernel's parameters: a numpy scalar, an input array, None, or an Out, InOut,
             Scratch, Scalar, Local, Image, ImageSampler or Derived. Your arrays are never changed.
@@ -107,6 +110,7 @@ def tune_kernel(
         constants: Like sizes, but they are no macros, and a lookup may leave them out. Up to three may be a `Range`,
             to tune for all its sizes at once; docs/ranges.md is the guide to that.
         defines: Further macros: a dict of values or functions of the config, or a function that gives such a dict.
+        override: The parameters, sizes and defines whose values replace those of the source's own #define lines.
         options: Compiler options, or a function of the config that gives them.
         include_dirs: Where includes are sought, after the source's own folder.
 
@@ -115,6 +119,7 @@ def tune_kernel(
         rtol: With atol, each element must be within atol + rtol * abs(expected). Without either, a float may be off
             by what rounding explains.
         atol: See rtol.
+        data_sets: Further data that every config must get right, each a DataSet. Only `args` are timed.
         recorded: True where the data were recorded from a program, whose own launch is the default config. Data that
             make the check weak, and faults that this launch has too, are then noted in the entry and stop nothing.
 
@@ -194,6 +199,7 @@ def run_kernel(
     sizes: Mapping[str, Any] | None = None,
     constants: Mapping[str, Any] | None = None,
     defines: Defines | None = None,
+    override: Sequence[str] = (),
     options: Options = (),
     include_dirs: Sequence[PathLike] = (),
     timeout: float | str = DEFAULT_TIMEOUT_S,
@@ -207,7 +213,8 @@ def run_kernel(
     `tune_kernel` says more of the arguments that it shares.
 
     Args:
-        source: OpenCL text, a Path, or a function of the config that gives either.
+        source: OpenCL text, a Path, or a list of those, which is joined as clCreateProgramWithSource does; or a
+            function of the config that gives any of them.
         entry: The kernel's name in the source.
         args: An item for each of the kernel's parameters. What it writes is wrapped in Out or InOut.
         config: A value for each parameter, such as {"WG": 64}. They reach the source as macros.
@@ -218,6 +225,7 @@ def run_kernel(
         sizes: Fixed macros, which expressions may use.
         constants: Names for expressions that are no macros.
         defines: Further macros, which may be functions of the config.
+        override: The macros whose values replace those of the source's own #define lines.
         options: Compiler options.
         include_dirs: Where includes are sought, after the source's own folder.
         timeout: The deadline for the launch, in seconds or as text such as "2m".

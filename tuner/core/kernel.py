@@ -191,10 +191,18 @@ class KernelRoutes:
 
 
 class BoundKernel(KernelRoutes):
-    """A kernel on one problem and one device."""
+    """A kernel on one problem and one device. A config must also fit the kernel `on_data_sets`, by their names."""
 
-    def __init__(self, kernel: Kernel, fields: Any, device: Device, memory: MemoryLimits = NO_LIMITS) -> None:
+    def __init__(
+        self,
+        kernel: Kernel,
+        fields: Any,
+        device: Device,
+        memory: MemoryLimits = NO_LIMITS,
+        on_data_sets: Mapping[str, "BoundKernel"] | None = None,
+    ) -> None:
         super().__init__(kernel, fields)
+        self._on_data_sets = on_data_sets or {}
         self._device = device
         self._memory = memory
         self._defaults: dict[Route, dict[str, Any]] | None = None
@@ -247,7 +255,7 @@ class BoundKernel(KernelRoutes):
         if route is None or self.route_defaults().get(route) != config:
             return None
         device = dataclasses.replace(self._device, max_work_group_size=work_items)
-        smaller = BoundKernel(self._kernel, self._fields, device, self._memory)
+        smaller = BoundKernel(self._kernel, self._fields, device, self._memory, self._on_data_sets)
         with contextlib.suppress(Misfit):
             self.route_defaults()[route] = shrunk = smaller.route_default(route, config)
             return shrunk if shrunk != config else None
@@ -288,6 +296,10 @@ class BoundKernel(KernelRoutes):
             return str(error)
         if objection := self._memory.objection(plan):
             return objection
+        for name, kernel in self._on_data_sets.items():
+            if objection := kernel.objection(config):
+                return f"on {name}, {objection}"
+
         launches = [launch for launch in plan.launches if stage in ("", launch.stage)]
         if not launches:
             raise InputError(f"{self.name}: no launch of its plan has stage={stage!r}")

@@ -74,7 +74,7 @@ class Baseline:
 
     Args:
         config: The config to run. The default fills in a partial one. With an `entry`, it need not be in the space.
-        source: A source, or its path, to run in place of the kernel's own. The arguments stay.
+        source: A source, its path, or a list of those, to run in place of the kernel's own. The arguments stay.
         entry: The kernel function to run in place of the kernel's own.
         global_size: The global size in place of the kernel's own.
         local_size: The local size in place of the kernel's own.
@@ -85,7 +85,7 @@ class Baseline:
     """
 
     config: Config = field(default_factory=dict)
-    source: str | os.PathLike[str] | None = None
+    source: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None
     entry: str | None = field(default=None, kw_only=True)
     global_size: Any = field(default=None, kw_only=True)
     local_size: Any = field(default=None, kw_only=True)

@@ -36,6 +36,7 @@ class Problem:
         arguments: For a `tune_kernel` call, its arrays' sizes and its integers.
         entry_rules: For such a call, what an entry says of where a config is legal.
         entry_formulas: For such a call, what a piece says of how a config's plan follows the fields that are ranges.
+        data_sets: For such a call, the same kernel on other data, which a config must fit and get right too.
     """
 
     operation: Operation
@@ -50,6 +51,7 @@ class Problem:
     entry_rules: Callable[[Config, Device], Mapping[str, Any]] | None = None
     entry_formulas: Callable[[Config, Collection[str]], Mapping[str, Any]] | None = None
     is_step: bool = False
+    data_sets: Sequence["Problem"] = ()
 
     @classmethod
     def parse(cls, operation: Operation, values: Mapping[str, Any], where: str = "") -> "Problem":
@@ -124,7 +126,13 @@ class Problem:
             raise InputError(self.lacking(self._supported()[0].name, device))
         if self.max_error is None:  # The cheapest may be too inaccurate for a limit of the user's own.
             kernels.sort(key=lambda kernel: kernel.cost(self.fields, device))
-        return {kernel.name: BoundKernel(kernel, self.fields, device, memory) for kernel in kernels}
+
+        further = {data_set_name(number): each.kernels(device) for number, each in enumerate(self.data_sets)}
+        bound = {}
+        for kernel in kernels:
+            on_data_sets = {name: theirs[kernel.name] for name, theirs in further.items()}
+            bound[kernel.name] = BoundKernel(kernel, self.fields, device, memory, on_data_sets)
+        return bound
 
     def lacking(self, name: str, device: Device) -> str | None:
         """Return what keeps a kernel from a device, where that is a feature or the kernel's own objection."""
@@ -154,6 +162,10 @@ class Problem:
         return kernels
 
 
+def data_set_name(number: int) -> str:
+    return f"data_sets[{number}]"
+
+
 class BoundProblem:
     """A problem on one device: which candidates fit there, and their latest plans."""
 
@@ -164,6 +176,10 @@ class BoundProblem:
         self.plan: Callable[[Candidate], Plan] = functools.lru_cache(_KEPT_PLANS)(
             lambda candidate: self.kernels[candidate.kernel].plan(candidate.config)
         )
+
+    @functools.cached_property
+    def data_sets(self) -> list["BoundProblem"]:
+        return [BoundProblem(each, self.device) for each in self.problem.data_sets]
 
     @functools.cached_property
     def default(self) -> Candidate:

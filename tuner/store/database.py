@@ -326,7 +326,8 @@ class Store:
                 values = tuning.id, json.dumps(list(tuning.inherited)), self._last_trial_id()
                 for (text,) in self._connection.execute(query, values):
                     recording = json.loads(text)
-                    files.update((recording["inputs"], recording["expected"]))
+                    for data_set in (recording, *recording.get("data_sets", ())):
+                        files.update((data_set["inputs"], data_set["expected"]))
         return files
 
     def _tuning(self, row: Mapping[str, Any]) -> Tuning:

@@ -25,9 +25,11 @@ class Recordings:
     that a later call that does keep them serves the earlier trials too.
     """
 
-    def __init__(self, folder: Path, keeps: bool = True) -> None:
+    def __init__(self, folder: Path, keeps: bool = True, data_sets: int = 1) -> None:
         self.keeps = keeps
         self._folder = folder
+        # Each data set's inputs and expected values take turns, so only so many names are worth their arrays' memory.
+        self._most_names = 2 * data_sets
         self._spare_bytes = MAX_BYTES
         # Names by the ids of the arrays, which saves hashing them. The arrays are held, so their ids stay theirs.
         self._names: dict[tuple[int, ...], tuple[Arrays, str | None]] = {}
@@ -36,8 +38,7 @@ class Recordings:
         """Keep arrays, and return their file's name; or None where there is no room, or the folder is another's."""
         ids = tuple(map(id, arrays.values()))
         held, name = self._names.pop(ids) if ids in self._names else (arrays, self._keep(arrays))
-        # A trial's inputs and expected values take turns, so only the last two are worth their memory.
-        self._names = dict([*list(self._names.items())[-1:], (ids, (held, name))])
+        self._names = dict([*self._names.items(), (ids, (held, name))][-self._most_names :])
         return name
 
     def load(self, name: str | None) -> dict[str, Array]:

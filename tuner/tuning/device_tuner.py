@@ -13,7 +13,7 @@ from tuner.checking.check_validation import validate_check, weaknesses_of
 from tuner.core import Candidate, Ceilings, Entry
 from tuner.core.campaign import Campaign
 from tuner.core.identity import timing_conditions
-from tuner.core.problem import BoundProblem, Problem
+from tuner.core.problem import BoundProblem, Problem, data_set_name
 from tuner.core.ranged_problem import RangedProblem
 from tuner.core.ranges import Sizes, describe_sizes
 from tuner.errors import InputError, located
@@ -347,6 +347,9 @@ class DeviceTuner:
             if self._runner.builders.has_idle_cores:
                 self._build_default(bound)
             require_matching_arguments(bound, self._runner, log.verdicts, ranged_sizes)
+            for number, further in enumerate(bound.data_sets):
+                with located(data_set_name(number)):
+                    require_matching_arguments(further, self._runner, log.verdicts)
         if data.own_launch:
             # The entry will say what the data hide. Only a function that fails, or passes anything, stops the call.
             weaknesses_of(data.case(bound.default, SEARCH_DATA_SEED), bound.plan(bound.default))

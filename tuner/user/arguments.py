@@ -5,7 +5,7 @@ Each compares by identity, since one object that is given twice stands for one b
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from tuner.user.amounts import Amount
@@ -151,3 +151,29 @@ class Step:
     global_size: Any
     local_size: Any = None
     global_offset: Any = None
+
+
+@dataclass(frozen=True, eq=False)
+class DataSet:
+    """Further data that every config must get right. It is never timed. What it leaves out is the call's own.
+
+    Args:
+        args: The kernel's arguments, as for `tune_kernel`.
+        expected: Their expected values, in the same forms. A call's `Baseline` serves here too, and so does its
+            function of the config where the arguments are the call's own.
+        constants: Other values for some of the call's constants, such as a size that no tile divides.
+        sizes: Other values for some of its sizes. These are macros, so each config is built once more.
+        steps: In place of `args`, where the call has steps.
+        check: A function of (outputs, config), in place of the call's.
+
+    Example:
+        odd = x[:1001]
+        data_sets=[tuner.DataSet([tuner.Out(odd), odd, np.int32(1001)], expected=[2 * odd], constants={"N": 1001})]
+    """
+
+    args: Sequence[Any] | None = None
+    expected: Any = None
+    constants: Mapping[str, Any] = field(default_factory=dict)
+    sizes: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
+    steps: Sequence[Step] | None = field(default=None, kw_only=True)
+    check: Callable[[list[Any], dict[str, Any]], object] | None = field(default=None, kw_only=True)

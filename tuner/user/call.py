@@ -19,7 +19,7 @@ from tuner.core import Config, Rule, Space, Tolerance
 from tuner.core.operation import RESERVED_FIELDS, Baseline
 from tuner.errors import InputError
 from tuner.user.amounts import Amount, require_names
-from tuner.user.arguments import Step
+from tuner.user.arguments import DataSet, Step
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +29,7 @@ class KernelCall:
     # The program.
     source: Any
     defines: Mapping[str, Any] | Callable[[dict[str, Any]], Mapping[str, Any]] | None = None
+    override: Sequence[str] = ()
     options: Any = ()
     include_dirs: Any = ()
 
@@ -52,6 +53,7 @@ class KernelCall:
     expected: Any = None
     check: Callable[..., object] | None = None
     tolerance: Tolerance = field(default_factory=Tolerance)
+    data_sets: Sequence[DataSet] = ()
     recorded: bool = False
 
     # The table's entry.

@@ -7,11 +7,12 @@ from collections.abc import Callable, Sequence
 from tuner.core import Config, Kernel
 from tuner.core.operation import Operation
 from tuner.core.plan import Arrays
-from tuner.core.problem import Problem
-from tuner.errors import InputError
+from tuner.core.problem import Problem, data_set_name
+from tuner.errors import InputError, located
 from tuner.user.amounts import whole_number
 from tuner.user.call import KernelCall, fields_of, require_forms
 from tuner.user.call_formulas import call_formulas
+from tuner.user.data_sets import call_on, data_sets_of
 from tuner.user.entry_rules import argument_sizes, entry_rules
 from tuner.user.expected_values import reference_of
 from tuner.user.planner import CallPlanner
@@ -21,15 +22,18 @@ from tuner.user.unused_parameters import unused_parameters
 
 def problem_of_call(call: KernelCall) -> Problem:
     """Turn a call into a problem. Raise InputError for each mistake that shows without a build."""
-    require_forms(call)
-    planner = CallPlanner(call)
-    if call.expected is None and call.check is None:
-        raise InputError("give expected= or check=; with no host reference, give expected=tuner.Baseline(config)")
+    planner = _planner_of(call)
     operation = _operation_of(planner)
 
     for name in unused_parameters(planner):
         message = f"nothing uses the parameter {name}: it is not in the source, the launch sizes or the arguments"
         warnings.warn(message, stacklevel=3)
+
+    data_sets = []
+    for number, data_set in enumerate(data_sets_of(call)):
+        with located(data_set_name(number)):
+            further = _planner_of(call_on(data_set, call))
+            data_sets.append(Problem(_operation_of(further), fields_of(further.call)))
 
     fields = fields_of(call)
     return Problem(
@@ -39,7 +43,16 @@ def problem_of_call(call: KernelCall) -> Problem:
         arguments=argument_sizes([slot for slots in planner.slots for slot in slots]),
         entry_rules=functools.partial(entry_rules, planner.space, planner.steps, fields),
         entry_formulas=functools.partial(call_formulas, planner),
+        data_sets=data_sets,
     )
+
+
+def _planner_of(call: KernelCall) -> CallPlanner:
+    require_forms(call)
+    planner = CallPlanner(call)
+    if call.expected is None and call.check is None:
+        raise InputError("give expected= or check=; with no host reference, give expected=tuner.Baseline(config)")
+    return planner
 
 
 def _operation_of(planner: CallPlanner) -> Operation:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from tuner.core import Candidate, Config
 from tuner.errors import InputError
+from tuner.support.overrides import override_of, with_override
 from tuner.support.source import load_source, without_comments
 from tuner.user.amounts import evaluate, generate
 from tuner.user.call import KernelCall
@@ -40,6 +41,7 @@ class ProgramMaker:
     def __init__(self, call: KernelCall, sizes: Mapping[str, Any]) -> None:
         self._call = call
         self._sizes = sizes
+        self._override = _override_names(call.override)
         self._read_once: Callable[..., str] = functools.lru_cache(_CACHED_SOURCES)(_read_source)
         self._make_once = functools.lru_cache(_CACHED_PROGRAMS)(self._make)
 
@@ -52,8 +54,14 @@ class ProgramMaker:
 
     def load_source(self, source: Any, folders: tuple[str, ...] | None = None) -> str:
         """Return a source's text with its includes inlined. `folders` replaces the call's own include folders."""
-        if not isinstance(source, str | os.PathLike):
-            raise InputError(f"source: give OpenCL text or a Path, not {type(source).__name__}")
+        if isinstance(source, list | tuple):
+            source = tuple(source)
+            for number, part in enumerate(source):
+                if not isinstance(part, str | os.PathLike):
+                    raise InputError(f"source[{number}]: give OpenCL text or a Path, not {type(part).__name__}")
+        elif not isinstance(source, str | os.PathLike):
+            raise InputError(f"source: give OpenCL text or a Path, or a list of those, not {type(source).__name__}")
+
         if folders is None:
             folders = (self._fixed_options or _split_options((), self._call.include_dirs)).folders
         return self._read_once(source, folders)
@@ -75,9 +83,30 @@ class ProgramMaker:
         texts = [value for value in (*names.values(), *defines.values()) if isinstance(value, str)]
         macros = {name: self._sizes[name] for name in call.sizes}
         macros |= _used_macros(offered, source, [*options.flags, *texts])
+        overridden = {name: value for name, value in {**macros, **defines}.items() if name in self._override}
         if callable(call.source):
             macros = _without_those_defined_in(source, macros)
-        return Program(source, options.flags, {**macros, **defines})
+        return self._with_overrides(Program(source, options.flags, {**macros, **defines}), overridden)
+
+    def _with_overrides(self, program: Program, values: Mapping[str, Any]) -> Program:
+        """Return the program with the source's own definitions of the call's `override` set to these values."""
+        source = program.source
+        macros = dict(program.defines)
+        for name in self._override:
+            changed = with_override(source, name)
+            if changed is None:
+                if callable(self._call.source):  # Another config's source may have it.
+                    continue
+                raise InputError(f"override: neither the source nor its includes have a #define {name}; leave it out")
+            if name not in values:
+                raise InputError(f"override: {name} is no parameter, size or name in defines, so it has no other value")
+            if override_of(name) in words_of(source):
+                raise InputError(f"override: {name} needs the name {override_of(name)}, which the source uses")
+
+            source = changed
+            macros.pop(name, None)
+            macros[override_of(name)] = values[name]
+        return Program(source, program.options, macros)
 
     def _given_defines(self, names: Mapping[str, Any]) -> dict[str, Any]:
         """Return the call's `defines`, with each function replaced by its value."""
@@ -91,6 +120,13 @@ class ProgramMaker:
 def words_of(source: str) -> frozenset[str]:
     """Return the words of a source outside its comments, and `##` if it pastes tokens."""
     return frozenset(re.findall(r"\w+|##", without_comments(source).replace("\\\n", "")))
+
+
+def _override_names(given: Any) -> list[str]:
+    names = [given] if isinstance(given, str) else given
+    if not (isinstance(names, list | tuple | set) and all(isinstance(name, str) for name in names)):
+        raise InputError(f'override: give a list of macros\' names, such as ["TILE"], not {given!r:.60}')
+    return sorted(set(names))
 
 
 def _used_macros(macros: Mapping[str, Any], source: str, other_texts: Sequence[str]) -> dict[str, Any]:
@@ -109,7 +145,12 @@ def _without_those_defined_in(source: str, macros: Mapping[str, Any]) -> dict[st
     return {name: value for name, value in macros.items() if name not in defined or name in guarded}
 
 
-def _read_source(source: str | os.PathLike[str], folders: Sequence[str]) -> str:
+def _read_source(source: str | os.PathLike[str] | tuple[str | os.PathLike[str], ...], folders: Sequence[str]) -> str:
+    if isinstance(source, tuple):
+        # A part may be any scrap of code, such as "v.x", so only the plainest names are taken for files.
+        parts = [Path(part) if re.fullmatch(r"[\w./-]+\.cl", str(part)) else part for part in source]
+        return load_source(parts, folders)
+
     is_file_name = isinstance(source, str) and re.fullmatch(r"[^\n{#]+\.\w+", source)
     return load_source(Path(source) if is_file_name else source, folders)
 

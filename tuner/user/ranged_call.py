@@ -41,6 +41,10 @@ def ranged_or_plain_problem(call: KernelCall) -> Problem:
 
     if call.recorded:
         raise InputError(f"recorded=True cannot go with the range {min(ranges)}, since a recording has one size")
+    if call.data_sets:
+        raise InputError(
+            f"data_sets cannot go with the range {min(ranges)}, whose configs are checked at many sizes already"
+        )
     require_few_ranges(ranges)
     ranged = _RangedCall(call, ranges)
     largest = ranged.largest_problem()

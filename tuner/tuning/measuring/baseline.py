@@ -14,6 +14,7 @@ from tuner.core.problem import BoundProblem
 from tuner.errors import InputError, located
 from tuner.runtime.protocol.signature import mismatches
 from tuner.runtime.trials.runner import Runner
+from tuner.support.overrides import override_of
 from tuner.support.source import load_source
 from tuner.tuning.measuring.closer_look import CloserLook
 from tuner.tuning.preflight.source_mistakes import some_configs
@@ -109,10 +110,13 @@ def _baseline_plan(bound: BoundProblem, baseline: Baseline, candidate: Candidate
 
     # The other source may name parameters that the kernel's own does not.
     parameters = {name: value for name, value in candidate.config.items() if "." not in name}
-    launches = [
-        dataclasses.replace(launch, **changes, defines={**parameters, **launch.defines, **own_macros})
-        for launch in plan.launches
-    ]
+    launches = []
+    for launch in plan.launches:
+        defines = {**parameters, **launch.defines, **own_macros}
+        if baseline.source is None:
+            for name in [name for name in defines if override_of(name) in defines]:
+                defines[override_of(name)] = defines.pop(name)
+        launches.append(dataclasses.replace(launch, **changes, defines=defines))
     plan = Plan(plan.buffers, launches)
     if objection := misfit(plan, bound.device):
         raise Misfit(objection)

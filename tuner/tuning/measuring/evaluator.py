@@ -7,7 +7,8 @@ from typing import Protocol
 
 from tuner.checking.case import Case
 from tuner.core import Arrays, Candidate, Outcome, Plan
-from tuner.core.problem import BoundProblem
+from tuner.core.problem import BoundProblem, data_set_name
+from tuner.errors import located
 from tuner.runtime.protocol.sampling import Sampling
 from tuner.runtime.trials.runner import Runner
 from tuner.search.timing_rounds import run_rounds
@@ -28,6 +29,13 @@ class CaseSource(Protocol):
     @property
     def own_launch(self) -> Candidate | None:
         """The config of the program that the data were recorded from, if they were."""
+
+    @property
+    def data_sets(self) -> Sequence["CaseSource"]:
+        """The sources of the further data that a config must get right."""
+
+    def plan(self, candidate: Candidate) -> Plan:
+        """Return a candidate's plan on these data."""
 
     def case(self, candidate: Candidate, data_seed: int) -> Case:
         """Return a candidate's inputs, and the check of its outputs."""
@@ -62,11 +70,29 @@ class Evaluator:
         self._meter = meter
         self._is_cold = cache == "cold"
 
+    @functools.cached_property
+    def data_sets(self) -> dict[str, "Evaluator"]:
+        """The evaluator of each further data set, by its name."""
+        sources = enumerate(self.data.data_sets)
+        return {data_set_name(number): Evaluator(each.plan, each, self.runner, "warm") for number, each in sources}
+
     def measure(self, candidate: Candidate, sampling: Sampling, data_seed: int) -> Outcome:
-        """Build, check and time a candidate on the data of a seed."""
+        """Build, check and time a candidate on the data of a seed, and check it on any further data sets.
+
+        A turn of a confirmation is spared those, since its config has passed them, and a winner has them again.
+        """
         observe = self._meter.observe if self._meter else None
         case = self.data.case(candidate, data_seed)
-        return self.closer_look.run(self.plan(candidate), case, self._under_conditions(sampling), observe)
+        outcome = self.closer_look.run(self.plan(candidate), case, self._under_conditions(sampling), observe)
+        if sampling.is_turn:
+            return outcome
+
+        for name, further in self.data_sets.items():
+            if outcome.ok:
+                with located(name):
+                    checked = further.closer_look.run(further.plan(candidate), further.data.case(candidate, data_seed))
+                outcome = _joined(outcome, checked, name)
+        return outcome
 
     def with_metrics(self, candidate: Candidate, outcome: Outcome) -> Outcome:
         return self._meter.with_metrics(candidate, outcome) if self._meter else outcome
@@ -113,3 +139,18 @@ class Evaluator:
 
     def _under_conditions(self, sampling: Sampling) -> Sampling:
         return dataclasses.replace(sampling, cold=self._is_cold, afresh=not self.data.is_built_in)
+
+
+def on_data_set(failure: Outcome, name: str) -> Outcome:
+    """Return a failure whose message names the data set that it came from."""
+    evidence = {**failure.evidence, "message": f"on {name}, {failure.evidence['message']}", "data_set": name}
+    return dataclasses.replace(failure, evidence=evidence)
+
+
+def _joined(timed: Outcome, checked: Outcome, name: str) -> Outcome:
+    """Return the outcome of a trial that was right on its own data, and was then checked on a data set."""
+    activities = timed.spent_s.keys() | checked.spent_s.keys()
+    spent_s = {each: timed.spent_s.get(each, 0) + checked.spent_s.get(each, 0) for each in activities}
+    if not checked.ok:
+        return dataclasses.replace(on_data_set(checked, name), spent_s=spent_s)
+    return dataclasses.replace(timed, error=max(timed.error or 0, checked.error or 0), spent_s=spent_s)

@@ -16,7 +16,8 @@ from tuner.checking.expected import ExpectedOutputs, host_bytes
 from tuner.checking.sample_reference import SampleReference
 from tuner.core import Array, Arrays, Candidate, Plan
 from tuner.core.identity import FITTED_LIMIT, RECORDED, plan_to_json
-from tuner.core.problem import BoundProblem
+from tuner.core.problem import BoundProblem, data_set_name
+from tuner.errors import located
 from tuner.runtime.trials.runner import Runner
 from tuner.support.host import available_host_bytes
 from tuner.tuning.measuring.baseline import run_baseline
@@ -37,6 +38,7 @@ class TrialData:
 
     Attributes:
         making_s: How long the latest seed's data took to make.
+        data_sets: The same for each of a call's further data sets.
     """
 
     def __init__(self, bound: BoundProblem, runner: Runner) -> None:
@@ -47,6 +49,7 @@ class TrialData:
         self._ahead: dict[int, Future[ExpectedOutputs]] = {}
         self._baseline: Plan | None = None
         self.making_s = 0.0
+        self.data_sets = [TrialData(each, runner) for each in bound.data_sets]
 
     @property
     def is_built_in(self) -> bool:
@@ -62,6 +65,9 @@ class TrialData:
         if self._problem.operation.reference is None:
             return "function"
         return "reference" if self._problem.is_built_in or not self._search_data.baseline else "baseline"
+
+    def plan(self, candidate: Candidate) -> Plan:
+        return self._bound.plan(candidate)
 
     def case(self, candidate: Candidate, data_seed: int) -> Case:
         """Return a candidate's inputs, and the check of its outputs."""
@@ -146,6 +152,9 @@ class TrialData:
             parts.append(FITTED_LIMIT)
         if self.own_launch:
             parts.append(RECORDED)
+        for number, further in enumerate(self.data_sets):
+            with located(data_set_name(number)):
+                parts.append([plan_to_json(further.plan(candidate)), *further.identity(candidate)])
         return parts
 
     def for_simulator(self, candidate: Candidate) -> tuple[Plan, Arrays, bool]:

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import re
+import warnings
 from collections.abc import Container, Iterator
 
 from tuner.core import BoundKernel, Candidate, Launch, Space, first_default
@@ -12,6 +13,7 @@ from tuner.errors import InputError
 from tuner.runtime.protocol.signature import mismatches
 from tuner.runtime.trials.runner import Runner
 from tuner.search.study import Study
+from tuner.support.overrides import override_of
 from tuner.support.source import without_comments
 
 # So many configs are built before a mismatch of arguments is taken to be the user's mistake.
@@ -81,8 +83,16 @@ def _refuse_own_defines(launch: Launch, space: Space, runner: Runner) -> None:
         if name in launch.defines and all(_defines(launch, name, macros, runner) for macros in extremes):
             raise InputError(
                 f"the source has its own #define {name}, so the kernel would not see the tuned values; "
-                f"remove it, or put it under #ifndef {name}"
+                f'remove it, or put it under #ifndef {name}, or give tune_kernel override=["{name}"]'
             )
+        if override_of(name) in launch.defines and not _may_define(launch, name, runner):
+            message = f"override: the default config reaches no #define {name}, so it does not see the tuned values"
+            warnings.warn(message, stacklevel=2)
+
+
+def _may_define(launch: Launch, name: str, runner: Runner) -> bool:
+    """Say whether a #define of the name is reached, or else the build fails and so tells nothing."""
+    return _defines(launch, name, {}, runner) or bool(runner.compiler.build_log(launch))
 
 
 def _defines(launch: Launch, name: str, macros: dict[str, object], runner: Runner) -> bool:

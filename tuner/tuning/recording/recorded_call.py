@@ -11,13 +11,14 @@ from tuner.checking.code_traits import traits_of
 from tuner.checking.recorded_reference import recorded_reference
 from tuner.checking.user_references import user_reference
 from tuner.core import Candidate, Config, Device, Operation, Tolerance, misfit, with_origin
-from tuner.core.identity import tolerance_from_json, tolerance_to_json
+from tuner.core.identity import plan_from_json, plan_to_json, text_digest, tolerance_from_json, tolerance_to_json
 from tuner.core.plan import Arrays, Plan
 from tuner.errors import InputError
 from tuner.store.database import Store
 from tuner.store.folder import Folder
 from tuner.store.recordings import Recordings
 from tuner.store.records import Tuning
+from tuner.tuning.measuring.evaluator import CaseSource
 
 
 def from_a_call(operation: Operation, keep_data: bool) -> Operation:
@@ -32,8 +33,32 @@ def keeps_arrays(origin: Mapping[str, str]) -> bool:
     return origin["kind"] == "call" and "arrays" not in origin
 
 
-def record_case(case: Case, plan: Plan, tolerance: Tolerance, recordings: Recordings) -> dict[str, Any]:
+def record_trial(
+    candidate: Candidate, data: CaseSource, data_seed: int, tolerance: Tolerance, recordings: Recordings
+) -> dict[str, Any]:
     """Save a trial's arrays, and return what `RecordedCall` and an export need of it beside its plan.
+
+    Under `data_sets`, each further one has the same, with its own `plan` and the `sources` that the first lacks.
+    """
+    plan = data.plan(candidate)
+    recording = record_case(data.case(candidate, data_seed), plan, tolerance, recordings)
+
+    for further in data.data_sets:
+        own_plan = further.plan(candidate)
+        stored = record_case(further.case(candidate, data_seed), own_plan, tolerance, recordings)
+        stored["plan"] = plan_to_json(own_plan)
+        stored["sources"] = {name: text for name, text in _sources(own_plan).items() if name not in _sources(plan)}
+        recording.setdefault("data_sets", []).append(stored)
+        recording["zeroed"] = [name for name in recording["zeroed"] if name in stored["zeroed"]]
+    return recording
+
+
+def _sources(plan: Plan) -> dict[str, str]:
+    return {text_digest(launch.source): launch.source for launch in plan.launches}
+
+
+def record_case(case: Case, plan: Plan, tolerance: Tolerance, recordings: Recordings) -> dict[str, Any]:
+    """Save one data set's arrays, and return their names with the rest of its check.
 
     `zeroed` names the in-out buffers that start as zero bytes, which is all that an export needs of the arrays.
     """
@@ -67,11 +92,13 @@ class RecordedCall:
     """A stand-in for a `tune_kernel` call without its script, which reads the stored plans and arrays.
 
     It gives plans as a `BoundProblem` does, and data as `TrialData` does, for the configs that the call measured.
+    With `data_set`, they are those of the further data set of that number.
     """
 
     is_built_in = False
 
-    def __init__(self, tuning: Tuning, folder: Folder, device: Device) -> None:
+    def __init__(self, tuning: Tuning, folder: Folder, device: Device, data_set: int | None = None) -> None:
+        self._data_set = data_set
         self._folder = folder
         self._device = device
         # A range's passed checks keep no arrays, so any other trial of a config goes before them.
@@ -84,6 +111,9 @@ class RecordedCall:
         own = tuning.details.get("own_launch")
         self._own_launch = Candidate(own["kernel"], own["config"]) if own else None
 
+        further = tuning.details.get("further_data_sets", 0) if data_set is None else 0
+        self.data_sets = [RecordedCall(tuning, folder, device, number) for number in range(further)]
+
     @property
     def own_launch(self) -> Candidate | None:
         return self._own_launch if self._own_launch and self.fits(self._own_launch) else None
@@ -92,7 +122,9 @@ class RecordedCall:
         return Candidate(kernel, config)
 
     def fits(self, candidate: Candidate) -> bool:
-        return candidate in self._trial_ids and misfit(self.plan(candidate), self._device) is None
+        if candidate not in self._trial_ids:
+            return False
+        return all(misfit(each.plan(candidate), self._device) is None for each in (self, *self.data_sets))
 
     def plan(self, candidate: Candidate) -> Plan:
         plan, _ = self._stored(candidate)
@@ -101,7 +133,7 @@ class RecordedCall:
     def lacks_its_check(self, candidate: Candidate) -> bool:
         """Say whether the values were compared by a Python function, which is not stored."""
         _, recording = self._stored(candidate)
-        return bool(recording["has_check"])
+        return recording["has_check"] or any(each.lacks_its_check(candidate) for each in self.data_sets)
 
     def for_simulator(self, candidate: Candidate) -> tuple[Plan, Arrays, bool]:
         return self.plan(candidate), self.case(candidate, 0).inputs, False
@@ -114,7 +146,11 @@ class RecordedCall:
 
     def _read(self, candidate: Candidate) -> tuple[Plan, Mapping[str, Any]]:
         with Store(self._folder.database, check=False) as store:
-            return store.plan_and_recording(self._trial_ids[candidate])
+            plan, recording = store.plan_and_recording(self._trial_ids[candidate])
+        if self._data_set is None:
+            return plan, recording
+        further = recording["data_sets"][self._data_set]
+        return plan_from_json(further["plan"], _sources(plan) | further["sources"]), further
 
     def _load_case(self, plan: Plan, recording: Mapping[str, Any]) -> Case:
         if not recording:

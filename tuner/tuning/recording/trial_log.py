@@ -27,7 +27,7 @@ from tuner.store.records import StageTime
 from tuner.support.labels import with_objective
 from tuner.tuning.measuring.meter import Meter
 from tuner.tuning.measuring.trial_data import SEARCH_DATA_SEED, TrialData
-from tuner.tuning.recording.recorded_call import keeps_arrays, record_case, remove_arrays_of
+from tuner.tuning.recording.recorded_call import keeps_arrays, record_trial, remove_arrays_of
 
 # The opening of the message of a failure on a model's real values.
 ON_A_SAMPLE = "on the sample's real values"
@@ -133,7 +133,7 @@ class TrialLog:
         problem = self._stored_problem
         origin = stored_origin(problem, folder)
         if origin["kind"] == "call":
-            self._recordings = Recordings(folder.recordings, keeps_arrays(origin))
+            self._recordings = Recordings(folder.recordings, keeps_arrays(origin), 1 + len(problem.data_sets))
 
         details = {
             "label": with_objective(problem.label, objective),
@@ -146,6 +146,8 @@ class TrialLog:
         }
         if own := self._data.own_launch:
             details["own_launch"] = {"kernel": own.kernel, "config": dict(own.config)}
+        if problem.data_sets:
+            details["further_data_sets"] = len(problem.data_sets)
         self.tuning_id = self._store.begin_tuning(run_id, problem.as_dict(), details, inherited or self.inherited)
 
     def join(self, first: "TrialLog") -> None:
@@ -165,8 +167,8 @@ class TrialLog:
         recording = None
         is_passed_check = phase == "check" and outcome.ok  # A range has too many of those to keep their arrays.
         if self._recordings and not is_passed_check:
-            case = self._data.case(candidate, self.tuning_id if phase == "confirm" else SEARCH_DATA_SEED)
-            recording = record_case(case, plan, self._bound.problem.tolerance, self._recordings)
+            data_seed = self.tuning_id if phase == "confirm" else SEARCH_DATA_SEED
+            recording = record_trial(candidate, self._data, data_seed, self._bound.problem.tolerance, self._recordings)
         if self._sizes:
             outcome = dataclasses.replace(outcome, evidence={**outcome.evidence, "sizes": dict(self._sizes)})
 

@@ -19,7 +19,7 @@ from tuner.tuning.winners.hidden_faults import find_hidden_faults
 # Far from the search's seed and from those of confirmations, which count up from 1.
 DATA_SEED = 1 << 40
 # The optional parts of an entry that must not outlive the measurement that made them.
-_NOTES = ("sanitized", "unexamined", "weak_check", "program_faults")
+_NOTES = ("sanitized", "unexamined", "weak_check", "program_faults", "data_sets")
 _MEASURED_ANEW = (*_NOTES, "stages_ns", "prepare_ns", "prepared_bytes", "measurements")
 
 

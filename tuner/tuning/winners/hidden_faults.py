@@ -27,7 +27,7 @@ from tuner.runtime.oclgrind.sanitizer import Sanitized, sanitize
 from tuner.runtime.oclgrind.simulator import Tolerates
 from tuner.runtime.protocol.fillers import FILLERS, Filler
 from tuner.support.source import without_comments
-from tuner.tuning.measuring.evaluator import CaseSource, Evaluator
+from tuner.tuning.measuring.evaluator import CaseSource, Evaluator, on_data_set
 from tuner.tuning.measuring.trial_data import SEARCH_DATA_SEED
 from tuner.tuning.winners.own_launch import OwnLaunch
 from tuner.tuning.winners.replay import Replay
@@ -64,17 +64,41 @@ def find_hidden_faults(
     setting: Sanitize,
     announce: Callable[[str], None] = lambda activity: None,
 ) -> Findings:
-    """Put a config to the checks above. `setting` is the user's `sanitize`: True, False or "auto".
+    """Put a config to the checks above, on each data set. `setting` is the user's `sanitize`.
 
     The contract test does as much for the built-in kernels, so they are simulated only where that is asked for.
     """
+    own_config = evaluator.data.own_launch
+    failure, first_notes = _examine(candidate, evaluator, data_seed, setting, own_config, announce)
+    if failure or not evaluator.data_sets:
+        return Findings(failure, first_notes)
+
+    notes = {**first_notes, "data_sets": 1 + len(evaluator.data_sets)}
+    for name, further in evaluator.data_sets.items():
+        failure, further_notes = _examine(candidate, further, data_seed, setting, own_config, announce)
+        if failure:
+            return Findings(on_data_set(failure, name), {})
+        for kind, text in further_notes.items():
+            if kind != "sanitized" and text != first_notes.get(kind):
+                notes[kind] = "; ".join(filter(None, [notes.get(kind), f"on {name}, {text}"]))
+    return Findings(None, notes)
+
+
+def _examine(
+    candidate: Candidate,
+    evaluator: Evaluator,
+    data_seed: int,
+    setting: Sanitize,
+    own_config: Candidate | None,
+    announce: Callable[[str], None],
+) -> Findings:
+    """Put a config to the checks on one data set. `own_config` is that of a recorded program's own launch."""
     plan = evaluator.plan(candidate)
     case = evaluator.data.case(candidate, data_seed)
     is_users = not evaluator.data.is_built_in
     if not (is_users or setting is True):
         return Findings(None, {})
 
-    own_config = evaluator.data.own_launch
     own = OwnLaunch(own_config, candidate, evaluator, data_seed) if own_config else None
     if own and (failure := own.compare_on_other_data()):
         return Findings(failure, {})
@@ -109,7 +133,7 @@ def find_hidden_faults(
 def expected_simulation_s(data: CaseSource, setting: Sanitize) -> float:
     """Return the time that a search under a budget should leave for its winner's simulation."""
     is_wanted = setting is True or (setting and not data.is_built_in)
-    return _BRIEF_SIMULATION_S if is_wanted and simulator_environment() else 0.0
+    return _BRIEF_SIMULATION_S * (1 + len(data.data_sets)) if is_wanted and simulator_environment() else 0.0
 
 
 def _with_filler(evaluator: Evaluator, filler: Filler, plan: Plan, case: Case) -> Outcome | None:

@@ -146,6 +146,7 @@ class OwnLaunch:
 def why_not_replayed(own: Candidate, failure: Outcome, evaluator: Evaluator, data_seed: int) -> str:
     """Return a warning for a program whose own launch fails on its recording, with the likely cause."""
     warning = f"the program's own launch is {failure.status} on its recording: {failure.evidence['message']}"
+    evaluator = evaluator.data_sets.get(failure.evidence.get("data_set", ""), evaluator)
     case = evaluator.data.case(own, data_seed)
     reference = case.answer.references.get(failure.evidence.get("buffer", ""))
     if failure.status != "wrong" or reference is None:
