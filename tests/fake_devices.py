@@ -7,7 +7,8 @@ _ANSWERS = {
     **{"version": "OpenCL 3.0", "driver_version": "3.0", "max_compute_units": 2, "host_unified_memory": 0},
     **{"max_work_group_size": 1024, "max_work_item_sizes": (1024, 1024, 64), "native_vector_width_float": 1},
     **{"local_mem_type": 1, "local_mem_size": 64 << 10, "global_mem_size": 8 << 30, "max_mem_alloc_size": 2 << 30},
-    **{"image2d_max_width": 0, "image2d_max_height": 0},
+    **{"image2d_max_width": 0, "image2d_max_height": 0, "mem_base_addr_align": 1024},
+    **{"image3d_max_width": 0, "image3d_max_height": 0, "image3d_max_depth": 0},
 }
 
 

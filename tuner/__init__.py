@@ -51,6 +51,7 @@ if TYPE_CHECKING:
         Scalar as Scalar,
         Scratch as Scratch,
         Step as Step,
+        View as View,
     )
 
 _CORE_TYPES = "Baseline", "Buffer", "Device", "Kernel", "Launch", "LocalMemory", "Operation", "Plan", "Space", "Stage"
@@ -65,7 +66,7 @@ _NAMES_BY_MODULE = {
     "report.notebook": ("Report",),
     "support.source": ("load_source",),
     "tuning.result": ("Result",),
-    "user.arguments": ("DataSet", "Derived", "Image", "InOut", "Local", "Out", "Scalar", "Scratch", "Step"),
+    "user.arguments": ("DataSet", "Derived", "Image", "InOut", "Local", "Out", "Scalar", "Scratch", "Step", "View"),
 }
 _HOMES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 _MODULES = ("lookup", "observers", "ops", "search")

@@ -95,7 +95,7 @@ def tune_kernel(
             function of the config that gives any of them.
         entry: The kernel's name in the source.
         args: An item for each of the kernel's parameters: a numpy scalar, an input array, None, or an Out, InOut,
-            Scratch, Scalar, Local, Image, ImageSampler or Derived. Your arrays are never changed.
+            Scratch, View, Scalar, Local, Image, ImageSampler or Derived. Your arrays are never changed.
 
         space: The values of each parameter, by name. Parameters reach the source as macros.
         rules: Expressions or functions of the config, all of which a legal config meets.

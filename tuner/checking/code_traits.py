@@ -10,7 +10,8 @@ import numpy as np
 
 from tuner.checking.compiled_code import Tokens, closing, compiled_tokens, split, value_of
 from tuner.core import Launch, Plan
-from tuner.core.plan import macro_text
+from tuner.core.plan import BufferView, macro_text
+from tuner.core.views import all_seen_in
 
 # These give as few as 11 correct bits.
 APPROXIMATE_FUNCTION = re.compile(
@@ -75,11 +76,12 @@ class _Code(NamedTuple):
 def traits_of(plan: Plan) -> CodeTraits:
     """Read the code that each of a plan's launches runs, and sum up what it shows."""
     codes = [(launch, _read(definitions_of(launch), launch.source, launch.entry)) for launch in plan.launches]
-    floats = {buffer.dtype for buffer in plan.buffers if buffer.dtype.startswith("float")}
-    written = {buffer.dtype for buffer in plan.buffers if buffer.role != "input"}
+    buffers = all_seen_in(plan)
+    floats = {buffer.dtype for buffer in buffers if buffer.dtype.startswith("float")}
+    written = {buffer.dtype for buffer in buffers if buffer.role != "input"}
 
     # A sum may be kept in halves where the code has half values, or indexes halves that it also writes.
-    halves = {buffer.name: buffer for buffer in plan.buffers if buffer.dtype == "float16"}
+    halves = {buffer.name: buffer for buffer in buffers if buffer.dtype == "float16"}
     indexed = {name for launch, code in codes for name in _buffers_at(launch, code.indexed) if name in halves}
     read = {name for launch, code in codes for name in _buffers_at(launch, code.read) if name in halves}
     read_back = {name for name in read if halves[name].role != "input"}
@@ -88,8 +90,8 @@ def traits_of(plan: Plan) -> CodeTraits:
     computed = {"float32" if dtype == "float16" and not sums_halves else dtype for dtype in floats}
 
     # In a scan, or a sum over all pairs, a loop is as long as both the input and the output.
-    longest_input = max((b.size for b in plan.buffers if b.role in ("input", "inout")), default=0)
-    longest_output = max((b.size for b in plan.buffers if b.role in ("output", "inout")), default=0)
+    longest_input = max((b.size for b in buffers if b.role in ("input", "inout")), default=0)
+    longest_output = max((b.size for b in buffers if b.role in ("output", "inout")), default=0)
     reals = [abs(n) for launch in plan.launches for n in _scalars(launch.args) if isinstance(n, float)]
     options = " ".join(option for launch in plan.launches for option in launch.options)
     return CodeTraits(
@@ -116,7 +118,8 @@ def definitions_of(launch: Launch) -> str:
 
 
 def _buffers_at(launch: Launch, places: frozenset[int]) -> list[str]:
-    return [each for place, each in enumerate(launch.args) if isinstance(each, str) and place in places]
+    memory = [each for place, each in enumerate(launch.args) if isinstance(each, str | BufferView) and place in places]
+    return [each if isinstance(each, str) else each.seen.name for each in memory]
 
 
 def _scalars(arguments: Iterable[object]) -> Iterator[object]:

@@ -12,11 +12,13 @@ from tuner.checking.code_traits import CodeTraits, traits_of
 from tuner.checking.random_inputs import uniform
 from tuner.checking.recorded_reference import recorded_reference
 from tuner.checking.user_references import approximate_tolerance, user_reference
+from tuner.checking.viewed_reference import through_views
 from tuner.core import Baseline, Config, Tolerance
 from tuner.core.identity import data_digest
 from tuner.core.plan import Array, Arrays, Buffer, Plan
 from tuner.core.problem import Problem
 from tuner.core.space import config_key
+from tuner.core.views import Region, regions_by_buffer
 from tuner.errors import InputError, unknown
 from tuner.support.function_fingerprint import function_fingerprint
 
@@ -32,6 +34,7 @@ class _CaseKey(NamedTuple):
     """All that a case's references are made from. `config` is None where the expected values do not follow it."""
 
     outputs: Sequence[Buffer]
+    regions: Mapping[str, Sequence[Region]]
     code: CodeTraits | None
     config: object
 
@@ -104,15 +107,16 @@ class ExpectedOutputs:
 
         follows_config = callable(self._expected)
         code = None if self._problem.is_built_in else traits_of(plan)
-        key = _CaseKey(outputs, code, config_key(config) if follows_config else None)
+        regions = {} if self._problem.is_built_in else regions_by_buffer(plan)
+        key = _CaseKey(outputs, regions, code, config_key(config) if follows_config else None)
         case = self._latest_case
         if case is None or self._latest_key != key:
             expected = self._expected(dict(config)) if follows_config else self._expected
             # A function mostly gives each config the same values, and fitting a limit to those is slow.
             latest = self._latest_key
-            is_alike = latest is not None and (latest.outputs, latest.code) == (outputs, code)
+            is_alike = latest is not None and latest._replace(config=None) == key._replace(config=None)
             if case is None or not (is_alike and _are_copies(expected, self._latest_expected)):
-                case = Case(inputs, OutputCheck(self._references(expected, outputs, code)))
+                case = Case(inputs, OutputCheck(self._references(expected, key)))
                 self._latest_expected = expected
         if case.inputs is not inputs:
             case = Case(inputs, case.answer)
@@ -171,7 +175,8 @@ class ExpectedOutputs:
         self._has_check_run = True
         return check(self._problem.fields, inputs, outputs, config)
 
-    def _references(self, expected: Any, outputs: Sequence[Buffer], code: CodeTraits | None) -> dict[str, Reference]:
+    def _references(self, expected: Any, key: _CaseKey) -> dict[str, Reference]:
+        outputs = key.outputs
         expected = _as_mapping(expected)
         names = [buffer.name for buffer in outputs]
         if strangers := expected.keys() - set(names):
@@ -183,19 +188,20 @@ class ExpectedOutputs:
         if not outputs:
             raise InputError("there is no output to check; mark at least one buffer as an output or in-out")
 
-        return {b.name: self._reference(expected[b.name], b, code) for b in outputs if b.name in expected}
+        return {b.name: self._reference(expected[b.name], b, key) for b in outputs if b.name in expected}
 
-    def _reference(self, values: Any, buffer: Buffer, code: CodeTraits | None) -> Reference:
+    def _reference(self, values: Any, buffer: Buffer, key: _CaseKey) -> Reference:
         tolerance = values.tolerance if isinstance(values, Expected) else None
         expected = _as_expected(values.values if isinstance(values, Expected) else values, buffer)
         is_recorded = self._problem.operation._is_recorded
         if not is_recorded:
             _refuse_all_nan(expected, buffer)
 
-        if code is None:  # A built-in problem's inputs are drawn so that the usual limit sees every part of the work.
+        # A built-in problem's inputs are drawn so that the usual limit sees every part of the work.
+        if key.code is None:
             return Reference(buffer.name, expected, self._problem.tolerance)
-        make = recorded_reference if is_recorded else user_reference
-        return make(buffer, expected, tolerance or self._problem.tolerance, self.inputs, code)
+        make = through_views(recorded_reference if is_recorded else user_reference, key.regions.get(buffer.name, ()))
+        return make(buffer, expected, tolerance or self._problem.tolerance, self.inputs, key.code)
 
 
 def _are_copies(expected: Any, earlier: Any) -> bool:

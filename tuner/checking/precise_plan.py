@@ -6,6 +6,7 @@ Floats become doubles, and approximate functions exact ones. A normalized output
 import dataclasses
 import re
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 
@@ -13,7 +14,8 @@ from tuner.checking.code_traits import APPROXIMATE_FUNCTION, APPROXIMATE_OPTION,
 from tuner.checking.compiled_code import compiled_tokens
 from tuner.core import Arrays, Buffer, Launch, Plan
 from tuner.core.image import ImageSampler
-from tuner.core.plan import Argument, LocalMemory, macro_text
+from tuner.core.plan import Argument, BufferView, LocalMemory, macro_text
+from tuner.core.views import all_seen_in, regions_by_buffer, views_in
 
 # A twin's build log has this on a device that has no doubles.
 NO_DOUBLES = "device_has_no_doubles"
@@ -39,9 +41,14 @@ _FLOAT_LIMIT = re.compile(r"(?<!define )(?<!def )\b(FLT_(MAX|MIN|EPSILON)|MAXFLO
 
 def precise_twin(plan: Plan, inputs: Arrays) -> tuple[Plan, Arrays] | None:
     """Return the twin with its inputs, or None for a plan that has none."""
-    if any(buffer.image for buffer in plan.buffers):
+    dtypes = {buffer.name: buffer.dtype for buffer in plan.buffers}
+    if any(view.seen.dtype != dtypes[view.buffer] for view in views_in(plan)):
+        return None  # The bytes of two types cannot both be widened.
+
+    seen = all_seen_in(plan)
+    if any(buffer.image for buffer in seen):
         return _with_unrounded_images(plan, inputs)
-    if any(buffer.dtype == "float16" or _has_structs(buffer) for buffer in plan.buffers):
+    if any(buffer.dtype == "float16" or _has_structs(buffer) for buffer in seen):
         return None
     if not all(map(_can_be_widened, plan.launches)):
         return None
@@ -68,11 +75,30 @@ def _with_unrounded_images(plan: Plan, inputs: Arrays) -> tuple[Plan, Arrays] | 
         if "CLK_FILTER_LINEAR" in _tokens(launch) or any(each.filter == "linear" for each in samplers):
             return None
 
-    rounded = [b.name for b in plan.buffers if b.normalized and b.role == "output"]
+    normalized = {buffer.name for buffer in plan.buffers if buffer.normalized}
+    for name, regions in regions_by_buffer(plan).items():
+        if all(view.seen.normalized for region in regions for view in region.views):
+            normalized.add(name)
+    rounded = {buffer.name for buffer in plan.buffers if buffer.name in normalized and buffer.role == "output"}
+    if not rounded:
+        return None
+
+    def unrounded(argument: Argument) -> Argument:
+        is_rounded = isinstance(argument, BufferView) and argument.buffer in rounded
+        return _retyped_view(cast(BufferView, argument), "float32") if is_rounded else argument
+
     buffers = [
         dataclasses.replace(b, dtype="float32", normalized=False) if b.name in rounded else b for b in plan.buffers
     ]
-    return (Plan(buffers, plan.launches), inputs) if rounded else None
+    launches = [dataclasses.replace(launch, args=list(map(unrounded, launch.args))) for launch in plan.launches]
+    return Plan(buffers, launches), inputs
+
+
+def _retyped_view(view: BufferView, dtype: str) -> BufferView:
+    """Return the view of the same elements, in a buffer whose elements have become another type."""
+    first = view.offset_bytes // np.dtype(view.seen.dtype).itemsize
+    seen = dataclasses.replace(view.seen, dtype=dtype, normalized=False)
+    return BufferView(view.buffer, first * np.dtype(dtype).itemsize, seen)
 
 
 def _tokens(launch: Launch) -> Sequence[str]:
@@ -125,6 +151,8 @@ def _widened_text(text: str) -> str:
 def _widened_argument(argument: Argument) -> Argument:
     if isinstance(argument, LocalMemory):
         return LocalMemory(2 * argument.nbytes)
+    if isinstance(argument, BufferView) and argument.seen.dtype == "float32":
+        return _retyped_view(argument, "float64")
     if not isinstance(argument, np.generic | np.ndarray):
         return argument
     if _member_types(argument) == {"float32"}:

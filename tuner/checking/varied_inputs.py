@@ -1,14 +1,16 @@
 """Other data in the shapes of a recording's, on which a winner can be compared with the program's own launch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
 from tuner.checking.case import Case
-from tuner.core import Array, Arrays, Buffer
+from tuner.checking.viewed_parts import parts_of
+from tuner.core import Array, Arrays, Buffer, Plan
+from tuner.core.views import regions_by_buffer
 
 
-def varied_inputs(case: Case, buffers: Sequence[Buffer], is_weak: bool) -> Iterator[tuple[str, Arrays]]:
+def varied_inputs(case: Case, plan: Plan, is_weak: bool) -> Iterator[tuple[str, Arrays]]:
     """Yield the inputs that show what a recording hides, each with the words for them.
 
     An element that ends as it began may be written or not, as where a program has run its kernel before. Another
@@ -16,24 +18,42 @@ def varied_inputs(case: Case, buffers: Sequence[Buffer], is_weak: bool) -> Itera
     itself, since the program's own launch may not bear another.
     """
     rng = np.random.default_rng(0)
+    buffers = {buffer.name: buffer for buffer in plan.buffers}
     for name, reference in case.answer.references.items():
-        if name in case.inputs:
-            initial = case.inputs[name].copy()
-            is_struct = bool(reference.expected.dtype.names)
-            elements = initial.view(reference.expected.dtype)[..., 0] if is_struct else initial
-            if _change_kept(elements, reference.expected, rng):
-                yield f"other initial values of {name}", {**case.inputs, name: initial}
+        if name not in case.inputs:
+            continue
+        initial = case.inputs[name].copy()
+        if reference.expected.dtype.names:
+            pairs = [(initial.view(reference.expected.dtype)[..., 0], reference.expected)]
+        else:
+            both = (_typed_parts(values, buffers[name], plan) for values in (initial, reference.expected))
+            pairs = list(zip(*both, strict=True))
+        changed = [_change_kept(elements, expected, rng) for elements, expected in pairs]
+        if any(changed):
+            yield f"other initial values of {name}", {**case.inputs, name: initial}
     if not is_weak:
         return
 
     # A struct's bytes may be anything, such as a length. Wide integers are likely to be indices and counts.
-    plain = [buffer.name for buffer in buffers if buffer.name in case.inputs and not buffer._struct_bytes]
-    others = {name: _random_like(case.inputs[name], rng) for name in plain}
-    data = {name: values for name, values in others.items() if values.dtype.kind == "f" or values.itemsize == 1}
-    if data:
-        yield "other inputs", {**case.inputs, **data}
-    if len(others) > len(data):
-        yield "other integers", {**case.inputs, **others}
+    plain = [buffer for buffer in plan.buffers if buffer.name in case.inputs and not buffer._struct_bytes]
+    others = dict(case.inputs)
+    for words, takes_data in (("other inputs", True), ("other integers", False)):
+        copies = {buffer.name: others[buffer.name].copy() for buffer in plain}
+        parts = [part for buffer in plain for part in _typed_parts(copies[buffer.name], buffer, plan)]
+        chosen = [part for part in parts if (part.dtype.kind == "f" or part.itemsize == 1) == takes_data]
+        for part in chosen:
+            part[...] = _random_like(part, rng)
+        if chosen:
+            others = {**others, **copies}
+            yield words, others
+
+
+def _typed_parts(values: Array, buffer: Buffer, plan: Plan) -> list[Array]:
+    """Return a buffer's values in the types of its views. The parts share the memory of `values`."""
+    regions = regions_by_buffer(plan).get(buffer.name)
+    if not regions:
+        return [values]
+    return [part.of(values, buffer) for part in parts_of(buffer, regions, has_tolerance=True)]
 
 
 def _change_kept(initial: Array, expected: Array, rng: np.random.Generator) -> bool:

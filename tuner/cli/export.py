@@ -141,6 +141,7 @@ def _export_c(
     runner: bool,
     request: "ModelRequest | None",
 ) -> None:
+    from tuner.core.views import views_in
     from tuner.formats.c_header import c_header, require_prefix, runner_header
     from tuner.store.folder import Folder
     from tuner.tuning.stored.export_plans import gather_entries
@@ -164,6 +165,8 @@ def _export_c(
         note("a range's expressions take a root, a logarithm or a power, so link the program with -lm")
     if count := sum(any(buffer.image for buffer in each.plan.buffers) for each in exported):
         note(f"{count} entry(s) have images, which the --runner header creates, and code of your own must too")
+    if count := sum(bool(views_in(each.plan)) for each in exported):
+        note(f"{count} entry(s) have views, which the --runner header creates, and code of your own must too")
     if runner or model:
         _write_and_name(output / f"{prefix}_runner.h", runner_header(prefix))
     if model:

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from tuner.core.plan import Buffer, Launch, LocalMemory, Plan, image_format
+from tuner.core.plan import Buffer, Launch, LocalMemory, Plan, image_format, image_region
+from tuner.core.views import regions_by_buffer, views_in
 from tuner.support.files import safe_name
 from tuner.support.units import format_bytes
 
@@ -61,6 +62,11 @@ class Device:
         versions: The versions of its platform, of itself and of its OpenCL C, as the driver words them.
         has_own_local_memory: False where its local memory is ordinary memory.
         max_image_sizes: The width and height of its largest 2-D image.
+        max_3d_image_sizes: The width, height and depth of its largest 3-D image.
+        max_image_layers: The most layers in an array of images.
+        max_buffer_image_pixels: The most pixels in an image that lies over a buffer.
+        sub_buffer_alignment_bytes: What a sub-buffer's offset must be a multiple of.
+        has_images_over_sub_buffers: False where an image can lie only over the start of a buffer.
         image_formats: The formats of image that it can read and write, such as "float32x4".
         reported_name: What the driver calls it, where that is not `name`; otherwise empty.
         reported_driver: Likewise for `driver`.
@@ -89,6 +95,11 @@ class Device:
     versions: tuple[str, ...] = field(default=(), repr=False)
     has_own_local_memory: bool = True
     max_image_sizes: tuple[int, ...] = (0, 0)
+    max_3d_image_sizes: tuple[int, ...] = field(default=(0, 0, 0), repr=False)
+    max_image_layers: int = field(default=0, repr=False)
+    max_buffer_image_pixels: int = field(default=0, repr=False)
+    sub_buffer_alignment_bytes: int = field(default=1, repr=False)
+    has_images_over_sub_buffers: bool = field(default=True, repr=False)
     image_formats: tuple[str, ...] = field(default=(), repr=False)
     reported_name: str = field(default="", repr=False)
     reported_driver: str = field(default="", repr=False)
@@ -152,7 +163,8 @@ def device_record(device: Device) -> dict[str, Any]:
 def misfit(plan: Plan, device: Device) -> str | None:
     """Return the limit that a plan breaks on a device, or None."""
     objections = (_launch_misfit(launch, device) for launch in plan.launches)
-    return next(filter(None, objections), None) or buffers_misfit(plan.buffers, device)
+    objection = next(filter(None, objections), None)
+    return objection or buffers_misfit(plan.buffers, device) or _views_misfit(plan, device)
 
 
 def buffers_misfit(buffers: Iterable[Buffer], device: Device) -> str | None:
@@ -170,17 +182,62 @@ def buffers_misfit(buffers: Iterable[Buffer], device: Device) -> str | None:
 def _buffer_misfit(buffer: Buffer, device: Device) -> str | None:
     if min(buffer.shape, default=1) < 1:
         return f"the buffer {buffer.name} of shape {list(buffer.shape)} is empty"
-    if buffer.image:
-        height, width = buffer.shape[:2]
-        max_width, max_height = device.max_image_sizes
-        if image_format(buffer) not in device.image_formats:
-            return f"{buffer.name} is an image of {image_format(buffer)}, which {device} does not have"
-        if width > max_width or height > max_height:
-            return f"the image {buffer.name} is past the device's {max_width} × {max_height} pixels"
+    if buffer.image and (objection := _image_misfit(buffer, device)):
+        return objection
     if buffer.nbytes + 2 * GUARD_BYTES > device.max_buffer_bytes:
         size, limit = format_bytes(buffer.nbytes), format_bytes(device.max_buffer_bytes)
         return f"the buffer {buffer.name} of shape {list(buffer.shape)} takes {size}, and {device} allows {limit}"
     return None
+
+
+def _image_misfit(image: Buffer, device: Device) -> str | None:
+    if image_format(image) not in device.image_formats:
+        return f"{image.name} is an image of {image_format(image)}, which {device} does not have"
+
+    width, height = device.max_image_sizes
+    limits = {
+        "1d": (width,),
+        "2d": (width, height),
+        "3d": device.max_3d_image_sizes,
+        "1d_array": (width, device.max_image_layers),
+        "2d_array": (width, height, device.max_image_layers),
+        "buffer": (device.max_buffer_image_pixels,),
+    }[image.image_kind]
+    if all(size <= limit for size, limit in zip(image_region(image), limits, strict=True)):
+        return None
+
+    if image.image_kind.endswith("array"):
+        most = f"{limits[-1]} layers of {' × '.join(map(str, limits[:-1]))}"
+    else:
+        most = " × ".join(map(str, limits))
+    return f"the image {image.name} is past the device's {most} pixels"
+
+
+def _views_misfit(plan: Plan, device: Device) -> str | None:
+    views = views_in(plan)
+    if not views:
+        return None
+
+    for view in views:
+        if view.offset_bytes % device.sub_buffer_alignment_bytes:
+            return (
+                f"the view {view.seen.name} starts at byte {view.offset_bytes}, and a sub-buffer on {device} must "
+                f"start at a multiple of {device.sub_buffer_alignment_bytes}"
+            )
+        if view.seen.image and view.offset_bytes and not device.has_images_over_sub_buffers:
+            return f"the image {view.seen.name} lies over a sub-buffer, which {device} does not allow"
+        if view.seen.image and (objection := _image_misfit(view.seen, device)):
+            return objection
+
+    # A trial holds each region a second time, between guard zones, unless it is all of its buffer.
+    regions = regions_by_buffer(plan)
+    copies = [
+        Buffer(buffer.name, "scratch", [region.nbytes], "uint8")
+        for buffer in plan.buffers
+        for region in regions.get(buffer.name, ())
+        if region.nbytes < buffer.nbytes
+    ]
+    return buffers_misfit([*plan.buffers, *copies], device)
 
 
 def _launch_misfit(launch: Launch, device: Device) -> str | None:

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from tuner.core.expression import parse
-from tuner.core.plan import Launch, LocalMemory, Plan, macro_text
+from tuner.core.plan import Launch, LocalMemory, Plan, image_format, macro_text
 from tuner.core.ranges import Sizes
 
 # The types of the scalar arguments that may follow a size. C has no half.
@@ -107,7 +107,10 @@ def structural_difference(one: Plan, other: Plan) -> str | None:
 
 def _blank_buffers(plan: Plan) -> list[Any]:
     """Return all of the buffers but their sizes."""
-    return [(each.name, each.role, len(each.shape), each.dtype, each.image, each.normalized) for each in plan.buffers]
+    return [
+        (each.name, each.role, len(each.shape), each.dtype, each.image and (each.image_kind, image_format(each)))
+        for each in plan.buffers
+    ]
 
 
 def _fixed_parts(launch: Launch) -> dict[str, Any]:

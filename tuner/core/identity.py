@@ -17,7 +17,7 @@ from tuner.core.device import Device
 from tuner.core.image import ImageSampler
 from tuner.core.kernel import Candidate
 from tuner.core.operation import Tolerance
-from tuner.core.plan import ELEMENT_TYPES, Argument, Buffer, Launch, LocalMemory, Plan, macro_text
+from tuner.core.plan import ELEMENT_TYPES, Argument, Buffer, BufferView, Launch, LocalMemory, Plan, macro_text
 from tuner.lookup import DEFAULT_MAX_ERROR
 from tuner.support.fingerprint import fingerprint
 
@@ -66,7 +66,7 @@ def stage_conditions(device: Device, cache: str, timer: str = "events") -> list[
 def stage_key(conditions: Sequence[str], plan: Plan, stage: str) -> str:
     """Hash one stage's launches and the buffers that they use."""
     launches = [launch for launch in plan.launches if launch.stage == stage]
-    used = {argument for launch in launches for argument in launch.args if isinstance(argument, str)}
+    used = {name for launch in launches for name in launch.buffer_names}
     return digest([conditions, plan_to_json(Plan([b for b in plan.buffers if b.name in used], launches))])
 
 
@@ -128,13 +128,19 @@ def plan_from_json(data: Mapping[str, Any], sources: Mapping[str, str]) -> Plan:
         Launch(**{**each, "source": sources[each["source"]], "args": list(map(_argument_from_json, each["args"]))})
         for each in data["launches"]
     ]
-    more = "_lanes", "image", "normalized"
-    return Plan([Buffer(*row[:4], **dict(zip(more, row[4:], strict=False))) for row in data["buffers"]], launches)
+    return Plan(list(map(_buffer_from_json, data["buffers"])), launches)
 
 
 def _buffer_to_json(buffer: Buffer) -> list[Any]:
     more = [buffer._lanes, True, buffer.normalized] if buffer.image else [buffer._lanes] * bool(buffer._lanes)
+    if buffer.image_kind != "2d" or buffer.channel_order:
+        return [buffer.name, buffer.role, buffer.shape, buffer.dtype, *more, buffer.image_kind, buffer.channel_order]
     return [buffer.name, buffer.role, buffer.shape, buffer.dtype, *more]
+
+
+def _buffer_from_json(row: Sequence[Any]) -> Buffer:
+    optional = "_lanes", "image", "normalized", "image_kind", "channel_order"
+    return Buffer(*row[:4], **dict(zip(optional, row[4:], strict=False)))
 
 
 def _launch_to_json(launch: Launch) -> dict[str, Any]:
@@ -152,6 +158,8 @@ def _launch_to_json(launch: Launch) -> dict[str, Any]:
 def _argument_to_json(argument: Argument) -> Any:
     if isinstance(argument, str | None):
         return argument
+    if isinstance(argument, BufferView):
+        return {"view_of": argument.buffer, "offset": argument.offset_bytes, "seen": _buffer_to_json(argument.seen)}
     if isinstance(argument, ImageSampler):
         return {"sampler": [argument.normalized, argument.address, argument.filter]}
     if isinstance(argument, LocalMemory):
@@ -163,6 +171,8 @@ def _argument_to_json(argument: Argument) -> Any:
 def _argument_from_json(data: Any) -> Argument:
     if isinstance(data, str | None):
         return data
+    if "view_of" in data:
+        return BufferView(data["view_of"], data["offset"], _buffer_from_json(data["seen"]))
     if "sampler" in data:
         return ImageSampler(*data["sampler"])
     if "local_bytes" in data:

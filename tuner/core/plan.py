@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tuner.core.image import FORMATS, NORMALIZED, ImageSampler
+from tuner.core.image import CHANNEL_ORDERS, FORMATS, KINDS, NORMALIZED, USUAL_ORDERS, ImageSampler, format_name
 from tuner.core.traced import Traced
 from tuner.errors import InputError, unknown
 from tuner.support.units import format_bytes
@@ -38,10 +38,12 @@ class Buffer:
     Args:
         name: What launches' arguments call it.
         role: "input", "output", "scratch", or "inout", which starts from given values and is checked like an output.
-        shape: Its sizes, in row-major order. An image's is (H, W), or (H, W, 2 or 4).
+        shape: Its sizes, in row-major order. A 2-D image's is (H, W), or (H, W, 2 or 4).
         dtype: The numpy name of its elements' type.
-        image: Whether it is a 2-D image instead of a buffer.
+        image: Whether it is an image instead of a buffer.
         normalized: Whether an image of integers is read as floats up to 1.
+        image_kind: "1d", "2d", "3d", "1d_array" or "2d_array". `tuner.Image` gives the shape of each.
+        channel_order: An image's order of channels, such as "BGRA". Without one it is R, RG or RGBA.
 
     Example:
         >>> tuner.Buffer("y", "output", [480, 640], "float16")
@@ -55,6 +57,8 @@ class Buffer:
     _lanes: int = field(default=0, repr=False, kw_only=True)
     image: bool = field(default=False, repr=False, kw_only=True)
     normalized: bool = field(default=False, repr=False, kw_only=True)
+    image_kind: str = field(default="2d", repr=False, kw_only=True)
+    channel_order: str = field(default="", repr=False, kw_only=True)
     # The size of a struct whose bytes are the last axis, to compare with the compiler's.
     _struct_bytes: int = field(default=0, repr=False, compare=False, kw_only=True)
 
@@ -67,10 +71,30 @@ class Buffer:
             raise InputError(f"buffer {self.name}: OpenCL has no {self.dtype}; use {', '.join(ELEMENT_TYPES)}")
         if self.normalized and not (self.image and self.dtype in NORMALIZED):
             raise InputError(f"{self.name}: only an image of 8-bit or 16-bit integers can be normalized")
-        if self.image and (len(self.shape) not in (2, 3) or image_format(self) not in FORMATS):
+        if self.image:
+            self._settle_image()
+        elif self.image_kind != "2d" or self.channel_order:
+            raise InputError(f"{self.name}: only an image has a kind and a channel order; give image=True")
+
+    def _settle_image(self) -> None:
+        """Refuse what no image can be. A usual channel order is left unnamed, so that equal images compare equal."""
+        if not isinstance(self.image_kind, str) or self.image_kind not in KINDS:
+            raise InputError(f"{self.name}: {unknown('kind of image', str(self.image_kind), KINDS)}")
+        order = str(self.channel_order or "").upper()
+        if order and order not in CHANNEL_ORDERS:
+            raise InputError(f"{self.name}: {unknown('channel order', order, CHANNEL_ORDERS)}")
+        object.__setattr__(self, "channel_order", "" if order in USUAL_ORDERS else order)
+
+        axes = KINDS[self.image_kind].axes
+        has_its_axes = len(self.shape) in (len(axes), len(axes) + 1)
+        if order and has_its_axes and (channels := CHANNEL_ORDERS[order].channels) != _channels(self):
+            raise InputError(f"{self.name}: {order} has {channels} channel(s), and the shape is {self.shape}")
+        if not has_its_axes or image_format(self) not in FORMATS:
+            sizes = ", ".join(axes)
+            advice = ". Add a fourth channel" if self.shape[len(axes) :] == (3,) else ""
             raise InputError(
-                f"{self.name}: an image has the shape (H, W) or (H, W, 2 or 4), and elements of up to 32 bits; this is "
-                f"{self.dtype} of shape {self.shape}" + (". Add a fourth channel" if self.shape[2:] == (3,) else "")
+                f'{self.name}: an image of the kind "{self.image_kind}" has the shape ({sizes}) or ({sizes}, 2 or 4), '
+                f"and elements of up to 32 bits; this is {self.dtype} of shape {self.shape}{advice}"
             )
 
     @property
@@ -101,7 +125,27 @@ class LocalMemory:
         object.__setattr__(self, "nbytes", _whole_numbers("a local-memory size", [self.nbytes])[0])
 
 
-Argument = str | LocalMemory | ImageSampler | np.generic | Array | None
+@dataclass(frozen=True)
+class BufferView:
+    """An argument that is a stretch of a plan's buffer, as a sub-buffer or as an image that lies over that.
+
+    Attributes:
+        buffer: The name of the buffer that it lies in.
+        offset_bytes: Where in that it starts.
+        seen: What the kernel finds there. Its name is only for messages.
+    """
+
+    buffer: str
+    offset_bytes: int
+    seen: Buffer
+
+    @property
+    def stop_bytes(self) -> int:
+        """The offset of the first byte after it."""
+        return self.offset_bytes + self.seen.nbytes
+
+
+Argument = str | BufferView | LocalMemory | ImageSampler | np.generic | Array | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,7 +186,7 @@ class Launch:
         self._settle_build()
         for argument in self.args:
             is_value = isinstance(argument, np.generic | np.ndarray) and not argument.dtype.hasobject
-            if not (is_value or isinstance(argument, str | LocalMemory | ImageSampler | None)):
+            if not (is_value or isinstance(argument, str | BufferView | LocalMemory | ImageSampler | None)):
                 raise InputError(f"{self.entry}: the argument {argument!r} has no fixed width; use np.int32(...), say")
 
     def _settle_sizes(self) -> None:
@@ -170,8 +214,9 @@ class Launch:
 
     @property
     def buffer_names(self) -> list[str]:
-        """The names of the buffers among the arguments."""
-        return [argument for argument in self.args if isinstance(argument, str)]
+        """The names of the buffers among the arguments, and of those that views lie in."""
+        memory = [argument for argument in self.args if isinstance(argument, str | BufferView)]
+        return [each if isinstance(each, str) else each.buffer for each in memory]
 
 
 def with_buffer_names(launch: Launch, names: Mapping[str, str], stage: str) -> Launch:
@@ -205,6 +250,8 @@ class Plan:
         names = [buffer.name for buffer in self.buffers]
         if len(set(names)) < len(names) or not self.launches:
             raise InputError("a plan needs at least one launch, and buffers with distinct names")
+        if any(buffer.image_kind == "buffer" for buffer in self.buffers):
+            raise InputError('a plan has no image of the kind "buffer"; only tune_kernel and run_kernel take those')
         is_run = [launch.stage != PREPARE for launch in self.launches]
         if is_run != sorted(is_run):
             raise InputError(f'launches with stage="{PREPARE}" must come before all others')
@@ -249,7 +296,18 @@ def program_text(launch: Launch) -> str:
 
 def image_format(buffer: Buffer) -> str:
     """Return an image's name in FORMATS, such as "float32x4"."""
-    return f"{NORMALIZED[buffer.dtype] if buffer.normalized else buffer.dtype}x{math.prod(buffer.shape[2:])}"
+    channel_type = NORMALIZED[buffer.dtype] if buffer.normalized else buffer.dtype
+    return format_name(channel_type, _channels(buffer), buffer.channel_order)
+
+
+def image_region(buffer: Buffer) -> tuple[int, ...]:
+    """Return an image's width, and then its height, depth or layers, as far as its kind has those."""
+    axes = len(KINDS[buffer.image_kind].axes)
+    return tuple(reversed(buffer.shape[:axes]))
+
+
+def _channels(image: Buffer) -> int:
+    return math.prod(image.shape[len(KINDS[image.image_kind].axes) :])
 
 
 def has_padding_lane(buffer: Buffer) -> bool:

@@ -93,19 +93,51 @@ class Local:
 
 
 @dataclass(frozen=True, eq=False)
-class Image:
-    """An `image2d_t` argument. It is an input, unless it is wrapped in `Out`, `InOut` or `Scratch`.
+class View:
+    """A part of a buffer, or a buffer seen as another type. Views of one object share its memory.
+
+    The kernel gets a sub-buffer, with guard zones of its own unless another argument overlaps it. `expected` has one
+    array for the whole buffer, each part of which is compared in the type of its view.
 
     Args:
-        array: The pixels, of shape (H, W) or (H, W, 2 or 4).
+        buffer: An input array, or an `Out`, `InOut` or `Scratch`. The views of an `Out` must cover all of it.
+        offset_bytes: Where it starts: a number, an expression or a function of the config. A device takes only
+            multiples of its `sub_buffer_alignment_bytes`, and a config with another offset is passed over.
+        shape: A size for each axis, in the same forms. Without one, the view runs to the buffer's end.
+        dtype: The elements' numpy type, where that is not the buffer's.
+
+    Example:
+        arena = tuner.InOut(np.concatenate([x, 0 * x]))
+        args=[tuner.View(arena, x.nbytes), tuner.View(arena, shape=x.shape)]  # its second half, and its first
+    """
+
+    buffer: Any
+    offset_bytes: Amount = 0
+    shape: Sequence[Amount] | Amount | None = None
+    dtype: Any = None
+
+
+@dataclass(frozen=True, eq=False)
+class Image:
+    """An image argument. It is an input, unless it wraps an `Out`, `InOut` or `Scratch`, or is wrapped in one.
+
+    Args:
+        array: The pixels, in the shape that `kind` has. For 2 or 4 channels, they have one more axis at the end.
         normalized: Whether 8-bit or 16-bit integers are read with `read_imagef`, as floats up to 1.
+        kind: "1d" (W), "2d" (H, W), "3d" (D, H, W), "1d_array" (layers, W), "2d_array" (layers, H, W) or "buffer" (W).
+            The last lies over a buffer, which other arguments may use too. Its `array` may also be a `View`.
+        channel_order: "R", "RG" or "RGBA" by default; or "A", "INTENSITY", "LUMINANCE", "RA", "BGRA", "ARGB" or
+            "ABGR". The array has the channels in this order, as they are stored.
 
     Example:
         args=[tuner.Out(tuner.Image(photo)), tuner.Image(photo), tuner.ImageSampler()]
+        args=[tuner.Image(tuner.Out(volume), kind="3d"), tuner.Image(weights, kind="buffer"), weights]
     """
 
     array: Any
     normalized: bool = False
+    kind: str = "2d"
+    channel_order: str | None = None
 
 
 @dataclass(frozen=True, eq=False)

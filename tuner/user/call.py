@@ -3,6 +3,7 @@
 `tune_kernel`, the T1 reader and the Kernel Tuner layer each fill in a `KernelCall`. It then takes this path:
 
     KernelCall --> CallPlanner --> problem_of_call --> Problem, as for a built-in operation
+                   |- sharing.py    which arguments are one buffer
                    |- slots.py      the arguments of each step
                    `- program.py    the source, options and macros of each config
 """

@@ -11,7 +11,7 @@ from tuner.user.amounts import ReadRecorder, as_amounts
 from tuner.user.arguments import Local, Scalar
 from tuner.user.derived import DerivedSlot
 from tuner.user.planner import CallPlanner
-from tuner.user.slots import ArraySlot, Slot
+from tuner.user.slots import ArraySlot, Slot, array_under
 
 
 class _NoFormula(Exception):
@@ -62,10 +62,10 @@ class _Finder:
 
             for position, (given, slot) in enumerate(zip(planner.slots[owner], slots, strict=True)):
                 name = planner.argument_name(owner, position)
-                if isinstance(slot, ArraySlot):
-                    shape = self._listed(self._shape(given, slot), f"the shape of {name}")
+                if array := array_under(slot):
+                    shape = self._listed(self._shape(given, array), f"the shape of {name}")
                     yield from (
-                        (Place("shape", self._arrays.index(slot), axis), size) for axis, size in enumerate(shape)
+                        (Place("shape", self._arrays.index(array), axis), size) for axis, size in enumerate(shape)
                     )
                     continue
 

@@ -8,6 +8,7 @@ from tuner.core import Config, Kernel
 from tuner.core.operation import Operation
 from tuner.core.plan import Arrays
 from tuner.core.problem import Problem, data_set_name
+from tuner.core.views import all_seen_in
 from tuner.errors import InputError, located
 from tuner.user.amounts import whole_number
 from tuner.user.call import KernelCall, fields_of, require_forms
@@ -76,7 +77,7 @@ def _operation_of(planner: CallPlanner) -> Operation:
         _config_inputs=planner.derived_inputs if planner.has_derived else None,
         _trusts_check=call.trusts_check,
         _is_recorded=bool(call.recorded),
-        _needs_features=any(slot.image for slot in arrays),
+        _needs_features=any(each.image for each in all_seen_in(planner.plan(None, planner.sample))),
     )
 
 

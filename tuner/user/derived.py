@@ -8,7 +8,7 @@ from tuner.core.space import config_key
 from tuner.errors import InputError
 from tuner.user.amounts import ReadRecorder, as_amounts, generate, require_names, whole_number
 from tuner.user.arguments import Derived
-from tuner.user.slots import ArraySlot, Slot, read_argument
+from tuner.user.slots import Slot, array_under, read_argument
 
 _CACHED_RESULTS = 16
 
@@ -51,11 +51,11 @@ class DerivedSlot:
     def _require_declared_shape(self, slot: Slot, names: ReadRecorder) -> None:
         if self.shape is None:
             return
-        if not isinstance(slot, ArraySlot):
+        if (array := array_under(slot)) is None:
             raise InputError(f"{self._name}: Derived has a shape, so its function must return an array or an image")
 
         declared = [whole_number(size, names) for size in self.shape]
-        made = [whole_number(size, names) for size in slot.shape]
+        made = [whole_number(size, names) for size in array.shape]
         if made != declared:
             read = describe_config({name: names[name] for name in sorted(names.read)})
             raise InputError(

@@ -11,9 +11,9 @@ import numpy as np
 from tuner.core import Config, Device, Space, parse
 from tuner.errors import InputError
 from tuner.user.amounts import as_amounts
-from tuner.user.arguments import Derived, Local, Out, Scalar, Scratch, Step
+from tuner.user.arguments import Derived, Image, Local, Out, Scalar, Scratch, Step, View
 from tuner.user.elements import Element
-from tuner.user.slots import ArraySlot
+from tuner.user.slots import ArraySlot, ViewSlot
 
 
 def entry_rules(
@@ -56,10 +56,23 @@ def size_rules(space: Space, steps: Sequence[Step], fields: Mapping[str, Any], d
 def declared_shapes(steps: Sequence[Step]) -> Iterator[tuple[list[Any], int]]:
     """Yield the shape, as amounts, and the bytes of an element, of each argument that declares its shape."""
     for step in steps:
-        for arg in step.args:
+        for arg in map(_unwrapped, step.args):
             if (shape := getattr(arg, "shape", None)) is not None and isinstance(arg, Out | Scratch | Derived):
                 dtype = getattr(arg, "dtype", None)
                 yield as_amounts(shape), 1 if dtype is None else Element.of(dtype, "args").dtype.itemsize
+
+
+def _unwrapped(arg: Any) -> Any:
+    """Return what an Image or a View is made of, and any other argument as it is."""
+    if isinstance(arg, Image):
+        return _unwrapped(arg.array)
+    return arg.buffer if isinstance(arg, View) else arg
+
+
+def views_of(step: Step) -> list[View]:
+    """Return the Views among a step's arguments, with those under its images."""
+    bare = [arg.array if isinstance(arg, Image) else arg for arg in step.args]
+    return [arg for arg in bare if isinstance(arg, View)]
 
 
 def _has_functions(space: Space, steps: Sequence[Step]) -> bool:
@@ -77,6 +90,7 @@ def _rules(space: Space, steps: Sequence[Step], fields: Config, names: Config, d
     rules = [text for rule in space.rules for text in _interpretations(str(rule), fields)]
     for step in steps:
         rules += _launch_rules(step, fields, device)
+        rules += _alignment_rules(step, device)
         rules += _offset_rules(step)
         for amount in (*_launch_amounts(step), *_argument_amounts(step)):
             if isinstance(amount, str):
@@ -116,12 +130,19 @@ def _offset_rules(step: Step) -> list[str]:
     return [f"{_operand(offset)} >= 0" for offset in as_amounts(step.global_offset) if isinstance(offset, str)]
 
 
+def _alignment_rules(step: Step, device: Device) -> list[str]:
+    offsets = [view.offset_bytes for view in views_of(step) if isinstance(view.offset_bytes, str)]
+    return [f"{_operand(offset)} % {device.sub_buffer_alignment_bytes} == 0" for offset in offsets]
+
+
 def _local_bytes(step: Step) -> list[Any]:
     return [arg.bytes_expr for arg in step.args if isinstance(arg, Local)]
 
 
 def _argument_amounts(step: Step) -> Iterator[Any]:
-    for arg in step.args:
+    for view in views_of(step):
+        yield from (view.offset_bytes, *as_amounts(view.shape))
+    for arg in map(_unwrapped, step.args):
         if isinstance(arg, Scalar):
             yield arg.expr
         elif isinstance(arg, Out | Scratch) and arg.shape is not None:
@@ -168,13 +189,19 @@ def _operand(amount: Any) -> str:
     return text if text.isidentifier() else f"({text})"
 
 
+def _amounts_text(amounts: Sequence[Any]) -> str:
+    return "x".join("?" if callable(amount) else str(amount) for amount in amounts)
+
+
 def argument_sizes(slots: Sequence[Any]) -> str:
     """Return the arrays' types and shapes and the integers' values, which tell calls with the same fields apart."""
     words = []
     for slot in slots:
         if isinstance(slot, ArraySlot) and slot.role != "scratch":
-            shape = "x".join("?" if callable(size) else str(size) for size in slot.shape)
-            words.append(f"{slot.element.base}[{shape}]")
+            words.append(f"{slot.element.base}[{_amounts_text(slot.shape)}]")
+        elif isinstance(slot, ViewSlot) and slot.whole.role != "scratch":
+            shape = _amounts_text(slot.whole.shape if slot.shape is None else slot.shape)
+            words.append(f"{slot.element.base}[{shape}]@{_amounts_text([slot.offset_bytes])}")
         elif isinstance(slot, np.generic | np.ndarray) and slot.dtype.kind in "iu" and slot.size == 1:
             words.append(str(slot.item()))
     return ", ".join(words)

@@ -9,7 +9,9 @@ from tuner.checking.expected import Expected
 from tuner.core.operation import Baseline
 from tuner.errors import InputError
 from tuner.user.amounts import evaluate
+from tuner.user.arguments import View
 from tuner.user.planner import CallPlanner
+from tuner.user.slots import array_under
 
 
 def reference_of(planner: CallPlanner) -> Any:
@@ -33,7 +35,10 @@ def _by_output_name(planner: CallPlanner, expected: Any) -> dict[str, Any]:
         outputs = list(dict.fromkeys(outputs))
     if len(answers) != len(outputs):
         counts = f"{len(outputs)} Out and InOut argument(s), and {len(answers)} expected array(s)"
-        raise InputError(f"expected: give one array for each output, in order; there are {counts}")
+        advice = ""
+        if any(isinstance(arg, View) for step in planner.steps for arg in step.args):
+            advice = ". The views of one buffer share one array, which has all of that buffer"
+        raise InputError(f"expected: give one array for each output, in order; there are {counts}{advice}")
 
     by_name: dict[str, Any] = {}
     for slot, answer in zip(outputs, answers, strict=True):
@@ -61,10 +66,14 @@ def _output_answers(planner: CallPlanner, expected: Any) -> list[Any]:
     if not is_one_for_each_argument:
         return answers
 
-    output_names = {slot.name for slot in planner.outputs}
-    slots = planner.resolved_slots(planner.sample)[0]
-    return [
-        answer
-        for slot, answer in zip(slots, answers, strict=True)
-        if getattr(slot, "name", None) in output_names or answer is not None
-    ]
+    # Of the views of one buffer, the first has its answer.
+    awaited = list(planner.outputs)
+    kept = []
+    for slot, answer in zip(planner.resolved_slots(planner.sample)[0], answers, strict=True):
+        array = array_under(slot)
+        is_output = array is not None and array in awaited
+        if array is not None and is_output:
+            awaited.remove(array)
+        if is_output or answer is not None:
+            kept.append(answer)
+    return kept

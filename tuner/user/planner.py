@@ -6,13 +6,15 @@ from typing import Any
 from tuner.core import Config, Grid
 from tuner.core.operation import Baseline
 from tuner.core.plan import Arrays, Launch, Misfit, Plan, program_text
+from tuner.core.views import gaps_between, regions_by_buffer
 from tuner.errors import InputError, unknown
 from tuner.user.amounts import as_amounts, global_offset, launch_size, require_names
-from tuner.user.arguments import Derived, Out, Scratch, Step
+from tuner.user.arguments import Out, Scratch, Step
 from tuner.user.call import KernelCall, space_of, steps_of
 from tuner.user.derived import DerivedSlot
 from tuner.user.program import ProgramMaker
-from tuner.user.slots import ArraySlot, Slot, launch_argument, read_argument, refuse_aliases
+from tuner.user.sharing import ArgumentReader
+from tuner.user.slots import ArraySlot, Slot, ViewSlot, array_under, launch_argument, refuse_aliases
 
 # How many configs, from the default outwards, may lack a launch before the call itself is blamed.
 _MAX_CONFIGS_WITHOUT_A_LAUNCH = 2000
@@ -69,13 +71,13 @@ class CallPlanner:
 
     def arrays(self, config: Config) -> list[ArraySlot]:
         """Return each buffer and image once, in the order of its first appearance."""
-        slots = (slot for step in self.resolved_slots(config) for slot in step)
-        return list(dict.fromkeys(slot for slot in slots if isinstance(slot, ArraySlot)))
+        arrays = (array_under(slot) for step in self.resolved_slots(config) for slot in step)
+        return list(dict.fromkeys(filter(None, arrays)))
 
     def derived_inputs(self, config: Config) -> Arrays:
         """Return the values of the arrays that are made for this config."""
-        slots = [slot.resolve(self.space.sizes, config) for slot in self._derived]
-        return {slot.name: slot.values for slot in slots if isinstance(slot, ArraySlot) and slot.values is not None}
+        arrays = [array_under(slot.resolve(self.space.sizes, config)) for slot in self._derived]
+        return {array.name: array.values for array in arrays if array and array.values is not None}
 
     def plan(self, _fields: object, config: Config) -> Plan:
         """Return a config's buffers and launches, as `Kernel.plan` does."""
@@ -98,7 +100,9 @@ class CallPlanner:
             launches.append(launch)
 
         program_text(launches[0])  # Refuses a macro that cannot be written.
-        return Plan([slot.buffer(names) for slot in self.arrays(config)], launches)
+        plan = Plan([slot.buffer(names) for slot in self.arrays(config)], launches)
+        _require_covered_outputs(plan)
+        return plan
 
     def _refuse_fixed_parameters(self) -> None:
         if not isinstance(self.call.defines, Mapping):
@@ -109,18 +113,11 @@ class CallPlanner:
 
     def _read_arguments(self) -> list[list[Slot | DerivedSlot]]:
         """Return each step's slots. Arguments that are one buffer share one slot."""
-        known_slots: dict[object, Slot | DerivedSlot] = {}
+        arguments = [arg for step in self.steps for arg in step.args]
+        reader = ArgumentReader(arguments, self._known_names, self._forms_kept_apart())
 
         def read_step(number: int, step: Step) -> list[Slot | DerivedSlot]:
-            slots = []
-            for place, arg in enumerate(step.args):
-                name = self.argument_name(number, place)
-                key = name if self._is_always_apart(arg) else id(arg)
-                if key not in known_slots:
-                    read = DerivedSlot if isinstance(arg, Derived) else read_argument
-                    known_slots[key] = read(arg, name, self._known_names)
-                slots.append(known_slots[key])
-            return slots
+            return [reader.read(arg, self.argument_name(number, place)) for place, arg in enumerate(step.args)]
 
         return [read_step(number, step) for number, step in enumerate(self.steps)]
 
@@ -131,9 +128,11 @@ class CallPlanner:
         label = self.call.labels[place] if place < len(self.call.labels) else None
         return label or f"args[{place}]"
 
-    def _is_always_apart(self, arg: Any) -> bool:
-        """Say whether an object that is given twice is two buffers. Steps share theirs by that very means."""
-        return not self.call.steps and (self.call.copies_arrays or isinstance(arg, Out | Scratch))
+    def _forms_kept_apart(self) -> tuple[type, ...]:
+        """Return the forms of which an object that is given twice is two buffers. Steps share theirs by that means."""
+        if self.call.steps:
+            return ()
+        return (object,) if self.call.copies_arrays else (Out, Scratch)
 
     def _require_legal(self, config: Config, what: str) -> None:
         """Raise InputError unless a config, of which some parameters may be left out, is in the space."""
@@ -156,9 +155,24 @@ class CallPlanner:
         raise InputError(f"no config has a launch: {cause}")
 
     def _find_outputs(self) -> list[ArraySlot]:
-        # A single launch lists an InOut as often as it is passed, and steps list each buffer once.
-        slots = self.arrays(self.sample) if self.call.steps else self.resolved_slots(self.sample)[0]
+        # A single launch lists an InOut as often as it is passed. Steps and views list each buffer once.
+        slots = self.resolved_slots(self.sample)[0]
+        if self.call.steps or any(isinstance(slot, ViewSlot) for slot in slots):
+            slots = list(self.arrays(self.sample))
         outputs = [slot for slot in slots if isinstance(slot, ArraySlot) and slot.role in ("output", "inout")]
         if not outputs:
             raise InputError("args: nothing is an output; wrap what the kernel writes in tuner.Out or tuner.InOut")
         return outputs
+
+
+def _require_covered_outputs(plan: Plan) -> None:
+    """Raise Misfit where no view reaches some bytes of an Out, which would then keep their poison."""
+    regions = regions_by_buffer(plan)
+    for buffer in plan.buffers:
+        if buffer.role != "output" or buffer.name not in regions:
+            continue
+        if gap := next(gaps_between(regions[buffer.name], buffer.nbytes), None):
+            raise Misfit(
+                f"{buffer.name} is an Out, all of which must be written, and no view has its bytes {gap.start} to "
+                f"{gap.stop - 1}; for a buffer that is written in part, use InOut"
+            )

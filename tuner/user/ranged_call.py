@@ -22,7 +22,7 @@ from tuner.user.amounts import as_amounts, evaluate, global_offset, launch_size,
 from tuner.user.arguments import Local, Step
 from tuner.user.call import KernelCall, require_forms, space_of, steps_of
 from tuner.user.call_problem import problem_of_call
-from tuner.user.entry_rules import declared_shapes, size_rules
+from tuner.user.entry_rules import declared_shapes, size_rules, views_of
 from tuner.user.program import ProgramMaker
 
 # A size is taken to have no config where so many, from the default outwards, have no launch there.
@@ -46,6 +46,7 @@ def ranged_or_plain_problem(call: KernelCall) -> Problem:
             f"data_sets cannot go with the range {min(ranges)}, whose configs are checked at many sizes already"
         )
     require_few_ranges(ranges)
+    _refuse_views(call)
     ranged = _RangedCall(call, ranges)
     largest = ranged.largest_problem()
     return RangedProblem.over(
@@ -156,6 +157,14 @@ def _refuse_misplaced_ranges(call: KernelCall) -> None:
     for name, value in call.problem.items():
         if isinstance(value, Range):
             raise InputError(f"problem: {name} is a range, which belongs in constants=")
+
+
+def _refuse_views(call: KernelCall) -> None:
+    if any(map(views_of, steps_of(call))):
+        raise InputError(
+            "a call with a Range takes no tuner.View, since a sub-buffer can start at only some offsets; pass the "
+            "whole buffer, and the offset as a tuner.Scalar"
+        )
 
 
 def _bare_launch(step: Step, names: Mapping[str, Any]) -> Launch:

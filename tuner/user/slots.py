@@ -2,18 +2,26 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from tuner.core.image import ImageSampler
-from tuner.core.plan import Argument, Array, Buffer, LocalMemory, Misfit, Role
-from tuner.errors import InputError
+from tuner.core.image import KINDS, ImageSampler
+from tuner.core.plan import Argument, Array, Buffer, BufferView, LocalMemory, Misfit, Role
+from tuner.errors import InputError, unknown
 from tuner.user.amounts import Amount, as_amounts, evaluate, require_names, whole_number
-from tuner.user.arguments import Allocated, Image, InOut, Local, Out, Scalar
+from tuner.user.arguments import Allocated, Image, InOut, Local, Out, Scalar, View
 from tuner.user.elements import Element
+
+
+class ImageForm(NamedTuple):
+    """All that an `Image` says beside its pixels."""
+
+    kind: str = "2d"
+    normalized: bool = False
+    channel_order: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,8 +33,7 @@ class ArraySlot:
     element: Element
     shape: Sequence[Amount]
     values: Array | None = None
-    image: bool = False
-    normalized: bool = False
+    image: ImageForm | None = None
     # The caller's own array, of which `values` may be a converted copy.
     given: Any = None
 
@@ -34,28 +41,93 @@ class ArraySlot:
         """Return the buffer for the config and the sizes in `names`."""
         element = self.element
         shape = [whole_number(size, names) for size in self.shape]
+        form = self.image or ImageForm()
         return Buffer(
             self.name,
             self.role,
             [*shape, *element.trailing],
             element.base,
-            image=self.image,
-            normalized=self.normalized,
+            image=self.image is not None,
+            normalized=form.normalized,
+            image_kind=form.kind,
+            channel_order=form.channel_order,
             _lanes=3 if element.is_padded else 0,
             _struct_bytes=element.width if element.is_opaque else 0,
         )
 
 
-Slot = ArraySlot | Scalar | Local | ImageSampler | np.generic | Array | None
+@dataclass(frozen=True, eq=False)
+class ViewSlot:
+    """An argument that is a stretch of the buffer `whole`, or an image over one. Without a shape it runs to the end."""
+
+    name: str
+    whole: ArraySlot
+    element: Element
+    offset_bytes: Amount = 0
+    shape: Sequence[Amount] | None = None
+    image: ImageForm | None = None
+
+    def argument(self, names: Mapping[str, Any]) -> BufferView | str:
+        """Return the view under a config, or the buffer's name where it is no other. Raise Misfit where it has none."""
+        whole = self.whole.buffer(names)
+        offset = whole_number(self.offset_bytes, names)
+        if not 0 <= offset < whole.nbytes:
+            raise Misfit(f"{self.name}: offset_bytes is {offset}, and its buffer has {whole.nbytes} bytes")
+        if offset % (element_bytes := np.dtype(self.element.base).itemsize):
+            raise Misfit(f"{self.name}: offset_bytes is {offset}, and a {self.element.base} has {element_bytes} bytes")
+
+        shape = self._shape_up_to_the_end(offset, whole) if self.shape is None else self.shape
+        seen = ArraySlot(self.name, whole.role, self.element, shape, image=self.image).buffer(names)
+        if min(seen.shape, default=1) < 1:
+            raise Misfit(f"{self.name} has the shape {list(seen.shape)}, and OpenCL has no empty sub-buffers")
+        view = BufferView(whole.name, offset, seen)
+        if view.stop_bytes > whole.nbytes:
+            raise Misfit(f"{self.name} ends at byte {view.stop_bytes}, and its buffer has {whole.nbytes} bytes")
+
+        is_the_buffer = seen.nbytes == whole.nbytes and self.element == self.whole.element and not self.image
+        return whole.name if is_the_buffer else view
+
+    def _shape_up_to_the_end(self, offset: int, whole: Buffer) -> Sequence[Amount]:
+        if offset == 0 and self.element == self.whole.element:
+            return self.whole.shape
+        count, rest = divmod(whole.nbytes - offset, self.element.dtype.itemsize)
+        if rest:
+            left = f"the {whole.nbytes - offset} bytes up to its buffer's end"
+            raise Misfit(f"{self.name}: {left} are no whole number of {self.element.dtype}; give shape=")
+        return [count]
+
+
+Slot = ArraySlot | ViewSlot | Scalar | Local | ImageSampler | np.generic | Array | None
 """A checked argument. An `Array` here is a vector or a struct that is passed by value."""
+ReadShared = Callable[[Any, str], object]
+"""A function of an object and a name, which gives that object's slot: the same one to each argument that asks."""
 
 
-def read_argument(given: Any, name: str, known: Iterable[str]) -> Slot:
-    """Check one argument and return its slot. `name` is for messages, and `known` has what expressions may use."""
+def array_under(slot: object) -> ArraySlot | None:
+    """Return the buffer or image whose memory a slot uses, if any."""
+    if isinstance(slot, ViewSlot):
+        return slot.whole
+    return slot if isinstance(slot, ArraySlot) else None
+
+
+def image_form(image: Image) -> ImageForm:
+    return ImageForm(image.kind, bool(image.normalized), str(image.channel_order or "").upper())
+
+
+def read_argument(given: Any, name: str, known: Iterable[str], read_shared: ReadShared | None = None) -> Slot:
+    """Check one argument and return its slot. `name` is for messages, and `known` has what expressions may use.
+
+    Without `read_shared`, the argument's memory is its own.
+    """
     if isinstance(given, ImageSampler | None):
         return given
+    if isinstance(given, View):
+        return _read_view(given, name, known, read_shared)
+    if isinstance(_contents(given), View):
+        form = type(given).__name__
+        raise InputError(f"{name}: {form} takes a whole buffer, so put it inside: tuner.View(tuner.{form}(array), ...)")
     if isinstance(_contents(given), Image):
-        return _read_image(given, name, known)
+        return _read_image(given, name, known, read_shared)
 
     if isinstance(given, Scalar):
         Element.of(given.dtype, name)  # Refuses a type that OpenCL lacks.
@@ -79,6 +151,8 @@ def launch_argument(slot: Slot, names: Mapping[str, Any]) -> Argument:
     """Return what a launch passes for a slot, under the config and the sizes in `names`."""
     if isinstance(slot, ArraySlot):
         return slot.name
+    if isinstance(slot, ViewSlot):
+        return slot.argument(names)
     if isinstance(slot, Local):
         return LocalMemory(whole_number(slot.bytes_expr, names))
     if not isinstance(slot, Scalar):
@@ -104,7 +178,7 @@ def refuse_aliases(slots: Sequence[ArraySlot]) -> None:
             raise InputError(
                 f"{one.name} and {other.name} share their memory, and the kernel writes one of them. If they are two "
                 "buffers in your program, give one as a copy: x.copy(). If they are one, pass one InOut twice: "
-                "both = tuner.InOut(x), and args=[both, both]"
+                "both = tuner.InOut(x), and args=[both, both]; or parts of it, as tuner.View(both, offset_bytes)"
             )
 
 
@@ -117,17 +191,51 @@ def _contents(given: Any) -> Any:
     return given
 
 
-def _read_image(given: Any, name: str, known: Iterable[str]) -> ArraySlot:
-    """Read an Image, bare or wrapped, as the same form of buffer, and then mark it as an image."""
-    image: Image = _contents(given)
-    if not isinstance(image.array, np.ndarray) or image.array.ndim < 1:
-        raise InputError(f"{name}: Image takes a numpy array, not {type(image.array).__name__}")
+def _read_view(view: View, name: str, known: Iterable[str], read_shared: ReadShared | None) -> ViewSlot:
+    if read_shared is None:
+        raise InputError(f"{name}: Derived cannot give a View; let the View's offset_bytes and shape follow the config")
+    whole = _read_memory(view.buffer, name, known, read_shared, "View")
 
-    as_buffer = image.array if image is given else type(given)(image.array)
-    slot = cast(ArraySlot, read_argument(as_buffer, name, known))
-    slot = dataclasses.replace(slot, image=True, normalized=bool(image.normalized))
-    slot.buffer({})  # Refuses a shape or a type that no image can have.
-    return slot
+    shape = None if view.shape is None else as_amounts(view.shape)
+    require_names([view.offset_bytes, *(shape or [])], known, name)
+    element = whole.element if view.dtype is None else Element.of(view.dtype, name)
+    return ViewSlot(name, whole, element, view.offset_bytes, shape)
+
+
+def _read_memory(given: Any, name: str, known: Iterable[str], read_shared: ReadShared | None, form: str) -> ArraySlot:
+    """Read the plain buffer that a View or an Image is made of. `form` names which."""
+    contents = _contents(given)
+    is_array = isinstance(given, np.ndarray) and given.ndim > 0
+    if isinstance(contents, Image | View) or not (is_array or isinstance(given, Allocated | InOut)):
+        what = type(contents).__name__
+        raise InputError(f"{name}: {form} takes a numpy array, or an Out, InOut or Scratch of one, not {what}")
+    return cast(ArraySlot, read_shared(given, name) if read_shared else read_argument(given, name, known))
+
+
+def _read_image(given: Any, name: str, known: Iterable[str], read_shared: ReadShared | None) -> ArraySlot | ViewSlot:
+    """Read an Image, bare or wrapped, as the same form of buffer. Then mark that as an image, or lay one over it."""
+    image: Image = _contents(given)
+    if not isinstance(image.kind, str) or image.kind not in KINDS:
+        raise InputError(f"{name}: {unknown('kind of image', str(image.kind), KINDS)}")
+    form = image_form(image)
+
+    pixels = image.array
+    if image is not given:
+        if not isinstance(pixels, np.ndarray) or pixels.ndim < 1:
+            wrapper = type(given).__name__
+            raise InputError(f"{name}: in {wrapper}, Image takes a numpy array, not {type(pixels).__name__}")
+        pixels = type(given)(pixels)
+        read_shared = None
+
+    if image.kind == "buffer":
+        if isinstance(pixels, View):
+            return dataclasses.replace(_read_view(pixels, name, known, read_shared), image=form)
+        whole = _read_memory(pixels, name, known, read_shared, "Image")
+        return ViewSlot(name, whole, whole.element, image=form)
+
+    if isinstance(pixels, View):
+        raise InputError(f'{name}: only an image with kind="buffer" can lie over a View')
+    return dataclasses.replace(_read_memory(pixels, name, known, None, "Image"), image=form)
 
 
 def _read_allocated(given: Allocated, name: str, known: Iterable[str]) -> ArraySlot:

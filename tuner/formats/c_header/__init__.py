@@ -36,7 +36,7 @@ from tuner.formats import weights_file
 from tuner.formats.c_header.devices import DeviceKey, device_key, device_values, full_driver, reported_driver
 from tuner.formats.c_header.literals import c_string
 from tuner.formats.c_header.models import ExportedModel, model_values
-from tuner.formats.c_header.plans import Texts, plan_values
+from tuner.formats.c_header.plans import Texts, format_needed, plan_values
 from tuner.formats.c_header.questions import fields_of, fullest_spelling, required_bits, words_of
 from tuner.formats.c_header.ranges import ExportedPiece, Pieces, range_values
 from tuner.lookup import MODEL_IDENTITY, Index, description_of, ranges_of, shape_text, sizes_in
@@ -46,7 +46,7 @@ from tuner.version import __version__
 # Each field has a bit in an unsigned long long.
 MAX_FIELDS = 64
 # Raise it whenever a struct or a function that the runner uses changes. New fields go at a struct's end.
-STRUCT_VERSION = 5
+STRUCT_VERSION = 6
 
 
 @dataclass(frozen=True)
@@ -136,7 +136,6 @@ def c_header(exported: Sequence[Exported], prefix: str, model: ExportedModel | N
 
     models = model_values(model, texts) if model else []
     plans = [*entries, *models, *(piece for each in ranges for piece in each["pieces"])]
-    has_images = any(buffer["image"] != (0, 0) for each in plans for buffer in each["buffers"])
     return _render(
         "header.h.jinja",
         prefix,
@@ -147,7 +146,7 @@ def c_header(exported: Sequence[Exported], prefix: str, model: ExportedModel | N
         ranges=ranges,
         terms=pieces.terms,
         missing=missing,
-        format=2 if has_images else 1,
+        format=max(map(format_needed, plans), default=1),
     )
 
 

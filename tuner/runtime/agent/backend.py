@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tuner.core import Array, Buffer, LocalMemory
-from tuner.core.image import FORMATS, ImageSampler, sampler_codes
-from tuner.core.plan import image_format
+from tuner.core.image import FORMATS, KINDS, ImageSampler, sampler_codes
+from tuner.core.plan import image_format, image_region
 from tuner.runtime.agent import opencl_codes as codes
 from tuner.runtime.agent.link import Link
 from tuner.runtime.agent.wire import MAX_SLOTS, Command, Form, Subject
@@ -128,11 +128,12 @@ class AgentBackend:
     def copy(self, source: Any, target: Any, nbytes: int, source_offset: int = 0, target_offset: int = 0) -> None:
         self._link.request(Command.COPY, [source.number, target.number, source_offset, target_offset, nbytes])
 
-    def image(self, spec: Buffer) -> Any:
-        return self._create(Command.IMAGE, [*spec.shape[1::-1], *FORMATS[image_format(spec)]])
+    def image(self, spec: Buffer, buffer: Any = None) -> Any:
+        form = [KINDS[spec.image_kind].code, *FORMATS[image_format(spec)]]
+        return self._create(Command.IMAGE, [*form, *_region(spec), buffer.number if buffer else 0])
 
     def copy_image(self, buffer: Any, image: Any, spec: Buffer, is_to_image: bool) -> None:
-        self._link.request(Command.COPY_IMAGE, [buffer.number, image.number, *spec.shape[1::-1], is_to_image])
+        self._link.request(Command.COPY_IMAGE, [buffer.number, image.number, *_region(spec), is_to_image])
 
     def image_formats(self) -> list[tuple[int, int]]:
         return self._info(Subject.IMAGE_FORMATS, 0, 0, lambda data: list(struct.iter_unpack("<II", data)))()
@@ -275,6 +276,11 @@ class AgentBackend:
 def _padded(sizes: Sequence[int]) -> list[int]:
     """Return three sizes, with zeros for the missing ones."""
     return [*sizes, 0, 0, 0][:3]
+
+
+def _region(image: Buffer) -> list[int]:
+    """Return an image's three sizes, with ones for those that its kind lacks."""
+    return [*image_region(image), 1, 1][:3]
 
 
 def _text(data: bytes) -> str:

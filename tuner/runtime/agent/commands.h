@@ -187,8 +187,18 @@ static void create_sub_buffer(void) {
 }
 
 static void create_image(void) {
-  const image_description description = {.type = CL_MEM_OBJECT_IMAGE2D, .width = word[1], .height = word[2]};
-  const image_format format = {.order = (uint32_t)word[3], .type = (uint32_t)word[4]};
+  const size_t type = word[1], *region = word + 4, buffer = word[7];
+  const image_format format = {.order = (uint32_t)word[2], .type = (uint32_t)word[3]};
+  REQUIRE(type >= CL_MEM_OBJECT_IMAGE2D && type <= CL_MEM_OBJECT_IMAGE1D_BUFFER);
+  REQUIRE(type != CL_MEM_OBJECT_IMAGE1D_BUFFER || holds(buffer, IS_BUFFER));
+
+  /* In a region, the count of an array's layers follows the last size of one layer. */
+  image_description description = {.type = (uint32_t)type, .width = region[0]};
+  if (type <= CL_MEM_OBJECT_IMAGE2D_ARRAY) description.height = region[1];
+  if (type == CL_MEM_OBJECT_IMAGE3D) description.depth = region[2];
+  if (type == CL_MEM_OBJECT_IMAGE2D_ARRAY) description.array_size = region[2];
+  if (type == CL_MEM_OBJECT_IMAGE1D_ARRAY) description.array_size = region[1];
+  if (type == CL_MEM_OBJECT_IMAGE1D_BUFFER) description.buffer = in_slot(buffer);
   CREATE(IS_IMAGE, CreateImage, context, CL_MEM_READ_WRITE, &format, &description, NULL);
 }
 
@@ -246,8 +256,8 @@ static void copy_buffer(void) {
 }
 
 static void copy_image(void) {
-  const size_t buffer = word[0], image = word[1], is_to_image = word[4];
-  const size_t origin[3] = {0, 0, 0}, region[3] = {word[2], word[3], 1};
+  const size_t buffer = word[0], image = word[1], is_to_image = word[5];
+  const size_t origin[3] = {0, 0, 0}, region[3] = {word[2], word[3], word[4]};
   REQUIRE(holds(buffer, IS_BUFFER) && holds(image, IS_IMAGE));
   if (is_to_image) CALL(EnqueueCopyBufferToImage, queue, in_slot(buffer), in_slot(image), 0, origin, region, NO_EVENTS);
   else CALL(EnqueueCopyImageToBuffer, queue, in_slot(image), in_slot(buffer), origin, region, 0, NO_EVENTS);
@@ -478,14 +488,14 @@ static const struct {
     [INFO] = {get_info, 4, AT_ANY_TIME},
     [BUFFER] = {create_buffer, 2, ON_OPEN_DEVICE},
     [SUB_BUFFER] = {create_sub_buffer, 4, ON_OPEN_DEVICE},
-    [IMAGE] = {create_image, 5, ON_OPEN_DEVICE},
+    [IMAGE] = {create_image, 8, ON_OPEN_DEVICE},
     [SAMPLER] = {create_sampler, 4, ON_OPEN_DEVICE},
     [RELEASE] = {release, 1, AT_ANY_TIME},
     [WRITE] = {write_buffer, 2, ON_OPEN_DEVICE},
     [READ] = {read_buffer, 3, ON_OPEN_DEVICE},
     [FILL] = {fill_buffer, 3, ON_OPEN_DEVICE},
     [COPY] = {copy_buffer, 5, ON_OPEN_DEVICE},
-    [COPY_IMAGE] = {copy_image, 5, ON_OPEN_DEVICE},
+    [COPY_IMAGE] = {copy_image, 6, ON_OPEN_DEVICE},
     [BUILD] = {build, 2, ON_OPEN_DEVICE},
     [BINARY] = {get_binary, 1, ON_OPEN_DEVICE},
     [KERNEL] = {create_kernel, 2, ON_OPEN_DEVICE},

@@ -31,7 +31,11 @@ DEVICE_NUMBERS = {
     "max_mem_alloc_size": 0x1010,
     "image2d_max_width": 0x1011,
     "image2d_max_height": 0x1012,
+    "image3d_max_width": 0x1013,
+    "image3d_max_height": 0x1014,
+    "image3d_max_depth": 0x1015,
     "image_support": 0x1016,
+    "mem_base_addr_align": 0x1019,
     "global_mem_cache_size": 0x101E,
     "global_mem_size": 0x101F,
     "local_mem_type": 0x1022,
@@ -41,6 +45,8 @@ DEVICE_NUMBERS = {
 }
 OPTIONAL_DEVICE_NUMBERS = {
     "host_unified_memory": 0x1035,
+    "image_max_buffer_size": 0x1040,
+    "image_max_array_size": 0x1041,
     "non_uniform_work_group_support": 0x1065,
     "compute_capability_major_nv": 0x4000,
     "pci_bus_id_nv": 0x4008,
@@ -54,6 +60,7 @@ ERROR_NAMES = {
     -5: "OUT_OF_RESOURCES",
     -6: "OUT_OF_HOST_MEMORY",
     -10: "IMAGE_FORMAT_NOT_SUPPORTED",
+    -13: "MISALIGNED_SUB_BUFFER_OFFSET",
     -14: "EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST",
     -30: "INVALID_VALUE",
     -38: "INVALID_MEM_OBJECT",

@@ -25,14 +25,15 @@ enum command {  /* words; data -> the answer's data */
   INFO,         /* subject, device or slot, parameter, argument's index -> the value */
   BUFFER,       /* slot, bytes */
   SUB_BUFFER,   /* slot, buffer, offset, bytes */
-  IMAGE,        /* slot, width, height, channel order, channel type */
+  IMAGE,        /* slot, image type, channel order, channel type, a region's three sizes, and the buffer under an image
+                   of the type that has one */
   SAMPLER,      /* slot, is normalized, addressing mode, filter mode */
   RELEASE,      /* slot */
   WRITE,        /* buffer, offset; the bytes */
   READ,         /* buffer, offset, bytes -> the bytes */
   FILL,         /* buffer, offset, bytes; the pattern */
   COPY,         /* source, target, source's offset, target's offset, bytes */
-  COPY_IMAGE,   /* buffer, image, width, height, is to the image */
+  COPY_IMAGE,   /* buffer, image, a region's three sizes, is to the image */
   BUILD,        /* slot, is a binary; options, a NUL, and the source or binary */
   BINARY,       /* program -> its binary */
   KERNEL,       /* slot, program; its name */

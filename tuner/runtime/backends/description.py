@@ -59,6 +59,11 @@ def describe(handle: Any, prover: Backend | None) -> Device:
         versions=(handle.platform.version, handle.version, handle.opencl_c_version),
         has_own_local_memory=_has_own_local_memory(handle),
         max_image_sizes=(handle.image2d_max_width, handle.image2d_max_height),
+        max_3d_image_sizes=(handle.image3d_max_width, handle.image3d_max_height, handle.image3d_max_depth),
+        max_image_layers=reported(handle, "image_max_array_size") or 0,
+        max_buffer_image_pixels=reported(handle, "image_max_buffer_size") or 0,
+        sub_buffer_alignment_bytes=max(1, handle.mem_base_addr_align // 8),  # The driver counts bits.
+        has_images_over_sub_buffers=identity.platform != "Portable Computing Language",
     )
     return device if prover is None else _with_proven_features(device, handle, prover)
 
@@ -66,7 +71,7 @@ def describe(handle: Any, prover: Backend | None) -> Device:
 def _with_proven_features(device: Device, handle: Any, prover: Backend) -> Device:
     """Add the features that a launch has proved, and the image formats."""
     likely = likely_features(handle)
-    key = ["features", handle.extensions, bool(handle.image_support), likely, probe_source()]
+    key = ["features", handle.extensions, bool(handle.image_support), likely, probe_source(), list(FORMATS)]
 
     if (recalled := recall(device, key)) is not None:
         proven, formats = recalled

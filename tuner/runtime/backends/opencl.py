@@ -11,8 +11,8 @@ import numpy as np
 import pyopencl as cl
 
 from tuner.core import Array, Buffer, LocalMemory
-from tuner.core.image import FORMATS, ImageSampler, sampler_codes
-from tuner.core.plan import image_format
+from tuner.core.image import FORMATS, KINDS, ImageSampler, sampler_codes
+from tuner.core.plan import image_format, image_region
 from tuner.runtime.backends.interface import (
     ArgumentInfo,
     BuildError,
@@ -107,14 +107,26 @@ class PyOpenCL:
         cl.enqueue_copy(self.queue, target, source, byte_count=nbytes, **offsets)
 
     @_explained
-    def image(self, spec: Buffer) -> Any:
+    def image(self, spec: Buffer, buffer: Any = None) -> Any:
+        description = cl.ImageDescriptor()
+        description.image_type = KINDS[spec.image_kind].code
+        description.shape = image_region(spec)
+        description.array_size = spec.shape[0] if spec.image_kind.endswith("array") else 0
+        description.pitches = (0, 0)
+        description.num_mip_levels = description.num_samples = 0
+        description.buffer = buffer
+
         form = cl.ImageFormat(*FORMATS[image_format(spec)])
-        return cl.create_image(self._context, cl.mem_flags.READ_WRITE, form, spec.shape[1::-1])
+        return cl.Image(self._context, cl.mem_flags.READ_WRITE, form, desc=description)
 
     @_explained
     def copy_image(self, buffer: Any, image: Any, spec: Buffer, is_to_image: bool) -> None:
-        ends = (image, buffer) if is_to_image else (buffer, image)
-        cl.enqueue_copy(self.queue, *ends, offset=0, origin=(0, 0), region=spec.shape[1::-1])
+        # The bare calls, because pyopencl's `enqueue_copy` knows no 1-D images.
+        place = {"offset": 0, "origin": (0, 0, 0), "region": image_region(spec)}
+        if is_to_image:
+            cl._cl._enqueue_copy_buffer_to_image(self.queue, buffer, image, **place)
+        else:
+            cl._cl._enqueue_copy_image_to_buffer(self.queue, image, buffer, **place)
 
     @_explained
     def image_formats(self) -> list[tuple[int, int]]:

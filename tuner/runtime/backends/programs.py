@@ -8,12 +8,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tuner.core import Device
-from tuner.core.plan import Launch, program_text
+from tuner.core.plan import BufferView, Launch, program_text
 from tuner.runtime.backends.interface import Backend, BuildError, DriverError, KernelCall, KernelLimits
 from tuner.support.line_marks import with_marked_places
 
 ProgramKey = tuple[str, tuple[str, ...]]
 """A program's text and its options."""
+DeviceMemory = Mapping[str | BufferView, Any]
+"""What a backend has made for each buffer's name, and for each view."""
 
 # A whole model is timed with up to four finalists for each step, and with its defaults.
 _PLANS_SIDE_BY_SIDE = 5
@@ -116,11 +118,11 @@ class ProgramCache:
         return None
 
 
-def arguments_of(launch: Launch, buffers: Mapping[str, Any]) -> list[Any]:
-    return [buffers[argument] if isinstance(argument, str) else argument for argument in launch.args]
+def arguments_of(launch: Launch, buffers: DeviceMemory) -> list[Any]:
+    return [buffers[argument] if isinstance(argument, str | BufferView) else argument for argument in launch.args]
 
 
-def make_call(backend: Backend, program: Any, launch: Launch, buffers: Mapping[str, Any]) -> KernelCall:
+def make_call(backend: Backend, program: Any, launch: Launch, buffers: DeviceMemory) -> KernelCall:
     """Return a launch as a kernel object of its own, with its arguments set."""
     kernel = backend.kernel(program, launch.entry)
     backend.set_arguments(kernel, arguments_of(launch, buffers))

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from tuner.core import Arrays, Device, Launch, Outcome, Plan
+from tuner.core.views import all_seen_in, regions_by_buffer
 from tuner.errors import InputError
 from tuner.runtime.machine.drivers import simulator_advice, simulator_environment
 from tuner.runtime.oclgrind.log import is_likely_unset
@@ -192,7 +193,7 @@ def _confirm_unset(
 
     A report alone proves nothing. Right kernels mask unset values, or copy them into padding that nothing reads.
     """
-    has_images = any(buffer.image for buffer in start.plan.buffers)
+    has_images = any(buffer.image for buffer in all_seen_in(start.plan))
     likely = [] if has_images else list(filter(is_likely_unset, reports))
     first_mode, *other_modes = (Mode(finds_races=False, is_optimised=False, fill=byte) for byte in FILL_BYTES)
 
@@ -217,8 +218,9 @@ def _seek_races_in_first_group(simulator: Simulator, start: Start) -> None:
     """Simulate with only the start of each buffer. That is faithful until the first access past such an end."""
     buffers = list(start.plan.buffers)
     contents = dict(start.contents)
+    viewed = regions_by_buffer(start.plan)
     for place, buffer in enumerate(buffers):
-        if buffer.nbytes > _SHORTENED_BYTES and not buffer.image:
+        if buffer.nbytes > _SHORTENED_BYTES and not buffer.image and buffer.name not in viewed:
             values = contents[buffer.name].reshape(-1)
             values = values[: _SHORTENED_BYTES // values.itemsize]
             contents[buffer.name] = values

@@ -2,13 +2,15 @@
 
 import dataclasses
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from tuner.core.image import ImageSampler
-from tuner.core.plan import Argument, Buffer, Launch, LocalMemory, Plan
+from tuner.core.image import KINDS, ImageSampler
+from tuner.core.plan import Argument, Buffer, BufferView, Launch, LocalMemory, Plan
+from tuner.core.views import views_in
 from tuner.errors import unknown
 
 
@@ -53,25 +55,32 @@ def mismatches(launch: Launch, plan: Plan, signature: Signature) -> Iterator[str
         listed = ", ".join(f"{each.type_name} {each.name}" if each else "?" for each in parameters)
         yield f"{launch.entry}({listed}) takes {len(parameters)} arguments, and {len(launch.args)} were given"
     else:
-        by_name = _buffers_as_seen_by(launch, plan)
+        buffers = _buffers_as_seen(plan)
         for index, (argument, parameter) in enumerate(zip(launch.args, parameters, strict=True)):
-            if parameter and (complaint := _mismatch(argument, parameter, by_name)):
+            if parameter and (complaint := _mismatch(argument, parameter, buffers)):
                 yield f"args[{index}] is `{parameter.type_name} {parameter.name}` in {launch.entry}, {complaint}"
 
 
-def _buffers_as_seen_by(launch: Launch, plan: Plan) -> dict[str, Buffer]:
-    """Return the buffers by name. Those that other launches take count as scratch, since they may be the writers."""
-    others = [other for other in plan.launches if other is not launch]
-    shared = {argument for other in others for argument in other.args if isinstance(argument, str)}
-    return {
-        buffer.name: dataclasses.replace(buffer, role="scratch") if buffer.name in shared else buffer
+def _buffers_as_seen(plan: Plan) -> dict[str | BufferView, Buffer]:
+    """Return what each buffer's name and each view stands for.
+
+    A buffer that is passed in several places counts as scratch, since any of those may be the one that writes it.
+    """
+    uses = Counter(name for launch in plan.launches for name in launch.buffer_names)
+    by_name = {
+        buffer.name: dataclasses.replace(buffer, role="scratch") if uses[buffer.name] > 1 else buffer
         for buffer in plan.buffers
     }
 
+    seen: dict[str | BufferView, Buffer] = dict(by_name.items())
+    for view in views_in(plan):
+        seen[view] = dataclasses.replace(view.seen, role=by_name[view.buffer].role)
+    return seen
 
-def _mismatch(argument: Argument, parameter: KernelParameter, buffers: Mapping[str, Buffer]) -> str | None:
+
+def _mismatch(argument: Argument, parameter: KernelParameter, buffers: Mapping[str | BufferView, Buffer]) -> str | None:
     """Return the end of a message about an argument that does not fit its parameter, or None."""
-    buffer = buffers[argument] if isinstance(argument, str) else None
+    buffer = buffers[argument] if isinstance(argument, str | BufferView) else None
     if parameter.is_opaque:
         return _opaque_mismatch(argument, parameter, buffer)
     if isinstance(argument, ImageSampler) or (buffer and buffer.image):
@@ -89,7 +98,7 @@ def _mismatch(argument: Argument, parameter: KernelParameter, buffers: Mapping[s
 
 def _value_mismatch(argument: Argument, wanted: np.dtype[np.generic] | None, lanes: int | None) -> str | None:
     example = f"np.{wanted}(...)" if wanted is not None and lanes == 1 else "a numpy value of that type"
-    if isinstance(argument, str | LocalMemory | ImageSampler | None):
+    if isinstance(argument, str | BufferView | LocalMemory | ImageSampler | None):
         return f"which is passed by value: give {example}"
 
     if wanted is None:
@@ -106,10 +115,17 @@ def _value_mismatch(argument: Argument, wanted: np.dtype[np.generic] | None, lan
 def _opaque_mismatch(argument: Argument, parameter: KernelParameter, buffer: Buffer | None) -> str | None:
     if "sampler_t" in parameter.type_name:
         return None if isinstance(argument, ImageSampler) else "so give tuner.ImageSampler()"
-    if re.search(r"\b(image[13]d|image2d_(?!t\b)|pipe)", parameter.type_name):
-        return "and of images and pipes only image2d_t is supported"
+
+    # A typedef hides the kind, and then any image is taken.
+    kind = next((name for name, each in KINDS.items() if each.type_name in parameter.type_name), None)
+    if kind is None and re.search(r"\b(image[123]d\w*_t|pipe)\b", parameter.type_name):
+        return "and pipes, depth images and multi-sample images are not supported"
+    image = "tuner.Image(array)" if kind in (None, "2d") else f'tuner.Image(array, kind="{kind}")'
     if buffer is None or not buffer.image:
-        return "so give tuner.Image(array), or for an output tuner.Out(tuner.Image(array))"
+        return f"so give {image}, or for an output tuner.Out({image})"
+    if kind not in (None, buffer.image_kind):
+        return f'and the image is of the kind "{buffer.image_kind}": give tuner.Image(array, kind="{kind}")'
+
     if (parameter.access, buffer.role) in (("read_only", "output"), ("write_only", "input")):
         return f"which is {parameter.access}, so it cannot be an {buffer.role}"
     return None

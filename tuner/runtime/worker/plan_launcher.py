@@ -142,7 +142,7 @@ class PlanLauncher:
     def _make_calls(self, filler: Filler) -> list[StagedCall]:
         """Fill the buffers, and make each launch's kernel. One that the device cannot hold fails before it runs."""
         launches = self.plan.launches
-        buffers = self._buffers.bind(self.plan.buffers, filler)
+        buffers = self._buffers.bind(self.plan, filler)
         calls = [
             StagedCall(launch.stage, make_call(self._backend, program, launch, buffers))
             for program, launch in zip(self._programs, launches, strict=True)

@@ -9,6 +9,7 @@ import numpy as np
 import pyopencl as cl
 
 from tuner.core import Buffer, Launch, round_up
+from tuner.core.plan import BufferView
 from tuner.runtime.backends.opencl import PyOpenCL
 from tuner.runtime.backends.programs import make_call
 from tuner.runtime.protocol.failures import TrialFailure
@@ -26,9 +27,9 @@ def precompile(backend: PyOpenCL, program: Any, launch: Launch, specs: Sequence[
 
     sizes = zip(launch.global_size, launch.local_size, strict=True)
     few = [_least_alike(total, group) for total, group in sizes]
-    buffers = {
-        spec.name: backend.image(spec) if spec.image else _zeros(backend.queue.context, spec.nbytes) for spec in specs
-    }
+    buffers: dict[str | BufferView, Any] = {spec.name: _stand_in(backend, spec) for spec in specs}
+    views = [argument for argument in launch.args if isinstance(argument, BufferView)]
+    buffers |= {view: _stand_in(backend, view.seen) for view in views}
     try:
         event = backend.enqueue(make_call(backend, program, launch, buffers)._replace(global_size=few))
     except cl.Error as error:
@@ -47,6 +48,15 @@ def _least_alike(total: int, group: int) -> int:
     """Return the least global size on one axis for which PoCL makes the same code as for `total`."""
     is_wide = total >= _WIDE_GRID - 1
     return min(total, round_up(_WIDE_GRID, group)) if is_wide else group
+
+
+def _stand_in(backend: PyOpenCL, spec: Buffer) -> Any:
+    """Make memory of the right kind and size. What it holds, and what it shares with others, changes no code."""
+    if spec.image and spec.image_kind != "buffer":
+        return backend.image(spec)
+    if spec.image:  # An image does not keep the host's pages alive, so its buffer is the driver's own.
+        return backend.image(spec, backend.allocate(spec.nbytes))
+    return _zeros(backend.queue.context, spec.nbytes)
 
 
 def _zeros(context: Any, nbytes: int) -> Any:

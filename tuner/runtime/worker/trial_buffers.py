@@ -1,20 +1,23 @@
 """The buffers of the problem under trial: loading, poisoning and inspecting them."""
 
 import functools
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping
 from typing import Any
 
 import numpy as np
 
 from tuner.checking.accuracy import WorstElement, poison_of, without_padding
 from tuner.core.device import Device
-from tuner.core.plan import Array, Arrays, Buffer, has_padding_lane
+from tuner.core.plan import Array, Arrays, Buffer, Plan, has_padding_lane
+from tuner.core.views import regions_by_buffer
 from tuner.runtime.backends.interface import Backend, Reply, upload
+from tuner.runtime.backends.programs import DeviceMemory
 from tuner.runtime.protocol.failures import TrialFailure
 from tuner.runtime.protocol.fillers import Filler
 from tuner.runtime.protocol.messages import screen_bytes
 from tuner.runtime.worker.guarded_buffer import GuardedBuffer, Noise, bits
 from tuner.runtime.worker.harness import Harness, Ranges
+from tuner.runtime.worker.viewed_buffer import ViewedBuffer
 
 Inspection = Reply[dict[str, Array | WorstElement]]
 
@@ -56,26 +59,39 @@ class TrialBuffers:
         self._screened = screened
         self._judged = judged
 
-    def bind(self, specs: Sequence[Buffer], filler: Filler = "poison") -> dict[str, Any]:
-        """Make the buffers ready for a checked launch, and return them by name. Those of the last plan are reused."""
-        self._buffers = {name: buffer for name, buffer in self._buffers.items() if buffer.spec in specs}
-        # Each buffer may get a copy, and that of a half output is twice its size.
-        self._has_room = 4 * sum(spec.nbytes for spec in specs) < self._device.global_memory_bytes
+    def bind(self, plan: Plan, filler: Filler = "poison") -> DeviceMemory:
+        """Make a plan's buffers ready for a checked launch, and return them. Those of the last plan are reused."""
+        specs = plan.buffers
+        regions = regions_by_buffer(plan)
+        self._buffers = {
+            name: buffer
+            for name, buffer in self._buffers.items()
+            if buffer.spec in specs and buffer.regions == regions.get(name, ())
+        }
+        # Each buffer may get a copy, and that of a half output is twice its size. Regions may be copies too.
+        held_bytes = sum(spec.nbytes for spec in specs)
+        regions_bytes = sum(region.nbytes for own in regions.values() for region in own)
+        self._has_room = 4 * held_bytes + regions_bytes < self._device.global_memory_bytes
 
+        noise_for = functools.partial(self._noise_for, filler="poison" if filler == "leftovers" else filler)
         for spec in specs:
             is_new = spec.name not in self._buffers
-            noise = self._noise_for(spec, "poison" if filler == "leftovers" else filler)
-            if is_new:
-                self._buffers[spec.name] = GuardedBuffer(self._backend, spec, noise)
-            elif noise:
-                self._buffers[spec.name].change_guards(noise)
+            if is_new and spec.name in regions:
+                own = regions[spec.name]
+                self._buffers[spec.name] = ViewedBuffer(self._backend, self._device, spec, own, noise_for)
+            elif is_new:
+                self._buffers[spec.name] = GuardedBuffer(self._backend, spec, noise_for(spec))
 
             buffer = self._buffers[spec.name]
+            for allocation in buffer.allocations:
+                if noise := noise_for(allocation.spec):
+                    allocation.change_guards(noise)
+
             if spec.role == "input" and is_new:
                 self._restore(buffer)
             elif spec.role in ("output", "scratch"):
                 self._fill_written(buffer, filler, is_new)
-        return {name: buffer.argument for name, buffer in self._buffers.items()}
+        return {key: memory for buffer in self._buffers.values() for key, memory in buffer.arguments.items()}
 
     def restore_inouts(self) -> None:
         for buffer in self._with_role("inout"):
@@ -89,9 +105,10 @@ class TrialBuffers:
     def inspect(self) -> Inspection:
         """Return the outputs, for the parent to judge. Raises TrialFailure for a damaged guard or a changed input."""
         for buffer in self._with_role("input", "output", "inout"):
-            buffer.sync(is_to_image=False)
+            buffer.sync(is_to_kernel=False)
 
-        guards = [(buffer, guard) for buffer in self._buffers.values() for guard in buffer.guards]
+        allocations = [each for buffer in self._buffers.values() for each in buffer.allocations]
+        guards = [(buffer, guard) for buffer in allocations for guard in buffer.guards]
         damage = self._harness.differ([buffer.guards[guard] for buffer, guard in guards])
         inputs = [(buffer, self._read_if_changed(buffer, self._inputs)) for buffer in self._with_role("input")]
         outputs = {
@@ -131,7 +148,7 @@ class TrialBuffers:
             self._backend.copy(self._inputs.on_device(spec.name), buffer.payload, spec.nbytes)
         else:
             self._backend.write(buffer.payload, self._inputs.arrays[spec.name])
-        buffer.sync(is_to_image=True)
+        buffer.sync(is_to_kernel=True)
 
     def _fill_written(self, buffer: GuardedBuffer, filler: Filler, is_new: bool) -> None:
         """Fill an output or a scratch buffer. A new one has no leftovers, so it gets poison in their place."""
@@ -150,7 +167,7 @@ class TrialBuffers:
             self._harness.invert(self._expected.on_device(spec.name), buffer.payload, spec.nbytes)
         else:
             self._backend.write(buffer.payload, poison_of(self._expected.arrays[spec.name]))
-        buffer.sync(is_to_image=True)
+        buffer.sync(is_to_kernel=True)
 
     def _read_if_changed(self, buffer: GuardedBuffer, copies: "_Copies") -> Reply[Array | None]:
         """Return a buffer's values, or None where the device finds them equal to their copy."""

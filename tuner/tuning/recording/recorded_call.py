@@ -10,9 +10,11 @@ from tuner.checking.case import Case, OutputCheck
 from tuner.checking.code_traits import traits_of
 from tuner.checking.recorded_reference import recorded_reference
 from tuner.checking.user_references import user_reference
+from tuner.checking.viewed_reference import through_views
 from tuner.core import Candidate, Config, Device, Operation, Tolerance, misfit, with_origin
 from tuner.core.identity import plan_from_json, plan_to_json, text_digest, tolerance_from_json, tolerance_to_json
 from tuner.core.plan import Arrays, Plan
+from tuner.core.views import regions_by_buffer
 from tuner.errors import InputError
 from tuner.store.database import Store
 from tuner.store.folder import Folder
@@ -163,7 +165,8 @@ class RecordedCall:
         references = {}
         for name, values in expected.items():
             tolerance = tolerance_from_json(recording.get("tolerances", {}).get(name, recording["tolerance"]))
-            references[name] = make(buffers[name], values, tolerance, inputs, traits_of(plan))
+            regions = regions_by_buffer(plan).get(name, ())
+            references[name] = through_views(make, regions)(buffers[name], values, tolerance, inputs, traits_of(plan))
 
         # The user's function is not stored. One that passes everything still leaves the search for NaN.
         check = (lambda outputs: True) if recording["has_check"] else None

@@ -14,7 +14,9 @@ from tuner.checking.check_validation import weaknesses_of
 from tuner.checking.code_traits import traits_of
 from tuner.checking.recorded_reference import recorded_reference
 from tuner.checking.varied_inputs import varied_inputs
+from tuner.checking.viewed_reference import through_views
 from tuner.core import Arrays, Buffer, Candidate, Outcome, Plan, Tolerance
+from tuner.core.views import regions_by_buffer
 from tuner.runtime.oclgrind.log import Fault, fault_of
 from tuner.runtime.oclgrind.sanitizer import Sanitized
 from tuner.runtime.oclgrind.simulator import Tolerates
@@ -55,7 +57,7 @@ class OwnLaunch:
 
         agreed = []
         if self._takes_the_same_data():
-            for words, inputs in varied_inputs(case, plan.buffers, bool(self._weaknesses)):
+            for words, inputs in varied_inputs(case, plan, bool(self._weaknesses)):
                 if (varied := self._case_on(inputs, case)) is None:
                     continue
                 outcome = self._evaluator.closer_look.run(plan, varied)
@@ -128,15 +130,17 @@ class OwnLaunch:
             return None
 
         code = traits_of(self._evaluator.plan(self._winner))
+        regions = regions_by_buffer(own_plan)
         references = {}
         for buffer in own_plan.buffers:
+            make = through_views(recorded_reference, regions.get(buffer.name, ()))
             if reference := recorded.answer.references.get(buffer.name):
                 expected = outputs[buffer.name]
                 if reference.expected.dtype.names:
                     expected = expected.reshape(-1).view(reference.expected.dtype).reshape(reference.expected.shape)
-                references[buffer.name] = recorded_reference(buffer, expected, reference.tolerance, inputs, code)
+                references[buffer.name] = make(buffer, expected, reference.tolerance, inputs, code)
             elif buffer.name in outputs and not recorded.answer.references:  # Only a function judges the recording.
-                references[buffer.name] = recorded_reference(buffer, outputs[buffer.name], Tolerance(), inputs, code)
+                references[buffer.name] = make(buffer, outputs[buffer.name], Tolerance(), inputs, code)
 
         case = Case(inputs, OutputCheck(references))
         repeats = all(self._evaluator.closer_look.run(own_plan, case).ok for _ in range(_REPEATS))

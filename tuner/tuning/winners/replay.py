@@ -97,7 +97,7 @@ class Replay:
 
     def _alone(self, launch: Launch, contents: Arrays) -> Start:
         """Return one launch as a plan in which every buffer that it uses is uploaded and read back."""
-        used = {argument for argument in launch.args if isinstance(argument, str)}
+        used = set(launch.buffer_names)
         buffers = [dataclasses.replace(buffer, role="inout") for buffer in self._plan.buffers if buffer.name in used]
         return Start(Plan(buffers, [dataclasses.replace(launch, stage="")]), {name: contents[name] for name in used})
 
