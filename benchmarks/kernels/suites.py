@@ -8,7 +8,19 @@ from tuner.core.device import Device
 from tuner.core.problem import Problem
 from tuner.kernels import built_in_operations
 
-SUITES = ("conv2d", "transposed", "gemm", "memory-bound", "mobile", "attention", "int4", "other", "nchw", "encoder", "resnet")
+SUITES = (
+    "conv2d",
+    "transposed",
+    "gemm",
+    "memory-bound",
+    "mobile",
+    "attention",
+    "int4",
+    "other",
+    "nchw",
+    "encoder",
+    "resnet",
+)
 # A CPU gets these problems of each campaign, at batch 1.
 _CPU_ROWS = {"conv2d": (0, 1, 2, 4, 5), "transposed": (1, 2)}
 _CPU_GEMM = {"op": "gemm", "m": 1024, "n": 1024, "k": 1024}
@@ -47,9 +59,7 @@ _ENCODER_SIZES = [
     *((4096, 2304, 768), (4096, 768, 768), (4096, 3072, 768), (4096, 768, 3072), (6304, 3072, 768), (4096, 1536, 384)),
     *((128, 768, 3072), (128, 3072, 768), (197, 2304, 768)),
 ]
-_ENCODER: list[dict[str, object]] = [
-    {"op": "gemm", "m": m, "n": n, "k": k} for m, n, k in _ENCODER_SIZES
-]
+_ENCODER: list[dict[str, object]] = [{"op": "gemm", "m": m, "n": n, "k": k} for m, n, k in _ENCODER_SIZES]
 
 # ResNet-50's layers that `conv2d` and `other` lack. Those that end a block have its residual.
 _RESNET = [

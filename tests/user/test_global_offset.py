@@ -52,6 +52,7 @@ def test_each_axis_has_its_offset(intel, is_remote, request):
     np.testing.assert_array_equal(found, 10000 * z + 100 * y + x)
 
 
+@pytest.mark.full_only
 def test_an_offset_is_tuned_simulated_stored_and_exported(tmp_path, pocl, oclgrind, program):
     result = tuner.tune_kernel(**tail_call(), device=str(pocl), dir=tmp_path, sanitize=True)
     assert dict(zip(result.trials.FIRST, result.trials.status, strict=True)) == {48: "ok", 40: "wrong"}

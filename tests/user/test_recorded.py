@@ -205,6 +205,75 @@ def test_a_stray_read_that_only_a_filler_shows_can_be_the_programs_own(tune):
     assert result.best.config == {"MODE": 1} and "was not given" in result.best.program_faults
 
 
+# In each, all modes have a fault that the device hides, and mode 2 has another beside it.
+OWN_FAULTS = {
+    "race": """
+    kernel void k(global float *y, global const float *x) {
+      const int i = get_global_id(0);
+      local volatile int any;
+      if (get_local_id(0) < 2) any = i;
+      y[i] = 2 * x[i];
+      if (MODE == 2 && i == 1) y[0] = 2 * x[0] + 1e-7f;
+    }""",
+    "uninitialized": """
+    kernel void k(global float *y, global const float *x) {
+      const int i = get_global_id(0);
+      int marks[4], others[4];
+      for (int j = 0; j < 4; j++) if (x[j] > 5) marks[j] = others[j] = 1;
+      y[i] = 2 * x[i];
+      if (i == 0 && marks[i] != 0 && ((uchar *)marks)[0] == ((uchar *)marks)[3] && marks[i] == marks[1]) y[i] += FAULT;
+      if (MODE == 2 && i == 1 && others[i] != 0 && others[i] == others[2]) y[i] += FAULT;
+    }""",
+}
+
+
+@pytest.mark.full_only
+@pytest.mark.parametrize("kind", OWN_FAULTS)
+def test_each_kind_of_finding_can_be_the_programs_own(tune, oclgrind, kind):
+    # Unset values do no harm on the device, whose OpenCL is the later, so that only the simulator shows them.
+    source = "#if __OPENCL_VERSION__ >= 300\n#define FAULT 0\n#else\n#define FAULT 1\n#endif\n" + OWN_FAULTS[kind]
+    result = tune(source, [tuner.Out(X), X], [2 * X], [0, 1, 2], local_size=[64], sanitize=True)
+    assert result.best.config == {"MODE": 1} and kind in result.best.program_faults
+    assert kind in evidence_of(result)[2]
+
+
+@pytest.mark.full_only
+def test_a_flood_of_the_programs_own_reports_is_admitted(tune, oclgrind):
+    source = """
+    kernel void k(global float *y, global const float *x) {
+      for (int j = 0; j < 40 + MODE; j++) { volatile float past = x[256 + j]; }
+      y[get_global_id(0)] = 2 * x[get_global_id(0)];
+    }"""
+    best = tune(source, [tuner.Out(X), X], [2 * X], [0, 1], local_size=[64], sanitize=True).best
+    assert best.config == {"MODE": 1} and "faults behind the first 2,000 reports" in best.unexamined
+
+
+@pytest.mark.full_only
+def test_stale_sums_may_be_computed_in_another_order(tune):
+    source = """
+    kernel void k(global float *y, global const float *x) {
+      float sum = 0;
+      for (int j = MODE == 2; j < 512; j++) sum += x[get_global_id(0) * 512 + (MODE == 1 ? 511 - j : j)];
+      y[get_global_id(0)] = sum;
+    }"""
+    x = np.random.default_rng(4).uniform(-1, 1, (N, 512)).astype(np.float32)
+    y = np.concatenate([np.cumsum(x, axis=1)[:, -1], unset_memory("large", 10 * N)])
+    result = tune(source, [tuner.InOut(y), x], [y], [0, 1, 2])
+    assert result.best.config == {"MODE": 1} and list(evidence_of(result)) == [2]
+
+
+@pytest.mark.full_only
+def test_data_that_the_program_cannot_take_are_not_held_against_a_config(tune):
+    source = """
+    kernel void k(global int *y, global const int *x) {
+      const int i = get_global_id(0);
+      if (x[i] || y[i]) y[-1 - MODE] = 1;
+    }"""
+    zeros = np.zeros(N, np.int32)
+    best = tune(source, [tuner.InOut(zeros.copy()), zeros], [zeros], [0, 1]).best
+    assert best.config == {"MODE": 1} and "could not be compared" in best.weak_check
+
+
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [

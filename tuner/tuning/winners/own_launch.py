@@ -68,6 +68,8 @@ class OwnLaunch:
 
         if self._weaknesses and agreed:
             self._weaknesses.append(f"the winner agrees with the program's own launch on {' and '.join(agreed)}")
+        elif self._weaknesses:
+            self._weaknesses.append("the winner could not be compared with the program's own launch on other data")
         return None
 
     def shares(self, failure: Outcome, examine: Callable[[Plan, Case], Outcome | None], is_exact: bool = True) -> bool:
