@@ -79,6 +79,27 @@ def test_one_stale_result_hides_no_skipped_element(tune, tmp_path, is_remote, re
     assert query(tmp_path, "SELECT count(*) FROM trials WHERE phase = 'search'") == searched
 
 
+@pytest.mark.full_only
+def test_views_and_images_are_varied_too(tune, tmp_path):
+    source = """
+    kernel void k(global float *y, write_only image2d_t copy, read_only image2d_t x) {
+      const int i = get_global_id(0);
+      const float4 pixel = read_imagef(x, (int2)(i, 0));
+      if (MODE != 2) y[i] = 2 * pixel.x;
+      if (MODE != 3) write_imagef(copy, (int2)(i, 0), pixel);
+    }"""
+
+    def data(value):
+        pixels = np.full((1, N), value, np.float32)
+        whole = np.full(2 * N, 2 * value, np.float32)
+        view = tuner.View(tuner.InOut(whole), offset_bytes=4 * N, shape=[N])
+        return [view, tuner.InOut(tuner.Image(pixels.copy())), tuner.Image(pixels)], [whole, pixels]
+
+    result = tune(source, *data(0), [0, 1, 2, 3], data_sets=[tuner.DataSet(*data(1))])
+    assert result.best.config == {"MODE": 1} and sorted(evidence_of(result)) == [2, 3]
+    cli("verify", table_path(tmp_path), "--device", "intel(r) opencl", cwd=tmp_path)
+
+
 def unset_memory(kind, count):
     if kind == "random":
         return np.random.default_rng(1).integers(0, 2**32, count, np.uint32).view(np.float32)
@@ -173,15 +194,18 @@ kernel void k(global float *y, global const float *x) {
 }"""
 
 
-def test_a_fault_of_the_programs_own_bans_nothing_and_hides_no_other(tune, tmp_path, oclgrind):
+def test_a_fault_of_the_programs_own_bans_nothing_and_hides_no_other(tune, tmp_path, oclgrind, full):
     call = STRAY, [tuner.Out(X), X], [2 * X]
     options = {"local_size": [64], "sanitize": True}
-    result = tune(*call, [0, 1, 2, 3], **options)
+    result = tune(*call, [0, 1, 2, 3] if full else [0, 1, 2], **options)
     assert result.best.config == {"MODE": 1}
     assert "Invalid read" in result.best.program_faults and "line 4" in result.best.program_faults
-    assert "line 6" in evidence_of(result)[2] and "race" in evidence_of(result)[3]
+    assert "line 6" in evidence_of(result)[2]
     assert "own fault: Oclgrind: Invalid read" in (tmp_path / "reports" / "index.html").read_text()
+    if not full:
+        return
 
+    assert "race" in evidence_of(result)[3]
     said = cli("verify", table_path(tmp_path), "--device", "intel(r) opencl", "--sanitize", cwd=tmp_path).stdout
     assert "the program's own fault" in " ".join(said.split())
 
