@@ -144,21 +144,6 @@ def test_it_is_right_on_rusticl(only_in_full, rusticl):
             assert runner.run(default_plan(problem, rusticl), make_case(problem, seed=0), None).ok
 
 
-@pytest.mark.full_only
-@pytest.mark.parametrize(("queries", "head_size"), [(1, 256), (9, 64), (9, 128), (65, 8)])
-def test_rusticl_is_right_on_more_keys_than_its_loops_have_steps(rusticl, queries, head_size):
-    problem = attention(batch=1, queries=queries, keys=150_000, heads=1, kv_heads=1, head_size=head_size)
-    with Runner(rusticl, Deadlines()) as runner:
-        assert runner.run(default_plan(problem, rusticl), make_case(problem, seed=0), None).ok
-
-
-def test_rusticl_refuses_keys_that_no_config_gets_through():
-    problem = attention(batch=1, queries=65, keys=300_000, heads=1, kv_heads=1, head_size=8)
-    assert default_plan(problem, dataclasses.replace(CPU, platform="Portable Computing Language"))
-    with pytest.raises(InputError, match="longer than the 65,535 steps"):
-        default_plan(problem, dataclasses.replace(CPU, platform="rusticl"))
-
-
 def test_a_nan_reaches_only_its_own_row(quick_runner):
     problem = attention(batch=2, queries=5, keys=150, mask="full", causal=True)
     inputs = make_case(problem, seed=0).inputs

@@ -12,7 +12,12 @@ PANEL_COLUMNS = 16
 
 
 def plan_on_panels(
-    p: Int4Gemm, design: str, macros: Config, sizes: tuple[Sequence[int], Sequence[int]], local_bytes: int = 0
+    p: Int4Gemm,
+    design: str,
+    macros: Config,
+    sizes: tuple[Sequence[int], Sequence[int]],
+    loop_steps: int,
+    local_bytes: int = 0,
 ) -> Plan:
     """Return the plan that packs the weights and runs a design, which is named as its file and its kernel are."""
     panels, blocks = ceil_div(p.n, PANEL_COLUMNS), p.codes.blocks
@@ -40,5 +45,6 @@ def plan_on_panels(
         *sizes,
         defines={**shared_macros, **p.epilogue_macros, **macros},
         local_bytes=local_bytes,
+        loop_steps=loop_steps,
     )
     return Plan([*p.buffers, *packed], [pack, multiply])

@@ -82,7 +82,10 @@ def _plan(p: Int4Gemm, config: Config, *, is_thin: bool) -> Plan:
     work_items = (ceil_div(p.n, columns), slices, ceil_div(p.m, config["MR"]))
     sizes = cover(work_items, (config["LOCAL_N"], slices, macros["LOCAL_M"]))
     local_bytes = 4 * config["MR"] * columns * slices * config["LOCAL_N"] if slices > 1 else 0
-    return plan_on_panels(p, "registers", macros, sizes, local_bytes)
+    loop_steps = (ceil_div(p.codes.blocks, slices) + 1) * (p.block // 8 + 2) + config["MR"] * config["NR"] * (
+        slices + 2
+    )
+    return plan_on_panels(p, "registers", macros, sizes, loop_steps, local_bytes)
 
 
 def _cost(p: Int4Gemm, tile_rows: int, widening_rows: int) -> float:

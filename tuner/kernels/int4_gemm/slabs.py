@@ -41,7 +41,16 @@ def _default(p: Int4Gemm, device: Device) -> Config:
 def _plan(p: Int4Gemm, config: Config) -> Plan:
     tile_n = config["STRIPS"] * config["NR"] * config["VEC"]
     tile_m = config["BANDS"] * config["MR"]
-    return plan_on_panels(p, "slabs", config, ((ceil_div(p.n, tile_n), ceil_div(p.m, tile_m)), (1, 1)))
+    sizes = (ceil_div(p.n, tile_n), ceil_div(p.m, tile_m)), (1, 1)
+    return plan_on_panels(p, "slabs", config, sizes, _loop_steps(p, config))
+
+
+def _loop_steps(p: Int4Gemm, config: Config) -> int:
+    """Count the steps of slabs.cl's loops: for each slab of K, and for the stores."""
+    rows = config["BANDS"] * config["MR"]
+    strip_steps = config["NR"] * config["KB"] // 2 + config["BANDS"] * (config["KB"] + 2)
+    slab_steps = rows + config["STRIPS"] * strip_steps
+    return int(ceil_div(p.k, config["KB"]) * slab_steps + rows * (config["STRIPS"] * config["NR"] + 2))
 
 
 def _cost(p: Int4Gemm, device: Device) -> float:

@@ -44,4 +44,12 @@ def launch(product: Product, config: Config) -> Launch:
         *cover(work_items, (config["LOCAL_N"], config["LOCAL_M"], 1)),
         defines={**product.macros, **tuned},
         options=FEATURE_OPTIONS.get(product.arithmetic, ()),
+        loop_steps=_loop_steps(product, config),
     )
+
+
+def _loop_steps(product: Product, config: Config) -> int:
+    """Count the steps along K, with those that enter and leave the loops for each tap and for each run of halves."""
+    step = config["VEC"] if product.is_b_transposed else config.get("VEC_K", 1)
+    taps = product.weights.taps.per_phase if product.weights else 1
+    return int(ceil_div(product.k, step) + 4 * taps + product.k // 16)

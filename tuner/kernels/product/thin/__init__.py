@@ -73,6 +73,7 @@ def launch(product: Product, config: Config) -> Launch:
         global_size.append(ceil_div(product.m, tile_m))
         local_size.append(1)
 
+    merging_steps = (tile_m * tile_n // group_size + 2) * (config["LOCAL_K"] + 2)
     return Launch(
         product.source("thin/thin.cl"),
         "product",
@@ -81,6 +82,7 @@ def launch(product: Product, config: Config) -> Launch:
         local_size,
         defines={**product.macros, **config},
         local_bytes=4 * tile_m * tile_n * (config["LOCAL_K"] + 1),
+        loop_steps=product.k // (config["LOCAL_K"] * config["VEC"]) + merging_steps,
     )
 
 

@@ -68,7 +68,15 @@ def launch(product: Product, config: Config) -> Launch:
         *cover((across, down, product.count), local_size),
         defines={**product.macros, **config},
         local_bytes=_local_bytes(product, config),
+        loop_steps=_loop_steps(product, config),
     )
+
+
+def _loop_steps(product: Product, config: Config) -> int:
+    """Count the steps of each slab's loops, which fetch it, stash it and multiply it, as if none were unrolled."""
+    items = config["LOCAL_M"] * config["LOCAL_N"] * config["SPLIT"]
+    moving = 2 * (sum(_tile(config)) * config["KB"] // items + 4)
+    return int((ceil_div(product.k, config["KB"]) + 2) * (moving + config["KB"] // config["SPLIT"] + 2))
 
 
 def _tile(config: Config) -> tuple[int, int]:
