@@ -803,7 +803,10 @@ class RangedEntry:
     def serving(self, values: Mapping[str, Any]) -> dict[str, Any] | None:
         """Return the piece of one of its own sizes, unless that piece's rules rule the size out."""
         piece = self.piece_at(values)
-        return piece if piece and ("rules" not in piece or _obeys_its_rules(piece, values)) else None
+        if piece is None or ("rules" in piece and not _obeys_its_rules(piece, values)):
+            return None
+        alternatives = piece.get("legal_where", [[]])
+        return piece if any(_obeys_its_rules({"config": {}, "rules": each}, values) for each in alternatives) else None
 
     def nearest_sizes(self, values: Mapping[str, Any]) -> dict[str, int]:
         """Return its sizes that are nearest to a problem's, or nothing where those are no whole numbers."""
@@ -1541,7 +1544,7 @@ _MOST_SIZE = 2**62
 _OPTIONAL_ENTRY_TYPES = {
     **dict.fromkeys(("cache", "objective", "operation", "arguments"), str),
     **dict.fromkeys(("defaults", "fused", "rule_values", "loss_by_count"), dict),
-    **dict.fromkeys(("rules", "names", "nodes", "timings", "checked", "partly_served"), list),
+    **dict.fromkeys(("rules", "names", "nodes", "timings", "checked", "partly_served", "legal_where"), list),
 }
 _TRAIT_TYPES = {
     **dict.fromkeys(("default_from", "spelling", "canonical", "family", "set_by_range"), str),

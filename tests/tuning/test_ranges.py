@@ -9,9 +9,11 @@ import pytest
 
 import tuner
 from tests.helpers import cli, exec_url, query, started, stored_so_far, table_path, wait_until
+from tests.tuning.stored.test_stored_ranges import OPERATION
 from tuner.api import load_campaign
 from tuner.fleet.campaign_bundle import pack, unpack
 from tuner.lookup import Table
+from tuner.tuning.ranged import serving
 from tuner.tuning.ranged.confirming import RangeConfirmation
 
 # SLOW spends time without changing the result. WRONG is an expression that spoils it.
@@ -208,6 +210,86 @@ def test_a_confirmation_that_is_cut_short_has_both_ends_and_the_middle(tune, tmp
     sizes = [timing["sizes"]["N"] for timing in entry["timings"]]
     assert {1, 61, 4093} <= set(sizes)
     assert len(sizes) <= 4
+
+
+SUM = """kernel void sum(global float *total, global const float *x, int N) {
+  float sum = 0;
+  for (int at = 0; at < N; at++) sum += x[at];
+  total[0] = sum + (N == 40 ? OFFSET : 0);
+}"""
+
+
+@pytest.mark.usefixtures("only_full")
+def test_a_sum_that_cancels_at_one_size_bans_only_a_wrong_config(tmp_path, intel):
+    x = X[:40].copy()
+    x[-1] = -x[:-1].sum(dtype=np.float64)
+    values = tuner.Derived(lambda config: x[: config["N"]], shape=["N"])
+
+    with pytest.warns(UserWarning, match=r"1 config\(s\) passed .*OFFSET=0.0002 is wrong at N=40"):
+        result = tuner.tune_kernel(
+            SUM.replace("  total[0]", "  for (volatile int idle = 0; idle < 30000 * !OFFSET;) idle++;\n  total[0]"),
+            "sum",
+            args=[tuner.Out(shape=[1], dtype="float32"), values, tuner.Scalar("N", np.int32)],
+            expected=lambda config: [x[: config["N"]].sum(dtype=np.float64)],
+            constants={"N": tuner.Range(1, 40)},
+            space={"OFFSET": [0, 0.0002]},
+            global_size=[1],
+            device=str(intel),
+            dir=tmp_path,
+        )
+    assert [(piece.bounds, piece.config) for piece in result.pieces] == [({"N": (1, 40)}, {"OFFSET": 0})]
+
+    shown = cli("verify", table_path(tmp_path), "--device", str(intel), cwd=tmp_path).stdout
+    assert " ok " in shown
+    assert "run its script" not in shown
+
+
+LONG = np.resize(X, 20_000)
+OVER_LONG = {
+    "whole": tuner.Range(1, len(LONG)),
+    "args": [
+        tuner.Out(shape=["N"], dtype="float32"),
+        tuner.Derived(lambda config: LONG[: config["N"]], shape=["N"]),
+        tuner.Scalar("N", np.int32),
+    ],
+    "expected": lambda config: [2 * LONG[: config["N"]]],
+    "space": {"RUN": [4]},
+}
+
+
+@pytest.mark.usefixtures("only_full")
+@pytest.mark.filterwarnings("ignore:.*no config serves")
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"rules": [lambda config: config["N"] < 100 or config["N"] != 17_778]},
+        {"rules": [lambda config: config["N"] not in {17_778}]},
+        {"rules": ["N != 17778", lambda config: config["RUN"] > 0]},
+        {"global_size": lambda config: [0 if config["N"] == 17_778 else config["N"]]},
+    ],
+)
+def test_no_function_lets_a_config_serve_a_size_that_was_not_sampled(tune, changes):
+    sizes = range(1, len(LONG) + 1)
+    runs = runs_by_size(tune(**OVER_LONG, **changes), sizes)
+    assert [size for size, run in zip(sizes, runs, strict=True) if run is None] == [17_778]
+
+
+@pytest.mark.usefixtures("only_full")
+def test_a_function_that_cannot_be_followed_or_tried_everywhere_is_refused(tune, monkeypatch):
+    monkeypatch.setattr(serving, "_MOST_CALL_SIZES", 10_000)
+    with pytest.raises(tuner.InputError, match="a function of N decides where a config is legal"):
+        tune(**OVER_LONG, rules=[lambda config: int(config["N"]) > 0])
+
+
+@pytest.mark.usefixtures("only_full")
+def test_an_operations_rule_holds_at_a_size_that_was_not_sampled(tmp_path, intel):
+    space = 'tuner.Space({"FAULT": [0]}, ["N != 17778"], {"N": p.n})'
+    (tmp_path / "own.py").write_text(OPERATION.replace('tuner.Space({"FAULT": [0, 20]})', space))
+    (tmp_path / "c.toml").write_text('kernels = ["own.py"]\n[[problem]]\nop = "twice"\nrange.n = [1, 20000]\n')
+    cli("run", "c.toml", "--device", str(intel), cwd=tmp_path)
+
+    table = Table.load(table_path(tmp_path))
+    assert [n for n in range(1, 20_001) if table.lookup("twice", n=n) is None] == [17_778]
 
 
 def test_a_range_travels_to_a_worker_whole(tmp_path, intel):

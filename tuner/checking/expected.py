@@ -9,6 +9,7 @@ import numpy as np
 from tuner.checking.accuracy import Reference
 from tuner.checking.case import Case, OutputCheck
 from tuner.checking.code_traits import CodeTraits, traits_of
+from tuner.checking.fitted_limit import root_mean_square
 from tuner.checking.random_inputs import uniform
 from tuner.checking.recorded_reference import recorded_reference
 from tuner.checking.user_references import approximate_tolerance, user_reference
@@ -21,6 +22,10 @@ from tuner.core.space import config_key
 from tuner.core.views import Region, regions_by_buffer
 from tuner.errors import InputError, unknown
 from tuner.support.function_fingerprint import function_fingerprint
+
+# More elements than this do not all cancel by chance. Fewer have, where they are under this part of their usual size.
+_FEW_ELEMENTS = 32
+_CANCELLED = 1 / 8
 
 
 class Expected(NamedTuple):
@@ -201,7 +206,17 @@ class ExpectedOutputs:
         if key.code is None:
             return Reference(buffer.name, expected, self._problem.tolerance)
         make = through_views(recorded_reference if is_recorded else user_reference, key.regions.get(buffer.name, ()))
-        return make(buffer, expected, tolerance or self._problem.tolerance, self.inputs, key.code)
+        tolerance = tolerance or self._problem.tolerance
+        if not tolerance.is_given and (typical := self._scale_if_cancelled(buffer.name, expected)):
+            tolerance = Tolerance(_typical=typical)
+        return make(buffer, expected, tolerance, self.inputs, key.code)
+
+    def _scale_if_cancelled(self, name: str, expected: Array) -> float:
+        """Return how large a few floats are at a range's other sizes, where they are far smaller here; or else 0."""
+        if self._problem.typical_output is None or expected.dtype.kind != "f" or expected.size > _FEW_ELEMENTS:
+            return 0.0
+        typical = self._problem.typical_output(name)
+        return typical if root_mean_square([expected.reshape(-1)]) < _CANCELLED * typical else 0.0
 
 
 def _are_copies(expected: Any, earlier: Any) -> bool:

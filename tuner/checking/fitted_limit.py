@@ -31,10 +31,17 @@ class FittedLimit:
     """A limit under which an element may be off by `absolute`, or by `relative` of its own size where that is more.
 
     `given` has the inputs of the output's size, any of which it may be a small change of. `initial` is an in-out's.
+    `typical` stands in for the root mean square of an output that has cancelled by chance.
     """
 
     def __init__(
-        self, expected: Array, dtype: str, given: Iterable[Array], initial: Array | None, max_error: float | None = None
+        self,
+        expected: Array,
+        dtype: str,
+        given: Iterable[Array],
+        initial: Array | None,
+        max_error: float | None = None,
+        typical: float = 0.0,
     ) -> None:
         self._want = expected.reshape(-1)
         self._sample = sample_of(expected.size)
@@ -42,7 +49,7 @@ class FittedLimit:
         self._least = smallest_normal(dtype)
         usual = DEFAULT_MAX_ERROR[dtype] if max_error is None else max_error
         whole_scale = root_mean_square(pieces(self._want))
-        scale = self._unmarked_scale()
+        scale = max(self._unmarked_scale(), typical)
 
         # The values that the kernel's work may start from: zeros, an input that the output is near, an in-out's own.
         flat_inputs = (each.reshape(-1) for each in given)

@@ -30,7 +30,7 @@ def user_reference(
     if buffer.normalized:
         return PixelReference(buffer.name, expected, tolerance)
     if not tolerance.is_given and np.dtype(buffer.dtype).kind == "f":
-        return RoundedReference(buffer, expected, inputs, code)
+        return RoundedReference(buffer, expected, inputs, code, tolerance._typical)
     return Reference(buffer.name, expected, tolerance, has_padding_lane(buffer))
 
 
@@ -44,13 +44,16 @@ def approximate_tolerance(expected: Array) -> Tolerance:
 class FittedReference(Reference):
     """Floats under the usual limit, or under `max_error`, fitted to their data."""
 
-    def __init__(self, buffer: Buffer, expected: Array, inputs: Arrays, max_error: float | None = None) -> None:
-        super().__init__(buffer.name, expected, Tolerance(), has_padding_lane(buffer))
+    def __init__(
+        self, buffer: Buffer, expected: Array, inputs: Arrays, max_error: float | None = None, typical: float = 0.0
+    ) -> None:
+        super().__init__(buffer.name, expected, Tolerance(_typical=typical), has_padding_lane(buffer))
+        self._scale = max(self._scale, typical)
         alike = {name: values for name, values in inputs.items() if values.size == buffer.size}
         if self.padded:
             alike = {name: without_padding(values.reshape(buffer.shape)) for name, values in alike.items()}
         initial = alike.pop(buffer.name, None)
-        self._fitted = FittedLimit(self._flat, buffer.dtype, alike.values(), initial, max_error)
+        self._fitted = FittedLimit(self._flat, buffer.dtype, alike.values(), initial, max_error, typical)
 
     @property
     def is_usual(self) -> bool:
@@ -77,8 +80,8 @@ class RoundedReference(FittedReference):
     `looking_closer` has settled how much of it this config's own rounding makes.
     """
 
-    def __init__(self, buffer: Buffer, expected: Array, inputs: Arrays, code: CodeTraits) -> None:
-        super().__init__(buffer, expected, inputs)
+    def __init__(self, buffer: Buffer, expected: Array, inputs: Arrays, code: CodeTraits, typical: float = 0.0) -> None:
+        super().__init__(buffer, expected, inputs, typical=typical)
         self._dtype = buffer.dtype
         self._inputs = inputs
         self._code = code

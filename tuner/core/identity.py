@@ -106,7 +106,7 @@ text_digest = functools.lru_cache(maxsize=256)(digest)
 
 
 def tolerance_to_json(tolerance: Tolerance) -> dict[str, Any]:
-    optional = {"_least": tolerance._least, "_near": tolerance.off_by_one}
+    optional = {"_least": tolerance._least, "_near": tolerance.off_by_one, "_typical": tolerance._typical}
     stored = {name: getattr(tolerance, name) for name in TOLERANCE_FIELDS}
     return stored | {name: value for name, value in optional.items() if value}
 

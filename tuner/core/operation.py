@@ -44,6 +44,8 @@ class Tolerance:
     # Beside rtol or atol, a difference of this much always passes, as under KTT. Only T1 files set it.
     _least: float = field(default=0.0, repr=False)
     off_by_one: float = field(default=0.0, repr=False)
+    # Under the default limit, how large an output is where it has not cancelled by chance. Only ranges set it.
+    _typical: float = field(default=0.0, repr=False)
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -59,7 +61,7 @@ class Tolerance:
     @property
     def is_given(self) -> bool:
         """Whether any limit is given."""
-        return self != Tolerance()
+        return self != Tolerance(_typical=self._typical)
 
 
 RESERVED_FIELDS = ("op", "cache", "max_error", "sweep")

@@ -36,6 +36,7 @@ class Problem:
         arguments: For a `tune_kernel` call, its arrays' sizes and its integers.
         entry_rules: For such a call, what an entry says of where a config is legal.
         entry_formulas: For such a call, what a piece says of how a config's plan follows the fields that are ranges.
+        typical_output: For one size of a range, an output's root mean square at the sizes nearby, by its name.
         data_sets: For such a call, the same kernel on other data, which a config must fit and get right too.
     """
 
@@ -50,6 +51,7 @@ class Problem:
     arguments: str = ""
     entry_rules: Callable[[Config, Device], Mapping[str, Any]] | None = None
     entry_formulas: Callable[[Config, Collection[str]], Mapping[str, Any]] | None = None
+    typical_output: Callable[[str], float] | None = None
     is_step: bool = False
     data_sets: Sequence["Problem"] = ()
 

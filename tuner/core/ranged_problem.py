@@ -12,6 +12,7 @@ from tuner.core.plan import Misfit
 from tuner.core.problem import Problem, field_names
 from tuner.core.ranges import DEFAULT_MAX_CONFIGS, MAX_RANGES, Range, Sizes, describe_sizes, largest_first
 from tuner.core.space import Config, EmptySpace
+from tuner.core.traced import Trace
 from tuner.errors import InputError, located, unknown
 
 T = TypeVar("T")
@@ -29,6 +30,7 @@ class RangedProblem(Problem):
         make: For a `tune_kernel` call, what gives the problem at some sizes.
         is_legal: For such a call, `is_legal(config, sizes, device)`, which is far quicker than making that problem.
         size_rules: For such a call, what a piece says of where its config is legal on a device, if it can say.
+        trace_rules: For such a call, the same as `is_legal`, which notes in a trace all that decides its answer.
     """
 
     ranges: Mapping[str, Range]
@@ -36,6 +38,7 @@ class RangedProblem(Problem):
     make: Callable[[Sizes], Problem] | None = None
     is_legal: Callable[[Config, Sizes, Device], bool] | None = None
     size_rules: Callable[[Device], Mapping[str, Any]] | None = None
+    trace_rules: Callable[[Config, Device, Sizes, Trace], bool] | None = None
 
     def __post_init__(self) -> None:
         require_few_ranges(self.ranges)

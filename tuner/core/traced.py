@@ -17,10 +17,12 @@ class Trace:
         conditions: The comparisons that it made, each written so that it held. Wherever they all hold, the code takes
             the same path.
         conversions: The numbers that it turned into plain ones, as `np.int32(n)` does.
+        has_leaked: Whether it hashed a number or wrote it as text, and so may have decided by it without a comparison.
     """
 
     conditions: dict[str, None] = field(default_factory=dict)
     conversions: dict[str, None] = field(default_factory=dict)
+    has_leaked: bool = False
 
     def decide(self, holds: bool, condition: str) -> bool:
         """Note how a condition came out, and return that."""
@@ -107,8 +109,10 @@ class Traced:
     __gt__ = _comparison(operator.gt, ">")
     __ge__ = _comparison(operator.ge, ">=")
 
-    # By identity, so that a cache neither answers with plain numbers nor hands traced ones to other callers.
-    __hash__ = object.__hash__
+    def __hash__(self) -> int:
+        """Hash by identity, so that a cache neither answers with plain numbers nor hands traced ones to others."""
+        self.trace.has_leaked = True
+        return object.__hash__(self)
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return self // other, self % other
@@ -135,7 +139,9 @@ class Traced:
         return float(self.value)
 
     def __format__(self, form: str) -> str:
+        self.trace.has_leaked = True
         return format(self.value, form)
 
     def __repr__(self) -> str:
+        self.trace.has_leaked = True
         return repr(self.value)

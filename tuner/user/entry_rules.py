@@ -42,10 +42,7 @@ def size_rules(space: Space, steps: Sequence[Step], fields: Mapping[str, Any], d
     if _has_functions(space, steps) or any(map(callable, extents)):
         return {}
 
-    rules = [*map(str, space.rules), *(f"{_operand(extent)} >= 1" for extent in extents)]
-    for step in steps:
-        rules += _launch_rules(step, {}, device)
-        rules += _offset_rules(step)
+    rules = [*map(str, space.rules), *step_rules(steps, device)]
     try:
         rules = [parse(rule).text for rule in dict.fromkeys(rules) if parse(rule).names & fields.keys()]
     except InputError:
@@ -53,19 +50,28 @@ def size_rules(space: Space, steps: Sequence[Step], fields: Mapping[str, Any], d
     return _with_values(rules, space, fields)
 
 
+def step_rules(steps: Sequence[Step], device: Device) -> list[str]:
+    """Return what makes the shapes and the launches of some steps legal. None of their amounts may be a function."""
+    rules = [f"{_operand(extent)} >= 1" for shape, _ in declared_shapes(steps) for extent in shape]
+    for step in steps:
+        rules += _launch_rules(step, {}, device)
+        rules += _offset_rules(step)
+    return rules
+
+
 def declared_shapes(steps: Sequence[Step]) -> Iterator[tuple[list[Any], int]]:
     """Yield the shape, as amounts, and the bytes of an element, of each argument that declares its shape."""
     for step in steps:
-        for arg in map(_unwrapped, step.args):
+        for arg in map(unwrapped, step.args):
             if (shape := getattr(arg, "shape", None)) is not None and isinstance(arg, Out | Scratch | Derived):
                 dtype = getattr(arg, "dtype", None)
                 yield as_amounts(shape), 1 if dtype is None else Element.of(dtype, "args").dtype.itemsize
 
 
-def _unwrapped(arg: Any) -> Any:
+def unwrapped(arg: Any) -> Any:
     """Return what an Image or a View is made of, and any other argument as it is."""
     if isinstance(arg, Image):
-        return _unwrapped(arg.array)
+        return unwrapped(arg.array)
     return arg.buffer if isinstance(arg, View) else arg
 
 
@@ -142,7 +148,7 @@ def _local_bytes(step: Step) -> list[Any]:
 def _argument_amounts(step: Step) -> Iterator[Any]:
     for view in views_of(step):
         yield from (view.offset_bytes, *as_amounts(view.shape))
-    for arg in map(_unwrapped, step.args):
+    for arg in map(unwrapped, step.args):
         if isinstance(arg, Scalar):
             yield arg.expr
         elif isinstance(arg, Out | Scratch) and arg.shape is not None:

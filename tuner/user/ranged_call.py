@@ -9,20 +9,24 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from tuner.core import Config, Device, Grid, Launch, LocalMemory, Misfit, Plan, Space, misfit
 from tuner.core.problem import Problem
 from tuner.core.ranged_problem import RangedProblem, require_few_ranges
 from tuner.core.ranges import DEFAULT_MAX_CONFIGS, Range, Sizes, describe_sizes, largest_first, used_as_a_macro
 from tuner.core.space import EmptySpace
+from tuner.core.traced import Trace, Traced
+from tuner.core.traced_rules import rule_holds
 from tuner.errors import InputError, located
 from tuner.support.host import available_host_bytes
 from tuner.support.source import without_comments
 from tuner.support.units import format_bytes
 from tuner.user.amounts import as_amounts, evaluate, global_offset, launch_size, whole_number
-from tuner.user.arguments import Local, Step
+from tuner.user.arguments import Derived, Local, Out, Scratch, Step
 from tuner.user.call import KernelCall, require_forms, space_of, steps_of
 from tuner.user.call_problem import problem_of_call
-from tuner.user.entry_rules import declared_shapes, size_rules, views_of
+from tuner.user.entry_rules import declared_shapes, size_rules, step_rules, unwrapped, views_of
 from tuner.user.program import ProgramMaker
 
 # A size is taken to have no config where so many, from the default outwards, have no launch there.
@@ -56,6 +60,7 @@ def ranged_or_plain_problem(call: KernelCall) -> Problem:
         make=ranged.problem_at,
         is_legal=ranged.is_legal,
         size_rules=functools.partial(size_rules, ranged.space, ranged.steps, largest.fields),
+        trace_rules=ranged.trace_rules,
     )
 
 
@@ -108,6 +113,13 @@ class _RangedCall:
         if min(extents, default=1) < 1 or not all(map(_has_whole_groups, launches)):
             return False
         return device is None or misfit(Plan([], launches), device) is None
+
+    def trace_rules(self, config: Config, device: Device, sizes: Sizes, trace: Trace) -> bool:
+        """Do as `is_legal` does, on sizes that note in a trace all that decides the answer."""
+        traced = {name: Traced(size, name, trace) for name, size in sizes.items()}
+        names = {**self.space.sizes, **traced, **config}
+        steps = [_without_functions(step, names) for step in self.steps]
+        return all(rule_holds(rule, names, sizes, trace) for rule in (*self.space.rules, *step_rules(steps, device)))
 
     def _at(self, sizes: Sizes) -> KernelCall:
         return dataclasses.replace(self._call, constants={**self._call.constants, **sizes})
@@ -175,6 +187,26 @@ def _bare_launch(step: Step, names: Mapping[str, Any]) -> Launch:
     local_size = None if step.local_size is None else launch_size(step.local_size, names)
     offset = global_offset(step.global_offset, names)
     return Launch("", step.entry, local_memory, launch_size(step.global_size, names), local_size, global_offset=offset)
+
+
+def _without_functions(step: Step, names: Mapping[str, Any]) -> Step:
+    """Return a step with an expression in the place of each function of traced sizes, in its launch and its shapes."""
+
+    def spelled(amounts: Any) -> Any:
+        value = evaluate(amounts, names) if callable(amounts) else amounts
+        if isinstance(value, list | tuple | np.ndarray):
+            return list(map(spelled, value))
+        return value.text if isinstance(value, Traced) else value
+
+    args: list[Any] = []
+    for arg in map(unwrapped, step.args):
+        if isinstance(arg, Local):
+            args.append(dataclasses.replace(arg, bytes_expr=spelled(arg.bytes_expr)))
+        elif isinstance(arg, Out | Scratch | Derived):
+            args.append(dataclasses.replace(arg, shape=spelled(arg.shape)))
+
+    launch = {name: spelled(getattr(step, name)) for name in ("global_size", "local_size", "global_offset")}
+    return dataclasses.replace(step, args=args, **launch)
 
 
 def _has_whole_groups(launch: Launch) -> bool:

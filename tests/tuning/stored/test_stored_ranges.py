@@ -126,6 +126,13 @@ def test_verify_renews_a_calls_pieces_and_keeps_one_that_it_cannot_check(tuned, 
     assert kept == second
 
 
+def test_verify_checks_the_ends_of_a_calls_pieces(tuned, tmp_path):
+    shown = cli("verify", table_path(tuned), "-o", tmp_path / "new.json", cwd=tuned).stdout
+    assert "run its script" not in shown
+    for piece in Table.load(tmp_path / "new.json").entries[0]["pieces"]:
+        assert set(piece["bounds"]["N"]) <= {sizes["N"] for sizes in piece["checked"]}
+
+
 def test_verify_finds_a_fault_at_a_pieces_end_and_drops_all_pieces_of_that_config(tmp_path):
     def piece(low, high, fault):
         winner = {"kernel": "twice", "config": {"FAULT": fault}, "median_ns": 1}

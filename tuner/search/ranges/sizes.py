@@ -35,6 +35,10 @@ def ends_of(box: Box) -> tuple[Size, Size]:
     return tuple(low for low, _ in box), tuple(high for _, high in box)
 
 
+def size_count(box: Box, steps: Sequence[int]) -> int:
+    return math.prod((high - low) // step + 1 for (low, high), step in zip(box, steps, strict=True))
+
+
 def is_inside(size: Size, box: Box) -> bool:
     return all(low <= each <= high for each, (low, high) in zip(size, box, strict=True))
 
@@ -178,7 +182,7 @@ def sample_sizes(box: Box, steps: Sequence[int]) -> list[Size]:
 def scattered_sizes(box: Box, steps: Sequence[int], count: int) -> list[Size]:
     """Return every size of a box that has no more than so many, and else so many that are drawn log-uniformly."""
     axes = [range(low, high + 1, step) for (low, high), step in zip(box, steps, strict=True)]
-    if math.prod(map(len, axes)) <= count:
+    if size_count(box, steps) <= count:
         return list(itertools.product(*axes))
 
     rng = np.random.default_rng(0)

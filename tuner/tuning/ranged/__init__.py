@@ -9,5 +9,7 @@ all go into one tuning, the ranged problem's. The parts import one way, from the
     confirming.py   timing the chosen configs and their rivals side by side
     searching.py    finding configs at the anchors, and timing them at the other probes
     serving.py      which configs may serve which sizes, and the best choice of them
+    legal_paths.py  conditions that a table can hold, in the place of rules that are functions
     trials.py       the ordinary problems, and all that their trials have shown
+    typical_outputs.py  the scale by which a sum is judged where it cancels by chance
 """

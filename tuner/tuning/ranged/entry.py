@@ -68,6 +68,8 @@ def _piece(box: Box, candidate: Candidate, settling: Settling, trials: RangeTria
         **settling.notes[candidate],
         **objective_part(Objective(), outcome, of_default),
     }
+    if paths := settling.paths_of(candidate, box):
+        measured["legal_where"] = paths
 
     checked = [trials.named(each) for each in trials.passed_at(candidate) if is_inside(each, box)]
     return make_piece(_bounds(box, trials), candidate, trials.named(size), measured, checked)

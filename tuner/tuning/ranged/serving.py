@@ -1,12 +1,16 @@
 """Which configs may serve which sizes, by the rules and by their failures, and the best choice among them."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from tuner.core import BoundKernel, Candidate, Misfit, Outcome
+from tuner.core import BoundKernel, Candidate, Misfit, Outcome, traced_rules
+from tuner.core.ranges import Sizes
+from tuner.core.traced import Trace, Traced
+from tuner.errors import InputError
 from tuner.search.ranges.cells import Cells
 from tuner.search.ranges.choice import choose_configs
 from tuner.search.ranges.losses import LossModel
@@ -19,7 +23,9 @@ from tuner.search.ranges.sizes import (
     rounder_sizes,
     sample_sizes,
     scattered_sizes,
+    size_count,
 )
+from tuner.tuning.ranged.legal_paths import legal_paths
 from tuner.tuning.ranged.trials import RangeTrials, SizedProblem
 
 # These failures may come of a size's demands alone, and never pass for a result.
@@ -28,6 +34,10 @@ _LOUD_FAILURES = ("timeout", "launch_failed")
 # quick, and for an operation, which makes a plan each time.
 _CALL_RULE_TESTS = 4096
 _OPERATION_RULE_TESTS = 256
+# Rules that cannot be followed are tried at every size, up to so many. That takes about a minute.
+_MOST_CALL_SIZES = 1 << 20
+_MOST_OPERATION_SIZES = 1 << 16
+_KEPT_KERNELS = 4096
 # Up to so many sizes that were ruled out get cells of their own, so that their neighbours are still served.
 _MOST_SINGLED_OUT = 16
 
@@ -57,6 +67,9 @@ class Serving:
 
     Nearly all sizes that it serves are never run. A config that was wrong at one size may be so at any of those, so it
     serves none. One that only timed out, or did not launch, beyond all sizes at which it passed, serves up to those.
+
+    Attributes:
+        paths: For a piece whose rules a table cannot hold, the conditions that stand in for them, if it needs any.
     """
 
     def __init__(self, trials: RangeTrials) -> None:
@@ -66,8 +79,9 @@ class Serving:
         self._coarse_cells = Cells(trials.ranges)
         self._legal: dict[Candidate, dict[Size, bool]] = {}
         self._misfits: dict[Candidate, set[Size]] = {}
+        self.paths: dict[tuple[Candidate, Box], list[list[str]]] = {}
 
-        self._kernel_at = functools.cache(self._bind_kernel)
+        self._kernel_at = functools.lru_cache(_KEPT_KERNELS)(self._bind_kernel)
         self._breaks_of = functools.cache(self._find_breaks)
         self._samples_of: Callable[[Box], list[Size]] = functools.cache(lambda box: sample_sizes(box, trials.steps))
 
@@ -75,24 +89,34 @@ class Serving:
         """Say whether a config obeys the rules, and fits the device, at a size."""
         known = self._legal.setdefault(candidate, {})
         if size not in known:
-            if self._problem.is_legal:
-                known[size] = self._problem.is_legal(candidate.config, self._trials.named(size), self._device)
-            else:
-                kernel = self._kernel_at(candidate.kernel, size)
-                known[size] = kernel is not None and kernel.fits(candidate.config)
+            known[size] = self._fits(candidate, size)
         return known[size]
 
     def holds_throughout(self, candidate: Candidate, box: Box) -> bool:
-        """Try a config's rules at many sizes of its piece, unless a lookup will. Rule out those that break them."""
+        """Make sure that a lookup gives a piece's config only where it is legal. Rule out the sizes where it is not.
+
+        Where the table cannot hold the rules, a small piece is tried at every size. A large one is tried at many, and
+        gets the `paths` of those. Where its rules cannot be followed, that too is tried at every size.
+        """
         if self._has_rules or self._problem.is_built_in:  # The resolver makes a built-in config legal.
             return True
-        count = _CALL_RULE_TESTS if self._problem.is_legal else _OPERATION_RULE_TESTS
-        illegal = [
-            size for size in scattered_sizes(box, self._trials.steps, count) if not self.is_legal(candidate, size)
-        ]
-        for size in illegal:
-            self.rule_out(candidate, size)
-        return not illegal
+        if (candidate, box) in self.paths:
+            return True
+
+        steps = self._trials.steps
+        sample_count = _CALL_RULE_TESTS if self._problem.is_legal else _OPERATION_RULE_TESTS
+        sample = scattered_sizes(box, steps, sample_count)
+        if not self._is_legal_at_all(candidate, sample):
+            return False
+
+        paths: list[list[str]] | None = []
+        if size_count(box, steps) > sample_count:
+            named = [self._trials.named(size) for size in (*sample, *self.legal_near(candidate, ends_of(box), box))]
+            paths = legal_paths(functools.partial(self._trace_rules, candidate), named)
+        if paths is None and not self._is_legal_at_all(candidate, self._every_size(box)):
+            return False
+        self.paths[candidate, box] = paths or []
+        return True
 
     def known_legal_sizes(self, candidate: Candidate, box: Box) -> list[Size]:
         return [size for size, is_legal in self._legal[candidate].items() if is_legal and is_inside(size, box)]
@@ -191,6 +215,37 @@ class Serving:
     @functools.cached_property
     def _has_rules(self) -> bool:
         return bool(self._problem.size_rules and self._problem.size_rules(self._device))
+
+    def _fits(self, candidate: Candidate, size: Size) -> bool:
+        if self._problem.is_legal:
+            return self._problem.is_legal(candidate.config, self._trials.named(size), self._device)
+        kernel = self._kernel_at(candidate.kernel, size)
+        return kernel is not None and kernel.fits(candidate.config)
+
+    def _is_legal_at_all(self, candidate: Candidate, sizes: Iterable[Size]) -> bool:
+        illegal = [size for size in sizes if not self._fits(candidate, size)]
+        for size in illegal:
+            self.rule_out(candidate, size)
+        return not illegal
+
+    def _every_size(self, box: Box) -> list[Size]:
+        most = _MOST_CALL_SIZES if self._problem.is_legal else _MOST_OPERATION_SIZES
+        if size_count(box, self._trials.steps) > most:
+            names = " and ".join(self._problem.ranges)
+            raise InputError(
+                f"a function of {names} decides where a config is legal, and a table cannot follow it. It can be tried "
+                f"at up to {most:,} sizes, and the range has more. Write it as an expression, or with only Python's "
+                "operators, min, max, ceil_div and round_up; the trials so far are kept"
+            )
+        return scattered_sizes(box, self._trials.steps, most)
+
+    def _trace_rules(self, candidate: Candidate, sizes: Sizes, trace: Trace) -> bool:
+        if self._problem.trace_rules:
+            return self._problem.trace_rules(candidate.config, self._device, sizes, trace)
+        kernel = next(each for each in self._problem.operation.kernels if each.name == candidate.kernel)
+        traced = {name: Traced(size, name, trace) for name, size in sizes.items()}
+        fields = dataclasses.replace(self._problem.at(sizes).fields, **traced)
+        return traced_rules.is_legal(kernel, fields, candidate.config, sizes, trace)
 
     def _find_breaks(self, candidate: Candidate) -> list[set[int]]:
         return self._coarse_cells.breaks_of(functools.partial(self.is_legal, candidate))

@@ -5,19 +5,29 @@ choose -> time them side by side -> time the thresholds -> vet each config -> ch
   +----------+-------------------------+----------------------+------------------+
 """
 
+import dataclasses
 import math
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 from tuner.core import Candidate
 from tuner.runtime.protocol.sampling import Sampling
-from tuner.search.ranges.sizes import Size, awkward_sizes, box_of, ends_of, octaves_between, telling_sizes, tiles_of
+from tuner.search.ranges.sizes import (
+    Box,
+    Size,
+    awkward_sizes,
+    box_of,
+    ends_of,
+    octaves_between,
+    telling_sizes,
+    tiles_of,
+)
 from tuner.tuning.measuring.trial_data import SEARCH_DATA_SEED
 from tuner.tuning.ranged.confirming import RangeConfirmation
 from tuner.tuning.ranged.searching import Report
 from tuner.tuning.ranged.serving import Service, Serving
 from tuner.tuning.ranged.trials import RangeTrials
+from tuner.tuning.recording.recorded_call import AT_AN_END
 from tuner.tuning.winners.hidden_faults import find_hidden_faults
 
 # A check takes one sample, since any time loses to this one.
@@ -28,6 +38,12 @@ _MOST_CONFIRMATIONS = 3
 _MOST_THRESHOLD_SWEEPS = 2
 # Where sanitizing was asked for and Oclgrind cannot run so many configs, it will not run the others.
 _MOST_REFUSALS = 3
+
+
+class _Check(NamedTuple):
+    size: Size
+    candidate: Candidate
+    is_end: bool = False
 
 
 class Settling:
@@ -47,6 +63,7 @@ class Settling:
         self.confirmation = RangeConfirmation(trials, serving, report, deadline)
         self.notes: dict[Candidate, Mapping[str, Any]] = {}
         self._finalists: list[Candidate] = []
+        self._passed: set[_Check] = set()
         self._confirmations = 0
         self._threshold_sweeps = 0
         self._refusals = 0
@@ -60,6 +77,11 @@ class Settling:
             if has_passed and self.confirmation.time_pieces(service):
                 return service
         return None
+
+    def paths_of(self, candidate: Candidate, box: Box) -> list[list[str]]:
+        """Return the conditions that a settled piece needs in the place of its rules. Most need none."""
+        paths = self._serving.paths.get((candidate, box), [])
+        return paths if all(paths) else []
 
     def _choose(self) -> Service | None:
         model = self.confirmation.model()
@@ -90,7 +112,7 @@ class Settling:
             return True
         tiles = self._tiles_of(candidate)
         sizes = self._serving.legal_near(candidate, telling_sizes(self._trials.ranges, tiles), self._whole)
-        if not self._check({size: [candidate] for size in sizes}):
+        if not self._make_checks(_Check(size, candidate) for size in sizes):
             return False
 
         # The simulator gets the size that is nearest to a few work-groups, of which the last is partly empty.
@@ -113,28 +135,36 @@ class Settling:
 
     def _check_pieces(self, service: Service) -> bool:
         """Check each piece's config at both its ends and at awkward sizes inside. Say whether all pass."""
-        wanted: dict[Size, list[Candidate]] = defaultdict(list)
+        checks = []
         for box, candidate in service.pieces.items():
             if not self._serving.holds_throughout(candidate, box):
                 return False
+            ends = self._serving.legal_near(candidate, ends_of(box), box)
             awkward = awkward_sizes(box, self._trials.steps, self._tiles_of(candidate))
-            for size in self._serving.legal_near(candidate, [*ends_of(box), *awkward], box):
-                wanted[size].append(candidate)
-        return self._check(wanted)
+            checks += [_Check(size, candidate, is_end=True) for size in ends]
+            checks += [_Check(size, candidate) for size in self._serving.legal_near(candidate, awkward, box)]
+        return self._make_checks(checks)
 
-    def _check(self, wanted: Mapping[Size, Sequence[Candidate]]) -> bool:
-        """Check configs at the sizes where they have no verdict yet, the smallest first. Stop at the first failure."""
-        for size in sorted(wanted, key=math.prod):
-            for candidate in wanted[size]:
-                if self._trials.verdict(candidate, size):
-                    continue
-                if (sized := self._serving.open_for(candidate, size)) is None:
-                    return False
-                self._report(sized, "checking", 1.0)
-                outcome = sized.evaluator.measure(candidate, _CHECK, SEARCH_DATA_SEED)
-                sized.log.record("check", candidate, sized.evaluator.with_metrics(candidate, outcome))
-                if not outcome.ok:
-                    return False
+    def _make_checks(self, checks: Iterable[_Check]) -> bool:
+        """Make the checks that are still open, the smallest size first. Stop at the first failure.
+
+        An end has a check of its own even where it has a verdict, since that keeps a call's arrays for `tuner verify`.
+        """
+        for check in sorted(checks, key=lambda each: (math.prod(each.size), each.size)):
+            size, candidate, is_end = check
+            if check in self._passed or (not is_end and self._trials.verdict(candidate, size)):
+                continue
+            if (sized := self._serving.open_for(candidate, size)) is None:
+                return False
+
+            self._report(sized, "checking", 1.0)
+            outcome = sized.evaluator.measure(candidate, _CHECK, SEARCH_DATA_SEED)
+            if is_end and outcome.ok:
+                outcome = dataclasses.replace(outcome, evidence={**outcome.evidence, AT_AN_END: True})
+            sized.log.record("check", candidate, sized.evaluator.with_metrics(candidate, outcome))
+            if not outcome.ok:
+                return False
+            self._passed.add(check)
         return True
 
     def _tiles_of(self, candidate: Candidate) -> list[int]:

@@ -17,6 +17,7 @@ from tuner.store.protocol import TuningStore
 from tuner.tuning.measuring.evaluator import Evaluator
 from tuner.tuning.measuring.meter import Meter
 from tuner.tuning.measuring.trial_data import TrialData
+from tuner.tuning.ranged.typical_outputs import TypicalOutputs
 from tuner.tuning.recording.trial_log import PartOfRange, TrialLog
 
 
@@ -57,6 +58,7 @@ class RangeTrials:
         self._store = store
         self._conditions = conditions
         self._notify = notify
+        self._typical_outputs = TypicalOutputs(problem, runner)
 
         self._verdicts: dict[Size, dict[Candidate, Outcome]] = {}
         self._inherited: list[Trial] = []
@@ -139,7 +141,7 @@ class RangeTrials:
     def _bind(self, size: Size) -> SizedProblem | None:
         sizes = self.named(size)
         try:
-            problem = self.problem.at(sizes)
+            problem = self._typical_outputs.problem_at(sizes)
             if not problem.supported_kernels():
                 return None
             bound = BoundProblem(problem, self.runner.device, self.settings.memory)

@@ -11,7 +11,7 @@ from tuner.checking.code_traits import traits_of
 from tuner.checking.recorded_reference import recorded_reference
 from tuner.checking.user_references import user_reference
 from tuner.checking.viewed_reference import through_views
-from tuner.core import Candidate, Config, Device, Operation, Tolerance, misfit, with_origin
+from tuner.core import Candidate, Config, Device, Operation, Tolerance, Trial, misfit, with_origin
 from tuner.core.identity import plan_from_json, plan_to_json, text_digest, tolerance_from_json, tolerance_to_json
 from tuner.core.plan import Arrays, Plan
 from tuner.core.views import regions_by_buffer
@@ -21,6 +21,9 @@ from tuner.store.folder import Folder
 from tuner.store.recordings import Recordings
 from tuner.store.records import Tuning
 from tuner.tuning.measuring.evaluator import CaseSource
+
+# In its evidence, this marks a check at an end of a range's piece.
+AT_AN_END = "at_an_end"
 
 
 def from_a_call(operation: Operation, keep_data: bool) -> Operation:
@@ -33,6 +36,11 @@ def from_a_call(operation: Operation, keep_data: bool) -> Operation:
 def keeps_arrays(origin: Mapping[str, str]) -> bool:
     """Say whether an origin is that of a call whose arrays are kept on disk."""
     return origin["kind"] == "call" and "arrays" not in origin
+
+
+def has_arrays(trial: Trial) -> bool:
+    """Say whether a call records a trial's arrays. Of a range's many passed checks, only the pieces' ends have any."""
+    return trial.phase != "check" or not trial.outcome.ok or AT_AN_END in trial.outcome.evidence
 
 
 def record_trial(
@@ -103,8 +111,7 @@ class RecordedCall:
         self._data_set = data_set
         self._folder = folder
         self._device = device
-        # A range's passed checks keep no arrays, so any other trial of a config goes before them.
-        trials = sorted(tuning.trials, key=lambda trial: trial.phase != "check" or not trial.outcome.ok)
+        trials = sorted(tuning.trials, key=has_arrays)  # The last of a config's trials stands for it.
         self._trial_ids = {trial.candidate: trial.id for trial in trials}
         self._recordings = Recordings(folder.recordings, keeps_arrays(tuning.details["origin"]))
         self._cases: dict[Candidate, Case] = {}

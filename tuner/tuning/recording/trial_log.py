@@ -27,7 +27,7 @@ from tuner.store.records import StageTime
 from tuner.support.labels import with_objective
 from tuner.tuning.measuring.meter import Meter
 from tuner.tuning.measuring.trial_data import SEARCH_DATA_SEED, TrialData
-from tuner.tuning.recording.recorded_call import keeps_arrays, record_trial, remove_arrays_of
+from tuner.tuning.recording.recorded_call import has_arrays, keeps_arrays, record_trial, remove_arrays_of
 
 # The opening of the message of a failure on a model's real values.
 ON_A_SAMPLE = "on the sample's real values"
@@ -164,16 +164,16 @@ class TrialLog:
         """Commit a trial to the store, and count its verdict."""
         self.commit_deferred()
         plan = self._bound.plan(candidate)
-        recording = None
-        is_passed_check = phase == "check" and outcome.ok  # A range has too many of those to keep their arrays.
-        if self._recordings and not is_passed_check:
-            data_seed = self.tuning_id if phase == "confirm" else SEARCH_DATA_SEED
-            recording = record_trial(candidate, self._data, data_seed, self._bound.problem.tolerance, self._recordings)
         if self._sizes:
             outcome = dataclasses.replace(outcome, evidence={**outcome.evidence, "sizes": dict(self._sizes)})
 
         key = key_of(candidate, self._bound, self._data, self._conditions)
         trial = Trial(0, key, phase, candidate, outcome)  # The store gives it its id.
+        recording = None
+        if self._recordings and has_arrays(trial):
+            data_seed = self.tuning_id if phase == "confirm" else SEARCH_DATA_SEED
+            recording = record_trial(candidate, self._data, data_seed, self._bound.problem.tolerance, self._recordings)
+
         self._deferred = functools.partial(self._store.add_trial, self.tuning_id, trial, plan, recording, stages)
         if not self._is_deferring:
             self.commit_deferred()

@@ -1,6 +1,7 @@
 """Finding the formulas of a ranged entry's pieces, for an export."""
 
 import dataclasses
+import itertools
 from collections.abc import Mapping, Sequence
 
 from tuner.core import Entry, Plan
@@ -35,6 +36,8 @@ def pieces_of(entry: Entry, piece: Piece, timed: Exported, problem: RangedProble
 
     # These are what a lookup holds a size to.
     rules: Sequence[str] = piece.get("rules", [])
+    # An operation's cases have conditions of their own, which follow its rules.
+    alternatives = piece.get("legal_where", [[]]) if problem is None else [[]]
     rule_values = {**piece.get("rule_values", {}), **entry["problem"], **piece["config"]}
     return [
         ExportedPiece(
@@ -44,10 +47,10 @@ def pieces_of(entry: Entry, piece: Piece, timed: Exported, problem: RangedProble
             box=box,
             plan=case.plan,
             formulas=case.formulas,
-            rules=rules,
+            rules=[*rules, *conditions],
             rule_values=rule_values,
         )
-        for case in cases
+        for case, conditions in itertools.product(cases, alternatives)
     ]
 
 

@@ -23,9 +23,9 @@ from tuner.core.plan import Misfit
 from tuner.core.ranged_problem import RangedProblem
 from tuner.core.ranges import Range, Sizes, describe_sizes
 from tuner.core.traced import Trace, Traced
+from tuner.core.traced_rules import is_legal
 from tuner.core.vectorized import evaluate_all
 from tuner.errors import InputError
-from tuner.tuning.stored.follow_rules import is_legal
 
 # A box of up to so many sizes is surveyed whole, and a larger one by a sample of about as many.
 _SURVEYED_SIZES = 1 << 16

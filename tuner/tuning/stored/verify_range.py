@@ -35,7 +35,8 @@ from tuner.store.ranged_entries import (
 from tuner.store.records import Tuning
 from tuner.support.labels import entry_label
 from tuner.tuning.measuring.evaluator import Evaluator
-from tuner.tuning.recording.recorded_call import RecordedCall
+from tuner.tuning.ranged.typical_outputs import TypicalOutputs
+from tuner.tuning.recording.recorded_call import RecordedCall, has_arrays
 from tuner.tuning.stored.stored_problem import open_stored_problem
 from tuner.tuning.stored.verify_entry import DATA_SEED, Verified, verify_entry, why_illegal
 
@@ -57,7 +58,7 @@ class RangeVerifier:
         sanitize: Sanitize,
     ) -> None:
         self._entry = entry
-        self._problem = problem
+        self._sized = TypicalOutputs(problem, runner) if isinstance(problem, RangedProblem) else None
         self._tuning = tuning.loaded() if tuning and problem is None else None
         self._folder = folder
         self._runner = runner
@@ -157,15 +158,15 @@ class RangeVerifier:
     def _open(self, sizes: Sizes, winner: Candidate) -> tuple[BoundProblem | RecordedCall, Evaluator] | None:
         """Return a size's plans and evaluator; or None, where it is no problem, or a call kept nothing of it."""
         problem = tuning = None
-        if isinstance(self._problem, RangedProblem):
+        if self._sized:
             try:
-                problem = self._problem.at(sizes)
+                problem = self._sized.problem_at(sizes)
             except Misfit:
                 return None
         else:
             assert self._tuning
             tuning = self._tuning.at(sizes)
-            if not any(trial.candidate == winner and trial.phase != "check" for trial in tuning.trials):
+            if not any(trial.candidate == winner and has_arrays(trial) for trial in tuning.trials):
                 return None
 
         plans, data = open_stored_problem(problem, tuning, self._folder, self._runner)

@@ -1,12 +1,13 @@
-"""Tracing whether a config of a user's operation is legal, so that a header serves no size that its rules forbid."""
+"""Tracing whether a user's config is legal, so that a table or a header serves no size that its rules forbid."""
 
 import ast
 from collections.abc import Mapping
 from typing import Any
 
-from tuner.core import Config, Kernel, Rule, Space, parse
-from tuner.core.kernel import stage_config
+from tuner.core.expression import parse
+from tuner.core.kernel import Kernel, stage_config
 from tuner.core.ranges import Sizes
+from tuner.core.space import Config, Rule, Space
 from tuner.core.traced import Trace, Traced
 
 
@@ -26,10 +27,11 @@ def is_legal(kernel: Kernel, fields: Any, config: Config, sizes: Sizes, trace: T
 def _is_in(space: Space, config: Config, sizes: Sizes, trace: Trace) -> bool:
     if any(config.get(name) not in values for name, values in space.parameters.items()):
         return False
-    return all(_holds(rule, {**space.sizes, **config}, sizes, trace) for rule in space.rules)
+    return all(rule_holds(rule, {**space.sizes, **config}, sizes, trace) for rule in space.rules)
 
 
-def _holds(rule: Rule, names: Mapping[str, Any], sizes: Sizes, trace: Trace) -> bool:
+def rule_holds(rule: Rule, names: Mapping[str, Any], sizes: Sizes, trace: Trace) -> bool:
+    """Say whether a rule holds, where some of its names are traced. What decides that joins the trace."""
     if not isinstance(rule, str):
         return bool(rule(dict(names)))
 
