@@ -13,6 +13,7 @@ from tuner import InputError, ops
 from tuner.api import load_campaign
 from tuner.model import ModelOptions
 from tuner.model.reading.graph import session
+from tuner.model.whole import ModelFile
 from tuner.runtime.in_process import executable
 from tuner.runtime.in_process.program_supply import ProgramSupply
 from tuner.runtime.in_process.queues import device_of
@@ -73,6 +74,19 @@ def test_an_encoder_builds_nothing_at_a_new_length(intel, tmp_path, monkeypatch,
     forbid_builds(monkeypatch)
     for length in (1, 2, 3, 4, 5, 9, 16, 63, 64, 65, 300, 512):
         require_right(model, path, length, is_quantized)
+
+
+@pytest.mark.parametrize(("dtype", "is_quantized"), [("float16", False), (None, True)])
+def test_a_new_length_converts_and_joins_no_weight_again(tmp_path, dtype, is_quantized):
+    file = ModelFile(encoder(tmp_path, is_quantized=is_quantized))
+
+    def weights_at(length):
+        steps = file.steps(ModelOptions(dtype=dtype, shapes={"x": (1, length, 16), "mask": (1, length)})).steps
+        return [step.reads["b"].values for step in steps if step.problem.operation.name.endswith("gemm")]
+
+    first, second = weights_at(5), weights_at(9)
+    assert len(first) == 4
+    assert all(np.shares_memory(*pair) for pair in zip(first, second, strict=True))
 
 
 def test_a_product_builds_nothing_at_a_new_length_without_a_table(intel, tmp_path, monkeypatch):

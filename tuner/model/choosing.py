@@ -44,7 +44,9 @@ def choose_config(problem: Problem, device: Device, table: Table | None) -> Choi
     if objection := buffers_misfit(problem.buffers, device):
         raise InputError(f"too large for the device: {objection}; use a smaller batch, or float16")
     if table is None:
-        resolution = Resolution(first_default(problem.kernels(device).values()), "default", cause="there is no table")
-    else:
-        resolution = resolve(table, device, problem)
+        kernels = problem.kernels(device)
+        default = first_default(kernels.values())
+        resolution = Resolution(default, "default", cause="there is no table")
+        return Choice(resolution, kernels[default.kernel].plan(default.config))
+    resolution = resolve(table, device, problem)
     return Choice(resolution, resolution.plan(problem, device))

@@ -29,9 +29,10 @@ def assign_slots(lives: Mapping[Key, Life]) -> tuple[dict[Key, int], list[int]]:
 
     # The largest go first, so a slot's first tenant decides its size.
     for key, life in sorted(lives.items(), key=lambda pair: -pair[1].nbytes):
-        free = (slot for slot, others in enumerate(tenants) if not any(_overlap(life, other) for other in others))
         # The smallest free slot is the last. Taking it leaves the larger ones for tensors that live longer.
-        slot = max(free, default=len(tenants))
+        smallest_first = reversed(range(len(tenants)))
+        free = (slot for slot in smallest_first if not any(_overlap(life, other) for other in tenants[slot]))
+        slot = next(free, len(tenants))
         if slot == len(tenants):
             tenants.append([])
         tenants[slot].append(life)

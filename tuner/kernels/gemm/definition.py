@@ -1,6 +1,7 @@
 """The mathematics of a batched matrix product, in floats and in 8 bits."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated
@@ -98,7 +99,7 @@ class QGemm(_Matrices, Quantization):
     def sum_length(self) -> int:
         return self.k
 
-    @property
+    @functools.cached_property
     def buffers(self) -> list[Buffer]:
         a, b, c = self.shapes
         return self.tensors(a, b, self.n, self.widened(Buffer("c", "output", c, str(self.out_dtype))))

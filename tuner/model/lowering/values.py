@@ -102,6 +102,8 @@ class Value:
         return sorted(range(self.rank), key=lambda axis: -abs(largest.strides[axis]))
 
     def with_views(self, shape: Sequence[int], change: Callable[[View], View]) -> "Value":
+        if isinstance(self.expression, View):  # Most values are one view, which is quicker to change.
+            return Value(change(self.expression), tuple(shape), self.dtype, self.nodes)
         changed = {view: change(view) for view in self.views}
         return Value(_replaced(self.expression, changed), tuple(shape), self.dtype, self.nodes)
 

@@ -14,6 +14,7 @@ from tuner.model.steps import Tensor
 Shape = tuple[int, ...]
 Order = Sequence[int]
 """A tensor's axes as they lie in memory, the outermost first. An nchw shape in nhwc memory has (0, 2, 3, 1)."""
+Window = tuple[tuple[int, int], ...]
 
 
 @dataclass(frozen=True)
@@ -27,20 +28,15 @@ class View:
     shape: Shape
     strides: Shape
     offset: int = 0
-    window: tuple[tuple[int, int], ...] | None = None
+    window: Window | None = None
 
     @classmethod
     def dense(cls, tensor: Tensor, shape: Sequence[int], order: Order | None = None) -> "View":
         """Return a whole tensor whose axes lie in an order, which is row-major by default."""
-        strides = [0] * len(shape)
-        step = 1
-        for axis in reversed(range(len(shape)) if order is None else order):
-            strides[axis] = step
-            step *= shape[axis]
-        return cls(tensor, tuple(shape), tuple(strides))
+        return cls(tensor, tuple(shape), _dense_strides(tuple(shape), None if order is None else tuple(order)))
 
     @property
-    def bounds(self) -> tuple[tuple[int, int], ...]:
+    def bounds(self) -> Window:
         """The window, which is the whole shape where there is none."""
         return self.window or tuple((0, size) for size in self.shape)
 
@@ -51,7 +47,7 @@ class View:
 
     def is_dense(self, order: Order) -> bool:
         """Say whether the tensor starts with exactly this view's elements, with their axes in an order."""
-        wanted = View.dense(self.tensor, self.shape, order).strides
+        wanted = _dense_strides(self.shape, tuple(order))
         has_strides = all(size == 1 or a == b for size, a, b in zip(self.shape, self.strides, wanted, strict=True))
         return has_strides and not self.offset and not self.window
 
@@ -156,26 +152,48 @@ class View:
 
     def reshaped(self, shape: Shape) -> "View | None":
         """Return the same elements in row-major order under another shape, or None where no strides give that."""
-        strides: dict[int, int] = {}
-        window = [(0, size) for size in shape]
-        for old_axes, new_axes in reshape_groups(self.shape, shape):
-            if any(self.strides[a] != self.strides[b] * self.shape[b] for a, b in itertools.pairwise(old_axes)):
-                return None
-            if len(old_axes) == len(new_axes) == 1:
-                window[new_axes[0]] = self.bounds[old_axes[0]]
-            elif any(self.bounds[axis] != (0, self.shape[axis]) for axis in old_axes):
-                return None
+        layout = _reshaped_layout(self.shape, self.strides, self.window, shape)
+        if layout is None:
+            return None
+        strides, window = layout
+        return View(self.tensor, shape, strides, self.offset, window)
 
-            step = self.strides[old_axes[-1]]
-            for axis in reversed(new_axes):
-                strides[axis] = step
-                step *= shape[axis]
 
-        # An axis of one element gets the stride that puts it just outside the next.
-        for axis in reversed(range(len(shape))):
-            strides.setdefault(axis, strides[axis + 1] * shape[axis + 1] if axis + 1 < len(shape) else 1)
-        in_order = tuple(strides[axis] for axis in range(len(shape)))
-        return View(self.tensor, shape, in_order, self.offset, self.window and tuple(window))
+@functools.lru_cache(maxsize=256)
+def _dense_strides(shape: Shape, order: tuple[int, ...] | None) -> Shape:
+    strides = [0] * len(shape)
+    step = 1
+    for axis in reversed(range(len(shape)) if order is None else order):
+        strides[axis] = step
+        step *= shape[axis]
+    return tuple(strides)
+
+
+@functools.lru_cache(maxsize=256)
+def _reshaped_layout(
+    old: Shape, old_strides: Shape, old_window: Window | None, shape: Shape
+) -> tuple[Shape, Window | None] | None:
+    """Return a view's strides and window under another shape, if it has any. A model's layers repeat these."""
+    bounds = old_window or tuple((0, size) for size in old)
+    strides: dict[int, int] = {}
+    window = [(0, size) for size in shape]
+    for old_axes, new_axes in reshape_groups(old, shape):
+        if any(old_strides[a] != old_strides[b] * old[b] for a, b in itertools.pairwise(old_axes)):
+            return None
+        if len(old_axes) == len(new_axes) == 1:
+            window[new_axes[0]] = bounds[old_axes[0]]
+        elif any(bounds[axis] != (0, old[axis]) for axis in old_axes):
+            return None
+
+        step = old_strides[old_axes[-1]]
+        for axis in reversed(new_axes):
+            strides[axis] = step
+            step *= shape[axis]
+
+    # An axis of one element gets the stride that puts it just outside the next.
+    for axis in reversed(range(len(shape))):
+        strides.setdefault(axis, strides[axis + 1] * shape[axis + 1] if axis + 1 < len(shape) else 1)
+    return tuple(strides[axis] for axis in range(len(shape))), old_window and tuple(window)
 
 
 @functools.lru_cache(maxsize=256)

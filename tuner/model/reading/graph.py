@@ -107,7 +107,7 @@ class Graph:
         self._folded_bytes = 0
 
         # Reading a shape from its type is slow. A model's layers repeat, so many nodes are inferred and run alike.
-        self._shapes: dict[str, tuple[Any, Shape | None]] = {}
+        self._shapes: dict[int, tuple[Any, Shape | None]] = {}
         self._inferred: dict[Hashable, list[Any]] = {}
         self._folded: dict[Hashable, list[Array | None]] = {}
         self._walk(model.graph)
@@ -115,9 +115,9 @@ class Graph:
     def shape(self, name: str) -> Shape | None:
         if (kind := self.types.get(name)) is None:
             return None
-        if name not in self._shapes or self._shapes[name][0] is not kind:
-            self._shapes[name] = kind, _shape_of(kind.tensor_type)
-        return self._shapes[name][1]
+        if id(kind) not in self._shapes:  # Like tensors share their type.
+            self._shapes[id(kind)] = kind, _shape_of(kind.tensor_type)
+        return self._shapes[id(kind)][1]
 
     def known_shapes(self, names: Sequence[str]) -> list[Shape]:
         """Return the shapes of a layer's inputs. Raises LeftOut where one is unknown or empty."""
