@@ -9,7 +9,7 @@ import pytest
 from tuner import Range
 from tuner.search.ranges import choice
 from tuner.search.ranges.cells import Cells
-from tuner.search.ranges.losses import LossModel, side_by_side_times, with_confirmed
+from tuner.search.ranges.losses import LossModel, noise_of, side_by_side_times, with_confirmed
 from tuner.search.ranges.sizes import anchor_sizes, awkward_sizes, probe_sizes, spread_order, telling_sizes, tiles_of
 
 WHOLE = Range(1, 1 << 20)
@@ -140,6 +140,18 @@ def test_a_slow_spell_does_not_decide_between_two_configs():
     times = side_by_side_times(rounds)
     assert times["b"] / times["a"] == pytest.approx(1.1, rel=0.01)
     assert times["new"] / times["a"] == pytest.approx(0.9, rel=0.01)
+
+
+def test_a_noisy_size_does_not_overrule_its_quiet_neighbours():
+    quiet = 3 * [{"a": 10, "b": 12}]
+    noisy = [{"a": 30, "b": 12}, {"a": 10, "b": 25}, {"a": 22, "b": 13}]
+    rounds = {(100,): quiet, (200,): noisy, (400,): quiet}
+    times = {size: side_by_side_times(own) for size, own in rounds.items()}
+    noise = {size: noise_of(own, times[size]) for size, own in rounds.items()}
+    assert noise[100,] == pytest.approx(0, abs=1e-9)
+
+    assert LossModel(times).loss_at("a", (200,)) > LossModel(times).loss_at("b", (200,))
+    assert LossModel(times, noise).loss_at("a", (200,)) < LossModel(times, noise).loss_at("b", (200,))
 
 
 def test_sizes_are_timed_in_an_order_that_covers_the_range_early():

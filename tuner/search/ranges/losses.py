@@ -19,6 +19,8 @@ Entrant = TypeVar("Entrant", bound=Hashable)
 # Over one doubling of the size, a slowness may well fall by the first part. A choice allows for a rise by the second.
 _HOPE = 0.15
 _CAUTION = 0.06
+# That of good configs changes by about this part, which a size's noise is weighed against.
+_WANDER = 0.1
 # A config is worth timing where it may come within this part of the best, since few configs must serve many sizes.
 _NEAR = 0.03
 # The contenders of a probe are so many of its fastest, up to this multiple of its best time.
@@ -26,12 +28,22 @@ _CONTENDERS = 8
 _CONTENDING = 1.25
 # Each pass of a median polish about halves what is left of its error.
 _POLISHES = 10
+# One turn that is far off moves no median, so its logarithm counts as no more noise than this.
+_MOST_RESIDUAL = 0.5
 
 
 class LossModel(Generic[Entrant]):
-    """What the times that were measured say of all sizes. `times_ns` has, by size, those of the configs that passed."""
+    """What the times that were measured say of all sizes.
 
-    def __init__(self, times_ns: Mapping[Size, Mapping[Entrant, float]]) -> None:
+    Args:
+        times_ns: By size, the times of the configs that passed.
+        noise: The standard error of a size's times, as a part of them. The noisier, the more its neighbours count.
+    """
+
+    def __init__(
+        self, times_ns: Mapping[Size, Mapping[Entrant, float]], noise: Mapping[Size, float] | None = None
+    ) -> None:
+        self._noise = noise or {}
         self.times_ns = {size: times for size, times in times_ns.items() if times}
         self._log_slowness: dict[Entrant, dict[Size, float]] = {}
         for size, times in self.times_ns.items():
@@ -78,14 +90,15 @@ class LossModel(Generic[Entrant]):
     def _estimate(self, entrant: Entrant, places: Floats) -> tuple[Floats, Floats]:
         """Return the expected logarithm of a config's slowness, and its deviation in units of one doubling's.
 
-        That is ordinary kriging, with a variogram that is linear in the distance.
+        That is ordinary kriging, with a variogram that is linear in the distance, and a nugget for noise.
         """
         known = self._log_slowness[entrant]
         probes = np.log2(list(known))
         count = len(probes)
 
         system = np.ones((count + 1, count + 1))
-        system[:count, :count] = _distances(probes, probes) / 2
+        nuggets = [(self._noise.get(size, 0.0) / _WANDER) ** 2 for size in known]
+        system[:count, :count] = _distances(probes, probes) / 2 - np.diag(nuggets)
         system[count, count] = 0
         wanted = np.vstack([_distances(probes, places) / 2, np.ones(len(places))])
         shares = np.linalg.lstsq(system, wanted, rcond=None)[0]
@@ -112,6 +125,20 @@ def side_by_side_times(rounds: Sequence[Mapping[Entrant, float]]) -> dict[Entran
 
     usual_pace = _median(paces)
     return {entrant: usual_pace * time_ns for entrant, time_ns in times_ns.items()}
+
+
+def noise_of(rounds: Sequence[Mapping[Entrant, float]], times_ns: Mapping[Entrant, float]) -> float:
+    """Return the standard error of the times that came from some rounds, as a part of them."""
+    squares = 0.0
+    freedom = 1 - len(times_ns)
+    for turns in rounds:
+        ratios = np.log([time_ns / times_ns[entrant] for entrant, time_ns in turns.items()])
+        residuals = np.clip(ratios - np.median(ratios), -_MOST_RESIDUAL, _MOST_RESIDUAL)
+        squares += float(np.sum(residuals**2))
+        freedom += len(turns) - 1
+
+    turns_each = sum(map(len, rounds)) / max(1, len(times_ns))
+    return math.sqrt(squares / freedom / turns_each) if rounds and freedom > 0 else 0.0
 
 
 def with_confirmed(searched: Mapping[Entrant, float], confirmed: Mapping[Entrant, float]) -> dict[Entrant, float]:

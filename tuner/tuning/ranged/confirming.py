@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 from tuner.core import Candidate, Outcome
 from tuner.runtime.protocol.sampling import LONG_NS
-from tuner.search.ranges.losses import LossModel, side_by_side_times, with_confirmed
+from tuner.search.ranges.losses import LossModel, noise_of, side_by_side_times, with_confirmed
 from tuner.search.ranges.sizes import (
     Box,
     Size,
@@ -61,6 +61,7 @@ class RangeConfirmation:
         self.times_ns: dict[Size, dict[Candidate, float]] = {}
         self.outcomes: dict[Size, dict[Candidate, Outcome]] = defaultdict(dict)
         self._rounds: dict[Size, list[dict[Candidate, float]]] = defaultdict(list)
+        self._noise: dict[Size, float] = {}
         self._beside_default: dict[tuple[Size, Candidate], dict[Candidate, Outcome]] = {}
 
     @property
@@ -71,9 +72,8 @@ class RangeConfirmation:
         """Return the model of all times, with the confirmed ones in the place of the search's."""
         searched = self._trials.search_times_ns()
         sizes = sorted(searched.keys() | self.times_ns.keys())
-        return self._serving.model_of(
-            {size: with_confirmed(searched.get(size, {}), self.times_ns.get(size, {})) for size in sizes}
-        )
+        times_ns = {size: with_confirmed(searched.get(size, {}), self.times_ns.get(size, {})) for size in sizes}
+        return self._serving.model_of(times_ns, self._noise)
 
     def time_range(self, service: Service) -> None:
         """Time the chosen configs and their rivals, in an order that covers the range wherever the time may end.
@@ -222,5 +222,6 @@ class RangeConfirmation:
         self._rounds[size] += rounds.values()
 
         times_ns = side_by_side_times(self._rounds[size])
+        self._noise[size] = noise_of(self._rounds[size], times_ns)
         self.times_ns[size] = {each: time_ns for each, time_ns in times_ns.items() if self.outcomes[size][each].ok}
         return outcomes

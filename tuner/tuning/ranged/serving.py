@@ -159,12 +159,13 @@ class Serving:
                     found[candidate] = outcome
         return found
 
-    def model_of(self, times_ns: Mapping[Size, Mapping[Candidate, float]]) -> LossModel[Candidate]:
+    def model_of(
+        self, times_ns: Mapping[Size, Mapping[Candidate, float]], noise: Mapping[Size, float] | None = None
+    ) -> LossModel[Candidate]:
         """Return the model of the trusted configs' times. The speed of a wrong one is no loss to the others."""
         distrusted = self.distrusted()
-        return LossModel(
-            {size: {each: own[each] for each in own if each not in distrusted} for size, own in times_ns.items()}
-        )
+        trusted = {size: {each: own[each] for each in own if each not in distrusted} for size, own in times_ns.items()}
+        return LossModel(trusted, noise)
 
     def choose(self, model: LossModel[Candidate], candidates: Collection[Candidate]) -> Service | None:
         """Return the best choice among some configs of a model, or None where they serve no size."""
