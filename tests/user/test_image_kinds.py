@@ -57,7 +57,7 @@ def statuses(result):
     return list(result.trials.sort_values("FAULT").status)
 
 
-@pytest.mark.full_only(how=["pocl by agent"])
+@pytest.mark.full_only(how=["intel", "pocl", "pocl by agent"])
 @pytest.mark.parametrize("how", ["intel", "pocl", "intel by agent", "pocl by agent"])
 def test_every_kind_is_read_and_written(tune, request, how):
     where = {"device": str(request.getfixturevalue(how.split()[0]))}
@@ -66,7 +66,7 @@ def test_every_kind_is_read_and_written(tune, request, how):
     assert statuses(tune(**mirroring(*SHAPES), space={"FAULT": [0, 1]}, **where)) == ["ok", "wrong"]
 
 
-@pytest.mark.full_only(cpu_device=["pocl"])
+@pytest.mark.full_only
 @pytest.mark.parametrize("kind", SHAPES)
 def test_a_pixel_that_is_not_written_keeps_its_poison(tune, cpu_device, kind):
     trials = tune(**mirroring(kind), space={"FAULT": [1]}, device=str(cpu_device)).trials
@@ -126,6 +126,7 @@ def through_an_image(offset, written=256):
     return {"source": THROUGH, "steps": steps, "expected": expected, "space": {"FAULT": [0, 2]}}
 
 
+@pytest.mark.full_only
 def test_an_image_lies_over_a_part_of_what_another_argument_writes(tune, oclgrind):
     assert statuses(tune(**through_an_image(1024, written=255))) == ["wrong", "wrong"]
     result = tune(**through_an_image(1024), sanitize=True)
@@ -138,6 +139,7 @@ def test_on_pocl_an_image_lies_only_over_the_start_of_a_buffer(tune, pocl):
         tune(**through_an_image(1024), device=str(pocl))
 
 
+@pytest.mark.full_only(kind=["1d"])
 @pytest.mark.parametrize("kind", ["1d", "buffer"])
 def test_normalized_pixels_may_be_rounded_either_way_only_at_a_tie(tune, kind):
     source = f"""kernel void k(write_only image1d{"_buffer" * (kind == "buffer")}_t y, global float *x, int fault) {{
@@ -159,6 +161,7 @@ def test_a_channel_order_decides_what_the_kernel_reads(cpu_device):
     assert list(np.rint(found)) == [3, 2, 1, 4]
 
 
+@pytest.mark.full_only
 def test_an_image_that_is_read_and_written_starts_anew_at_each_launch(tune):
     source = """kernel void k(read_write image1d_t y, int fault) {
       const int i = get_global_id(0);

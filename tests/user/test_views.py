@@ -48,7 +48,7 @@ def by_fault(trials):
     return trials.set_index("FAULT").sort_index()
 
 
-@pytest.mark.full_only(how=["pocl by agent"])
+@pytest.mark.full_only(how=["pocl", "intel by agent", "pocl by agent"])
 @pytest.mark.parametrize("how", ["intel", "pocl", "intel by agent", "pocl by agent"])
 def test_each_view_is_guarded_though_another_lies_next_to_it(tune, request, how):
     where = {"device": str(request.getfixturevalue(how.split()[0]))}
@@ -86,6 +86,7 @@ def test_views_that_overlap_see_each_others_writes(cpu_device):
     assert {at: found[at] for at in np.flatnonzero(found)} == {256: 9, 257: 6}
 
 
+@pytest.mark.full_only
 def test_an_out_is_one_buffer_where_a_view_lies_in_it(intel):
     source = "kernel void k(global int *a, global int *b) { *a = 1; *b = 2; }"
     out = Out(shape=1, dtype=np.int32)
@@ -100,6 +101,7 @@ MIXED = """kernel void k(global float *thirds, global int *counts, const global 
 }"""
 
 
+@pytest.mark.full_only(dtype=[np.uint8])
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32])
 def test_each_part_is_compared_in_the_type_of_its_view(tune, tmp_path, dtype):
     thirds = X / np.float32(3)
@@ -135,6 +137,7 @@ def test_scratch_is_poisoned_in_the_type_of_its_view(tune):
     assert list(trials.status) == ["ok", "wrong"] and trials.evidence[1].startswith("args[0][0] is nan")
 
 
+@pytest.mark.full_only
 def test_rounding_is_told_from_a_fault_through_views_too(tune):
     source = """kernel void k(global float *y, const global float *x, int fault) {
       float sum = 0;
@@ -149,7 +152,24 @@ def test_rounding_is_told_from_a_fault_through_views_too(tune):
     assert list(trials.status) == ["ok", "wrong"]
 
 
-@pytest.mark.full_only(device=["pocl"])
+def test_a_fault_as_small_as_the_rounding_shows_beside_views_of_another_type(tune):
+    source = """#pragma OPENCL FP_CONTRACT OFF
+    kernel void k(global float *y, const global int *order, const global float *x, int fault) {
+      const int i = get_global_id(0);
+      y[i] = (1.1f * x[256 + order[i]] - 1.1f * x[order[i]]) * (1 + 0.0002f * fault);
+    }"""
+    near = X * np.float32(1.002)
+    order = np.arange(N, dtype=np.int32)[::-1].copy()
+    differences = (near.astype(np.float64) - X) * float(np.float32(1.1))
+
+    arena = InOut(np.concatenate([0 * X, order.view(np.float32), X, near]))
+    answer = np.concatenate([differences[order], order.view(np.float32), X, near])
+    args = [View(arena, 0, N), View(arena, 1024, N, np.int32), View(arena, 2048), FAULT]
+    trials = by_fault(tune(source, "k", args, expected=[answer], space={"FAULT": [0, 1]}).trials)
+    assert list(trials.status) == ["ok", "wrong"]
+
+
+@pytest.mark.full_only
 def test_the_precise_twin_has_the_same_elements_in_each_view(runner):
     (kernel,) = problem_of_call(KernelCall(**doubling(0), global_size=N)).operation.kernels
     twin, inputs = precise_twin(kernel.plan(None, {"FAULT": 0}), {"args[0]": ARENA})
@@ -157,12 +177,14 @@ def test_the_precise_twin_has_the_same_elements_in_each_view(runner):
     assert outputs["args[0]"].dtype == np.float64 and np.array_equal(outputs["args[0]"], ANSWER)
 
 
+@pytest.mark.full_only
 def test_the_padding_of_a_view_of_vectors_is_not_compared(tune):
     source = "kernel void k(global float3 *y) { y[get_global_id(0)].xyz = 1 + get_global_id(0); }"
     answer = np.repeat(1 + np.arange(N, dtype=np.float32), 4)
     assert list(tune(source, "k", [View(Out(answer), dtype=cltypes.float3)], expected=[answer]).trials.status) == ["ok"]
 
 
+@pytest.mark.full_only
 def test_oclgrind_finds_a_read_past_a_view_and_a_race_between_views(tune, oclgrind):
     source = """kernel void k(global float *y, global volatile float *x, int fault) {
       const int i = get_global_id(0);
@@ -192,6 +214,7 @@ def test_an_offset_follows_the_config_and_an_unaligned_one_is_passed_over(tune, 
         tune(**doubling(0, offset=4))
 
 
+@pytest.mark.full_only
 def test_a_lookup_lends_no_config_to_a_size_whose_offset_is_unaligned(tune):
     args = [Out(X), View(np.concatenate([X, X]), "4 * SKIP", N), np.int32(0)]
     table = tune(DOUBLE, "k", args, expected=[2 * X], constants={"SKIP": N}).table
@@ -199,12 +222,14 @@ def test_a_lookup_lends_no_config_to_a_size_whose_offset_is_unaligned(tune):
     assert table.lookup("k", SKIP=N + 1) is None
 
 
+@pytest.mark.full_only
 def test_a_stored_trial_holds_only_for_the_same_views(tune, tmp_path):
     assert list(tune(**doubling(0)).trials.status) == ["ok"]
     assert list(tune(**doubling(0)).trials.status) == ["ok"] and len(searched(tmp_path)) == 1
     assert list(tune(**doubling(0, offset=2 * X.nbytes)).trials.status) == ["wrong"]
 
 
+@pytest.mark.full_only
 def test_a_recorded_arena_keeps_its_leftovers_and_is_varied_in_its_views_types(tune):
     source = """kernel void k(global float *y, const global int *order, const global float *x, int fault) {
       const int i = get_global_id(0);
@@ -227,12 +252,14 @@ def test_a_recorded_arena_keeps_its_leftovers_and_is_varied_in_its_views_types(t
     assert any("on other initial values of args[0]" in str(each) for each in result.trials.evidence)
 
 
+@pytest.mark.full_only
 def test_a_baseline_and_a_check_get_the_whole_buffer(tune):
     by_baseline = tune(**doubling(0, 1) | {"expected": Baseline({"FAULT": 0})})
     by_check = tune(**doubling(0, 1) | {"expected": None}, check=lambda outputs, _: np.array_equal(outputs, [ANSWER]))
     assert list(by_fault(by_baseline.trials).status) == list(by_fault(by_check.trials).status) == ["ok", "wrong"]
 
 
+@pytest.mark.full_only
 def test_an_entry_with_views_is_verified_and_run_from_c(tune, tmp_path, pocl, program):
     tune(**doubling(0), device=str(pocl))
     assert " ok " in cli("verify", table_path(tmp_path), cwd=tmp_path).stdout

@@ -205,7 +205,7 @@ class ExpectedOutputs:
         # A built-in problem's inputs are drawn so that the usual limit sees every part of the work.
         if key.code is None:
             return Reference(buffer.name, expected, self._problem.tolerance)
-        make = through_views(recorded_reference if is_recorded else user_reference, key.regions.get(buffer.name, ()))
+        make = through_views(recorded_reference if is_recorded else user_reference, key.regions)
         tolerance = tolerance or self._problem.tolerance
         if not tolerance.is_given and (typical := self._scale_if_cancelled(buffer.name, expected)):
             tolerance = Tolerance(_typical=typical)

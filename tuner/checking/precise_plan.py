@@ -5,17 +5,18 @@ Floats become doubles, and approximate functions exact ones. A normalized output
 
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import cast
 
 import numpy as np
 
 from tuner.checking.code_traits import APPROXIMATE_FUNCTION, APPROXIMATE_OPTION, definitions_of
 from tuner.checking.compiled_code import compiled_tokens
-from tuner.core import Arrays, Buffer, Launch, Plan
+from tuner.checking.viewed_parts import PartType, has_other_types, parts_of
+from tuner.core import Array, Arrays, Buffer, Launch, Plan
 from tuner.core.image import ImageSampler
 from tuner.core.plan import Argument, BufferView, LocalMemory, macro_text
-from tuner.core.views import all_seen_in, regions_by_buffer, views_in
+from tuner.core.views import Region, all_seen_in, regions_by_buffer
 
 # A twin's build log has this on a device that has no doubles.
 NO_DOUBLES = "device_has_no_doubles"
@@ -41,28 +42,59 @@ _FLOAT_LIMIT = re.compile(r"(?<!define )(?<!def )\b(FLT_(MAX|MIN|EPSILON)|MAXFLO
 
 def precise_twin(plan: Plan, inputs: Arrays) -> tuple[Plan, Arrays] | None:
     """Return the twin with its inputs, or None for a plan that has none."""
-    dtypes = {buffer.name: buffer.dtype for buffer in plan.buffers}
-    if any(view.seen.dtype != dtypes[view.buffer] for view in views_in(plan)):
-        return None  # The bytes of two types cannot both be widened.
-
     seen = all_seen_in(plan)
+    regions = regions_by_buffer(plan)
+    mixed = {b.name: regions[b.name] for b in plan.buffers if has_other_types(regions.get(b.name, ()), b.dtype)}
     if any(buffer.image for buffer in seen):
-        return _with_unrounded_images(plan, inputs)
+        return None if mixed else _with_unrounded_images(plan, inputs)
+    if not all(_has_one_type(region) for own in mixed.values() for region in own):
+        return None  # The same bytes cannot be widened for one view, and stay for another.
     if any(buffer.dtype == "float16" or _has_structs(buffer) for buffer in seen):
         return None
     if not all(map(_can_be_widened, plan.launches)):
         return None
 
-    launches = list(map(_widened_launch, plan.launches))
+    launches = [_widened_launch(launch, mixed) for launch in plan.launches]
     # A name that ## puts together is not in the text, so it was not replaced.
     if any(APPROXIMATE_FUNCTION.fullmatch(token) for launch in launches for token in _tokens(launch)):
         return None
 
-    buffers = [dataclasses.replace(b, dtype="float64") if b.dtype == "float32" else b for b in plan.buffers]
+    buffers = [_widened_buffer(buffer, buffer.name in mixed) for buffer in plan.buffers]
     wide = {
         name: values.astype(np.float64) if values.dtype == np.float32 else values for name, values in inputs.items()
     }
+    for buffer in plan.buffers:
+        if buffer.name in mixed and buffer.name in inputs:
+            wide[buffer.name] = _widened_parts(inputs[buffer.name], buffer, mixed[buffer.name])
     return Plan(buffers, launches), wide
+
+
+def _has_one_type(region: Region) -> bool:
+    return len({PartType.of(view.seen) for view in region.views}) == 1
+
+
+def _widened_buffer(buffer: Buffer, is_mixed: bool) -> Buffer:
+    """Return a buffer's twin. One that is seen as other types becomes bytes, with twice the room for each part."""
+    if is_mixed:
+        return Buffer(buffer.name, buffer.role, [2 * buffer.nbytes], "uint8")
+    return dataclasses.replace(buffer, dtype="float64") if buffer.dtype == "float32" else buffer
+
+
+def _widened_parts(values: Array, buffer: Buffer, regions: Sequence[Region]) -> Array:
+    doubled = np.zeros(2 * buffer.nbytes, np.uint8)
+    with np.errstate(invalid="ignore"):  # What no view covers may hold signalling NaNs.
+        for part in parts_of(buffer, regions, has_tolerance=True):
+            part.in_twin(doubled)[...] = part.of(values, buffer)
+    return doubled
+
+
+def _widened_view(view: BufferView, mixed: Mapping[str, Sequence[Region]]) -> BufferView:
+    if view.seen.dtype == "float32":
+        return _retyped_view(view, "float64")
+    for region in mixed.get(view.buffer, ()):
+        if view in region.views:  # Its region starts twice as far in, and is as long as it was.
+            return dataclasses.replace(view, offset_bytes=region.start + view.offset_bytes)
+    return view
 
 
 def _with_unrounded_images(plan: Plan, inputs: Arrays) -> tuple[Plan, Arrays] | None:
@@ -121,12 +153,12 @@ def _can_be_widened(launch: Launch) -> bool:
     return not is_mixed and not any(map(_READS_BITS.fullmatch, _tokens(launch)))
 
 
-def _widened_launch(launch: Launch) -> Launch:
+def _widened_launch(launch: Launch, mixed: Mapping[str, Sequence[Region]]) -> Launch:
     options = [APPROXIMATE_OPTION.sub("", each).replace("-cl-single-precision-constant", "") for each in launch.options]
     return dataclasses.replace(
         launch,
         source=_HEAD + _widened_text(launch.source),
-        args=list(map(_widened_argument, launch.args)),
+        args=[_widened_argument(each, mixed) for each in launch.args],
         defines={name: _widened_text(macro_text(value)) for name, value in launch.defines.items()},
         options=[_widened_text(each) for each in options if each.strip()],
         local_bytes=2 * launch.local_bytes,
@@ -148,11 +180,11 @@ def _widened_text(text: str) -> str:
     return _FLOAT_LIMIT.sub(r"((double)\1)", text)
 
 
-def _widened_argument(argument: Argument) -> Argument:
+def _widened_argument(argument: Argument, mixed: Mapping[str, Sequence[Region]]) -> Argument:
     if isinstance(argument, LocalMemory):
         return LocalMemory(2 * argument.nbytes)
-    if isinstance(argument, BufferView) and argument.seen.dtype == "float32":
-        return _retyped_view(argument, "float64")
+    if isinstance(argument, BufferView):
+        return _widened_view(argument, mixed)
     if not isinstance(argument, np.generic | np.ndarray):
         return argument
     if _member_types(argument) == {"float32"}:

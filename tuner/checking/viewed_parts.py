@@ -10,13 +10,13 @@ floats in a buffer of bytes could not be rounded.
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from tuner.checking.accuracy import without_padding
-from tuner.core import Array, Buffer
+from tuner.core import Array, Arrays, Buffer
 from tuner.core.plan import has_padding_lane
 from tuner.core.views import Region, gaps_between
 
@@ -67,8 +67,17 @@ class Part(NamedTuple):
 
     def cut(self, values: Array, whole: Buffer) -> Array:
         """Return the same as it is compared: in the shape of `as_buffer`, and with zeros as the padding of vectors."""
-        part = self.of(values, whole)
+        return self.as_compared(self.of(values, whole))
+
+    def as_compared(self, part: Array) -> Array:
         return without_padding(part.reshape(-1, _LANES_OF_A_PADDED_VECTOR)) if self.type.is_padded else part
+
+    def in_twin(self, doubled: Array) -> Array:
+        """Return the part in a precise twin's bytes, where it starts twice as far in and its floats are doubles."""
+        start = 2 * self.start
+        if self.type.dtype == "float32":
+            return doubled[start : 2 * self.stop].view(np.float64)
+        return doubled[start : start + self.stop - self.start].view(self.type.dtype)
 
 
 def parts_of(buffer: Buffer, regions: Sequence[Region], has_tolerance: bool) -> list[Part]:
@@ -84,6 +93,29 @@ def parts_of(buffer: Buffer, regions: Sequence[Region], has_tolerance: bool) -> 
     for region in regions:
         parts += _parts_of_region(region, in_doubt)
     return sorted(map(_in_whole_elements, parts))
+
+
+def has_other_types(regions: Sequence[Region], dtype: str) -> bool:
+    """Say whether any view in some regions has another type than `dtype`."""
+    return any(view.seen.dtype != dtype for region in regions for view in region.views)
+
+
+def in_own_types(arrays: Arrays, regions: Mapping[str, Sequence[Region]]) -> dict[str, Array]:
+    """Return buffers' values by name, with each buffer that is seen as other types replaced by its parts.
+
+    The parts share the memory of the arrays, so a change of one is a change of its buffer.
+    """
+    typed = {}
+    for name, values in arrays.items():
+        own_regions = regions.get(name, ())
+        if not has_other_types(own_regions, values.dtype.name):
+            typed[name] = values
+            continue
+
+        whole = Buffer(name, "input", values.shape, values.dtype.name)
+        for part in parts_of(whole, own_regions, has_tolerance=True):
+            typed[part.as_buffer(whole).name] = part.of(values, whole)
+    return typed
 
 
 def _parts_of_region(region: Region, in_doubt: PartType) -> Iterator[Part]:

@@ -2,13 +2,13 @@
 
 import copy
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from tuner.checking.accuracy import Look, Reference, Verdict, WorstElement, without_padding, worst_verdict
 from tuner.checking.code_traits import CodeTraits
-from tuner.checking.viewed_parts import Part, PartType, parts_of
+from tuner.checking.viewed_parts import Part, PartType, has_other_types, in_own_types, parts_of
 from tuner.core import Array, Arrays, Buffer, Tolerance
 from tuner.core.plan import has_padding_lane
 from tuner.core.views import Region
@@ -17,19 +17,23 @@ MakeReference = Callable[[Buffer, Array, Tolerance, Arrays, CodeTraits], Referen
 """A function of an output, its expected values, their tolerance, the inputs and the code, such as `user_reference`."""
 
 
-def through_views(make: MakeReference, regions: Sequence[Region]) -> MakeReference:
-    """Return a maker that applies `make` to each part of an output with these regions.
+def through_views(make: MakeReference, regions: Mapping[str, Sequence[Region]]) -> MakeReference:
+    """Return a maker that applies `make` to each part of an output, with the inputs in their views' types.
 
-    An array of structs stays whole, since its members already say what each byte is.
+    `regions` are those of the plan's buffers. An array of structs stays whole, since its members say what each byte is.
     """
 
     def make_by_parts(
         buffer: Buffer, expected: Array, tolerance: Tolerance, inputs: Arrays, code: CodeTraits
     ) -> Reference:
-        parts = parts_of(buffer, regions, tolerance.is_given)
+        others = {name: own for name, own in regions.items() if name != buffer.name}
+        inputs = in_own_types(inputs, others)
+
+        own_regions = regions.get(buffer.name, ())
+        parts = parts_of(buffer, own_regions, tolerance.is_given)
         if expected.dtype.names or [part.type for part in parts] == [PartType.of(buffer)]:
             return make(buffer, expected, tolerance, inputs, code)
-        return ViewedReference(make, buffer, expected, tolerance, inputs, code, parts)
+        return ViewedReference(make, buffer, expected, tolerance, inputs, code, own_regions)
 
     return make_by_parts if regions else make
 
@@ -45,17 +49,18 @@ class ViewedReference(Reference):
         tolerance: Tolerance,
         inputs: Arrays,
         code: CodeTraits,
-        parts: Sequence[Part],
+        regions: Sequence[Region],
     ) -> None:
         self.name = buffer.name
         self.padded = has_padding_lane(buffer)
         self.expected = without_padding(expected) if self.padded else expected
         self.tolerance = tolerance
         self._buffer = buffer
-        self._parts = parts
+        self._parts = parts_of(buffer, regions, tolerance.is_given)
+        self._has_other_types = has_other_types(regions, buffer.dtype)
 
         # Each part's initial values are an input like any other.
-        described = [part.as_buffer(buffer) for part in parts]
+        described = [part.as_buffer(buffer) for part in self._parts]
         own_inputs = {name: values for name, values in inputs.items() if name != buffer.name}
         if buffer.name in inputs:
             own_inputs |= zip((each.name for each in described), self._split(inputs[buffer.name]), strict=True)
@@ -74,7 +79,9 @@ class ViewedReference(Reference):
 
             def precise() -> Array | None:
                 values = look.precise()
-                return None if values is None else cut(values)
+                if values is None:
+                    return None
+                return part.as_compared(part.in_twin(values)) if self._has_other_types else cut(values)
 
             return Look(cut(look.own), list(map(cut, look.nudged)), precise)
 

@@ -11,7 +11,9 @@ from tuner.checking.accuracy import Look
 from tuner.checking.case import Case, OutputCheck
 from tuner.checking.precise_plan import NO_DOUBLES, precise_twin
 from tuner.checking.rounding_limit import nudged_inputs, with_nudged_scalars
+from tuner.checking.viewed_parts import in_own_types
 from tuner.core import Array, Arrays, Device, Outcome, Plan, misfit
+from tuner.core.views import regions_by_buffer
 from tuner.errors import DeviceError
 from tuner.runtime.devices.selection import list_devices
 from tuner.runtime.protocol.deadlines import Deadlines
@@ -78,7 +80,8 @@ class CloserLook:
         rng = np.random.default_rng(0)
         found: list[Arrays] = []
         for _ in range(_NUDGES):
-            outcome, outputs = run_for_outputs(self._runner, with_nudged_scalars(plan, rng), nudged_inputs(inputs, rng))
+            nudged_plan = with_nudged_scalars(plan, rng)
+            outcome, outputs = run_for_outputs(self._runner, nudged_plan, _nudged_through_views(inputs, plan, rng))
             if not outcome.ok:  # The kernel may need its inputs exactly as they are, which is no fault.
                 break
             found.append(outputs)
@@ -118,6 +121,19 @@ class CloserLook:
         with contextlib.suppress(DeviceError), contextlib.closing(Runner(device, Deadlines(), builders=0)) as runner:
             return run_for_outputs(runner, plan, inputs)
         return Outcome("launch_failed"), {}
+
+
+def _nudged_through_views(inputs: Arrays, plan: Plan, rng: np.random.Generator) -> Arrays:
+    """Return the inputs with their data moved a little, in the types that kernels see them in."""
+    regions = regions_by_buffer(plan)
+    if not regions:
+        return nudged_inputs(inputs, rng)
+
+    copies = {name: values.copy() for name, values in inputs.items()}
+    parts = in_own_types(copies, regions)
+    for name, moved in nudged_inputs(parts, rng).items():
+        parts[name][...] = moved
+    return copies
 
 
 def run_for_outputs(runner: Runner, plan: Plan, inputs: Arrays) -> tuple[Outcome, Arrays]:

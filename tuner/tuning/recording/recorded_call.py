@@ -168,12 +168,11 @@ class RecordedCall:
         expected = self._recordings.load(recording["expected"])
         buffers = {buffer.name: buffer for buffer in plan.buffers}
 
-        make = recorded_reference if self._own_launch else user_reference
+        make = through_views(recorded_reference if self._own_launch else user_reference, regions_by_buffer(plan))
         references = {}
         for name, values in expected.items():
             tolerance = tolerance_from_json(recording.get("tolerances", {}).get(name, recording["tolerance"]))
-            regions = regions_by_buffer(plan).get(name, ())
-            references[name] = through_views(make, regions)(buffers[name], values, tolerance, inputs, traits_of(plan))
+            references[name] = make(buffers[name], values, tolerance, inputs, traits_of(plan))
 
         # The user's function is not stored. One that passes everything still leaves the search for NaN.
         check = (lambda outputs: True) if recording["has_check"] else None

@@ -132,10 +132,9 @@ class OwnLaunch:
             return None
 
         code = traits_of(self._evaluator.plan(self._winner))
-        regions = regions_by_buffer(own_plan)
+        make = through_views(recorded_reference, regions_by_buffer(own_plan))
         references = {}
         for buffer in own_plan.buffers:
-            make = through_views(recorded_reference, regions.get(buffer.name, ()))
             if reference := recorded.answer.references.get(buffer.name):
                 expected = outputs[buffer.name]
                 if reference.expected.dtype.names:
