@@ -20,6 +20,7 @@ from tuner.core.device import Device
 from tuner.core.problem import Problem
 from tuner.core.space import Space
 from tuner.kernels import built_in_operations
+from tuner.runtime.machine.drivers import _embedded_library
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -109,6 +110,15 @@ def cli(*arguments, status=0, cwd=".", **options):
 def exec_url(agent, library=None):
     """Without a library, the agent finds the system's drivers."""
     return f"exec:{shlex.join(['env', f'TUNER_OPENCL_LIBRARY={library or str()}', str(agent)])}"
+
+
+def placement(request, how):
+    """Return the keywords of `tune_kernel` for a runtime such as "pocl", or "intel by agent"."""
+    name, _, by_agent = how.partition(" by ")
+    keywords = {"device": str(request.getfixturevalue(name))}
+    if by_agent:
+        keywords["at"] = exec_url(request.getfixturevalue("agent"), _embedded_library() if name == "intel" else None)
+    return keywords
 
 
 def query(folder, sql):

@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 
 import tuner
-from tests.helpers import PAPER_GPU, cli, exec_url, table_path
+from tests.helpers import PAPER_GPU, cli, placement, table_path
 from tuner import Buffer, Derived, Image, InOut, InputError, Out, Range, Scalar, Scratch, Step, View
 from tuner.core import buffers_misfit
-from tuner.runtime.machine.drivers import _embedded_library
 
 SHAPES = {"1d": (6,), "1d_array": (3, 6), "2d_array": (2, 3, 6), "3d": (2, 3, 6), "buffer": (6,)}
 FAULT = Scalar("FAULT", np.int32)
@@ -60,9 +59,7 @@ def statuses(result):
 @pytest.mark.full_only(how=["intel", "pocl", "pocl by agent"])
 @pytest.mark.parametrize("how", ["intel", "pocl", "intel by agent", "pocl by agent"])
 def test_every_kind_is_read_and_written(tune, request, how):
-    where = {"device": str(request.getfixturevalue(how.split()[0]))}
-    if "agent" in how:
-        where["at"] = exec_url(request.getfixturevalue("agent"), _embedded_library() if "intel" in how else None)
+    where = placement(request, how)
     assert statuses(tune(**mirroring(*SHAPES), space={"FAULT": [0, 1]}, **where)) == ["ok", "wrong"]
 
 

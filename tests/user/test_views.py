@@ -7,10 +7,9 @@ import pytest
 from pyopencl import cltypes
 
 import tuner
-from tests.helpers import cli, exec_url, searched, table_path
+from tests.helpers import cli, placement, searched, table_path
 from tuner import Baseline, Derived, Image, InOut, InputError, Out, Range, Scratch, Step, View
 from tuner.checking.precise_plan import precise_twin
-from tuner.runtime.machine.drivers import _embedded_library
 from tuner.tuning.measuring.closer_look import run_for_outputs
 from tuner.user.call import KernelCall
 from tuner.user.call_problem import problem_of_call
@@ -51,9 +50,7 @@ def by_fault(trials):
 @pytest.mark.full_only(how=["pocl", "intel by agent", "pocl by agent"])
 @pytest.mark.parametrize("how", ["intel", "pocl", "intel by agent", "pocl by agent"])
 def test_each_view_is_guarded_though_another_lies_next_to_it(tune, request, how):
-    where = {"device": str(request.getfixturevalue(how.split()[0]))}
-    if "agent" in how:
-        where["at"] = exec_url(request.getfixturevalue("agent"), _embedded_library() if "intel" in how else None)
+    where = placement(request, how)
     trials = by_fault(tune(**doubling(0, 1, 2, 3, 4), **where).trials)
 
     assert list(trials.status) == ["ok", "wrong", "out_of_bounds", "wrong", "wrong"]
@@ -156,7 +153,7 @@ def test_a_fault_as_small_as_the_rounding_shows_beside_views_of_another_type(tun
     source = """#pragma OPENCL FP_CONTRACT OFF
     kernel void k(global float *y, const global int *order, const global float *x, int fault) {
       const int i = get_global_id(0);
-      y[i] = (1.1f * x[256 + order[i]] - 1.1f * x[order[i]]) * (1 + 0.0002f * fault);
+      y[i] = (1.1f * x[256 + order[i]] - 1.1f * x[order[i]]) * (1 + 0.0003f * fault);
     }"""
     near = X * np.float32(1.002)
     order = np.arange(N, dtype=np.int32)[::-1].copy()

@@ -16,7 +16,7 @@ from tuner.checking.viewed_parts import PartType, has_other_types, parts_of
 from tuner.core import Array, Arrays, Buffer, Launch, Plan
 from tuner.core.image import ImageSampler
 from tuner.core.plan import Argument, BufferView, LocalMemory, macro_text
-from tuner.core.views import Region, all_seen_in, regions_by_buffer
+from tuner.core.views import Region, regions_by_buffer, views_in
 
 # A twin's build log has this on a device that has no doubles.
 NO_DOUBLES = "device_has_no_doubles"
@@ -42,7 +42,7 @@ _FLOAT_LIMIT = re.compile(r"(?<!define )(?<!def )\b(FLT_(MAX|MIN|EPSILON)|MAXFLO
 
 def precise_twin(plan: Plan, inputs: Arrays) -> tuple[Plan, Arrays] | None:
     """Return the twin with its inputs, or None for a plan that has none."""
-    seen = all_seen_in(plan)
+    seen = [*plan.buffers, *(view.seen for view in views_in(plan))]
     regions = regions_by_buffer(plan)
     mixed = {b.name: regions[b.name] for b in plan.buffers if has_other_types(regions.get(b.name, ()), b.dtype)}
     if any(buffer.image for buffer in seen):

@@ -33,8 +33,10 @@ def views_in(plan: Plan) -> list[BufferView]:
 
 
 def all_seen_in(plan: Plan) -> list[Buffer]:
-    """Return a plan's buffers, and then each of its views as the buffer or image that a kernel sees."""
-    return [*plan.buffers, *(view.seen for view in views_in(plan))]
+    """Return a plan's buffers and images as its kernels see them: each view stands in place of its buffer."""
+    views = views_in(plan)
+    hidden = {view.buffer for view in views} - _passed_whole(plan) if views else set()
+    return [*(buffer for buffer in plan.buffers if buffer.name not in hidden), *(view.seen for view in views)]
 
 
 def regions_by_buffer(plan: Plan) -> dict[str, list[Region]]:
@@ -42,7 +44,7 @@ def regions_by_buffer(plan: Plan) -> dict[str, list[Region]]:
     views = views_in(plan)
     if not views:
         return {}
-    passed_whole = {each for launch in plan.launches for each in launch.args if isinstance(each, str)}
+    passed_whole = _passed_whole(plan)
 
     regions = {}
     for buffer in plan.buffers:
@@ -61,6 +63,10 @@ def gaps_between(regions: Sequence[Region], nbytes: int) -> Iterator[Region]:
     for start, stop in zip(starts, stops, strict=True):
         if start < stop:
             yield Region(start, stop)
+
+
+def _passed_whole(plan: Plan) -> set[str]:
+    return {argument for launch in plan.launches for argument in launch.args if isinstance(argument, str)}
 
 
 def _joined(views: Sequence[BufferView]) -> list[Region]:
