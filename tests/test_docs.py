@@ -18,9 +18,11 @@ from tuner.cli import app
 from tuner.core.campaign import Settings
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# It shows a generated script and measured output. tests/capture/test_scripts.py follows its steps.
+CAPTURE_GUIDE = ROOT / "docs" / "capture.md"
 EXAMPLE = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # These need another machine, or take minutes.
-ONLY_PARSED = {"--at", "--scheduler", "all", "merge", "demo", "demo-net"}
+ONLY_PARSED = {"--at", "--scheduler", "all", "merge", "demo", "demo-net", "capture"}
 
 
 def parse(words):
@@ -54,7 +56,7 @@ def compile_c(text, compiler):
 
 
 @pytest.mark.unabridged
-@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if page != CAPTURE_GUIDE], ids=lambda path: path.name)
 def test_examples(page, tmp_path, monkeypatch, program, capsys):
     monkeypatch.setattr(Settings, "trial_limit", 2)
     monkeypatch.chdir(tmp_path)
@@ -75,6 +77,12 @@ def test_examples(page, tmp_path, monkeypatch, program, capsys):
             assert text in capsys.readouterr().out
         else:
             assert language == "yaml"
+
+
+def test_the_capture_guides_commands():
+    for language, text in EXAMPLE.findall(CAPTURE_GUIDE.read_text()):
+        if language == "sh":
+            run_commands(text)
 
 
 def anchors(page):

@@ -103,7 +103,7 @@ def tune_kernel(
         max_configs: Where a constant is a range, the most configs that may serve it. The default is 4.
 
         global_size: The work-items on each axis, as numbers, expressions or functions of the config.
-        local_size: Likewise, the size of a work-group. None leaves it to the driver.
+        local_size: Likewise, the size of a work-group. None, or a function that gives None, leaves it to the driver.
         global_offset: Likewise, the first work-item's global id. None stands for zeros.
         steps: Several launches, each a Step, in place of entry, args and the three above.
         sizes: Fixed macros, such as {"N": 4096}. They are fields of the table's entry, which lookups ask by.

@@ -10,7 +10,21 @@ from typing import Annotated
 
 import typer
 
-from tuner.cli import agent, bench, compare, devices, export, kernels, lookup, merge, report, retry, run, verify
+from tuner.cli import (
+    agent,
+    bench,
+    capture,
+    compare,
+    devices,
+    export,
+    kernels,
+    lookup,
+    merge,
+    report,
+    retry,
+    run,
+    verify,
+)
 from tuner.cli.output import explained_output, say, tolerate_narrow_encodings
 from tuner.errors import TunerError
 from tuner.lookup import TableError
@@ -34,6 +48,8 @@ for command in (
     merge.merge,
 ):
     app.command()(command)
+# All that follows the program's name is the program's own.
+app.command(context_settings={"allow_interspersed_args": False})(capture.capture)
 app.add_typer(agent.app, name="agent")
 
 

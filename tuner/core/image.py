@@ -42,7 +42,7 @@ CHANNEL_ORDERS = {
     "ABGR": ChannelOrder(0x10C3, 4),
 }
 USUAL_ORDERS = ("R", "RG", "RGBA")
-_TYPES = {
+CHANNEL_TYPES = {
     **{"int8": 0x10D7, "int16": 0x10D8, "int32": 0x10D9, "uint8": 0x10DA, "uint16": 0x10DB, "uint32": 0x10DC},
     **{"snorm8": 0x10D0, "snorm16": 0x10D1, "unorm8": 0x10D2, "unorm16": 0x10D3, "float16": 0x10DD, "float32": 0x10DE},
 }
@@ -60,7 +60,7 @@ def format_name(channel_type: str, channels: int, order: str = "") -> str:
 # The channel order and type of each format, by its name.
 FORMATS = {
     format_name(type_name, order.channels, order_name): (order.code, type_code)
-    for type_name, type_code in _TYPES.items()
+    for type_name, type_code in CHANNEL_TYPES.items()
     for order_name, order in CHANNEL_ORDERS.items()
 }
 
@@ -96,3 +96,10 @@ class ImageSampler:
 def sampler_codes(sampler: ImageSampler) -> tuple[int, int, int]:
     """Return what clCreateSampler takes."""
     return sampler.normalized, _ADDRESSING[sampler.address], _FILTERS[sampler.filter]
+
+
+def sampler_of_codes(normalized: int, address_code: int, filter_code: int) -> ImageSampler:
+    """Return the sampler that clGetSamplerInfo describes, undoing `sampler_codes`."""
+    address = next((word for word, code in _ADDRESSING.items() if code == address_code), hex(address_code))
+    filter_word = next((word for word, code in _FILTERS.items() if code == filter_code), hex(filter_code))
+    return ImageSampler(bool(normalized), address, filter_word)

@@ -3,6 +3,7 @@
 Imports run one way, from the top of this list down:
 
     in_process/   running a plan in the caller's own process, as `tuner.ops` does
+    layer/        recording the launches of another program, under a loader layer in C
     trials/       running a trial, from the parent's side. Start at `trials/runner.py`
     oclgrind/     simulating a winner's launches, to find faults that a device hides
     devices/      listing, choosing and locking devices

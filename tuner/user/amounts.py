@@ -44,6 +44,12 @@ def launch_size(given: Any, names: Mapping[str, Any]) -> list[int]:
     return [whole_number(amount, names) for amount in as_amounts(amounts)]
 
 
+def local_size(given: Any, names: Mapping[str, Any]) -> list[int] | None:
+    """Return a launch's local size, or None where that, or its function, leaves it to the driver."""
+    amounts = evaluate(given, names) if callable(given) else given
+    return None if amounts is None else launch_size(amounts, names)
+
+
 def global_offset(given: Any, names: Mapping[str, Any]) -> list[int] | None:
     """Return a launch's global offset, or None where it has none. Raise Misfit where it is negative."""
     if given is None:

@@ -8,7 +8,7 @@ from tuner.core.operation import Baseline
 from tuner.core.plan import Arrays, Launch, Misfit, Plan, program_text
 from tuner.core.views import gaps_between, regions_by_buffer
 from tuner.errors import InputError, unknown
-from tuner.user.amounts import as_amounts, global_offset, launch_size, require_names
+from tuner.user.amounts import as_amounts, global_offset, launch_size, local_size, require_names
 from tuner.user.arguments import Out, Scratch, Step
 from tuner.user.call import KernelCall, space_of, steps_of
 from tuner.user.derived import DerivedSlot
@@ -91,7 +91,7 @@ class CallPlanner:
                 step.entry,
                 [launch_argument(slot, names) for slot in slots],
                 launch_size(step.global_size, names),
-                None if step.local_size is None else launch_size(step.local_size, names),
+                local_size(step.local_size, names),
                 global_offset=global_offset(step.global_offset, names),
                 defines=program.defines,
                 options=program.options,

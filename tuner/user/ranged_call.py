@@ -22,7 +22,7 @@ from tuner.errors import InputError, located
 from tuner.support.host import available_host_bytes
 from tuner.support.source import without_comments
 from tuner.support.units import format_bytes
-from tuner.user.amounts import as_amounts, evaluate, global_offset, launch_size, whole_number
+from tuner.user.amounts import as_amounts, evaluate, global_offset, launch_size, local_size, whole_number
 from tuner.user.arguments import Derived, Local, Out, Scratch, Step
 from tuner.user.call import KernelCall, require_forms, space_of, steps_of
 from tuner.user.call_problem import problem_of_call
@@ -184,9 +184,9 @@ def _bare_launch(step: Step, names: Mapping[str, Any]) -> Launch:
     local_memory: Sequence[LocalMemory] = [
         LocalMemory(whole_number(arg.bytes_expr, names)) for arg in step.args if isinstance(arg, Local)
     ]
-    local_size = None if step.local_size is None else launch_size(step.local_size, names)
+    group = local_size(step.local_size, names)
     offset = global_offset(step.global_offset, names)
-    return Launch("", step.entry, local_memory, launch_size(step.global_size, names), local_size, global_offset=offset)
+    return Launch("", step.entry, local_memory, launch_size(step.global_size, names), group, global_offset=offset)
 
 
 def _without_functions(step: Step, names: Mapping[str, Any]) -> Step:

@@ -17,6 +17,11 @@ class CompilerQueries:
         """Return each launch's parameters as the compiler sees them, or None where the plan does not build."""
         return cast(list[Signature] | None, self._supervisor.ask("signatures", plan.launches))
 
+    def signature(self, launch: Launch) -> Signature | None:
+        """Return the same for one launch, whose arguments do not matter."""
+        found = cast(list[Signature] | None, self._supervisor.ask("signatures", [launch]))
+        return found[0] if found else None
+
     def build_log(self, launch: Launch) -> str:
         """Return the compiler's log where a launch does not build, and else an empty string."""
         return str(self._supervisor.ask("build_log", launch) or "")

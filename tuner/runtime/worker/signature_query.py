@@ -31,7 +31,7 @@ def read_signature(backend: Backend, programs: ProgramCache, launch: Launch) -> 
 
     # The driver gives only the name of a typedef or a struct.
     unknown_types = sorted({_base(each) for each in parameters if each and not (each.dtype or each.is_opaque)})
-    details = {name: _probe_type(backend, programs, launch, name) for name in unknown_types}
+    details = _probe_types(backend, programs, launch, unknown_types) if unknown_types else {}
     completed = [dataclasses.replace(each, **details.get(_base(each), {})) if each else None for each in parameters]
     return Signature(entries, completed)
 
@@ -55,22 +55,35 @@ def _base(parameter: KernelParameter) -> str:
     return parameter.type_name.rstrip("* ")
 
 
-def _probe_type(backend: Backend, programs: ProgramCache, launch: Launch, type_name: str) -> dict[str, Any]:
-    """Return a named type's `dtype` and `lanes`, as far as the compiler tells them.
+def _probe_types(backend: Backend, programs: ProgramCache, launch: Launch, names: list[str]) -> dict[str, Any]:
+    """Return each named type's `dtype` and `lanes`, as far as the compiler tells them.
 
-    Its size and class travel as a kernel's required work-group size, which can be read without a launch.
+    All share one build, since a library's source can take many seconds. Where that fails, each gets its own.
     """
+    kernels = {f"tuner_probe_{number}": name for number, name in enumerate(names)}
+    text = "\n".join([program_text(launch), *(_probe_kernel(entry, name) for entry, name in kernels.items()), ""])
+    try:
+        program = programs.build(text, launch.options)
+        return {name: _probed(backend, backend.kernel(program, entry)) for entry, name in kernels.items()}
+    except (BuildError, DriverError):
+        details: dict[str, Any] = {}
+        if len(names) > 1:
+            for name in names:
+                details |= _probe_types(backend, programs, launch, [name])
+        return details
+
+
+def _probe_kernel(entry: str, type_name: str) -> str:
+    """Return a kernel whose required work-group size has a type's size and class. That can be read without a launch."""
     clang_class = f"__builtin_classify_type(*({type_name} *)0)"
     if_not_integer = f"{clang_class} == {_CLANG_FLOAT} ? {_IS_FLOAT} : {_IS_OTHER}"
     code = f"{clang_class} == {_CLANG_INTEGER} ? {_IS_INTEGER} : {if_not_integer}"
     attribute = f"reqd_work_group_size(sizeof({type_name}), {code}, 1)"
-    text = f"{program_text(launch)}\nkernel __attribute__(({attribute})) void tuner_probe(global int *unused) {{}}\n"
-    try:
-        probe = backend.kernel(programs.build(text, launch.options), "tuner_probe")
-        nbytes, kind, _ = backend.limits(probe)().required_size
-    except (BuildError, DriverError):
-        return {}
+    return f"kernel __attribute__(({attribute})) void {entry}(global int *unused) {{}}"
 
+
+def _probed(backend: Backend, probe: Any) -> dict[str, Any]:
+    nbytes, kind, _ = backend.limits(probe)().required_size
     if kind == _IS_OTHER:
         return {"lanes": nbytes}
     return {"dtype": f"{'int' if kind == _IS_INTEGER else 'float'}{8 * nbytes}", "lanes": 1}
