@@ -16,6 +16,8 @@ from typing import NamedTuple
 _DEVIATIONS = 3.1
 _LEAST_ROUNDS = 12  # The fewest for which such an interval exists, rounded up.
 _MOST_ROUNDS = 2000
+# While a regression seems likely, the allowance is this many times as long, so that none passes for want of time.
+_SUSPECTS_ALLOWANCES = 6
 
 
 class Ratio(NamedTuple):
@@ -62,6 +64,11 @@ def time_in_pairs(
         rng.shuffle(turns)
         for turn_ns, samples_ns in turns:
             samples_ns.append(max(1.0, turn_ns()))
-        if number >= _LEAST_ROUNDS and (times.ratio.is_decided(threshold) or clock() - start >= allowance_s):
+        if number < _LEAST_ROUNDS:
+            continue
+
+        ratio = times.ratio
+        allowances = _SUSPECTS_ALLOWANCES if ratio.median > 1 + threshold else 1
+        if ratio.is_decided(threshold) or clock() - start >= allowances * allowance_s:
             break
     return times

@@ -40,9 +40,9 @@ from tuner.tuning.recording.recorded_call import RecordedCall
 from tuner.tuning.stored.stored_problem import find_stored_problem, open_stored_problem, winning_tunings
 from tuner.tuning.stored.verify_entry import DATA_SEED
 
-# The longest that one pair is timed. Most are decided within a second.
+# How long one pair is timed, unless it is decided sooner. Most are within a second.
 _ALLOWANCE_S = 10
-_TURN = Sampling(allowance_s=0.005, least=2, is_turn=True)
+_TURN = Sampling(allowance_s=0.005, least=3, is_turn=True)
 
 
 @dataclass(frozen=True)
@@ -139,7 +139,7 @@ class SideBySide:
             outcome = evaluator.measure(candidate, _TURN, DATA_SEED)
             if not outcome.ok:
                 raise InputError(f"the {name} winner fails here: {outcome.evidence['message']}")
-            return outcome.median_ns
+            return min(outcome.samples_ns)  # Other work on the machine can only stretch a launch.
 
         turn_ns()  # It builds the program and makes the data, outside the allowance.
         return turn_ns
