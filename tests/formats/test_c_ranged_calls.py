@@ -95,6 +95,19 @@ def test_a_tuned_range_runs_from_c_as_it_does_in_python(tmp_path, pocl, program,
         np.testing.assert_array_equal(np.fromfile(tmp_path / f"y{n}", np.float32), expected_at(n))
 
 
+def test_c_and_python_keep_alike_to_a_rule_that_is_a_function(tmp_path, pocl, program, full):
+    if not full:
+        pytest.skip("needs --full")
+    call = call_with(space={"RUN": [8], "WG": [4]}, rules=[lambda c: c["N"] < 100 or c["N"] != 4778])
+    tuner.tune_kernel(**call, device=str(pocl), dir=tmp_path, sanitize=False, keep_data=False)
+    cli("export", "c", "--runner", "-o", ".", cwd=tmp_path)
+    assert Table.load(table_path(tmp_path)).lookup("scale", N=4778) is None
+
+    refusal = "the range has no config that is legal and right for scale N=4778"
+    steps = [(f"load scale N={n}", refusal if n == 4778 else "ok") for n in (99, 100, 4777, 4778, 4779)]
+    run_sizes([program("cc"), "-std=c99"], tmp_path, steps)
+
+
 def test_the_export_names_a_size_that_only_a_function_knows(tmp_path, intel, full):
     if not full:
         pytest.skip("needs --full")

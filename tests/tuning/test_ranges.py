@@ -345,6 +345,11 @@ def test_a_range_that_is_too_large_is_refused_before_any_work(tmp_path, intel):
         ({"slow": lambda config: config["N"]}, "N is a range, and so cannot be a macro"),
         ({"source": f"#if N > 4\n#endif\n{SOURCE}"}, "N is a range, and so cannot be a macro"),
         ({"source": SOURCE.replace("int N", "int n"), "space": {"RUN": [1]}}, "N is a range, and so cannot be a macro"),
+        ({"space": {"RUN": tuner.Range(1, 4)}}, "RUN is a range of sizes, which belongs in constants="),
+        ({"global_size": [tuner.Range(1, 4)]}, "a range is no argument and no size itself"),
+        ({"args": [tuner.Out(shape=[tuner.Range(1, 4)], dtype="float32")]}, "a range is no argument"),
+        ({"args": [tuner.Out(X), X, tuner.Range(1, 4)]}, "a range is no argument"),
+        ({"expected": [2 * X[:40]]}, "an output's shape follows N, so give a function"),
         ({"rules": ["N > 40"]}, "no config is legal at any size"),
         ({"objective": "error"}, "for the least time alone"),
     ],
@@ -352,3 +357,8 @@ def test_a_range_that_is_too_large_is_refused_before_any_work(tmp_path, intel):
 def test_a_calls_bad_range(tune, changes, message):
     with pytest.raises(tuner.InputError, match=message):
         tune(**changes)
+
+
+def test_run_kernel_refuses_a_range():
+    with pytest.raises(tuner.InputError, match="N is a range, which only tune_kernel takes"):
+        tuner.run_kernel(SOURCE, "scale", args=[tuner.Out(X), X], constants={"N": tuner.Range(1, 4)}, global_size=[4])

@@ -20,7 +20,7 @@ from tuner.tuning.single_launch import launch_once
 from tuner.user.arguments import DataSet, Step
 from tuner.user.call import keeping_outputs
 from tuner.user.call_problem import problem_of_call
-from tuner.user.ranged_call import ranged_or_plain_problem
+from tuner.user.ranged_call import ranged_or_plain_problem, refuse_ranges
 
 Source = PathLike | Sequence[PathLike] | Callable[[dict[str, Any]], PathLike | Sequence[PathLike]]
 Defines = Mapping[str, Any] | Callable[[dict[str, Any]], Mapping[str, Any]]
@@ -256,6 +256,7 @@ def run_kernel(
     request = KernelRequest.from_keywords(keywords)
 
     outputs: list[Any] = []
+    refuse_ranges(request.call)
     problem = problem_of_call(keeping_outputs(request.call, outputs))
     chosen = choose_devices(request.placement.device, request.placement.remote)[0][0]
     launch_once(problem, chosen, request.settings)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tuner.core import Config, Device, Grid, Launch, LocalMemory, Misfit, Plan, Space, misfit
+from tuner.core import Config, Device, Grid, Launch, LocalMemory, Misfit, Plan, Space, misfit, parse
 from tuner.core.problem import Problem
 from tuner.core.ranged_problem import RangedProblem, require_few_ranges
 from tuner.core.ranges import DEFAULT_MAX_CONFIGS, Range, Sizes, describe_sizes, largest_first, used_as_a_macro
@@ -23,7 +23,7 @@ from tuner.support.host import available_host_bytes
 from tuner.support.source import without_comments
 from tuner.support.units import format_bytes
 from tuner.user.amounts import as_amounts, evaluate, global_offset, launch_size, local_size, whole_number
-from tuner.user.arguments import Derived, Local, Out, Scratch, Step
+from tuner.user.arguments import Derived, Local, Out, Scalar, Scratch, Step
 from tuner.user.call import KernelCall, require_forms, space_of, steps_of
 from tuner.user.call_problem import problem_of_call
 from tuner.user.entry_rules import declared_shapes, size_rules, step_rules, unwrapped, views_of
@@ -51,6 +51,7 @@ def ranged_or_plain_problem(call: KernelCall) -> Problem:
         )
     require_few_ranges(ranges)
     _refuse_views(call)
+    _refuse_fixed_expected(call, ranges)
     ranged = _RangedCall(call, ranges)
     largest = ranged.largest_problem()
     return RangedProblem.over(
@@ -62,6 +63,14 @@ def ranged_or_plain_problem(call: KernelCall) -> Problem:
         size_rules=functools.partial(size_rules, ranged.space, ranged.steps, largest.fields),
         trace_rules=ranged.trace_rules,
     )
+
+
+def refuse_ranges(call: KernelCall) -> None:
+    """Raise InputError where a call that is to run once has a range among its constants."""
+    require_forms(call)
+    for name, value in call.constants.items():
+        if isinstance(value, Range):
+            raise InputError(f"constants: {name} is a range, which only tune_kernel takes; give one size")
 
 
 class _RangedCall:
@@ -169,6 +178,34 @@ def _refuse_misplaced_ranges(call: KernelCall) -> None:
     for name, value in call.problem.items():
         if isinstance(value, Range):
             raise InputError(f"problem: {name} is a range, which belongs in constants=")
+
+    parameters = call.space if isinstance(call.space, Mapping) else {}
+    for name, values in parameters.items():
+        if isinstance(values, Range):
+            raise InputError(f"space: {name} is a range of sizes, which belongs in constants=; give a list of values")
+
+    for step in steps_of(call):
+        given = [*as_amounts(step.global_size), *as_amounts(step.local_size)]
+        given += [arg.expr if isinstance(arg, Scalar) else arg for arg in step.args]
+        given += [extent for shape, _ in declared_shapes([step]) for extent in shape]
+        if any(isinstance(each, Range) for each in given):
+            raise InputError(
+                'a range is no argument and no size itself. Name it, as in constants={"N": tuner.Range(1, 4096)}, and '
+                'use that name: tuner.Scalar("N", np.int32), shape=["N"]'
+            )
+
+
+def _refuse_fixed_expected(call: KernelCall, ranges: Mapping[str, Range]) -> None:
+    """Refuse expected values that are arrays, for an output whose shape follows a range."""
+    if not isinstance(call.expected, list | tuple) or not all(isinstance(each, np.ndarray) for each in call.expected):
+        return
+    outputs = [arg for step in steps_of(call) for arg in step.args if isinstance(arg, Out)]
+    extents = [extent for output in outputs for extent in as_amounts(output.shape) if isinstance(extent, str)]
+    if call.expected and (names := {name for extent in extents for name in parse(extent).names} & ranges.keys()):
+        name = min(names)
+        raise InputError(
+            f"expected: an output's shape follows {name}, so give a function, such as lambda c: [y[: c[{name!r}]]]"
+        )
 
 
 def _refuse_views(call: KernelCall) -> None:

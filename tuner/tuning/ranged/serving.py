@@ -17,6 +17,7 @@ from tuner.search.ranges.losses import LossModel
 from tuner.search.ranges.sizes import (
     Box,
     Size,
+    box_of,
     ends_of,
     is_at_most,
     is_inside,
@@ -82,6 +83,7 @@ class Serving:
         self.paths: dict[tuple[Candidate, Box], list[list[str]]] = {}
 
         self._kernel_at = functools.lru_cache(_KEPT_KERNELS)(self._bind_kernel)
+        self._is_legal_everywhere = functools.cache(self._fits_all_rows)
         self._breaks_of = functools.cache(self._find_breaks)
         self._samples_of: Callable[[Box], list[Size]] = functools.cache(lambda box: sample_sizes(box, trials.steps))
 
@@ -89,7 +91,7 @@ class Serving:
         """Say whether a config obeys the rules, and fits the device, at a size."""
         known = self._legal.setdefault(candidate, {})
         if size not in known:
-            known[size] = self._fits(candidate, size)
+            known[size] = self._is_legal_everywhere(candidate) or self._fits(candidate, size)
         return known[size]
 
     def holds_throughout(self, candidate: Candidate, box: Box) -> bool:
@@ -222,6 +224,14 @@ class Serving:
             return self._problem.is_legal(candidate.config, self._trials.named(size), self._device)
         kernel = self._kernel_at(candidate.kernel, size)
         return kernel is not None and kernel.fits(candidate.config)
+
+    def _fits_all_rows(self, candidate: Candidate) -> bool:
+        """Say whether a config of a product that takes its rows as an argument fits at both ends, and so between."""
+        problem = self._problem
+        if not problem.is_built_in or len(problem.ranges) > 1:
+            return False
+        is_argument = problem.operation.under_range(problem.fields, problem.ranges.keys()) != problem.fields
+        return is_argument and all(self._fits(candidate, end) for end in ends_of(box_of(self._trials.ranges)))
 
     def _is_legal_at_all(self, candidate: Candidate, sizes: Iterable[Size]) -> bool:
         illegal = [size for size in sizes if not self._fits(candidate, size)]
