@@ -59,6 +59,7 @@ def test_a_recording_that_cannot_be_read_is_refused_by_name(stored):
 )
 def test_mistakes(words, message):
     assert message in cli("capture", *words, status=2).stderr
+    assert not CASE.exists()
 
 
 def test_an_edited_folder_is_left_alone_and_an_unedited_one_is_renewed():
@@ -135,3 +136,10 @@ def test_only_the_costliest_get_scripts_until_more_are_asked_for(compiled, on_in
 def test_a_refusal_is_shown_and_the_status_stays_the_programs(compiled, on_intel):
     done = cli("capture", compiled("habits"), "svm")
     assert "add cannot be replayed: it uses shared virtual memory" in done.stderr and not done.stdout
+
+
+@pytest.mark.full_only
+def test_a_script_of_a_lesser_size_is_said_to_be_one(compiled, on_intel):
+    done = cli("capture", "--max-size", "1MiB", compiled("habits"), "small-and-large")
+    assert "a size that took less of its time" in done.stderr and "--max-size" in done.stderr
+    assert "global_size=[1024]" in script_text(listing()[0])

@@ -152,3 +152,11 @@ def test_a_file_that_cannot_be_written_does_not_end_the_program(compiled, on_int
     recording, output = recorded("prlimit", "--fsize=500000", compiled("habits"), "large")
     assert output == f"{(3 * X + 1).sum():.1f}\n"
     assert "could not be written" in why_not_recorded(recording.kernels[0], recording)
+
+
+@pytest.mark.full_only
+@pytest.mark.parametrize("habit", ["callback", "cancelled"])
+def test_a_launch_from_a_callback_or_after_a_cancelled_one(habits, habit):
+    recording, output = recorded(habits, habit)
+    assert output == run(habits, habit)
+    assert np.array_equal(first_buffer(recording.kernels[0])[1], 3 * X + 1)

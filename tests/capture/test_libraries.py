@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.capture.programs_under_test import PROGRAMS, captured, run, script_text, tuned
+from tests.capture.programs_under_test import PROGRAMS, captured, recorded, run, script_text, tuned
 from tests.conftest import missing
 from tuner.core.campaign import Settings
 
@@ -53,3 +53,14 @@ def test_opencv(on_intel, request, monkeypatch, tmp_path, capfd):
     assert len({row["name"] for row in rows}) >= 10
     for row in rows:
         tuned(row)
+
+
+def test_two_loaders_in_one_process(on_intel, request, monkeypatch):
+    """pyopencl has a loader of its own, and OpenCV opens the system's."""
+    if not importlib.util.find_spec("cv2"):
+        missing(request, "OpenCV")
+    monkeypatch.setenv("OPENCV_OPENCL_DEVICE", ":CPU:")
+    both = "import runpy, sys; kept = [runpy.run_path(path) for path in sys.argv[1:]]"
+
+    recording, _ = recorded(sys.executable, "-c", both, PROGRAMS / "with_pyopencl.py", PROGRAMS / "with_opencv.py")
+    assert {"smooth", "transpose"} <= {kernel.name for kernel in recording.kernels if kernel.launch_folder}

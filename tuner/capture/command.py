@@ -5,7 +5,7 @@ import dataclasses
 import json
 import shutil
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,7 +21,7 @@ from tuner.core.plan import Misfit
 from tuner.errors import DeviceError, InputError
 from tuner.runtime.agent.compiler import named_compiler
 from tuner.runtime.devices.locks import exclusive
-from tuner.runtime.devices.selection import list_devices, select
+from tuner.runtime.devices.selection import list_devices
 from tuner.runtime.layer.building import built_layer
 from tuner.runtime.layer.launching import LayerSettings, driver_variables, layer_variables, run_program
 from tuner.runtime.protocol.deadlines import Deadlines
@@ -50,13 +50,16 @@ class Listed:
     warning: str = ""
 
 
-def record(command: Sequence[str], settings: LayerSettings, compiler: str, asks_for_cpu_extra: bool) -> int:
-    """Run a program under the layer, and return its status as `run_program` does."""
-    if shutil.which(command[0]) is None:
-        advice = f"; write ./{command[0]}" if shutil.which(f"./{command[0]}") else ""
-        raise InputError(f"{command[0]}: there is no such program, or it may not be run{advice}")
+def prepare(program: str, settings: LayerSettings, compiler: str, asks_for_cpu_extra: bool) -> dict[str, str]:
+    """Return the environment variables that record a program. Mistakes show here, before any folder is touched."""
+    if shutil.which(program) is None:
+        advice = f"; write ./{program}" if shutil.which(f"./{program}") else ""
+        raise InputError(f"{program}: there is no such program, or it may not be run{advice}")
+    return driver_variables(asks_for_cpu_extra) | layer_variables(built_layer(named_compiler(compiler)), settings)
 
-    variables = driver_variables(asks_for_cpu_extra) | layer_variables(built_layer(named_compiler(compiler)), settings)
+
+def record(command: Sequence[str], settings: LayerSettings, variables: Mapping[str, str]) -> int:
+    """Run a program under the layer, and return its status as `run_program` does."""
     start_recording(settings.folder, settings.limit_bytes, settings.patterns, settings.skipped_launches)
     return run_program(command, variables)
 
@@ -67,12 +70,12 @@ class ScriptWriter:
     Args:
         recording: The recording.
         folder: Where the scripts go.
-        wanted_device: The device to tune on, as `--device` names it. Without one, each kernel has the program's.
+        wanted_device: The device to tune on. Without one, each kernel has the program's.
         notify: Takes messages for the user.
     """
 
     def __init__(
-        self, recording: Recording, folder: CaseFolder, wanted_device: str | None, notify: Callable[[str], None]
+        self, recording: Recording, folder: CaseFolder, wanted_device: Device | None, notify: Callable[[str], None]
     ) -> None:
         self._recording = recording
         self._folder = folder
@@ -110,6 +113,11 @@ class ScriptWriter:
         except (CannotReplay, InputError, DeviceError, Misfit) as error:
             return dataclasses.replace(listed, refusal=str(error))
 
+        if kernel.refusal and not kernel.has_costliest_launch:
+            self._notify(
+                f"{kernel.name}'s script has a launch of a size that took less of its time. For another size, "
+                f"{why_not_recorded(kernel, self._recording)}"
+            )
         script = self._folder.write_script(kernel.name, script_of(call, failure), sources.files, call.arguments.files)
         return dataclasses.replace(listed, script=script, warning=failure)
 
@@ -124,10 +132,10 @@ class ScriptWriter:
         return self._runners[device]
 
     def _device_for(self, kernel: Kernel) -> Device:
+        if self._wanted_device is not None:
+            return self._wanted_device
         if self._devices is None:
             self._devices = list_devices()
-        if self._wanted_device is not None:
-            return select(self._devices, self._wanted_device)[0]
 
         for device in self._devices:
             names = {_squeezed(device.name), _squeezed(device.reported_name)}

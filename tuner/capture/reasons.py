@@ -12,6 +12,7 @@ _REFUSALS = {
     "pipe": "it takes a pipe, whose contents cannot be read",
     "unset-argument": "an extension's function set one of its arguments, as for unified shared memory",
     "device-memory": "a copy of its memory would take over a quarter of the device's",
+    "host-memory": "the program had run out of memory",
     "not-written": "its memory could not be written; free some disk space",
 }
 

@@ -128,6 +128,7 @@ class Kernel:
         total_ns: The device time of all its launches, as estimated from those that were timed.
         launch_folder: The recorded launch of the size that took the most time, if any.
         launch_ns: The mean time of launches of that size.
+        has_costliest_launch: Whether no size that was not recorded took more time.
     """
 
     name: str
@@ -138,6 +139,7 @@ class Kernel:
     total_ns: float
     launch_folder: Path | None
     launch_ns: float
+    has_costliest_launch: bool
     refusal: Refusal | None
 
 
@@ -236,6 +238,7 @@ def _read_kernel(folder: Path) -> Kernel:
         total_ns=float(total_ns.sum()),
         launch_folder=None if chosen is None else folder / f"launch-{chosen}",
         launch_ns=0.0 if chosen is None else float(mean_ns[chosen]),
+        has_costliest_launch=chosen is not None and bool(total_ns[chosen] == total_ns.max()),
         refusal=_read_json(refusal, Refusal) if refusal.exists() else None,
     )
 

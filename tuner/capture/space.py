@@ -85,7 +85,8 @@ def _is_defined_outright(name: str, code: str) -> bool:
     """Say whether the source may replace a macro's value, and does not merely give it a default."""
     has_definition = re.search(rf"#\s*define\s+{name}\b", code)
     has_guard = re.search(rf"#\s*(?:ifndef|if\s*!\s*defined)[\s(]+{name}\b", code)
-    return bool(has_definition and not has_guard)
+    is_undefined = re.search(rf"#\s*undef\s+{name}\b", code)
+    return bool(has_definition and (is_undefined or not has_guard))
 
 
 def _local_sizes(global_size: int, most: int) -> list[int]:

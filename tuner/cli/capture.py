@@ -16,6 +16,7 @@ from tuner.support.units import format_bytes, format_ns, parse_bytes
 if TYPE_CHECKING:
     from tuner.capture.case_folder import CaseFolder
     from tuner.capture.command import Listed
+    from tuner.core import Device
 
 _DEFAULT_TOP = 5
 _DEFAULT_MAX_SIZE = "2GiB"
@@ -46,30 +47,33 @@ def capture(
 ) -> None:
     """Run an unchanged program, list its kernels by device time, and write a tune.py for each of the costliest."""
     from tuner.capture.case_folder import CaseFolder
-    from tuner.capture.command import record
+    from tuner.capture.command import prepare, record
     from tuner.capture.recording import Recording
+    from tuner.runtime.devices.selection import list_devices, select
     from tuner.runtime.layer.launching import LayerSettings, end_like
 
     patterns = kernel or []
     if top is None and not patterns:
         top = _DEFAULT_TOP
     folder = CaseFolder(output)
+    wanted = None if device is None else select(list_devices(), device)[0]
 
     if not program:
         if skip or cpu_extra or max_size != _DEFAULT_MAX_SIZE:
             raise InputError("--skip, --max-size and --cpu-extra are for recording; give the program, after --")
         Recording(folder.recording)  # Refuses a folder without one, before anything is made there.
         with folder.opened():
-            _write_up(folder, patterns, top, device)
+            _write_up(folder, patterns, top, wanted)
         return
 
     settings = LayerSettings(folder.recording, _limit_bytes(max_size), patterns, skip)
+    variables = prepare(program[0], settings, cc, cpu_extra)
     with folder.opened():
-        status = record(program, settings, cc, cpu_extra)
+        status = record(program, settings, variables)
         try:
             # Standard output is the program's alone.
             with contextlib.redirect_stdout(sys.stderr):
-                _write_up(folder, patterns, top, device)
+                _write_up(folder, patterns, top, wanted)
         except TunerError as error:
             say(f"error: {error}")
             status = status or error.exit_status
@@ -84,7 +88,7 @@ def _limit_bytes(text: str) -> int:
     return min(limit_bytes, _MOST_MAX_BYTES)
 
 
-def _write_up(folder: "CaseFolder", patterns: Sequence[str], top: int | None, device: str | None) -> None:
+def _write_up(folder: "CaseFolder", patterns: Sequence[str], top: int | None, device: "Device | None") -> None:
     """Write a recording's scripts, and show its kernels."""
     from tuner.capture.command import ScriptWriter
     from tuner.capture.reasons import matches, why_no_kernels

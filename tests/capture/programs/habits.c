@@ -173,6 +173,47 @@ static void large(cl_program program) {
   print_sum(y);
 }
 
+static void small_and_large(cl_program program) {
+  add_once(program);
+  cl_mem y;
+  cl_kernel kernel = prepared(program, "add", 1024 * COUNT, &y);
+  for (int i = 0; i < 200; i++) launch(queue, kernel, 1024 * COUNT);
+  print_sum(y);
+}
+
+static cl_kernel launched_later;
+static cl_event has_launched;
+
+static void launch_from_callback(cl_event event, cl_int status, void *unused) {
+  launch(queue, launched_later, COUNT);
+  CHECK(clSetUserEventStatus(has_launched, CL_COMPLETE));
+}
+
+/* The driver's own thread makes the launch. */
+static void callback(cl_program program) {
+  cl_mem y;
+  cl_event marker;
+  launched_later = prepared(program, "add", COUNT, &y);
+  has_launched = clCreateUserEvent(context, NULL);
+  CHECK(clEnqueueMarkerWithWaitList(queue, 0, NULL, &marker));
+  CHECK(clSetEventCallback(marker, CL_COMPLETE, launch_from_callback, NULL));
+  CHECK(clFlush(queue));
+  CHECK(clWaitForEvents(1, &has_launched));
+  print_sum(y);
+}
+
+/* The first launch is called off through its user event, and the second is made. */
+static void cancelled(cl_program program) {
+  cl_command_queue own = clCreateCommandQueue(context, device, 0, NULL);
+  cl_mem y;
+  size_t size = COUNT;
+  cl_event gate = clCreateUserEvent(context, NULL), launched;
+  CHECK(clEnqueueNDRangeKernel(own, prepared(program, "add", COUNT, &y), 1, NULL, &size, NULL, 1, &gate, &launched));
+  CHECK(clSetUserEventStatus(gate, -1));
+  printf("%d\n", clWaitForEvents(1, &launched));
+  add_once(program);
+}
+
 int main(int count, char **words) {
 #define IS(habit) (count > 1 && strcmp(words[1], habit) == 0)
   open_device();
@@ -190,6 +231,9 @@ int main(int count, char **words) {
   if (IS("load-binary")) add_once(through_a_binary(NULL, words[2], 1));
   if (IS("svm")) shared_virtual_memory(program);
   if (IS("large")) large(program);
+  if (IS("small-and-large")) small_and_large(program);
+  if (IS("callback")) callback(program);
+  if (IS("cancelled")) cancelled(program);
   if (IS("crash")) {
     cl_mem y;
     launch(queue, prepared(program, "add", COUNT, &y), COUNT);

@@ -21,7 +21,9 @@ static int32_t observed_launch(const launch_call *call, object *event, recording
   return status;
 }
 
-static bool has_work_items(const launch_call *call) {
+/* Say whether a call has work-items, and lists that can be read. Any other is left to the driver. */
+static bool is_well_formed(const launch_call *call) {
+  if (!call->wait_count != !call->wait_list) return false;
   if (!call->global_size || call->axes < 1 || call->axes > 3) return false;
   for (uint32_t i = 0; i < call->axes; i++) {
     if (!call->global_size[i]) return false;
@@ -30,7 +32,7 @@ static bool has_work_items(const launch_call *call) {
 }
 
 static int32_t launch(const launch_call *call, object *event) {
-  kernel_facts *kernel = has_work_items(call) ? look_up(&kernels, call->kernel) : NULL;
+  kernel_facts *kernel = is_well_formed(call) ? look_up(&kernels, call->kernel) : NULL;
   object device = kernel ? device_of(call->queue) : NULL;
   listed_kernel *listed = device ? listing_of(kernel, device) : NULL;
   if (!listed || !listed->tally) {

@@ -23,6 +23,7 @@
 #include "events.h"   /* user events and stand-ins */
 
 #include "timing.h"    /* timing a launch */
+#include "chains.h"    /* commands in a row */
 #include "snapshots.h" /* copying memory */
 #include "recording.h" /* recording a launch */
 #include "launches.h"  /* what happens at each launch */

@@ -6,7 +6,6 @@
  * launch may depend on something that the program has yet to do. So the wait is short, or is left out, and the
  * recording then ends as pending work.
  */
-#include <time.h>
 
 /* The arguments of clEnqueueNDRangeKernel, without the event that it returns. */
 typedef struct {
@@ -35,9 +34,6 @@ typedef struct {
   uint32_t snapshot_count;
   snapshot snapshots[];
 } recording;
-
-/* The longest that the layer keeps the program waiting for a launch, and how often it looks. */
-enum { LONGEST_WAIT_US = 2000000, POLL_US = 200 };
 
 /* Staging buffers may take this part of a device's memory, so that the program's own buffers still fit. */
 enum { DEVICE_MEMORY_DIVISOR = 4 };
@@ -125,7 +121,8 @@ static recording *plan_recording(const launch_call *call, const kernel_facts *ke
   if (!planned) return NULL;
   planned->kernel = listed;
   planned->size_class = size_class;
-  planned->chain = (command_chain){call->queue, call->wait_count, call->wait_list, NULL};
+  size_t most_commands = COMMANDS_OF_A_SNAPSHOT * kernel->argument_count + 1;
+  planned->chain = new_chain(call->queue, call->wait_count, call->wait_list, most_commands);
   describe_launch(planned, call, kernel, launch_count(listed->tally));
 
   uint64_t device_bytes = 0;
@@ -134,6 +131,7 @@ static recording *plan_recording(const launch_call *call, const kernel_facts *ke
   planned->reserved_bytes = 2 * bytes + planned->json.size + 2 * (planned->snapshot_count + 1) * BLOCK_BYTES;
 
   const char *obstacle = obstacle_among(kernel, planned);
+  if (!obstacle && !planned->chain.events) obstacle = "host-memory";
   if (!obstacle && staged_bytes + bytes > device_bytes / DEVICE_MEMORY_DIVISOR) obstacle = "device-memory";
   if (!obstacle && !reserve_for_data(planned->reserved_bytes)) obstacle = "too-large";
   if (!obstacle) {
@@ -142,6 +140,7 @@ static recording *plan_recording(const launch_call *call, const kernel_facts *ke
   }
 
   refuse(listed, size_class, obstacle, planned->reserved_bytes);
+  free(planned->chain.events);
   free(planned->json.bytes);
   free(planned);
   return NULL;
@@ -172,7 +171,9 @@ static uint64_t store_launch(const recording *of) {
 
 /* Store a launch whose commands have ended with this status, or else give it up. Return the room that it takes. */
 static uint64_t settle_claim(const recording *of, int32_t status) {
-  if (status != CL_COMPLETE) {
+  /* Intel's runtime calls a command complete that was called off. Only a wait, which here takes no time, tells. */
+  object last = last_event(&of->chain);
+  if (status != CL_COMPLETE || driver.WaitForEvents(1, &last) != CL_SUCCESS) {
     withdraw_claim(of->kernel, of->size_class);
     return 0;
   }
@@ -193,8 +194,9 @@ static void finish_recording(pending *work, int32_t status) {
   refund(done->reserved_bytes - stored_bytes);
   staged_bytes -= memory_bytes(done);
 
-  for (uint32_t i = 0; i < done->snapshot_count; i++) release_snapshot(&done->snapshots[i]);
-  if (done->chain.last) driver.ReleaseEvent(done->chain.last);
+  /* Memory that a read may still be filling is better lost than freed. */
+  bool is_idle = release_chain(&done->chain);
+  for (uint32_t i = 0; is_idle && i < done->snapshot_count; i++) release_snapshot(&done->snapshots[i]);
   free(done->json.bytes);
   free(done);
 }
@@ -210,28 +212,15 @@ static void take_snapshots(recording *of, int when) {
   }
 }
 
-/* Wait a short while for a chain, unless a user event may hold it up. Return its status, as `status_of` does. */
-static int32_t wait_briefly(const command_chain *chain) {
-  if (!chain->last) return CL_COMPLETE;
-  driver.Flush(chain->queue);
-
-  int32_t status = status_of(chain->last);
-  for (int waited_us = 0; status > CL_COMPLETE && waited_us < LONGEST_WAIT_US; waited_us += POLL_US) {
-    if (open_user_events) break;
-    nanosleep(&(struct timespec){.tv_nsec = POLL_US * 1000}, NULL);
-    status = status_of(chain->last);
-  }
-  return status;
-}
-
 /* Make a launch between its snapshots, and return its status. `own` gets its event.
  * Where the recording is still going on, `stand_in` gets the event that the program must have in its place. */
 static int32_t record_launch(recording *of, const launch_call *call, object *own, object *stand_in) {
   command_chain *chain = &of->chain;
 
   take_snapshots(of, BEFORE);
-  int32_t status = enqueue(call, chain->wait_count, chain->wait_list, own);
-  if (extend_chain(chain, status, own) == CL_SUCCESS) {
+  int32_t status = enqueue(call, CHAINED(chain));
+  if (extend_chain(chain, status) == CL_SUCCESS) {
+    *own = last_event(chain);
     driver.RetainEvent(*own);
     take_snapshots(of, AFTER);
   } else if (!of->is_abandoned) {
@@ -245,11 +234,11 @@ static int32_t record_launch(recording *of, const launch_call *call, object *own
     return status;
   }
 
-  if (status == CL_SUCCESS && chain->last != *own) {
-    *stand_in = chain->last;
+  if (status == CL_SUCCESS && last_event(chain) != *own) {
+    *stand_in = last_event(chain);
     driver.RetainEvent(*stand_in);
   }
-  of->work = (pending){chain->last, chain->queue, finish_recording, NULL};
+  of->work = (pending){last_event(chain), chain->queue, finish_recording, NULL};
   await(&of->work);
   return status;
 }

@@ -6,6 +6,9 @@
 
 enum { BEFORE, AFTER };
 
+/* A copy and a read, both before and after. */
+enum { COMMANDS_OF_A_SNAPSHOT = 4 };
+
 typedef struct {
   object memory;
   uint32_t type;
@@ -14,24 +17,6 @@ typedef struct {
   object staging;
   void *copies[2];
 } snapshot;
-
-/* Commands that each wait for the one before, whatever the queue's order. The first waits for the program's list. */
-typedef struct {
-  object queue;
-  uint32_t wait_count;
-  const object *wait_list;
-  object last; /* The event of the latest command, with a reference of its own. */
-} command_chain;
-
-/* Make a command that was enqueued with this status the chain's last. Return the status. */
-static int32_t extend_chain(command_chain *chain, int32_t status, const object *event) {
-  if (status != CL_SUCCESS) return status;
-  if (chain->last) driver.ReleaseEvent(chain->last);
-  chain->last = *event;
-  chain->wait_count = 1;
-  chain->wait_list = &chain->last;
-  return status;
-}
 
 static bool is_image(const snapshot *of) { return of->type != CL_MEM_OBJECT_BUFFER && of->type != CL_MEM_OBJECT_PIPE; }
 
@@ -96,19 +81,15 @@ static int32_t take_snapshot(snapshot *of, int when, command_chain *chain) {
   of->copies[when] = malloc(of->size);
   if (!of->copies[when]) return CL_OUT_OF_HOST_MEMORY;
 
-  object event = NULL;
   if (is_image(of)) {
-    status = driver.EnqueueCopyImageToBuffer(queue, of->memory, of->staging, origin, of->region, 0, chain->wait_count,
-                                             chain->wait_list, &event);
+    status = driver.EnqueueCopyImageToBuffer(queue, of->memory, of->staging, origin, of->region, 0, CHAINED(chain));
   } else {
-    status = driver.EnqueueCopyBuffer(queue, of->memory, of->staging, 0, 0, of->size, chain->wait_count,
-                                      chain->wait_list, &event);
+    status = driver.EnqueueCopyBuffer(queue, of->memory, of->staging, 0, 0, of->size, CHAINED(chain));
   }
-  if (extend_chain(chain, status, &event) != CL_SUCCESS) return status;
+  if (extend_chain(chain, status) != CL_SUCCESS) return status;
 
-  status = driver.EnqueueReadBuffer(queue, of->staging, false, 0, of->size, of->copies[when], chain->wait_count,
-                                    chain->wait_list, &event);
-  return extend_chain(chain, status, &event);
+  status = driver.EnqueueReadBuffer(queue, of->staging, false, 0, of->size, of->copies[when], CHAINED(chain));
+  return extend_chain(chain, status);
 }
 
 /* Free a snapshot, once the chain's commands have ended. */
