@@ -23,9 +23,7 @@ def bench(
     output: options.Output = None,
     dtype: Annotated[str | None, typer.Option(metavar="T", help="float32 or float16. Default: its own.")] = None,
     math: options.Math = None,
-    device: Annotated[
-        str | None, typer.Option(metavar="D", help="An index from `tuner devices`, a part of a name, gpu or cpu.")
-    ] = None,
+    device: options.OneDevice = None,
     at: options.At = None,
     agent: options.Agent = None,
     timeout: Annotated[str | None, typer.Option(metavar="30s", help="The deadline for one run of the model.")] = None,

@@ -16,6 +16,8 @@ Kernels = Annotated[
 # Where to run: the fields of `Placement`.
 _DEVICE_HELP = "An index from `tuner devices`, a part of a name, gpu, cpu, all, or a list such as 0,1."
 Device = Annotated[str | None, typer.Option("--device", metavar="D", help=_DEVICE_HELP)]
+_ONE_DEVICE_HELP = "An index from `tuner devices`, a part of a name, gpu or cpu."
+OneDevice = Annotated[str | None, typer.Option("--device", metavar="D", help=_ONE_DEVICE_HELP)]
 _AT_HELP = "Use another machine's devices: ssh://[user@]host[:port], adb://[SERIAL] or exec:COMMAND. Repeats."
 At = Annotated[list[str] | None, typer.Option("--at", metavar="URL", help=_AT_HELP)]
 Agent = Annotated[
@@ -44,6 +46,7 @@ Sanitize = Annotated[
         show_default=False,
     ),
 ]
+Seed = Annotated[int | None, typer.Option("--seed", metavar="N", help="The search's seed.")]
 Timeout = Annotated[str | None, typer.Option("--timeout", metavar="30s", help="The deadline for one launch.")]
 
 

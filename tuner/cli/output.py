@@ -12,11 +12,15 @@ import sys
 from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any
 
+import typer
+
 from tuner.errors import StorageError
 
 _IN_ASCII = {"µ": "u", "×": "x", "→": "->", "±": "+-", "━": "#", "·": ".", "°": ""}
 _COLUMN_GAP = "  "
 _DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# A shell's status for a command that Ctrl-C ended: 128 + SIGINT.
+_INTERRUPTED = 130
 
 
 def tolerate_narrow_encodings() -> None:
@@ -67,6 +71,12 @@ def say(text: str) -> None:
 
 def note(text: str) -> None:
     say(f"note: {text}")
+
+
+def interrupted() -> typer.Exit:
+    """Tell the user what Ctrl-C has left of a search, and return the exit to raise."""
+    say("Interrupted. The finished trials are stored, and the same command resumes.")
+    return typer.Exit(_INTERRUPTED)
 
 
 def show_json(value: Any) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tuner.cli import options
-from tuner.cli.output import note, say
+from tuner.cli.output import interrupted, note, say
 from tuner.errors import DeviceError, InputError
 
 if TYPE_CHECKING:
@@ -20,8 +20,6 @@ if TYPE_CHECKING:
 
 # The flags that are no keywords of `tuner.tune`. All others reach the request by their names.
 _OWN_FLAGS = ("dry_run", "as_json", "previous")
-# A shell's status for a command that Ctrl-C ended: 128 + SIGINT.
-_INTERRUPTED = 130
 
 
 def run(
@@ -36,7 +34,7 @@ def run(
         int | None, typer.Option(metavar="N", help="Configs for each problem, stored ones included.")
     ] = None,
     time: Annotated[str | None, typer.Option(metavar="10m", help="Time for the whole campaign.")] = None,
-    seed: Annotated[int | None, typer.Option(metavar="N", help="The search's seed.")] = None,
+    seed: options.Seed = None,
     sampler: Annotated[str | None, typer.Option(metavar="S", help="gp (default), tpe, random or exhaustive.")] = None,
     cache: Annotated[str | None, typer.Option(metavar="warm|cold", help="cold flushes caches before a launch.")] = None,
     objective: Annotated[
@@ -169,8 +167,7 @@ def _tune(
         show_results(campaign, error.tuned, folder, {"begun": begun, **progress.marks})
         raise
     except KeyboardInterrupt:
-        say("Interrupted. The finished trials are stored, and the same command resumes.")
-        raise typer.Exit(_INTERRUPTED) from None
+        raise interrupted() from None
 
     show_results(campaign, tuned, folder, {"begun": begun, **progress.marks})
     require_right_models(tuned)

@@ -189,5 +189,5 @@ def with_origin(operation: Operation, kind: str, **details: str) -> Operation:
 
 
 def origin_of(operation: Operation) -> Mapping[str, str]:
-    """Return where an operation is from: a `kind` (built-in, installed, file, t1 or call), and a file's `path`."""
+    """Return an operation's origin: a `kind` (built-in, installed, file, t1, clblast or call), and a file's `path`."""
     return operation._origin

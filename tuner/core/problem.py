@@ -38,6 +38,7 @@ class Problem:
         entry_formulas: For such a call, what a piece says of how a config's plan follows the fields that are ranges.
         typical_output: For one size of a range, an output's root mean square at the sizes nearby, by its name.
         data_sets: For such a call, the same kernel on other data, which a config must fit and get right too.
+        starts: Promising configs, which the default sampler tries straight after the default.
     """
 
     operation: Operation
@@ -54,6 +55,7 @@ class Problem:
     typical_output: Callable[[str], float] | None = None
     is_step: bool = False
     data_sets: Sequence["Problem"] = ()
+    starts: Sequence[Candidate] = ()
 
     @classmethod
     def parse(cls, operation: Operation, values: Mapping[str, Any], where: str = "") -> "Problem":

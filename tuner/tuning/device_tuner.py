@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import threadpoolctl
 
 from tuner.checking.check_validation import validate_check, weaknesses_of
-from tuner.core import Candidate, Ceilings, Entry
+from tuner.core import Candidate, Ceilings, Entry, origin_of
 from tuner.core.campaign import Campaign
 from tuner.core.identity import timing_conditions
 from tuner.core.problem import BoundProblem, Problem, data_set_name
@@ -303,7 +303,8 @@ class DeviceTuner:
 
     def _offer_winners(self, lenders: Sequence[Entry], bound: BoundProblem, allocator: ObjectiveAllocator) -> None:
         if self._settings.sampler == "gp":  # The other samplers take nothing from other searches.
-            for candidate in borrow_winners(lenders, bound, self._settings.objectives[0].key):
+            starts = filter(bound.fits, bound.problem.starts)
+            for candidate in (*starts, *borrow_winners(lenders, bound, self._settings.objectives[0].key)):
                 allocator.offer(candidate)
 
     def _build_ahead(self, index: int, lenders: Sequence[Entry]) -> None:
@@ -339,7 +340,8 @@ class DeviceTuner:
     def _refuse_mistakes(self, opened: _OpenProblem, ranged_sizes: Sizes | None = None) -> None:
         """Raise InputError for what would spoil every trial of a user's problem."""
         bound, data, log = opened
-        if bound.problem.is_built_in:
+        # The plans of CLBlast's kernels are ours too, and these questions would cost them dozens of builds.
+        if origin_of(bound.problem.operation)["kind"] in ("built-in", "clblast"):
             return
 
         require_tunable_parameters(bound, self._runner)

@@ -163,6 +163,17 @@ class TrialExecutor:
         self._backend.begin("build")
         return CeilingsMeter(self._backend, self._programs, self._device, self._timer).peak(feature, operand)
 
+    # CLBlast's own routine
+
+    def open_clblast(self, path: str | None, precision: int) -> None:
+        from tuner.runtime.worker.clblast.routine import Routine  # Only a local worker has pyopencl.
+
+        self._routine = Routine(self._backend, path, precision)  # type: ignore[arg-type]
+
+    def call_clblast(self, method: str, *arguments: object) -> object:
+        """Run a method of that `Routine`."""
+        return getattr(self._routine, method)(*arguments)
+
     # The compiler alone
 
     def compile(self, launch: Launch) -> bytes:

@@ -55,6 +55,10 @@ def find_stored_problem(
         from tuner.formats.t1 import read_t1
 
         return read_t1(folder.root / origin["path"]).problems[0]
+    if origin["kind"] == "clblast":
+        from tuner.user.clblast.operations import stored_problem
+
+        return stored_problem(folder.root / origin["path"], values)
 
     paths = []
     if origin["kind"] == "file":
