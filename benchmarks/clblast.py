@@ -53,7 +53,7 @@ def empty_caches():
 
 
 def their_indices(device, environment):
-    """Return the flags by which their tuner finds a device. The system's loader lists them, as it will for the tuner."""
+    """Return the flags by which their tuner finds a device, in the order of the system's loader."""
     script = """if True:
         import ctypes, sys
         loader = ctypes.CDLL("libOpenCL.so.1")
@@ -88,9 +88,12 @@ def run_theirs(options, device):
     folder = options.dir / "theirs"
     folder.mkdir(parents=True, exist_ok=True)
 
-    with empty_caches() as environment, open(folder / "log.txt", "w") as log:
+    with empty_caches() as environment, (folder / "log.txt").open("w") as log:
         if is_embedded(device):
             environment |= embedded_driver_variables()
+        elif device.platform.startswith("NVIDIA"):  # A container may have its driver, but no .icd file.
+            (folder / "nvidia.icd").write_text("libnvidia-opencl.so.1\n")
+            environment["OCL_ICD_VENDORS"] = str(folder.resolve())
         # Its output goes by lines, so that the cut loses none.
         command = ["stdbuf", "-oL", program, *their_indices(device, environment)]
         began = time.monotonic()

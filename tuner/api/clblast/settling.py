@@ -164,7 +164,9 @@ class Settling:
 
         # Where both run the same kernel, a difference is noise.
         changed = [size for size in self._request.sizes if choice.serving(size).config != shipped.serving(size).config]
-        slower = [size for size in changed if tuned_ns[size] > TIE * shipped_ns[size]]
+        gains_in_all = sum(tuned_ns[size] for size in changed) < sum(shipped_ns[size] for size in changed)
+        most_ratio = TIE if gains_in_all else 1
+        slower = [size for size in changed if tuned_ns[size] > most_ratio * shipped_ns[size]]
         for size in slower:
             del choice.serving(size).times_ns[size]
         return None if slower else Settled(choice, shipped_ns, tuned_ns, self._rejected)
