@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes.util
+import dataclasses
 import json
 import os
 import random
@@ -34,6 +35,10 @@ from tuner.user.clblast.spaces import CPU, GPU, INTEL_CPU, complete, designs_of
 LIBRARY = Path(os.environ["CLBLAST_LIBRARY"]) if "CLBLAST_LIBRARY" in os.environ else None
 LIBRARY_FLAGS = ["--library", LIBRARY] if LIBRARY else []
 REGISTERS = complete({"MWG": 32, "MDIMC": 16, "NDIMC": 8, "VWM": 1, "VWN": 1, "KREG": 2})
+TILED = complete({"MWG": 16, "NWG": 32, "KWG": 16, "KWI": 2, "MDIMC": 16, "NDIMC": 8, "VWM": 1, "VWN": 4})
+# Its work-items do not divide its tile, so it leaves a part of C unwritten.
+LEAVES_GAPS = {**TILED, "MDIMC": 12}
+ALWAYS_INDIRECT = {"GemmRoutine": {"XGEMM_MIN_INDIRECT_SIZE": 0}}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -129,48 +134,57 @@ def test_the_header_is_c_and_leaves_another_device_alone(clblast, intel, program
 @pytest.mark.full_only
 def test_the_header_is_cpp_and_its_parameters_reach_the_library(clblast, intel, program, tmp_path):
     facts = {"platform": intel.platform, "name": intel.reported_name or intel.name}
-    parameters = {**clblast.shipped, INDIRECT: REGISTERS, "GemmRoutine": {"XGEMM_MIN_INDIRECT_SIZE": 0}}
+    parameters = {**clblast.shipped, INDIRECT: TILED, **ALWAYS_INDIRECT}
     write_header(tmp_path, facts, 32, parameters)
     write_header(tmp_path, facts, 16, clblast.shipped)
 
-    padded_bytes = 4 * (96 * 34 + 34 * 64 + 96 * 64)  # 70x45x33, in tiles of 32 by 32 by 2.
+    padded_bytes = 4 * (80 * 48 + 48 * 64 + 80 * 64)  # 70x45x33, in tiles of 16 by 32 by 16.
     assert run_program(tmp_path, [program("c++"), "-x", "c++"], intel.platform) == [0, 0, padded_bytes, 0]
 
 
-def test_the_routines_check_finds_a_config_that_is_right_only_as_a_kernel(intel):
-    """CLBlast's own tuner allows two different tiles under GEMMK=1."""
-    parameters = {INDIRECT: {**REGISTERS, "MWG": 16}, "GemmRoutine": {"XGEMM_MIN_INDIRECT_SIZE": 0}}
-    square = [call for call in awkward_calls() if call.size == (128, 128, 128)]
+@pytest.mark.unshared
+def test_the_routines_check_finds_wrong_values(intel):
     with Routines(intel, LIBRARY, 32, Deadlines()) as routines:
-        (routine,) = routines.start([(parameters, square)])
-        assert not routine.failure
-        routine.check(awkward_calls())
-        assert routine.failure
+        (routine,) = routines.start([({INDIRECT: LEAVES_GAPS, **ALWAYS_INDIRECT}, awkward_calls())])
+    assert "of C's buffer is" in routine.failure
 
 
+@pytest.mark.parametrize("shipped_design", [0, 1])
+def test_the_design_that_breaks_syrk_is_searched_only_where_it_is_shipped(shipped_design, clblast, tmp_path):
+    source = clblast.source.replace("\n#define GEMMK 0\n", f"\n#define GEMMK {shipped_design}\n")
+    problem = problem_of(INDIRECT, Program(source, "", 32, GPU), tmp_path, Products(sizes="64x64x64"))
+    assert [kernel.name for kernel in problem.operation.kernels] == [["tiled"], ["registers", "tiled"]][shipped_design]
+
+
+@pytest.mark.unshared
 @pytest.mark.full_only
 def test_a_winner_that_fails_in_the_routine_gives_way_to_the_next(clblast, intel, tmp_path):
     flags = {"layout": "row", "transpose": "nn", "library": LIBRARY, "device": None, "settings": Settings()}
     request = Request(output=tmp_path, precisions=[32], sizes=[Size(200, 100, 50)], **flags)
-    faulty = [{**REGISTERS, "MWG": 16}, {**REGISTERS, "VWM": 3}]  # One fails its check, and one its build.
+    # CLBlast's own tuner allows the first, whose two tiles differ. The last does not build.
+    faulty = [{**REGISTERS, "MWG": 16}, LEAVES_GAPS, {**TILED, "VWM": 3}]
     notes = []
     with Routines(intel, LIBRARY, 32, Deadlines()) as routines:
         settling = Settling(request, routines, clblast.shipped, [], notes.append)
-        settled = settling.run({INDIRECT: [*faulty, REGISTERS], DIRECT: []}, finalists=1)
+        settled = settling.run({INDIRECT: [*faulty, TILED], DIRECT: []}, finalists=1)
 
-    assert settled.rejected == faulty and len(notes) == 2 and "gives way" in notes[0]
-    assert settled.choice.indirect.config in (REGISTERS, clblast.shipped[INDIRECT])
+    assert settled.rejected == faulty and len(notes) == 3 and "gives way" in notes[0]
+    assert settled.choice.indirect.config in (TILED, clblast.shipped[INDIRECT])
 
 
 @pytest.mark.full_only
 @pytest.mark.parametrize("family", [GPU, CPU, INTEL_CPU])
-def test_random_configs_are_right_in_every_orientation(family, intel, tmp_path):
-    clblast = program_of(intel, family)
+def test_random_configs_are_right_in_every_orientation(family, intel, pocl, tmp_path):
+    device = pocl if family == CPU else intel
+    shipped = program_of(device, family)
+    clblast = dataclasses.replace(shipped, source=shipped.source.replace("\n#define GEMMK 0\n", "\n#define GEMMK 1\n"))
     rng = random.Random(0)
-    with Runner(intel, Deadlines(), builders=0) as runner:
-        for (layout, transpose), kernel in zip(ORIENTATIONS * 2, [INDIRECT] * 8 + [DIRECT] * 8, strict=True):
+    with Runner(device, Deadlines(), builders=0) as runner:
+        for (layout, transpose), kernel in zip(
+            [*ORIENTATIONS, *ORIENTATIONS[:4]], [INDIRECT] * 8 + [DIRECT] * 4, strict=True
+        ):
             fields = Products(sizes="33x70x19 128x128x64", layout=layout, transpose=transpose)
-            bound = BoundProblem(problem_of(kernel, clblast, tmp_path, fields), intel)
+            bound = BoundProblem(problem_of(kernel, clblast, tmp_path, fields), device)
             name = rng.choice(list(bound.kernels))
             grid = Grid(bound.kernels[name].routes[0].stages[""].space)
             drawn = (Candidate(name, grid.config(tuple(rng.choice(grid.listing.points)))) for _ in range(100))

@@ -49,6 +49,9 @@ def problem_of(kernel: str, program: Program, path: Path, fields: Products) -> P
     shipped = program.shipped[kernel]
     designs = designs_of(program.family)[kernel]
     shipped_design = list(designs)[shipped.get("GEMMK", 0)]
+    if shipped_design == "tiled":
+        # SYRK and its like share these parameters, and under GEMMK=1 they skip the wrong triangle's tiles.
+        designs = {"tiled": designs["tiled"]}
     planner = indirect_plan if kernel == INDIRECT else direct_plan
 
     # The first kernel's default is the problem's.
