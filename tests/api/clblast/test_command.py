@@ -34,7 +34,6 @@ from tuner.user.clblast.spaces import CPU, GPU, INTEL_CPU, complete, designs_of
 
 LIBRARY = Path(os.environ["CLBLAST_LIBRARY"]) if "CLBLAST_LIBRARY" in os.environ else None
 LIBRARY_FLAGS = ["--library", LIBRARY] if LIBRARY else []
-REGISTERS = complete({"MWG": 32, "MDIMC": 16, "NDIMC": 8, "VWM": 1, "VWN": 1, "KREG": 2})
 TILED = complete({"MWG": 16, "NWG": 32, "KWG": 16, "KWI": 2, "MDIMC": 16, "NDIMC": 8, "VWM": 1, "VWN": 4})
 # Its work-items do not divide its tile, so it leaves a part of C unwritten.
 LEAVES_GAPS = {**TILED, "MDIMC": 12}
@@ -161,14 +160,13 @@ def test_the_design_that_breaks_syrk_is_searched_only_where_it_is_shipped(shippe
 def test_a_winner_that_fails_in_the_routine_gives_way_to_the_next(clblast, intel, tmp_path):
     flags = {"layout": "row", "transpose": "nn", "library": LIBRARY, "device": None, "settings": Settings()}
     request = Request(output=tmp_path, precisions=[32], sizes=[Size(200, 100, 50)], **flags)
-    # CLBlast's own tuner allows the first, whose two tiles differ. The last does not build.
-    faulty = [{**REGISTERS, "MWG": 16}, LEAVES_GAPS, {**TILED, "VWM": 3}]
+    faulty = [LEAVES_GAPS, {**TILED, "VWM": 3}]  # The second does not build.
     notes = []
     with Routines(intel, LIBRARY, 32, Deadlines()) as routines:
         settling = Settling(request, routines, clblast.shipped, [], notes.append)
         settled = settling.run({INDIRECT: [*faulty, TILED], DIRECT: []}, finalists=1)
 
-    assert settled.rejected == faulty and len(notes) == 3 and "gives way" in notes[0]
+    assert settled.rejected == faulty and len(notes) == 2 and "gives way" in notes[0]
     assert settled.choice.indirect.config in (TILED, clblast.shipped[INDIRECT])
 
 
@@ -178,11 +176,10 @@ def test_random_configs_are_right_in_every_orientation(family, intel, pocl, tmp_
     device = pocl if family == CPU else intel
     shipped = program_of(device, family)
     clblast = dataclasses.replace(shipped, source=shipped.source.replace("\n#define GEMMK 0\n", "\n#define GEMMK 1\n"))
+    cases = [(INDIRECT, each) for each in ORIENTATIONS] + [(DIRECT, each) for each in ORIENTATIONS[2:6]]
     rng = random.Random(0)
     with Runner(device, Deadlines(), builders=0) as runner:
-        for (layout, transpose), kernel in zip(
-            [*ORIENTATIONS, *ORIENTATIONS[:4]], [INDIRECT] * 8 + [DIRECT] * 4, strict=True
-        ):
+        for kernel, (layout, transpose) in cases:
             fields = Products(sizes="33x70x19 128x128x64", layout=layout, transpose=transpose)
             bound = BoundProblem(problem_of(kernel, clblast, tmp_path, fields), device)
             name = rng.choice(list(bound.kernels))

@@ -69,8 +69,8 @@ _TILED_RULES = [
 ]
 _TILED_NAMES = "MWG NWG KWG KWI MDIMC NDIMC MDIMA NDIMB VWM VWN STRM STRN SA SB"
 
-# This design has no NWG of its own. The routine swaps M and N for it, but not their tiles, so with two different
-# tiles its launch fails, or misses a part of C, at most sizes.
+# This design has no NWG of its own. The routine of version 1.5 swaps M and N for it, but not their tiles. With two
+# different tiles its launch can then fail, or write outside C, at sizes that are no multiples of both.
 _REGISTER_RULES = [
     "MWG % (MDIMC * VWM) == 0",
     "MWG % (NDIMC * VWN) == 0",
