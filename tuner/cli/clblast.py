@@ -73,11 +73,13 @@ def _show_precision(tuned: "TunedPrecision") -> None:
     from tuner.core import describe_config
     from tuner.support.units import format_ns
 
-    choice, shipped_ns, tuned_ns, _ = tuned.settled
+    choice, shipped_ns, tuned_ns, changed, _ = tuned.settled
     rows = []
     for size, time_ns in tuned_ns.items():
         kernel = "direct" if is_direct(size, choice.switch) else "indirect"
-        if shipped_ns[size] == math.inf:
+        if size not in changed:
+            rows.append([size, format_ns(shipped_ns[size]), "the same", "", kernel])
+        elif shipped_ns[size] == math.inf:
             rows.append([size, "fails", format_ns(time_ns), "", kernel])
         else:
             speed_up = f"{shipped_ns[size] / time_ns:.2f}×"

@@ -20,10 +20,12 @@ from tuner.api.clblast.routines import ORIENTATIONS, Routine, Routines, awkward_
 from tuner.core import Config, describe_config
 from tuner.core.gemm_call import GemmCall, Size
 from tuner.errors import NoWorkingConfig
-from tuner.user.clblast.program import DIRECT, INDIRECT, MIN_INDIRECT_SIZE, SWITCH, Parameters
+from tuner.user.clblast.program import DIRECT, INDIRECT, MIN_INDIRECT_SIZE, PARAMETERS, SWITCH, Parameters
 
 # The switches that leave every size to one kernel. The library cubes a switch in 64 bits.
 _FORCING_SWITCH = {INDIRECT: 0, DIRECT: 1 << 20}
+# The library builds four direct kernels even where none will run. With one element for each work-item, that is quick.
+_UNUSED_DIRECT = {name: 8 if "DIM" in name or name == "WGD" else 1 for name in PARAMETERS[DIRECT]}
 # After so many failures of one kernel's configs, or of whole choices, the shipped parameters stay.
 _MOST_FAILURES = 5
 
@@ -43,12 +45,14 @@ class Settled(NamedTuple):
     Attributes:
         shipped_ns: The shipped routine's time at each of the user's sizes, or infinity where it fails.
         tuned_ns: The choice's times, from the same rounds.
+        changed: The user's sizes at which the choice runs another kernel or config than the shipped one.
         rejected: The configs that failed in the routine.
     """
 
     choice: Choice
     shipped_ns: Mapping[Size, float]
     tuned_ns: Mapping[Size, float]
+    changed: Sequence[Size]
     rejected: Sequence[Config]
 
 
@@ -119,7 +123,8 @@ class Settling:
         return shipped, passed
 
     def _forcing(self, kernel: str, config: Config) -> tuple[Parameters, list[GemmCall]]:
-        return {kernel: config, SWITCH: {MIN_INDIRECT_SIZE: _FORCING_SWITCH[kernel]}}, awkward_calls()
+        switch = {MIN_INDIRECT_SIZE: _FORCING_SWITCH[kernel]}
+        return {DIRECT: _UNUSED_DIRECT, kernel: config, SWITCH: switch}, awkward_calls()
 
     def _gives_way(self, routine: Routine, kernel: str) -> bool:
         """Say whether a finalist's routine has failed, and tell the user if so."""
@@ -169,7 +174,7 @@ class Settling:
         slower = [size for size in changed if tuned_ns[size] > most_ratio * shipped_ns[size]]
         for size in slower:
             del choice.serving(size).times_ns[size]
-        return None if slower else Settled(choice, shipped_ns, tuned_ns, self._rejected)
+        return None if slower else Settled(choice, shipped_ns, tuned_ns, changed, self._rejected)
 
     def _final_calls(self, switch: int) -> list[GemmCall]:
         """Return the awkward calls, the user's own, and awkward ones on both sides of the switch."""
@@ -186,4 +191,4 @@ class Settling:
         if routine.failure:
             raise NoWorkingConfig(f"no tuned parameters passed, and CLBlast fails as it is shipped: {routine.failure}")
         times_ns = {size: shipped.time_ns(size) for size in self._request.sizes}
-        return Settled(shipped, times_ns, times_ns, self._rejected)
+        return Settled(shipped, times_ns, times_ns, [], self._rejected)
