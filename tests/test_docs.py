@@ -22,8 +22,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 CAPTURE_GUIDE = ROOT / "docs" / "capture.md"
 EXAMPLE = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # These need another machine, or take minutes.
-ONLY_PARSED = {"--at", "--scheduler", "all", "merge", "demo", "demo-net", "capture"}
-ONLY_PARSED = {"--at", "--scheduler", "all", "merge", "clblast", "demo", "demo-net"}
+ONLY_PARSED = {"--at", "--scheduler", "all", "merge", "demo", "demo-net", "capture", "clblast"}
 
 
 def parse(words):
