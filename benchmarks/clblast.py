@@ -15,15 +15,17 @@ import argparse
 import contextlib
 import json
 import os
+import random
 import re
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-from tuner.api.clblast.routines import Routines, awkward_calls, time_side_by_side
+from tuner.api.clblast.routines import Routines, awkward_calls
 from tuner.core import describe_config, interval
 from tuner.core.gemm_call import GemmCall, Size
 from tuner.formats.clblast.header import read_chosen
@@ -36,7 +38,7 @@ _THEIR_TUNER = "clblast_tuner_xgemm"
 _SIZE = Size(1024, 1024, 1024)
 # The first is what ours tunes for. In the last, their kernel needs no copy of any matrix.
 _CALLS = [GemmCall(_SIZE), GemmCall(_SIZE, "column", "nn"), GemmCall(_SIZE, "column", "nt")]
-_ROUNDS_S = 5.0
+_ROUNDS = 15
 # A row of their log: its number, the total, the parameters, and near its end the time and the rate.
 _ROW = re.compile(r"^\|\s*\d+ \|\s*\d+ \|([\d ]+)\|.*\|\s*[\d.]+ ms \|\s*([\d.]+) \|\s*results match", re.MULTILINE)
 
@@ -165,16 +167,29 @@ def compare(options, device, library):
         entrants = {"as shipped": shipped, "theirs": theirs, "theirs, always indirect": forced, "ours": tuned}
 
         for call in _CALLS:
-            print(f"\n{call.size} {call.layout}-major {call.transpose}: median (95% interval), and its ratio to ours")
-            outcomes = time_side_by_side(list(entrants.values()), call, _ROUNDS_S)
-            for name, routine in entrants.items():
-                if routine.failure:
-                    sys.exit(f"{name} fails: {routine.failure}")
-                outcome = outcomes[routine]
-                low, high = map(format_ns, interval(outcome.samples_ns))
-                ratio = outcome.median_ns / outcomes[tuned].median_ns
-                times = f"{format_ns(outcome.median_ns):>9} ({low} to {high})"
-                print(f"    {name:<24}{times:<36}{ratio:5.2f}×  {len(outcome.samples_ns)} rounds")
+            show_times(call, alternate(entrants, call))
+
+
+def alternate(entrants, call):
+    """Return each entrant's times of a call, one for each round. Even the slowest plays them all."""
+    samples_ns = {name: [] for name in entrants}
+    rng = random.Random(0)
+    for _ in range(_ROUNDS):
+        for name in rng.sample(list(entrants), len(entrants)):
+            outcome = entrants[name].time(call)
+            if not outcome.ok:
+                sys.exit(f"{name} fails: {entrants[name].failure}")
+            samples_ns[name].append(outcome.median_ns)
+    return samples_ns
+
+
+def show_times(call, samples_ns):
+    print(f"\n{call.size} {call.layout}-major {call.transpose}: median (95% interval), and its ratio to ours")
+    for name, own_ns in samples_ns.items():
+        low, high = map(format_ns, interval(own_ns))
+        times = f"{format_ns(statistics.median(own_ns)):>9} ({low} to {high})"
+        ratio = statistics.median(own_ns) / statistics.median(samples_ns["ours"])
+        print(f"    {name:<24}{times:<36}{ratio:5.2f}×")
 
 
 def main():
