@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test test-full test-lowest lint
+.PHONY: install demo docs test test-full test-lowest lint
 
 install: $(INSTALLED)
 
@@ -15,6 +15,10 @@ $(INSTALLED): pyproject.toml
 demo: $(INSTALLED)
 	$(BIN)/tuner run demo --time 30s
 	$(BIN)/tuner run demo-net --whole --time 30s
+
+# The manual as a searchable site in site/. A broken link fails it.
+docs: $(INSTALLED)
+	$(BIN)/python -m mkdocs build --strict
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal

@@ -17,7 +17,7 @@ from tuner.api import load_campaign
 from tuner.cli import app
 from tuner.core.campaign import Settings
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # It shows a generated script and measured output. tests/capture/test_scripts.py follows its steps.
 CAPTURE_GUIDE = ROOT / "docs" / "capture.md"
 EXAMPLE = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -33,6 +33,7 @@ def parse(words):
 
 
 def run_commands(text):
+    """Run a block's `tuner` commands, and print what they print."""
     for line in text.splitlines():
         name, *words = shlex.split(line, comments=True)
         if name == "cp":
@@ -40,7 +41,15 @@ def run_commands(text):
         elif name == "tuner" and ONLY_PARSED.intersection(words):
             parse(words)
         elif name == "tuner":
-            cli(*(each for word in words for each in (Path().glob(word) if "*" in word else [word])))
+            done = cli(*(each for word in words for each in (Path().glob(word) if "*" in word else [word])))
+            print(done.stdout, done.stderr)
+
+
+def require_like(shown, printed):
+    """An `output` block is real output, whose figures and winners differ from run to run. Most of its words do not."""
+    words = set(re.findall(r"[a-z]{4,}", shown))
+    lacking = words - set(re.findall(r"[a-z]{4,}", printed))
+    assert len(lacking) <= len(words) / 2, f"the examples no longer print {sorted(lacking)}"
 
 
 def load_toml(text):
@@ -56,7 +65,11 @@ def compile_c(text, compiler):
 
 
 @pytest.mark.unabridged
-@pytest.mark.parametrize("page", [page for page in PAGES if page != CAPTURE_GUIDE], ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if page != CAPTURE_GUIDE],
+    ids=lambda path: path.relative_to(ROOT).as_posix().removeprefix("docs/"),
+)
 def test_examples(page, tmp_path, monkeypatch, program, capsys):
     monkeypatch.setattr(Settings, "trial_limit", 2)
     monkeypatch.chdir(tmp_path)
@@ -64,7 +77,9 @@ def test_examples(page, tmp_path, monkeypatch, program, capsys):
     nodes = [node("Conv", "x w", "/layer1/conv2/Conv"), node("Relu", "/layer1/conv2/Conv", "y")]
     onnx.save(model_of(nodes, {"x": (1, 3, "height", "width")}, {"w": values(8, 3, 3, 3)}), "model.onnx")
     names = {"__name__": "__main__"}
+    printed = ""
     for language, text in EXAMPLE.findall(page.read_text()):
+        printed += capsys.readouterr().out
         if language == "python":
             exec(text, names)
         elif language == "sh":
@@ -74,9 +89,12 @@ def test_examples(page, tmp_path, monkeypatch, program, capsys):
         elif language == "c":
             compile_c(text, program("cc"))
         elif language == "text":
-            assert text in capsys.readouterr().out
+            assert text in printed
+        elif language == "output":
+            require_like(text, printed)
         else:
-            assert language == "yaml"
+            # A `console` block is a transcript of something that takes minutes, or needs another machine.
+            assert language in ("yaml", "console")
 
 
 def test_the_capture_guides_commands():
