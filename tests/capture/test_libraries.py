@@ -25,8 +25,9 @@ def test_pyopencl_with_its_cache_full(on_intel, monkeypatch, tmp_path, capfd):
 
     rows = captured(*command)
     assert capfd.readouterr().out == alone
-    assert {row["name"] for row in rows} == {"smooth", "axpbyz"}
+    assert {row["name"] for row in rows} == {"smooth", "axpbyz", "axpb"}
     for row in rows:
+        assert "np.uint8" not in script_text(row)
         assert tuned(row).best.check == "reference"
 
 

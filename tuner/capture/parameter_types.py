@@ -15,6 +15,8 @@ from tuner.runtime.trials.compiler_queries import CompilerQueries
 from tuner.support.source import without_comments
 
 _DTYPES = {name: dtype for dtype, name in ELEMENT_TYPES.items()}
+# pyopencl's complex numbers are unions that a macro makes, of two such parts.
+_COMPLEX_PARTS = {"cfloat_t": "float32", "cdouble_t": "float64"}
 _PROBE = "tuner_capture_probe"
 # One declaration in a struct, as in "float4 position, velocity[2]"; and one of its names.
 _DECLARATION = re.compile(r"\s*((?:(?:unsigned|struct)\s+)?\w+)\s+(.+)", re.ASCII | re.DOTALL)
@@ -78,7 +80,13 @@ class _LayoutFinder:
         # All that is known of any other type is its size, against which a struct's layout is checked.
         type_name = described.type_name.rstrip("* ")
         size = described.lanes
-        layout = (self._struct(type_name) or self._vector(type_name, size)) if size else None
+        if size is None:
+            return None
+
+        if type_name in _COMPLEX_PARTS:
+            layout: Layout | None = _numbers(_COMPLEX_PARTS[type_name], 2)
+        else:
+            layout = self._struct(type_name) or self._vector(type_name, size)
         return layout if layout and layout.nbytes == size else None
 
     def _named(self, type_name: str) -> Layout | None:

@@ -1,4 +1,4 @@
-"""A pyopencl script with a kernel of its own, and one that pyopencl generates."""
+"""A pyopencl script with a kernel of its own, and two that pyopencl generates."""
 
 import os
 
@@ -21,3 +21,4 @@ y = cl.array.empty_like(x)
 program = cl.Program(context, SOURCE).build(["-D", "REACH=2"])
 program.smooth(queue, x.shape, None, y.data, x.data, np.int32(x.size))
 print((x + y).get().sum())
+print((y * np.complex64(1j)).get().sum())
