@@ -2,7 +2,7 @@
 
     python -m benchmarks.model_costs resnet50.onnx --shape input=1x3x224x224 [--other input=2x3x224x224]
     python -m benchmarks.model_costs --growth
-    python -m benchmarks.model_costs minilm.onnx --lengths [--table results/tables]
+    python -m benchmarks.model_costs minilm.onnx --lengths [--table results/tables] [--dtype float16]
     python -m benchmarks.model_costs --rows
 
 The first answer is timed in a new process, from before its imports, with an empty program cache and then a full one.
@@ -120,8 +120,8 @@ def text_of(model: tuner.Model, length: int) -> dict[str, np.ndarray]:
     return dict(inputs_of(model, {each.name: f"1x{length}" for each in model.get_inputs()}))
 
 
-def new_lengths(path: Path, table: Path | None, device: str | None) -> None:
-    model = tuner.Model(path, table, device=device)
+def new_lengths(path: Path, table: Path | None, device: str | None, dtype: str | None) -> None:
+    model = tuner.Model(path, table, device=device, dtype=dtype)
     with counted_programs() as loads:
         model.run(None, text_of(model, 37))
     print(f"the first length: {loads.call_count} programs")
@@ -137,20 +137,21 @@ def new_lengths(path: Path, table: Path | None, device: str | None) -> None:
 
     for length in (3, 8, 55, 89, 377):
         feed = text_of(model, length)
-        runs = [functools.partial(each.run, None, feed) for each in (model, with_fixed_length(path, length, device))]
+        fixed = with_fixed_length(path, length, device, dtype)
+        runs = [functools.partial(each.run, None, feed) for each in (model, fixed)]
         rounds = [[seconds(run) for run in runs] for _ in range(60 if length < 100 else 15)]
         free_s, fixed_s = np.min(rounds, axis=0)
         print(f"length {length}: {1e3 * free_s:.2f} ms, {free_s / fixed_s:.2f}× the time of a fixed shape's defaults")
 
 
-def with_fixed_length(path: Path, length: int, device: str | None) -> tuner.Model:
+def with_fixed_length(path: Path, length: int, device: str | None, dtype: str | None) -> tuner.Model:
     model = onnx.load(path)
     for value in model.graph.input:
         for dim, size in zip(value.type.tensor_type.shape.dim, (1, length), strict=True):
             dim.dim_value = size
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(model, Path(folder, "fixed.onnx"))
-        return tuner.Model(Path(folder, "fixed.onnx"), device=device)
+        return tuner.Model(Path(folder, "fixed.onnx"), device=device, dtype=dtype)
 
 
 def default_range(values: dict[str, object], device: str | None) -> Table:
@@ -196,12 +197,13 @@ def main() -> None:
     parser.add_argument("--growth", action="store_true")
     parser.add_argument("--lengths", action="store_true")
     parser.add_argument("--table", type=Path)
+    parser.add_argument("--dtype", help="with --lengths")
     parser.add_argument("--rows", action="store_true")
     flags = parser.parse_args()
     if flags.rows:
         return new_rows(flags.device)
     if flags.lengths:
-        return new_lengths(flags.model, flags.table, flags.device)
+        return new_lengths(flags.model, flags.table, flags.device, flags.dtype)
     if flags.growth:
         return growth(flags.device)
 
