@@ -28,6 +28,7 @@
 #define LINE (FLAT ? ROWS * COLUMNS : COLUMNS)
 #define LINE_VECTORS CEIL_DIV(LINE, VEC)
 #define VECTORS (FLAT ? LINE_VECTORS : ROWS * LINE_VECTORS)
+#define IS_POINTWISE (FLAT && TAPS == 1 && ROWS == HEIGHT)
 #include "../common/planes.cl"
 
 // w -> packed. A work-item writes one weight, and rows past N are zero.
@@ -61,10 +62,50 @@ INLINE void gather(local floatv *restrict windows, const global storage *restric
   }
 }
 
+// Gathers whole strips of windows that are single pixels. It reads each plane in one run, since planes that are a
+// power of two apart push each other out of the caches.
+INLINE void copy_planes(local floatv *restrict windows, const global storage *restrict x, int strips) {
+  ROLLED for (long d = 0; d < DEPTH; d++) ROLLED for (long strip = 0; strip < strips; strip++)
+    UNROLL for (int j = 0; j < NR; j++)
+      windows[(strip * K + d) * NR + j] = LOAD(VEC, x + d * (HEIGHT * WIDTH) + (strip * NR + j) * VEC, VEC, false);
+}
+
 INLINE void store_pixels(floatv sums, EPILOGUE_PARAMETERS global storage *restrict y, int channel, int at, int count) {
   sums = BIASED_ALIKE(sums, channel);
   STORE(VEC, FINISHED(VEC, sums, at, 1, count, false), y + at, count, false);
 }
+
+#if TRANSPOSED
+// The widest part of a vector that never runs on into the next row.
+#if OUT_W % 8 == 0 && VEC >= 8
+#define PIECE 8
+#elif OUT_W % 4 == 0 && VEC >= 4
+#define PIECE 4
+#elif OUT_W % 2 == 0 && VEC >= 2
+#define PIECE 2
+#else
+#define PIECE 1
+#endif
+
+// Returns where output number `first` of every STRIDE_H-th row is, from the first such row.
+INLINE int in_rows(uint first) { return first / OUT_W * (STRIDE_H * OUT_W) + first % OUT_W; }
+
+// Stores VEC outputs from number `first` on, in every STRIDE_H-th row from y[top] on. Those past the last are dropped.
+INLINE void store_in_rows(floatv sums, EPILOGUE_PARAMETERS global storage *restrict y, int channel, int top, uint first) {
+  if (LINE % VEC && first >= HEIGHT * OUT_W) return;
+  if (OUT_W % VEC == 0 || first % OUT_W + VEC <= OUT_W) {
+    store_pixels(sums, EPILOGUE_ARGUMENTS y, channel, top + in_rows(first), VEC);
+    return;
+  }
+
+  float lanes[VEC];
+  UNPACK(VEC, BIASED_ALIKE(sums, channel), lanes);
+  ROLLED for (int lane = 0; lane < VEC && first + lane < HEIGHT * OUT_W; lane += PIECE) {
+    const int at = top + in_rows(first + lane);
+    STORE(PIECE, FINISHED(PIECE, PACK(PIECE, lanes + lane), at, 1, PIECE, false), y + at, PIECE, false);
+  }
+}
+#endif
 
 kernel VECTORISED(floatv) void planar(const global storage *restrict x, const global float *restrict packed,
                                       EPILOGUE_PARAMETERS global storage *restrict y) {
@@ -75,8 +116,13 @@ kernel VECTORISED(floatv) void planar(const global storage *restrict x, const gl
   const int strips = min(STRIPS, CEIL_DIV(VECTORS - first_vector, NR));
 
   // Gather windows[strip][k][NR]. Vectors past the last repeat it, and are never stored.
-  ROLLED for (int v = 0; v < strips * NR; v++)
-    gather(windows + v / NR * (K * NR) + v % NR, x, set * (DEPTH * HEIGHT * WIDTH), min(first_vector + v, VECTORS - 1));
+  const int start = set * (DEPTH * HEIGHT * WIDTH);
+  if (IS_POINTWISE && (first_vector + strips * NR) * VEC <= LINE) {
+    copy_planes(windows, x + start + first_vector * VEC, strips);
+  } else {
+    ROLLED for (int v = 0; v < strips * NR; v++)
+      gather(windows + v / NR * (K * NR) + v % NR, x, start, min(first_vector + v, VECTORS - 1));
+  }
 
   // Multiply each block of weights by every strip.
   const int first_block = get_global_id(1) * BLOCKS;
@@ -94,22 +140,20 @@ kernel VECTORISED(floatv) void planar(const global storage *restrict x, const gl
         const int vector = first_vector + strip * NR + j;
         if ((N % MR && n >= N) || (VECTORS % NR && vector >= VECTORS)) continue;
         const int first = vector % LINE_VECTORS * VEC;
-        const int line = vector / LINE_VECTORS;
-        const int count = LANES(VEC, first, LINE);
         const int channel = (group * N + n) / PHASES;
         const int plane = (set * N + n) / PHASES * (OUT_H * OUT_W);
 #if TRANSPOSED
-        const int at = plane + (line * STRIDE_H + n / STRIDE_W % STRIDE_H) * OUT_W + first * STRIDE_W;
+        const int top = plane + n / STRIDE_W % STRIDE_H * OUT_W;
         // Interleave STRIDE_W rows of sums, which are the phases along one row of the output.
         float phases[STRIDE_W][VEC], lanes[STRIDE_W][VEC];
         UNROLL for (int phase = 0; phase < STRIDE_W; phase++) UNPACK(VEC, sums[i + phase][j], phases[phase]);
         UNROLL for (int e = 0; e < STRIDE_W * VEC; e++)
           lanes[e / VEC][e % VEC] = phases[e % STRIDE_W][e / STRIDE_W];
         UNROLL for (int part = 0; part < STRIDE_W; part++)
-          store_pixels(PACK(VEC, lanes[part]), EPILOGUE_ARGUMENTS y, channel, at + part * VEC,
-                       count * STRIDE_W - part * VEC);
+          store_in_rows(PACK(VEC, lanes[part]), EPILOGUE_ARGUMENTS y, channel, top, first * STRIDE_W + part * VEC);
 #else
-        store_pixels(sums[i][j], EPILOGUE_ARGUMENTS y, channel, plane + line * OUT_W + first, count);
+        const int at = plane + vector / LINE_VECTORS * OUT_W + first;
+        store_pixels(sums[i][j], EPILOGUE_ARGUMENTS y, channel, at, LANES(VEC, first, LINE));
 #endif
       }
     }

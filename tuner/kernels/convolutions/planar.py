@@ -12,6 +12,8 @@ from tuner.kernels.common.launches import cover, covering, powers_of_two, source
 _MOST_K = 8192
 # A default keeps its windows within about a first-level cache.
 _CACHED_BYTES = 24 << 10
+# A transposed layer whose weights do not fit there takes this much, and so passes over them fewer times.
+_SECOND_LEVEL_BYTES = 192 << 10
 
 
 class _GroupShape(NamedTuple):
@@ -29,7 +31,7 @@ class _GroupShape(NamedTuple):
 def _group_shape(p: Convolution) -> _GroupShape:
     taps = math.prod(p.filter)
     if p.is_transposed:
-        return _GroupShape(n=p.out_depth * taps, k=p.depth, lines=p.height, line=p.width)
+        return _GroupShape(n=p.out_depth * taps, k=p.depth, lines=1, line=p.height * p.width)
 
     # Where the output's rows are as long as the input's, the whole plane is one line.
     is_flat = p.stride == (1, 1) and p.output[1] == p.width
@@ -61,19 +63,35 @@ def _space(p: Convolution) -> Space:
     )
 
 
+def _default_block(p: Convolution, vector: int) -> tuple[int, int]:
+    """Return MR and NR. Twelve sums leave room for the operands in 16 vector registers; AVX-512 has 32."""
+    shape = _group_shape(p)
+    blocks = [(8, 3), (12, 2)] if vector == 16 else [(4, 3), (6, 2)]
+
+    def padded(block: tuple[int, int]) -> float:
+        return round_up(shape.n, block[0]) * round_up(shape.vectors(vector), block[1])
+
+    if not p.is_transposed:
+        return min(blocks, key=padded)
+    # A transposed layer has many weights for its pixels, and a wider strip reads them fewer times.
+    if vector == 16:
+        blocks.append((6, 4))
+    return min(blocks, key=lambda block: padded(block) * (1 + 0.5 / block[1]))
+
+
 def _default(p: Convolution, device: Device) -> Config:
     shape = _group_shape(p)
     vector = min(device.vector_width, powers_of_two(16, shape.line)[-1])
 
-    # Twelve sums leave room for the operands in 16 vector registers; AVX-512 has 32. Take the block that pads least.
-    blocks = [(8, 3), (12, 2)] if vector == 16 else [(4, 3), (6, 2)]
-    rows, vectors = min(blocks, key=lambda each: round_up(shape.n, each[0]) * round_up(shape.vectors(vector), each[1]))
+    rows, vectors = _default_block(p, vector)
 
     # A work-item takes as many strips as fit the cache and leave enough work-items; too few then divide the rows.
     all_strips = p.batch * p.groups * ceil_div(shape.vectors(vector), vectors)
     wanted_items = 4 * device.compute_units
     strip_bytes = 4 * shape.k * vectors * vector
-    most_strips = max(1, min(16, _CACHED_BYTES // strip_bytes, all_strips // wanted_items))
+    has_many_weights = p.is_transposed and 4 * shape.n * shape.k > _CACHED_BYTES
+    room = min(device.local_memory_bytes, _SECOND_LEVEL_BYTES if has_many_weights else _CACHED_BYTES)
+    most_strips = max(1, min(16, room // strip_bytes, all_strips // wanted_items))
     return {
         "MR": rows,
         "NR": vectors,
@@ -95,7 +113,7 @@ def _plan(p: Convolution, config: Config) -> Plan:
         "N": shape.n,
         "K": shape.k,
         "BLOCKS": own_blocks,
-        "FLAT": shape.lines == 1 and shape.line > p.output[1],
+        "FLAT": p.is_transposed or (shape.lines == 1 and shape.line > p.output[1]),
     }
     program = source("convolutions/planar.cl")
 
