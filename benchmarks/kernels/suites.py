@@ -20,6 +20,7 @@ SUITES = (
     "nchw",
     "encoder",
     "resnet",
+    "backbone",
 )
 # A CPU gets these problems of each campaign, at batch 1.
 _CPU_ROWS = {"conv2d": (0, 1, 2, 4, 5), "transposed": (1, 2)}
@@ -41,7 +42,8 @@ _OTHER = [
     _layer(1, 14, 1024, 256, 1),
 ]
 
-# The layers of a mobile network as an ONNX model has them: pointwise, depthwise, and transposed 2×2.
+# The layers of a mobile network as an ONNX model has them: pointwise, depthwise, and transposed 2×2. Those last
+# are U-Net's, and the head of PP-OCR's detector.
 _NCHW = [
     *(_layer(1, *sizes, 1, layout="nchw") for sizes in ((56, 64, 256), (56, 144, 24), (14, 96, 576))),
     *(
@@ -50,7 +52,7 @@ _NCHW = [
     ),
     *(
         _layer(1, *sizes, 2, op="conv_transpose2d", stride=2, pad=0, layout="nchw")
-        for sizes in ((64, 256, 128), (80, 24, 24))
+        for sizes in ((64, 256, 128), (80, 24, 24), (28, 1024, 512), (128, 128, 64), (160, 24, 24), (320, 24, 1))
     ),
 ]
 
@@ -69,6 +71,15 @@ _RESNET = [
         _layer(32, side, depth, 4 * depth, 1, bias=True, residual=True, activation="relu")
         for side, depth in ((56, 64), (28, 128), (14, 256), (7, 512))
     ),
+]
+
+# ResNet-50's 3×3 and 1×1 layers on one image, with no residual, so that they also run in 8 bits.
+_BACKBONE = [
+    _layer(1, *sizes, stride=stride)
+    for *sizes, stride in (
+        *((56, 64, 64, 3, 1), (14, 256, 256, 3, 1), (56, 128, 128, 3, 2)),
+        *((56, 64, 256, 1, 1), (14, 1024, 256, 1, 1)),
+    )
 ]
 
 # A CPU's attention: MiniLM, ViT-B/16, Whisper's encoder, a short prompt, and the two decoding rows with fewer keys.
@@ -91,7 +102,7 @@ def _with_fields(problem: Problem, fields: dict[str, str]) -> Problem:
 def suite(name: str, device: Device, trials: int | None, **fields: str) -> Campaign:
     """On a GPU, all but the memory-bound kernels run with cold caches, as their peers do."""
     cache = "cold" if device.kind == "gpu" and name != "memory-bound" else "warm"
-    unbundled = {"other": _OTHER, "nchw": _NCHW, "encoder": _ENCODER, "resnet": _RESNET}
+    unbundled = {"other": _OTHER, "nchw": _NCHW, "encoder": _ENCODER, "resnet": _RESNET, "backbone": _BACKBONE}
     if device.kind != "gpu":
         unbundled |= {"gemm": [_CPU_GEMM], "attention": _CPU_ATTENTION, "encoder": _ENCODER[-3:]}
     campaign = load_campaign(unbundled.get(name, name), trials=trials, cache=cache)
