@@ -38,6 +38,7 @@ DESIGNS = {
     "thin, one row": (GEMM, "thin", {"MR": 1}),
     "half": (GEMM | HALVES | {"math": "float16"}, "half", {}),
     "avx2": (QGEMM | {"batch": 2, "out_dtype": "float32"}, "avx2", {}),
+    "vnni": (QGEMM, "vnni", {"MR": 3, "STRIPS": 2}),
     "dot": (QGEMM, "dot_khr", {}),
     "wide sums": (QGEMM | {"n": 2, "k": 70_000, "batch": 2}, "blocked", {"MR": 2, "LOCAL_M": 1}),
     "mma, bytes": (QGEMM | {"batch": 2}, "mma", {"WARPS_M": 2, "MR": 1}),
@@ -72,7 +73,8 @@ def tile_rows(name, plan):
         return [8 * macros["NR"]]
     if name in ("mma", "wgmma"):
         return [8 * macros["NR"] * macros["WARPS_N"] if macros["SWAPPED"] else 16 * macros["MR"] * macros["WARPS_M"]]
-    across = macros.get("BANDS") or macros.get("LOCAL_M") or (1 if name == "thin" else launch.local_size[1])
+    across = macros.get("BANDS") or macros.get("STRIPS") or macros.get("LOCAL_M")
+    across = across or (1 if name == "thin" else launch.local_size[1])
     return [macros["MR"], macros["MR"] * across]
 
 

@@ -96,7 +96,7 @@ def test_oclgrind_finds_no_bad_access_in_wide_sums(simulator, full):
 @pytest.mark.parametrize(("bias", "longest"), [(False, 33_025), (True, 16_512)])
 def test_only_a_sum_that_can_pass_int32_has_the_further_launch(bias, longest):
     assert longest * 255**2 + bias * 2**30 <= INT_MAX < (longest + 1) * 255**2 + bias * 2**30
-    device = dataclasses.replace(PAPER_GPU, features=(*DOT_PRODUCTS, "mma"))
+    device = dataclasses.replace(PAPER_GPU, features=(*DOT_PRODUCTS, "mma"), local_memory_bytes=256 << 10)
     for k in (longest, longest + 1):
         for kernel in problem_of({**GEMM, "k": k, "bias": bias}).kernels(device).values():
             last = kernel.plan(first_default([kernel]).config).launches[-1]

@@ -15,10 +15,10 @@ from tuner.support.units import format_bytes
 GUARD_BYTES = 64 << 10
 # For rough estimates, moving a byte costs this many FLOPs. It is alike on GPUs and CPUs.
 BYTE_FLOPS = 12
-DOT_PRODUCTS = ("avx2", "dp4a", "dot_arm", "dot_qcom", "dot_khr")
+DOT_PRODUCTS = ("vnni", "avx2", "dp4a", "dot_arm", "dot_qcom", "dot_khr")
 FEATURES = ("cpu", "half", "images", "sub_groups", "non_uniform", "mma", "wgmma", *DOT_PRODUCTS)
 # A program that uses one of these features is built with its options.
-FEATURE_OPTIONS = {"dot_khr": ("-cl-std=CL3.0",)}
+FEATURE_OPTIONS = {"dot_khr": ("-cl-std=CL3.0",), "vnni": ("-DWITH_VNNI",)}
 # Mesa's CPU device silently ends a work-item's loops after this many steps between them.
 _MESA_LOOP_STEPS = 65535
 # Its kernels allow only this many work-items in a group, whatever it says of itself.

@@ -4,9 +4,10 @@ import contextlib
 import queue
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
-from tuner.runtime.processes.child import Child, python_command
+from tuner.runtime.processes.child import Child
 from tuner.store.folder import Folder
 from tuner.support.host import available_cores
+from tuner.support.interpreter import python_command
 
 # The host has a helper for so many cores, and none where it has fewer. The builders keep most of them busy.
 _CORES_BY_HELPER = 4

@@ -97,6 +97,22 @@ INLINE WIDE(float) bounded(WIDE(float) values, float least, float most) {
 #endif
 }
 
+// Adding this, 1.5 * 2^23, rounds to even and leaves the whole number in the low bits.
+#define ROUNDER 12582912.0f
+
+// Rounds values, adds the zero point, and saturates them to Y_TYPE.
+INLINE WIDE(uchar) to_bytes(WIDE(float) values, int zero) {
+  const float least = -128 * IS_SIGNED(Y_TYPE) - zero;
+#if VNNI
+  // AVX-512 saturates as it narrows. A positive float's bits grow with it, so the upper bound can wait until then.
+  const int16 whole = as_int16((values > least ? values : (float16)least) + ROUNDER) + (zero - as_int(ROUNDER));
+  if (IS_SIGNED(Y_TYPE)) return convert_uchar16(max(min(whole, (int16)127), (int16)-128));
+  return convert_uchar16(min(as_uint16(whole), (uint16)255));
+#else
+  return WIDE(convert_uchar)(WIDE(as_uint)(bounded(values, least, least + 255.0f) + ROUNDER) + (uint)zero);
+#endif
+}
+
 // Finishes a vector of sums and stores it. The outputs are `step` apart from y on.
 INLINE void store_quantized(uintv sums, channels own, global Y_TYPE *restrict y, int step, int count, bool aligned) {
   WIDE(float) scaled = WIDE(convert_float)(WIDE(as_int)(sums + own.offset)) * own.scale;
@@ -108,11 +124,8 @@ INLINE void store_quantized(uintv sums, channels own, global Y_TYPE *restrict y,
   typedef float element;
   const WIDE(float) values = real;
 #else
-  const float least = -128 * IS_SIGNED(Y_TYPE) - own.y_zero;
-  // Adding 1.5 * 2^23 rounds to even, and leaves the whole number in the low bits.
-  const WIDE(float) rounded = bounded(real * own.y_inverse, least, least + 255.0f) + 12582912.0f;
   typedef uchar element;
-  const WIDE(uchar) values = WIDE(convert_uchar)(WIDE(as_uint)(rounded) + (uint)own.y_zero);
+  const WIDE(uchar) values = to_bytes(real * own.y_inverse, own.y_zero);
 #endif
 
   global element *to = (global element *)y;

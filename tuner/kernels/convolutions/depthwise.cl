@@ -21,6 +21,8 @@
 #define EXTENT (NCHW ? OUT_W : CHANNELS)
 #define VECTORS CEIL_DIV(EXTENT, VEC)
 #define IS_Y_ALIGNED (EXTENT % VEC == 0 && STAYS_ALIGNED(VEC))
+// An 8-bit sum that stays within 2^22 starts from ROUNDER. Its low bits then hold it, with no conversion.
+#define ARE_SUMS_IN_BITS (TAPS <= 64)
 #define PIXEL_STEP STRIDE_W
 #define X_SIZE (BATCH * CHANNELS * HEIGHT * WIDTH)
 #define X_ROW (NCHW ? WIDTH : WIDTH * CHANNELS)
@@ -75,7 +77,7 @@ kernel VECTORISED(floatv) void depthwise(const global storage *restrict x, const
   floatv sums[RUN];
 #if QUANTIZED
   const float padding = *x_zero;
-  UNROLL for (int r = 0; r < RUN; r++) sums[r] = 0.0f;
+  UNROLL for (int r = 0; r < RUN; r++) sums[r] = ARE_SUMS_IN_BITS ? ROUNDER : 0.0f;
 #else
   const float padding = 0.0f;
   UNROLL for (int r = 0; r < RUN; r++)
@@ -96,13 +98,15 @@ kernel VECTORISED(floatv) void depthwise(const global storage *restrict x, const
 #if QUANTIZED
   channels own = read_channels(EPILOGUE_ARGUMENTS channel, !NCHW, count, CHANNELS % VEC == 0);
   own.offset -= (uint)*x_zero * lanes_int(weight_sums + channel, !NCHW, count, CHANNELS % VEC == 0);
+  if (ARE_SUMS_IN_BITS) own.offset -= as_uint(ROUNDER);
 #endif
   UNROLL for (int r = 0; r < RUN; r++) {
     const int at = NCHW ? ((image * CHANNELS + channel) * OUT_H + top + r) * OUT_W + column
                         : ((image * OUT_H + top + r) * OUT_W + column) * CHANNELS + channel;
     if (r >= LANES(RUN, top, OUT_H)) continue;
 #if QUANTIZED
-    store_quantized(WIDE(as_uint)(WIDE(convert_int)(sums[r])), own, y + IN_OUTPUT(at), 1, count, IS_Y_ALIGNED);
+    const uintv whole = ARE_SUMS_IN_BITS ? WIDE(as_uint)(sums[r]) : WIDE(as_uint)(WIDE(convert_int)(sums[r]));
+    store_quantized(whole, own, y + IN_OUTPUT(at), 1, count, IS_Y_ALIGNED);
 #else
     STORE(VEC, FINISHED(VEC, sums[r], at, 1, count, EXTENT % VEC == 0), y + IN_OUTPUT(at), count, IS_Y_ALIGNED);
 #endif

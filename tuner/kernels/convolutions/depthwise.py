@@ -6,7 +6,7 @@ import math
 from tuner.core import ELEMENT_TYPES, Config, Device, Kernel, Launch, Plan, Space, ceil_div
 from tuner.kernels.common import convolution
 from tuner.kernels.common.convolution import Layer, QConvolution
-from tuner.kernels.common.launches import cover, powers_of_two, source
+from tuner.kernels.common.launches import cover, covering, powers_of_two, source
 from tuner.kernels.convolutions.implicit_gemm import weights_of
 from tuner.kernels.product.weights import pack, sum_weights
 from tuner.kernels.product.writes import plan_after
@@ -20,13 +20,18 @@ def _extents(p: Layer) -> tuple[int, int]:
     return (p.channels, p.output[1]) if p.layout == "nhwc" else (p.output[1], p.channels)
 
 
+def _runs(p: Layer) -> list[int]:
+    """Return the rows that a work-item may take. More of them share an 8-bit layer's constants and conversions."""
+    return covering([1, 2, 4, 7, 8, 14] if isinstance(p, QConvolution) else [1, 2, 4, 8], p.output[0])
+
+
 def _space(p: Layer) -> Space:
     along, others = _extents(p)
     row = along * others if p.layout == "nhwc" else along
     return Space(
         {
             "VEC": powers_of_two(16, along),
-            "RUN": powers_of_two(8, p.output[0]),
+            "RUN": _runs(p),
             "LOCAL_V": powers_of_two(128, row),
             "LOCAL_R": powers_of_two(128, p.batch * others * p.output[0]),
         },
@@ -42,6 +47,10 @@ def _default(p: Layer, device: Device) -> Config:
     if device.kind != "gpu":
         vector = device.vector_width
         run = 8 if p.output[0] <= 16 else 4
+        if isinstance(p, QConvolution):
+            # A run costs about three rows more than it has. Its sums must leave room in 16 or 32 registers.
+            fitting = [rows for rows in _runs(p) if rows <= (14 if vector == 16 else 8)]
+            run = min(fitting, key=lambda rows: ceil_div(p.output[0], rows) * (rows + 3))
     elif p.layout == "nhwc":
         # Every tap's read is in flight at once, so a long filter or a stride leaves registers for less.
         vector = 2 if math.prod(p.filter) > 9 else 4

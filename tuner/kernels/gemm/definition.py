@@ -130,5 +130,6 @@ def flops(p: AnyGemm) -> int:
 
 def small(p: AnyGemm, config: Config) -> AnyGemm:
     """Return a small problem with the same edges, whose K still has more than two slabs."""
-    k = shrink(p.k, max(16, config["KB"]), 2 * config["KB"] + 1)
+    slab = config.get("KB", 32)  # x86's design has no slabs, and copies up to 64 bytes at a time.
+    k = shrink(p.k, max(16, slab), 2 * slab + 1)
     return dataclasses.replace(p, batch=min(p.batch, 2), m=shrink(p.m, 16), n=shrink(p.n, 16), k=k)

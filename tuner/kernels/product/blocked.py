@@ -71,19 +71,18 @@ def space(product: Product) -> Space:
 @functools.lru_cache(maxsize=32)
 def _space(key: _SpaceKey) -> Space:
     is_float = key.arithmetic == "float"
-    is_avx2 = key.arithmetic == "avx2"
     parameters = {
         # How many slabs are staged in local memory, where none means the register design. Not the matrix units' STAGES.
         "STAGED": [0, 1, 2] if is_float else [0],
         "MR": covering([1, 2, 3, 4, 6, 7, 8, 12, 16], key.m),
         "NR": covering([1, 2, 3, 4], key.n),
-        "VEC": [8] if is_avx2 else powers_of_two(16, max(key.n, key.transposed_k)),
+        "VEC": powers_of_two(16, max(key.n, key.transposed_k)),
         "KB": powers_of_two(min(256, 32 * key.splits) if is_float else 4),
         "LOCAL_M": powers_of_two(64, max(key.m, 4)),
         "LOCAL_N": powers_of_two(32, max(key.n, 4)),
         "SPLIT": powers_of_two(key.splits),
-        "VEC_K": [1, 4] if key.has_runs_of_four and not is_avx2 else [1],
-        "IMAGE": [0, 1] if key.can_pack and not is_avx2 else [0],
+        "VEC_K": [1, 4] if key.has_runs_of_four else [1],
+        "IMAGE": [0, 1] if key.can_pack else [0],
     }
     if key.can_keep_b_half:
         parameters["HALF_B"] = [0, 1]  # 1: the packed B stays half, and is widened as it is read

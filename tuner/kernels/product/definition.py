@@ -96,15 +96,24 @@ class Product:
 
     @property
     def input_shift(self) -> int:
-        """What is added to an 8-bit input. Dot products of bytes take it unsigned."""
-        return self._shift(self.epilogue.dtype) if isinstance(self.epilogue, Quantization) else 0
+        """What is added to an 8-bit input, where a dot product takes it unsigned."""
+        takes_unsigned = self.arithmetic in DOT_PRODUCTS and self.arithmetic not in (*_ON_SHORTS, "vnni")
+        is_signed = isinstance(self.epilogue, Quantization) and self.epilogue.dtype == "int8"
+        return 128 if takes_unsigned and is_signed else 0
 
     @property
     def weight_shift(self) -> int | None:
         """What is added to 8-bit weights; or None, where their zero point is taken away instead."""
-        if isinstance(self.epilogue, Quantization) and self.arithmetic not in _ON_SHORTS:
-            return self._shift(self.epilogue.weight_dtype)
-        return None
+        if not isinstance(self.epilogue, Quantization) or self.arithmetic in _ON_SHORTS:
+            return None
+        is_signed = self.epilogue.weight_dtype == "int8"
+        if self.arithmetic != "vnni":
+            return 128 if self.arithmetic in DOT_PRODUCTS and is_signed else 0
+
+        # VNNI multiplies unsigned by signed bytes, so the weights take the sign that the input lacks.
+        if self.epilogue.weight_dtype != self.epilogue.dtype:
+            return 0
+        return 128 if is_signed else -128
 
     @property
     def output_args(self) -> list[str]:
@@ -148,10 +157,6 @@ class Product:
     def source(self, design: str) -> str:
         """Return the program of a design, given as its file in this folder, over this product's rows."""
         return _joined_source(self.rows.source, design)
-
-    def _shift(self, dtype: str) -> int:
-        takes_unsigned = self.arithmetic in DOT_PRODUCTS and self.arithmetic not in _ON_SHORTS
-        return 128 if takes_unsigned and dtype == "int8" else 0
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,4 @@
-"""The kernels of an 8-bit product in registers: a portable one, and one for each kind of dot product."""
+"""The kernels of an 8-bit product outside matrix units: a portable one, and one for each kind of dot product."""
 
 import dataclasses
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from typing import Any
 
 from tuner.core import Config, Device, Kernel
 from tuner.core.device import DOT_PRODUCTS
-from tuner.kernels.product import blocked
+from tuner.kernels.product import blocked, x86
 from tuner.kernels.product.definition import Lowered, Product
 
 # Qualcomm's instruction saturates at int32's limit, where the others wrap. This many words of bytes stay under it.
@@ -30,7 +30,8 @@ def kernels(
             return supports(p) and (arithmetic != "dot_qcom" or lower(p).product.k <= _MOST_QCOM_WORDS)
 
         is_portable = arithmetic == "bytes"
-        return blocked.kernel(
+        make_kernel = x86.kernel if arithmetic in x86.WIDTHS else blocked.kernel
+        return make_kernel(
             name if is_portable else arithmetic,
             lower_with_arithmetic,
             requires=() if is_portable else (arithmetic,),
@@ -47,6 +48,8 @@ def _cost(product: Product, arithmetic: str, device: Device) -> float:
     """Estimate the time as FLOPs of the portable kernel."""
     if arithmetic == "bytes":
         speed = 1.0
+    elif arithmetic == "vnni":
+        speed = 12.0
     elif device.kind == "cpu" and arithmetic != "avx2":
         speed = 0.5  # A CPU's runtime only imitates a dot product of four bytes.
     else:

@@ -12,7 +12,7 @@
 // TRANSPOSE_B, PACKED      B's layout, as above
 // B_PARTS                  the elements of a packed B for each step of K: 1, or 2 where 8-bit weights are shorts
 // IMAGE                    1: b is an image, whose layout weights/pack.cl has
-// X_SHIFT, W_SHIFT         128 where a signed 8-bit input, or its weights, are made unsigned; else 0
+// X_SHIFT, W_SHIFT         what is added to an 8-bit input, and to its weights, to change their sign: 128, -128 or 0
 // RESIDUAL_PIXELS          where C is later transposed to channels first, its rows for each image and group; else 0
 // VEC                      the columns in a vector of sums
 
@@ -49,19 +49,25 @@ typedef uintv sumv;
 // Columns past the last vector repeat it, and are never stored.
 #define LAST_VECTOR(n) min(n, (N - 1) / VEC * VEC)
 
-// Returns the constants of VEC columns from n on, with the input's zero point in their offset.
-INLINE channels read_columns(EPILOGUE_PARAMETERS int product, int n) {
-  n = LAST_VECTOR(n);
-  channels own = read_channels(EPILOGUE_ARGUMENTS group_of(product) * N + n, 1, LANES(VEC, n, N), N % VEC == 0);
-  own.offset -= X_ZERO * lanes_int(weight_sums + product % B_SETS * N + n, 1, LANES(VEC, n, N), N % VEC == 0);
+// Returns the constants of VEC columns from n on, of which `count` exist. Their offset has the input's zero point.
+INLINE channels read_some_columns(EPILOGUE_PARAMETERS int product, int n, int count) {
+  channels own = read_channels(EPILOGUE_ARGUMENTS group_of(product) * N + n, 1, count, N % VEC == 0);
+  own.offset -= X_ZERO * lanes_int(weight_sums + product % B_SETS * N + n, 1, count, N % VEC == 0);
   return own;
 }
 
-// Returns the zero points of VEC columns' weights. A kernel that multiplies the weights as they are takes away these
+INLINE channels read_columns(EPILOGUE_PARAMETERS int product, int n) {
+  return read_some_columns(EPILOGUE_ARGUMENTS product, LAST_VECTOR(n), LANES(VEC, LAST_VECTOR(n), N));
+}
+
+// Returns the zero points of those columns' weights. A kernel that multiplies the weights as they are takes away these
 // times its row's sum of x - x_zero.
+INLINE uintv some_weight_zeros(const global W_TYPE *restrict w_zero, int product, int n, int count) {
+  return PASTE(lanes_, W_TYPE)(w_zero + group_of(product) * N + n, 1, count, N % VEC == 0) + (uint)W_SHIFT;
+}
+
 INLINE uintv weight_zeros(const global W_TYPE *restrict w_zero, int product, int n) {
-  n = LAST_VECTOR(n);
-  return PASTE(lanes_, W_TYPE)(w_zero + group_of(product) * N + n, 1, LANES(VEC, n, N), N % VEC == 0) + W_SHIFT;
+  return some_weight_zeros(w_zero, product, LAST_VECTOR(n), LANES(VEC, LAST_VECTOR(n), N));
 }
 
 INLINE void store_columns(uintv sums, channels own, global C_TYPE *restrict c, int row, int n) {

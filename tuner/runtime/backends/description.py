@@ -8,6 +8,7 @@ from tuner.core import Device
 from tuner.core.device import pci_slot
 from tuner.core.image import FORMATS
 from tuner.lookup import identify
+from tuner.runtime.backends import vnni
 from tuner.runtime.backends.features import (
     CPU_BIT,
     GPU_BIT,
@@ -87,7 +88,17 @@ def _with_proven_features(device: Device, handle: Any, prover: Backend) -> Devic
         if proven == likely:  # A proof that failed may have met a busy device.
             keep(device, key, (proven, formats))
 
+    if vnni.is_likely(handle, prover) and _has_vnni(device, handle):
+        proven.append("vnni")
     return dataclasses.replace(device, features=(*device.features, *proven), image_formats=tuple(formats))
+
+
+def _has_vnni(device: Device, handle: Any) -> bool:
+    key = ["vnni", vnni.target_settings(), probe_source()]
+    verdict = recall(device, key)
+    if verdict is None and (verdict := vnni.works_in_child(handle)) is not None:
+        keep(device, key, verdict)
+    return bool(verdict)
 
 
 def _kind(handle: Any, platform: str) -> str:

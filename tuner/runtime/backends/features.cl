@@ -2,7 +2,7 @@
 //
 // sums   four floats for each of 128 work-items, which are zero before the launch
 //
-// One macro names the feature: WGMMA, MMA, HALF, AVX2, or one of dot.cl's dot products.
+// One macro names the feature: WGMMA, MMA, HALF, AVX2, VNNI, or one of dot.cl's dot products.
 
 #include "../../core/dot.cl"
 
@@ -42,6 +42,13 @@ kernel void probe(global float *sums) {
 #elif AVX2
   // Two products of -255 and 200 show whether the signs are kept.
   a = b = c = d = multiply_pairs((short16)(zero - 255), (short16)(zero + 200)).s7 + 2 * 255 * 200 + 16;
+#elif VNNI && IMITATES_VNNI
+#error "this compiler has no way to the instruction"
+#elif VNNI
+  // Bytes past 127 show which side is signed.
+  const uint16 dots = add_dots((uint16)(0xFF810203u + zero), (uint16)(0xFE05F007u + zero), (uint16)(9 + zero));
+  const uint16 pairs = add_pairs((uint16)(0xFFFE0003u + zero), (uint16)(0x00070100u + zero), dots);
+  a = b = c = d = pairs.sf - (255 * -2 + 129 * 5 + 2 * -16 + 3 * 7 - 2 * 7 + 3 * 256 - 7);
 #else
   // Bytes past 127 show whether both sides are unsigned.
   a = b = c = d = add_dot(0xFF810203u + zero, 0xFE05F007u + zero, 9 + zero) - (255 * 254 + 129 * 5 + 2 * 240 + 3 * 7 - 7);

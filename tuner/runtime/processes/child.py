@@ -7,7 +7,6 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import IO, cast
 
 from tuner.runtime.protocol.failures import MAX_LOG_CHARACTERS
@@ -15,14 +14,6 @@ from tuner.support.files import cannot_write
 
 # A pipe carries a layer's arrays. This is the most that Linux allows a user by default, and 16 times the usual.
 _PIPE_BYTES = 1 << 20
-
-
-def python_command(module: str, *arguments: str) -> list[str]:
-    """Return the command that calls the `main` of one of our modules, in a fresh interpreter."""
-    # -P keeps the current folder's files from shadowing libraries; ours may not be installed, so it is named.
-    home = str(Path(__file__).parents[3])
-    start = f"import sys; sys.path.append({home!r}); from {module} import main; main(*sys.argv[1:])"
-    return [sys.executable, "-P", "-c", start, *arguments]
 
 
 class Child:

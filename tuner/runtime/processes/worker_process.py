@@ -9,10 +9,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from tuner.errors import InputError
-from tuner.runtime.processes.child import Child, python_command
+from tuner.runtime.processes.child import Child
 from tuner.runtime.protocol.deadlines import HEARTBEAT_S, Deadlines, Step
 from tuner.runtime.protocol.failures import TrialFailure, WorkerError, crashed, timed_out
 from tuner.runtime.protocol.messages import send
+from tuner.support.interpreter import python_command
 
 _UNSENDABLE = "a plan holds plain data only, and this one cannot reach the worker process"
 

@@ -28,7 +28,7 @@ _CHAINS, _STEPS = 12, 8
 _FIRST_ROUNDS, _MOST_ROUNDS = 16, 1 << 15
 _LONG_ENOUGH_NS = 5e6
 # The products in one step of a chain. Those of dot.cl's instructions have four.
-_PRODUCTS_BY_STEP = {"half": 8, "avx2": 16}
+_PRODUCTS_BY_STEP = {"half": 8, "avx2": 16, "vnni": 64}
 
 
 class _MatrixOperand(NamedTuple):

@@ -27,6 +27,10 @@
 #define SUM int8
 #define STEP(s) s + multiply_pairs(as_short16(s), (short16)zero)
 #define IS_ONE(s) all(s == 1)
+#elif VNNI
+#define SUM uint16
+#define STEP(s) add_dots(s, (uint16)zero, s)
+#define IS_ONE(s) all(s == 1)
 #else
 #define STEP(s) add_dot(s, zero, s)
 #define IS_ONE(s) (s == 1)

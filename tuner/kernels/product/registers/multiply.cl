@@ -4,7 +4,6 @@
 // QUANTIZED   1: an element of A is a word of four bytes. With one of dot.cl's four-byte instructions, so is one of B.
 //             Otherwise B has B_PARTS = 2 words for each step, with the even and the odd weights as shorts, less their
 //             zero point
-// AVX2        1: those shorts are multiplied in pairs, by one instruction
 //
 // Each kind defines the same things. "Left" is of A, and "right" of B:
 //
@@ -54,17 +53,6 @@ INLINE uintv add_product(uintv sums, uint left, right_type right) {
   UNPACK(VEC, right.part[0], weights);
   UNROLL for (int i = 0; i < VEC; i++) lanes[i] = add_dot(left, weights[i], lanes[i]);
   return PACK(VEC, lanes);
-}
-
-#elif AVX2
-
-INLINE uint8 add_product(uint8 sums, uint left, right_type right) {
-  // Each short has two bytes of A. `low` gets the even ones and `high` the odd, as B's two parts have them.
-  const short16 pairs = as_short16((uint8)left);
-  const short16 low = IS_SIGNED(X_TYPE) ? pairs << 8 >> 8 : pairs & (short)255;
-  const short16 high = IS_SIGNED(X_TYPE) ? pairs >> 8 : as_short16(as_ushort16(pairs) >> 8);
-  sums += as_uint8(multiply_pairs(low, as_short16(right.part[0])));
-  return sums + as_uint8(multiply_pairs(high, as_short16(right.part[1])));
 }
 
 #else

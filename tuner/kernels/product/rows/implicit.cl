@@ -27,6 +27,8 @@
 #define HAS_BORDER                                                                                                \
   (TRANSPOSED || PAD_TOP || PAD_LEFT || (OUT_H - 1) * STRIDE_H + (FILTER_H - 1) * DILATION_H >= HEIGHT ||         \
    (OUT_W - 1) * STRIDE_W + (FILTER_W - 1) * DILATION_W >= WIDTH)
+// Whether each output pixel reads just the input pixel of its own number, so that a row's offset needs no division.
+#define IS_POINTWISE (TAPS == 1 && !HAS_BORDER && OUT_H == HEIGHT && OUT_W == WIDTH && STRIDE_H * STRIDE_W == 1)
 
 // An offset in a, and the same place as a pixel's coordinates, which tell the padding.
 typedef struct { int offset, y, x; } place;
@@ -36,6 +38,7 @@ INLINE int group_of(int product) { return product / PHASES; }
 INLINE place row_place(int product, int m) {
   const int y = m / COLUMNS % ROWS * OUTPUT_STEP_H + ORIGIN_H(product % PHASES / PHASES_W);
   const int x = m % COLUMNS * OUTPUT_STEP_W + ORIGIN_W(product % PHASES_W);
+  if (IS_POINTWISE && !NCHW_INPUT) return (place){m * CHANNELS + group_of(product) * DEPTH, y, x};
   const int start = m / (ROWS * COLUMNS) * (HEIGHT * WIDTH * CHANNELS) + group_of(product) * DEPTH * A_STEP;
   return (place){start + (y * WIDTH + x) * A_PIXEL, y, x};
 }
@@ -55,6 +58,7 @@ INLINE bool is_inside(place row, place tap) {
 
 // Returns a negative offset where a phase's last row or column lies past the output.
 INLINE int c_row(int product, int m) {
+  if (ROWS_ARE_PIXELS && !NCHW) return m * C_PIXEL + group_of(product) * N;
   const int y = m / COLUMNS % ROWS * PHASES_H + product % PHASES / PHASES_W;
   const int x = m % COLUMNS * PHASES_W + product % PHASES_W;
   if ((OUT_H % PHASES_H && y >= OUT_H) || (OUT_W % PHASES_W && x >= OUT_W)) return -1;
