@@ -31,7 +31,7 @@ def test_run_prints_results_and_keeps_progress_apart(finished):
     folder, done = finished
     assert all(word in done.stdout for word in ("default", "tuned", "speed-up", "GB/s", "failures", "col2im 1×6×10×24"))
     assert re.search(
-        r"The run took [\d.]+ s: .* (?!0\.0)[\d.]+ building, [\d.]+ checking, .* the report\n\Z", done.stdout
+        r"\AThe run took [\d.]+ s: .* (?!0\.0)[\d.]+ building, [\d.]+ checking, .* the report\n", done.stdout
     )
     assert "[1/1] col2im" in done.stderr
     assert "[1/1]" not in done.stdout

@@ -3,9 +3,10 @@
 import pytest
 
 from tuner.core import Candidate, Ceilings, Outcome, Trial
-from tuner.report import conclusions, summary
+from tuner.report import bounds, conclusions, summary
 from tuner.report.metrics import finalists_of, share_of
-from tuner.store.records import Run, Tuning
+from tuner.report.search_state import search_state
+from tuner.store.records import LaunchShape, Run, Tuning
 
 
 def tuning_of(searched, confirmed=None, flops=0, nbytes=1, peak=None, **settings):
@@ -31,6 +32,7 @@ def timed(times):
 
 
 RIVALS = [("winograd", {"A": 1}, 1000), ("direct", {"A": 1}, 900), ("winograd", {"A": 2}, 1100)]
+SHORT = "Its kernel or its short search bounds it, not the device: the search stopped unsettled at 1 config."
 LOOKED = " direct looked faster in the search, whose times are rougher than the confirmation's."
 
 
@@ -92,14 +94,32 @@ def test_the_winner_leads_the_algorithms_and_other_devices_winners_are_no_finali
             {"flops": 60000, "peak": {"name": "units", "flops_per_ns": 100}},
             "Arithmetic bounds it: it reaches 60% of the rate of units.",
         ),
-        (60, {"nbytes": 30}, "Launches bound it: 1 empty one(s) would take 50"),
-        (1000, {"nbytes": 100, "flops": 2000}, "No one ceiling bounds it: it reaches only 20% of the rate of FMA"),
-        (1000, {"nbytes": 100}, "Memory does not bound it: it reaches 10% of the copy rate. It counts no FLOPs"),
+        (60, {"nbytes": 30}, "Launches bound it: 1 empty one would take 50"),
+        (
+            1000,
+            {"nbytes": 100, "flops": 2000},
+            f"{SHORT} At the ceilings, memory would take 10% of its time, arithmetic 20%, launching 5%.",
+        ),
+        (
+            1000,
+            {"nbytes": 100},
+            f"{SHORT} At the ceilings, memory would take 10% of its time, launching 5%. It counts no FLOPs",
+        ),
+        (
+            1000,
+            {"nbytes": 300, "flops": 3000},
+            "Several costs bound it together: one after another, they would take 65%",
+        ),
+        (
+            1000,
+            {"flops": 100, "trials": 9},
+            "Its kernel's code bounds it: the search ran out of configs after 1 config",
+        ),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_what_bounds_it(time_ns, amounts, start):
-    assert conclusions.what_bounds_it(tuning := tuning_of(timed([time_ns]), **amounts)).startswith(start)
+    assert bounds.what_bounds_it(tuning := tuning_of(timed([time_ns]), **amounts)).startswith(start)
     assert share_of(tuning).part < 1
 
 
@@ -113,7 +133,7 @@ def test_what_bounds_it(time_ns, amounts, start):
 def test_winograd_is_bound_by_its_longer_part_whatever_a_direct_convolutions_flops(gemm_ns, sentence):
     tuning = tuning_of(RIVALS[:1], flops=20000, nbytes=100)
     tuning.entry["stages_ns"] = {"input": 900 - gemm_ns, "gemm": gemm_ns, "output": 100}
-    assert conclusions.what_bounds_it(tuning) == sentence
+    assert bounds.what_bounds_it(tuning) == sentence
 
 
 @pytest.mark.parametrize(
@@ -131,6 +151,21 @@ def test_a_built_in_operation_words_its_own_summary(op, origin, kernel, shown, r
     tuning.details.update(origin={"kind": origin}, label=op, nodes=[])
     cells = dict(zip(summary.HEADINGS, summary.summary_row(tuning), strict=True))
     assert (cells["kernel"], cells["rate"].split()[1]) == (shown, rate)
+
+
+def test_too_few_work_groups_or_much_scratch_are_named_as_causes():
+    tuning = tuning_of(timed([1000]), flops=100)
+    tuning.run.facts["compute_units"] = 132
+
+    def cause(global_size):
+        return bounds.what_bounds_it(tuning, lambda ids: {ids[0]: [LaunchShape("", [global_size], [64])]})
+
+    assert cause(512).startswith("Too little parallel work bounds it: it launches 8 work-groups on 132 compute units.")
+    assert cause(64 * 132).startswith(SHORT)
+    tuning.entry["scratch_bytes"] = 300
+    assert cause(64 * 132).startswith(
+        "Its scratch bounds it: writing and reading 300 B at the copy rate would take 60%"
+    )
 
 
 def test_good_values():
@@ -151,11 +186,11 @@ def test_good_values():
     [
         ([200] * 19 + [100], {}, "The search had not settled: trial 20 of 20 still gained"),
         ([200] * 4 + [101] + [150] * 14 + [100], {}, "The search had settled: its last 15 trials of 20"),
-        ([200, 100, 150], {}, "With 3 trial(s), there are too few to tell"),
+        ([200, 100, 150], {}, "With 3 trials, there are too few to tell"),
         ([200, 100, 150], {"trials": 50}, "The search ran out of configs"),
-        ([200, 100, 150], {"trials": None, "time": 5}, "With 3 trial(s), there are too few to tell"),
+        ([200, 100, 150], {"trials": None, "time": 5}, "With 3 trials, there are too few to tell"),
     ],
     ids=range(5),
 )
 def test_whether_the_search_had_settled(times, settings, start):
-    assert conclusions.whether_settled(tuning_of(timed(times), **settings)).startswith(start)
+    assert search_state(tuning_of(timed(times), **settings)).sentence.startswith(start)

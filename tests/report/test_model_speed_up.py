@@ -7,6 +7,7 @@ import pytest
 from tests.report.test_conclusions import timed, tuning_of
 from tuner.report import summary
 from tuner.report.model_speed_up import model_speed_up
+from tuner.report.workloads import workloads_of
 
 
 def layer(label, count, default, winner=None):
@@ -15,7 +16,7 @@ def layer(label, count, default, winner=None):
     tuning = tuning_of(timed([default[0], winner[0]] if winner else [default[0]]), confirmed)
     tuning.entry.update(default_ns=default[0], scratch_bytes=0)
     tuning.details.update(label=label, nodes=[f"{label}{at}" for at in range(count)])
-    return dataclasses.replace(tuning, run=dataclasses.replace(tuning.run, layers=4))
+    return dataclasses.replace(tuning, id=hash(label), run=dataclasses.replace(tuning.run, layers=4))
 
 
 def test_one_noisy_layer_shows_in_the_interval_and_is_named():
@@ -27,15 +28,15 @@ def test_one_noisy_layer_shows_in_the_interval_and_is_named():
     sums = model_speed_up(layers)
     assert (sums.speed_up, *sums.interval) == pytest.approx((6100 / 4000, 4100 / 4000, 8100 / 4000))
 
-    _, tuned, main = summary.model_totals(layers)
+    _, tuned, main = summary.model_totals(*workloads_of(layers))
     assert tuned == "c: 3 layer(s) are tuned, and 1 were only measured, with their defaults"
     assert main == "c: 95% of the gain is from noisy, whose own speed-up is between 1.00× and 3.00×"
-    assert summary.model_records(layers)[0]["interval"] == sums.interval
+    assert summary.model_record(*workloads_of(layers))["interval"] == sums.interval
 
 
 def test_a_layer_that_ran_only_its_default_is_not_called_tuned():
     measured = layer("x", 4, (1000, 10))
     assert dict(zip(summary.HEADINGS, summary.summary_row(measured), strict=True))["tuned"] == "only measured"
-    (line,) = summary.model_totals([measured])
+    (line,) = summary.model_totals(*workloads_of([measured]))
     assert "none is tuned" in line
     assert "×" not in line

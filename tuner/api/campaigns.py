@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tuner.api.invocations import with_invocation
 from tuner.api.loading import CampaignSource, PathLike
 from tuner.api.requests import CampaignRequest, Metrics, ProgressChoice
 from tuner.core.campaign import Sanitize
@@ -82,7 +83,7 @@ def tune(
         whole: For a model, whether to tune the steps that `tuner.Model` runs, and then check and time all of it.
         output: With `whole`, the outputs to compute, as `Model.run` will be given them. The default is all.
         top: For a model, tune only so many of its costliest distinct layers.
-        only: For a model, tune only the nodes whose names match these glob patterns.
+        only: Glob patterns. Tune only a model's nodes whose names match, or a campaign's problems whose labels do.
 
         trials: Configs for each problem, stored ones included. The default is 50, or 150 for one with a range,
             unless there is a `time`.
@@ -131,7 +132,7 @@ def tune(
 
     folder = request.storage.folder
     with first_worker(request.placement) as spare:
-        loaded = request.load_campaign()
+        loaded = with_invocation(request.load_campaign(), request)
         is_a_selection = request.model.top or request.model.only
         if loaded.omitted and not is_a_selection:
             warnings.warn(f"{loaded.name}: {loaded.coverage[0]}; left out: {loaded.left_out[0]}", stacklevel=2)

@@ -11,6 +11,7 @@ from tuner.core import Rule, Space
 from tuner.core.campaign import DEFAULT_TIMEOUT_S, Campaign, Sanitize
 from tuner.errors import InputError, unknown
 from tuner.fleet.run import run_campaign
+from tuner.fleet.script_runs import as_run_by_script
 from tuner.observers import Observer
 from tuner.tuning.preflight.device_choice import choose_devices
 from tuner.tuning.progress import python_progress
@@ -181,6 +182,7 @@ def tune_kernel(
     campaign = request.callbacks.added_to(Campaign(operation.name, [only_problem], request.settings))
 
     folder = request.storage.folder
+    campaign = as_run_by_script(campaign, request.placement, folder.root)
     with contextlib.closing(python_progress(request.callbacks.progress)) as display:
         ((tuning, table, _),) = run_campaign(campaign, request.placement, folder, display, only_one=True)
     return Result(tuning, folder, table)

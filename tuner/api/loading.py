@@ -17,6 +17,7 @@ from tuner.model import ModelOptions, read_model, read_whole_model, require_onnx
 from tuner.model.bundled import DEMO_NETWORK, find_model
 from tuner.model.lengths import campaign_over_lengths, range_of_lengths
 from tuner.model.whole_campaign import require_suitable
+from tuner.support.labels import label_matches
 from tuner.user.catalog import find_operations
 
 PathLike = str | os.PathLike[str]
@@ -39,6 +40,8 @@ def load_campaign(
     campaign = _read(source, kernel_files, model, math)
     if math is not None and not model.whole:  # A whole model's steps are lowered with their math.
         campaign = _with_math(campaign, math)
+    if model.patterns and not campaign.model:
+        campaign = _with_only(campaign, model.patterns)
     if source == DEMO_NETWORK and campaign.model:  # Its file's place in the cache is nothing to a table.
         campaign = dataclasses.replace(campaign, model={**campaign.model, "path": DEMO_NETWORK})
     return dataclasses.replace(campaign, settings=campaign.settings.override(**settings))
@@ -55,8 +58,8 @@ def _read(source: CampaignSource, kernel_files: Sequence[Path], model: ModelOpti
         return _read_onnx(path, model, math)
     if model.whole:
         raise InputError("--whole is for an .onnx model")
-    if model != ModelOptions():
-        raise InputError("--dim, --shape, --input, --fuse, --top, --only, --layout and --dtype are for an .onnx model")
+    if model != ModelOptions(only=model.only):
+        raise InputError("--dim, --shape, --input, --fuse, --top, --layout and --dtype are for an .onnx model")
 
     if path is None:
         listed = [source] if isinstance(source, Mapping) else source
@@ -74,6 +77,21 @@ def _read_onnx(path: Path, model: ModelOptions, math: str | None) -> Campaign:
 
     lengths = range_of_lengths(model)
     return campaign_over_lengths(read, model, lengths) if lengths else read(model)
+
+
+def _with_only(campaign: Campaign, patterns: Sequence[str]) -> Campaign:
+    """Keep the problems whose labels match one of the patterns."""
+    labels = [problem.label for problem in campaign.problems]
+    chosen: set[str] = set()
+    for pattern in patterns:
+        found = {label for label in labels if label_matches(label, pattern)}
+        if not found:
+            raise InputError(f"--only {pattern!r} matches no problem; they have labels like {labels[0]!r}")
+        chosen |= found
+
+    problems = [problem for problem in campaign.problems if problem.label in chosen]
+    unchosen = [problem for problem in campaign.problems if problem.label not in chosen]
+    return dataclasses.replace(campaign, problems=problems, unchosen=unchosen)
 
 
 def _with_math(campaign: Campaign, math: str) -> Campaign:

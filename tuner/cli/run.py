@@ -64,7 +64,7 @@ def run(
     output: options.Output = None,
     top: Annotated[int | None, typer.Option(metavar="N", help="Only a model's N costliest distinct layers.")] = None,
     only: Annotated[
-        list[str] | None, typer.Option(metavar="GLOB", help="Only these nodes of a model. Repeats.")
+        list[str] | None, typer.Option(metavar="GLOB", help="Only these nodes, or problems of a campaign. Repeats.")
     ] = None,
     layout: Annotated[str | None, typer.Option(metavar="L", help="Tune a model in this layout. Default: nchw.")] = None,
     dtype: Annotated[str | None, typer.Option(metavar="T", help="Tune a model in this dtype, not its own.")] = None,
@@ -112,9 +112,10 @@ def run(
 
 def _load(request: "CampaignRequest", previous: Path | None) -> tuple["Campaign", "Table | None"]:
     """Read the campaign and the table of --previous, and say what the campaign covers."""
+    from tuner.api.invocations import with_invocation
     from tuner.store.tables import load_table
 
-    campaign = request.load_campaign()
+    campaign = with_invocation(request.load_campaign(), request)
     for line in campaign.coverage:
         say(f"{campaign.name}: {line}")
     return campaign, load_table(previous) if previous else None
@@ -164,12 +165,12 @@ def _tune(
         with contextlib.closing(TerminalProgress()) as progress:
             tuned = run_campaign(campaign, request.placement, folder, progress, previous, spare=spare)
     except Unfinished as error:
-        show_results(campaign, error.tuned, folder, {"begun": begun, **progress.marks})
+        show_results(campaign, error.tuned, request, {"begun": begun, **progress.marks})
         raise
     except KeyboardInterrupt:
         raise interrupted() from None
 
-    show_results(campaign, tuned, folder, {"begun": begun, **progress.marks})
+    show_results(campaign, tuned, request, {"begun": begun, **progress.marks})
     require_right_models(tuned)
     if any(each.tuning.entry is None for each in tuned):
         raise typer.Exit(1)

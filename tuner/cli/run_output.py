@@ -1,24 +1,33 @@
 """What the run command prints: the problems of a dry run, and the results of a real one."""
 
 import itertools
+import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 
+from tuner.api.requests import CampaignRequest
 from tuner.cli.output import show, show_json, show_table
+from tuner.cli.run_outlook import Outlook
 from tuner.core.campaign import Campaign
 from tuner.fleet.coordinator import Tuned
 from tuner.model.whole_campaign import WholeCampaign
 from tuner.report import latency, range_summary, summary
 from tuner.report.metrics import is_only_measured
+from tuner.report.range_findings import slowest_piece
 from tuner.store.folder import Folder
 from tuner.store.model_runs import ModelRun
 from tuner.store.ranged_entries import is_ranged
 from tuner.store.records import Tuning
+from tuner.support.plurals import counted
 from tuner.support.units import format_bytes, format_ns
 
 # The end of a whole model's run lists so many kinds of step.
 _KINDS = 6
+# The end of any other run lists at most so many problems, and the pieces of at most so many ranges.
+_MOST_ROWS = 12
+_MOST_RANGES = 2
+# A line on what a model leaves out is cut to so many characters.
+_LEFT_OUT_WIDTH = 160
 
 
 def show_problems(campaign: Campaign) -> None:
@@ -42,39 +51,55 @@ def show_problems_as_json(campaign: Campaign) -> None:
     show_json({"problems": problems, "left_out": left_out})
 
 
-def show_results(campaign: Campaign, tuned: Sequence[Tuned], folder: Folder, marks: Mapping[str, float]) -> None:
-    """Print each device's winners, and where the time went. `marks` has when each phase began, by `time.monotonic`.
+def show_results(
+    campaign: Campaign, tuned: Sequence[Tuned], request: CampaignRequest, marks: Mapping[str, float]
+) -> None:
+    """Print where the time went, and then the result, where it is, and the next command.
 
-    A whole model has too many winners to list, and its latency comes last.
+    `marks` has when each phase began, by `time.monotonic`. What is left out here is in the report.
+    A whole model's latency comes last.
     """
-    model_runs = []
-    for table, group in itertools.groupby(tuned, key=lambda each: each.table):
-        results = list(group)
-        tunings = [each.tuning for each in results]
-        if not isinstance(campaign, WholeCampaign):
-            _show_device(tunings, table, folder)
-        elif (run := results[0].model_run) and not run.fault:
-            _show_steps(tunings, run, table, folder)
-            model_runs.append(run)
-    show(f"report: {folder.report}")
+    folder = request.storage.folder
+    outlook = Outlook(tuned, request)
 
     moments = [*marks.values(), time.monotonic()]
     phases_s = [later - earlier for earlier, later in itertools.pairwise(moments)]
     checking_s = sum(run.took_s for run in {each.table: each.model_run for each in tuned}.values() if run)
     show(summary.time_spent([each.tuning for each in tuned], *phases_s, whole_model_s=checking_s))
 
+    tables = []
+    model_runs = []
+    for table, group in itertools.groupby(tuned, key=lambda each: each.table):
+        results = list(group)
+        tunings = [each.tuning for each in results]
+        if not isinstance(campaign, WholeCampaign):
+            _show_device(tunings, outlook.totals(tunings), folder)
+        elif (run := results[0].model_run) and not run.fault:
+            _show_steps(tunings, run, folder)
+            model_runs.append(run)
+        else:
+            continue
+        if table.exists():
+            tables.append(table)
+
+    show()
+    for table in tables:
+        show(f"table:  {table}")
+    show(f"report: {folder.report}")
+    if tables:
+        show(outlook.next_step())
+
     for run in model_runs:
-        show()
-        show(f"On {run.device}, {latency.title(run)} agrees with ONNX Runtime.")
+        show(f"\nOn {run.device}, {latency.title(run)} agrees with ONNX Runtime.")
         show("\n".join(latency.latency_lines(run)))
 
 
-def _show_steps(tunings: Sequence[Tuning], run: ModelRun, table: Path, folder: Folder) -> None:
+def _show_steps(tunings: Sequence[Tuning], run: ModelRun, folder: Folder) -> None:
     """Print how many of a whole model's problems were searched, and the kinds of step that take the most time."""
     searched = sum(not is_only_measured(tuning) for tuning in tunings)
     trials = sum(tuning.search_count for tuning in tunings)
     failures = sum(len(tuning.failures) for tuning in tunings)
-    show(f"{run.device}{summary.timer_note(tunings[0].run.timer)}")
+    show(f"\n{run.device}{summary.timer_note(tunings[0].run.timer)}")
     show(
         f"{searched} of {len(tunings)} problem(s) were searched, and the rest only measured: {trials} trials, "
         f"{failures} failed. {run.changed_winners} winner(s) changed when timed inside the model."
@@ -92,49 +117,71 @@ def _show_steps(tunings: Sequence[Tuning], run: ModelRun, table: Path, folder: F
     show()
     show_table(("most time", "", "default", "tuned", "share"), rows, right=range(1, 5))
 
-    show()
     if heat := summary.heat_note(tunings):
-        show(heat)
-    show(f"table:  {table}")
+        show(f"\n{heat}")
 
 
-def _show_device(tunings: Sequence[Tuning], table: Path, folder: Folder) -> None:
+def _show_device(tunings: Sequence[Tuning], totals: Sequence[str], folder: Folder) -> None:
     run = tunings[0].run
-    show(f"{run.device}, {run.cache} cache{summary.timer_note(run.timer)}")
-    show_table(summary.HEADINGS, map(summary.summary_row, tunings), right=range(2, 7))
+    show(f"\n{run.device}, {run.cache} cache{summary.timer_note(run.timer)}")
+    listed = _listed(tunings)
+    show_table(summary.HEADINGS, map(summary.summary_row, listed), right=range(2, 7))
+    if others := [tuning for tuning in tunings if tuning.id not in {each.id for each in listed}]:
+        failures = sum(len(tuning.failures) for tuning in others)
+        failed = f", with {counted(failures, 'failed trial')}" if failures else ""
+        show(f"The report also has {counted(len(others), 'quicker problem')}{failed}.")
 
-    for tuning in tunings:
-        if tuning.entry and is_ranged(tuning.entry):
-            show(f"\n{tuning.label}")
-            show_table(range_summary.PIECE_HEADINGS, range_summary.piece_rows(tuning.entry), right=(4, 5))
+    ranged = [tuning for tuning in tunings if is_ranged(tuning.entry)]
+    for tuning in ranged if len(ranged) <= _MOST_RANGES else ():
+        assert tuning.entry
+        show(f"\n{tuning.label}")
+        show_table(range_summary.PIECE_HEADINGS, range_summary.piece_rows(tuning.entry), right=(4, 5))
+        if loss := range_summary.loss_note(tuning.entry):
+            show(loss)
 
-    notes = [line for tuning in tunings for line in _notes(tuning, folder)]
-    for paragraph in (notes, summary.model_totals(tunings)):
-        if paragraph:
+    failures_explained = [summary.explain_failure(tuning, folder.root) for tuning in tunings if tuning.entry is None]
+    totals = [_cut(line) if line.startswith("Left out") else line for line in totals]
+    for paragraph in (failures_explained, _notes(tunings), totals, [summary.heat_note(tunings)]):
+        if any(paragraph):
             show()
             show("\n".join(paragraph))
 
-    show()
-    if heat := summary.heat_note(tunings):
-        show(heat)
-    if table.exists():
-        show(f"table:  {table}")
+
+def _listed(tunings: Sequence[Tuning]) -> list[Tuning]:
+    """Return the problems that get a row, in their order: those without a winner, and the costliest."""
+
+    def cost_ns(tuning: Tuning) -> float:
+        if tuning.entry is None:
+            return math.inf
+        timed = slowest_piece(tuning.entry) if tuning.is_ranged else tuning.entry
+        return float(max(1, len(tuning.details["nodes"])) * timed["median_ns"])
+
+    costliest = {tuning.id for tuning in sorted(tunings, key=cost_ns, reverse=True)[:_MOST_ROWS]}
+    return [tuning for tuning in tunings if tuning.id in costliest or tuning.entry is None]
 
 
-def _notes(tuning: Tuning, folder: Folder) -> Iterator[str]:
-    entry = tuning.entry
-    if entry is None:
-        yield f"\n{summary.explain_failure(tuning, folder.root)}"
+def _notes(tunings: Sequence[Tuning]) -> list[str]:
+    """Return what the user must know of the winners and their checks. A note that several share is given once."""
+    labels_by_note: dict[str, list[str]] = {}
+    for tuning in tunings:
+        entry = tuning.entry
+        if entry and is_ranged(entry):
+            notes = [range_summary.gaps_note(entry), *map(summary.examination_note, entry["pieces"])]
+        else:
+            notes = [summary.objective_note(tuning), summary.examination_note(entry or {})]
+        notes.append(summary.weak_check_note(tuning.details["check"]))
 
-    notes = []
-    if entry and is_ranged(entry):
-        notes += [range_summary.loss_note(entry), range_summary.gaps_note(entry)]
-        notes += dict.fromkeys(summary.examination_note(piece) for piece in entry["pieces"])
-    elif entry:
-        notes += [summary.objective_note(tuning), summary.stages_note(entry), summary.examination_note(entry)]
-    else:
-        notes.append(summary.objective_note(tuning))
-    notes.append(summary.weak_check_note(tuning.details["check"]))
+        for note in filter(None, dict.fromkeys(notes)):
+            labels_by_note.setdefault(note, []).append(tuning.label)
 
-    for note in filter(None, notes):
-        yield f"{tuning.label}: {note}"
+    lines = []
+    for note, (label, *others) in labels_by_note.items():
+        more = f" and {counted(len(others), 'other problem')}" if others else ""
+        lines.append(f"{label}{more}: {note}")
+    return lines
+
+
+def _cut(line: str) -> str:
+    """Drop the middle of a long line, where it lists nodes. Its reason is at the end."""
+    half = _LEFT_OUT_WIDTH // 2
+    return line if len(line) <= _LEFT_OUT_WIDTH else f"{line[:half]} ... {line[-half:]}"

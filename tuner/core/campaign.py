@@ -10,6 +10,7 @@ from pydantic import BeforeValidator
 
 from tuner.core import Candidate, Config, Outcome
 from tuner.core.fields import Size, validate
+from tuner.core.invocation import Invocation
 from tuner.core.objective import TIME, Objective, objectives_of
 from tuner.core.plan import MemoryLimits
 from tuner.core.problem import Problem
@@ -148,5 +149,7 @@ class Campaign:
     other_nodes: Sequence[OmittedLayer] = ()
     # For a model: the file that the nodes' names belong to, as a table's `models` have it.
     model: Mapping[str, Any] = field(default_factory=dict)
-    # For a model: the problems that `top` or `only` passed over.
+    # The problems that `top` or `only` passed over.
     unchosen: Sequence[Problem] = ()
+    # How the user asked for it.
+    invocation: Invocation = field(default_factory=Invocation)

@@ -4,10 +4,8 @@ import contextlib
 import dataclasses
 import functools
 import importlib.util
-import os
 import time
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from tuner.core import Device
@@ -16,6 +14,7 @@ from tuner.errors import InputError
 from tuner.fleet.coordinator import Coordinator, DevicePool, Tuned
 from tuner.fleet.preloading import is_tiny, preload
 from tuner.fleet.report_helpers import ReportHelpers, affordable_helpers
+from tuner.fleet.script_runs import relative_path
 from tuner.fleet.single_device import SingleDevice
 from tuner.fleet.thread_pool import ThreadPool
 from tuner.lookup import Table
@@ -104,8 +103,8 @@ def _with_relative_model_path(campaign: Campaign, folder: Folder) -> Campaign:
     """Name a model from the project's folder, so that the project can move and no table names a home folder."""
     if not campaign.model or campaign.model["path"] == DEMO_NETWORK:
         return campaign
-    path = os.path.relpath(Path(campaign.model["path"]).resolve(), folder.root.resolve())
-    return dataclasses.replace(campaign, model={**campaign.model, "path": Path(path).as_posix()})
+    path = relative_path(campaign.model["path"], folder.root)
+    return dataclasses.replace(campaign, model={**campaign.model, "path": path})
 
 
 class _OpenPool(NamedTuple):

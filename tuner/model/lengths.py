@@ -71,7 +71,8 @@ def campaign_over_lengths(read: Callable[[ModelOptions], Campaign], options: Mod
             groups.setdefault(json.dumps(followed.as_dict()), []).append(dataclasses.replace(followed, nodes=(node,)))
 
     problems = list(map(_merged, groups.values()))
-    if not any(isinstance(problem, RangedProblem) for problem in problems):
+    is_chosen = bool(problems and options.patterns)  # --only may name a node that is the same at every length.
+    if not is_chosen and not any(isinstance(problem, RangedProblem) for problem in problems):
         lack = f"it has no product whose rows follow the lengths {lengths}, so give one length at a time"
         raise InputError("\n  ".join([lack, *left_out_notes(omitted)]))
 

@@ -36,15 +36,20 @@ class ModelOptions:
         """The outputs that --output names, sorted. Where there are none, a model computes all of its own."""
         return sorted({self.outputs} if isinstance(self.outputs, str) else set(self.outputs))
 
+    @property
+    def patterns(self) -> list[str]:
+        """The patterns of --only."""
+        return [self.only] if isinstance(self.only, str) else list(map(str, self.only))
+
     def matching(self, names: Sequence[str], kind: str) -> set[str]:
         """Return the names that --only asks for. Raises InputError for a pattern that matches none of this `kind`."""
-        patterns = [self.only] if isinstance(self.only, str) else list(self.only)
+        patterns = self.patterns
         if not patterns or not names:
             return set(names)
 
         matches: set[str] = set()
         for pattern in patterns:
-            found = {name for name in names if name == pattern or fnmatch.fnmatchcase(name, str(pattern))}
+            found = {name for name in names if name == pattern or fnmatch.fnmatchcase(name, pattern)}
             if not found:
                 raise InputError(
                     f"--only {pattern!r} matches no {kind} that can be tuned; they have names like {names[0]!r}"

@@ -2,13 +2,13 @@
 
 import math
 
-from tuner.core import Trial
-from tuner.core.campaign import DEFAULT_TRIALS
-from tuner.core.objective import as_time, trials_since_gain
+from tuner.core import Candidate, Trial
+from tuner.report.bounds import what_bounds_it
 from tuner.report.built_ins import built_in_kernel
-from tuner.report.metrics import Finalist, finalists_of, share_of, winner_of
+from tuner.report.metrics import Finalist, finalists_of, winner_of
 from tuner.report.parameter_analysis import (
     LEAST_CONFIGS,
+    LaunchReader,
     fastest,
     importance,
     leading_trials,
@@ -17,29 +17,26 @@ from tuner.report.parameter_analysis import (
     stage_times,
 )
 from tuner.report.range_findings import range_conclusions
+from tuner.report.search_state import search_state
 from tuner.report.summary import objective_note
 from tuner.store.records import Tuning
 from tuner.support.units import format_ns
 
-# A ceiling explains a time where it accounts for this part of it.
-_EXPLAINING_PART = 0.4
 # A parameter matters where it has this part of the variation in time.
 _IMPORTANT_PART = 0.15
 # A value is good where its best time is within this factor of the best of all.
 _GOOD_FACTOR = 1.05
-# A search of at least _LEAST_TRIALS has settled where no trial in its _LAST_PART gained as much as _GAIN.
-_LEAST_TRIALS = 10
-_LAST_PART = 0.25
-_GAIN = 0.02
 
 
-def conclusions(tuning: Tuning) -> list[str]:
+def conclusions(tuning: Tuning, read_launches: LaunchReader | None = None) -> list[str]:
     """Return the sentences that there is evidence for. A problem without a winner has none."""
     if not tuning.entry:
         return []
+    bound = what_bounds_it(tuning, read_launches)
     if tuning.is_ranged:
-        return range_conclusions(tuning.entry)
-    sentences = [why_it_won(tuning), what_bounds_it(tuning), good_values(tuning), whether_settled(tuning)]
+        sentences = [*range_conclusions(tuning.entry), bound]
+    else:
+        sentences = [why_it_won(tuning), bound, good_values(tuning), search_state(tuning).sentence]
     return [sentence for sentence in sentences if sentence]
 
 
@@ -124,32 +121,6 @@ def _advantage(tuning: Tuning, winner: Trial, rival: Trial) -> str:
     return f": it has {own_stages} stage(s), against {other_stages}" if own_stages < other_stages else ""
 
 
-def what_bounds_it(tuning: Tuning) -> str:
-    """Say whether launches, memory or arithmetic account for the winner's time."""
-    share = share_of(tuning)
-    ceilings = tuning.run.ceilings
-    entry = tuning.entry
-    if not (share and ceilings and entry):
-        return ""
-
-    launches = max(1, len(entry.get("stages_ns", ())))
-    launching_ns = launches * ceilings.launch_ns
-    if launching_ns / entry["median_ns"] >= max(_EXPLAINING_PART, share.part):
-        return f"Launches bound it: {launches} empty one(s) would take {format_ns(launching_ns)}."
-
-    # The share counts the operation's FLOPs, and a kernel that does fewer has its own explanation.
-    kernel = built_in_kernel(tuning, entry["kernel"])
-    if kernel and (explanation := kernel.explain_stages(entry.get("stages_ns", {}))):
-        return explanation
-
-    reached = f"{share.part:.0%} of the " + ("copy rate" if share.ceiling == "copy" else f"rate of {share.ceiling}")
-    if share.part >= _EXPLAINING_PART:
-        return f"{'Memory' if share.ceiling == 'copy' else 'Arithmetic'} bounds it: it reaches {reached}."
-    if not tuning.details["flops"]:
-        return f"Memory does not bound it: it reaches {reached}. It counts no FLOPs, so arithmetic may."
-    return f"No one ceiling bounds it: it reaches only {reached}, which is the nearer."
-
-
 def good_values(tuning: Tuning) -> str:
     """Recommend values for the two parameters that matter most in the winner's algorithm."""
     trials = leading_trials(tuning)
@@ -165,43 +136,27 @@ def good_values(tuning: Tuning) -> str:
         return f"No parameter matters: all {len(trials)} working configs are within {within} of the best."
 
     important = [name for name, part in importance(tuning).items() if part >= _IMPORTANT_PART]
-    clauses = [clause for name in important[:2] if (clause := _recommendation(name, trials))]
+    clauses = [clause for name in important[:2] if (clause := _recommendation(name, trials, winner_of(tuning)))]
     return f"Choose {', and '.join(clauses)}." if clauses else "No single parameter decides the time."
 
 
-def _recommendation(name: str, trials: list[Trial]) -> str:
-    """Return a parameter's good values and what the others lose, or nothing where all are good."""
+def _recommendation(name: str, trials: list[Trial], winner: Candidate | None) -> str:
+    """Return a parameter's good values and what the others lose, or nothing where all are good.
+
+    The winner's value is first, and the others are judged against it: the search's own fastest may have been luck.
+    """
     best_ns: dict[object, float] = {}
     for trial in trials:
         value = trial.candidate.config.get(name)
         best_ns[value] = min(trial.outcome.median_ns, best_ns.get(value, math.inf))
 
-    least_ns = min(best_ns.values())
-    good = sorted((value for value in best_ns if best_ns[value] <= _GOOD_FACTOR * least_ns), key=best_ns.__getitem__)
+    own = winner.config.get(name) if winner else None
+    if own not in best_ns:
+        return ""
+    good = [value for value in best_ns if best_ns[value] <= _GOOD_FACTOR * best_ns[own]]
     if len(good) == len(best_ns):
         return ""
-    loss = min(time_ns for value, time_ns in best_ns.items() if value not in good) / least_ns - 1
-    return f"{name} = {' or '.join(map(str, good[:4]))} (other values tried lose {loss:.0%} or more)"
 
-
-def whether_settled(tuning: Tuning) -> str:
-    """Say whether a longer search is likely to find a better config."""
-    if not tuning.finished:
-        return ""
-
-    # A search that stopped under its limit of trials, and had no other limit, had nothing left to try.
-    settings = tuning.run.settings
-    limit = settings.get("trials") or (math.inf if settings.get("sampler") == "exhaustive" else DEFAULT_TRIALS)
-    if tuning.search_count < limit and not (settings.get("time") or settings.get("patience")):
-        return "The search ran out of configs to try, so a longer run would find nothing new."
-
-    count = len(tuning.verdicts)
-    if count < _LEAST_TRIALS:
-        return f"With {count} trial(s), there are too few to tell whether the search had settled."
-    costs = [as_time(each.outcome, tuning.run.objectives[:1]).median_ns for each in tuning.verdicts]
-    since = trials_since_gain(costs, _GAIN)
-    if since < _LAST_PART * count:
-        return (
-            f"The search had not settled: trial {count - since} of {count} still gained, so a longer run may gain more."
-        )
-    return f"The search had settled: its last {since} trials of {count} gained under {_GAIN:.0%}."
+    good.sort(key=lambda value: (value != own, best_ns[value]))
+    loss = min(time_ns for value, time_ns in best_ns.items() if value not in good) / best_ns[own] - 1
+    return f"{name} = {' or '.join(map(str, good))} (other values tried lose {loss:.0%} or more)"

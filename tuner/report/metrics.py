@@ -127,6 +127,12 @@ def peak_of(tuning: Tuning) -> tuple[str, float]:
     return "FMA", fma_rate
 
 
+def peaks_of(tunings: Sequence[Tuning]) -> dict[str, float]:
+    """Return the measured rate of each further arithmetic that some problems use, or could be permitted."""
+    holders = [each for tuning in tunings for each in (tuning.details, *tuning.details.get("cheaper", ()))]
+    return {each["peak"]["name"]: each["peak"]["flops_per_ns"] for each in holders if "peak" in each}
+
+
 def share_of(tuning: Tuning) -> Share | None:
     """Return the winner's share of the ceiling that allows it the longer time; None without a winner or ceilings."""
     if tuning.run.ceilings is None or tuning.single_entry is None:

@@ -12,8 +12,9 @@ from tuner.report.conclusions import conclusions
 from tuner.report.figures import problem_figures
 from tuner.report.frames import portability_frame, summary_frame, trials_frame
 from tuner.report.overview_figures import costliest_layers, roofline
-from tuner.report.page import models_of, sections_of
+from tuner.report.page import numbered_members, sections_of, shown_tunings
 from tuner.report.parameter_analysis import importance
+from tuner.report.workloads import workloads_of
 from tuner.store.database import Store
 from tuner.store.folder import Folder
 from tuner.store.records import Tuning
@@ -37,7 +38,7 @@ class Report:
     def __init__(self, dir: str | os.PathLike[str] = ".") -> None:
         self._database = Folder(Path(dir).absolute()).database
         with Store(self._database) as store:
-            self._tunings = [tuning.loaded() for tuning in store.latest_tunings()]
+            self._tunings = [tuning.loaded() for tuning in shown_tunings(store)]
 
     @property
     def summary(self) -> pd.DataFrame:
@@ -109,7 +110,8 @@ class Report:
         Example:
             print(" ".join(report.conclusions(1)))
         """
-        return conclusions(self._tuning(number))
+        with Store(self._database, check=False) as store:
+            return conclusions(self._tuning(number), store.launch_shapes)
 
     def figures(self, number: int) -> dict[str, Figure]:
         """Draw a problem's figures.
@@ -144,8 +146,9 @@ class Report:
         figures = {}
         for (device, cache), numbered in sections_of(self._tunings).items():
             figures[f"roofline: {device}, {cache}"] = roofline(numbered)
-            for model, layers in models_of(numbered).items():
-                figures[f"{model}: {device}, {cache}"] = costliest_layers(layers)
+            for model in workloads_of(tuning for _, tuning in numbered):
+                if model.has_layers:
+                    figures[f"{model.title}: {device}, {cache}"] = costliest_layers(numbered_members(model, numbered))
         return {title: figure for title, figure in figures.items() if figure}
 
     def _tuning(self, number: int) -> Tuning:

@@ -10,12 +10,22 @@ from tuner.store.records import Tuning
 Numbered = Sequence[tuple[int, Tuning]]
 """Tunings, each after its number in the report's summary."""
 
-# The roofline's geometry, in inches. The page needs it too, to lay a link over each point of the image.
-SIZE = (7.2, 4.0)  # Width and height.
-MARGINS = (0.95, 0.1, 0.45, 0.65)  # Left, right, bottom and top.
 # Points that are nearer than this, in percent of the figure, cover each other.
-_COVERING_DISTANCE = 1.5
+_COVERING_DISTANCE = 0.8
 MOST_LAYERS = 10
+
+
+class Layout(NamedTuple):
+    """A roofline's geometry, in inches. The page needs it too, to lay a link over each point of the image."""
+
+    name: str
+    size: tuple[float, float]  # Width and height.
+    margins: tuple[float, float, float, float]  # Left, right, bottom and top.
+
+
+WIDE = Layout("roofline", (7.2, 4.0), (0.95, 0.1, 0.45, 0.65))
+NARROW = Layout("narrow-roofline", (3.9, 4.8), (0.8, 0.15, 1.05, 0.3))
+LAYOUTS = (WIDE, NARROW)
 
 
 class Point(NamedTuple):
@@ -26,6 +36,16 @@ class Point(NamedTuple):
     intensity: float
     tuned: float
     default: float
+
+
+class Dot(NamedTuple):
+    """A point's winner or default, with its place in each layout and the other points that it covers."""
+
+    point: Point
+    is_default: bool
+    wide: tuple[float, float]
+    narrow: tuple[float, float]
+    covered: list[Point]
 
 
 class Roofline(NamedTuple):
@@ -50,23 +70,29 @@ class Roofline(NamedTuple):
         top = max(*rates, *self.peaks.values()) * 1.5
         return (left, right), (bottom, top)
 
-    def place(self, point: Point) -> tuple[float, float]:
-        """Return where a point is drawn, in percent of the figure from its left and from its bottom."""
+    def place(self, point: Point, layout: Layout = WIDE, is_default: bool = False) -> tuple[float, float]:
+        """Return where a point's winner or default is drawn, in percent of the figure from its left and its bottom."""
         x_ends, y_ends = self.limits
-        width, height = SIZE
-        left, right, bottom, top = MARGINS
+        width, height = layout.size
+        left, right, bottom, top = layout.margins
         x = _percent_along(point.intensity, x_ends, width, left, right)
-        y = _percent_along(point.tuned, y_ends, height, bottom, top)
+        y = _percent_along(point.default if is_default else point.tuned, y_ends, height, bottom, top)
         return x, y
 
-    def neighbourhoods(self) -> list[tuple[Point, tuple[float, float], list[Point]]]:
-        """Return each point with its place, and the others that it covers."""
-        placed = [(point, self.place(point)) for point in self.points]
-        found = []
-        for point, place in placed:
-            near = [other for other, there in placed if math.dist(place, there) < _COVERING_DISTANCE]
-            found.append((point, place, [other for other in near if other is not point]))
-        return found
+    def dots(self) -> list[Dot]:
+        """Return what can be pointed at: each winner, and then each default that its own winner does not cover."""
+        winners = [(point, self.place(point)) for point in self.points]
+        defaults = [(point, self.place(point, is_default=True)) for point in self.points]
+
+        dots = []
+        for is_default, placed in ((False, winners), (True, defaults)):
+            for point, place in placed:
+                if math.isnan(place[1]) or (is_default and math.dist(place, self.place(point)) < _COVERING_DISTANCE):
+                    continue
+                near = [other for other, there in placed if math.dist(place, there) < _COVERING_DISTANCE]
+                covered = [other for other in near if other is not point]
+                dots.append(Dot(point, is_default, place, self.place(point, NARROW, is_default), covered))
+        return dots
 
 
 def _percent_along(value: float, ends: tuple[float, float], inches: float, before: float, after: float) -> float:

@@ -5,15 +5,27 @@ import math
 import numpy as np
 from matplotlib.axes import Axes
 
-from tuner.report.canvas import BLUE, COLOURS, GREY, PALE, Chart, bar_chart, beside_bar, chart, log_ticks, styled
-from tuner.report.overview_data import MARGINS, SIZE, Numbered, Roofline, layer_costs, roofline_of
+from tuner.report.canvas import (
+    BLUE,
+    COLOURS,
+    GREY,
+    LEGEND,
+    PALE,
+    Chart,
+    bar_chart,
+    beside_bar,
+    chart,
+    log_ticks,
+    styled,
+)
+from tuner.report.overview_data import WIDE, Layout, Numbered, Roofline, layer_costs, roofline_of
 from tuner.support.units import format_ns, format_number
 
-# The least distance between two points that both get their number, in percent of the figure.
-_LABEL_DISTANCE = 3.5
+# The least distance between two points that both get their number, in inches.
+_LABEL_DISTANCE = 0.2
 
 
-def roofline(numbered: Numbered) -> Chart | None:
+def roofline(numbered: Numbered, layout: Layout = WIDE) -> Chart | None:
     """Draw each winner's rate against its FLOPs for a byte, under the device's ceilings."""
     if (data := roofline_of(numbered)) is None:
         return None
@@ -21,11 +33,11 @@ def roofline(numbered: Numbered) -> Chart | None:
     tuned = [point.tuned for point in data.points]
     default = [point.default for point in data.points]
     ends, rates = data.limits
-    left, right, bottom, top = MARGINS
+    left, right, bottom, top = layout.margins
 
     with styled():
         title = f"Roofline, with a copy at {format_number(data.copy)} GB/s"
-        figure, axes = chart(title, left=left, right=right, bottom=bottom, top=top, size=SIZE)
+        figure, axes = chart(title, left=left, right=right, bottom=bottom, top=top, size=layout.size)
 
         # Each ceiling rises at the copy's rate until it meets its arithmetic's peak.
         for (name, peak), colour in zip(data.peaks.items(), ("black", *COLOURS[1:]), strict=False):
@@ -41,17 +53,21 @@ def roofline(numbered: Numbered) -> Chart | None:
         for axis in (axes.xaxis, axes.yaxis):
             log_ticks(axis)
             axis.set_major_formatter(lambda value, _: f"{value:,.10g}")
-        _number_points(axes, data)
+        _number_points(axes, data, layout)
         axes.grid(alpha=0.2)
-        axes.legend(loc="lower left", bbox_to_anchor=(-0.1, 1), ncols=3, borderaxespad=0.1, columnspacing=1)
+        if layout is WIDE:
+            axes.legend(loc="lower left", bbox_to_anchor=(-0.1, 1), ncols=3, borderaxespad=0.1, columnspacing=1)
+        else:
+            figure.legend(loc="lower left", ncols=2, **LEGEND)
     return figure
 
 
-def _number_points(axes: Axes, data: Roofline) -> None:
+def _number_points(axes: Axes, data: Roofline, layout: Layout) -> None:
     """Write each problem's number beside its point, unless it would cover another."""
     taken: list[tuple[float, float]] = []
     for point in data.points:
-        place = data.place(point)
+        x, y = data.place(point, layout)
+        place = x * layout.size[0] / 100, y * layout.size[1] / 100
         if all(math.dist(place, other) > _LABEL_DISTANCE for other in taken):
             at = point.intensity, point.tuned
             axes.annotate(str(point.number), at, (3, 3), textcoords="offset points", size=7.5, color=BLUE)
@@ -65,7 +81,7 @@ def costliest_layers(numbered: Numbered) -> Chart | None:
     with styled():
         # Every layer of an ONNX file has that layout, so it would only take room.
         names = [f"{each.number}. {each.label}".removesuffix(" nchw") for each in costs]
-        figure, axes = bar_chart("The layers that cost most", names, left=3.7, bottom=0.3, size=SIZE)
+        figure, axes = bar_chart("The layers that cost most", names, left=3.7, bottom=0.3, size=WIDE.size)
         axes.barh(range(len(costs)), [each.default_ns for each in costs], 0.76, color=PALE, label="default")
         axes.barh(range(len(costs)), [each.tuned_ns for each in costs], 0.5, color=COLOURS[0], label="winner")
 

@@ -10,12 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from tuner.report import summary
+from tuner.report.commands import Commands
 from tuner.report.figure_cache import FigureCache
-from tuner.report.overview_data import Numbered, layer_costs, roofline_of
+from tuner.report.gains import rankings_of
+from tuner.report.metrics import peaks_of
+from tuner.report.overview_data import LAYOUTS, Numbered, layer_costs, roofline_of
 from tuner.report.problem_parts import ProblemParts
 from tuner.report.rendering import write_page
 from tuner.report.rows import SUMMARY_COLUMNS, TRIAL_COLUMNS, portability_rows
 from tuner.report.text_cache import TextCache, stamp_of
+from tuner.report.workloads import Workload, with_all_nodes, workloads_of
 from tuner.store.database import Store
 from tuner.store.records import Tuning
 from tuner.support.files import write_atomically
@@ -27,9 +31,9 @@ def write_report(store: Store, path: Path) -> None:
 
     The trials, the figures and the text of one problem are in memory at a time.
     """
-    tunings = _told_apart(store.latest_tunings())
+    tunings = shown_tunings(store)
     figure_cache, text_cache = _caches_beside(path)
-    parts = ProblemParts(tunings, text_cache)
+    parts = ProblemParts(tunings, text_cache, store.launch_shapes)
 
     sections = [
         _section(device, cache, numbered, parts, store, figure_cache, text_cache)
@@ -37,10 +41,17 @@ def write_report(store: Store, path: Path) -> None:
     ]
     crossings = sorted(parts.cross_device_times(), key=lambda each: (each.status == "not measured", each.target.id))
     model_runs = store.model_runs()
+    commands = Commands(names_devices=len({tuning.run.device for tuning in tunings}) > 1)
+    rankings = []
+    for section in sections:
+        rankings += rankings_of(section["workloads"], model_runs, parts.search_state, commands)
+    rankings.sort(key=lambda ranking: max(run.started for run in ranking.workload.runs.values()), reverse=True)
+
     write_page(
         path,
         "page.html",
         model_runs=model_runs,
+        rankings=rankings,
         sections=sections,
         cross_device_times=crossings,
         numbers=parts.numbers,
@@ -60,9 +71,9 @@ def write_report(store: Store, path: Path) -> None:
 
 def draft_problem(store: Store, path: Path, tuning_id: int) -> None:
     """Put a tuning's figures, and every problem's text, where `write_report` will find them."""
-    tunings = _told_apart(store.latest_tunings())
+    tunings = shown_tunings(store)
     figure_cache, text_cache = _caches_beside(path)
-    parts = ProblemParts(tunings, text_cache)
+    parts = ProblemParts(tunings, text_cache, store.launch_shapes)
     for tuning in tunings:
         if tuning.id == tuning_id:
             _problem_images(parts, store, figure_cache, tuning)
@@ -100,6 +111,11 @@ def _write_csv_files(folder: Path, parts: ProblemParts) -> None:
     write("portability.csv", csv_lines([portability.columns, *portability.rows]))
 
 
+def shown_tunings(store: Store) -> list[Tuning]:
+    """Return a store's problems as the report has them: each with all its nodes, and with a label of its own."""
+    return _told_apart(with_all_nodes(store.latest_tunings()))
+
+
 def _told_apart(tunings: Sequence[Tuning]) -> list[Tuning]:
     """Add the arguments' sizes to the labels of calls that differ in nothing else."""
     counts = Counter(key.question for key in {tuning.key for tuning in tunings})
@@ -120,17 +136,10 @@ def sections_of(tunings: Sequence[Tuning]) -> dict[tuple[str, str], list[tuple[i
     return sections
 
 
-def models_of(numbered: Numbered) -> dict[str, list[tuple[int, Tuning]]]:
-    """Group the tunings that are layers by their model's name, without those that were replaced."""
-    models: dict[str, list[tuple[int, Tuning]]] = {}
-    for number, tuning in numbered:
-        if tuning.is_layer:
-            models.setdefault(tuning.run.campaign, []).append((number, tuning))
-
-    for name, layers in models.items():
-        current = {each.id for each in summary.current_layers([tuning for _, tuning in layers])}
-        models[name] = [(number, tuning) for number, tuning in layers if tuning.id in current]
-    return models
+def numbered_members(workload: Workload, numbered: Numbered) -> Numbered:
+    """Return a workload's problems, each after its number."""
+    numbers = {tuning.id: number for number, tuning in numbered}
+    return [(numbers[member.id], member) for member in workload.members]
 
 
 def _section(
@@ -148,21 +157,24 @@ def _section(
     def draw_roofline() -> Any:
         from tuner.report.overview_figures import roofline
 
-        return {"roofline": roofline(numbered)}
+        return {layout.name: roofline(numbered, layout) for layout in LAYOUTS}
 
-    def totals(layers: Numbered) -> Any:
-        own = [tuning for _, tuning in layers]
-        return text_cache.value(["model", stamp_of(own)], functools.partial(summary.model_totals, own))
+    def stamp(model: Workload) -> list[str]:
+        return [model.title, repr(model.widest_run), json.dumps(model.model), stamp_of(model.members)]
 
-    def records(layers: Numbered) -> Any:
-        own = [tuning for _, tuning in layers]
-        return text_cache.value(["model's sums", stamp_of(own)], functools.partial(summary.model_records, own))
+    def totals(model: Workload) -> Any:
+        return text_cache.value(["model", stamp(model)], functools.partial(summary.model_totals, model))
 
+    def record(model: Workload) -> Any:
+        return text_cache.value(["model's sums", stamp(model)], functools.partial(summary.model_record, model))
+
+    workloads = workloads_of(tunings)
+    models = [workload for workload in workloads if workload.has_layers]
     roofline = roofline_of(numbered)
-    roofline_image = None
+    roofline_images = {}
     if roofline:
         key = [device, cache, [number for number, _ in numbered]]
-        roofline_image = figure_cache.images(device, key, tunings, draw_roofline)["roofline"]
+        roofline_images = figure_cache.images(device, key, tunings, draw_roofline)
 
     gains = [gain for number, _ in numbered if (gain := parts.outlines[number].summary["speed_up"])]
     readings = [reading for number, _ in numbered for reading in parts.outlines[number].readings]
@@ -175,9 +187,11 @@ def _section(
         "heat": summary.describe_heat(readings),
         "problems": numbered,
         "figures": functools.partial(_problem_images, parts, store, figure_cache),
-        "models": [(totals(layers), layer_costs(layers)) for layers in models_of(numbered).values()],
-        "model_records": [record for layers in models_of(numbered).values() for record in records(layers)],
+        "models": [(each.title, totals(each), layer_costs(numbered_members(each, numbered))) for each in models],
+        "model_records": list(filter(None, map(record, models))),
+        "workloads": workloads,
+        "peaks": peaks_of(tunings),
         "only_measured": [number for number, _ in numbered if parts.outlines[number].summary["only_measured"]],
         "roofline": roofline,
-        "roofline_image": roofline_image,
+        "roofline_images": roofline_images,
     }

@@ -5,9 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from tuner.report.conclusions import conclusions
 from tuner.report.metrics import CrossDeviceTime, cross_device_time, device_pairs
+from tuner.report.parameter_analysis import LaunchReader
 from tuner.report.rendering import render
 from tuner.report.rows import summary_of, trial_rows_of
+from tuner.report.search_state import SearchState, search_state
 from tuner.report.summary import extreme_readings
 from tuner.report.text_cache import TextCache, stamp_of
 from tuner.store.records import Tuning
@@ -19,12 +22,14 @@ class Outline(NamedTuple):
 
     Attributes:
         summary: Its row of summary.csv, by column.
+        search: Its `SearchState`, as a list.
         configs: How many configs have a verdict.
         readings: The extremes of its temperature and drift.
         crossings: The status and the ratio of each other device's winner, by that tuning's id as text.
     """
 
     summary: dict[str, Any]
+    search: Sequence[Any]
     configs: int
     readings: list[dict[str, float]]
     crossings: dict[str, tuple[str, float | None]]
@@ -41,7 +46,8 @@ class Texts(NamedTuple):
 class ProblemParts:
     """The parts of a report's problems, by their numbers. The `outlines` are in memory, and the texts on disk."""
 
-    def __init__(self, tunings: Sequence[Tuning], cache: TextCache) -> None:
+    def __init__(self, tunings: Sequence[Tuning], cache: TextCache, read_launches: LaunchReader) -> None:
+        self._read_launches = read_launches
         self._tunings = tunings
         self._cache = cache
         self.numbers = {tuning.id: number for number, tuning in enumerate(tunings, 1)}
@@ -61,6 +67,9 @@ class ProblemParts:
     def texts(self, number: int) -> Texts:
         return Texts(*self._part(number)["texts"])
 
+    def search_state(self, tuning: Tuning) -> SearchState:
+        return SearchState(*self.outlines[self.numbers[tuning.id]].search)
+
     def cross_device_times(self) -> Iterator[CrossDeviceTime]:
         for target, origin in device_pairs(self._tunings):
             outline = self.outlines[self.numbers[target.id]]
@@ -76,12 +85,15 @@ class ProblemParts:
         times = [cross_device_time(tuning, origin) for origin in self._origins[tuning.id]]
         outline = Outline(
             summary=summary_of(number, tuning),
+            search=search_state(tuning),
             configs=len(tuning.verdicts),
             readings=extreme_readings(tuning),
             crossings={str(each.origin.id): (each.status, each.ratio) for each in times},
         )
         texts = Texts(
-            findings=render("problem_findings.html", tuning=tuning),
+            findings=render(
+                "problem_findings.html", tuning=tuning, conclusions=conclusions(tuning, self._read_launches)
+            ),
             failures=render("problem_failures.html", tuning=tuning),
             trial_lines="".join(csv_lines(trial_rows_of(number, tuning))),
         )

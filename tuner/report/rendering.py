@@ -13,13 +13,13 @@ from tuner.core import Config, Trial, describe_config
 from tuner.core.plan import macro_text
 from tuner.core.ranges import describe_sizes
 from tuner.report import latency, range_findings, range_summary, summary
-from tuner.report.conclusions import conclusions
 from tuner.report.metrics import finalists_of, share_of, winner_of
 from tuner.report.parameter_analysis import route_name
 from tuner.store.ranged_entries import describe_bounds
 from tuner.support.files import write_atomically
 from tuner.support.labels import entry_label
-from tuner.support.units import format_bytes, format_ns, format_number
+from tuner.support.plurals import counted
+from tuner.support.units import format_bytes, format_ns, format_number, format_percent
 
 # How many failures the page shows of each status.
 _MOST_EXAMPLES = 3
@@ -55,6 +55,12 @@ def _define_options(config: Config) -> Mapping[str, str]:
     return {stage: shlex.join([*shared, *options]) for stage, options in stages.items()}
 
 
+def _node_names(nodes: Sequence[str], entry: Mapping[str, Any] | None) -> list[str]:
+    """Return a problem's nodes, and then those that were fused into them."""
+    fused = (entry or {}).get("fused", {})
+    return [*nodes, *(name for names in fused.values() for name in names)]
+
+
 def _examples(trials: Sequence[Trial]) -> list[Trial]:
     """Return the first few trials whose messages differ."""
     firsts: dict[str, Trial] = {}
@@ -71,7 +77,7 @@ def _environment() -> jinja2.Environment:
     environment.filters.update(
         bounds=describe_bounds,
         bytes=format_bytes,
-        conclusions=conclusions,
+        counted=counted,
         config=describe_config,
         count_of_configs=range_summary.count_of_configs,
         define_options=_define_options,
@@ -84,8 +90,10 @@ def _environment() -> jinja2.Environment:
         json=json.dumps,
         longest_ns=latency.longest_ns,
         model_title=latency.title,
+        node_names=_node_names,
         number=format_number,
         objective=summary.objective_note,
+        percent=format_percent,
         pieces_by_config=range_findings.pieces_by_config,
         rate=summary.rate,
         retry=summary.retry_command,

@@ -14,6 +14,7 @@ from tuner.report.built_ins import built_in_kernel, built_in_operation
 from tuner.report.metrics import is_only_measured, own_trials
 from tuner.report.model_speed_up import ModelSpeedUp, model_speed_up
 from tuner.report.range_summary import count_of_configs, range_speed_up
+from tuner.report.workloads import Workload
 from tuner.store.ranged_entries import is_ranged
 from tuner.store.records import Tuning
 from tuner.support.units import format_bytes, format_ns, format_number
@@ -91,36 +92,16 @@ def objective_note(tuning: Tuning) -> str:
     return "; ".join(parts)
 
 
-def current_layers(layers: Sequence[Tuning]) -> list[Tuning]:
-    """Leave out a model's problems whose nodes were all tuned again, as under --fuse, so that none counts twice."""
-    last_tuned: dict[str, str] = {}
-    for layer in sorted(layers, key=lambda each: each.run.started):
-        last_tuned |= dict.fromkeys(layer.details["nodes"], layer.run.started)
-    return [each for each in layers if any(last_tuned[node] == each.run.started for node in each.details["nodes"])]
-
-
-def model_totals(tunings: Iterable[Tuning]) -> list[str]:
-    """Return lines on each model: the summed time of its layers, default against tuned, and what was left out."""
-    return [line for name, layers in _layers_by_model(tunings).items() for line in _model_lines(name, layers)]
-
-
-def model_records(tunings: Iterable[Tuning]) -> list[dict[str, Any]]:
-    """Return the sums of each model as values for JSON. The tunings are those of one device and cache mode."""
-    records = []
-    for name, layers in _layers_by_model(tunings).items():
-        if sums := model_speed_up(layers):
-            where = {"model": name, "device": layers[0].run.device, "cache": layers[0].run.cache}
-            main_gain = sums.main_gain._asdict() if sums.main_gain else None
-            records.append({**where, "speed_up": sums.speed_up, **sums._asdict(), "main_gain": main_gain})
-    return records
-
-
-def _layers_by_model(tunings: Iterable[Tuning]) -> dict[str, list[Tuning]]:
-    models: dict[str, list[Tuning]] = {}
-    for tuning in tunings:
-        if tuning.is_layer:
-            models.setdefault(tuning.run.campaign, []).append(tuning)
-    return {name: current_layers(layers) for name, layers in models.items()}
+def model_record(workload: Workload) -> dict[str, Any] | None:
+    """Return the sums of a model's layers as values for JSON, or None where no layer has both times."""
+    sums = model_speed_up(workload.members)
+    if sums is None:
+        return None
+    run = workload.widest_run
+    where = {"model": run.campaign, "shapes": workload.model.get("shapes", {}), "options": workload.options}
+    where |= {"device": run.device, "cache": run.cache}
+    main_gain = sums.main_gain._asdict() if sums.main_gain else None
+    return {**where, "speed_up": sums.speed_up, **sums._asdict(), "main_gain": main_gain}
 
 
 def _speed_up_lines(sums: ModelSpeedUp, total: int) -> list[str]:
@@ -145,12 +126,16 @@ def _between(interval: tuple[float, float]) -> str:
     return f"between {interval[0]:.2f}× and {interval[1]:.2f}×"
 
 
-def _model_lines(name: str, layers: Sequence[Tuning]) -> list[str]:
-    latest_run = max((each.run for each in layers), key=lambda run: run.started)
-    lines = [f"{name}: {line}" for line in latest_run.coverage]
+def model_totals(workload: Workload) -> list[str]:
+    """Return lines on a model: the summed time of its layers, default against tuned, and what was left out."""
+    name = workload.title
+    layers = workload.members
+    coverage, left_out = _coverage(workload)
+    lines = [f"{name}: {line}" for line in coverage]
 
     if sums := model_speed_up(layers):
-        lines += [f"{name}: {line}" for line in _speed_up_lines(sums, max(each.run.layers for each in layers))]
+        total = max(workload.widest_run.layers, workload.node_count)
+        lines += [f"{name}: {line}" for line in _speed_up_lines(sums, total)]
 
     # An entry for each node, so that a problem counts as often as the model has it.
     by_node = [each.entry for each in layers for _ in each.details["nodes"] if each.entry]
@@ -161,10 +146,22 @@ def _model_lines(name: str, layers: Sequence[Tuning]) -> list[str]:
     entries = [entry for entry in by_node if not is_ranged(entry) and entry["default_ns"]]
     if prepared_bytes := sum(entry.get("prepared_bytes", 0) for entry in entries):
         prepared = format_bytes(prepared_bytes)
-        scratch = format_bytes(max(entry["scratch_bytes"] for entry in entries))
-        lines.append(f"{name}: its prepared weights take {prepared}, and a layer's scratch up to {scratch}")
+        scratch_bytes = max(entry["scratch_bytes"] for entry in entries)
+        scratch = f", and a layer's scratch up to {format_bytes(scratch_bytes)}" if scratch_bytes else ""
+        lines.append(f"{name}: its prepared weights take {prepared}{scratch}")
 
-    return lines + [f"Left out of {name}: {note}" for note in latest_run.left_out]
+    return lines + [f"Left out of {name}: {note}" for note in left_out]
+
+
+def _coverage(workload: Workload) -> tuple[Sequence[str], Sequence[str]]:
+    """Return the lines on how much of a model is tuned, and those on what is not."""
+    run = workload.widest_run
+    if workload.node_count <= run.layers or not run.coverage:
+        return run.coverage, run.left_out
+
+    # Several runs have each chosen a part, so no one run's account of that choice holds.
+    chosen = f"{workload.node_count} of its layers were chosen in several runs"
+    return [chosen, *run.coverage[1:]], [note for note in run.left_out if "--only" not in note and "--top" not in note]
 
 
 def time_spent(

@@ -25,13 +25,14 @@ from tuner.core import Candidate, Ceilings, Device, Outcome, Plan, Trial
 from tuner.core.campaign import Campaign
 from tuner.core.device import device_record
 from tuner.core.identity import plan_from_json, plan_to_json, text_digest
+from tuner.core.invocation import Invocation
 from tuner.errors import InputError
 from tuner.lookup import is_range
 from tuner.store.connection import connect, damaged, explained, temporary_copy, transaction
 from tuner.store.merge_rows import add_rows, read_rows
 from tuner.store.model_runs import ModelRun
-from tuner.store.places import last_of_each_place, latest_with_standing_entries
-from tuner.store.records import LaunchShape, Run, Search, StageTime, StoredTrials, Tuning
+from tuner.store.places import Place, last_of_each_place, latest_with_standing_entries
+from tuner.store.records import LaunchShape, Run, Search, StageTime, StoredTrials, Tuning, Use
 from tuner.store.run_devices import Facts, is_of, with_models
 from tuner.version import __version__
 
@@ -76,8 +77,10 @@ class Store:
         self, campaign: Campaign, device: Device, ceilings: Ceilings | None = None, timer: str = "events"
     ) -> int:
         """Store a run, and return its id. It adopts the runs of an unsettled model that fit its device."""
+        measured = {"ceilings": ceilings and vars(ceilings), "timer": timer}
+        invocation = dataclasses.asdict(campaign.invocation)
         with self._writing():
-            return self._add_run(campaign, device, {"ceilings": ceilings and vars(ceilings), "timer": timer})
+            return self._add_run(campaign, device, {**measured, "invocation": invocation})
 
     def add_model_run(
         self, campaign: Campaign, device: Device, run: ModelRun, entries: Mapping[int, Mapping[str, Any] | None]
@@ -220,13 +223,13 @@ class Store:
             return _last_ceilings(runs, device_record(device), timer)
 
     def launch_shapes(self, trial_ids: Sequence[int]) -> dict[int, list[LaunchShape]]:
-        """Return the stage and the work-group size of each launch, by trial id."""
+        """Return the stage and the sizes of each launch, by trial id."""
         query = "SELECT id, plan FROM trials WHERE id IN (SELECT value FROM json_each(?))"
         shapes = {}
         with self._reading():
             for trial_id, plan in self._connection.execute(query, (json.dumps(trial_ids),)):
                 launches = json.loads(plan)["launches"]
-                shapes[trial_id] = [LaunchShape(launch["stage"], launch["local_size"]) for launch in launches]
+                shapes[trial_id] = [LaunchShape(*(launch[name] for name in LaunchShape._fields)) for launch in launches]
         return shapes
 
     def stage_times(self, identity: str, other_than: Mapping[str, Any]) -> list[StageTime]:
@@ -262,7 +265,9 @@ class Store:
         """
         with self._reading():
             rows = self._with_devices(f"{_TUNINGS} ORDER BY {_ORDER}")
-            return [self._tuning(row) for row in latest_with_standing_entries(rows)]
+            uses = self._uses_by_place(rows)
+            latest = latest_with_standing_entries(rows)
+            return [dataclasses.replace(self._tuning(row), uses=uses[Place.of(row)]) for row in latest]
 
     def winning_tunings(self) -> list[Tuning]:
         """Return the last tuning that found a winner, for each device, problem and cache mode, as `latest_tunings`."""
@@ -347,6 +352,17 @@ class Store:
             inherited=inherited,
         )
 
+    def _uses_by_place(self, rows: Iterable[Mapping[str, Any]]) -> dict[Place, list[Use]]:
+        runs: dict[str, Run] = {}
+        uses: dict[Place, list[Use]] = {}
+        for row in rows:
+            if row["uid"] not in runs:
+                runs[row["uid"]] = self._run(row)
+            details = json.loads(row["details"])
+            use = Use(runs[row["uid"]], details.get("model", {}), details.get("nodes", ()))
+            uses.setdefault(Place.of(row), []).append(use)
+        return uses
+
     def _trials_of_a_tuning(self, values: Sequence[Any]) -> list[Trial]:
         """Read a tuning's trials, which may be wanted after this store is closed. `values` are for `_OF_A_TUNING`."""
         if self._is_closed:
@@ -362,6 +378,7 @@ class Store:
     def _run(self, row: Mapping[str, Any]) -> Run:
         plain_columns = "platform", "name", "driver", "cache", "campaign", "started", "layers", "tuner_version"
         device = {"timer": "events", **row["device"]}
+        invocation = Invocation.from_json(device.pop("invocation")) if "invocation" in device else Invocation()
         own_name = [row[column] for column in _DEVICE_COLUMNS]
         alike = (each for each in self._devices().values() if [each[column] for column in _DEVICE_COLUMNS] == own_name)
         notes = json.loads(row["left_out"])
@@ -373,6 +390,7 @@ class Store:
             libraries=device.get("libraries", ""),
             ceilings=_last_ceilings(alike, device, device["timer"]),
             facts=device,
+            invocation=invocation,
             timer=device["timer"],
         )
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tuner.core import Ceilings, Trial
+from tuner.core.invocation import Invocation
 from tuner.core.objective import Objective, objectives_of
 from tuner.core.space import config_key
 from tuner.core.trial import EntryKey, entry_key
@@ -25,6 +26,7 @@ class Run:
         left_out: Lines on what of a model was not tuned.
         coverage: Lines on how much of a model was.
         facts: All that is known of the device.
+        invocation: How the user asked for it.
     """
 
     platform: str
@@ -42,6 +44,7 @@ class Run:
     timer: str = "events"
     coverage: Sequence[str] = ()
     facts: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    invocation: Invocation = field(default_factory=Invocation, repr=False)
 
     @property
     def objectives(self) -> list[Objective]:
@@ -62,10 +65,19 @@ class Search:
     cache: str
 
 
+class Use(NamedTuple):
+    """A run that had a problem, with the model and the nodes that it stood for there, if any."""
+
+    run: Run
+    model: Mapping[str, Any]
+    nodes: Sequence[str]
+
+
 class LaunchShape(NamedTuple):
-    """A launch's stage and work-group size, which is None where the driver chooses it."""
+    """A launch's stage and sizes. Its work-group size is None where the driver chooses it."""
 
     stage: str
+    global_size: Sequence[int]
     local_size: Sequence[int] | None
 
 
@@ -115,6 +127,7 @@ class Tuning:
         trials: The stored trials that still held when it began, and then its own. In a list of a store's tunings
             they are `StoredTrials`: work through such a list with one `loaded` tuning at a time.
         inherited: The ids of the trials that it began with.
+        uses: Among a store's latest tunings, every run that has had its problem on its device, the oldest first.
     """
 
     id: int
@@ -125,6 +138,7 @@ class Tuning:
     entry: Mapping[str, Any] | None
     trials: Sequence[Trial]
     inherited: frozenset[int]
+    uses: Sequence[Use] = field(default=(), repr=False)
 
     def loaded(self) -> "Tuning":
         """Return a copy that has its trials in memory, for as long as the copy is kept."""
@@ -139,9 +153,10 @@ class Tuning:
         return str(self.details["label"])
 
     @property
-    def is_layer(self) -> bool:
-        """Whether it counts in the sum of a model's layers. A whole model's steps do not, since it has a latency."""
-        return bool(self.details["nodes"]) and not self.details.get("model", {}).get("whole")
+    def plain_label(self) -> str:
+        """Its problem's own label, without the objective or the arguments that tell tunings apart."""
+        label = self.label.removesuffix(f" ({self.details.get('arguments', '')})")
+        return label.removesuffix(f" ({self.run.objectives[0].key})")
 
     @property
     def ranges(self) -> dict[str, Any]:

@@ -10,7 +10,7 @@ CREATE TABLE runs (
     name TEXT NOT NULL,
     driver TEXT NOT NULL,
     cache TEXT NOT NULL,
-    device TEXT NOT NULL,           -- JSON: the device's limits; where known, its ceilings, timer, libraries and adopted runs
+    device TEXT NOT NULL,           -- JSON: the device's limits; where known, its ceilings, timer, libraries, invocation and adopted runs
     settings TEXT NOT NULL,         -- JSON: budget, deadlines, seed and sampler
     layers INTEGER NOT NULL,        -- the nodes of a model that its problems stand for; else 0
     left_out TEXT NOT NULL,         -- JSON: lines on what a model's problems leave out, after {"coverage": line} items

@@ -1,5 +1,6 @@
 """A problem in one line, without the fields that are at their defaults."""
 
+import fnmatch
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -37,6 +38,17 @@ def entry_label(entry: Mapping[str, Any]) -> str:
 
 def with_objective(label: str, objective: str) -> str:
     return f"{label} ({objective})" if objective else label
+
+
+def typed_label(label: str) -> str:
+    """Return a label as a keyboard has it."""
+    return label.replace("×", "x").replace("→", "->")
+
+
+def label_matches(label: str, pattern: str) -> bool:
+    """Say whether a pattern is a label, or a glob that matches it. Either may be typed with x and ->."""
+    label, pattern = typed_label(label), typed_label(pattern)
+    return label == pattern or fnmatch.fnmatchcase(label, pattern)
 
 
 def entry_defaults(entry: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -75,6 +75,10 @@ def format_number(value: float) -> str:
     return f"{value:,.2f}"
 
 
+def format_percent(part: float) -> str:
+    return f"{part:.0%}" if part >= 0.01 else "under 1%"
+
+
 def _scaled(value: float, step: int, units: tuple[str, ...]) -> str:
     power = 0
     while value >= step and power < len(units) - 1:

@@ -29,7 +29,7 @@ from tuner.support.units import format_number
 from tuner.tuning.measuring.evaluator import Evaluator
 from tuner.tuning.measuring.meter import Meter
 from tuner.tuning.measuring.trial_data import SEARCH_DATA_SEED, TrialData
-from tuner.tuning.peak import peak_of
+from tuner.tuning.peak import cheaper_precisions, peak_of
 from tuner.tuning.preflight.source_mistakes import require_matching_arguments, require_tunable_parameters
 from tuner.tuning.progress import Position
 from tuner.tuning.ranged.trials import RangeTrials, SizedProblem
@@ -166,6 +166,7 @@ class DeviceTuner:
             # Search.
             end = SearchEnd()
             assembled = {}
+            is_exhausted = False
             if self._has_time_to_search(index, log, share):
                 if data.can_work_ahead:
                     # The data is made in threads of its own, and the builders need the other cores.
@@ -177,6 +178,7 @@ class DeviceTuner:
                 report_search = functools.partial(report, "searching")
                 end = search.run(allocator, started, share, self._floor_ns(bound.problem), report_search)
                 assembled = allocator.assembled()
+                is_exhausted = not allocator.has_at_least(len(log.searched) + 1)
 
                 for message in allocator.repeated_errors():
                     self._warn(bound, f"the search stopped early, since every config fails alike: {message}")
@@ -200,6 +202,8 @@ class DeviceTuner:
                 self._warn(bound, why_not_replayed(data.own_launch, own, evaluator, log.tuning_id))
 
             entry = self._entry(opened, confirmed) if confirmed else None
+            if entry and is_exhausted:
+                entry = {**entry, "exhausted": True}
             if isinstance(self._campaign, WholeCampaign):
                 return Finished(log.tuning_id, *end, Finalists(log.tuning_id, confirmed, entry))
             log.finish(entry)
@@ -223,6 +227,8 @@ class DeviceTuner:
         tuning_id = trials.begin(first, self._run_id, self._folder, self._details_of(problem))
 
         entry = tuning.run(started, share.allowance_s, previous, self._campaign.model)
+        if entry and tuning.search.is_exhausted():
+            entry = {**entry, "exhausted": True}
         if isinstance(self._campaign, WholeCampaign):  # Its pieces have no rivals inside the model.
             return Finished(tuning_id, tuning.search.is_cut_short, 0.0, Finalists(tuning_id, None, entry))
         trials.finish(entry)
@@ -359,8 +365,10 @@ class DeviceTuner:
             validate_check(data.case(bound.default, SEARCH_DATA_SEED), bound.plan(bound.default))
 
     def _details_of(self, problem: Problem) -> dict[str, Any]:
-        optional = {"arguments": problem.arguments, "model": self._campaign.model}
-        return {name: value for name, value in optional.items() if value} | peak_of(problem, self._runner)
+        optional: dict[str, Any] = {"arguments": problem.arguments, "model": self._campaign.model}
+        optional["cheaper"] = cheaper_precisions(problem, self._runner, may_change_dtype=bool(self._campaign.model))
+        rates = peak_of(problem, self._runner)
+        return {name: value for name, value in optional.items() if value} | rates
 
     @functools.cached_property
     def _run_id(self) -> int:

@@ -1,5 +1,7 @@
 """The fastest arithmetic that a problem's dtype and math allow on a device, for its ceiling in a report."""
 
+import contextlib
+import dataclasses
 from typing import Any
 
 from tuner.core.device import DOT_PRODUCTS
@@ -23,6 +25,33 @@ def peak_of(problem: Problem, runner: Runner) -> dict[str, Any]:
 
     name, flops_per_ns = _fastest_arithmetic(problem.fields, runner)
     return {"peak": {"name": name, "flops_per_ns": flops_per_ns}} if flops_per_ns else {}
+
+
+def cheaper_precisions(problem: Problem, runner: Runner, may_change_dtype: bool) -> list[dict[str, Any]]:
+    """Return what the user could permit of a problem: the `options` of each, its `bytes`, and any `peak`.
+
+    A math is left out where the device has no faster arithmetic for it. Only a model's dtype can be changed by a flag.
+    """
+    fields = problem.fields
+    if not problem.is_built_in or problem.max_error is not None or getattr(fields, "math", "float32") != "float32":
+        return []
+    dtype = getattr(fields, "dtype", None)
+    has_units = not {"wgmma", "mma"}.isdisjoint(runner.device.features)
+
+    offers = []
+    if dtype == "float32" and may_change_dtype:
+        offers.append({"dtype": "float16"})
+    if isinstance(fields, Arithmetic) and dtype == "float32" and has_units:
+        offers.append({"math": "tf32"})
+    if isinstance(fields, Arithmetic) and dtype == "float16" and not has_units and "half" in runner.device.features:
+        offers.append({"math": "float16"})
+
+    precisions = []
+    for options in offers:
+        with contextlib.suppress(ValueError):  # Its other fields may rule that precision out.
+            cheaper = Problem(problem.operation, dataclasses.replace(fields, **options))
+            precisions.append({"options": options, "bytes": cheaper.bytes_moved, **peak_of(cheaper, runner)})
+    return precisions
 
 
 def _fastest_arithmetic(fields: Arithmetic | Quantization, runner: Runner) -> tuple[str, float | None]:

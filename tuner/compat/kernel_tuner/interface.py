@@ -26,6 +26,7 @@ from tuner.core.campaign import DEFAULT_TIMEOUT_S, Campaign, Settings
 from tuner.core.problem import Problem
 from tuner.errors import InputError
 from tuner.fleet.run import run_campaign
+from tuner.fleet.script_runs import as_run_by_script
 from tuner.store.folder import Folder
 from tuner.store.records import Tuning
 from tuner.tuning.placement import Placement
@@ -280,5 +281,6 @@ def _run(campaign: Campaign, placement: Placement, printer: Printer, is_stored: 
     """Tune the campaign's one problem: in the current folder, or in one that is deleted afterwards."""
     with contextlib.ExitStack() as held:
         root = Path() if is_stored else Path(held.enter_context(tempfile.TemporaryDirectory()))
+        campaign = as_run_by_script(campaign, placement, root)
         ((tuning, *_),) = run_campaign(campaign, placement, Folder(root), printer, writes_report=is_stored)
     return tuning

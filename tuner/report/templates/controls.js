@@ -1,16 +1,43 @@
-// The filter keeps whatever has each of its words in its data-names.
+// The filter keeps the rows that have exactly what was typed, as a node's name or as their label.
+// Where none has, it keeps those that have each of its words.
 const filter = document.querySelector("#filter");
-const applyFilter = () => {
-  const plain = (text) => text.toLowerCase().replaceAll("×", "x").replaceAll("→", "->");
-  const words = plain(filter.value).split(/\s+/);
-  const rows = [...document.querySelectorAll("tr[data-names]")];
-  for (const row of rows) {
-    row.hidden = !words.every((word) => plain(row.dataset.names).includes(word));
-    const section = document.getElementById(row.dataset.section);
-    if (section) section.hidden = row.hidden;
+const MOST_NAMED = 3;
+const plain = (text) => text.toLowerCase().replaceAll("×", "x").replaceAll("→", "->");
+
+const rows = [...document.querySelectorAll("tr[data-label]")].map((element) => {
+  const caption = element.querySelector(".nodes");
+  const nodes = caption ? JSON.parse(caption.dataset.nodes) : [];
+  return { element, caption, nodes, label: element.dataset.label };
+});
+
+const choose = (typed) => {
+  const exactTests = [(name) => name === typed, (name) => plain(name) === plain(typed.trim())];
+  for (const isSought of exactTests) {
+    const chosen = rows.filter((row) => isSought(row.label) || row.nodes.some(isSought));
+    if (typed && chosen.length) return { chosen, isSought };
   }
-  const shown = rows.filter((row) => !row.hidden).length;
-  document.querySelector("#shown").textContent = filter.value ? `${shown} of ${rows.length}` : "";
+
+  const words = plain(typed).split(/\s+/).filter(Boolean);
+  const hasAll = (row) => words.every((word) => [row.label, ...row.nodes].some((name) => plain(name).includes(word)));
+  return { chosen: rows.filter(hasAll), isSought: (name) => words.some((word) => plain(name).includes(word)) };
+};
+
+const showNodes = (row, isSought) => {
+  const sought = row.nodes.filter(isSought);
+  const named = sought.length ? sought.slice(0, MOST_NAMED) : row.nodes.slice(0, 1);
+  const more = row.nodes.length - named.length;
+  row.caption.textContent = named.join(", ") + (more ? ` and ${more} more` : "");
+};
+
+const applyFilter = () => {
+  const { chosen, isSought } = choose(filter.value);
+  for (const row of rows) {
+    const id = row.element.dataset.section;
+    const followers = id ? document.querySelectorAll(`#${id}, [data-follows="${id}"]`) : [];
+    for (const element of [row.element, ...followers]) element.hidden = !chosen.includes(row);
+    if (row.caption) showNodes(row, isSought);
+  }
+  document.querySelector("#shown").textContent = filter.value ? `${chosen.length} of ${rows.length}` : "";
 };
 filter?.addEventListener("input", applyFilter);
 

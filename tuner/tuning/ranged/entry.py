@@ -1,5 +1,6 @@
 """The table entry of a range whose configs are settled."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -28,9 +29,23 @@ def entry_of_range(
     if partly_served := [_bounds(box, trials) for box, is_partly in service.gaps.items() if is_partly]:
         shared["partly_served"] = partly_served
 
+    if largest := _largest_timed(service, settling.confirmation, trials):
+        shared["largest_timed"] = largest
+
     pieces = [_piece(box, candidate, settling, trials) for box, candidate in service.pieces.items()]
 
     return ranged_entry(shared, pieces, _timings(service, settling.confirmation, trials), service.loss_by_count)
+
+
+def _largest_timed(service: Service, confirmation: RangeConfirmation, trials: RangeTrials) -> dict[str, Any] | None:
+    """Return the largest size at which its own config was timed, with the work there, to set against the ceilings."""
+    timed = []
+    for box, candidate in service.pieces.items():
+        timed += [size for size, times in confirmation.times_ns.items() if is_inside(size, box) and candidate in times]
+    size = max(timed, key=math.prod, default=None)
+    if size is None or (sized := trials.open(size)) is None:
+        return None
+    return {"sizes": trials.named(size), "flops": sized.bound.problem.flops, "bytes": sized.bound.problem.bytes_moved}
 
 
 def _timings(service: Service, confirmation: RangeConfirmation, trials: RangeTrials) -> Iterator[Timing]:

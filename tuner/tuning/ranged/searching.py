@@ -119,6 +119,16 @@ class RangeSearch:
             self._settle_doubts(pass_deadline)
         self._fill_gaps(deadline)
 
+    def is_exhausted(self) -> bool:
+        """Say whether every config that is legal at an anchor has been tried at some size."""
+        tried = self._trials.searched()
+        for size in self.anchors:
+            bound = self._trials.probes[size].bound
+            allocator = ObjectiveAllocator(bound.kernels.values(), self._settings.objectives, "random", 0, [])
+            if allocator.has_at_least(sum(map(bound.fits, tried)) + 1):
+                return False
+        return True
+
     def _open_near(self, wanted: Size) -> Size | None:
         """Make a probe of a size, or of the least round one beside it that has a config. Return the size."""
         for size in rounder_sizes(wanted, box_of(self._trials.ranges), self._trials.steps):
