@@ -1259,7 +1259,7 @@ def _operator_and_operands(node: ast.expr) -> tuple[str, list[ast.expr]]:
             return "**", [node.left, node.right]
         case ast.Call(func=ast.Name(id=name)) if name in _ARITIES:
             if len(node.args) != _ARITIES[name] or node.keywords:
-                raise ValueError(f"{name} takes {_ARITIES[name]} value(s)")
+                raise ValueError(f"{name} takes {_ARITIES[name]} {'value' if _ARITIES[name] == 1 else 'values'}")
             return name, node.args
         case ast.Call(func=ast.Name(id=name)) | ast.Name(id=name):
             raise ValueError(f"unknown name {name!r}; {did_you_mean(name, ['x', *_ARITIES])}")

@@ -70,7 +70,7 @@ def test_scripts_give_the_same_configs_keys_and_values_under_both_tuners(intel, 
 
 
 def test_a_wrong_config_costs_one_result(tmp_path, capsys):
-    with pytest.warns(UserWarning, match="1 config.s. were wrong, crashed or hung. The first was .* F=3"):
+    with pytest.warns(UserWarning, match="1 config was wrong, crashed or hung. The first was .* F=3"):
         results, environment = tune(answer=[2 * X, None])
     assert [row.get("__error__") for row in results] == [None, "RuntimeFailedConfig", "CompilationFailedConfig"]
     assert environment["best_config"] == results[0] and list(tmp_path.glob("results/tables/*.json"))
@@ -155,7 +155,7 @@ def test_a_verify_may_skip_a_border_but_not_nan():
 
 def test_the_usual_atol_does_not_hide_small_answers_and_one_array_twice_is_two_buffers():
     small = X * np.float32(1e-9)
-    with pytest.warns(UserWarning, match="1 config.s. were wrong"):
+    with pytest.warns(UserWarning, match="1 config was wrong"):
         _, environment = tune_kernel(
             "k", SLOW_WHEN_RIGHT, 64, [small, small], {"block_size_x": [8], "F": [3, 2]}, answer=[2 * small, small]
         )
@@ -175,7 +175,7 @@ def test_an_unfinished_cache_file_guides_the_search(tmp_path):
 def test_a_config_launches_the_kernel_that_it_names_and_keep_data_is_passed_on(tmp_path, capsys):
     source = SOURCE.replace("k(", "twice(").replace("F", "2") + SOURCE.replace("k(", "thrice(").replace("F", "3")
     source, space = source.replace("kernel ", "__kernel "), {"block_size_x": [8], "kernel": ["thrice", "twice"]}
-    with pytest.warns(UserWarning, match="1 config.s. were wrong.*kernel=thrice"):
+    with pytest.warns(UserWarning, match="1 config was wrong.*kernel=thrice"):
         _, environment = tune_kernel("kernel", source, 64, [0 * X, X], space, answer=[2 * X, None], keep_data=False)
     assert environment["best_config"]["kernel"] == "twice"
     assert capsys.readouterr().out.count("block_size_x=8, kernel=twice, time=") == 2
@@ -199,7 +199,7 @@ def test_mistakes_are_named(more, message):
 def test_integers_may_be_off_by_an_atol_and_block_sizes_may_be_in_capitals():
     source = "kernel void k(global uchar *y) { y[get_global_id(0)] = 10 * get_local_size(0) + OFF; }"
     space, zeros = {"BLOCK_SIZE_X": [8], "OFF": [-1, 2]}, np.zeros(64, np.uint8)
-    with pytest.warns(UserWarning, match="1 config.s. were wrong.*OFF=2"):
+    with pytest.warns(UserWarning, match="1 config was wrong.*OFF=2"):
         _, environment = tune_kernel("k", source, 64, [zeros], space, answer=[zeros + 80], atol=1, quiet=True)
     assert environment["best_config"]["OFF"] == -1
 

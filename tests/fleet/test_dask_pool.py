@@ -173,7 +173,7 @@ def test_killed_workers_and_coordinators_lose_and_double_nothing(cluster, tmp_pa
     with started(tmp_path, *command, "--wait", "1s") as run:
         after_more_trials()
         alone.kill()
-        assert "1 problem(s) are unfinished on" in run.communicate(timeout=100)[1]
+        assert "1 problem is unfinished on" in run.communicate(timeout=100)[1]
         assert run.returncode == 3
     assert "still running, or was interrupted" in (tmp_path / "reports" / "index.html").read_text()
 

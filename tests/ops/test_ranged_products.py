@@ -104,7 +104,7 @@ def test_a_prepared_product_refuses_rows_that_no_piece_serves(intel):
     product = Product(INT4, {(1, 4): FORMS["int4_gemm"][1][1, 4], (20, 90): FORMS["int4_gemm"][1][5, 90]})
     layer = product.call(2, ops.prepare)
     for m in (0, 10, 91):
-        with pytest.raises(InputError, match=rf"no config for {m} row\(s\), but only for 1..4, 20..90"):
+        with pytest.raises(InputError, match=rf"no config for {m} rows?, but only for 1..4, 20..90"):
             layer(np.ones((m, 64), np.float32))
     with pytest.raises(InputError, match=r"a must be float32 of shape \(3, 64\)"):
         layer(np.ones((3, 32), np.float32))

@@ -57,7 +57,7 @@ LOOKED = " direct looked faster in the search, whose times are rougher than the 
         (
             timed([100, 101]),
             [(0, 100, 2), (1, 101, 2)],
-            "The winner ties with 1 other finalist(s): their confirmed intervals overlap.",
+            "The winner ties with 1 other finalist: their confirmed intervals overlap.",
         ),
         (timed([100, 120]), [(0, 100, 2), (1, 120, 2)], "The winner is 1.20× as fast as the next finalist."),
         (
@@ -176,9 +176,7 @@ def test_good_values():
     by_a = {1: 300, 2: 130, 4: 100, 8: 103}
     assert sentence(lambda c: by_a[c["A"]]) == "Choose A = 4 or 8 (other values tried lose 30% or more)."
     assert sentence(lambda c: 100 + c["B"]).startswith("No parameter matters: all 12")
-    assert sentence(lambda c: by_a[c["A"]], 7).startswith(
-        "With 7 working config(s) of its algorithm, there are too few"
-    )
+    assert sentence(lambda c: by_a[c["A"]], 7).startswith("With 7 working configs of its algorithm, there are too few")
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ def test_one_noisy_layer_shows_in_the_interval_and_is_named():
     assert (sums.speed_up, *sums.interval) == pytest.approx((6100 / 4000, 4100 / 4000, 8100 / 4000))
 
     _, tuned, main = summary.model_totals(*workloads_of(layers))
-    assert tuned == "c: 3 layer(s) are tuned, and 1 were only measured, with their defaults"
+    assert tuned == "c: 3 layers are tuned, and 1 was only measured, with its default"
     assert main == "c: 95% of the gain is from noisy, whose own speed-up is between 1.00× and 3.00×"
     assert summary.model_record(*workloads_of(layers))["interval"] == sums.interval
 

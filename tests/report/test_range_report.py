@@ -22,7 +22,7 @@ def texts_of(figure):
 def test_the_sentences_weigh_one_config_more_and_one_fewer():
     assert range_conclusions(ONE_RANGE) == [
         "With 2 configs, a size is expected to take 10.0% longer than with its own best one, on average.",
-        "Of the 2 size(s) that were timed, the largest loss is 10.0%, at N=211.",
+        "Of the 2 timed sizes, the largest loss is 10.0%, at N=211.",
         "One config fewer would lose 20.0%.",
         "One config more would gain under 0.5%.",
     ]

@@ -140,7 +140,7 @@ def test_a_config_with_a_race_serves_no_size(tune):
     racing = SOURCE.replace(
         "if (WRONG) return;", "local int last; if (RUN == 4) last = first; if (last == -7 && RUN == 4) return;"
     )
-    with pytest.warns(UserWarning, match="serve none"):
+    with pytest.warns(UserWarning, match="serves none"):
         result = tune(source=racing, slow="RUN == 1 ? 30000 : 0", global_size=["round_up(N, 8)"], local_size=[8])
     assert set(runs_by_size(result, range(1, 41))) == {1}
 
@@ -225,7 +225,7 @@ def test_a_sum_that_cancels_at_one_size_bans_only_a_wrong_config(tmp_path, intel
     x[-1] = -x[:-1].sum(dtype=np.float64)
     values = tuner.Derived(lambda config: x[: config["N"]], shape=["N"])
 
-    with pytest.warns(UserWarning, match=r"1 config\(s\) passed .*OFFSET=0.0002 is wrong at N=40"):
+    with pytest.warns(UserWarning, match=r"1 config passed .*OFFSET=0.0002 is wrong at N=40"):
         result = tuner.tune_kernel(
             SUM.replace("  total[0]", "  for (volatile int idle = 0; idle < 30000 * !OFFSET;) idle++;\n  total[0]"),
             "sum",

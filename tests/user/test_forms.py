@@ -43,7 +43,7 @@ def test_an_image_kernel_that_skips_a_column_is_wrong(tune, request, how):
 def test_an_image_entry_is_verified_sanitized_and_run_from_c(tune, tmp_path, pocl, oclgrind, program):
     tune(**shifting(), space={"SKIP": [-1]}, device=str(pocl), sanitize=True)
     assert " ok " in cli("verify", table_path(tmp_path), cwd=tmp_path).stdout
-    assert "1 entry(s) have images" in cli("export", "c", "--runner", "-o", ".", cwd=tmp_path).stderr
+    assert "1 entry has images" in cli("export", "c", "--runner", "-o", ".", cwd=tmp_path).stderr
     (tmp_path / "main.c").write_text("""#include "tuned_runner.h"
         int main(void) {
           static float x[5][7][4], y[5][7][4];

@@ -231,7 +231,7 @@ SHARED = Out(X)
         (None, Image(X, kind="3d"), r'"3d" has the shape \(D, H, W\) or'),
         (None, Image(X[:6].reshape(2, 3), kind="buffer"), "Add a fourth channel"),
         (None, Image(X, kind="1d", channel_order="GBR"), "unknown channel order"),
-        (None, Image(X, kind="1d", channel_order="BGRA"), r"BGRA has 4 channel\(s\)"),
+        (None, Image(X, kind="1d", channel_order="BGRA"), r"BGRA has 4 channels"),
         (None, Image(X.reshape(-1, 4), kind="buffer", channel_order="ARGB"), "float32x4 ARGB, which .* does not have"),
         (None, Image(X, kind="buffer"), r'of the kind "buffer": give tuner.Image\(array, kind="1d"\)'),
         (None, X, r'so give tuner.Image\(array, kind="1d"\)'),

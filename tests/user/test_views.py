@@ -260,7 +260,7 @@ def test_a_baseline_and_a_check_get_the_whole_buffer(tune):
 def test_an_entry_with_views_is_verified_and_run_from_c(tune, tmp_path, pocl, program):
     tune(**doubling(0), device=str(pocl))
     assert " ok " in cli("verify", table_path(tmp_path), cwd=tmp_path).stdout
-    assert "1 entry(s) have views" in cli("export", "c", "--runner", "-o", ".", cwd=tmp_path).stderr
+    assert "1 entry has views" in cli("export", "c", "--runner", "-o", ".", cwd=tmp_path).stderr
 
     # The second run is on a sub-buffer of the program's own, which the views must follow.
     (tmp_path / "main.c").write_text("""#include "tuned_runner.h"

@@ -13,6 +13,7 @@ from tuner.cli import options
 from tuner.cli.output import note, say, show
 from tuner.errors import InputError
 from tuner.support.files import write_atomically
+from tuner.support.plurals import counted
 
 if TYPE_CHECKING:
     from tuner.formats.c_header.models import ExportedModel
@@ -164,9 +165,11 @@ def _export_c(
     if "\n#include <math.h>\n" in header:
         note("a range's expressions take a root, a logarithm or a power, so link the program with -lm")
     if count := sum(any(buffer.image for buffer in each.plan.buffers) for each in exported):
-        note(f"{count} entry(s) have images, which the --runner header creates, and code of your own must too")
+        entries_have = counted(count, "entry has", "entries have")
+        note(f"{entries_have} images, which the --runner header creates, and code of your own must too")
     if count := sum(bool(views_in(each.plan)) for each in exported):
-        note(f"{count} entry(s) have views, which the --runner header creates, and code of your own must too")
+        entries_have = counted(count, "entry has", "entries have")
+        note(f"{entries_have} views, which the --runner header creates, and code of your own must too")
     if runner or model:
         _write_and_name(output / f"{prefix}_runner.h", runner_header(prefix))
     if model:

@@ -99,10 +99,11 @@ def _show_steps(tunings: Sequence[Tuning], run: ModelRun, folder: Folder) -> Non
     searched = sum(not is_only_measured(tuning) for tuning in tunings)
     trials = sum(tuning.search_count for tuning in tunings)
     failures = sum(len(tuning.failures) for tuning in tunings)
+    rest = ", and only measured the rest" if searched < len(tunings) else ""
     show(f"\n{run.device}{summary.timer_note(tunings[0].run.timer)}")
     show(
-        f"{searched} of {len(tunings)} problem(s) were searched, and the rest only measured: {trials} trials, "
-        f"{failures} failed. {run.changed_winners} winner(s) changed when timed inside the model."
+        f"Searched {searched} of {counted(len(tunings), 'problem')}{rest}: {counted(trials, 'trial')}, "
+        f"{failures} failed. {counted(run.changed_winners, 'winner')} changed when timed inside the model."
     )
     for tuning in tunings:
         if tuning.entry is None:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from tuner.core.image import CHANNEL_ORDERS, FORMATS, KINDS, NORMALIZED, USUAL_ORDERS, ImageSampler, format_name
 from tuner.core.traced import Traced
 from tuner.errors import InputError, unknown
+from tuner.support.plurals import counted
 from tuner.support.units import format_bytes
 
 Array = NDArray[Any]
@@ -88,7 +89,7 @@ class Buffer:
         axes = KINDS[self.image_kind].axes
         has_its_axes = len(self.shape) in (len(axes), len(axes) + 1)
         if order and has_its_axes and (channels := CHANNEL_ORDERS[order].channels) != _channels(self):
-            raise InputError(f"{self.name}: {order} has {channels} channel(s), and the shape is {self.shape}")
+            raise InputError(f"{self.name}: {order} has {counted(channels, 'channel')}, and the shape is {self.shape}")
         if not has_its_axes or image_format(self) not in FORMATS:
             sizes = ", ".join(axes)
             advice = ". Add a fourth channel" if self.shape[len(axes) :] == (3,) else ""

@@ -34,6 +34,7 @@ from tuner.store.folder import Folder
 from tuner.store.model_runs import ModelRun
 from tuner.store.ranged_entries import is_ranged
 from tuner.store.records import Tuning
+from tuner.support.plurals import counted
 from tuner.tuning.progress import Position, Progress
 from tuner.tuning.whole.finalists import Finalists
 from tuner.tuning.winners.table_publisher import TablePublisher
@@ -216,9 +217,10 @@ class Coordinator:
 
     def _warn_of_short_searches(self) -> None:
         if self._cut_short:
-            some = [f"{each.label} got {each.search_count} trial(s)" for each in self._cut_short[:_NAMED]]
+            some = [f"{each.label} got {counted(each.search_count, 'trial')}" for each in self._cut_short[:_NAMED]]
+            problems = counted(len(self._cut_short), "problem")
             self._progress.notify(
-                f"the time ran out when the search of {len(self._cut_short)} problem(s) had barely begun, so better "
+                f"the time ran out when the search of {problems} had barely begun, so better "
                 f"configs are likely: {'; '.join(some)}. Give more time; the same command goes on from here"
             )
 
@@ -387,7 +389,8 @@ class Coordinator:
         lines = []
         for device_type, own in labels.items():
             some = "; ".join(own if len(own) <= _NAMED else [*own[:_NAMED], "..."])
-            lines.append(f"{len(own)} problem(s) are unfinished on {self._scheduler.device_types[device_type]}: {some}")
+            problems = counted(len(own), "problem is", "problems are")
+            lines.append(f"{problems} unfinished on {self._scheduler.device_types[device_type]}: {some}")
         return lines
 
     def _results(self) -> list[Tuned]:

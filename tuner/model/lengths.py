@@ -22,6 +22,7 @@ from tuner.errors import InputError, located
 from tuner.kernels.common.dynamic_m import DynamicM, as_one_matrix
 from tuner.model.options import ModelOptions, shape_parts
 from tuner.model.whole_campaign import left_out_notes
+from tuner.support.plurals import counted
 
 _ENDS = re.compile(r"\s*(\d+)\s*\.\.\s*(\d+)\s*")
 # These operations take their sizes as arguments, so an untuned length costs them no build.
@@ -82,7 +83,8 @@ def campaign_over_lengths(read: Callable[[ModelOptions], Campaign], options: Mod
         omitted += [OmittedLayer(node, problem.operation.name, too_light) for node in problem.nodes]
 
     ranged_nodes = sum(len(problem.nodes) for problem in problems if isinstance(problem, RangedProblem))
-    summary = f"{ranged_nodes} of its products follow the lengths {lengths}, in {len(problems)} problem(s) in all"
+    following = counted(ranged_nodes, "of its products follows", "of its products follow")
+    summary = f"{following} the lengths {lengths}, in {counted(len(problems), 'problem')} in all"
     return dataclasses.replace(
         longest,
         problems=problems,

@@ -15,6 +15,7 @@ from tuner.formats.campaign_file import MAX_PROBLEMS
 from tuner.lookup import file_digest, spell_word
 from tuner.model.options import ModelOptions
 from tuner.model.steps import Step
+from tuner.support.plurals import counted
 
 if TYPE_CHECKING:  # It needs the onnx extra, which other campaigns do not.
     from tuner.model.runnable import RunnableModel
@@ -52,12 +53,13 @@ def campaign_of_steps(path: Path, runnable: "RunnableModel", options: ModelOptio
         reason = f"it is not among the {top} costliest (--top)" if is_light else "it does not match --only"
         omitted.append(OmittedLayer(step.name, step.problem.operation.name, reason))
 
+    chosen = f"{len(chosen_names)} of its {counted(len(steps), 'step')} {'is' if len(chosen_names) == 1 else 'are'}"
     return WholeCampaign(
         path.stem,
         problems,
         Settings(),
         left_out=left_out_notes(omitted),
-        coverage=[f"{len(chosen_names)} of its {len(steps)} steps are in the campaign, as {len(problems)} problem(s)"],
+        coverage=[f"{chosen} in the campaign, as {counted(len(problems), 'problem')}"],
         omitted=omitted,
         model=_identity(path, runnable, options, math),
         unchosen=_merged(others, path),

@@ -31,6 +31,7 @@ from tuner.resolving.table_files import table_for
 from tuner.runtime.backends.programs import WorkGroupTooLarge
 from tuner.runtime.in_process.arrays import as_device_error, is_device_array, on_device, require_like
 from tuner.runtime.in_process.queues import built_kernels, device_of, shared_queue
+from tuner.support.plurals import counted
 
 # For each table, the problems for which the caller has been warned that the default runs.
 _WARNED: "weakref.WeakKeyDictionary[Table, set[tuple[str, Any]]]" = weakref.WeakKeyDictionary()
@@ -69,7 +70,9 @@ class _Chosen(NamedTuple):
 def as_array(name: str, value: Any, *dimensions: int) -> Any:
     array = value if is_device_array(value) or isinstance(value, Example) else np.asarray(value)
     if len(array.shape) not in dimensions:
-        raise InputError(f"{name} must have {' or '.join(map(str, dimensions))} dimension(s), not shape {array.shape}")
+        *fewer, most = dimensions
+        allowed = " or ".join([*map(str, fewer), counted(most, "dimension")])
+        raise InputError(f"{name} must have {allowed}, not shape {array.shape}")
     return array
 
 

@@ -20,6 +20,7 @@ from tuner.report.range_findings import range_conclusions
 from tuner.report.search_state import search_state
 from tuner.report.summary import objective_note
 from tuner.store.records import Tuning
+from tuner.support.plurals import counted
 from tuner.support.units import format_ns
 
 # A parameter matters where it has this part of the variation in time.
@@ -84,7 +85,7 @@ def _winners_lead(tuning: Tuning, finalists: list[Finalist], other_routes: dict[
             return f"{name} is {ratio:.2f}× as fast as the next algorithm, {rival_name}{unconfirmed}{cause}."
 
     if tied:
-        return f"The winner ties with {len(tied)} other finalist(s): their confirmed intervals overlap."
+        return f"The winner ties with {counted(len(tied), 'other finalist')}: their confirmed intervals overlap."
     if len(finalists) < 2 or not finalists[1].trial.outcome.ok:
         return ""
     ratio = finalists[1].trial.outcome.median_ns / winner.outcome.median_ns
@@ -118,7 +119,7 @@ def _advantage(tuning: Tuning, winner: Trial, rival: Trial) -> str:
         return f": {own.advantage}"
 
     own_stages, other_stages = (max(1, len(stage_times(each))) for each in (winner, rival))
-    return f": it has {own_stages} stage(s), against {other_stages}" if own_stages < other_stages else ""
+    return f": it has {counted(own_stages, 'stage')}, against {other_stages}" if own_stages < other_stages else ""
 
 
 def good_values(tuning: Tuning) -> str:
@@ -128,7 +129,8 @@ def good_values(tuning: Tuning) -> str:
     if tuning.run.objectives[0].key or not has_parameters or len(tuning.verdicts) < 2:
         return ""
     if len(trials) < LEAST_CONFIGS:
-        return f"With {len(trials)} working config(s) of its algorithm, there are too few to tell which values matter."
+        configs = counted(len(trials), "working config")
+        return f"With {configs} of its algorithm, there are too few to tell which values matter."
 
     times_ns = [each.outcome.median_ns for each in trials]
     if max(times_ns) <= _GOOD_FACTOR * min(times_ns):

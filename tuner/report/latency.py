@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tuner.store.model_runs import MedianTime, ModelRun, StepRecord
+from tuner.support.plurals import counted
 from tuner.support.units import format_ns
 
 GAPS = "gaps between launches"
@@ -61,7 +62,7 @@ def shares_by_kind(run: ModelRun) -> list[TimeShare]:
     """Return the share of each operation and that of the gaps, the greatest first."""
     shares = []
     for kind, steps in run.steps_by_kind.items():
-        shares.append(_share(run, kind, f"{len(steps)} step{'s' if len(steps) > 1 else ''}", steps))
+        shares.append(_share(run, kind, counted(len(steps), "step"), steps))
     if run.gaps_ns is not None:
         shares.append(TimeShare(GAPS, "", None, run.gaps_ns, run.gaps_ns / _total_ns(run)))
     return sorted(shares, key=lambda share: -share.tuned_ns)

@@ -18,6 +18,7 @@ from tuner.report import canvas
 from tuner.report.canvas import LEGEND, Chart, bar_chart, beside_bar, chart, log_ticks, short, styled
 from tuner.report.range_findings import config_names, losses_by_count, served_sizes
 from tuner.store.ranged_entries import Bounds, describe_bounds, gaps_of, is_within, piece_at, timings_of, winner_of
+from tuner.support.plurals import counted
 from tuner.support.units import format_ns
 
 # The axis of time over the best ends here, so that the close races can be seen.
@@ -245,7 +246,7 @@ def _loss_by_count(entry: Entry) -> Chart | None:
     if len(losses) < 2:
         return None
 
-    names = [f"{count} config{'s' if count > 1 else ''}" for count in losses]
+    names = [counted(count, "config") for count in losses]
     figure, axes = bar_chart("Mean loss against each size's best", names, left=0.9)
     lengths = [max(0, loss) for loss in losses.values()]
     axes.barh(

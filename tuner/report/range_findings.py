@@ -6,6 +6,7 @@ from tuner.core import Candidate, Entry
 from tuner.core.ranges import Sizes, describe_sizes
 from tuner.report.range_summary import count_of_configs
 from tuner.store.ranged_entries import Piece, kept_configs, piece_at, timings_of, winner_of
+from tuner.support.plurals import counted
 
 # A smaller change in the mean loss is within the noise of the times.
 _LEAST_CHANGE = 0.005
@@ -74,7 +75,7 @@ def range_conclusions(entry: Entry) -> list[str]:
         )
     if served := served_sizes(entry):
         worst = max(served, key=lambda each: each.ratio)
-        loss = f"Of the {len(served)} size(s) that were timed, the largest loss is {_change(worst.ratio - 1)}"
+        loss = f"Of the {counted(len(served), 'timed size')}, the largest loss is {_change(worst.ratio - 1)}"
         sentences.append(f"{loss}, at {describe_sizes(worst.sizes)}.")
 
     if {count - 1, count} <= losses.keys():

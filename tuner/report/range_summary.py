@@ -5,6 +5,7 @@ import statistics
 from tuner.core import Entry, describe_config
 from tuner.core.ranges import describe_sizes
 from tuner.store.ranged_entries import describe_bounds, gaps_of, kept_configs
+from tuner.support.plurals import counted
 from tuner.support.units import format_ns
 
 PIECE_HEADINGS = ("sizes", "kernel", "config", "timed at", "default", "tuned")
@@ -34,8 +35,7 @@ def range_speed_up(entry: Entry) -> float | None:
 
 
 def count_of_configs(entry: Entry) -> str:
-    count = len(kept_configs(entry))
-    return "1 config" if count == 1 else f"{count} configs"
+    return counted(len(kept_configs(entry)), "config")
 
 
 def loss_note(entry: Entry) -> str:

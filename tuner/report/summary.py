@@ -17,6 +17,7 @@ from tuner.report.range_summary import count_of_configs, range_speed_up
 from tuner.report.workloads import Workload
 from tuner.store.ranged_entries import is_ranged
 from tuner.store.records import Tuning
+from tuner.support.plurals import counted
 from tuner.support.units import format_bytes, format_ns, format_number
 
 HEADINGS = ("problem", "kernel", "default", "tuned", "speed-up", "rate", "trials", "failures")
@@ -88,7 +89,7 @@ def objective_note(tuning: Tuning) -> str:
         parts.append(f"chosen for the {'most' if first.maximize else 'least'} {first.name}: {value or 0:.4g}{default}")
     if len(objectives) > 1:
         count = len(front([trial.outcome for trial in tuning.verdicts], objectives))
-        parts.append(f"the front of {' and '.join(each.name for each in objectives)} has {count} config(s)")
+        parts.append(f"the front of {' and '.join(each.name for each in objectives)} has {counted(count, 'config')}")
     return "; ".join(parts)
 
 
@@ -106,16 +107,21 @@ def model_record(workload: Workload) -> dict[str, Any] | None:
 
 def _speed_up_lines(sums: ModelSpeedUp, total: int) -> list[str]:
     """Say what a model of `total` layers has gained, how sure that is, and which layers were only measured."""
-    which = f"{total} layers" if sums.layers == total else f"{sums.layers} of {total} layers"
-    by_default = f"{which} take {format_ns(sums.default_ns)} by default"
+    which = counted(total, "layer") if sums.layers == total else f"{sums.layers} of {total} layers"
+    verb, their_winners = ("takes", "its winner") if sums.layers == 1 else ("take", "their winners")
+    by_default = f"{which} {verb} {format_ns(sums.default_ns)} by default"
     if sums.only_measured == sums.layers:
-        return [f"{by_default}. They were only measured, and none is tuned: give more time or trials"]
+        they_were = "It was" if sums.layers == 1 else "They were"
+        return [f"{by_default}. {they_were} only measured, and none is tuned: give more time or trials"]
 
     speed_up = f"{sums.speed_up:.2f}×, {_between(sums.interval)}"
-    lines = [f"{by_default} and {format_ns(sums.best_ns)} with their winners ({speed_up})"]
+    lines = [f"{by_default} and {format_ns(sums.best_ns)} with {their_winners} ({speed_up})"]
     if sums.only_measured:
         tuned = sums.layers - sums.only_measured
-        lines.append(f"{tuned} layer(s) are tuned, and {sums.only_measured} were only measured, with their defaults")
+        measured = counted(
+            sums.only_measured, "was only measured, with its default", "were only measured, with their defaults"
+        )
+        lines.append(f"{counted(tuned, 'layer is', 'layers are')} tuned, and {measured}")
     if main := sums.main_gain:
         own = f", whose own speed-up is {_between(main.interval)}" if main.interval else ""
         lines.append(f"{main.part:.0%} of the gain is from {main.label}{own}")
@@ -141,7 +147,8 @@ def model_totals(workload: Workload) -> list[str]:
     by_node = [each.entry for each in layers for _ in each.details["nodes"] if each.entry]
     if gains := [gain for entry in filter(is_ranged, by_node) if (gain := range_speed_up(entry))]:
         mean = statistics.geometric_mean(gains)
-        lines.append(f"{name}: {len(gains)} ranged layer(s) gain {mean:.2f}× over their defaults, as a geometric mean")
+        layers_gain = counted(len(gains), "ranged layer gains", "ranged layers gain")
+        lines.append(f"{name}: {layers_gain} {mean:.2f}× over the defaults, as a geometric mean")
 
     entries = [entry for entry in by_node if not is_ranged(entry) and entry["default_ns"]]
     if prepared_bytes := sum(entry.get("prepared_bytes", 0) for entry in entries):

@@ -11,6 +11,7 @@ from tuner.kernels.common.dynamic_m import DynamicM
 from tuner.lookup import Table, ranges_of, sizes_in
 from tuner.resolving import Resolution, adopt_piece, lookup_with_batches
 from tuner.store.ranged_entries import is_within
+from tuner.support.plurals import counted
 
 
 class Piece(NamedTuple):
@@ -59,7 +60,7 @@ class RangedPlans:
         served = ", ".join(f"{piece.rows[0]}..{piece.rows[-1]}" for piece in self.pieces)
         step = self.pieces[0].rows.step
         multiples = f", in multiples of {step}" if step > 1 else ""
-        raise InputError(f"the table's range has no config for {m} row(s), but only for {served}{multiples}")
+        raise InputError(f"the table's range has no config for {counted(m, 'row')}, but only for {served}{multiples}")
 
 
 def _batch(fields: Any) -> int:

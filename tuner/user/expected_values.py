@@ -8,6 +8,7 @@ import numpy as np
 from tuner.checking.expected import Expected
 from tuner.core.operation import Baseline
 from tuner.errors import InputError
+from tuner.support.plurals import counted
 from tuner.user.amounts import evaluate
 from tuner.user.arguments import View
 from tuner.user.planner import CallPlanner
@@ -34,7 +35,8 @@ def _by_output_name(planner: CallPlanner, expected: Any) -> dict[str, Any]:
     if len(answers) < len(outputs):
         outputs = list(dict.fromkeys(outputs))
     if len(answers) != len(outputs):
-        counts = f"{len(outputs)} Out and InOut argument(s), and {len(answers)} expected array(s)"
+        arguments = counted(len(outputs), "Out or InOut argument", "Out and InOut arguments")
+        counts = f"{arguments}, and {counted(len(answers), 'expected array')}"
         advice = ""
         if any(isinstance(arg, View) for step in planner.steps for arg in step.args):
             advice = ". The views of one buffer share one array, which has all of that buffer"

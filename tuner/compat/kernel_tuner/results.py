@@ -15,6 +15,7 @@ from tuner.core.space import config_key
 from tuner.core.trial import RESULT_COLUMNS
 from tuner.errors import InputError
 from tuner.store.records import Tuning
+from tuner.support.plurals import counted
 
 NS_PER_MS = 1e6
 _MS_PER_S = 1e3
@@ -68,7 +69,8 @@ class ResultMaker:
         wrong = [trial for trial in tuning.failures if trial.outcome.status not in ("build_failed", "launch_failed")]
         if wrong:
             first = f"{describe_config(wrong[0].candidate.config)}: {wrong[0].outcome.evidence['message']}"
-            warnings.warn(f"{len(wrong)} config(s) were wrong, crashed or hung. The first was {first}", stacklevel=3)
+            configs = counted(len(wrong), "config was", "configs were")
+            warnings.warn(f"{configs} wrong, crashed or hung. The first was {first}", stacklevel=3)
 
         if order:
             results.sort(key=lambda result: [list(order[name]).index(result[name]) for name in order])

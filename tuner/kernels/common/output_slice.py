@@ -21,6 +21,7 @@ from tuner.core.fields import SliceSize
 from tuner.core.problem import field_names
 from tuner.kernels.common.geometry import Macros
 from tuner.kernels.common.launches import shrink
+from tuner.support.plurals import counted
 
 _SLICE_FIELDS = ("out_pitch", "out_offset")
 # The lanes of the widest vector. A small problem's slice keeps its remainders by it, and with those its alignment.
@@ -67,7 +68,8 @@ class OutputSlice:
             raise ValueError("out_pitch: only an output in nhwc can be a slice of a wider one")
         if self.out_offset + self.out_length > self.out_pitch:
             raise ValueError(
-                f"out_pitch: {self.out_pitch} has no room for {self.out_length} element(s) from the out_offset "
+                f"out_pitch: {self.out_pitch} has no room for {counted(self.out_length, 'element')} "
+                "from the out_offset "
                 f"{self.out_offset} on; give at least {self.out_offset + self.out_length}"
             )
         if self.out_length == self.out_pitch:

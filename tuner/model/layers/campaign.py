@@ -24,6 +24,7 @@ from tuner.model.reading.graph import Graph
 from tuner.model.reading.inputs import fix_inputs
 from tuner.model.reading.loading import load_model
 from tuner.model.reading.samples import SampleRun, layer_inputs, needed_tensors, overflows_float16
+from tuner.support.plurals import counted
 
 # A winner is checked on the real values of up to this many of the nodes that it stands for.
 _SAMPLES = 4
@@ -107,7 +108,8 @@ def _coverage_notes(
     total = len(model.layers) + len(model.omitted)
     has_attention = any(problem.operation.name == "attention" for _, problem in model.layers)
     kinds = "convolutions, products and attentions" if has_attention else "convolutions and products"
-    notes = [f"{chosen} of its {total} {kinds} are in the campaign, as {len(groups)} problem(s)"]
+    verb = "is" if chosen == 1 else "are"
+    notes = [f"{chosen} of its {total} {kinds} {verb} in the campaign, as {counted(len(groups), 'problem')}"]
     if model.fusable and not options.fuse:
         notes.append(f"they are taken bare, and an engine would fuse other nodes into {model.fusable}; give --fuse")
     if model.graph.overridable and options.fuse:
@@ -155,7 +157,8 @@ def _quantization_notes(model: SampledModel, layers: Sequence[Layer]) -> list[st
     """Say which QDQ layers are taken as floats, and whether --fuse would change that."""
     floats = [layer.node for layer in layers if not layer.tensors and reads_dequantized(layer.node, model.graph)]
     counts = Counter(model.kept_float.get(node.output[0], "with --fuse they are taken in 8 bits") for node in floats)
-    return [f"it is quantized (QDQ), and {n} such layer(s) are taken as floats; {why}" for why, n in counts.items()]
+    taken = {why: counted(count, "such layer is", "such layers are") for why, count in counts.items()}
+    return [f"it is quantized (QDQ), and {layers} taken as floats; {why}" for why, layers in taken.items()]
 
 
 def _chosen(

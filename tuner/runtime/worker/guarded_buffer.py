@@ -20,6 +20,7 @@ from tuner.core.views import Region
 from tuner.runtime.backends.interface import Backend, Reply, upload
 from tuner.runtime.protocol.fillers import Filler, filling, guard_values
 from tuner.runtime.worker.harness import Ranges
+from tuner.support.plurals import counted
 
 _WIDEST_ELEMENT_BYTES = 8
 
@@ -116,7 +117,7 @@ class GuardedBuffer:
         # The damage nearest to the payload is named, by the index that a kernel would have used.
         name, size = self.spec.name, self.spec.size
         index = int(damaged[-1]) - len(written) if guard.side == "before" else size + int(damaged[0])
-        message = f"{len(damaged)} element(s) written {guard.side} {name}: index {index} of a buffer of {size}"
+        message = f"{counted(len(damaged), 'element')} written {guard.side} {name}: index {index} of a buffer of {size}"
         return {"message": message, "buffer": name, "side": guard.side, "index": [index]}
 
     def _write_guards(self, noise: Noise) -> None:

@@ -9,6 +9,7 @@ from tuner.errors import InputError
 from tuner.report.range_summary import gaps_note
 from tuner.search.route_search import RelatedSearch
 from tuner.store.ranged_entries import is_ranged, kept_configs
+from tuner.support.plurals import counted
 from tuner.tuning.ranged.entry import entry_of_range
 from tuner.tuning.ranged.searching import RangeSearch, Report
 from tuner.tuning.ranged.serving import Serving
@@ -86,7 +87,8 @@ class RangeTuning:
         failure = distrusted[first]
         size = next(size for size, outcome in self._trials.failures()[first].items() if outcome is failure)
         return (
-            f"{len(unreliable)} config(s) passed at some sizes and failed at others, so they serve none. "
+            f"{counted(len(unreliable), 'config')} passed at some sizes and failed at others; "
+            "such a config serves none. "
             f"{describe_config(first.config)} is {failure.status} at {describe_sizes(self._trials.named(size))}: "
             f"{failure.evidence['message']}. If that is by design, say so with a rule or with multiple_of"
         )

@@ -25,6 +25,7 @@ from tuner.store.recordings import Recordings
 from tuner.store.records import Tuning
 from tuner.store.tables import load_table, standalone_entries
 from tuner.support.labels import entry_label
+from tuner.support.plurals import counted
 from tuner.tuning.stored.export_devices import device_of_table
 from tuner.tuning.stored.export_ranges import pieces_of
 from tuner.tuning.stored.follow_plans import Unfollowable
@@ -68,8 +69,9 @@ def gather_entries(
     gathered = [each for alike in found.values() for each in alike]
     if count := sum(not each.is_measured for each in gathered):
         notify(
-            f"{count} entry(s) were tuned with another source than this release's, so their configs are borrowed and "
-            "they have no time; `tuner verify TABLE -o TABLE` checks and times them"
+            f"{counted(count, 'entry was', 'entries were')} tuned with another source than this release's, "
+            "so such configs are borrowed and have no time; "
+            "`tuner verify TABLE -o TABLE` checks and times them"
         )
     _report_shared_nodes(gathered, notify)
     _report_gaps(gathered, notify)
@@ -204,7 +206,8 @@ def _report_shared_nodes(exported: Sequence[Exported], notify: Callable[[str], N
         for node in each.entry.get("nodes", []):
             problems[device_key(each.device), str(node)].add(entry_key(each.entry).problem)
     if shared := [node for (_, node), keys in problems.items() if len(keys) > 1]:
-        notify(f"{len(shared)} node name(s), such as {shared[0]!r}, stand for several problems; find those by problem")
+        names = counted(len(shared), "node name stands", "node names stand")
+        notify(f"{names} for several problems, such as {shared[0]!r}; find those by problem")
 
 
 def _report_gaps(exported: Sequence[Exported], notify: Callable[[str], None]) -> None:

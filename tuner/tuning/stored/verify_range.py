@@ -34,6 +34,7 @@ from tuner.store.ranged_entries import (
 )
 from tuner.store.records import Tuning
 from tuner.support.labels import entry_label
+from tuner.support.plurals import counted
 from tuner.tuning.measuring.evaluator import Evaluator
 from tuner.tuning.ranged.typical_outputs import TypicalOutputs
 from tuner.tuning.recording.recorded_call import RecordedCall, has_arrays
@@ -111,7 +112,7 @@ class RangeVerifier:
             if sizes not in checked and self._is_served(sizes) and self._passes_at(sizes, winner, sizes in timed):
                 checked.append(sizes)
 
-        remarks = [f"timed at {describe_sizes(own_sizes)}, and checked at {len(checked)} size(s)", remark]
+        remarks = [f"timed at {describe_sizes(own_sizes)}, and checked at {counted(len(checked), 'size')}", remark]
         if self._tuning and any(sizes not in checked for sizes in ends):
             remarks.append("run its script to check its ends, whose arrays are not kept")
 
