@@ -203,3 +203,14 @@ def test_a_small_problem_builds_the_large_one_s_program():
 def test_bad_fields_are_refused(change, message):
     with pytest.raises(InputError, match=message):
         elementwise(**{"expression": "x0", "shape": [8], "dtypes": ["float32", "int32"], **change})
+
+
+@pytest.mark.parametrize(("channels", "lanes", "dtype"), [(3, 4, "float16"), (2, 8, "float32"), (7, 8, "int8")])
+@pytest.mark.full_only(lanes=[8])
+def test_short_rows_are_stored_together(quick_runner, channels, lanes, dtype):
+    source = "int8" if dtype == "int8" else "float32"
+    problem = elementwise("x0", [2, 40, channels], [source], dtype, strides=[[40 * channels, 1, 40]])
+    plan = default_plan(problem, quick_runner.device, VEC=lanes, TILED=1)
+    assert plan.launches[0].defines["JOINS_ROWS"]
+    outcome = quick_runner.run(plan, make_case(problem, seed=0), None)
+    assert outcome.ok, outcome.evidence

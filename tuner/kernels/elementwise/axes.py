@@ -60,6 +60,13 @@ def axes_of(p: Elementwise) -> Axes:
     return Axes(columns, rows, tuple(axes), tuple(contiguous[chosen]))
 
 
+def can_join_rows(p: Elementwise, lanes: int) -> bool:
+    """Say whether each square tile of rows that are shorter than a vector is one aligned run of the output."""
+    axes = axes_of(p)
+    rows_run_on = axes.rows.output_stride == axes.columns.size and not p.is_sliced
+    return axes.columns.size < lanes and rows_run_on and axes.rows.size % lanes == 0
+
+
 def _merged_axes(p: Elementwise) -> list[Axis]:
     """Return the axes without those of one element, and with neighbours joined where every input runs on."""
     tensors = p.inputs

@@ -20,6 +20,7 @@
 // RAGGED           1: a row ends in part of a vector
 // FEW_COLUMNS      1: a row is shorter than a vector, and COLUMNS is a constant
 // FEW_ROWS         1: a plane is shorter than a tile, and ROWS is a constant
+// JOINS_ROWS       1: with FEW_COLUMNS, a tile's rows follow each other in y, and are stored as COLUMNS whole vectors
 // USES_<dtype>     defined for the type of each tensor
 // PLANE_AXES       the number of axes that the planes stand for
 // PARAMETERS       the buffers, and the numbers that the other macros name
@@ -108,16 +109,26 @@ kernel VECTORISED(floats) void elementwise(int column_span, int row_span, PARAME
   ROLLED for (int top = first_row; top < bottom; top += row_step) {
     ROLLED for (int column = first_column; column < right; column += column_step) {
       EACH_INPUT(READ_TILE)
+#if JOINS_ROWS
+      OF_TYPE(y_TYPE, value) results[VEC];
+#endif
 
       UNROLL_BY(UNROLLED_ROWS) for (int in_tile = 0; in_tile < TILE_ROWS; in_tile++) {
         const int row = top + in_tile;
-        if (in_tile > 0 && row >= ROWS) continue;
+        if (!JOINS_ROWS && in_tile > 0 && row >= ROWS) continue;
 
         EACH_INPUT(READ_ROW)
         EXPRESSION
+#if JOINS_ROWS
+        results[in_tile] = result;
+#else
         const int index = IN_OUTPUT(y_START + row * y_ROW_STRIDE) + column;
         OF_TYPE(y_TYPE, store)(result, y + index, RAGGED ? COLUMNS - column : VEC, !RAGGED && STAYS_ALIGNED(VEC));
+#endif
       }
+#if JOINS_ROWS
+      OF_TYPE(y_TYPE, store_joined)(results, y + (y_START + top * COLUMNS), COLUMNS);
+#endif
     }
   }
 }

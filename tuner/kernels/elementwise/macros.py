@@ -8,7 +8,7 @@ import numpy as np
 
 from tuner.core.fields import stored_dtype
 from tuner.core.plan import ELEMENT_TYPES
-from tuner.kernels.elementwise.axes import Axes, Axis, axes_of
+from tuner.kernels.elementwise.axes import Axes, Axis, axes_of, can_join_rows
 from tuner.kernels.elementwise.definition import Elementwise
 from tuner.kernels.elementwise.expression import KIND_OF_DTYPE, Node
 from tuner.kernels.elementwise.precision import correctly_rounded, value_types
@@ -79,6 +79,7 @@ def _output_macros(p: Elementwise, axes: Axes, lanes: int, is_tiled: bool, argum
         "ROWS": axes.rows.size if has_few_rows else arguments.number("rows", axes.rows.size),
         "FEW_COLUMNS": has_few_columns,
         "FEW_ROWS": has_few_rows,
+        "JOINS_ROWS": is_tiled and can_join_rows(p, lanes),
         **{f"USES_{stored_dtype(dtype)}": True for dtype in sorted({*p.dtypes, p.dtype})},
         "RAGGED": axes.columns.size % lanes != 0,
         "PLANE_AXES": len(axes.planes),

@@ -17,7 +17,7 @@ import numpy as np
 from tuner.core import Config, Device, Kernel, Launch, Plan, Space, ceil_div
 from tuner.core.fields import stored_dtype
 from tuner.kernels.common.launches import covering, powers_of_two, source
-from tuner.kernels.elementwise.axes import axes_of
+from tuner.kernels.elementwise.axes import axes_of, can_join_rows
 from tuner.kernels.elementwise.definition import Elementwise, buffers
 from tuner.kernels.elementwise.macros import macros_and_arguments
 from tuner.kernels.elementwise.shrinking import small
@@ -83,6 +83,9 @@ def _gpu_default(p: Elementwise) -> Config:
     """Give each work-item one wide access, next to its neighbour's."""
     axes = axes_of(p)
     columns = axes.columns.size
+    if axes.transposed and can_join_rows(p, 4):
+        # As where an image's three planes become pixels.
+        return {"VEC": 4, "TILED": 1, "RUN": 1 if p.size < 2**20 else 2, "LOCAL_X": 1, "GROUP": 256}
     if axes.transposed and columns < 4:
         # Tiles would be stored an element at a time, far apart. This way, neighbours store neighbouring elements.
         return {"VEC": 1, "TILED": 0, "RUN": 4, "LOCAL_X": 4, "GROUP": 256}

@@ -6,6 +6,7 @@
 //   D_load(p, index, stride, access, first, last, splits)   lanes from `first` up to `last` are p[index + lane * stride],
 //                                                           and the others are 0
 //   D_store(value, p, count, aligned)                       writes the first `count` lanes
+//   D_store_joined(rows, p, count)                          writes so many lanes of each of VEC vectors, without gaps
 //   D_transpose(tile)                                       transposes VEC vectors in place
 //
 // `access` and `splits` are constants. Without `splits`, the first lane decides for the whole vector.
@@ -88,6 +89,15 @@ enum { BROADCAST, STRIDED, CONTIGUOUS, ALIGNED };
   INLINE void D##_store(V##s value, global T *p, int count, bool aligned) {                          \
     if (count < VEC) D##_store_part(value, p, count);                                                \
     else D##_write(value, p, aligned);                                                               \
+  }                                                                                                  \
+  INLINE void D##_store_joined(const V##s *rows, global T *p, int count) {                           \
+    V lanes[VEC][VEC];                                                                               \
+    UNROLL for (int row = 0; row < VEC; row++) UNPACK(VEC, rows[row], lanes[row]);                   \
+    UNROLL for (int at = 0; at < VEC * VEC; at += VEC) if (at < count * VEC) {                       \
+      V joined[VEC];                                                                                 \
+      UNROLL for (int i = 0; i < VEC; i++) joined[i] = lanes[(at + i) / count][(at + i) % count];    \
+      D##_write(PACK(VEC, joined), p + at, true);                                                    \
+    }                                                                                                \
   }
 
 #ifdef USES_float32
