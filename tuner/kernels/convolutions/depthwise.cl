@@ -3,10 +3,11 @@
 //   x, packed[ceil(CHANNELS / 16), FILTER_H * FILTER_W, 16], and epilogue.cl's arguments -> y
 //
 // Vectors run along the axis that is contiguous: channels in nhwc, and the width in nchw. A work-item computes one
-// vector in each of RUN consecutive rows. Dimension 0 runs over the vectors of a row, and 1 over the rest.
+// vector in each of RUN x COLUMNS pixels. Dimension 0 runs over the vectors of a row, and 1 over the rest.
 //
 // VEC                                            the width of a vector
 // RUN                                            a work-item's rows
+// COLUMNS                                        its columns, which share their reads; 1 in nchw
 // BATCH, HEIGHT, WIDTH, CHANNELS, OUT_H, OUT_W   the sizes of x and y
 // NCHW                                           1: they have their channels first
 // Y_TYPE                                         y's element
@@ -23,6 +24,7 @@
 #define IS_Y_ALIGNED (EXTENT % VEC == 0 && STAYS_ALIGNED(VEC))
 // An 8-bit sum that stays within 2^22 starts from ROUNDER. Its low bits then hold it, with no conversion.
 #define ARE_SUMS_IN_BITS (TAPS <= 64)
+#define VEC_BYTES (VEC * (HALF ? 2 : 4))
 #define PIXEL_STEP STRIDE_W
 #define X_SIZE (BATCH * CHANNELS * HEIGHT * WIDTH)
 #define X_ROW (NCHW ? WIDTH : WIDTH * CHANNELS)
@@ -35,27 +37,65 @@
 #define OVER_TAPS ROLLED
 #endif
 
-// Adds every tap to a run of outputs. The first output's first tap is at x[at], in `row` and `column`, and may be
+// read_pixel returns the vector at x[at + distance] in nhwc, or `padding` where that is not inside the image.
+#if defined(__NV_CL_C_VERSION) && !QUANTIZED && CHANNELS % VEC == 0 && VEC_BYTES >= 4 && VEC_BYTES <= 16
+
+// Under a predicate, a read needs no choice of address or of value, and all are constant distances from one register.
+// That saves a third of the kernel's instructions. The compiler still merges reads that are alike.
+#define READ_IF(inside, form, registers, address) \
+  "{.reg .pred p; setp.ne.b32 p, " inside ", 0; @p ld.global.nc" form ".b32 " registers ", [" address "];}"
+
+INLINE floatv read_pixel(const global storage *restrict x, int at, int distance, int count, bool is_inside,
+                         float padding) {
+  const global storage *from = x + at + distance;
+  uint a = 0, b = 0, c = 0, d = 0;
+#if VEC_BYTES == 4
+  asm(READ_IF("%1", "", "%0", "%2") : "+r"(a) : "r"((int)is_inside), "l"(from));
+  const uint words = a;
+#elif VEC_BYTES == 8
+  asm(READ_IF("%2", ".v2", "{%0, %1}", "%3") : "+r"(a), "+r"(b) : "r"((int)is_inside), "l"(from));
+  const uint2 words = (uint2)(a, b);
+#else
+  asm(READ_IF("%4", ".v4", "{%0, %1, %2, %3}", "%5") : "+r"(a), "+r"(b), "+r"(c), "+r"(d)
+      : "r"((int)is_inside), "l"(from));
+  const uint4 words = (uint4)(a, b, c, d);
+#endif
+#if HALF
+  return PASTE(from_words, VEC)(words);
+#else
+  return WIDE(as_float)(words);
+#endif
+}
+
+#else
+
+INLINE floatv read_pixel(const global storage *restrict x, int at, int distance, int count, bool is_inside,
+                         float padding) {
+  const floatv pixel = LOAD(VEC, x + (is_inside ? at + distance : 0), count, CHANNELS % VEC == 0);
+  return is_inside ? pixel : (floatv)padding;
+}
+
+#endif
+
+// Adds every tap to a work-item's outputs. The first output's first tap is at x[at], in `row` and `column`, and may be
 // padding. `count` lanes of each vector exist, and `is_whole` allows read_whole.
-INLINE void add_taps(floatv sums[RUN], const global storage *restrict x, const global float *restrict packed, int at,
-                     int row, int column, int count, bool is_whole, float padding) {
+INLINE void add_taps(floatv sums[RUN][COLUMNS], const global storage *restrict x, const global float *restrict packed,
+                     int at, int row, int column, int count, bool is_whole, float padding) {
   OVER_TAPS for (int tap_x = 0; tap_x < FILTER_W; tap_x++) OVER_TAPS for (int tap_y = 0; tap_y < FILTER_H; tap_y++) {
     const global float *tap = packed + (tap_y * FILTER_W + tap_x) * 16;
     const floatv weights = NCHW ? (floatv)(*tap) : LOAD_AS(float, VEC, tap, VEC, true);
-    UNROLL for (int r = 0; r < RUN; r++) {
+    UNROLL for (int r = 0; r < RUN; r++) UNROLL for (int c = 0; c < COLUMNS; c++) {
       const int down = r * STRIDE_H + tap_y * DILATION_H;
-      const int across = tap_x * DILATION_W;
+      const int across = c * STRIDE_W + tap_x * DILATION_W;
       const bool has_row = (uint)(row + down) < HEIGHT;
 #if NCHW
       const intv is_inside = lanes_inside(column + across + LANE_NUMBERS * STRIDE_W, WIDTH) & -(int)has_row;
       const int from = at + down * X_ROW + across;
-      sums[r] += weights * (is_whole ? read_whole(x + from, is_inside, padding)
-                                     : read_lanes(x, from, is_inside, padding));
+      sums[r][c] += weights * (is_whole ? read_whole(x + from, is_inside, padding)
+                                        : read_lanes(x, from, is_inside, padding));
 #else
       const bool is_inside = has_row & ((uint)(column + across) < WIDTH);
-      const floatv pixel =
-          LOAD(VEC, x + (is_inside ? at + down * X_ROW + across * CHANNELS : 0), count, CHANNELS % VEC == 0);
-      sums[r] += weights * (is_inside ? pixel : (floatv)padding);
+      sums[r][c] += weights * read_pixel(x, at, down * X_ROW + across * CHANNELS, count, is_inside, padding);
 #endif
     }
   }
@@ -69,21 +109,21 @@ kernel VECTORISED(floatv) void depthwise(const global storage *restrict x, const
   const int start = (NCHW ? along : along % VECTORS) * VEC;
   const int image = rest / (NCHW ? RUNS * CHANNELS : RUNS);
   const int channel = NCHW ? rest / RUNS % CHANNELS : start;
-  const int column = NCHW ? start : along / VECTORS;
+  const int column = NCHW ? start : along / VECTORS * COLUMNS;
   if (column >= OUT_W || image >= BATCH) return;
   const int top = rest % RUNS * RUN;
   const int count = LANES(VEC, start, EXTENT);
 
-  floatv sums[RUN];
+  floatv sums[RUN][COLUMNS];
 #if QUANTIZED
   const float padding = *x_zero;
-  UNROLL for (int r = 0; r < RUN; r++) sums[r] = ARE_SUMS_IN_BITS ? ROUNDER : 0.0f;
+  const floatv start_sum = ARE_SUMS_IN_BITS ? ROUNDER : 0.0f;
 #else
   const float padding = 0.0f;
-  UNROLL for (int r = 0; r < RUN; r++)
-    sums[r] = NCHW ? BIASED_ALIKE((floatv)0.0f, channel)
-                   : BIASED(VEC, (floatv)0.0f, channel, count, CHANNELS % VEC == 0);
+  const floatv start_sum = NCHW ? BIASED_ALIKE((floatv)0.0f, channel)
+                                : BIASED(VEC, (floatv)0.0f, channel, count, CHANNELS % VEC == 0);
 #endif
+  UNROLL for (int r = 0; r < RUN; r++) UNROLL for (int c = 0; c < COLUMNS; c++) sums[r][c] = start_sum;
 
   // The taps read from x[first] to x[first + reach].
   packed += channel / 16 * (TAPS * 16) + channel % 16;
@@ -100,15 +140,16 @@ kernel VECTORISED(floatv) void depthwise(const global storage *restrict x, const
   own.offset -= (uint)*x_zero * lanes_int(weight_sums + channel, !NCHW, count, CHANNELS % VEC == 0);
   if (ARE_SUMS_IN_BITS) own.offset -= as_uint(ROUNDER);
 #endif
-  UNROLL for (int r = 0; r < RUN; r++) {
+  UNROLL for (int r = 0; r < RUN; r++) UNROLL for (int c = 0; c < COLUMNS; c++) {
     const int at = NCHW ? ((image * CHANNELS + channel) * OUT_H + top + r) * OUT_W + column
-                        : ((image * OUT_H + top + r) * OUT_W + column) * CHANNELS + channel;
-    if (r >= LANES(RUN, top, OUT_H)) continue;
+                        : ((image * OUT_H + top + r) * OUT_W + column + c) * CHANNELS + channel;
+    if (r >= LANES(RUN, top, OUT_H) || c >= LANES(COLUMNS, column, OUT_W)) continue;
 #if QUANTIZED
-    const uintv whole = ARE_SUMS_IN_BITS ? WIDE(as_uint)(sums[r]) : WIDE(as_uint)(WIDE(convert_int)(sums[r]));
+    const floatv sum = sums[r][c];
+    const uintv whole = ARE_SUMS_IN_BITS ? WIDE(as_uint)(sum) : WIDE(as_uint)(WIDE(convert_int)(sum));
     store_quantized(whole, own, y + IN_OUTPUT(at), 1, count, IS_Y_ALIGNED);
 #else
-    STORE(VEC, FINISHED(VEC, sums[r], at, 1, count, EXTENT % VEC == 0), y + IN_OUTPUT(at), count, IS_Y_ALIGNED);
+    STORE(VEC, FINISHED(VEC, sums[r][c], at, 1, count, EXTENT % VEC == 0), y + IN_OUTPUT(at), count, IS_Y_ALIGNED);
 #endif
   }
 }

@@ -22,7 +22,7 @@ def _extents(p: Layer) -> tuple[int, int]:
 
 def _runs(p: Layer) -> list[int]:
     """Return the rows that a work-item may take. More of them share an 8-bit layer's constants and conversions."""
-    return covering([1, 2, 4, 7, 8, 14] if isinstance(p, QConvolution) else [1, 2, 4, 8], p.output[0])
+    return covering([1, 2, 4, 7, 8, 14] if isinstance(p, QConvolution) else [1, 2, 4, 7, 8], p.output[0])
 
 
 def _space(p: Layer) -> Space:
@@ -32,18 +32,27 @@ def _space(p: Layer) -> Space:
         {
             "VEC": powers_of_two(16, along),
             "RUN": _runs(p),
+            "COLUMNS": powers_of_two(4, p.output[1]) if p.layout == "nhwc" else [1],
             "LOCAL_V": powers_of_two(128, row),
             "LOCAL_R": powers_of_two(128, p.batch * others * p.output[0]),
         },
         rules=[
             "LOCAL_V == 1 or LOCAL_V * VEC < 2 * ROW",  # else half of each group is idle
             "LOCAL_V * LOCAL_R <= 256",
+            "COLUMNS == 1 or VEC * RUN * COLUMNS <= 128",  # the sums must fit in registers
         ],
         sizes={"ROW": row},
     )
 
 
+def _has_cheap_reads(p: Layer, device: Device) -> bool:
+    """Say whether depthwise.cl reads under predicates, with unrolled taps, so that columns share their reads."""
+    is_unrolled = math.prod(p.filter) <= 25 and p.dilation == (1, 1)
+    return "mma" in device.features and is_unrolled and p.channels % 4 == 0 and not isinstance(p, QConvolution)
+
+
 def _default(p: Layer, device: Device) -> Config:
+    columns = 1
     if device.kind != "gpu":
         vector = device.vector_width
         run = 8 if p.output[0] <= 16 else 4
@@ -51,6 +60,10 @@ def _default(p: Layer, device: Device) -> Config:
             # A run costs about three rows more than it has. Its sums must leave room in 16 or 32 registers.
             fitting = [rows for rows in _runs(p) if rows <= (14 if vector == 16 else 8)]
             run = min(fitting, key=lambda rows: ceil_div(p.output[0], rows) * (rows + 3))
+    elif p.layout == "nhwc" and _has_cheap_reads(p, device):
+        vector = 4
+        run = 7 if p.output[0] in (7, 14) else 4
+        columns = 2
     elif p.layout == "nhwc":
         # Every tap's read is in flight at once, so a long filter or a stride leaves registers for less.
         vector = 2 if math.prod(p.filter) > 9 else 4
@@ -60,9 +73,9 @@ def _default(p: Layer, device: Device) -> Config:
         run = 4
 
     along, others = _extents(p)
-    row_vectors = ceil_div(along, vector) * (others if p.layout == "nhwc" else 1)
+    row_vectors = ceil_div(along, vector) * (ceil_div(others, columns) if p.layout == "nhwc" else 1)
     across = powers_of_two(32, row_vectors)[-1]
-    return {"VEC": vector, "RUN": run, "LOCAL_V": across, "LOCAL_R": 128 // across}
+    return {"VEC": vector, "RUN": run, "COLUMNS": columns, "LOCAL_V": across, "LOCAL_R": 128 // across}
 
 
 def _plan(p: Layer, config: Config) -> Plan:
@@ -75,6 +88,7 @@ def _plan(p: Layer, config: Config) -> Plan:
     along, others = _extents(p)
     vectors = ceil_div(along, config["VEC"])
     runs = p.batch * ceil_div(p.output[0], config["RUN"])
+    others = ceil_div(others, config["COLUMNS"])
     work_items = (vectors * others, runs) if p.layout == "nhwc" else (vectors, runs * others)
 
     types = {"BYTES": ELEMENT_TYPES[p.dtype]} if weights.is_integer else {"Y_TYPE": "storage"}
@@ -90,6 +104,7 @@ def _plan(p: Layer, config: Config) -> Plan:
             **types,
             "VEC": config["VEC"],
             "RUN": config["RUN"],
+            "COLUMNS": config["COLUMNS"],
         },
     )
     return plan_after(writes, p.buffers, [launch])
