@@ -21,6 +21,8 @@ SUITES = (
     "encoder",
     "resnet",
     "backbone",
+    "first",
+    "grouped",
 )
 # A CPU gets these problems of each campaign, at batch 1.
 _CPU_ROWS = {"conv2d": (0, 1, 2, 4, 5), "transposed": (1, 2)}
@@ -82,6 +84,22 @@ _BACKBONE = [
     )
 ]
 
+# The first layers of ResNet, MobileNet, Inception, ViT-B/16 and ConvNeXt.
+_FIRST = [
+    _layer(32, 224, 3, 64, 7, stride=2),
+    _layer(32, 224, 3, 32, 3, stride=2),
+    _layer(32, 299, 3, 32, 3, stride=2, pad=0),
+    _layer(32, 224, 3, 768, 16, stride=16, pad=0),
+    _layer(32, 224, 3, 96, 4, stride=4, pad=0),
+]
+
+# The grouped layers of ResNeXt-50, and one of RegNetX-400MF.
+_GROUPED = [
+    *(_layer(32, side, depth, depth, 3, groups=32) for side, depth in ((56, 128), (28, 256), (14, 512), (7, 1024))),
+    _layer(32, 56, 256, 256, 3, stride=2, groups=32),
+    _layer(32, 14, 160, 160, 3, groups=10),
+]
+
 # A CPU's attention: MiniLM, ViT-B/16, Whisper's encoder, a short prompt, and the two decoding rows with fewer keys.
 _CPU_ATTENTION: list[dict[str, object]] = [
     {"op": "attention", "batch": 8, "queries": 128, "keys": 128, "heads": 12, "head_size": 32},
@@ -102,7 +120,15 @@ def _with_fields(problem: Problem, fields: dict[str, str]) -> Problem:
 def suite(name: str, device: Device, trials: int | None, **fields: str) -> Campaign:
     """On a GPU, all but the memory-bound kernels run with cold caches, as their peers do."""
     cache = "cold" if device.kind == "gpu" and name != "memory-bound" else "warm"
-    unbundled = {"other": _OTHER, "nchw": _NCHW, "encoder": _ENCODER, "resnet": _RESNET, "backbone": _BACKBONE}
+    unbundled = {
+        "other": _OTHER,
+        "nchw": _NCHW,
+        "encoder": _ENCODER,
+        "resnet": _RESNET,
+        "backbone": _BACKBONE,
+        "first": _FIRST,
+        "grouped": _GROUPED,
+    }
     if device.kind != "gpu":
         unbundled |= {"gemm": [_CPU_GEMM], "attention": _CPU_ATTENTION, "encoder": _ENCODER[-3:]}
     campaign = load_campaign(unbundled.get(name, name), trials=trials, cache=cache)

@@ -22,7 +22,7 @@ from tuner.kernels.common.output_slice import OutputSlice
 
 FUSING_OPS = ("conv2d", "conv_transpose2d", "gemm", "int4_gemm")
 OPS, UNITS = list(built_in_operations()), {"mma", "wgmma"}
-UNIT_KERNELS = {*UNITS, "thin_mma"}
+UNIT_KERNELS = {*UNITS, "thin_mma", "few_channels", "small_groups"}
 SLICING_OPS = [name for name, op in built_in_operations().items() if issubclass(op.fields, OutputSlice)]
 SLOW_ON_POCL = ("attention", "conv_transpose2d", "int4_gemm", "qconv2d", "qgemm", "winograd_input", "winograd_filter")
 

@@ -8,7 +8,7 @@ from tuner.kernels.common.lending import layer_lending
 from tuner.kernels.common.output_slice import with_output_slices
 from tuner.kernels.conv2d import im2col
 from tuner.kernels.conv2d.definition import reference
-from tuner.kernels.convolutions import depthwise, implicit_gemm, on_matrix_units, planar, winograd
+from tuner.kernels.convolutions import depthwise, image_tiles, implicit_gemm, on_matrix_units, planar, winograd
 
 _DIRECT = depthwise.with_depthwise(implicit_gemm.DIRECT)
 _HALF = dataclasses.replace(
@@ -25,7 +25,15 @@ _DENSE = Operation(
     inputs=convolution.inputs,
     tolerance=convolution.tolerance,
     flops=convolution.flops,
-    kernels=[_DIRECT, winograd.WINOGRAD, im2col.IM2COL, planar.PLANAR, _HALF, *on_matrix_units.KERNELS],
+    kernels=[
+        _DIRECT,
+        winograd.WINOGRAD,
+        im2col.IM2COL,
+        planar.PLANAR,
+        _HALF,
+        *on_matrix_units.KERNELS,
+        *image_tiles.KERNELS,
+    ],
     field_order=(
         *("batch", "height", "width", "channels", "out_channels", "filter", "stride", "pad", "dilation", "groups"),
         *("bias", "residual", "activation", "layout", "dtype", "math"),

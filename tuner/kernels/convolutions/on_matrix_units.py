@@ -11,13 +11,14 @@ from tuner.kernels.convolutions import implicit_gemm
 from tuner.kernels.product import matrix_units
 from tuner.kernels.product.definition import Matrix
 from tuner.kernels.product.matrix_units.definition import LoweredToUnits, Patch
-from tuner.kernels.product.operands import TensorRows, operand_of, write_operand
+from tuner.kernels.product.operands import Operand, TensorRows, operand_of, write_operand
 from tuner.kernels.product.weights import sum_weights
 
 
-def _lower(p: Layer) -> LoweredToUnits:
-    operand = operand_of(p)
+def _lower(layer: Layer) -> LoweredToUnits:
+    operand = operand_of(layer)
     assert operand
+    p = _with_joined_pixels(layer, operand)
     lowered = implicit_gemm.on_operand(p, operand)
 
     # B is always prepared, with a row of channels for each (set, output channel, tap).
@@ -31,12 +32,33 @@ def _lower(p: Layer) -> LoweredToUnits:
     b = Matrix(write_b.buffer.name, ELEMENT_TYPES[operand.dtype])
     return LoweredToUnits(
         dataclasses.replace(lowered.product, b=b, b_layout="transposed", arithmetic="matrix"),
-        p.buffers,
+        layer.buffers,
         [*summing, write_b, *lowered.writes],
         operand=operand,
         taps=taps,
         phases=math.prod(convolution.phases(p)),
         patch=_patch(p) if _can_share_rows(p) else None,
+    )
+
+
+def _with_joined_pixels(p: Layer, operand: Operand) -> Layer:
+    """Return the same layer with neighbouring pixels as one, where a pixel's channels do not fill whole chunks.
+
+    No tensor changes. A vision transformer's 16 × 16 patches of 3 channels become 16 × 1 patches of 48.
+    """
+    has_whole_chunks = p.depth * operand.nbytes % operand.chunk_bytes == 0
+    if has_whole_chunks or p.is_transposed or p.layout != "nhwc" or p.groups > 1 or p.dilation[1] > 1:
+        return p
+
+    top, left, bottom, right = p.pad
+    joined = math.gcd(p.width, p.filter[1], p.stride[1], left, right)
+    return dataclasses.replace(
+        p,
+        width=p.width // joined,
+        channels=p.channels * joined,
+        filter=(p.filter[0], p.filter[1] // joined),
+        stride=(p.stride[0], p.stride[1] // joined),
+        pad=(top, left // joined, bottom, right // joined),
     )
 
 

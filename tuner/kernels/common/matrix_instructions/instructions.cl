@@ -21,6 +21,7 @@
 // SETTLE(sum)                     keep the compiler from reading a sum before that wait
 // OPEN_UNITS()                    let the compiler use the instructions
 // uniform_value, UNIFORM_POINTER  mark a value that the whole warp shares
+// in_any_lane(condition)          say whether the warp must take a path that some of its lanes need
 // WARP_BARRIER()                  order one warp's accesses to local memory
 // WARPS_MAY_PART                  1 where warps may reach a barrier by different paths; portable.cl leaves it undefined
 //

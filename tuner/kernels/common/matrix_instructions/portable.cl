@@ -4,6 +4,8 @@
 
 #define OPEN_UNITS()
 #define uniform_value(value) (value)
+// Here no lane's sums need another lane, so each may decide alone.
+#define in_any_lane(condition) (condition)
 #define UNIFORM_POINTER(p) ((local uchar *)(p))
 // A read, so that a simulator checks its address.
 #define PREFETCH(p) (void)*(const volatile global uchar *)(p)

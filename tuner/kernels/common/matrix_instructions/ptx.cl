@@ -36,6 +36,12 @@ INLINE uint uniform_value(uint value) {
 }
 #define UNIFORM_POINTER(p) ((local uchar *)(size_t)uniform_value(ADDRESS(p)))
 
+INLINE bool in_any_lane(int condition) {
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %0, 0; vote.sync.any.pred p, p, 0xffffffff; selp.b32 %0, 1, 0, p;}"
+               : "+r"(condition));
+  return condition;
+}
+
 // Starts a chunk's copy. Where the chunk is not present, it reads nothing and writes zeros.
 INLINE void copy_chunk(local uchar *to, const global void *from, bool is_present) {
   asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;"
