@@ -32,7 +32,8 @@ _CASES = {
     "middling, queued": (1 << 16, 256),
     "large, each awaited": (1 << 22, 1),
 }
-_BATCH_NS = 5e6
+# A batch is long enough to have its share of the launches that the layer times.
+_BATCH_NS = 10e6
 _LIMIT_BYTES = 1 << 30
 
 

@@ -94,8 +94,8 @@ static uint64_t launch_count(const kernel_tally *tally) {
   return count;
 }
 
-/* Timing a launch costs the host up to about 20 µs, which is 1% of this much device time. */
-enum { NS_BETWEEN_TIMINGS = 2000000, LONGEST_GAP = 1024 };
+/* Timing a launch costs the host some microseconds, which should be well under 1% of the time between two. */
+enum { NS_BETWEEN_TIMINGS = 5000000, LONGEST_GAP = 2048 };
 
 /* Decide whether to time a class's launch of this number. Return how many launches it then stands for, or else zero. */
 static uint64_t timing_weight(class_tally *tally, uint64_t number) {
