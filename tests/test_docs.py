@@ -52,6 +52,14 @@ def require_like(shown, printed):
     assert len(lacking) <= len(words) / 2, f"the examples no longer print {sorted(lacking)}"
 
 
+def run_python(text, names):
+    """Run an example; or save it, where its first line is a comment with a file's name."""
+    if named := re.match(r"# (\w+\.py)\n", text):
+        Path(named[1]).write_text(text)
+    else:
+        exec(text, names)
+
+
 def load_toml(text):
     if "problem" in tomllib.loads(text):
         named = re.match(r"# (\w+\.toml)\n", text)
@@ -81,7 +89,7 @@ def test_examples(page, tmp_path, monkeypatch, program, capsys):
     for language, text in EXAMPLE.findall(page.read_text()):
         printed += capsys.readouterr().out
         if language == "python":
-            exec(text, names)
+            run_python(text, names)
         elif language == "sh":
             run_commands(text)
         elif language == "toml":
