@@ -42,12 +42,16 @@ nav:
   - Start: index.md
   - Your kernels:
       - own-kernels.md
+      - kernel-recipes.md
       - checking.md
       - ranges.md
       - objectives.md
+      - own-operations.md
       - kernel-tuner.md
+      - search-alone.md
   - Your programs:
       - capture.md
+      - clblast.md
   - Your models:
       - whole-models.md
       - models.md
@@ -61,6 +65,12 @@ nav:
   - Reference:
       - reference/commands.md
       - reference/api.md
+      - reference/kernel-arguments.md
+      - reference/checks.md
+      - reference/ranges.md
+      - reference/kernel-tuner.md
+      - reference/targets.md
+      - reference/fleets.md
       - operations.md
       - model-operations.md
       - formats.md

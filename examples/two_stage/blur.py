@@ -1,4 +1,4 @@
-"""A separable box blur in the full form: an operation, and a kernel of two stages that are tuned one at a time."""
+"""A separable box blur as an operation, with a kernel of two stages that are tuned one at a time."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
