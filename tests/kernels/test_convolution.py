@@ -105,6 +105,15 @@ def test_the_staged_product_stores_runs_and_split_sums_in_nchw(runner, preferred
     assert runner.run(kernel.plan(config), make_case(problem, seed=0), None).ok
 
 
+@pytest.mark.parametrize(("width", "stride"), [(10, 2), (12, 2), (7, 2), (7, 3)])
+@pytest.mark.full_only(width=[12, 7])
+def test_a_transposed_layers_vectors_run_on_into_the_next_row(quick_runner, width, stride):
+    sizes = {"batch": 2, "height": 9, "width": width, "channels": 5, "out_channels": 3, "filter": stride}
+    problem = conv2d(op="conv_transpose2d", **sizes, stride=stride, bias=True, residual=True, layout="nchw")
+    kernel = problem.kernels(dataclasses.replace(quick_runner.device, features=("cpu",)))["planar"]
+    assert quick_runner.run(kernel.plan(first_default([kernel]).config), make_case(problem, seed=0), None).ok
+
+
 @pytest.mark.parametrize(("channels", "first"), [(128, "planar"), (512, "direct")])
 def test_planar_is_the_default_only_where_its_windows_fit(channels, first):
     cpu = dataclasses.replace(PAPER_GPU, kind="cpu", features=("cpu",), vector_width=8, local_memory_bytes=256 << 10)
