@@ -3,8 +3,8 @@
 //
 // DOT_KHR, DOT_ARM, DOT_QCOM, DP4A   add_dot adds the products of four unsigned bytes
 // AVX2                               multiply_pairs sums the products of neighbouring shorts
-// VNNI                               add_dots adds to each of 16 sums the products of four unsigned and four signed
-//                                    bytes, and add_pairs those of two signed shorts
+// VNNI                               add_dots adds to each of 16 sums the products of four unsigned and four
+//                                    signed bytes, and add_pairs those of two signed shorts
 //
 // Building VNNI's instructions for a target that lacks them can abort the process; see runtime/backends/vnni.py.
 // So they need the build option -DWITH_VNNI too. Without it, and under Oclgrind, plain arithmetic gives the same sums.

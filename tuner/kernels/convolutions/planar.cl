@@ -91,7 +91,8 @@ INLINE void store_pixels(floatv sums, EPILOGUE_PARAMETERS global storage *restri
 INLINE int in_rows(uint first) { return first / OUT_W * (STRIDE_H * OUT_W) + first % OUT_W; }
 
 // Stores VEC outputs from number `first` on, in every STRIDE_H-th row from y[top] on. Those past the last are dropped.
-INLINE void store_in_rows(floatv sums, EPILOGUE_PARAMETERS global storage *restrict y, int channel, int top, uint first) {
+INLINE void store_in_rows(floatv sums, EPILOGUE_PARAMETERS global storage *restrict y, int channel, int top,
+                          uint first) {
   if (LINE % VEC && first >= HEIGHT * OUT_W) return;
   if (OUT_W % VEC == 0 || first % OUT_W + VEC <= OUT_W) {
     store_pixels(sums, EPILOGUE_ARGUMENTS y, channel, top + in_rows(first), VEC);

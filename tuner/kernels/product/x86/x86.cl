@@ -55,10 +55,12 @@ INLINE uintv put_run(local gathered *rows, int row, int k, const global uint *re
     sums = put(rows, row, k + at, is_padding ? (uintv)padding : PACK(VEC, from + at), sums);
   if (count == whole) return sums;
 
+  // Words that are read four at a time take fewer shuffles.
+#define WORD(at) (is_padding ? padding : from[at])
   uint rest[VEC];
   UNROLL for (int i = 0; i < VEC; i += 4) {
     if (whole + i + 4 <= count) vstore4(is_padding ? (uint4)padding : vload4(0, from + whole + i), 0, rest + i);
-    else UNROLL for (int e = i; e < i + 4; e++) rest[e] = whole + e >= count ? 0 : is_padding ? padding : from[whole + e];
+    else UNROLL for (int e = i; e < i + 4; e++) rest[e] = whole + e < count ? WORD(whole + e) : 0;
   }
   return put(rows, row, k + whole, PACK(VEC, rest), sums);
 }
