@@ -69,6 +69,8 @@ nav:
       - reference/checks.md
       - reference/ranges.md
       - reference/kernel-tuner.md
+      - reference/capture.md
+      - reference/clblast.md
       - reference/targets.md
       - reference/fleets.md
       - operations.md
