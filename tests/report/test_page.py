@@ -204,6 +204,15 @@ def test_on_a_phone_a_comparison_is_in_view_and_filters_by_node(tmp_path, show):
     assert tab.locator(".nodes:visible").all_inner_texts() == ["n1"]
 
 
+def test_a_ceiling_that_an_unsettled_search_has_passed_is_no_reason_to_stop(store, report):
+    run = MadeUpRun(store)
+    run.add("barely searched", ["a"], 50)
+    run.add("settled", ["b"], 50, searched=[({"A": a}, 50 + a) for a in range(12)])
+    unsettled, settled = (" ".join(text.split()) for text in report().locator(".gains li").all_inner_texts())
+    assert unsettled.startswith("gain not known barely searched Search longer") and "--only a" in unsettled
+    assert settled.startswith("no gain settled Nothing: it is past its ceiling.")
+
+
 def test_what_is_left_is_ranked_by_the_time_that_the_whole_model_may_save(store, report):
     run = MadeUpRun(store, address_flag="--at")
     run.add("slowest alone", ["a"], 2100)

@@ -51,7 +51,7 @@ class Outlook:
         steps: list[tuple[float, Gain]] = []  # Each after the part of its workload's time that it may save.
         for workloads in self._workloads.values():
             for ranking in rankings_of(workloads, self._model_runs, search_state, commands, self._is_of_this_run):
-                likely = [item for item in ranking.items if item.command and not item.is_long_shot]
+                likely = [item for item in ranking.items if item.gain_ns and item.command and not item.is_long_shot]
                 if ranking.together and ranking.together.command and not ranking.together.is_long_shot:
                     likely.append(ranking.together)
                 steps += [(item.gain_ns / ranking.total_ns, item) for item in likely]
@@ -61,7 +61,7 @@ class Outlook:
             return f"next:   {shlex.join(['tuner', 'export', 'c', '-o', 'build', *where])}"
         part, item = max(steps, key=lambda step: step[0])
         saving = f"{format_ns(item.gain_ns)} ({format_percent(part)})"
-        return f"next:   {item.command}\n        {item.step}, to save at most {saving}."
+        return f"next:   {item.command}\n        {item.step}. That saves at most {saving}."
 
     def _is_of_this_run(self, workload: Workload) -> bool:
         return any(run.started in self._started for run in workload.runs.values())

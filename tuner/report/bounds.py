@@ -111,7 +111,8 @@ def what_bounds_it(tuning: Tuning, read_launches: LaunchReader | None = None) ->
     assert share
     if share.part >= _EXPLAINING_PART:
         if share.ceiling == "copy":
-            return f"Memory bounds it: it reaches {share.part:.0%} of the copy rate."
+            cached = ", which warm caches can pass" if share.part > 1 else ""
+            return f"Memory bounds it: it reaches {share.part:.0%} of the copy rate{cached}."
         return f"Arithmetic bounds it: it reaches {share.part:.0%} of the rate of {share.ceiling}."
 
     floors = floors._replace(launch_ns=launching_ns)

@@ -29,6 +29,8 @@ from tuner.support.units import format_ns
 
 # A problem is at its ceiling where that allows this part of its time. The ceilings themselves move by about the rest.
 _AT_CEILING = 0.9
+# It is past its ceiling where that allows this multiple of its time.
+_PAST_CEILING = 1.25
 # A cheaper precision is offered where it lowers the floors by this part of the total.
 _WORTH_A_PRECISION = 0.05
 # A range has so many times a plain problem's trials by default.
@@ -42,7 +44,8 @@ class Gain:
     Attributes:
         subject: The problem's label, or which problems it is about.
         tuning_id: The problem's tuning, where it is about one.
-        gain_ns: The most that its step could save of the workload's time. It is 0 where the step is nothing.
+        gain_ns: The most that its step could save of the workload's time. It is 0 where the step is nothing, and where
+            no ceiling holds.
         evidence: The measurements that this follows from.
         step: What to do next.
         command: The command that does it, where one can be given.
@@ -58,6 +61,10 @@ class Gain:
     command: str = ""
     by_hand: str = ""
     is_long_shot: bool = False
+
+    @property
+    def has_step(self) -> bool:
+        return bool(self.command or self.by_hand)
 
 
 class Ranking(NamedTuple):
@@ -111,7 +118,7 @@ def rankings_of(
             *_precisions(costs, total_ns, workload, workloads, commands),
             *_untuned(workload, model_run, commands),
         ]
-        items = sorted([*searches, *others], key=lambda item: -item.gain_ns)
+        items = sorted([*searches, *others], key=lambda item: (-item.gain_ns, not item.has_step))
         rankings.append(Ranking(workload, total_ns, items, _together(searches, states, workload, commands)))
     return rankings
 
@@ -132,7 +139,7 @@ def _model_run_of(workload: Workload, model_runs: Sequence[ModelRun]) -> ModelRu
 
 
 def _costs(workload: Workload, model_run: ModelRun | None) -> list[_Cost]:
-    """Return each problem's cost. A whole model's step has the time that it took inside the model."""
+    """Return each problem's cost, the greatest first. A whole model's step has the time that it took inside the model."""
     inside_ns = {step.name: step.tuned_ns for step in model_run.steps} if model_run else {}
     costs = []
     for tuning in workload.members:
@@ -145,7 +152,7 @@ def _costs(workload: Workload, model_run: ModelRun | None) -> list[_Cost]:
             time_ns = count * (alone_ns or 0)
         if time_ns and tuning.entry and (floors := floors_of(tuning, work)):
             costs.append(_Cost(tuning, count, time_ns, work, floors))
-    return costs
+    return sorted(costs, key=lambda cost: -cost.time_ns)
 
 
 def _search(cost: _Cost, state: SearchState, workload: Workload, commands: Commands) -> Gain:
@@ -157,32 +164,35 @@ def _search(cost: _Cost, state: SearchState, workload: Workload, commands: Comma
     allowed = f"{cost.floors.ceiling} allows {format_ns(cost.floor_ns)}"
     times = f"{takes} {format_ns(cost.time_ns)}{where}, and {allowed}."
 
-    if cost.floor_ns >= _AT_CEILING * cost.time_ns:
-        if cost.floor_ns > cost.time_ns:
-            times += " Warm caches, or fewer FLOPs than are counted, can pass a ceiling."
+    # A ceiling that a problem is well past does not bound it, and so says nothing of what is left.
+    is_past = cost.floor_ns > _PAST_CEILING * cost.time_ns
+    if is_past:
+        times += " That ceiling does not hold here, as with warm caches or fewer FLOPs than are counted."
+    elif cost.floor_ns >= _AT_CEILING * cost.time_ns:
         return Gain(subject=tuning.label, tuning_id=tuning.id, evidence=times, step="Nothing: it is at its ceiling")
+    elif not tuning.details["flops"]:
+        times += " It counts no FLOPs, so its arithmetic may allow less of a gain."
 
-    uncounted = "" if tuning.details["flops"] else " It counts no FLOPs, so its arithmetic may allow less of a gain."
-    evidence = f"{times}{uncounted} {state.sentence}".strip()
+    evidence = f"{times} {state.sentence}".strip()
+    if is_past and state.stage != "open":
+        return Gain(
+            subject=tuning.label, tuning_id=tuning.id, evidence=evidence, step="Nothing: it is past its ceiling"
+        )
     if state.stage == "exhausted":
         step = "Nothing, without a wider space or another kernel"
         return Gain(subject=tuning.label, tuning_id=tuning.id, evidence=evidence, step=step)
 
     trials = _more_trials(state.trials, tuning.is_ranged)
-    run = workload.runs[tuning.id]
-    command = commands.search_one(run, tuning, trials)
-    step = f"Search longer, to {trials} trials"
-    if state.stage == "settled":
-        step += ", though little is likely"
+    is_long_shot = state.stage == "settled"
     return Gain(
         subject=tuning.label,
         tuning_id=tuning.id,
-        gain_ns=cost.time_ns - cost.floor_ns,
+        gain_ns=max(0.0, cost.time_ns - cost.floor_ns),
         evidence=evidence,
-        step=step,
-        command=command,
+        step=f"Search longer, to {trials} trials{', though little is likely' if is_long_shot else ''}",
+        command=commands.search_one(workload.runs[tuning.id], tuning, trials),
         by_hand=_by_hand("trials", trials),
-        is_long_shot=state.stage == "settled",
+        is_long_shot=is_long_shot,
     )
 
 

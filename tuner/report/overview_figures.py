@@ -21,8 +21,9 @@ from tuner.report.canvas import (
 from tuner.report.overview_data import WIDE, Layout, Numbered, Roofline, layer_costs, roofline_of
 from tuner.support.units import format_ns, format_number
 
-# The least distance between two points that both get their number, in inches.
-_LABEL_DISTANCE = 0.2
+# From a point to the middle of its number, and the room that a number needs around that, in inches.
+_LABEL_OFFSET = (0.1, 0.08)
+_LABEL_DISTANCE = 0.15
 
 
 def roofline(numbered: Numbered, layout: Layout = WIDE) -> Chart | None:
@@ -63,15 +64,17 @@ def roofline(numbered: Numbered, layout: Layout = WIDE) -> Chart | None:
 
 
 def _number_points(axes: Axes, data: Roofline, layout: Layout) -> None:
-    """Write each problem's number beside its point, unless it would cover another."""
-    taken: list[tuple[float, float]] = []
-    for point in data.points:
-        x, y = data.place(point, layout)
-        place = x * layout.size[0] / 100, y * layout.size[1] / 100
-        if all(math.dist(place, other) > _LABEL_DISTANCE for other in taken):
+    """Write each problem's number beside its point, unless it would cover a point or another number."""
+    width, height = layout.size
+    places = [(x * width / 100, y * height / 100) for x, y in (data.place(point, layout) for point in data.points)]
+
+    taken = list(places)
+    for point, (x, y) in zip(data.points, places, strict=True):
+        middle = x + _LABEL_OFFSET[0], y + _LABEL_OFFSET[1]
+        if all(math.dist(middle, other) > _LABEL_DISTANCE for other in taken if other != (x, y)):
             at = point.intensity, point.tuned
             axes.annotate(str(point.number), at, (3, 3), textcoords="offset points", size=7.5, color=BLUE)
-            taken.append(place)
+            taken.append(middle)
 
 
 def costliest_layers(numbered: Numbered) -> Chart | None:
