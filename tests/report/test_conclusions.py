@@ -113,7 +113,7 @@ def test_the_winner_leads_the_algorithms_and_other_devices_winners_are_no_finali
         (
             1000,
             {"flops": 100, "trials": 9},
-            "Its kernel's code bounds it: the search ran out of configs after 1 config",
+            "Its kernel's code bounds it: the search had nothing left to try after 1 config",
         ),
     ],
     ids=range(8),

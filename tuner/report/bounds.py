@@ -195,7 +195,7 @@ def _search_or_kernel(tuning: Tuning) -> str:
         longest = max(stages_ns, key=stages_ns.__getitem__)
         code = f"The code of its stage {longest}, which takes {format_ns(stages_ns[longest])},"
     uncounted = "" if tuning.details["flops"] else " or arithmetic that it does not count"
-    ended = "ran out of configs" if state.stage == "exhausted" else "settled"
+    ended = "had nothing left to try" if state.stage == "exhausted" else "settled"
     return f"{code}{uncounted} bounds it: the search {ended} after {configs}, far from every ceiling."
 
 

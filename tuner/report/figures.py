@@ -20,6 +20,7 @@ from tuner.report.metrics import winner_of
 from tuner.report.parameter_analysis import LaunchReader, importance, local_sizes, stage_times
 from tuner.report.range_figures import range_figures
 from tuner.store.records import Tuning
+from tuner.support.plurals import counted
 from tuner.support.units import format_ns
 
 # More points than this are drawn as pixels, which keeps the file small.
@@ -58,7 +59,7 @@ def _objective(tuning: Tuning) -> Chart | None:
     has_front = len(objectives) > 1
     shown = objectives[:2] if has_front else [Objective(), *objectives]
     title = f"The front of {shown[0].name} and {shown[1].name}" if has_front else f"{shown[1].name} by time"
-    figure, axes = chart(short(title, 48), left=0.8, right=0.3, top=0.48)
+    figure, axes = chart(short(title, 48), left=1.0, right=0.3, top=0.48)
 
     outcomes = [trial.outcome for trial in tuning.verdicts]
     values = np.array([[each.value(outcome) for each in shown] for outcome in outcomes])  # A row for each config.
@@ -70,7 +71,7 @@ def _objective(tuning: Tuning) -> Chart | None:
     is_far = np.isfinite(times) & (times > 2 * slowest)
 
     dots: dict[str, Any] = {"markersize": 4, "markeredgewidth": 0, "rasterized": len(values) > _VECTOR_POINTS}
-    label = f"configs ({is_far.sum()} slower ones left out)" if is_far.any() else "configs"
+    label = f"configs ({counted(int(is_far.sum()), 'slower one')} left out)" if is_far.any() else "configs"
     axes.plot(*values[~is_far].T, "o", color=canvas.GREY, alpha=0.7, label=label, **dots)
     if has_front:
         style = "o-" if len(objectives) == 2 else "o"  # A front of three is no line in two of its axes.
@@ -80,7 +81,7 @@ def _objective(tuning: Tuning) -> Chart | None:
     for letter, column, objective in zip("xy", values[~is_far].T, shown, strict=True):
         _label_objective_axis(axes, letter, column, objective)
     axes.grid(alpha=0.2)
-    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, **LEGEND)
+    axes.legend(loc="lower left", bbox_to_anchor=(-0.15, 1), ncols=3, **LEGEND)
     return figure
 
 

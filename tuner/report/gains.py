@@ -139,7 +139,7 @@ def _model_run_of(workload: Workload, model_runs: Sequence[ModelRun]) -> ModelRu
 
 
 def _costs(workload: Workload, model_run: ModelRun | None) -> list[_Cost]:
-    """Return each problem's cost, the greatest first. A whole model's step has the time that it took inside the model."""
+    """Return each problem's cost, the greatest first. A whole model's step has its time inside the model."""
     inside_ns = {step.name: step.tuned_ns for step in model_run.steps} if model_run else {}
     costs = []
     for tuning in workload.members:

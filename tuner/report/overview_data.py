@@ -24,7 +24,7 @@ class Layout(NamedTuple):
 
 
 WIDE = Layout("roofline", (7.2, 4.0), (0.95, 0.1, 0.45, 0.65))
-NARROW = Layout("narrow-roofline", (3.9, 4.8), (0.8, 0.15, 1.05, 0.3))
+NARROW = Layout("narrow-roofline", (3.9, 4.8), (0.95, 0.15, 1.05, 0.3))
 LAYOUTS = (WIDE, NARROW)
 
 

@@ -50,8 +50,15 @@ def cheaper_precisions(problem: Problem, runner: Runner, may_change_dtype: bool)
     for options in offers:
         with contextlib.suppress(ValueError):  # Its other fields may rule that precision out.
             cheaper = Problem(problem.operation, dataclasses.replace(fields, **options))
-            precisions.append({"options": options, "bytes": cheaper.bytes_moved, **peak_of(cheaper, runner)})
+            nbytes = _bytes_among_halves(cheaper, problem) if "dtype" in options else problem.bytes_moved
+            precisions.append({"options": options, "bytes": nbytes, **peak_of(cheaper, runner)})
     return precisions
+
+
+def _bytes_among_halves(cheaper: Problem, original: Problem) -> int:
+    """Return what a problem moves in a float16 model, where an input that has a type of its own is halved too."""
+    float_bytes = sum(buffer.nbytes for buffer in cheaper.buffers if buffer.dtype == "float32")
+    return max(original.bytes_moved // 2, cheaper.bytes_moved - float_bytes // 2)
 
 
 def _fastest_arithmetic(fields: Arithmetic | Quantization, runner: Runner) -> tuple[str, float | None]:
