@@ -68,7 +68,7 @@ def test_editing_the_reference_reuses_no_verdict(project):
         ("BOX_BLUR = tuner", "tuner", "defines no tuner.Operation"),
         ("2 * p.radius + 1, mode", "2 * p.radios + 1, mode", r"blur.py, line \d+: AttributeError"),
         ('{"blurred": scipy', '{"blured": scipy', "unknown output 'blured'; did you mean 'blurred'"),
-        ('["halfway", "blurred"]', '["halfway"]', "takes 2 arguments, and 1 were given"),
+        ('["halfway", "blurred"]', '["halfway"]', "takes 2 arguments, and 1 was given"),
         ('tuner.Stage("rows"', 'tuner.Stage("row"', r"blur.py, line \d+: KeyError: 'rows.RUN'"),
     ],
     ids=range(7),

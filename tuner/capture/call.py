@@ -15,6 +15,7 @@ from tuner.capture.sources import Sources
 from tuner.capture.space import StartingSpace, starting_space
 from tuner.core import Device, plan
 from tuner.runtime.trials.runner import Runner
+from tuner.support.plurals import counted
 from tuner.support.source import load_source
 from tuner.user.call import KernelCall
 
@@ -74,7 +75,9 @@ def captured_call(kernel: Kernel, launch_folder: Path, sources: Sources, runner:
     build = plan.Launch(text, kernel.name, [], launch.global_size, None, defines=macros, options=sources.options.flags)
     parameters = parameters_of(build, runner.compiler)
     if len(parameters) != len(launch.arguments):
-        raise CannotReplay(f"it has {len(parameters)} parameters here, and had {len(launch.arguments)} in the program")
+        raise CannotReplay(
+            f"it has {counted(len(parameters), 'parameter')} here, and had {len(launch.arguments)} in the program"
+        )
 
     blocks = blocks_of(launch, launch_folder, parameters)
     return CapturedCall(kernel, runner.device, launch, sources, text, space, parameters, blocks)

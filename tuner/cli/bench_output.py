@@ -4,6 +4,7 @@ import collections
 from collections.abc import Sequence
 
 from tuner.cli.output import show, show_table
+from tuner.support.plurals import counted
 from tuner.support.units import format_bytes, format_ns
 from tuner.tuning.whole.output_check import LEAST_COSINE
 from tuner.tuning.whole.result import Bench, OutputError, StepTime
@@ -14,7 +15,7 @@ _NAME_CHARACTERS = 40
 
 def show_bench(bench: Bench) -> None:
     """Print each output's error, the latencies, and the steps that take the most time."""
-    show(f"{bench.launches:,} launches, {format_bytes(bench.memory_bytes)} of device memory")
+    show(f"{counted(bench.launches, 'launch', 'launches')}, {format_bytes(bench.memory_bytes)} of device memory")
     for output in bench.outputs:
         show(f"output {output.name}: {_verdict(output)}")
     if bench.steps:

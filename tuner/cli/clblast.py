@@ -9,6 +9,7 @@ import typer
 
 from tuner.cli import options
 from tuner.cli.output import interrupted, show, show_table
+from tuner.support.plurals import counted
 
 if TYPE_CHECKING:
     from tuner.api.clblast.tuning import TunedPrecision
@@ -91,7 +92,7 @@ def _show_precision(tuned: "TunedPrecision") -> None:
     if tuned.is_as_shipped:
         show("Nothing was faster through the routine, so these are the library's own parameters.")
     for kernel, config in choice.parameters.items():
-        count = f" ({tuned.trials[kernel]} trials)" if kernel in tuned.trials else ""
+        count = f" ({counted(tuned.trials[kernel], 'trial')})" if kernel in tuned.trials else ""
         show(f"{kernel}{count}: {describe_config(config)}")
     show()
     for path in tuned.files:

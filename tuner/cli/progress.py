@@ -9,6 +9,7 @@ import rich.live
 import rich.text
 
 from tuner.cli.output import note, plain, say
+from tuner.support.plurals import counted
 from tuner.support.units import format_ns, format_seconds
 from tuner.tuning.progress import Position, Progress
 
@@ -68,7 +69,7 @@ class TerminalProgress(Progress):
         if self._live:
             share = (finished + sum(position.done for position in positions.values())) / max(1, total)
             lines = [f"{device}\n  {_title(at)}: {_status(at)}" for device, at in sorted(positions.items())]
-            head = f"{_bar(min(1, share))}  {finished} of {total} problems done"
+            head = f"{_bar(min(1, share))}  {finished} of {counted(total, 'problem')} done"
             self._live.update(rich.text.Text(plain("\n".join([head, *lines]))), refresh=True)
             return
 
@@ -107,7 +108,7 @@ def _title(position: Position) -> str:
 
 def _status(position: Position) -> str:
     if position.trials > 0 or position.activity == "searching":
-        return f"{position.activity}, {position.trials} trials, best {format_ns(position.best_ns)}"
+        return f"{position.activity}, {counted(position.trials, 'trial')}, best {format_ns(position.best_ns)}"
     return position.activity
 
 

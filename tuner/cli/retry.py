@@ -7,6 +7,7 @@ import typer
 
 from tuner.cli import options
 from tuner.cli.output import note, show
+from tuner.support.plurals import counted
 from tuner.support.units import format_ns
 
 if TYPE_CHECKING:
@@ -72,5 +73,6 @@ def _show_outcomes(retried: "Retried") -> None:
 
 def _in_brief(outcome: "Outcome") -> str:
     if outcome.ok:
-        return f"ok, {format_ns(outcome.median_ns)} over {len(outcome.samples_ns)} samples, error {outcome.error:.2g}"
+        samples = counted(len(outcome.samples_ns), "sample")
+        return f"ok, {format_ns(outcome.median_ns)} over {samples}, error {outcome.error:.2g}"
     return f"{outcome.status}: {outcome.evidence['message']}"

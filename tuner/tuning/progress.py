@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tuner.errors import InputError
+from tuner.support.plurals import counted
 from tuner.support.units import format_ns
 
 
@@ -91,7 +92,7 @@ class _Bar(Progress):
     def update(self, finished: int, total: int, positions: Mapping[str, Position]) -> None:
         self._bar.n = min(1, (finished + sum(at.done for at in positions.values())) / max(1, total))
         if at := next(iter(positions.values()), None):
-            description = f"{at.activity}, {at.trials} trials, best {format_ns(at.best_ns)}"
+            description = f"{at.activity}, {counted(at.trials, 'trial')}, best {format_ns(at.best_ns)}"
             self._bar.set_description_str(description, refresh=False)
         self._bar.refresh()
 

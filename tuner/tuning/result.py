@@ -14,6 +14,7 @@ from tuner.store.model_runs import ModelRun
 from tuner.store.ranged_entries import is_ranged
 from tuner.store.records import Tuning
 from tuner.store.tables import load_table
+from tuner.support.plurals import counted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -163,7 +164,7 @@ class Result:
         times = (
             [f"{label}: {default}", tuned] if tuned == ONLY_MEASURED else [f"{label}: {tuned}", f"speed-up {speed_up}"]
         )
-        parts = [*times, f"{trials} trials", f"failures: {failures}"]
+        parts = [*times, counted(int(trials), "trial"), f"failures: {failures}"]
 
         notes = [weak_check_note(self._tuning.details["check"])]
         entry = self._tuning.entry

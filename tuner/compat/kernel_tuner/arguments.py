@@ -8,6 +8,7 @@ import numpy as np
 
 from tuner.core import Array
 from tuner.errors import InputError
+from tuner.support.plurals import counted
 from tuner.user.arguments import InOut, Local
 
 
@@ -61,7 +62,9 @@ class ScriptArguments(NamedTuple):
             answer = self.answer[place]
             argument = self.given[place]
             if answer is not None and answer.size != argument.size:
-                raise InputError(f"answer[{place}] has {answer.size} elements, and its argument has {argument.size}")
+                raise InputError(
+                    f"answer[{place}] has {counted(answer.size, 'element')}, and its argument has {argument.size}"
+                )
             expected.append(None if answer is None else self._in_memory_order(place, answer.reshape(argument.shape)))
         return expected
 

@@ -12,6 +12,7 @@ from tuner.core.image import KINDS, ImageSampler
 from tuner.core.plan import Argument, Buffer, BufferView, Launch, LocalMemory, Plan
 from tuner.core.views import views_in
 from tuner.errors import unknown
+from tuner.support.plurals import counted
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,8 @@ def mismatches(launch: Launch, plan: Plan, signature: Signature) -> Iterator[str
         yield str(unknown("entry point", launch.entry, signature.entries))
     elif len(parameters) != len(launch.args):
         listed = ", ".join(f"{each.type_name} {each.name}" if each else "?" for each in parameters)
-        yield f"{launch.entry}({listed}) takes {len(parameters)} arguments, and {len(launch.args)} were given"
+        given = counted(len(launch.args), "was given", "were given")
+        yield f"{launch.entry}({listed}) takes {counted(len(parameters), 'argument')}, and {given}"
     else:
         buffers = _buffers_as_seen(plan)
         for index, (argument, parameter) in enumerate(zip(launch.args, parameters, strict=True)):

@@ -17,6 +17,7 @@ from tuner.core import PREPARE, Outcome
 from tuner.lookup import Table
 from tuner.runtime.protocol.messages import GAPS
 from tuner.runtime.trials.runner import Runner
+from tuner.support.plurals import counted
 from tuner.tuning.whole.configured import ConfiguredModel, FirstRun, first_run
 from tuner.tuning.whole.departure import first_departure
 from tuner.tuning.whole.output_check import ModelCheck, shortfall
@@ -59,7 +60,7 @@ def bench_model(
         DeviceError: The device is lost.
     """
     check = ModelCheck(model)
-    notify(f"building {len(model.steps.steps)} steps")
+    notify(f"building {counted(len(model.steps.steps), 'step')}")
     run = first_run(model, runner, table)
 
     notify("checking each step")
