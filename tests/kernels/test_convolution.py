@@ -119,3 +119,15 @@ def test_planar_is_the_default_only_where_its_windows_fit(channels, first):
     cpu = dataclasses.replace(PAPER_GPU, kind="cpu", features=("cpu",), vector_width=8, local_memory_bytes=256 << 10)
     sizes = {"height": 16, "width": 16, "channels": channels, "out_channels": 64, "filter": 3, "stride": 2, "pad": 1}
     assert next(iter(problem_of({"op": "conv2d", "layout": "nchw", **sizes}).kernels(cpu))) == first
+
+
+@pytest.mark.parametrize("layer", [{"filter": 3, "dtype": "float16"}, {"filter": 7, "stride": 2}])
+@pytest.mark.full_only(device=["pocl"])
+def test_nvidias_depthwise_default_is_right_up_to_ragged_edges(runner, layer):
+    sizes = {"batch": 2, "height": 11, "width": 13, "channels": 22, "out_channels": 22, "groups": 22}
+    problem = problem_of({"op": "conv2d", **sizes, **layer, "pad": [1, 2, 3, 0], "bias": True, "residual": True})
+    kernel = problem.kernels(dataclasses.replace(PAPER_GPU, features=("mma",)))["direct"]
+    config = first_default([kernel]).config
+    assert config["COLUMNS"] == 4
+    outcome = runner.run(kernel.plan(config), make_case(problem, seed=0), None)
+    assert outcome.ok, outcome.evidence

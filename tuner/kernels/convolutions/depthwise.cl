@@ -30,18 +30,22 @@
 #define X_ROW (NCHW ? WIDTH : WIDTH * CHANNELS)
 #include "../common/planes.cl"
 
-// Unrolled, the taps' reads are all in flight at once, and rows that several outputs need are read once.
-#if TAPS <= 25
+#if defined(__NV_CL_C_VERSION) && !NCHW && !QUANTIZED && CHANNELS % VEC == 0 && VEC_BYTES >= 4 && VEC_BYTES <= 16
+#define HAS_PREDICATED_READS 1
+#endif
+
+// Unrolled, the taps' reads are all in flight at once, and pixels that several outputs need are read once.
+#if TAPS <= (HAS_PREDICATED_READS ? 49 : 25)
 #define OVER_TAPS UNROLL
 #else
 #define OVER_TAPS ROLLED
 #endif
 
 // read_pixel returns the vector at x[at + distance] in nhwc, or `padding` where that is not inside the image.
-#if defined(__NV_CL_C_VERSION) && !QUANTIZED && CHANNELS % VEC == 0 && VEC_BYTES >= 4 && VEC_BYTES <= 16
+#if HAS_PREDICATED_READS
 
 // Under a predicate, a read needs no choice of address or of value, and all are constant distances from one register.
-// That saves a third of the kernel's instructions. The compiler still merges reads that are alike.
+// The compiler still merges reads that are alike.
 #define READ_IF(inside, form, registers, address) \
   "{.reg .pred p; setp.ne.b32 p, " inside ", 0; @p ld.global.nc" form ".b32 " registers ", [" address "];}"
 

@@ -47,12 +47,14 @@ def _space(p: Layer) -> Space:
 
 def _has_cheap_reads(p: Layer, device: Device) -> bool:
     """Say whether depthwise.cl reads under predicates, with unrolled taps, so that columns share their reads."""
-    is_unrolled = math.prod(p.filter) <= 25 and p.dilation == (1, 1)
-    return "mma" in device.features and is_unrolled and p.channels % 4 == 0 and not isinstance(p, QConvolution)
+    is_predicated = "mma" in device.features and p.layout == "nhwc" and p.channels % 2 == 0
+    windows_overlap = p.dilation == (1, 1) and max(p.stride) <= 2
+    return is_predicated and windows_overlap and math.prod(p.filter) <= 49 and not isinstance(p, QConvolution)
 
 
 def _default(p: Layer, device: Device) -> Config:
     columns = 1
+    most_across = 32
     if device.kind != "gpu":
         vector = device.vector_width
         run = 8 if p.output[0] <= 16 else 4
@@ -60,10 +62,12 @@ def _default(p: Layer, device: Device) -> Config:
             # A run costs about three rows more than it has. Its sums must leave room in 16 or 32 registers.
             fitting = [rows for rows in _runs(p) if rows <= (14 if vector == 16 else 8)]
             run = min(fitting, key=lambda rows: ceil_div(p.output[0], rows) * (rows + 3))
-    elif p.layout == "nhwc" and _has_cheap_reads(p, device):
-        vector = 4
-        run = 7 if p.output[0] in (7, 14) else 4
-        columns = 2
+    elif _has_cheap_reads(p, device):
+        # Narrow vectors leave the registers for a square of pixels, which reads the least for each output.
+        vector = 2
+        run = 4
+        columns = 4
+        most_across = 128
     elif p.layout == "nhwc":
         # Every tap's read is in flight at once, so a long filter or a stride leaves registers for less.
         vector = 2 if math.prod(p.filter) > 9 else 4
@@ -74,7 +78,7 @@ def _default(p: Layer, device: Device) -> Config:
 
     along, others = _extents(p)
     row_vectors = ceil_div(along, vector) * (ceil_div(others, columns) if p.layout == "nhwc" else 1)
-    across = powers_of_two(32, row_vectors)[-1]
+    across = powers_of_two(most_across, row_vectors)[-1]
     return {"VEC": vector, "RUN": run, "COLUMNS": columns, "LOCAL_V": across, "LOCAL_R": 128 // across}
 
 

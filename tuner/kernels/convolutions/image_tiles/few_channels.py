@@ -8,6 +8,7 @@ from tuner.kernels.common import convolution
 from tuner.kernels.common.convolution import Convolution
 from tuner.kernels.common.geometry import Macros
 from tuner.kernels.common.launches import covering
+from tuner.kernels.common.teams import floor_power_of_two
 from tuner.kernels.convolutions.image_tiles import tiles
 
 # From 8 channels on, a tap fills a chunk of the product engine.
@@ -96,7 +97,9 @@ def _default(p: Convolution, device: Device) -> Config:
     # Few weights leave a compute unit the registers for larger work-groups.
     warps, pixels = (8, 784) if _steps(p) <= 4 else (4, 448)
     tile = tiles.default_tile(p, device, ceil_div(sets, across), pixels, widest=128)
-    return {**tile, "WARPS_M": warps // across, "WARPS_N": across, "NR": _DEFAULT_FRAGMENTS}
+    strips = ceil_div(tile["TILE_H"] * tile["TILE_W"], tiles.STRIP_PIXELS)
+    down = floor_power_of_two(min(warps // across, strips))
+    return {**tile, "WARPS_M": down, "WARPS_N": across, "NR": _DEFAULT_FRAGMENTS}
 
 
 def _plan(p: Convolution, config: Config) -> Plan:

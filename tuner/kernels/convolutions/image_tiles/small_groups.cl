@@ -12,7 +12,7 @@
 // K runs over the taps, and within each over the set's *chunks* of 8 channels. The patch and the tile of outputs are
 // both in local memory, with all of a block's channels, so that x and y move in runs of whole chunks.
 //
-// PITCH   the chunks from one pixel to the next in local memory. It is odd, so that eight pixels fall on different banks
+// PITCH   the chunks from one pixel to the next in local memory. It is odd, which spreads pixels over the banks
 
 #include "tiles.cl"
 
@@ -34,8 +34,9 @@ INLINE int weight_at(int set, int k, int column) {
 #define MOVED_CHANNEL ((OWN_BLOCK * BLOCK_CHUNKS + (int)MOVED_CHUNK) * 8)
 #define MOVED_PIXELS (THREADS / BLOCK_CHUNKS)
 #define FIRST_MOVED_PIXEL ((uint)get_local_id(0) / BLOCK_CHUNKS)
-#define MOVES_CHUNKS \
-  ((SETS % WARPS_N == 0 || MOVED_CHANNEL < CHANNELS) && (THREADS % BLOCK_CHUNKS == 0 || FIRST_MOVED_PIXEL < MOVED_PIXELS))
+#define MOVES_CHUNKS                                    \
+  ((SETS % WARPS_N == 0 || MOVED_CHANNEL < CHANNELS) && \
+   (THREADS % BLOCK_CHUNKS == 0 || FIRST_MOVED_PIXEL < MOVED_PIXELS))
 
 INLINE void fill_patch(local uint4 *patch, const global half *restrict x) {
   if (!MOVES_CHUNKS) return;

@@ -6,7 +6,7 @@ from tuner.core import PREPARE, Buffer, Config, Device, Launch, Plan, ceil_div, 
 from tuner.kernels.common import convolution
 from tuner.kernels.common.convolution import Convolution
 from tuner.kernels.common.geometry import Macros
-from tuner.kernels.common.launches import source
+from tuner.kernels.common.launches import powers_of_two, source
 from tuner.kernels.product.operands import operand_of
 from tuner.kernels.product.writes import Write, plan_after
 
@@ -55,7 +55,8 @@ def default_tile(p: Convolution, device: Device, blocks: int, pixels: int, wides
     `blocks` is how many work-groups share a tile's channels.
     """
     while True:
-        width = even_side(p.output[1], min(widest, max(8, pixels // 4)))
+        # A tile has about four rows, unless the image is narrow.
+        width = even_side(p.output[1], powers_of_two(widest, max(8, pixels // 4))[-1])
         tile = {"TILE_H": even_side(p.output[0], ceil_div(pixels, width)), "TILE_W": width}
         if blocks * tile_count(p, tile) >= _BUSY_SHARE * device.compute_units or pixels <= _LEAST_PIXELS:
             return tile
