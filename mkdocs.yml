@@ -54,11 +54,14 @@ nav:
       - clblast.md
   - Your models:
       - whole-models.md
+      - models-in-c.md
       - models.md
       - campaigns.md
   - Using the results:
       - reports.md
       - tables.md
+      - tables-in-c.md
+      - regressions.md
   - Other machines:
       - boards.md
       - fleet.md
@@ -71,6 +74,14 @@ nav:
       - reference/kernel-tuner.md
       - reference/capture.md
       - reference/clblast.md
+      - reference/whole-models.md
+      - reference/models.md
+      - reference/campaigns.md
+      - reference/reports.md
+      - reference/tables.md
+      - reference/ops.md
+      - reference/c.md
+      - reference/comparing.md
       - reference/targets.md
       - reference/fleets.md
       - operations.md

@@ -38,7 +38,7 @@ def run_commands(text):
         name, *words = shlex.split(line, comments=True)
         if name == "cp":
             subprocess.run(line, shell=True, check=True)
-        elif name == "tuner" and ONLY_PARSED.intersection(words):
+        elif name == "tuner" and words[0] != "export" and ONLY_PARSED.intersection(words):
             parse(words)
         elif name == "tuner":
             done = cli(*(each for word in words for each in (Path().glob(word) if "*" in word else [word])))
@@ -68,7 +68,10 @@ def load_toml(text):
 
 
 def compile_c(text, compiler):
-    Path("main.c").write_text(f'#include "tuned_runner.h"\nint main(void) {{\n{text}return 0;\n}}\n')
+    """Compile a whole program, or a fragment as the body of one."""
+    if "int main(" not in text:
+        text = f'#include "tuned_runner.h"\nint main(void) {{\n{text}return 0;\n}}\n'
+    Path("main.c").write_text(text)
     subprocess.run([compiler, "-std=c99", "-Wall", "-Werror", "-Ibuild", "-fsyntax-only", "main.c"], check=True)
 
 
