@@ -1,3 +1,5 @@
+import time
+
 import numpy as np
 import pyopencl as cl
 import pyopencl.array
@@ -39,6 +41,31 @@ def test_any_plan_runs_on_the_arrays_that_each_run_names(device, is_out_of_order
         executable.run(arrays)
         np.testing.assert_array_equal(arrays["first"].get(), 3 * (a + 2 * w))
         np.testing.assert_array_equal(arrays["second"].get(), 5 * (3 * (a + 2 * w) + b))
+
+
+def test_plans_that_share_a_count_keep_their_order_on_any_queue(device):
+    source = """
+    kernel void clear(global int *count) { *count = 0; }
+    kernel void take(global int *count, global int *ticket) { *ticket = ++*count; }
+    """
+    buffers = [Buffer("count", "scratch", [1], "int32"), Buffer("ticket", "output", [1], "int32")]
+    clear = Launch(source, "clear", ["count"], [1], stage="prepare")
+    plan = Plan(buffers, [clear, Launch(source, "take", ["count", "ticket"], [1])])
+
+    context = shared_queue(str(device)).context
+    queue = cl.CommandQueue(context, properties=cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE)
+    shared = {}
+    executables = [Executable(queue, plan, {}, shared) for _ in range(2)]
+    tickets = [cl.array.empty(queue, 1, np.int32) for _ in executables]
+
+    # The first run is held back until the second has been queued.
+    gate = cl.UserEvent(context)
+    tickets[0].add_event(gate)
+    for executable, ticket in zip(executables, tickets, strict=True):
+        executable.run({"ticket": ticket})
+    time.sleep(0.05)
+    gate.set_status(cl.command_execution_status.COMPLETE)
+    assert [ticket.get()[0] for ticket in tickets] == [1, 2]
 
 
 def chain():

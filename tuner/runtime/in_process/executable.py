@@ -67,6 +67,7 @@ class Executable:
         # A kernel does not keep its arguments alive, so this does.
         self._memory: dict[str, Memory] = {}
         self._scratch_bytes: dict[str, int] = {}
+        self._has_siblings = shared is not None
         shared = {} if shared is None else shared
         self._memory |= {each.name: kept for each in plan.buffers if (kept := shared.get(each.name))}
 
@@ -101,6 +102,9 @@ class Executable:
             kernel.set_arg(position, arrays[name].base_data)
 
         self._latest_events += [event for array in arrays.values() for event in array.events]
+        if self._has_siblings and not self._is_in_order:
+            # A launch may count in what was prepared, so plans that share that must not overlap.
+            self._latest_events.append(cl.enqueue_marker(self._queue))
         if self._is_in_order and len(self._launches) > 2:
             # Only the first launch has to wait for events, and only the last has to make one.
             self._enqueue(self._launches[0])
