@@ -16,6 +16,8 @@ _KEPT_IN_REGISTERS = (4, 8)
 _KEPT_ON_STACK = 512
 # A row of up to this many elements is too short for a CPU's vectors.
 _SHORT_ROW = 8
+# The rows that a desktop GPU's compute unit holds at once, however many registers they take.
+_RESIDENT_ROWS = 8
 # The most passes over a row.
 _PASSES = 3
 # The largest team, in work-items. It is the largest work-group of desktop GPUs.
@@ -29,12 +31,14 @@ def space(p: Normalize) -> Space:
             "TEAM": powers_of_two(_MAX_TEAM, p.length),
             "TEAMS": powers_of_two(256, p.rows),
             "KEEP": [0, *_KEPT_IN_REGISTERS, _KEPT_ON_STACK],
+            "AHEAD": [0, 1, 2] if p.scale and p.bias else [0, 1],
         },
         rules=[
             "TEAM * VEC < 2 * LENGTH",  # else half of each team is idle
             "TEAMS == 1 or TEAM * TEAMS <= 256",
             "KEEP == 0 or KEEP * TEAM * VEC >= LENGTH",  # a team keeps all of its row, or none
             "KEEP <= 8 or (TEAM == 1 and TEAMS <= 64)",  # else a group's stacks take megabytes
+            "AHEAD == 0 or (TEAM > 1 and KEEP > 0)",  # what a team reads ahead waits in registers
         ],
         sizes={"LENGTH": p.length},
     )
@@ -48,22 +52,29 @@ def _cpu_default(p: Normalize, device: Device) -> Config:
     """Give each row to one work-item, with the widest vectors."""
     width = 1 if p.length <= _SHORT_ROW else floor_power_of_two(min(16, p.length))
     keep = _least_room((*_KEPT_IN_REGISTERS, _KEPT_ON_STACK), ceil_div(p.length, width))
-    return {"VEC": width, "TEAM": 1, "TEAMS": cpu_group(p.rows, p.length, device), "KEEP": keep}
+    return {"VEC": width, "TEAM": 1, "TEAMS": cpu_group(p.rows, p.length, device), "KEEP": keep, "AHEAD": 0}
 
 
 def _gpu_default(p: Normalize, device: Device) -> Config:
     """Give each row to a team that can hold it in registers, where a work-group is large enough for that."""
-    width = floor_power_of_two(min(4, p.length))
+    is_discrete = device.kind == "gpu" and not device.shares_host_memory
+    has_wide_halves = is_discrete and p.is_norm and p.dtype == "float16" and p.length % 8 == 0
+    width = 8 if has_wide_halves else floor_power_of_two(min(4, p.length))
     vectors = ceil_div(p.length, width)
 
     # Fewer rows than compute units use more of a device only through larger teams, which a phone's kernels may refuse.
     group = gpu_group(device)
-    is_discrete = device.kind == "gpu" and not device.shares_host_memory
     largest = min(_MAX_TEAM, device.max_work_group_size) if is_discrete and p.rows < device.compute_units else group
 
     team = powers_of_two(largest, ceil_div(vectors, _KEPT_IN_REGISTERS[0]))[-1]
     keep = _least_room(_KEPT_IN_REGISTERS, ceil_div(vectors, team))
-    return {"VEC": width, "TEAM": team, "TEAMS": max(1, group // 2 // team), "KEEP": keep}
+    ahead = _default_ahead(p, device) if is_discrete and p.is_norm and team > 1 and keep else 0
+    return {"VEC": width, "TEAM": team, "TEAMS": max(1, group // 2 // team), "KEEP": keep, "AHEAD": ahead}
+
+
+def _default_ahead(p: Normalize, device: Device) -> int:
+    """Read the scale and the bias ahead too where all rows run at once, so that their registers cost nothing."""
+    return 2 if p.scale and p.bias and p.rows <= _RESIDENT_ROWS * device.compute_units else 1
 
 
 def _least_room(choices: tuple[int, ...], vectors: int) -> int:

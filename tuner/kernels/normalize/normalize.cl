@@ -16,6 +16,7 @@
 // TEAM      work-items that share a row; a power of two
 // TEAMS     teams in a work-group; a macro only where TEAM > 1
 // KEEP      vectors that a work-item can keep between its passes. With 0, each pass reads the row again
+// AHEAD     1: a team reads all of its row before it uses any. 2: and its scale and bias
 // LENGTH    where it is defined, `length`. A CPU's compiler then runs several very short rows in one vector
 
 #include "../common/storage.cl"
@@ -48,6 +49,14 @@ constant int LANE_NUMBERS[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 1
 #define INPUT(n, at) LOAD(n, x + (at), n, ALIGNED)
 #endif
 #define READ_STEP(step) INPUT(VEC, row_start + START(step))
+
+// Reads AHEAD have no branch, so that they overlap. Steps past the row's end repeat its last vector.
+#define SAFE_START(step) min(NOMINAL_START(step), length - VEC)
+#if AHEAD
+#define FIRST_READ(step) kept[step]
+#else
+#define FIRST_READ(step) READ_STEP(step)
+#endif
 
 // REMEMBER passes a value on, and keeps it if there is room. RECALL gives it back, or else computes it `again`.
 #if KEEP
@@ -89,8 +98,32 @@ INLINE float fold1(float all, bool is_max) { return all; }
   INLINE float fold##n(float##n all, bool is_max) { return fold##less(COMBINE(is_max, all.lo, all.hi), is_max); }
 DEFINE_FOLD(2, 1) DEFINE_FOLD(4, 2) DEFINE_FOLD(8, 4) DEFINE_FOLD(16, 8)
 
-#if TEAM > 1
-// Returns the maximum or the sum of all the lanes of a team, to each of its members.
+// over_team returns the maximum or the sum of all the lanes of a team, to each of its members.
+#if TEAM > 1 && defined(__NV_CL_C_VERSION)
+// A warp's 32 work-items read each other's registers. Only the results of a larger team's warps pass through `shared`.
+INLINE float over_warp(float own, bool is_max, int members) {
+  UNROLL for (int distance = members / 2; distance > 0; distance /= 2) {
+    float other;
+    asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, 0xffffffff;" : "=f"(other) : "f"(own), "r"(distance));
+    own = is_max ? fmax(own, other) : own + other;
+  }
+  return own;
+}
+
+INLINE float over_team(floats own, bool is_max, local float *shared) {
+  const float of_warp = over_warp(PASTE(fold, VEC)(own, is_max), is_max, TEAM < 32 ? TEAM : 32);
+#if TEAM <= 32
+  return of_warp;
+#else
+  const uint item = get_local_id(0);
+  if (item % 32 == 0) shared[item / 32] = of_warp;
+  barrier(CLK_LOCAL_MEM_FENCE);
+  const float of_another = shared[item / TEAM * (TEAM / 32) + item % (TEAM / 32)];
+  barrier(CLK_LOCAL_MEM_FENCE);  // The next call overwrites it.
+  return over_warp(of_another, is_max, TEAM / 32);
+#endif
+}
+#elif TEAM > 1
 INLINE float over_team(floats own, bool is_max, local float *shared) {
   const int item = get_local_id(0);
   const int member = item % TEAM;
@@ -106,6 +139,9 @@ INLINE float over_team(floats own, bool is_max, local float *shared) {
   barrier(CLK_LOCAL_MEM_FENCE);  // The next call overwrites it.
   return result;
 }
+#endif
+
+#if TEAM > 1
 #define OVER_ROW(own, is_max) over_team(own, is_max, shared)
 #else
 #define OVER_ROW(own, is_max) PASTE(fold, VEC)(own, is_max)
@@ -183,12 +219,22 @@ void normalize_rows(const global storage *restrict x,
 #if KEEP
   floats kept[KEEP];
 #endif
+#if AHEAD
+  UNROLL for (int step = 0; step < KEEP; step++) kept[step] = INPUT(VEC, row_start + SAFE_START(step));
+#endif
+#if AHEAD == 2
+  floats scales[KEEP], biases[KEEP];
+  UNROLL for (int step = 0; step < KEEP; step++) {
+    scales[step] = LOAD(VEC, scale + SAFE_START(step), VEC, ALIGNED);
+    biases[step] = LOAD(VEC, bias + SAFE_START(step), VEC, ALIGNED);
+  }
+#endif
 
   // Each function finds its statistics, and defines RESULT(step).
 #if SOFTMAX || LOG_SOFTMAX
   floats largest = -INFINITY;
   EACH_STEP(step) {
-    const floats values = REMEMBER(step, READ_STEP(step));
+    const floats values = REMEMBER(step, FIRST_READ(step));
     largest = COMBINE(true, values, largest);
   }
   const float peak = OVER_ROW(largest, true);
@@ -211,7 +257,7 @@ void normalize_rows(const global storage *restrict x,
   // Values count from the row's first. The mean of a row such as 1,000 ± 0.01 then keeps the digits that matter.
   const float origin = INPUT(1, row_start);
   float sum;
-  SUM_ROW(sum, REMEMBER(step, READ_STEP(step) - origin));
+  SUM_ROW(sum, REMEMBER(step, FIRST_READ(step) - origin));
   const float mean = sum / length;
 #define CENTRED(step) (RECALL(step, READ_STEP(step) - origin) - mean)
 
@@ -222,7 +268,7 @@ void normalize_rows(const global storage *restrict x,
 
 #else
   float squares;
-  SUM_ROW(squares, square(REMEMBER(step, READ_STEP(step))));
+  SUM_ROW(squares, square(REMEMBER(step, FIRST_READ(step))));
   const float factor = rsqrt(squares / length + epsilon);
 #define RESULT(step) (RECALL(step, READ_STEP(step)) * factor)
 #endif
@@ -230,11 +276,15 @@ void normalize_rows(const global storage *restrict x,
   if (row >= rows) return;
   EACH_STEP(step) {
     floats values = RESULT(step);
+#if AHEAD == 2
+    values = values * scales[step] + biases[step];
+#else
 #if SCALE
     values *= LOAD(VEC, scale + START(step), VEC, ALIGNED);
 #endif
 #if BIAS
     values += LOAD(VEC, bias + START(step), VEC, ALIGNED);
+#endif
 #endif
     write_vector(values, y + (row_start + START(step)), REPEATED_LANES(step));
   }
