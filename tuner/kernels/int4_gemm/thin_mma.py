@@ -37,11 +37,19 @@ def _space(p: Int4Gemm) -> Space:
 
 
 def _default(p: Int4Gemm, device: Device) -> Config:
-    # Each work-group reads all of a, so more rows want wider tiles, as long as every compute unit gets one.
-    widest = floor_power_of_two(p.n // (RECORD_COLUMNS * device.compute_units * 3 // 4 + 1))
-    fragments = min(widest, 2 if p.m <= 4 else 4)
+    """Keep as many reads in flight as registers allow, since the kernel is bound by the wait for them."""
+    # Each work-group reads all of a, so tiles are as wide as still gives most compute units two of them.
+    fragments = min(4, floor_power_of_two(p.n // (RECORD_COLUMNS * device.compute_units * 3 // 2 + 1)))
     row_fragments = powers_of_two(4, ceil_div(p.m, _FRAGMENT_ROWS))[-1]
-    return {"WARPS": 8, "MR": fragments, "NR": row_fragments, "AHEAD": 2 if fragments * row_fragments <= 4 else 1}
+
+    if row_fragments == 4:
+        # The rows then take most of the registers, and reading them again for each fragment would cost most.
+        return {"WARPS": 8, "MR": 2, "NR": row_fragments, "AHEAD": 1}
+
+    tile = fragments * row_fragments
+    warps = 16 if tile <= 4 else 8
+    ahead = 1 if 1 < tile <= 4 else 2
+    return {"WARPS": warps, "MR": fragments, "NR": row_fragments, "AHEAD": ahead}
 
 
 def _plan(p: Int4Gemm, config: Config) -> Plan:
