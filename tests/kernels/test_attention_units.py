@@ -8,11 +8,12 @@ import pytest
 from tests.helpers import PAPER_GPU, make_case, problem_of
 from tests.kernels.test_attention import case_of, extreme_inputs
 from tuner.core import Grid, first_default
-from tuner.core.plan import program_text
+from tuner.core.plan import Plan, program_text, with_buffer_names
 
 UNITS = ("wgmma", "mma")
 HOPPER = dataclasses.replace(PAPER_GPU, features=UNITS, compute_units=132)
 PLAIN = {"STAGES": 2, "COPIERS": 0, "Q_REGISTERS": 0, "LOOKAHEAD": 0, "TURNS": 0, "HANDOVER": 0, "SPLIT": 1}
+PLAIN |= {"JOIN": 0, "REPEATS": 1}
 
 # Each case differs from the plain one in few ways, so that the ones that fail name the fault.
 RAGGED = {"batch": 2, "queries": 75, "keys": 203, "heads": 2, "head_size": 64}
@@ -40,10 +41,18 @@ CASES = {
     "wgmma-packed": ("wgmma", {"packed": True, "keys": 75, "mask": "keys", "head_size": 32}, {"BLOCK_KEYS": 64}),
     "wgmma-causal": ("wgmma", {"causal": True, **GROUPED}, PIPELINED),
     "wgmma-rows_without_keys": ("wgmma", {"causal": True, "queries": 140, "keys": 40, "head_size": 8}, {}),
+    "wgmma-repeats": ("wgmma", {"queries": 139, "keys": 70, "mask": "keys"}, {"COPIERS": 4, "REPEATS": 8}),
+    "wgmma-causal_repeats": (
+        "wgmma",
+        {"causal": True, **GROUPED, "queries": 90},
+        {**PIPELINED, "TURNS": 1, "REPEATS": 3},
+    ),
+    "mma-join": ("mma", {**GROUPED, "queries": 7, "mask": "keys"}, {"WARPS": 1, "SPLIT": 8, "JOIN": 1}),
+    "wgmma-join": ("wgmma", {"causal": True, **GROUPED, "queries": 3}, {"COPIERS": 4, "SPLIT": 4, "JOIN": 1}),
     "wgmma-split": ("wgmma", {"causal": True, **GROUPED, "queries": 3}, {"COPIERS": 4, "SPLIT": 4}),
 }
 # The twins are slow to build, so the default suite runs these, which have all the choices between them.
-QUICK = ("mma-split", "wgmma-causal", "wgmma-packed")
+QUICK = ("mma-join", "wgmma-causal_repeats", "wgmma-packed")
 
 
 def attention(**fields):
@@ -60,9 +69,13 @@ def planned(case, device, **changes):
     return problem, kernel_of(problem, design, device).plan(PLAIN | {"WARPS": 4, "BLOCK_KEYS": 32} | config)
 
 
+def attending(plan):
+    return next(launch for launch in plan.launches if launch.entry == "attend")
+
+
 def has_room(plan, device):
     """Say whether the twins fit, with the 16 bytes that they take for each work-item."""
-    launch = plan.launches[0]
+    launch = attending(plan)
     needed = launch.defines["LOCAL_BYTES"] + 16 * launch.local_size[0]
     return "wgmma" in device.features or needed <= device.local_memory_bytes
 
@@ -71,7 +84,7 @@ def require_right(runner, problem, plan, case=None):
     if "mma" not in runner.device.features:
         plan = dataclasses.replace(plan, launches=[dataclasses.replace(each, options=()) for each in plan.launches])
     outcome = runner.run(plan, case or make_case(problem, seed=1), None)
-    config = {name: plan.launches[0].defines[name] for name in ("WGMMA", "WARPS", "BLOCK_KEYS", *PLAIN)}
+    config = {name: attending(plan).defines[name] for name in ("WGMMA", "WARPS", "BLOCK_KEYS", *PLAIN)}
     assert outcome.ok, f"{problem.label}, {config}: {outcome.status} {outcome.evidence}"
 
 
@@ -120,7 +133,7 @@ def test_random_configs_are_right(quick_runner, design, seed, thorough):
     require_right(quick_runner, problem, next(plan for plan in plans if has_room(plan, quick_runner.device)))
 
 
-@pytest.mark.parametrize("case", ["mma-split", "mma-full_mask", "wgmma-causal", "wgmma-packed"])
+@pytest.mark.parametrize("case", ["mma-split", "mma-join", "mma-full_mask", "wgmma-causal", "wgmma-packed"])
 def test_oclgrind_finds_no_bad_access_or_race(simulator, case, full):
     if not full and case != "mma-split":
         pytest.skip("the twins are slow to simulate; run with --full")
@@ -155,7 +168,21 @@ def test_wgmma_keeps_q_in_registers_only_with_lookahead():
 
 def test_one_query_divides_its_keys_by_default():
     problem = attention(queries=1, keys=8192, heads=32, kv_heads=8, head_size=128)
-    assert first_default([kernel_of(problem, "wgmma", HOPPER)]).config["SPLIT"] > 1
+    default = first_default(problem.kernels(HOPPER).values())
+    assert (default.kernel, default.config["JOIN"]) == ("wgmma", 1)
+    assert default.config["SPLIT"] > 1
+
+
+@pytest.mark.parametrize("case", ["mma-join", "wgmma-join"])
+def test_a_join_leaves_its_counts_ready_for_the_next_launch(quick_runner, case, thorough):
+    if not (thorough or case in QUICK or quick_runner.device.kind == "gpu"):
+        pytest.skip("each case is a build; run with --full")
+    problem, plan = planned(case, quick_runner.device)
+    clear, attend = plan.launches
+    # The first launch stores its results elsewhere, so only the second can make y right.
+    spare = dataclasses.replace(problem.buffers[-1], name="spare", role="scratch")
+    earlier = with_buffer_names(attend, {"y": spare.name}, attend.stage)
+    require_right(quick_runner, problem, Plan([*plan.buffers, spare], [clear, earlier, attend]))
 
 
 @pytest.mark.parametrize("design", UNITS)

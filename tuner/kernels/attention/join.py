@@ -17,7 +17,7 @@ _PARTIAL_BYTES = 32
 
 def scratch(p: Attention, part_count: int) -> Buffer:
     """Return the buffer `parts`. Raises Misfit where it is too large for int offsets."""
-    parts = Buffer("parts", "scratch", (p.batch, p.queries, p.heads, part_count, p.head_size + 4))
+    parts = Buffer("parts", "scratch", (p.batch, p.queries, p.heads, part_count, p.head_size + 8))
     if parts.size > MAX_ELEMENTS:
         raise Misfit("its parts are too large to index")
     return parts

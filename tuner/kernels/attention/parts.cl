@@ -1,8 +1,9 @@
 // The scratch in which work-groups that divide the keys leave their results for join.cl.
 //
-//   parts   float [batch, queries, HEADS, part_count, HEAD_SIZE + 4]
+//   parts   float [batch, queries, HEADS, part_count, HEAD_SIZE + 8]
 //
-// A part is one row's running softmax over some of its keys: HEAD_SIZE sums, then the peak, the total and two zeros.
+// A part is one row's running softmax over some of its keys: HEAD_SIZE sums, then the peak, the total and six zeros.
+// The zeros fill a sector of 32 bytes, which a cache would otherwise have to complete from memory.
 // The peak is a score as the definition has it, not one in base 2. A part with no key has NO_PEAK, and zeros elsewhere.
 
 #pragma once
@@ -10,7 +11,7 @@
 #include "tensors.cl"
 #include "weights.cl"
 
-#define PART_FLOATS (HEAD_SIZE + 4)
+#define PART_FLOATS (HEAD_SIZE + 8)
 // A pointer to a part, in a function that has `parts`, `part_count` and `queries`.
 #define PART_AT(batch, query, head, part) \
   (parts + ((((batch) * queries + (query)) * HEADS + (head)) * part_count + (part)) * PART_FLOATS)
@@ -48,4 +49,5 @@ INLINE void write_partial(Partial partial, global float *part, int quad) {
   global float4 *quads = (global float4 *)part;
   quads[quad] = partial.sums;
   if (quad == 0) quads[HEAD_SIZE / 4] = (float4)(partial.peak, partial.total, 0.0f, 0.0f);
+  if (quad == 1) quads[HEAD_SIZE / 4 + 1] = 0.0f;
 }

@@ -136,7 +136,12 @@ def _loop_steps(p: Attention, config: Config, steps: int) -> int:
 def cost(p: Attention, device: Device) -> float:
     """Rank it first where the other designs' tiles would be nearly empty, and too few to fill a device."""
     is_decoding = p.queries == 1 and not p.packed
-    return 0 if is_decoding or (p.rows <= _FEW_ROWS and p.keys >= _MANY_KEYS) else 8 * flops(p)
+    if not is_decoding and (p.rows > _FEW_ROWS or p.keys < _MANY_KEYS):
+        return 8 * flops(p)
+
+    # The matrix units divide the keys too, and need no second launch.
+    has_matrix_units = p.dtype == "float16" and "mma" in device.features
+    return flops(p) / 2 if has_matrix_units else 0
 
 
 KERNEL = Kernel(

@@ -26,7 +26,8 @@ INLINE void copy_row(local uchar *block, int rows, int i, const global half *fro
 INLINE void copy_queries(const Tile *tile, local uchar *memory) {
   UNROLL for (int i = 0; i < CEIL_DIV(TILE_ROWS, COPY_ROWS); i++) {
     const int row = tile->first_row + COPY_ROW + i * COPY_ROWS;
-    copy_row(memory, TILE_ROWS, i, tile->q + (row_offset(row, Q_PITCH) + COPY_COLUMN), row < tile->queries * GROUP);
+    const global half *from = tile->q + (row_offset(row, Q_PITCH) + COPY_COLUMN);
+    copy_row(memory + QUERIES_AT(tile->repeat), TILE_ROWS, i, from, row < tile->queries * GROUP);
   }
 }
 

@@ -6,6 +6,8 @@
 // start_scores                     start scores = Q K^T, for a block of K
 // start_sums                       start sums += weights V, for a block of V
 // store_chunk                      write 16 bytes to global memory, where they are due
+// publish, read_published2 and 4   write and read floats that pass between work-groups
+// count_in(counter, count)         return how many came before, with all that they published; the last resets it
 // pack_halves                      round two floats to a word of halves
 // half_value, float_value          turn bits that were read early into a float
 // quick_exp2                       2 to a power, with tiny results flushed to 0
@@ -47,6 +49,9 @@
 // Where an element is in a block of so many rows, before the swizzle.
 #define PANEL_COLUMNS (KB / 2)
 #define PLACE(rows, row, column) (((column) / PANEL_COLUMNS * (rows) + (row)) * KB + (column) % PANEL_COLUMNS * 2)
+
+// With REPEATS, tiles take turns in two slots for Q.
+#define QUERIES_AT(repeat) (REPEATS ? (uint)(repeat) % 2 * (TILE_ROWS * PADDED_SIZE * 2) : 0)
 
 #define SETTLE_ALL(values, count) UNROLL for (int e = 0; e < (count); e++) SETTLE((values)[e])
 

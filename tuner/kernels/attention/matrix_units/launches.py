@@ -1,6 +1,6 @@
 """The plan of attention on matrix units: its launch with its macros, and the join of any parts."""
 
-from tuner.core import Config, Launch, Plan, ceil_div
+from tuner.core import PREPARE, Buffer, Config, Launch, Plan, ceil_div
 from tuner.core.plan import Misfit
 from tuner.kernels.attention import join, tensors
 from tuner.kernels.attention.definition import Attention
@@ -22,11 +22,12 @@ def plan(p: Attention, instructions: Instructions, config: Config) -> Plan:
     split = config["SPLIT"]
     group_size = tiling.WARP_SIZE * tiling.all_warps(config)
     tiles = p.batch * p.kv_heads * ceil_div(p.rows, tiling.WARP_ROWS * config["WARPS"])
+    joined = ["parts", "arrivals", "y"] if config["JOIN"] else ["parts"]
     attend = Launch(
         source("attention/matrix_units/matrix_units.cl"),
         "attend",
-        [*tensors.input_arguments(p), "y" if split == 1 else "parts"],
-        (group_size * tiles, split),
+        [*tensors.input_arguments(p), *(joined if split > 1 else ["y"])],
+        (group_size * ceil_div(tiles, config["REPEATS"]), split),
         (group_size, 1),
         defines=_macros(p, instructions, config) | memory.macros,
         options=[f"-cl-nv-maxrregcount={tiling.launch_registers(config)}"] if config["HANDOVER"] else [],
@@ -35,6 +36,12 @@ def plan(p: Attention, instructions: Instructions, config: Config) -> Plan:
     )
     if split == 1:
         return Plan(p.buffers, [attend])
+
+    if config["JOIN"]:
+        arrivals = Buffer("arrivals", "scratch", [tiles], "uint32")
+        clearing = source("attention/matrix_units/clear_arrivals.cl")
+        clear = Launch(clearing, "clear_arrivals", [arrivals.name], [tiles], stage=PREPARE)
+        return Plan([*p.buffers, join.scratch(p, split), arrivals], [clear, attend])
 
     # Few rows can have many parts. The slices do not follow their number, so that a new one needs no build.
     slices = 8 if p.rows <= tiling.FEW_ROWS else 2
@@ -46,6 +53,7 @@ def _macros(p: Attention, instructions: Instructions, config: Config) -> Macros:
         **tensors.macros(p),
         **config,
         "SPLIT": config["SPLIT"] > 1,
+        "REPEATS": config["REPEATS"] > 1,
         "WGMMA": instructions == "wgmma",
         "OPERAND": "f16",
         "OPERAND_B": "f16",

@@ -28,7 +28,8 @@
 // With TURNS, the teams start their steps in a fixed order, so that one's products fall in another's softmax.
 //
 // This source makes two kernels, which are named after their instructions: wgmma and mma. For mma, COPIERS, LOOKAHEAD,
-// TURNS and HANDOVER are 0. Dimension 0 runs over the tiles of all key heads and batches, and 1 over parts of the keys.
+// TURNS and HANDOVER are 0, and REPEATS is 1. Dimension 0 runs over the tiles of all key heads and batches, and 1 over
+// parts of the keys.
 //
 // A config gives these macros, whose values search_space.py lists:
 //
@@ -40,8 +41,11 @@
 // LOOKAHEAD     1: a block's scores start before the previous block's sums
 // TURNS         1: teams take turns to start their products
 // HANDOVER      1: the copiers hand the registers that they do not need to the other warps
-// SPLIT         work-groups that divide the keys. Each writes its part, and a second launch joins those. As a macro
-//               it is only a flag, so that another number of parts needs no build
+// SPLIT         work-groups that divide the keys. Each writes its part. As a macro it is only a flag, so that another
+//               number of parts needs no build
+// JOIN          1: the last work-group to finish a tile joins its parts. 0: a second launch does
+// REPEATS       the tiles that a work-group computes. The copiers fetch the next one while the teams finish this one.
+//               As a macro it is only a flag too
 //
 // tiling.py and launches.py work out these, and those of ../../common/matrix_instructions/instructions.cl:
 //
@@ -69,30 +73,31 @@ typedef struct {
 } Rows;
 
 // Starts the product of Q and a block of K, once that has landed.
-INLINE void start_block_scores(Rows *rows, const Tile *tile, local uchar *memory, int block) {
-  await_block(memory, KEYS_RING, block);
-  take_turn(tile);
-  start_scores(rows->scores, rows->q, memory, tile->warp, SLOT_AT(KEYS_RING, block));
+INLINE void start_block_scores(Rows *rows, const Tile *tile, local uchar *memory, uint turn) {
+  await_block(memory, KEYS_RING, turn);
+  take_turn(tile->warp);
+  start_scores(rows->scores, rows->q, memory, tile->warp, QUERIES_AT(tile->repeat), SLOT_AT(KEYS_RING, turn));
 }
 
 // Starts adding the product of the weights and a block of V to the sums, which first move to the latest peaks.
-INLINE void start_block_sums(Rows *rows, local uchar *memory, int block) {
+INLINE void start_block_sums(Rows *rows, local uchar *memory, uint turn) {
   UNROLL for (int e = 0; e < SUMS; e++) rows->sums[e] *= rows->softmax.corrections[ROW_OF(e)];
-  await_block(memory, VALUES_RING, block);
-  start_sums(rows->sums, rows->weights, memory, SLOT_AT(VALUES_RING, block));
+  await_block(memory, VALUES_RING, turn);
+  start_sums(rows->sums, rows->weights, memory, SLOT_AT(VALUES_RING, turn));
 }
 
 // Runs one step: the scores and the softmax of the block `step`, and the sums of the block `step - LOOKAHEAD`.
 // With LOOKAHEAD, the first step has no sums and the last no scores.
 INLINE void run_step(Rows *rows, const Tile *tile, local uchar *memory, int step, bool has_scores, bool has_sums) {
   const bool has_early_sums = LOOKAHEAD && has_sums;
+  const uint turn = TURN(tile, step);
   begin_step();
 
   // wgmma runs by itself while the copies are issued; mma.sync would hold them up.
   if (!WGMMA) copy_ahead(tile, memory, step);
-  if (has_scores) start_block_scores(rows, tile, memory, step);
-  if (has_early_sums) start_block_sums(rows, memory, step - 1);
-  if (has_scores) pass_turn(tile);
+  if (has_scores) start_block_scores(rows, tile, memory, turn);
+  if (has_early_sums) start_block_sums(rows, memory, turn - 1);
+  if (has_scores) pass_turn(tile->warp);
   if (WGMMA && has_scores) copy_ahead(tile, memory, step);
 
   if (has_scores) {
@@ -100,7 +105,7 @@ INLINE void run_step(Rows *rows, const Tile *tile, local uchar *memory, int step
     if (has_early_sums) AWAIT_SUMS(1);
     else AWAIT_SUMS(0);
     SETTLE_ALL(rows->scores, SCORES);
-    free_block(memory, KEYS_RING, step);
+    free_block(memory, KEYS_RING, turn);
 
     mask_scores(rows->scores, tile, memory, step);
     exponentiate(rows->scores, &rows->softmax, tile, memory);
@@ -109,12 +114,12 @@ INLINE void run_step(Rows *rows, const Tile *tile, local uchar *memory, int step
 
   if (!LOOKAHEAD) {
     round_weights(rows->weights, rows->scores);
-    start_block_sums(rows, memory, step);
+    start_block_sums(rows, memory, turn);
   }
   if (has_sums) {
     AWAIT_SUMS(0);
     SETTLE_ALL(rows->sums, SUMS);
-    free_block(memory, VALUES_RING, step - LOOKAHEAD);
+    free_block(memory, VALUES_RING, turn - LOOKAHEAD);
   }
   // The units have been reading the previous block's weights up to that wait.
   if (LOOKAHEAD && has_scores) round_weights(rows->weights, rows->scores);
@@ -126,21 +131,20 @@ INLINE void compute_tile(const Tile *tile, local uchar *memory, OUTPUT_PARAMETER
   start_softmax(&rows.softmax, tile);
   UNROLL for (int e = 0; e < SUMS; e++) rows.sums[e] = 0;
 #if Q_REGISTERS
-  await_queries(memory);
-  load_queries(rows.q, memory, tile->warp);
+  await_queries(tile, memory);
+  load_queries(rows.q, memory, tile->warp, QUERIES_AT(tile->repeat));
 #endif
 
 #if LOOKAHEAD
-  open_turns(tile);
   run_step(&rows, tile, memory, 0, true, false);
   ROLLED for (int step = 1; step < tile->blocks; step++) run_step(&rows, tile, memory, step, true, true);
   run_step(&rows, tile, memory, tile->blocks, false, true);
-  close_turns(tile);
 #else
   ROLLED for (int step = 0; step < tile->blocks; step++) run_step(&rows, tile, memory, step, true, true);
 #endif
 
   store_rows(rows.sums, &rows.softmax, tile, memory, OUTPUT_ARGUMENTS);
+  if (REPEATS) end_tile(tile, memory);
 }
 
 // ptxas ignores a HANDOVER in a kernel that states its size. An option limits its registers instead.
@@ -155,22 +159,24 @@ kernel GROUP_SIZE void attend(INPUT_PARAMETERS, OUTPUT_PARAMETERS) {
   local uchar *memory = UNIFORM_POINTER(chunks);
   OPEN_UNITS();
 
-  Tile tile = find_tile(batches, queries, keys, scale);
-  tile.q = Q_AT(tile.batch, 0, tile.kv_head * GROUP);
-  tile.k = K_AT(tile.batch, 0, tile.kv_head);
-  tile.v = V_AT(tile.batch, 0, tile.kv_head);
-#if MASK
-  tile.mask = MASK_AT(tile.batch, 0);
+  // The twin's prefetch is a read, which would race with other work-groups' counts.
+#if JOIN && defined(__NV_CL_C_VERSION)
+  if (get_local_id(0) == 0) PREFETCH(arrivals + get_group_id(0));
 #endif
 
 #if SIGNALS
   start_signals(memory);
   if (uniform_value(get_local_id(0) / 32) >= WARPS) {
     GIVE_REGISTERS();
-    run_copiers(&tile, memory);
+    run_copiers(INPUT_ARGUMENTS, memory);
     return;
   }
   TAKE_REGISTERS();
 #endif
-  compute_tile(&tile, memory, OUTPUT_ARGUMENTS);
+
+  open_turns(OWN_WARP);
+  FOR_TILES(tile) {
+    compute_tile(&tile, memory, OUTPUT_ARGUMENTS);
+  }
+  close_turns(OWN_WARP);
 }

@@ -15,6 +15,24 @@ INLINE void store_chunk(global half *to, uint4 chunk, bool is_due) {
   if (is_due) *(global uint4 *)to = chunk;
 }
 
+// Only atomics may pass between work-groups in plain OpenCL C.
+INLINE void publish(global float *to, float2 pair) {
+  atomic_xchg((global uint *)to, as_uint(pair.x));
+  atomic_xchg((global uint *)to + 1, as_uint(pair.y));
+}
+INLINE float2 read_published2(global float *from) {
+  return as_float2((uint2)(atomic_or((global uint *)from, 0), atomic_or((global uint *)from + 1, 0)));
+}
+INLINE float4 read_published4(global float *from) {
+  return (float4)(read_published2(from), read_published2(from + 2));
+}
+
+INLINE uint count_in(global uint *counter, uint count) {
+  const uint earlier = atomic_inc(counter);
+  if (earlier == count - 1) atomic_xchg(counter, 0);
+  return earlier;
+}
+
 INLINE uint pack_halves(float low, float high) {
   uint word;
   vstore_half(low, 0, (half *)&word);
@@ -34,10 +52,10 @@ INLINE float from_lane(float own, int bit, local uchar *memory) {
   return other;
 }
 
-INLINE void load_queries(uint *q, local uchar *memory, int warp) {
+INLINE void load_queries(uint *q, local uchar *memory, int warp, int queries_at) {
   ROLLED for (int w = 0; w < Q_WORDS; w++) {
     const int at = PLACE(TILE_ROWS, 16 * warp + IN_WARP(ROW_OF(2 * w)), COLUMN_OF(2 * w));
-    q[w] = *(const local uint *)(memory + SWIZZLED(at));
+    q[w] = *(const local uint *)(memory + queries_at + SWIZZLED(at));
   }
 }
 
@@ -60,8 +78,8 @@ INLINE void add_product(float *results, int count, const uint *words, int steps,
   }
 }
 
-INLINE void start_scores(float *scores, uint *q, local uchar *memory, int warp, int keys_at) {
-  if (!Q_REGISTERS) load_queries(q, memory, warp);
+INLINE void start_scores(float *scores, uint *q, local uchar *memory, int warp, int queries_at, int keys_at) {
+  if (!Q_REGISTERS) load_queries(q, memory, warp, queries_at);
   ROLLED for (int e = 0; e < SCORES; e++) scores[e] = 0;
   add_product(scores, SCORES, q, HEAD_STEPS, memory, keys_at, false);
 }

@@ -24,6 +24,28 @@ INLINE void store_chunk(global half *to, uint4 chunk, bool is_due) {
                ::"l"(to), "r"(chunk.x), "r"(chunk.y), "r"(chunk.z), "r"(chunk.w), "r"((int)is_due));
 }
 
+INLINE void publish(global float *to, float2 pair) { *(global float2 *)to = pair; }
+
+// Both read the L2 cache, past this compute unit's own.
+INLINE float2 read_published2(global float *from) {
+  float x, y;
+  asm volatile("ld.global.cg.v2.f32 {%0, %1}, [%2];" : "=f"(x), "=f"(y) : "l"(from) : "memory");
+  return (float2)(x, y);
+}
+INLINE float4 read_published4(global float *from) {
+  float x, y, z, w;
+  asm volatile("ld.global.cg.v4.f32 {%0, %1, %2, %3}, [%4];"
+               : "=f"(x), "=f"(y), "=f"(z), "=f"(w) : "l"(from) : "memory");
+  return (float4)(x, y, z, w);
+}
+
+// It orders the accesses of all the work-items that meet this one at barriers before and after it.
+INLINE uint count_in(global uint *counter, uint count) {
+  uint earlier;
+  asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;" : "=r"(earlier) : "l"(counter), "r"(count - 1) : "memory");
+  return earlier;
+}
+
 INLINE uint pack_halves(float low, float high) {
   uint word;
   asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(low), "f"(high));
@@ -67,9 +89,9 @@ INLINE uint4 load_query_step(const local uchar *memory, int warp, int step) {
   return load_square(memory, own, TILE_ROWS, 16 * step, false);
 }
 
-INLINE void load_queries(uint *q, local uchar *memory, int warp) {
+INLINE void load_queries(uint *q, local uchar *memory, int warp, int queries_at) {
   UNROLL for (int step = 0; step < HEAD_STEPS; step++) {
-    const uint4 words = load_query_step(memory, warp, step);
+    const uint4 words = load_query_step(memory + queries_at, warp, step);
     q[4 * step] = words.x;
     q[4 * step + 1] = words.y;
     q[4 * step + 2] = words.z;
@@ -98,8 +120,8 @@ INLINE void load_queries(uint *q, local uchar *memory, int warp) {
                : BIND_SCORES(constraint, scores)                  \
                : BIND_Q(step), "l"(keys + PLACE(BLOCK_KEYS, 0, 16 * step) / 16) : "memory")
 
-INLINE void start_scores(float *scores, const uint *q, local uchar *memory, int warp, int keys_at) {
-  const ulong queries = descriptor(memory + warp / TEAM * (16 * TEAM * KB), TILE_ROWS * KB);
+INLINE void start_scores(float *scores, const uint *q, local uchar *memory, int warp, int queries_at, int keys_at) {
+  const ulong queries = descriptor(memory + queries_at + warp / TEAM * (16 * TEAM * KB), TILE_ROWS * KB);
   const ulong keys = descriptor(memory + keys_at, BLOCK_KEYS * KB);
   BEGIN_SUMS();
   SCORES_STEP(0, "0", "=f");
@@ -125,12 +147,12 @@ INLINE void start_sums(float *sums, uint *weights, local uchar *memory, int valu
 // Both products go through registers, and have finished when they return. One read gives two fragments' columns.
 #define STEP_OF(words, step) (uint4)(words[4 * step], words[4 * step + 1], words[4 * step + 2], words[4 * step + 3])
 
-INLINE void start_scores(float *scores, const uint *q, local uchar *memory, int warp, int keys_at) {
+INLINE void start_scores(float *scores, const uint *q, local uchar *memory, int warp, int queries_at, int keys_at) {
   const int own = SWIZZLED((LANE % 8 + LANE / 16 * 8) * KB + LANE / 8 % 2 * 16);
   UNROLL for (int e = 0; e < SCORES; e++) scores[e] = 0;
 
   UNROLL for (int step = 0; step < HEAD_STEPS; step++) {
-    const uint4 rows = Q_REGISTERS ? STEP_OF(q, step) : load_query_step(memory, warp, step);
+    const uint4 rows = Q_REGISTERS ? STEP_OF(q, step) : load_query_step(memory + queries_at, warp, step);
     UNROLL for (int j = 0; j < KEY_STEPS; j++) {
       const uint4 keys = load_square(memory + keys_at + 16 * j * KB, own, BLOCK_KEYS, 16 * step, false);
       multiply_fragments(scores + 8 * j, rows, keys.lo);

@@ -11,18 +11,21 @@
 #endif
 
 enum { KEYS_RING, VALUES_RING };
-#define SLOT_AT(ring, block) \
-  (((ring) == KEYS_RING ? KEYS_AT : VALUES_AT) + (uint)(block) % STAGES * (BLOCK_KEYS * PADDED_SIZE * 2))
+#define SLOT_AT(ring, turn) \
+  (((ring) == KEYS_RING ? KEYS_AT : VALUES_AT) + (turn) % STAGES * (BLOCK_KEYS * PADDED_SIZE * 2))
 
 // Each slot has two signals: that its copies have landed, and that it has been read.
-#define COPIED_SIGNAL(ring, block) ((local ulong *)(memory + SIGNALS_AT) + (ring) * STAGES + (uint)(block) % STAGES)
-#define READ_SIGNAL(ring, block) (COPIED_SIGNAL(ring, block) + 2 * STAGES)
+#define COPIED_SIGNAL(ring, turn) ((local ulong *)(memory + SIGNALS_AT) + (ring) * STAGES + (turn) % STAGES)
+#define READ_SIGNAL(ring, turn) (COPIED_SIGNAL(ring, turn) + 2 * STAGES)
+// Each slot of Q has one: that its tile's rows have been stored.
+#define STORED_SIGNAL(repeat) (COPIED_SIGNAL(0, 0) + 4 * STAGES + (uint)(repeat) % 2)
 
 INLINE void fill_slot(const Tile *tile, local uchar *memory, int ring, int block) {
   if (block < 0 || block >= tile->blocks) return;
-  if (SIGNALS && block >= STAGES) AWAIT_READ(READ_SIGNAL(ring, block), (uint)block / STAGES - 1);
-  copy_block(tile, memory + SLOT_AT(ring, block), ring == KEYS_RING ? tile->k : tile->v, block);
-  if (SIGNALS) SIGNAL_COPIED(COPIED_SIGNAL(ring, block));
+  const uint turn = TURN(tile, block);
+  if (SIGNALS && turn >= STAGES) AWAIT_READ(READ_SIGNAL(ring, turn), turn / STAGES - 1);
+  copy_block(tile, memory + SLOT_AT(ring, turn), ring == KEYS_RING ? tile->k : tile->v, block);
+  if (SIGNALS) SIGNAL_COPIED(COPIED_SIGNAL(ring, turn));
 }
 
 // Starts the copies of what a step reads.
@@ -38,22 +41,30 @@ INLINE void copy_step(const Tile *tile, local uchar *memory, int step) {
 INLINE void start_signals(local uchar *memory) {
   const int slot = get_local_id(0);
   if (slot < 2 * STAGES) START_SIGNAL(COPIED_SIGNAL(0, 0) + slot, THREADS);
-  if (slot < 2 * STAGES) START_SIGNAL(READ_SIGNAL(0, 0) + slot, WARPS);
+  if (slot < 2 * STAGES + 2) START_SIGNAL(READ_SIGNAL(0, 0) + slot, WARPS);
   barrier(CLK_LOCAL_MEM_FENCE);
 }
 
 // A signal covers all of a work-item's copies so far, so that of K's first block covers Q.
-INLINE void run_copiers(const Tile *tile, local uchar *memory) {
-  copy_queries(tile, memory);
-  ROLLED for (int step = 0; step < tile->blocks + LOOKAHEAD; step++) copy_step(tile, memory, step);
+INLINE void run_copiers(INPUT_PARAMETERS, local uchar *memory) {
+  FOR_TILES(tile) {
+    if (tile.repeat >= 2) AWAIT_READ(STORED_SIGNAL(tile.repeat), (uint)tile.repeat / 2 - 1);
+    copy_queries(&tile, memory);
+    ROLLED for (int step = 0; step < tile.blocks + LOOKAHEAD; step++) copy_step(&tile, memory, step);
+  }
   FINISH_COPIES();
 }
 
-INLINE void await_block(local uchar *memory, int ring, int block) {
-  AWAIT_COPIED(COPIED_SIGNAL(ring, block), (uint)block / STAGES, true);
+INLINE void await_block(local uchar *memory, int ring, uint turn) {
+  AWAIT_COPIED(COPIED_SIGNAL(ring, turn), turn / STAGES, true);
 }
-INLINE void await_queries(local uchar *memory) { await_block(memory, KEYS_RING, 0); }
-INLINE void free_block(local uchar *memory, int ring, int block) { SIGNAL_READ(READ_SIGNAL(ring, block), true); }
+INLINE void await_queries(const Tile *tile, local uchar *memory) { await_block(memory, KEYS_RING, TURN(tile, 0)); }
+INLINE void free_block(local uchar *memory, int ring, uint turn) { SIGNAL_READ(READ_SIGNAL(ring, turn), true); }
+
+INLINE void end_tile(const Tile *tile, local uchar *memory) {
+  WARP_BARRIER();
+  SIGNAL_READ(STORED_SIGNAL(tile->repeat), true);
+}
 
 #define fill_ring(tile, memory) (void)0
 #define begin_step() (void)0
@@ -75,7 +86,7 @@ INLINE void fill_ring(const Tile *tile, local uchar *memory) {
   }
 }
 
-INLINE void await_queries(local uchar *memory) {
+INLINE void await_queries(const Tile *tile, local uchar *memory) {
   AWAIT_COPIES(STAGES - 1);
   barrier(CLK_LOCAL_MEM_FENCE);
 }
@@ -90,27 +101,31 @@ INLINE void copy_ahead(const Tile *tile, local uchar *memory, int step) {
   COMMIT_COPIES();
 }
 
-#define await_block(memory, ring, block) (void)0
-#define free_block(memory, ring, block) (void)0
+INLINE void end_tile(const Tile *tile, local uchar *memory) { barrier(CLK_LOCAL_MEM_FENCE); }
+
+#define await_block(memory, ring, turn) (void)0
+#define free_block(memory, ring, turn) (void)0
 
 #endif
 
-// Barrier 0 is the work-group's. Each team has two more: one for its turn, and one for itself.
+// Barrier 0 is the work-group's. Each team has two more: one for its turn, and one for itself. The teams
+// together have the last.
 #define TEAMS (WARPS / TEAM)
 #define TURN_BARRIER(team) (1 + (team) % TEAMS)
 #define TEAM_BARRIER(team) (1 + TEAMS + (team))
+#define JOIN_BARRIER (1 + 2 * TEAMS)
 
 // A team's turn begins when it and the team before it have both reached its barrier. The last team gives the first its
 // first turn, and the first takes one more than it uses, so that no barrier is left half full.
-INLINE void take_turn(const Tile *tile) {
-  if (TURNS) MEET(TURN_BARRIER(tile->warp / TEAM), 2 * 32 * TEAM);
+INLINE void take_turn(int warp) {
+  if (TURNS) MEET(TURN_BARRIER(warp / TEAM), 2 * 32 * TEAM);
 }
-INLINE void pass_turn(const Tile *tile) {
-  if (TURNS) PASS_BY(TURN_BARRIER(tile->warp / TEAM + 1), 2 * 32 * TEAM);
+INLINE void pass_turn(int warp) {
+  if (TURNS) PASS_BY(TURN_BARRIER(warp / TEAM + 1), 2 * 32 * TEAM);
 }
-INLINE void open_turns(const Tile *tile) {
-  if (TURNS && SIGNALS && tile->warp / TEAM == TEAMS - 1) pass_turn(tile);
+INLINE void open_turns(int warp) {
+  if (TURNS && SIGNALS && warp / TEAM == TEAMS - 1) pass_turn(warp);
 }
-INLINE void close_turns(const Tile *tile) {
-  if (TURNS && SIGNALS && tile->warp / TEAM == 0) take_turn(tile);
+INLINE void close_turns(int warp) {
+  if (TURNS && SIGNALS && warp / TEAM == 0) take_turn(warp);
 }

@@ -4,8 +4,14 @@
 
 #include "../parts.cl"
 
+#if JOIN
+#define OUTPUT_PARAMETERS global float *parts, global uint *arrivals, global half *restrict y
+#define OUTPUT_ARGUMENTS parts, arrivals, y
+#include "joining.cl"
+#else
 #define OUTPUT_PARAMETERS global float *restrict parts
 #define OUTPUT_ARGUMENTS parts
+#endif
 
 // Four lanes' pairs of floats fill a sector of 32 bytes, so they go straight from registers.
 INLINE void store_rows(const float *sums, const Softmax *softmax, const Tile *tile, local uchar *memory,
@@ -20,10 +26,13 @@ INLINE void store_rows(const float *sums, const Softmax *softmax, const Tile *ti
     if (!IS_DOUBLE && own < ALL_ROWS) {
       global float *part = PART_AT(tile->batch, QUERY_OF(own), HEAD_OF(own, tile->kv_head), get_group_id(1));
       UNROLL for (int e = 2 * row; e < HEAD_SIZE / 2; e += 4)
-        *(global float2 *)(part + COLUMN_OF(e)) = (float2)(sums[e], sums[e + 1]);
-      if (LANE % 4 == 0) *(global float4 *)(part + HEAD_SIZE) = (float4)(peak, total, 0.0f, 0.0f);
+        publish(part + COLUMN_OF(e), (float2)(sums[e], sums[e + 1]));
+      publish(part + HEAD_SIZE + COLUMN_OF(0), LANE % 4 ? (float2)(0.0f) : (float2)(peak, total));
     }
   }
+#if JOIN
+  join_if_last(tile, memory, OUTPUT_ARGUMENTS);
+#endif
 }
 
 #else
@@ -52,11 +61,12 @@ INLINE void store_rows(const float *sums, const Softmax *softmax, const Tile *ti
   }
 
   // Under the swizzle, a move within a panel's row is an XOR.
+  local uchar *slot = memory + QUERIES_AT(tile->repeat);
   const int own = SWIZZLED(PLACE(TILE_ROWS, top + IN_WARP(0), COLUMN_OF(0)));
   if (!IS_DOUBLE) UNROLL for (int e = 0; e < HEAD_SIZE / 2; e += 2) {
     const int move = PLACE(TILE_ROWS, 8 * ROW_OF(e), e / 4 * 8);
     const float factor = factors[ROW_OF(e)];
-    *(local uint *)(memory + (own ^ move % KB) + move / KB * KB) = pack_halves(sums[e] * factor, sums[e + 1] * factor);
+    *(local uint *)(slot + (own ^ move % KB) + move / KB * KB) = pack_halves(sums[e] * factor, sums[e + 1] * factor);
   }
   WARP_BARRIER();
 
@@ -68,7 +78,7 @@ INLINE void store_rows(const float *sums, const Softmax *softmax, const Tile *ti
     const uint column = chunk % ROW_CHUNKS * 8;
     const uint row = tile->first_row + in_tile;
 
-    const uint4 halves = *(const local uint4 *)(memory + SWIZZLED(PLACE(TILE_ROWS, in_tile, column)));
+    const uint4 halves = *(const local uint4 *)(slot + SWIZZLED(PLACE(TILE_ROWS, in_tile, column)));
     const bool is_stored = !IS_DOUBLE && chunk < 16 * ROW_CHUNKS && row < ALL_ROWS;
     store_chunk(first + (row_offset(row, Y_PITCH) + column), halves, is_stored);
   }

@@ -30,6 +30,8 @@ _MASK_REGISTERS = {"none": 0, "keys": 8, "full": 16}
 
 # Each slot of the two rings has two signals of 8 bytes.
 _STAGE_SIGNAL_BYTES = 32
+# Each of Q's two slots has one.
+_QUERY_SIGNAL_BYTES = 16
 
 
 def panel_bytes(p: Attention) -> int:
@@ -81,6 +83,8 @@ class MemoryMap:
 
     0               keys_at       values_at     masks_at                   signals_at     size
     | Q, and then y | K's slots   | V's slots   | each warp's mask of keys | the signals  |
+
+    With REPEATS, Q has two slots.
     """
 
     keys_at: int
@@ -105,9 +109,10 @@ def memory_map(p: Attention, config: Config) -> MemoryMap:
     ring_bytes = config["STAGES"] * config["BLOCK_KEYS"] * row_bytes
     strip_bytes = 4 * round_up(config["BLOCK_KEYS"], WARP_SIZE) if p.mask == "keys" else 0
 
-    keys_at = WARP_ROWS * config["WARPS"] * row_bytes
+    query_slots = minimum(config["REPEATS"], 2)
+    keys_at = query_slots * WARP_ROWS * config["WARPS"] * row_bytes
     values_at = keys_at + ring_bytes
     masks_at = values_at + ring_bytes
     signals_at = masks_at + all_warps(config) * strip_bytes
-    size = signals_at + where(config["COPIERS"], _STAGE_SIGNAL_BYTES * config["STAGES"], 0)
+    size = signals_at + where(config["COPIERS"], _STAGE_SIGNAL_BYTES * config["STAGES"] + _QUERY_SIGNAL_BYTES, 0)
     return MemoryMap(keys_at, values_at, masks_at, signals_at, size)
