@@ -68,13 +68,14 @@ def _gpu_default(p: Normalize, device: Device) -> Config:
 
     team = powers_of_two(largest, ceil_div(vectors, _KEPT_IN_REGISTERS[0]))[-1]
     keep = _least_room(_KEPT_IN_REGISTERS, ceil_div(vectors, team))
-    ahead = _default_ahead(p, device) if is_discrete and p.is_norm and team > 1 and keep else 0
+    ahead = _default_ahead(p, team, device) if is_discrete and p.is_norm and team > 1 and keep else 0
     return {"VEC": width, "TEAM": team, "TEAMS": max(1, group // 2 // team), "KEEP": keep, "AHEAD": ahead}
 
 
-def _default_ahead(p: Normalize, device: Device) -> int:
+def _default_ahead(p: Normalize, team: int, device: Device) -> int:
     """Read the scale and the bias ahead too where all rows run at once, so that their registers cost nothing."""
-    return 2 if p.scale and p.bias and p.rows <= _RESIDENT_ROWS * device.compute_units else 1
+    has_registers = team <= gpu_group(device) and p.rows <= _RESIDENT_ROWS * device.compute_units
+    return 2 if p.scale and p.bias and has_registers else 1
 
 
 def _least_room(choices: tuple[int, ...], vectors: int) -> int:
