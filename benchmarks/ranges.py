@@ -3,11 +3,13 @@
     python -m benchmarks.ranges reduction --dir /tmp/ranges    # a user's sum of 1 to 2**24 floats
     python -m benchmarks.ranges gemm --dir /tmp/ranges         # m from 1 to 4,096; --n and --k set the rest
 
-The largest size and the range are each tuned from nothing, under the default budget, and the wall times compared. Then
-20 sizes are drawn log-uniformly, of those at which the range timed nothing. Each is tuned alone, as a fixed problem, in
+The largest size and the range are each tuned from nothing, under the default budget, and the wall times compared. The
+range is then scored at 20 log-uniform sizes at which it timed nothing. Each is tuned alone, as a fixed problem, in
 one campaign, so that each search also learns from those before it. A score is that winner's time over the time of the
 range's config, as the median over rounds side by side.
-The winners of single sizes are kept in --dir for the next run.
+
+The winners of single sizes are kept in --dir for the next run. `--only-alone` tunes just those, and ends. The sizes are
+the same in every run, and include a few spares, which stand in for any that the range happens to time.
 """
 
 import argparse
@@ -36,6 +38,7 @@ from tuner.report.range_summary import PIECE_HEADINGS, loss_note, piece_rows
 from tuner.runtime.devices.locks import exclusive
 from tuner.runtime.protocol.sampling import Sampling
 from tuner.runtime.trials.runner import Runner
+from tuner.search.ranges.sizes import probe_sizes, small_probe_sizes
 from tuner.search.timing_rounds import run_rounds
 from tuner.store.folder import Folder
 from tuner.store.ranged_entries import piece_at, winner_of
@@ -101,6 +104,8 @@ kernel void sum_all(global float *total, global const float *parts, int count) {
 _SUM_SPACE = {"WG": [1, 8, 32, 128, 256, 1024], "RUN": [1, 4, 16, 64, 256], "VEC": [1, 4, 16], "STRIDED": [0, 1]}
 _GROUPS = "ceil_div(N, WG * RUN * VEC)"
 _TURN = Sampling(allowance_s=0.01)
+# For every so many sizes to score, one more is drawn as a spare.
+_SIZES_PER_SPARE = 4
 
 
 class Case(NamedTuple):
@@ -159,8 +164,8 @@ def tune_afresh(problem: Problem, device: Device, settings: Settings) -> tuple[T
         return tuning, time.monotonic() - began
 
 
-def show_costs(tuning: Tuning) -> None:
-    """Print where the trials' time went."""
+def show_costs(tuning: Tuning, wall_s: float) -> None:
+    """Print where a tuning's wall time went."""
     for phase in ("search", "confirm", "check"):
         spent_s: Counter[str] = Counter()
         trials = [trial for trial in tuning.trials if trial.phase == phase]
@@ -169,16 +174,31 @@ def show_costs(tuning: Tuning) -> None:
         parts = ", ".join(f"{activity} {seconds:.1f} s" for activity, seconds in spent_s.most_common())
         show(f"  {phase}: {len(trials)} trials; {parts}")
 
+    trials_s = sum(sum(trial.outcome.spent_s.values()) for trial in tuning.trials)
+    show(f"  outside the trials: {wall_s - trials_s:.1f} s, to open the device, hash and store trials, and simulate")
 
-def unseen_sizes(case: Case, tuning: Tuning, count: int) -> list[int]:
-    timed = {trial.sizes[case.field] for trial in tuning.trials if trial.phase != "check"}
+
+def drawn_sizes(whole: tuner.Range, count: int) -> list[int]:
+    """Return so many log-uniform sizes and then some spares, without those that a range is sure to time."""
+    probes = {size for (size,) in (*probe_sizes([whole]), *small_probe_sizes([whole]))}
+    wanted = min(count + math.ceil(count / _SIZES_PER_SPARE), whole.high - whole.low + 1 - len(probes))
+
     rng = np.random.default_rng(0)
     sizes: list[int] = []
-    while len(sizes) < count:
-        size = int(math.exp(rng.uniform(math.log(case.whole.low), math.log(case.whole.high + 1))))
-        if size not in timed and size not in sizes:
+    while len(sizes) < wanted:
+        size = int(math.exp(rng.uniform(math.log(whole.low), math.log(whole.high + 1))))
+        if size not in probes and size not in sizes:
             sizes.append(size)
-    return sorted(sizes)
+    return sizes
+
+
+def unseen_sizes(case: Case, tuning: Tuning, count: int) -> list[int]:
+    """Return up to so many of the drawn sizes, at which the range timed nothing."""
+    timed = {trial.sizes[case.field] for trial in tuning.trials if trial.phase != "check"}
+    unseen = [size for size in drawn_sizes(case.whole, count) if size not in timed]
+    if not unseen:
+        raise SystemExit("the range has timed every size that was drawn; raise --high or --sizes")
+    return sorted(unseen[:count])
 
 
 def own_winners(problems: Sequence[Problem], device: Device, root: Path, trials: int | None) -> list[Candidate]:
@@ -222,6 +242,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--dtype", default="float32")
     parser.add_argument("--sizes", type=int, default=20, help="how many unseen sizes to score")
     parser.add_argument("--alone-trials", type=int, help="configs for each size alone; the default is 50")
+    parser.add_argument("--only-alone", action="store_true", help="only tune the single sizes into --dir")
     parser.add_argument("--seed", type=int, default=0, help="the search's seed")
     return parser.parse_args()
 
@@ -233,6 +254,12 @@ def main() -> None:
         case = reduction(arguments.high or 1 << 24)
     else:
         case = gemm(arguments.high or 4096, arguments.n, arguments.k, arguments.dtype)
+
+    if arguments.only_alone:
+        sizes = sorted(drawn_sizes(case.whole, arguments.sizes))
+        own_winners(list(map(case.problem, sizes)), device, arguments.dir / case.name, arguments.alone_trials)
+        show(f"{arguments.dir / case.name} has the winners of {case.field} = {', '.join(map(str, sizes))}")
+        return
 
     # The largest size goes first, so that what is measured once of a device is not counted against the range alone.
     settings = Settings(seed=arguments.seed)
@@ -251,7 +278,7 @@ def main() -> None:
         f"largest size {largest_s:.1f} s for {largest.search_count}: {range_s / largest_s:.1f} times as long"
     )
 
-    show_costs(tuning)
+    show_costs(tuning, range_s)
 
     sizes = unseen_sizes(case, tuning, arguments.sizes)
     problems = list(map(case.problem, sizes))
@@ -272,7 +299,7 @@ def main() -> None:
             rows.append((str(size), *times, f"{scores[-1]:.0%}", own))
 
     show_table((case.field, "alone", "range", "score", "its own winner"), rows, right=range(4))
-    show(f"geometric mean {statistics.geometric_mean(scores):.1%}, least {min(scores):.1%}")
+    show(f"geometric mean {statistics.geometric_mean(scores):.1%}, least {min(scores):.1%}, of {len(scores)} sizes")
 
 
 if __name__ == "__main__":
