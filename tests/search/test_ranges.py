@@ -11,6 +11,7 @@ from tuner.search.ranges import choice
 from tuner.search.ranges.cells import Cells
 from tuner.search.ranges.losses import LossModel, noise_of, side_by_side_times, with_confirmed
 from tuner.search.ranges.sizes import anchor_sizes, awkward_sizes, probe_sizes, spread_order, telling_sizes, tiles_of
+from tuner.search.ranges.steps import doubtful_gaps, with_shared_steps
 
 WHOLE = Range(1, 1 << 20)
 # Each config's time is a fixed cost and one for each element. They cross at 100 and at 20,000.
@@ -84,6 +85,32 @@ def test_noise_does_not_cut_a_range_into_slivers():
     losses[1, -20:] += 1
     servers = choice.choose_configs(cells, losses, np.ones_like(losses), 2).servers
     assert len(cells.joined(servers)) == 2
+
+
+@pytest.mark.parametrize(("even_loss", "row"), [(0.015, 1), (0.03, 0)])
+def test_a_large_loss_at_a_few_sizes_decides_only_between_like_means(even_loss, row):
+    cells = Cells([WHOLE])
+    losses = np.zeros((2, len(cells.boxes)))
+    losses[0, 30] = 0.01 / cells.weights[30]
+    losses[1] = even_loss
+    assert set(choice.choose_configs(cells, losses, np.ones_like(losses), 1).servers) == {row}
+
+
+def test_only_a_gap_whose_time_rises_may_hide_a_step():
+    served_ns = {(1,): 20.0, (61,): 20.5, (181,): 19.0, (307,): 33.0, (311,): 50.0}
+    (gap,) = doubtful_gaps(served_ns, served_ns, Range(1, 4096))
+    assert (gap.below, gap.above) == ((181,), (307,))
+    assert 220 < gap.middle[0] < 250
+    assert gap.smooth_ns(served_ns) == pytest.approx(25, rel=0.03)
+
+
+def test_a_config_that_was_not_timed_on_a_step_has_that_of_its_twin():
+    times = {
+        (181,): {"timed": 20, "twin": 20.4, "rival": 24, "other": 40},
+        (233,): {"timed": 33, "rival": 24},
+        (307,): {"timed": 33, "twin": 33.66, "rival": 39, "other": 33},
+    }
+    assert with_shared_steps(times)[233,] == {"timed": 33, "rival": 24, "twin": pytest.approx(33.66)}
 
 
 def test_swaps_find_what_trying_every_subset_does(monkeypatch):

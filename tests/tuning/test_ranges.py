@@ -275,10 +275,14 @@ def test_no_function_lets_a_config_serve_a_size_that_was_not_sampled(tune, chang
 
 
 @pytest.mark.usefixtures("only_full")
-def test_a_function_that_cannot_be_followed_or_tried_everywhere_is_refused(tune, monkeypatch):
+@pytest.mark.parametrize(
+    "rule", [lambda config: int(config["N"]) > 0, lambda config: config["RUN"] == 1 or int(config["N"]) > 0]
+)
+def test_a_function_that_cannot_be_followed_or_tried_everywhere_is_refused(tune, monkeypatch, tmp_path, rule):
     monkeypatch.setattr(serving, "_MOST_CALL_SIZES", 10_000)
     with pytest.raises(tuner.InputError, match="a function of N decides where a config is legal"):
-        tune(**OVER_LONG, rules=[lambda config: int(config["N"]) > 0])
+        tune(**OVER_LONG | {"space": {"RUN": [1, 4]}}, rules=[rule])
+    assert not stored_so_far(tmp_path)
 
 
 @pytest.mark.usefixtures("only_full")

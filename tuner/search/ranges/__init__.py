@@ -3,6 +3,7 @@
     size     1 ............................................ 4096
     probes   o     o     o     o     o     o     o     o     o      sizes.py    where configs are timed
     anchors  1     2     1     2     1     2     1     2     1                  the pass that seeks new ones at each
+    steps                         o  ooo o   o o   o o   o o        steps.py    further sizes, where the time rises
     cells    ||| | | | | | | | | | | | | | | | | | | | | | | |      cells.py    narrow boxes, each with a weight
     losses   each config's slowness in each cell, from the probes   losses.py   and which times are still in doubt
     pieces   [ A ][     B      ][   A   ][         C         ]      choice.py   the configs, and the cells of each

@@ -15,6 +15,11 @@ _UNSERVED_LOSS = 1e6
 # A further config must lower the mean loss by this much, and a further threshold by the second. Less is noise.
 _LEAST_CONFIG_GAIN = 0.005
 _LEAST_THRESHOLD_GAIN = 0.001
+# What a size loses beyond this part counts so many times more, so that no stretch of sizes is left far behind. That
+# decides only between subsets whose mean losses are within the third of each other.
+_BEARABLE_LOSS = 0.15
+_EXCESS_WEIGHT = 3.0
+_MEAN_LOSS_SLACK = 0.01
 # Up to so many subsets are all tried. Beyond that, one is grown and then improved by swaps.
 _MOST_SUBSETS = 5000
 # Each chosen config has so many runners-up.
@@ -28,11 +33,15 @@ class Choice(NamedTuple):
         servers: For each cell, the row that serves it, or None.
         loss_by_count: The mean loss of the sizes that are served, with at most so many configs.
         runners_up: The other rows that would serve with another count, or come nearest to replacing one that serves.
+        counted: The rows that serve with any of those counts.
+        cost: What the choice minimises: the cautious mean loss, in which large losses and gaps count more.
     """
 
     servers: list[int | None]
     loss_by_count: dict[int, float]
     runners_up: list[int]
+    counted: set[int]
+    cost: float
 
 
 def choose_configs(
@@ -47,13 +56,20 @@ def choose_configs(
         max_configs: The most configs to keep.
         expected: The losses to report, where those to choose by err on the slow side.
     """
-    costs = _costs(cells, losses, legal_shares)
+    plain_costs = _costs(cells, losses, legal_shares)
+    costs = _costs(cells, losses + _EXCESS_WEIGHT * np.maximum(0, losses - _BEARABLE_LOSS), legal_shares)
 
-    subsets = {1: _best_subset(costs, 1, ())}
+    def best_subset(count: int, smaller: Sequence[int]) -> Sequence[int]:
+        least_mean = _best_subset(plain_costs, count, smaller)
+        most_even = _best_subset(costs, count, smaller)
+        is_as_good = _total(plain_costs, most_even) <= _total(plain_costs, least_mean) + _MEAN_LOSS_SLACK
+        return most_even if is_as_good else least_mean
+
+    subsets = {1: best_subset(1, ())}
     count = 1
     while True:
-        subsets[count + 1] = _best_subset(costs, count + 1, subsets[count])
-        gain = _total(costs, subsets[count]) - _total(costs, subsets[count + 1])
+        subsets[count + 1] = best_subset(count + 1, subsets[count])
+        gain = max(_total(each, subsets[count]) - _total(each, subsets[count + 1]) for each in (plain_costs, costs))
         if count == max_configs or gain < _LEAST_CONFIG_GAIN:
             break
         count += 1
@@ -63,7 +79,8 @@ def choose_configs(
     reported = losses if expected is None else expected
     others = [*reversed(others), *_best_swaps(_costs(cells, reported, legal_shares), subsets[count])]
     loss_by_count = {each: _mean_loss(cells, reported, legal_shares, costs, rows) for each, rows in subsets.items()}
-    return Choice(servers, loss_by_count, list(dict.fromkeys(others)))
+    counted = {row for subset in subsets.values() for row in subset}
+    return Choice(servers, loss_by_count, list(dict.fromkeys(others)), counted, _total(costs, subsets[count]))
 
 
 def _costs(cells: Cells, losses: Floats, legal_shares: Floats) -> Floats:
@@ -85,18 +102,24 @@ def _total(costs: Floats, rows: Sequence[int]) -> float:
     return float(costs[list(rows)].min(axis=0).sum())
 
 
+def _cheapest(costs: Floats, subsets: Sequence[Sequence[int]]) -> Sequence[int]:
+    """Return the one of some subsets, all of one length, whose least costs sum to the least."""
+    totals = costs[np.array(subsets)].min(axis=1).sum(axis=1)
+    return subsets[int(totals.argmin())]
+
+
 def _best_subset(costs: Floats, count: int, smaller: Sequence[int]) -> Sequence[int]:
     """Return so many rows whose least costs sum to the least. `smaller` is the best subset of one row fewer."""
     rows = range(len(costs))
     if count >= len(rows):
         return rows
     if math.comb(len(rows), count) <= _MOST_SUBSETS:
-        return min(itertools.combinations(rows, count), key=lambda subset: _total(costs, subset))
+        return _cheapest(costs, list(itertools.combinations(rows, count)))
 
-    best = min(([*smaller, row] for row in rows if row not in smaller), key=lambda subset: _total(costs, subset))
+    best = _cheapest(costs, [[*smaller, row] for row in rows if row not in smaller])
     while True:
         swaps = ([*best[:place], row, *best[place + 1 :]] for place in range(count) for row in rows if row not in best)
-        swapped = min(swaps, key=lambda subset: _total(costs, subset))
+        swapped = _cheapest(costs, list(swaps))
         if _total(costs, swapped) >= _total(costs, best):
             return best
         best = swapped

@@ -54,6 +54,10 @@ class LossModel(Generic[Entrant]):
     def knows(self, entrant: Entrant) -> bool:
         return entrant in self._log_slowness
 
+    @property
+    def entrants(self) -> list[Entrant]:
+        return list(self._log_slowness)
+
     def contenders(self) -> list[Entrant]:
         """Return the configs that are among the fastest at some size, or that were timed at most sizes."""
         found = []

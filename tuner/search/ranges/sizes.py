@@ -98,19 +98,6 @@ def _spread(axis: Range, count: int) -> list[int]:
     return sorted({_prime_near(each, (axis.low, axis.high), axis.multiple_of) for each in wanted})
 
 
-def sizes_between(probes: Iterable[Size], ranges: Sequence[Range]) -> list[Size]:
-    """Return an awkward size halfway between each two neighbouring probes, for one range without `seen`.
-
-    A config's time rises in steps, where it needs a further tile or a further wave of work-groups. A few sizes can all
-    flatter it.
-    """
-    if len(ranges) > 1 or ranges[0].seen:
-        return []
-    step = ranges[0].multiple_of
-    gaps = ((low + step, high - step) for (low,), (high,) in itertools.pairwise(sorted(probes)))
-    return [middle_of((gap,), [step]) for gap in gaps if gap[0] <= gap[1]]
-
-
 def sizes_beside(below: Box, above: Box, steps: Sequence[int]) -> tuple[Size, Size]:
     """Return an awkward size just below the threshold between two intervals of one range, and one just above it."""
     ((first, last_below),), ((first_above, last),) = below, above

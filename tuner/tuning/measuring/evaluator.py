@@ -16,7 +16,7 @@ from tuner.tuning.measuring.closer_look import CloserLook
 from tuner.tuning.measuring.meter import Meter
 
 # With the checked launch and a warm-up, each turn reaches its fourth launch.
-_TURN = Sampling(allowance_s=0.01, least=2, is_turn=True)
+TURN = Sampling(allowance_s=0.01, least=2, is_turn=True)
 
 
 class CaseSource(Protocol):
@@ -111,19 +111,24 @@ class Evaluator:
         return candidate, outcome
 
     def compare(
-        self, entrants: Sequence[Candidate], data_seed: int, allowance_s: Callable[[], float], seed: int = 0
+        self,
+        entrants: Sequence[Candidate],
+        data_seed: int,
+        allowance_s: Callable[[], float],
+        seed: int = 0,
+        turn: Sampling = TURN,
     ) -> dict[Candidate, Outcome]:
         """Time candidates side by side, in shuffled rounds. The allowance is asked for once their data is made."""
         if len(entrants) > 1:
             self.runner.builders.prepare(*map(self.plan, entrants), if_started=True)
         self.data.case(entrants[0], data_seed)
 
-        measure_turn = functools.partial(self.measure, sampling=_TURN, data_seed=data_seed)
-        announce = functools.partial(self._run_ahead, data_seed)
+        measure_turn = functools.partial(self.measure, sampling=turn, data_seed=data_seed)
+        announce = functools.partial(self._run_ahead, data_seed, turn)
         outcomes = run_rounds(entrants, measure_turn, allowance_s(), seed, announce=announce)
         return {candidate: self.with_metrics(candidate, outcome) for candidate, outcome in outcomes.items()}
 
-    def _run_ahead(self, data_seed: int, entrants: Sequence[Candidate]) -> None:
+    def _run_ahead(self, data_seed: int, turn: Sampling, entrants: Sequence[Candidate]) -> None:
         """Send a remote device a whole round at once, to save round trips, where all its turns share their data."""
         has_observers = self._meter and self._meter.has_observers
         if not self.runner.device.target or not entrants or has_observers:
@@ -135,7 +140,7 @@ class Evaluator:
             for entrant, plan in zip(entrants, plans, strict=True)
         )
         if all(each.inputs is first.inputs and each.answer.references is first.answer.references for each in others):
-            self.runner.measurer.run_ahead(plans, first, self._under_conditions(_TURN))
+            self.runner.measurer.run_ahead(plans, first, self._under_conditions(turn))
 
     def _under_conditions(self, sampling: Sampling) -> Sampling:
         return dataclasses.replace(sampling, cold=self._is_cold, afresh=not self.data.is_built_in)

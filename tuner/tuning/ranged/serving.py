@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from tuner.core.ranges import Sizes
 from tuner.core.traced import Trace, Traced
 from tuner.errors import InputError
 from tuner.search.ranges.cells import Cells
-from tuner.search.ranges.choice import choose_configs
+from tuner.search.ranges.choice import Choice, choose_configs
 from tuner.search.ranges.losses import LossModel
 from tuner.search.ranges.sizes import (
     Box,
@@ -26,6 +26,7 @@ from tuner.search.ranges.sizes import (
     scattered_sizes,
     size_count,
 )
+from tuner.search.samplers.surrogate import Floats
 from tuner.tuning.ranged.legal_paths import legal_paths
 from tuner.tuning.ranged.trials import RangeTrials, SizedProblem
 
@@ -38,6 +39,8 @@ _OPERATION_RULE_TESTS = 256
 # Rules that cannot be followed are tried at every size, up to so many. That takes about a minute.
 _MOST_CALL_SIZES = 1 << 20
 _MOST_OPERATION_SIZES = 1 << 16
+# Before the search, each config's rules are followed at so many sizes.
+_EARLY_RULE_TESTS = 128
 _KEPT_KERNELS = 4096
 # Up to so many sizes that were ruled out get cells of their own, so that their neighbours are still served.
 _MOST_SINGLED_OUT = 16
@@ -51,16 +54,21 @@ class Service(NamedTuple):
         gaps: The boxes with sizes that have no config, each with whether some of its sizes do have one.
         loss_by_count: The expected mean loss with so many configs.
         runners_up: The configs that would serve with one config more or fewer, or that come nearest to replacing one.
+        cost: What the choice minimises, which is about its mean loss.
     """
 
     pieces: dict[Box, Candidate]
     gaps: dict[Box, bool]
     loss_by_count: dict[int, float]
     runners_up: list[Candidate]
+    cost: float
 
     @property
     def configs(self) -> list[Candidate]:
         return list(dict.fromkeys(self.pieces.values()))
+
+    def config_at(self, size: Size) -> Candidate | None:
+        return next((candidate for box, candidate in self.pieces.items() if is_inside(size, box)), None)
 
 
 class Serving:
@@ -80,6 +88,7 @@ class Serving:
         self._coarse_cells = Cells(trials.ranges)
         self._legal: dict[Candidate, dict[Size, bool]] = {}
         self._misfits: dict[Candidate, set[Size]] = {}
+        self._examined: set[Candidate] = set()  # The configs whose rules were tried all over the range.
         self.paths: dict[tuple[Candidate, Box], list[list[str]]] = {}
 
         self._kernel_at = functools.lru_cache(_KEPT_KERNELS)(self._bind_kernel)
@@ -119,6 +128,19 @@ class Serving:
             return False
         self.paths[candidate, box] = paths or []
         return True
+
+    def require_followable_rules(self, candidates: Iterable[Candidate]) -> None:
+        """Raise InputError where `holds_throughout` would do so for one of some configs, over all its legal sizes."""
+        whole, steps = box_of(self._trials.ranges), self._trials.steps
+        if self._has_rules or self._problem.is_built_in or size_count(whole, steps) <= self._most_sizes_tried:
+            return
+
+        sample = [*scattered_sizes(whole, steps, _EARLY_RULE_TESTS), *ends_of(whole)]
+        for candidate in candidates:
+            legal = [size for size in sample if self.is_legal(candidate, size)]
+            named = list(map(self._trials.named, legal))
+            if legal_paths(functools.partial(self._trace_rules, candidate), named) is None:
+                self._require_few_sizes(tuple((min(axis), max(axis)) for axis in zip(*legal, strict=True)))
 
     def known_legal_sizes(self, candidate: Candidate, box: Box) -> list[Size]:
         return [size for size, is_legal in self._legal[candidate].items() if is_legal and is_inside(size, box)]
@@ -170,36 +192,51 @@ class Serving:
         return LossModel(trusted, noise)
 
     def choose(self, model: LossModel[Candidate], candidates: Collection[Candidate]) -> Service | None:
-        """Return the best choice among some configs of a model, or None where they serve no size."""
+        """Return the best choice among some configs of a model, or None where they serve no size.
+
+        Trying a config's rules all over the range is slow. So each is taken to be legal everywhere until that would
+        have it chosen, and the choice is then made again with its real sizes.
+        """
         rows = list(candidates)
-        if not rows:
-            return None
-        breaks = [set().union(*each) for each in zip(*map(self._breaks_of, rows), strict=True)]
-        misfits = set().union(*self._misfits.values())
-        if len(breaks) == 1 and len(misfits) <= _MOST_SINGLED_OUT:
-            breaks[0] |= {size + step for (size,) in misfits for step in (0, *self._trials.steps)}
-        cells = Cells(self._trials.ranges, breaks)
+        with self._trials.runner.stopwatch.spending("sampling"):
+            while rows:
+                cells = self._cells_for([each for each in rows if each in self._examined])
+                failures = self._trials.failures()
+                shares = np.array([self._legal_shares(candidate, cells, candidate in failures) for candidate in rows])
+                if not shares.any():
+                    break
 
-        failures = self._trials.failures()
-        losses = np.array([model.losses(candidate, cells.centres) for candidate in rows])
-        shares = np.array([self._legal_shares(candidate, cells, candidate in failures) for candidate in rows])
-        if not shares.any():
-            return None
-        expected = np.array([model.losses(candidate, cells.centres, is_cautious=False) for candidate in rows])
-        choice = choose_configs(cells, losses, shares, self._problem.max_configs, expected)
+                losses = np.array([model.losses(candidate, cells.centres) for candidate in rows])
+                expected = np.array([model.losses(candidate, cells.centres, is_cautious=False) for candidate in rows])
+                choice = choose_configs(cells, losses, shares, self._problem.max_configs, expected)
 
-        pieces = cells.joined([None if row is None else rows[row] for row in choice.servers])
-        served = [0.0 if row is None else shares[row, cell] for cell, row in enumerate(choice.servers)]
-        gaps = cells.joined([None if share == 1 else bool(share) for share in served])
-        return Service(pieces, gaps, choice.loss_by_count, [rows[row] for row in choice.runners_up])
+                counted = {rows[row] for row in choice.counted}
+                if counted <= self._examined:
+                    return _service_of(choice, rows, cells, shares)
+                self._examined |= counted
+        return None
 
     def unserved_sizes(self, candidates: Collection[Candidate]) -> list[Size]:
         """Return samples of the sizes at which none of some configs is legal."""
         samples = (size for box in self._coarse_cells.boxes for size in self._samples_of(box))
         return [size for size in samples if not any(self.is_legal(candidate, size) for candidate in candidates)]
 
+    def _cells_for(self, candidates: Sequence[Candidate]) -> Cells:
+        """Return cells that begin wherever the rules change their verdict on one of some configs."""
+        breaks: list[set[int]] = [set() for _ in self._trials.ranges]
+        for candidate in candidates:
+            for axis, own in zip(breaks, self._breaks_of(candidate), strict=True):
+                axis |= own
+
+        misfits = set().union(*self._misfits.values())
+        if len(breaks) == 1 and len(misfits) <= _MOST_SINGLED_OUT:
+            breaks[0] |= {size + step for (size,) in misfits for step in (0, *self._trials.steps)}
+        return Cells(self._trials.ranges, breaks)
+
     def _legal_shares(self, candidate: Candidate, cells: Cells, has_failed: bool) -> list[float]:
         """Return the part of each cell that a config may serve. A fraction needs rules that a lookup can apply."""
+        if candidate not in self._examined:
+            return [1.0] * len(cells.boxes)
         passes = self._trials.passed_at(candidate)
         misfits = self._misfits.get(candidate, ())
 
@@ -239,16 +276,22 @@ class Serving:
             self.rule_out(candidate, size)
         return not illegal
 
+    @property
+    def _most_sizes_tried(self) -> int:
+        return _MOST_CALL_SIZES if self._problem.is_legal else _MOST_OPERATION_SIZES
+
     def _every_size(self, box: Box) -> list[Size]:
-        most = _MOST_CALL_SIZES if self._problem.is_legal else _MOST_OPERATION_SIZES
-        if size_count(box, self._trials.steps) > most:
+        self._require_few_sizes(box)
+        return scattered_sizes(box, self._trials.steps, self._most_sizes_tried)
+
+    def _require_few_sizes(self, box: Box) -> None:
+        if size_count(box, self._trials.steps) > self._most_sizes_tried:
             names = " and ".join(self._problem.ranges)
             raise InputError(
                 f"a function of {names} decides where a config is legal, and a table cannot follow it. It can be tried "
-                f"at up to {most:,} sizes, and the range has more. Write it as an expression, or with only Python's "
-                "operators, min, max, ceil_div and round_up; the trials so far are kept"
+                f"at up to {self._most_sizes_tried:,} sizes, and the range has more. Write it as an expression, or "
+                "with only Python's operators, min, max, ceil_div and round_up"
             )
-        return scattered_sizes(box, self._trials.steps, most)
 
     def _trace_rules(self, candidate: Candidate, sizes: Sizes, trace: Trace) -> bool:
         if self._problem.trace_rules:
@@ -268,3 +311,10 @@ class Serving:
             return None
         kernel = next((each for each in problem.supported_kernels() if each.name == name), None)
         return BoundKernel(kernel, problem.fields, self._device, self._trials.settings.memory) if kernel else None
+
+
+def _service_of(choice: Choice, rows: Sequence[Candidate], cells: Cells, legal_shares: Floats) -> Service:
+    pieces = cells.joined([None if row is None else rows[row] for row in choice.servers])
+    served = [0.0 if row is None else legal_shares[row, cell] for cell, row in enumerate(choice.servers)]
+    gaps = cells.joined([None if share == 1 else bool(share) for share in served])
+    return Service(pieces, gaps, choice.loss_by_count, [rows[row] for row in choice.runners_up], choice.cost)

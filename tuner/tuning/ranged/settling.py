@@ -34,6 +34,8 @@ from tuner.tuning.winners.hidden_faults import find_hidden_faults
 _CHECK = Sampling(best_ns=0)
 # After so many confirmations, the choice is among the configs that have had one.
 _MOST_CONFIRMATIONS = 3
+# Before that, a config without one must promise to lower the mean loss by this much. Less is a tie.
+_LEAST_STAKE = 0.01
 # The thresholds are timed up to so often, since each time may move them.
 _MOST_THRESHOLD_SWEEPS = 2
 # Where sanitizing was asked for and Oclgrind cannot run so many configs, it will not run the others.
@@ -89,11 +91,14 @@ class Settling:
         finalists = [each for each in self._finalists if each not in distrusted and model.knows(each)]
         service = self._serving.choose(model, dict.fromkeys([*finalists, *model.contenders()]))
 
-        if service and self._confirmations >= _MOST_CONFIRMATIONS:
-            among_finalists = self._serving.choose(model, finalists)
-            if among_finalists and among_finalists.gaps == service.gaps:
-                return among_finalists
-        return service
+        if service is None or set(service.configs) <= set(finalists):
+            return service
+
+        among_finalists = self._serving.choose(model, finalists)
+        if among_finalists is None or among_finalists.gaps != service.gaps:
+            return service
+        may_go_on = self._confirmations < _MOST_CONFIRMATIONS and not self.confirmation.is_spent
+        return service if may_go_on and among_finalists.cost - service.cost >= _LEAST_STAKE else among_finalists
 
     def _time_further(self, service: Service) -> bool:
         """Take the times that a choice still lacks, and say whether it must be made again."""

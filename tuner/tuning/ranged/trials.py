@@ -138,6 +138,10 @@ class RangeTrials:
             times_ns[size] = passing_times_ns(timed)
         return times_ns
 
+    def search_s(self) -> float:
+        """Return how long the search's trials took, in this run or in an earlier one."""
+        return sum(sized.log.search_s for sized in self.probes.values())
+
     def _bind(self, size: Size) -> SizedProblem | None:
         sizes = self.named(size)
         try:

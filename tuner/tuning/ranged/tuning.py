@@ -1,12 +1,13 @@
 """One ranged problem's tuning on one device: resume, search, settle."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from tuner.core import Entry, describe_config
+from tuner.core import Candidate, Entry, describe_config
 from tuner.core.ranges import describe_sizes
 from tuner.errors import InputError
 from tuner.report.range_summary import gaps_note
+from tuner.search.objectives import ObjectiveAllocator
 from tuner.search.route_search import RelatedSearch
 from tuner.store.ranged_entries import is_ranged, kept_configs
 from tuner.support.plurals import counted
@@ -22,6 +23,8 @@ _MOST_SIMULATION_PART = 0.15
 # The search and the confirmations end at these parts of the rest. The checks that follow are never cut short.
 _SEARCH_PART = 0.6
 _CONFIRMATION_PART = 0.82
+# Before the search, the rules are followed for so many configs beside the default.
+_SAMPLE_CONFIGS = 8
 
 
 class RangeTuning:
@@ -54,6 +57,7 @@ class RangeTuning:
         if not self.search.anchors:
             raise InputError("no config is legal at the sizes that were tried; relax the rules, or give multiple_of")
         self.first = trials.probes[self.search.anchors[0]]
+        self._serving.require_followable_rules(self._sample_configs())
 
     def run(
         self, started: float, allowance_s: float, previous: Sequence[Entry], model: Mapping[str, Any]
@@ -76,6 +80,13 @@ class RangeTuning:
         if entry and (message := gaps_note(entry)):
             self._warn(message)
         return entry
+
+    def _sample_configs(self) -> Iterator[Candidate]:
+        """Yield the default and a few random configs of the first size, none of which has to have run."""
+        bound = self.first.bound
+        allocator = ObjectiveAllocator(bound.kernels.values(), self._trials.settings.objectives, "random", 0, [])
+        yield bound.default
+        yield from filter(None, (allocator.propose() for _ in range(_SAMPLE_CONFIGS)))
 
     def _unreliable_configs(self) -> str:
         """Tell of the configs that were right at only some sizes, which points to a fault in the kernel."""

@@ -32,6 +32,7 @@ class TypicalOutputs:
         self._problem = problem
         self._runner = runner
         self._ranges = list(problem.ranges.values())
+        self._probes = set(probe_sizes(self._ranges))
         self._scales_near = functools.cache(self._find_scales_near)
 
     def problem_at(self, sizes: Sizes) -> Problem:
@@ -40,7 +41,7 @@ class TypicalOutputs:
         return dataclasses.replace(self._problem.at(sizes), typical_output=functools.partial(self._typical, size))
 
     def _typical(self, size: Size, output: str) -> float:
-        probes = sorted(set(probe_sizes(self._ranges)) - {size}, key=lambda each: (octaves_between(size, each), each))
+        probes = sorted(self._probes - {size}, key=lambda each: (octaves_between(size, each), each))
         smaller = [each for each in probes if is_at_most(each, size)]
         larger = [each for each in probes if each not in smaller and octaves_between(size, each) <= _LARGER_OCTAVES]
 

@@ -59,6 +59,7 @@ class TrialLog:
     Attributes:
         verdicts: Each config's deciding outcome.
         searched: The configs that a search has measured, which count against the budget.
+        search_s: How long their trials took.
         inherited: The stored trials that still hold.
         tuning_id: The tuning's id in the store. It also seeds the confirmation's data, since it is new for each
             tuning, and never the search's seed.
@@ -83,6 +84,7 @@ class TrialLog:
         self.tuning_id = 0
         self.verdicts: dict[Candidate, Outcome] = {}
         self.searched: set[Candidate] = set()
+        self.search_s = 0.0
         self.inherited: list[Trial] = []
 
         self._times_ns: list[float] = []  # Those of the verdicts that passed, sorted.
@@ -230,6 +232,7 @@ class TrialLog:
             self._drifts.append(trial.outcome.measurements["drift"])
         if trial.phase == "search":
             self.searched.add(trial.candidate)
+            self.search_s += sum(trial.outcome.spent_s.values())
         earlier = self.verdicts.get(trial.candidate)
         if not trial.overrules(earlier is not None):
             return
