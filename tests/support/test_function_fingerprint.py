@@ -175,3 +175,17 @@ print(function_fingerprint(check))
     environments = [{**os.environ, "PYTHONHASHSEED": seed} for seed in ("1", "2")]
     printed = [subprocess.check_output([sys.executable, "-c", script], env=each) for each in environments]
     assert len(set(b" ".join(printed).split())) == 1
+
+
+def test_a_check_that_holds_one_of_our_records_keeps_its_hash_in_another_release():
+    script = """
+import sys, types
+sys.modules["tuner.version"] = types.SimpleNamespace(__version__=sys.argv[1])
+import tuner
+from tuner.support.function_fingerprint import function_fingerprint
+assert tuner.__version__ == sys.argv[1]
+output = tuner.Buffer("y", "output", [4])
+print(function_fingerprint(lambda outputs, config: outputs[0].size == output.size))
+"""
+    first, second = (subprocess.check_output([sys.executable, "-c", script, release]) for release in ("1.0", "2.0"))
+    assert first == second

@@ -4,6 +4,7 @@ The hash covers everything that the function can reach:
 
     a function            its code, defaults, closure, attributes, and the globals that it names
     a class               its bases, its metaclass and its members
+    one of our records    its class's source, so that a release which leaves that alone keeps users' trials
     an instance           its class and its whole state
     a module              those of its attributes that any code in reach names
     a library's function  its full name and the library's version, if `pure_libraries.py` lists that
@@ -18,6 +19,7 @@ import dis
 import functools
 import hashlib
 import importlib
+import inspect
 import operator
 import re
 import sys
@@ -29,7 +31,6 @@ from typing import Any
 import numpy as np
 
 from tuner.support.pure_libraries import is_impure, may_be_pure, pure_name, pure_version
-from tuner.version import __version__
 
 _MAX_OBJECTS = 500_000
 # The attributes of a code object that only say where it was written.
@@ -267,7 +268,7 @@ def _owner_of(method: types.BuiltinMethodType) -> Any:
 
 def _class_parts(cls: type) -> list[Any]:
     if _is_our_record(cls):
-        return [cls.__module__, cls.__qualname__, __version__]
+        return [cls.__module__, cls.__qualname__, _record_source(cls)]
     if cls in _NATIVE_STATE or cls is types.NoneType:
         return [cls.__module__, cls.__qualname__]
     # Our other classes hold devices, stores and the like.
@@ -314,3 +315,8 @@ def _is_ours(cls: type) -> bool:
 
 def _is_our_record(cls: type) -> bool:
     return _is_ours(cls) and (dataclasses.is_dataclass(cls) or issubclass(cls, tuple))
+
+
+@functools.cache
+def _record_source(cls: type) -> str:
+    return "".join(inspect.getsource(base) for base in cls.__mro__ if _is_ours(base))
