@@ -30,7 +30,7 @@ H100 = Device(
     local_memory_bytes=48 << 10,
     global_memory_bytes=80 << 30,
     max_buffer_bytes=20 << 30,
-    features=("half", "mma", "wgmma", "dp4a"),
+    features=("half", "mma", "wgmma", "tensor_maps", "dp4a"),
 )
 CPU = dataclasses.replace(
     H100, name="CPU", kind="cpu", compute_units=2, vector_width=16, has_own_local_memory=False, features=("cpu", "avx2")

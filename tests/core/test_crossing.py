@@ -7,7 +7,7 @@ import pytest
 from tests.helpers import PAPER_GPU, problem_of
 from tuner import Space
 from tuner.core.crossing import CrossedSpace
-from tuner.kernels.product.matrix_units import estimate, search_space
+from tuner.kernels.product.matrix_units import estimate, promising, search_space
 from tuner.kernels.product.matrix_units.tiling import WGMMA_LOCAL_BYTES, tiling_of
 
 SPACE = Space({"A": [4, 1, 2], "B": [1, 2, 3], "C": [0, 5]}, ["A * B != LIMIT", "C == 0 or A > B"], {"LIMIT": 4})
@@ -25,9 +25,9 @@ def test_the_least_cost_is_that_of_the_first_legal_config(cost):
 @pytest.mark.parametrize("instructions", ["wgmma", "mma"])
 @pytest.mark.parametrize("form", [{"op": "conv2d", "dtype": "float16"}, {"op": "qconv2d"}])
 def test_a_default_on_matrix_units_is_the_best_of_its_configs_one_by_one(instructions, form, monkeypatch):
-    device, asked, best = dataclasses.replace(PAPER_GPU, features=(instructions,)), [], search_space.default
-    monkeypatch.setattr(search_space, "default", lambda *arguments: asked.append(arguments) or best(*arguments))
-    problem = problem_of({**form, "height": 9, "width": 9, "channels": 128, "out_channels": 24, "filter": 3, "pad": 1})
+    device, asked, best = dataclasses.replace(PAPER_GPU, features=(instructions, "tensor_maps")), [], promising.default
+    monkeypatch.setattr(promising, "default", lambda *arguments: asked.append(arguments) or best(*arguments))
+    problem = problem_of({**form, "height": 5, "width": 6, "channels": 128, "out_channels": 24, "filter": 3, "pad": 1})
     (default,) = problem.kernels(device)[instructions].route_defaults().values()
 
     lowered, most_bytes = asked[0][0], WGMMA_LOCAL_BYTES if instructions == "wgmma" else device.local_memory_bytes
@@ -38,6 +38,6 @@ def test_a_default_on_matrix_units_is_the_best_of_its_configs_one_by_one(instruc
     ]
     assert default == min(cycles)[-1]
 
-    limit = search_space._PROMISING * min(cycles)[0]
+    limit = promising._PROMISING * min(cycles)[0]
     for estimated, _, config in cycles:
-        assert search_space.suits(lowered, instructions, config, device) == (estimated <= limit)
+        assert promising.suits(lowered, instructions, config, device) == (estimated <= limit)

@@ -62,7 +62,7 @@ def at(values, m, dynamic_m=True):
 
 def with_twins(device):
     """A device without matrix units runs their instructions' portable twins."""
-    return dataclasses.replace(device, features=tuple({*device.features, "mma", "wgmma"}))
+    return dataclasses.replace(device, features=tuple({*device.features, "mma", "wgmma", "tensor_maps"}))
 
 
 def tile_rows(name, plan):
@@ -72,7 +72,8 @@ def tile_rows(name, plan):
     if name == "thin_mma":
         return [8 * macros["NR"]]
     if name in ("mma", "wgmma"):
-        return [8 * macros["NR"] * macros["WARPS_N"] if macros["SWAPPED"] else 16 * macros["MR"] * macros["WARPS_M"]]
+        is_transposed = macros["SWAPPED"] or macros["FLIPPED"]
+        return [8 * macros["NR"] * macros["WARPS_N"] if is_transposed else 16 * macros["MR"] * macros["WARPS_M"]]
     across = macros.get("BANDS") or macros.get("STRIPS") or macros.get("LOCAL_M")
     across = across or (1 if name == "thin" else launch.local_size[1])
     return [macros["MR"], macros["MR"] * across]

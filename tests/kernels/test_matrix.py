@@ -19,6 +19,7 @@ from tuner.core.plan import Misfit
 from tuner.lookup import Table
 
 UNITS = ("wgmma", "mma")
+FEATURES = (*UNITS, "tensor_maps")
 FORMS = ({"dtype": "float16"}, {"math": "tf32"}, {"math": "split"})
 BYTE_FORMS = ({}, {"dtype": "uint8", "out_dtype": "float32"}, {"weight_dtype": "uint8", "activation": "relu6"})
 FUSING_OPS = ("conv2d", "conv_transpose2d", "gemm")
@@ -50,7 +51,7 @@ def draw(op, rng, number):
 
 def trials(op, device, count, seed, has_slices=False):
     """Yield problems, each with a plan. The rarer choices of a space are taken as often as not."""
-    rng, device = random.Random(f"{op} {seed}"), dataclasses.replace(device, features=UNITS)
+    rng, device = random.Random(f"{op} {seed}"), dataclasses.replace(device, features=FEATURES)
     for number in range(count):
         form = {"op": op, "bias": rng.random() < 0.5, **(FORMS if op in FUSING_OPS else BYTE_FORMS)[number % 3]}
         if op == "qgemm" and number % 6 == 1:
@@ -70,7 +71,7 @@ def repeated(kernel, config, rng):
     """Only a large problem's space has REPEATS, but any problem has a plan with them."""
     if config["COPIERS"] and config["SPLIT"] == 1:
         with contextlib.suppress(Misfit):
-            return kernel.plan(config | {"REPEATS": rng.randint(1, 3)})
+            return kernel.plan(config | {"REPEATS": rng.randint(config["CREWS"], 3)})
     return kernel.plan(config)
 
 
@@ -91,6 +92,8 @@ def without_optimised_repeats(plan):
 
 
 def require_right(runner, problem, plan):
+    if "wgmma" not in runner.device.features:  # Only NVIDIA's compiler takes a limit on registers.
+        plan = dataclasses.replace(plan, launches=[dataclasses.replace(each, options=()) for each in plan.launches])
     if is_pocl(runner.device):
         plan = without_optimised_repeats(plan)
     outcome = runner.run(plan, make_case(problem, seed=1), None)
@@ -118,7 +121,7 @@ def test_random_configs_write_slices(quick_runner, op, full):
 def test_halves_are_stored_as_chunks_only_in_an_aligned_slice(quick_runner, offset, are_chunks):
     sizes = {"height": 5, "width": 7, "channels": 16, "out_channels": 32, "filter": 1}
     problem = problem_of({"op": "conv2d", **sizes, "dtype": "float16", "out_pitch": 48, "out_offset": offset})
-    kernel = problem.kernels(dataclasses.replace(quick_runner.device, features=UNITS))["mma"]
+    kernel = problem.kernels(dataclasses.replace(quick_runner.device, features=FEATURES))["mma"]
     plan = kernel.plan(first_default([kernel], {"MR": 1, "NR": 2, "SPLIT": 1}).config)
     assert plan.launches[-1].defines["HALF_PASSES"] == are_chunks
     require_right(quick_runner, problem, plan)
@@ -128,8 +131,8 @@ def test_halves_are_stored_as_chunks_only_in_an_aligned_slice(quick_runner, offs
 @pytest.mark.parametrize("row_bytes", [64, 128])
 def test_halves_that_run_along_n_need_no_other_launch(quick_runner, design, row_bytes):
     problem = problem_of({"op": "gemm", "batch": 2, "m": 33, "n": 136, "k": 88, "dtype": "float16"})
-    kernel = problem.kernels(dataclasses.replace(quick_runner.device, features=UNITS))[design]
-    config = {"KB": row_bytes, "NR": 16 if design == "wgmma" else 8, "MR": 1, "STAGES": 2, "SPLIT": 1}
+    kernel = problem.kernels(dataclasses.replace(quick_runner.device, features=FEATURES))[design]
+    config = {"KB": row_bytes, "NR": 16 if design == "wgmma" else 8, "MR": 1, "STAGES": 2, "SPLIT": 1, "FLIPPED": 0}
     plan = kernel.plan(first_default([kernel], config).config)
     assert [launch.defines["KB"] for launch in plan.launches] == [row_bytes]
     require_right(quick_runner, problem, plan)
@@ -140,9 +143,9 @@ def test_halves_that_run_along_n_need_no_other_launch(quick_runner, design, row_
 def test_tf32_that_runs_along_n_is_not_rewritten(quick_runner, design, split):
     sizes = {"batch": 2, "m": 43, "n": 140, "k": 268}
     problem = problem_of({"op": "gemm", **sizes, "math": "tf32", "bias": True, "residual": True, "activation": "relu"})
-    kernel = problem.kernels(dataclasses.replace(quick_runner.device, features=UNITS))[design]
+    kernel = problem.kernels(dataclasses.replace(quick_runner.device, features=FEATURES))[design]
     plan = kernel.plan(first_default([kernel], {"MR": 2, "NR": 2, "STAGES": 2, "SPLIT": split}).config)
-    assert [launch.entry for launch in plan.launches] == ["product", "add_partial_sums"][:split]
+    assert [launch.entry for launch in plan.launches] == ["clear_arrivals", "product"][-split:]
     require_right(quick_runner, problem, plan)
 
 
@@ -150,7 +153,7 @@ def test_tf32_that_runs_along_n_is_not_rewritten(quick_runner, design, split):
 def test_a_residual_of_whole_vectors_is_added_up_to_ragged_edges(quick_runner, design):
     epilogue = {"bias": True, "residual": True, "activation": "relu"}
     problem = problem_of({"op": "gemm", "batch": 2, "m": 75, "n": 136, "k": 40, "dtype": "float16", **epilogue})
-    kernel = problem.kernels(dataclasses.replace(quick_runner.device, features=UNITS))[design]
+    kernel = problem.kernels(dataclasses.replace(quick_runner.device, features=FEATURES))[design]
     config = first_default([kernel], {"MR": 1, "NR": 8, "STAGES": 2, "SPLIT": 1}).config
     require_right(quick_runner, problem, kernel.plan(config))
 
@@ -163,7 +166,7 @@ def test_a_residual_of_whole_vectors_is_added_up_to_ragged_edges(quick_runner, d
 def test_a_work_group_repeats_over_tiles_and_phases(quick_runner, patch, form):
     sizes = {"height": 9, "width": 11, "channels": 80, "out_channels": 24, "pad": 1}
     problem = problem_of({**form, **sizes, "bias": True})
-    kernel = problem.kernels(dataclasses.replace(quick_runner.device, features=UNITS))["wgmma"]
+    kernel = problem.kernels(dataclasses.replace(quick_runner.device, features=FEATURES))["wgmma"]
     config = first_default([kernel], {"WARPS_M": 4, "MR": 1, "NR": 2, "KB": 64, "STAGES": 4, "SPLIT": 1}).config
     require_right(quick_runner, problem, kernel.plan({**config, "COPIERS": 4, "PATCH": patch, "REPEATS": 3}))
 
@@ -184,7 +187,7 @@ def work(plan):
 @pytest.mark.parametrize(("rows", "offset"), [(1 << 20, "uint"), ((1 << 20) + 1, "ulong")])
 def test_offsets_are_as_wide_as_the_bytes_of_a_need(rows, offset):
     problem = problem_of({"op": "gemm", "m": rows, "n": 8, "k": 1024, "math": "tf32"})
-    kernel = problem.kernels(dataclasses.replace(PAPER_GPU, features=UNITS, max_buffer_bytes=8 << 30))["mma"]
+    kernel = problem.kernels(dataclasses.replace(PAPER_GPU, features=FEATURES, max_buffer_bytes=8 << 30))["mma"]
     assert kernel.plan(first_default([kernel]).config).launches[-1].defines["A_OFFSET"] == offset
 
 
@@ -195,7 +198,7 @@ def test_a_split_keeps_float32s_range(quick_runner):
     inputs["a"][0, 0, 0] = np.finfo(np.float32).max
     expected = problem.operation.reference(problem.fields, inputs)["c"]
     case = Case(inputs, OutputCheck({"c": Reference("c", expected, tuner.Tolerance(max_error=1e-4))}))
-    kernel = problem.kernels(dataclasses.replace(quick_runner.device, features=UNITS))["mma"]
+    kernel = problem.kernels(dataclasses.replace(quick_runner.device, features=FEATURES))["mma"]
     assert quick_runner.run(kernel.plan(first_default([kernel]).config), case, None).ok
 
 

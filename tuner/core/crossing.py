@@ -11,6 +11,9 @@ from tuner.core.plan import Array
 from tuner.core.space import Config, Grid, Space
 from tuner.core.vectorized import evaluate_all
 
+# Some parameters' values in many configs.
+Columns = dict[str, Array]
+
 
 class CrossedSpace:
     """A space of numbers with written rules, as an array with one axis for each group of its parameters.
@@ -26,16 +29,11 @@ class CrossedSpace:
     def __init__(self, space: Space, groups: Sequence[Sequence[str]]) -> None:
         self._space = space
         self._groups = groups
-        self._rules = list(map(str, space.rules))
-        self.values: dict[str, Array] = {}
-        for axis, names in enumerate(groups):
-            shape = [-1 if each == axis else 1 for each in range(len(groups))]
-            self.values |= {name: column.reshape(shape) for name, column in self._combinations(names).items()}
+        self.values = _along_axes(space, groups)
 
     def least(self, costs: Array) -> tuple[float, dict[str, Any]]:
         """Return the least cost of a legal config, and the first such config; or infinity and an empty one."""
-        for rule in self._rules:
-            costs = np.where(self._holds(rule, self.values), costs, np.inf)
+        costs = np.where(_are_legal(self._space, self.values), costs, np.inf)
         least = float(costs.min(initial=np.inf))
         if least == np.inf:
             return least, {}
@@ -66,19 +64,41 @@ class CrossedSpace:
             places.append({combination: place for place, combination in enumerate(zip(*columns, strict=True))})
         return places
 
-    def _combinations(self, names: Sequence[str]) -> dict[str, Array]:
-        """Return a group's combinations of values, as columns. The rules that read only this group are used up."""
-        grids = np.meshgrid(*(self._space.parameters[name] for name in names), indexing="ij")
-        columns = {name: grid.reshape(-1) for name, grid in zip(names, grids, strict=True)}
 
-        is_legal = np.ones(grids[0].size, bool)
-        for rule in [rule for rule in self._rules if parse(rule).names <= {*names, *self._space.sizes}]:
-            is_legal &= self._holds(rule, columns)
-            self._rules.remove(rule)
-        return {name: column[is_legal] for name, column in columns.items()}
+def legal_columns(space: Space, groups: Sequence[Sequence[str]]) -> Columns:
+    """Return a column for each parameter of the `groups`, with the combinations that the rules among them allow.
 
-    def _holds(self, rule: str, values: Mapping[str, Array]) -> Array:
-        found = evaluate_all(rule, {**self._space.sizes, **values})
-        if found is None:
-            raise ValueError(f"the rule {rule!r} cannot be applied to arrays")
-        return np.asarray((found != 0) & ~np.isnan(found))
+    Each group's own rules are applied before it is crossed with the others. So where related parameters are grouped,
+    little more than the legal combinations is ever made.
+    """
+    return keep_legal(space, _along_axes(space, groups))
+
+
+def keep_legal(space: Space, values: Mapping[str, Array]) -> Columns:
+    """Broadcast some parameters' values against each other, and return the combinations that their rules allow."""
+    is_legal = _are_legal(space, values)
+    return {name: np.broadcast_to(each, is_legal.shape)[is_legal] for name, each in values.items()}
+
+
+def _along_axes(space: Space, groups: Sequence[Sequence[str]]) -> Columns:
+    """Return the combinations that each group's own rules allow, along an axis for each group."""
+    crossed: Columns = {}
+    for axis, names in enumerate(groups):
+        grids = np.meshgrid(*(space.parameters[name] for name in names), indexing="ij", sparse=True)
+        own = keep_legal(space, dict(zip(names, grids, strict=True)))
+        shape = [-1 if each == axis else 1 for each in range(len(groups))]
+        crossed |= {name: column.reshape(shape) for name, column in own.items()}
+    return crossed
+
+
+def _are_legal(space: Space, values: Mapping[str, Array]) -> Array:
+    """Apply the rules that read only these parameters."""
+    is_legal = np.ones(np.broadcast_shapes(*(each.shape for each in values.values())), bool)
+    known = {**space.sizes, **values}
+    for rule in map(str, space.rules):
+        if parse(rule).names <= known.keys():
+            found = evaluate_all(rule, known)
+            if found is None:
+                raise ValueError(f"the rule {rule!r} cannot be applied to arrays")
+            is_legal &= (found != 0) & ~np.isnan(found)
+    return is_legal

@@ -16,7 +16,7 @@ GUARD_BYTES = 64 << 10
 # For rough estimates, moving a byte costs this many FLOPs. It is alike on GPUs and CPUs.
 BYTE_FLOPS = 12
 DOT_PRODUCTS = ("vnni", "avx2", "dp4a", "dot_arm", "dot_qcom", "dot_khr")
-FEATURES = ("cpu", "half", "images", "sub_groups", "non_uniform", "mma", "wgmma", *DOT_PRODUCTS)
+FEATURES = ("cpu", "half", "images", "sub_groups", "non_uniform", "mma", "wgmma", "tensor_maps", *DOT_PRODUCTS)
 # A program that uses one of these features is built with its options.
 FEATURE_OPTIONS = {"dot_khr": ("-cl-std=CL3.0",), "vnni": ("-DWITH_VNNI",)}
 # Mesa's CPU device silently ends a work-item's loops after this many steps between them.
@@ -241,6 +241,9 @@ def _views_misfit(plan: Plan, device: Device) -> str | None:
 
 
 def _launch_misfit(launch: Launch, device: Device) -> str | None:
+    if missing := [feature for feature in launch.requires if feature not in device.features]:
+        return f"it requires the feature {missing[0]}, which {device} lacks"
+
     local = launch.local_size or (1,) * len(launch.global_size)
     dynamic = [argument.nbytes for argument in launch.args if isinstance(argument, LocalMemory)]
     if min(*launch.global_size, *local, *dynamic) < 1:

@@ -164,6 +164,7 @@ class Launch:
         options: The compiler's options.
         local_bytes: The local memory that the source declares, so that a config can be ruled out without a build.
         loop_steps: The most steps that a work-item's loops take between them, for drivers that end long loops.
+        requires: The `Device.features` that it needs beyond its kernel's. Without them, its config is ruled out.
         stage: The `Stage` that it belongs to, or "prepare" for a launch that runs once for given weights.
 
     Example:
@@ -180,6 +181,7 @@ class Launch:
     options: Sequence[str] = field(default=(), kw_only=True)
     local_bytes: int = field(default=0, kw_only=True)
     loop_steps: int = field(default=0, kw_only=True, repr=False)
+    requires: Sequence[str] = field(default=(), kw_only=True)
     stage: str = field(default="", kw_only=True)
 
     def __post_init__(self) -> None:
@@ -211,6 +213,7 @@ class Launch:
             raise InputError(f"{self.entry}: options is text or a list of it, not {self.options!r:.60}")
         options = (self.options,) if isinstance(self.options, str) else self.options
         object.__setattr__(self, "options", tuple(_plain_text("options", option) for option in options))
+        object.__setattr__(self, "requires", (self.requires,) if isinstance(self.requires, str) else (*self.requires,))
         object.__setattr__(self, "defines", {f"{n}": _plain_macro(n, value) for n, value in self.defines.items()})
 
     @property

@@ -54,7 +54,7 @@ _C = {
     "tanh": "fabs({0}) >= (T)(9.1f) ? copysign((T)(1.0f), {0}) : tanh({0})",
     # gelu's parts. epilogue.cl has the macro.
     "normal_tail": "NORMAL_TAIL({0})",
-    "gelu": "{0} * ({0} > 0.0f ? 1.0f - {1} : {1})",
+    "gelu": "GELU({0}, {1})",
 }
 
 
@@ -99,6 +99,13 @@ def activation_code(activation: str) -> str:
 
     result = _evaluate(parse_activation(activation), "x", emit, has_gelu=True)
     return " ".join([*statements, f"return {result};"])
+
+
+def is_transcendental(activation: str) -> bool:
+    """Say whether an activation needs more than arithmetic and comparisons."""
+    names: set[str] = set()
+    _evaluate(_parsed(activation), "x", lambda name, *operands: names.add(name))
+    return not names.isdisjoint(("exp", "erf", "tanh"))
 
 
 @functools.lru_cache(maxsize=256)

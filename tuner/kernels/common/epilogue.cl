@@ -58,6 +58,29 @@ FOR_WIDTHS(DEFINE_RESIDUAL)
 #define WITH_RESIDUAL(n, sums, at, step, count, aligned) (sums)
 #endif
 
+#if HALF && WGMMA
+
+// Beside wgmma, gelu can take half as long as the sums do. Its result will be a half, so there a shorter polynomial
+// serves, whose error in the result is 6e-7. That one falls for ever, and so needs no limit.
+#define NORMAL_TAIL_LOG2(s) \
+  (((((-4.925272e-4f * s + 7.2297426e-3f) * s - 5.2221097e-2f) * s - 0.45952612f) * s - 1.1510181f) * s - 1.0000032f)
+#define NORMAL_TAIL(s) flushed_exp2(NORMAL_TAIL_LOG2(s))
+#define GELU(x, tail) (fabs(x) * (0.5f - tail) + 0.5f * x)
+// That exponential takes one float at a time.
+#define BY_LANES 1
+
+// A driver's own exp2 takes three more instructions, for the sake of subnormal results.
+INLINE float flushed_exp2(float x) {
+#ifdef __NV_CL_C_VERSION
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  return exp2(x);
+#endif
+}
+
+#else
+
 // The share of a standard normal distribution that lies above s >= 0, for gelu. Its log2 is a polynomial, fitted for
 // the least absolute error, which is 1e-7 in float32. From 5.66 on it is 0, as (1 - erf(s / sqrt(2))) / 2 is in float32.
 // A driver's erf takes two polynomials, since it must be exact near 0 too.
@@ -65,9 +88,23 @@ FOR_WIDTHS(DEFINE_RESIDUAL)
   (((((((8.857415e-6f * s - 5.7689023e-5f) * s - 4.0700455e-4f) * s + 7.36316e-3f) * s - 5.266663e-2f) * s - \
      0.45916432f) * s - 1.1511089f) * s - 1.0f)
 #define NORMAL_TAIL(s) (s >= 5.66f ? (T)(0.0f) : exp2(NORMAL_TAIL_LOG2(s)))
+#define GELU(x, tail) (x * (x > 0.0f ? 1.0f - tail : tail))
+
+#endif
 
 #ifdef ACTIVATION
+#if BY_LANES
+INLINE float activate_lane(float x) { typedef float T; ACTIVATION }
+#define DEFINE_ACTIVATION(n)                                               \
+  INLINE float##n activate##n(float##n x) {                                \
+    float lanes[n];                                                        \
+    UNPACK(n, x, lanes);                                                   \
+    UNROLL for (int i = 0; i < n; i++) lanes[i] = activate_lane(lanes[i]); \
+    return PACK(n, lanes);                                                 \
+  }
+#else
 #define DEFINE_ACTIVATION(n) INLINE float##n activate##n(float##n x) { typedef float##n T; ACTIVATION }
+#endif
 FOR_WIDTHS(DEFINE_ACTIVATION)
 #define ACTIVATED(n, sums) PASTE(activate, n)(sums)
 #else

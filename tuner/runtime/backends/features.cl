@@ -2,7 +2,7 @@
 //
 // sums   four floats for each of 128 work-items, which are zero before the launch
 //
-// One macro names the feature: WGMMA, MMA, HALF, AVX2, VNNI, or one of dot.cl's dot products.
+// One macro names the feature: WGMMA, TENSOR_MAPS, MMA, HALF, AVX2, VNNI, or one of dot.cl's dot products.
 
 #include "../../core/dot.cl"
 
@@ -33,6 +33,43 @@ kernel void probe(global float *sums) {
                "wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%0, %1, %2, %3}, %4, %4, 1, 1, 1, 0, 0;"
                "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"
                : "+f"(a), "+f"(b), "+f"(c), "+f"(d) : "l"(matrix) : "memory");
+#elif TENSOR_MAPS
+  // The first warp writes a map over sums[0], and by it copies two rows of four floats from sums[64]. Older drivers
+  // lack these instructions, or take a row's bytes in other units, by which the second row is still within `sums`.
+  local uint memory[96] __attribute__((aligned(128)));
+  const uint draft = (uint)(size_t)memory, box = draft + 128, signal = draft + 256;
+  const uint id = get_local_id(0);
+  asm volatile(".target sm_90a");
+  if (id < 96) memory[id] = 0;
+  if (id == 0) sums[64] = 7.0f, sums[68] = 9.0f;
+  asm volatile("fence.proxy.async;" ::: "memory");
+  barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+
+#define SET(field, bits, operands) "tensormap.replace.tile." field ".shared::cta.b1024." bits " [%0], " operands ";"
+  if (id == 0)
+    asm volatile(SET("global_address", "b64", "%1") SET("rank", "b32", "1") SET("elemtype", "b32", "2")
+                 SET("box_dim", "b32", "0, 4") SET("box_dim", "b32", "1, 2") SET("global_stride", "b64", "0, %2")
+                 SET("global_dim", "b32", "0, 4") SET("global_dim", "b32", "1, 2")
+                 SET("element_stride", "b32", "0, 1") SET("element_stride", "b32", "1, 1")
+                 ::"r"(draft), "l"(sums + 64), "l"(16UL) : "memory");
+  barrier(CLK_LOCAL_MEM_FENCE);
+  if (id < 32)
+    asm volatile("tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned"
+                 " [%0], [%1], 128; fence.proxy.tensormap::generic.acquire.gpu [%0], 128;"
+                 ::"l"(sums), "r"(draft) : "memory");
+  if (id == 0) {
+    asm volatile("mbarrier.init.shared.b64 [%2], 1; fence.proxy.async;"
+                 "mbarrier.arrive.expect_tx.shared.b64 _, [%2], 32;"
+                 "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 " [%0], [%1, {%3, %3}], [%2];"
+                 ::"r"(box), "l"(sums), "r"(signal), "r"(0) : "memory");
+    uint has_landed = 0;
+    for (int tries = 0; tries < 10000 && !has_landed; tries++)
+      asm volatile("{.reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], 0; selp.u32 %0, 1, 0, p;}"
+                   : "=r"(has_landed) : "r"(signal) : "memory");
+  }
+  barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+  a = b = c = d = as_float(memory[32]) + as_float(memory[36]);
 #elif MMA
   asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %4, %4, %4}, {%4, %4}, {%0, %1, %2, %3};"
                : "+f"(a), "+f"(b), "+f"(c), "+f"(d) : "r"(ONES));

@@ -51,6 +51,7 @@ def likely_features(handle: Any) -> list[str]:
         "dp4a": generation >= 6,
         "mma": generation >= 8,
         "wgmma": generation == 9,
+        "tensor_maps": generation == 9,
         "dot_arm": "cl_arm_integer_dot_product_int8" in extensions,
         "dot_qcom": "cl_qcom_dot_product8" in extensions,
         "dot_khr": "cl_khr_integer_dot_product" in extensions,
@@ -67,7 +68,7 @@ def probe_source() -> str:
 def works(backend: Backend, feature: str) -> bool:
     """Say whether a feature's probe builds, and gives the right sums, on the open device."""
     options = " ".join([f"-D{feature.upper()}=1", *FEATURE_OPTIONS.get(feature, ())])
-    local_size = (_WORK_ITEMS,) if feature in ("mma", "wgmma") else None
+    local_size = (_WORK_ITEMS,) if feature in ("mma", "wgmma", "tensor_maps") else None
     count = 4 * _WORK_ITEMS
 
     with contextlib.suppress(DriverError, BuildError):

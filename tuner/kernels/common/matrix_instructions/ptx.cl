@@ -62,7 +62,7 @@ INLINE void copy_present(local uchar *to, const global void *from, bool is_prese
 // that copies gives one when its copies land, and each warp that multiplies gives one when it has read them. A wait
 // names the round that must be complete.
 #define START_SIGNAL(signal, count) \
-  asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(ADDRESS(signal)), "n"(count) : "memory")
+  asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(ADDRESS(signal)), "r"(count) : "memory")
 #define SIGNAL_COPIED(signal) \
   asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(ADDRESS(signal)) : "memory")
 // The condition is a predicate, since a branch between two steps of a slab makes the compiler wait after each.

@@ -26,7 +26,7 @@
 
 // The two parts of copying a slab. An 8-bit layer pads A with its zero point, which must first be read, so a tile's
 // first copies all begin before any padding is written. For floats, the copy itself writes zeros.
-enum { COPYING = 1, PADDING = 2 };
+enum { COPYING = 1, PADDING = 2, ONLY_A = 4 };
 
 #if QUANTIZED
 #define COPY_A(to, from, is_present)                                                         \
@@ -52,6 +52,16 @@ enum { COPYING = 1, PADDING = 2 };
     PLACE_ROW(rows[i], row);                                         \
   }
 
+// Where M is small, many work-groups have such rows, and would all queue for the same lines of the cache. So there those
+// rows are zeros instead. The test slows the copies of other products, and those that must write their own padding.
+#if QUANTIZED
+#define SKIPS_TAIL 0
+#elif defined(DYNAMIC_M)
+#define SKIPS_TAIL 1
+#else
+#define SKIPS_TAIL (M % TILE_M && TILES_M <= 16)
+#endif
+
 // How copy_slab finds B's chunks. A work-item's copy number i fills a chunk of the slot's row
 // r = copy_row + i * COPY_ROWS, and what that row holds depends on how B lies in global memory:
 //
@@ -70,23 +80,23 @@ enum { COPYING = 1, PADDING = 2 };
 // Either way, the code works out the address of copy 0 in full, and reaches copy i by adding `more_n` columns and
 // `more_k` steps to it. Those are mostly known when it is compiled, so a copy's address takes no wide multiplication.
 
-// Starts this work-item's copies of a slab into the slots of its `turn`.
+// Starts this work-item's copies of a slab into its slots.
 //
 // `rows` are the places of its rows of A, (m0, n0) is the tile's corner, and `first` is the first slab of this slice of
-// K. Whatever lies outside B becomes 0, and outside A `zero`. `parts` is COPYING, PADDING or both.
-INLINE void copy_slab(const global A_TYPE *restrict a, const global B_TYPE *restrict b, local uchar *memory,
-                      const place *rows, int product, int m0, int n0, int first, uint slab, uint turn, uint zero,
-                      int parts) {
+// K. Whatever lies outside B becomes 0, and outside A `zero`. `parts` is COPYING, PADDING or both, and
+// with ONLY_A leaves B out.
+INLINE void copy_slab(M_PARAMETER const global A_TYPE *restrict a, const global B_TYPE *restrict b, local uchar *memory,
+                      const place *rows, int product, int m0, int n0, int first, cursor at, uint zero, int parts) {
   const int copy_row = COPIER_ID / (KB / 16);
   const int in_slab = COPIER_ID % (KB / 16) * (16 / OPERAND_BYTES);
   local uchar *to = memory + SWIZZLED((int)COPIER_ID * 16);
 
 #if PATCH
   // A is copied only with a block's first tap.
-  const int depth = slab / TAPS * SLAB_K + in_slab;
-  const int k = slab % TAPS * DEPTH + depth;
+  const int depth = at.block * SLAB_K + in_slab;
+  const int k = at.tap * DEPTH + depth;
   const bool has_k = DEPTH % SLAB_K == 0 || depth < DEPTH;
-  if (slab % TAPS == 0) {
+  if (at.tap == 0) {
 #if KEPT_ROWS == COPIES(PATCH)
     UNROLL for (int i = 0; i < COPIES(PATCH); i++) {
       const int from = rows[i].offset;
@@ -94,30 +104,33 @@ INLINE void copy_slab(const global A_TYPE *restrict a, const global B_TYPE *rest
     _Pragma("unroll 4") for (int i = 0; i < COPIES(PATCH); i++) {
       const int from = patch_row(product, m0 + copy_row + i * COPY_ROWS);
 #endif
-      if (IS_COPIED(i, PATCH)) COPY_A(to + A_AT(turn) + i * THREADS * 16, A_CHUNK(from + depth), has_k && from >= 0);
+      if (IS_COPIED(i, PATCH)) COPY_A(to + A_AT(at) + i * THREADS * 16, A_CHUNK(from + depth), has_k && from >= 0);
     }
   }
 #else
-  const uint k = (first + slab) * SLAB_K + in_slab;
+  const uint k = (first + at.slab) * SLAB_K + in_slab;
   const bool has_k = K % (SLAB_K * SPLIT) == 0 || k < K;
   const place tap = tap_place(product, TAPS > 1 ? k / DEPTH : 0);
   const int along = tap.offset + (TAPS > 1 ? k % DEPTH : k);
   UNROLL for (int i = 0; i < COPIES(TILE_M); i++) {
-    const bool is_present = has_k && is_inside(rows[i], tap);
-    if (IS_COPIED(i, TILE_M)) COPY_A(to + A_AT(turn) + i * THREADS * 16, A_CHUNK(rows[i].offset + along), is_present);
+    const bool has_row = !SKIPS_TAIL || copy_row + i * COPY_ROWS < M - m0;
+    const bool is_present = has_k && has_row && is_inside(rows[i], tap);
+    if (IS_COPIED(i, TILE_M)) COPY_A(to + A_AT(at) + i * THREADS * 16, A_CHUNK(rows[i].offset + along), is_present);
   }
 #endif
 
+  if (parts & ONLY_A) return;
+
 #if CODES
   // The records of a tile's slab lie together, and are copied as they are.
-  const uint first_record = (first + slab) * RECORD_FRAGMENTS + (uint)n0 / 16;
+  const uint first_record = (first + at.slab) * RECORD_FRAGMENTS + (uint)n0 / 16;
   const global uint4 *from = (const global uint4 *)b + (first_record * (RECORD_WORDS / 4) + (uint)COPIER_ID);
-  const bool has_slab = RECORD_SLABS % SPLIT == 0 || first + slab < RECORD_SLABS;
+  const bool has_slab = RECORD_SLABS % SPLIT == 0 || first + at.slab < RECORD_SLABS;
   const uint chunks_left = (RECORD_FRAGMENTS - (uint)n0 / 16) * (RECORD_WORDS / 4);
   UNROLL for (int i = 0; i < CEIL_DIV(B_CHUNKS, THREADS); i++) {
     const uint chunk = (uint)COPIER_ID + i * THREADS;
     const bool is_present = has_slab && (N % TILE_N == 0 || chunk < chunks_left);
-    if (chunk < B_CHUNKS) copy_chunk(memory + B_AT(turn) + chunk * 16, from + i * THREADS, is_present);
+    if (chunk < B_CHUNKS) copy_chunk(memory + B_AT(at) + chunk * 16, from + i * THREADS, is_present);
   }
 #else
   // Point b at copy 0, which starts at step `own_k` of column n. `k - in_slab` is the slab's first step.
@@ -136,7 +149,7 @@ INLINE void copy_slab(const global A_TYPE *restrict a, const global B_TYPE *rest
     const bool has_own_k = TRANSPOSE_B ? has_k : K % (SLAB_K * SPLIT) == 0 || own_k + more_k < K;
     const long step = TRANSPOSE_B ? (long)more_n * K : more_n + (long)more_k * N;
     if (IS_COPIED(i, TILE_N))
-      copy_chunk(to + B_AT(turn) + i * THREADS * 16, b + step, has_own_k && (N % TILE_N == 0 || n + more_n < N));
+      copy_chunk(to + B_AT(at) + i * THREADS * 16, b + step, has_own_k && (N % TILE_N == 0 || n + more_n < N));
   }
 #endif
 }

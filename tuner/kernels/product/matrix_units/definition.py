@@ -5,10 +5,12 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+from tuner.kernels.common.activation import is_transcendental
 from tuner.kernels.common.epilogue import Epilogue
 from tuner.kernels.product.codes import RECORD_COLUMNS, Codes
 from tuner.kernels.product.definition import Lowered
 from tuner.kernels.product.operands import Operand
+from tuner.kernels.product.rows import DenseRows
 
 # A family of instructions. Its name is also that of the device's feature, and of the kernel.
 Instructions = Literal["wgmma", "mma"]
@@ -54,13 +56,47 @@ class LoweredToUnits(Lowered):
         output = self.buffers[-1]
         return output.nbytes // output.size
 
+    @property
+    def has_residual(self) -> bool:
+        return isinstance(self.product.epilogue, Epilogue) and self.product.epilogue.residual
+
     @functools.cached_property
-    def has_plain_halves(self) -> bool:
-        """Whether C's rows are whole, aligned chunks of halves, with no residual to add."""
+    def has_rows_of_halves(self) -> bool:
+        """Whether C's rows are whole, aligned chunks of halves, and lie along the instructions' rows."""
         product = self.product
-        has_residual = isinstance(product.epilogue, Epilogue) and product.epilogue.residual
         has_chunks = product.n % 8 == 0 and product.c_slice.stays_aligned(8)
-        return self.c_bytes == 2 and has_chunks and not has_residual and not product.rows.is_c_planar
+        return self.c_bytes == 2 and has_chunks and not product.rows.is_c_planar and not self.is_swapped
+
+    @property
+    def has_addends(self) -> bool:
+        """Whether the sums gain a bias or a residual of floats."""
+        return isinstance(self.product.epilogue, Epilogue) and bool(self.product.epilogue.epilogue_args)
+
+    @property
+    def has_paired_addends(self) -> bool:
+        """Whether there are such addends, and they can be read two columns at a time."""
+        return self.has_addends and self.product.n % 2 == 0 and not self.product.rows.is_c_planar
+
+    @functools.cached_property
+    def has_smooth_activation(self) -> bool:
+        """Whether the activation takes an exponential, or something as slow, for each output."""
+        epilogue = self.product.epilogue
+        return isinstance(epilogue, Epilogue) and is_transcendental(epilogue.activation)
+
+    @functools.cached_property
+    def moved_bytes(self) -> int:
+        """The size of all the problem's tensors."""
+        return sum(buffer.nbytes for buffer in self.buffers)
+
+    @functools.cached_property
+    def is_a_a_matrix(self) -> bool:
+        """Whether A is [count, m, k] in memory, as it also is under a 1 × 1 filter that reads every pixel."""
+        if isinstance(self.product.rows, DenseRows):
+            return True
+        known = self.product.rows.macros
+        has_same_pixels = (known["OUT_H"], known["OUT_W"]) == (known["HEIGHT"], known["WIDTH"])
+        steps_by_one = (known["STRIDE_H"], known["STRIDE_W"], known["PAD_TOP"], known["PAD_LEFT"]) == (1, 1, 0, 0)
+        return self.taps == 1 and self.product.count == 1 and has_same_pixels and steps_by_one
 
     @functools.cached_property
     def is_swapped(self) -> bool:

@@ -28,9 +28,9 @@ def gcd(one: Any, other: Any) -> Any:
     return np.gcd(one, other) if _has_array(one, other) else math.gcd(one, other)
 
 
-def smooth_maximum(one: Any, other: Any) -> Any:
-    """Return the larger of two times, and up to 41% more where they are close."""
-    return (one * one + other * other) ** 0.5
+def smooth_maximum(*times: Any, sharpness: float = 2) -> Any:
+    """Return the largest of some times, and more where others are close. With a `sharpness` of 1 it is their sum."""
+    return sum(time**sharpness for time in times) ** (1 / sharpness)
 
 
 def _has_array(one: Any, other: Any) -> bool:

@@ -12,8 +12,8 @@
 // Rows that are no output are computed too, and dropped.
 
 #define WARPS (WARPS_M * WARPS_N)
-#define TILE_M (SWAPPED ? WARPS_N * WARP_N : WARPS_M * MR * 16)
-#define TILE_N (SWAPPED ? WARPS_M * MR * 16 : WARPS_N * WARP_N)
+#define TILE_M (SWAPPED || FLIPPED ? WARPS_N * WARP_N : WARPS_M * MR * 16)
+#define TILE_N (SWAPPED || FLIPPED ? WARPS_M * MR * 16 : WARPS_N * WARP_N)
 #define TILES_M CEIL_DIV(GRID_ROWS, TILE_M)
 #define TILES_N CEIL_DIV(N, TILE_N)
 
@@ -22,16 +22,39 @@
 #define BLOCKS CEIL_DIV(DEPTH, SLAB_K)
 #define SLABS (PATCH ? BLOCKS * TAPS : CEIL_DIV(K, SLAB_K * SPLIT))
 
-// A slab's `turn` counts from the start of the ring, and gives its slots. A patch has two, each for TAPS turns.
+// A slab of a tile, and its place in the ring. A patch has two slots of its own, each for TAPS slabs.
+typedef struct {
+  uint slab;              // counted from the first of this slice of K
+  uint block, tap;        // with a patch, its block of channels and its tap; otherwise 0
+  uint slot, round;       // the slot, and how often it has been used before
+  uint patch_slot;
+} cursor;
+
+// Returns the cursor of a slab, where the ring has run on through so many tiles before.
+INLINE cursor cursor_at(uint slab, uint tiles) {
+  const uint turn = tiles * SLABS + slab;
+  const uint block = PATCH ? slab / TAPS : 0, tap = PATCH ? slab % TAPS : 0;
+  return (cursor){slab, block, tap, turn % STAGES, turn / STAGES, turn / TAPS % 2};
+}
+
+// Returns the next slab's. It only counts, since a warp takes longer over those divisions than over a small slab.
+INLINE cursor next_cursor(cursor at) {
+  const bool ends_block = PATCH && at.tap == TAPS - 1;
+  const bool ends_round = at.slot == STAGES - 1;
+  return (cursor){at.slab + 1, at.block + ends_block, ends_block || !PATCH ? 0 : at.tap + 1,
+                  ends_round ? 0 : at.slot + 1, at.round + ends_round, at.patch_slot ^ ends_block};
+}
+
+// Where a cursor's slots are, in bytes.
 #define A_ROWS (PATCH ? PATCH : TILE_M)
 #define SLOT_BYTES(rows) (CEIL_DIV((rows) * KB, 1024) * 1024)
 #if CODES
 #define B_CHUNKS (TILE_N / 16 * RECORD_WORDS / 4)
-#define B_AT(turn) ((turn) % STAGES * (CEIL_DIV(B_CHUNKS * 16, 1024) * 1024))
+#define B_AT(at) ((at).slot * (CEIL_DIV(B_CHUNKS * 16, 1024) * 1024))
 #else
-#define B_AT(turn) ((turn) % STAGES * SLOT_BYTES(TILE_N))
+#define B_AT(at) ((at).slot * SLOT_BYTES(TILE_N))
 #endif
-#define A_AT(turn) (B_BYTES + (PATCH ? (turn) / TAPS % 2 * SLOT_BYTES(PATCH) : (turn) % STAGES * SLOT_BYTES(TILE_M)))
+#define A_AT(at) (B_BYTES + (PATCH ? (at).patch_slot : (at).slot) * SLOT_BYTES(A_ROWS))
 
 #if PATCH
 

@@ -1,18 +1,23 @@
 """The plan of a product on matrix units: the writes of its operands, the product, and the sum of any slices of K."""
 
-from tuner.core import ELEMENT_TYPES, Buffer, Config, Launch, Plan, ceil_div
+from tuner.core import ELEMENT_TYPES, PREPARE, Buffer, Config, Launch, Plan, ceil_div
 from tuner.core.plan import Misfit
 from tuner.kernels.common.geometry import Macros
-from tuner.kernels.common.launches import MAX_ELEMENTS, cover
+from tuner.kernels.common.launches import MAX_ELEMENTS, cover, source
 from tuner.kernels.product.matrix_units.definition import Instructions, LoweredToUnits
-from tuner.kernels.product.matrix_units.tiling import WGMMA_LOCAL_BYTES, Tiling, tiling_of
-from tuner.kernels.product.writes import plan_after
+from tuner.kernels.product.matrix_units.tiling import MAP_BYTES, WGMMA_LOCAL_BYTES, Tiling, tiling_of
+from tuner.kernels.product.writes import Write, plan_after
 
 _WARP_SIZE = 32
 # One instruction multiplies this many bytes of K.
 _STEP_BYTES = 32
 # The largest A whose offsets fit in a uint.
 _MOST_UINT_BYTES = 1 << 32
+# A work-item's registers where two crews and the copiers share a compute unit's 65,536: at the launch, and then after
+# the copiers have handed over what they do not need. Only a warp of more fragments than this needs that.
+_LAUNCH_REGISTERS = 168
+_HANDOVER_REGISTERS = {"COPIER_REGISTERS": 56, "TEAM_REGISTERS": 224}
+_MOST_PLAIN_FRAGMENTS = 32
 
 
 def plan(lowered: LoweredToUnits, instructions: Instructions, config: Config) -> Plan:
@@ -23,32 +28,51 @@ def plan(lowered: LoweredToUnits, instructions: Instructions, config: Config) ->
     if product.dynamic_m and _a_bytes(lowered) > _MOST_UINT_BYTES:
         raise Misfit("a program for any m addresses only 4 GiB of A")
 
-    source = product.source("matrix_units/matrix_units.cl")
-    defines = _macros(lowered, instructions, config, tiling)
-    group_size = _WARP_SIZE * tiling.warps
     split = config["SPLIT"]
+    sets = product.count // lowered.phases
+    groups = tiling.tile.groups * sets
+    has_second_launch = split > 1 and not tiling.passes.joins
+    args = [*product.args[:-1], "partial"] if has_second_launch else product.args
+    writes = lowered.writes
+    scratch = []
+    if config["TENSOR_MAPS"]:
+        args.append("maps")
+        scratch.append(Buffer("maps", "scratch", (groups * split, 2, MAP_BYTES), "uint8"))
+    if tiling.passes.joins:
+        args += ["parts", "arrivals"]
+        scratch.append(Buffer("parts", "scratch", (groups, split, tiling.tile.m, tiling.tile.n)))
+        writes = [_clear_arrivals(groups * config["WARPS_M"] * config["WARPS_N"]), *writes]
+
+    group_size = _WARP_SIZE * tiling.warps
+    defines = _macros(lowered, instructions, config, tiling)
     multiply = Launch(
-        source,
+        product.source("matrix_units/matrix_units.cl"),
         "product",
-        product.args if split == 1 else [*product.args[:-1], "partial"],
-        (group_size * tiling.tile.groups, split, product.count // lowered.phases),
+        args,
+        (group_size * tiling.tile.groups, split, sets),
         (group_size, 1, 1),
         defines=defines,
+        options=[f"-cl-nv-maxrregcount={_LAUNCH_REGISTERS}"] if defines["HANDOVER"] else [],
         # wgmma may pass the limit that the device reports, and has been checked against its own.
         local_bytes=0 if instructions == "wgmma" else tiling.memory.size,
+        requires=["tensor_maps"] if config["TENSOR_MAPS"] else [],
     )
-    if split == 1:
-        return plan_after(lowered.writes, lowered.buffers, [multiply])
+    if not has_second_launch:
+        return plan_after(writes, lowered.buffers, [multiply], scratch)
 
     partial = Buffer("partial", "scratch", (split, product.count, product.m, product.n))
     if partial.size > MAX_ELEMENTS:
         raise Misfit("its slices' partial sums are too many to index")
     vectors = product.count * product.m * ceil_div(product.n, _stored_width(lowered, tiling))
-    sizes = cover([vectors], [128])
-    add = Launch(
-        source, "add_partial_sums", [*product.m_args, "partial", *product.output_args], *sizes, defines=defines
-    )
-    return plan_after(lowered.writes, lowered.buffers, [multiply, add], scratch=[partial])
+    add_args = [*product.m_args, "partial", *product.output_args]
+    add = Launch(multiply.source, "add_partial_sums", add_args, *cover([vectors], [128]), defines=defines)
+    return plan_after(writes, lowered.buffers, [multiply, add], [*scratch, partial])
+
+
+def _clear_arrivals(warps: int) -> Write:
+    """Return the write of joining.cl's counts, which is needed only once."""
+    clear = Launch(source("product/matrix_units/arrivals.cl"), "clear_arrivals", ["arrivals"], [warps], stage=PREPARE)
+    return Write(Buffer("arrivals", "scratch", (warps,), "uint32"), clear)
 
 
 def _stored_width(lowered: LoweredToUnits, tiling: Tiling) -> int:
@@ -78,6 +102,9 @@ def _macros(lowered: LoweredToUnits, instructions: Instructions, config: Config,
         "CODES": lowered.codes is not None,
         "WARP_N": 8 * config["NR"],
         "STEPS": ceil_div(min(config["KB"], row_bytes), _STEP_BYTES),
+        "MAPS_A": config["TENSOR_MAPS"] and lowered.is_a_a_matrix,
+        "HANDOVER": config["MR"] * config["NR"] > _MOST_PLAIN_FRAGMENTS,
+        **_HANDOVER_REGISTERS,
         "VEC": _stored_width(lowered, tiling),
     }
     if lowered.product.dynamic_m:

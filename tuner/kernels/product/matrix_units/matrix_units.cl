@@ -26,6 +26,12 @@
 // For mma, COPIERS, OVERLAP and SIGNALS are always 0, and REPEATS is 1. In 8 bits, QUANTIZED and TRANSPOSE_B are 1, and
 // SWAPPED and HALF_PASSES are 0. The *epilogue* is what turns a sum into an output, such as a bias and an activation.
 //
+// With signals, the warps that multiply can be two *crews*, which take a work-group's tiles in turn from the one ring.
+// The matrix units then work on through each epilogue:
+//
+//     crew 0    multiply tile 0 | store 0         | multiply tile 2 | store 2
+//     crew 1                    | multiply tile 1 | store 1         | multiply tile 3 | store 3
+//
 // The tile is divided among *warps* of 32 work-items, or *lanes*. A warp sums MR x NR *fragments* of 16 x 8, and each
 // lane holds four sums of each fragment. A *team* is the warps that run one instruction: four for wgmma, and one for
 // mma. With wgmma, WARPS_M = 4, WARPS_N = 2, MR = 2 and NR = 3, the fragments belong to these warps:
@@ -45,14 +51,18 @@
 //
 // A config gives these macros, whose values search_space.py lists:
 //
-// WARPS_M, WARPS_N     the warps that multiply, down and across the tile
+// WARPS_M, WARPS_N     a crew's warps, down and across the tile
 // MR, NR               a warp's fragments, down and across
 // KB                   the bytes of K in a slab: 64 or 128
 // STAGES               the slots in the ring. It has nothing to do with a plan's stages, or with ../tiled/'s STAGED
 // COPIERS              further warps that do all the copying; or 0, where the others do it
 // OVERLAP              1: a slab's sums go on while the next slab's begin, which holds one more slot of the ring
 // REPEATS              the tiles that a work-group computes. The next one's copies begin while one is stored
-// SPLIT                work-groups that divide K. They write `partial`, and add_partial_sums finishes
+// CREWS                the crews: 1 or 2
+// SPLIT                work-groups that divide K. They JOIN their sums, or else write them for add_partial_sums
+// TRAYS                1: the sums leave by way of trays.cl, and not in passes
+// FLIPPED              1: the instructions compute the transpose of a C of halves. See instructions.cl
+// TENSOR_MAPS          1: the copy engine fetches B, and A too if it can. See tensor_maps.cl
 // PATCH                0: each tap's rows of A are copied for it. Otherwise, in a convolution of stride 1, the *patch*
 //                      of input that a tile reads through all its taps is copied once; geometry.cl draws it.
 //                      In a config, PATCH is a flag, 0 or 1. As a macro it is the patch's count of rows, by which
@@ -71,6 +81,10 @@
 // WGMMA_SUMS(s)        the constraints that bind the sums s to those registers
 // STEPS                the steps of 32 bytes of K that are multiplied in each slab
 // SIGNALS              1: copiers and the other warps signal each other, instead of meeting at barriers. See slabs.cl
+// MAPS_A               1: A has a tensor map too
+// JOIN                 1: the slices of K are added up within this launch. See joining.cl
+// EARLY_ADDENDS        1: the sums start from the bias and the residual. See addends.cl
+// HANDOVER             1: the copiers hand registers to the crews. A work-item then has COPIER_ or TEAM_REGISTERS
 // GRID_ROWS            the rows that the tiles cover: M, or those of a patch's grid
 // PITCH_H, PITCH_W     the size of that grid for each image; only with a PATCH
 // A_OFFSET             uint, or ulong where A has more than 4 GiB
@@ -83,7 +97,9 @@
 //
 // LOCAL_BYTES          its size
 // B_BYTES              the size of B's slots, which come first. A's follow them
-// SUMS_AT              where the sums pass
+// SUMS_AT              where the sums pass, or the trays are
+// BIAS_AT              where each warp has its tray's bias
+// MAPS_AT              where the tensor maps are drafted
 // SIGNALS_AT           where the signals are
 // COLUMNS_AT           where an 8-bit layer keeps each column's constants
 // ROW_SUMS_AT          where it keeps each row's sum
@@ -91,16 +107,23 @@
 #include "../product.cl"
 #include "instructions.cl"
 #include "geometry.cl"
+#include "parameters.cl"
 #include "copying.cl"
-#include "slabs.cl"
+#if TENSOR_MAPS
+#include "tensor_maps.cl"
+#endif
+#if JOIN
+#include "joining.cl"
+#endif
+#include "addends.cl"
 #include "storing.cl"
+#include "slabs.cl"
 
 // Work-groups go in bands of this many rows of tiles, so that those which run together share rows and columns in cache.
 #define BAND 8
 #define TILE_OF(repeat) (get_group_id(0) + (repeat) * get_num_groups(0))
 
 // Sums and stores one tile. Every warp runs this: `copies` and `multiplies` say which parts are its own.
-// OWN_PARAMETERS are the kernel's buffers, which storing.cl defines.
 INLINE void compute_tile(OWN_PARAMETERS, local uchar *memory, uint repeat, bool copies, bool multiplies) {
   // The phases of one place in C are consecutive tiles, since they read the same input.
   const uint tile = TILE_OF(repeat);
@@ -116,59 +139,98 @@ INLINE void compute_tile(OWN_PARAMETERS, local uchar *memory, uint repeat, bool 
   const int n0 = in_band / band_rows * TILE_N;
 
   // `team` is the first row and column of this warp's team, within the tile.
-  const int warp = uniform_value(get_local_id(0) / 32);
+  const int warp = uniform_value(get_local_id(0) / 32 % WARPS);
   const int2 unswapped = (int2)(warp % WARPS_M / TEAM * (TEAM * MR * 16), warp / WARPS_M * WARP_N);
-  const int2 team = SWAPPED ? unswapped.yx : unswapped;
+  const int2 team = SWAPPED || FLIPPED ? unswapped.yx : unswapped;
 
-#if EARLY_RESIDUAL
+#if PREFETCHES_RESIDUAL
   if (copies) prefetch_residual(M_ARGUMENT residual, product, m0, n0);
+#endif
+#if TRAYS
+  if (multiplies && !FETCH_SLAB) fetch_addends(M_ARGUMENT EPILOGUE_ARGUMENTS memory, product, (int2)(m0, n0), team);
+#endif
+#if JOIN
+  // Tiles are counted through all the products here.
+  const uint joined_tile = get_group_id(2) * get_num_groups(0) + tile;
+  if (get_local_id(0) == 0) PREFETCH_ARRIVALS(arrivals + joined_tile * WARPS);
 #endif
 
   SUM sums[MR][4 * NR];
   UNROLL for (int i = 0; i < MR; i++) UNROLL for (int e = 0; e < 4 * NR; e++) sums[i][e] = 0;
+#if EARLY_ADDENDS
+  if (multiplies && SLICE == 0) start_from_addends(sums, M_ARGUMENT EPILOGUE_ARGUMENTS product, (int2)(m0, n0), team);
+#endif
 #if SIGNALS
-  add_slabs_with_signals(sums, M_ARGUMENT a, b, EPILOGUE_ARGUMENTS memory, repeat, product, m0, n0, SLICE * SLABS,
-                         team, copies, multiplies);
+  add_slabs_with_signals(sums, OWN_ARGUMENTS, memory, repeat, product, m0, n0, SLICE * SLABS, team, copies, multiplies);
 #else
-  add_slabs_with_barriers(sums, M_ARGUMENT a, b, EPILOGUE_ARGUMENTS memory, repeat, product, m0, n0, SLICE * SLABS,
-                          team, copies, multiplies);
+  add_slabs_with_barriers(sums, OWN_ARGUMENTS, memory, repeat, product, m0, n0, SLICE * SLABS, team, copies,
+                          multiplies);
 #endif
 
 #if WARPS_MAY_PART
   if (!multiplies) return;
 #endif
   UNROLL for (int i = 0; i < MR; i++) UNROLL for (int e = 0; e < 4 * NR; e++) SETTLE(sums[i][e]);
+#if JOIN
+  if (!join_slices(sums, parts, arrivals, joined_tile, memory, multiplies)) return;
+#endif
   store_tile(sums, OWN_ARGUMENTS, memory, repeat, product, (int2)(m0, n0), team, multiplies);
 }
 
 INLINE void compute_tiles(OWN_PARAMETERS, local uchar *memory, bool copies, bool multiplies) {
+#if TENSOR_MAPS
+  if (multiplies) write_maps(M_ARGUMENT a, b, maps, memory);
+#endif
+
 #if REPEATS > 1
-  ROLLED for (uint repeat = 0; TILE_OF(repeat) < TILES_M * TILES_N * PHASES; repeat++)
+  // The crews take the tiles in turn. Where warps cannot part, each goes idly through the other crew's tiles too.
+  const uint crew = CREWS > 1 && multiplies ? uniform_value(get_local_id(0) / 32 / WARPS) : 0;
+#if WARPS_MAY_PART
+  ROLLED for (uint repeat = crew; TILE_OF(repeat) < TILES_M * TILES_N * PHASES; repeat += multiplies ? CREWS : 1)
     compute_tile(OWN_ARGUMENTS, memory, repeat, copies, multiplies);
-  if (SIGNALS && copies) FINISH_COPIES();
+#else
+  ROLLED for (uint repeat = 0; TILE_OF(repeat) < TILES_M * TILES_N * PHASES; repeat++)
+    compute_tile(OWN_ARGUMENTS, memory, repeat, copies, multiplies && repeat % CREWS == crew);
+#endif
 #else
   compute_tile(OWN_ARGUMENTS, memory, 0, copies, multiplies);
 #endif
+
+  if (SIGNALS && copies) FINISH_COPIES();
 }
 
-kernel __attribute__((reqd_work_group_size(32 * (WARPS + COPIERS), 1, 1))) void product(OWN_PARAMETERS) {
+// ptxas ignores a HANDOVER in a kernel that states its size. An option limits its registers instead.
+#if HANDOVER
+#define GROUP_SIZE
+#else
+#define GROUP_SIZE __attribute__((reqd_work_group_size(32 * (CREWS * WARPS + COPIERS), 1, 1)))
+#endif
+
+kernel GROUP_SIZE void product(OWN_PARAMETERS) {
   local uint4 chunks[LOCAL_BYTES / 16] __attribute__((aligned(1024)));
   local uchar *memory = UNIFORM_POINTER(chunks);
   OPEN_UNITS();
-  if (SIGNALS) start_signals(memory);
+#if SIGNALS
+  start_signals(memory);
+#endif
 
   // The copiers are the last warps.
-  const bool multiplies = !COPIERS || get_local_id(0) / 32 < WARPS;
+  const bool multiplies = !COPIERS || get_local_id(0) / 32 < CREWS * WARPS;
 #if WARPS_MAY_PART
   // Apart, each kind of warp has all the registers to itself.
-  if (multiplies) compute_tiles(OWN_ARGUMENTS, memory, !COPIERS, true);
-  else compute_tiles(OWN_ARGUMENTS, memory, true, false);
+  if (multiplies) {
+    TAKE_REGISTERS();
+    compute_tiles(OWN_ARGUMENTS, memory, !COPIERS, true);
+  } else {
+    GIVE_REGISTERS();
+    compute_tiles(OWN_ARGUMENTS, memory, true, false);
+  }
 #else
   compute_tiles(OWN_ARGUMENTS, memory, !COPIERS || !multiplies, multiplies);
 #endif
 }
 
-#if SPLIT > 1
+#if SECOND_LAUNCH
 // partial[SPLIT, COUNT, M, N] -> c. A work-item adds up the slices of one vector of C, and applies the epilogue.
 kernel void add_partial_sums(M_PARAMETER const global float *restrict partial,
                              EPILOGUE_PARAMETERS global C_TYPE *restrict c) {

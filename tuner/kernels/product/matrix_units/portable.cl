@@ -7,6 +7,100 @@ INLINE uint add_bytes(uint word, uint sum) {
 }
 #endif
 
+#define UNROLL_ON_UNITS ROLLED
+#define AWAIT_SLOT(signal, round, multiplies, has_chunks) AWAIT_COPIED(signal, round, multiplies)
+#define is_elected() (get_local_id(0) % 32 == 0)
+
+#if TRAYS
+
+INLINE float2 read_halves(const local ushort *from) { return vload_half2(0, (const local half *)from); }
+
+// Returns where a work-item's sum number e of a square is.
+INLINE int in_square(int e, int pitch) {
+  const int row = get_local_id(0) % 32 / 4 + e / 2 % 2 * 8;
+  const int column = get_local_id(0) % 4 * 2 + e % 2 + e / 4 * 8;
+  return FLIPPED ? column * pitch + row : row * pitch + column;
+}
+
+static float8 read_square(const local ushort *corner, int pitch) {
+  float values[8];
+  for (int e = 0; e < 8; e++) values[e] = vload_half(in_square(e, pitch), (const local half *)corner);
+  return vload8(0, values);
+}
+
+static void write_square(float8 square, local ushort *corner, int pitch) {
+  float values[8];
+  vstore8(square, 0, values);
+  for (int e = 0; e < 8; e++) vstore_half(values[e], in_square(e, pitch), (local half *)corner);
+}
+
+#define TEAM_BARRIER(team) barrier(CLK_LOCAL_MEM_FENCE)
+
+INLINE void store_chunk(global half *to, uint4 chunk, bool is_due) {
+  if (is_due) *(global uint4 *)to = chunk;
+}
+
+#endif
+
+#if TENSOR_MAPS
+
+// A copy is told what a map would hold, so only the map's place is tested.
+INLINE void write_map(global uchar *map, local uchar *draft, const global void *matrix, int3 shape, int box_rows) {
+  const uint lane = get_local_id(0) % 32;
+  ((local uint *)draft)[lane] = 0;
+  ((global uint *)map)[lane] = 0;
+}
+
+#define ACQUIRE_MAP(map) (void)0
+#define EXPECT_BYTES(signal, bytes) (void)0
+
+static void copy_box(local uchar *to, const global uchar *map, int3 corner, local ulong *signal,
+                     const global void *matrix, int3 shape, int box_rows) {
+  ROLLED for (int at = 0; at < box_rows * KB; at += 16) {
+    const int column = corner.x + at % KB / OPERAND_BYTES;
+    const int row = corner.y + at / KB;
+    const long element = ((long)corner.z * shape.y + row) * shape.x + column;
+    const bool is_present = column < shape.x && row < shape.y;
+    copy_chunk(to + SWIZZLED(at), (const global uchar *)matrix + element * OPERAND_BYTES, is_present);
+  }
+}
+
+#endif
+
+#if JOIN
+
+// OpenCL orders only atomic accesses between work-groups, so even PREFETCH's twin would be a race.
+#define PREFETCH_ARRIVALS(arrivals) (void)0
+
+INLINE void write_part(global float4 *to, float4 sums) {
+  global float *lanes = (global float *)to;
+  atomic_xchg(lanes, sums.x);
+  atomic_xchg(lanes + 1, sums.y);
+  atomic_xchg(lanes + 2, sums.z);
+  atomic_xchg(lanes + 3, sums.w);
+}
+
+INLINE float4 read_part(global float4 *from) {
+  global uint *lanes = (global uint *)from;
+  return as_float4((uint4)(atomic_or(lanes, 0), atomic_or(lanes + 1, 0),
+                           atomic_or(lanes + 2, 0), atomic_or(lanes + 3, 0)));
+}
+
+// Warps cannot part, so the whole work-group arrives at once, by its first warp's count.
+INLINE bool arrives_last(global uint *arrivals, local uint *is_last) {
+  barrier(CLK_GLOBAL_MEM_FENCE | CLK_LOCAL_MEM_FENCE);
+  if (get_local_id(0) == 0) {
+    *is_last = atomic_inc(arrivals) == SPLIT - 1;
+    if (*is_last) atomic_xchg(arrivals, 0);
+  }
+  barrier(CLK_GLOBAL_MEM_FENCE | CLK_LOCAL_MEM_FENCE);
+  const bool answer = *is_last;
+  barrier(CLK_LOCAL_MEM_FENCE);
+  return answer;
+}
+
+#endif
+
 #if CODES
 
 // Works out this work-item's sums by itself, from the registers that each of the lanes with its rows would load.
@@ -36,8 +130,7 @@ static void multiply(SUM sums[MR][4 * NR], const local uchar *memory, int a, int
     const int row = SWAPPED ? paired_column(top) + e % 4 / 2 : top + lane / 4 + e % 4 / 2 * 8;
     const int column = e / 4 * 8 + lane % 4 * 2 + e % 2;
     ROLLED for (int k = 32 * first / OPERAND_BYTES; k < 32 * stop / OPERAND_BYTES; k++)
-      sums[i][e] += OPERAND_AT(OPERAND, SWAPPED ? IN_SQUARES(row, k) : row * KB + k * OPERAND_BYTES) *
-                    OPERAND_AT(OPERAND_B, b + B_PLACE(column, k));
+      sums[i][e] += OPERAND_AT(OPERAND, FIRST_PLACE(row, k)) * OPERAND_AT(OPERAND_B, b + B_PLACE(column, k));
   }
 }
 

@@ -1,8 +1,9 @@
-// Storing a warp's sums: in C through the epilogue, or with SPLIT in partial[SPLIT, COUNT, M, N]. matrix_units.cl lists
-// the macros.
+// Storing a warp's sums: in C through the epilogue, or for a SECOND_LAUNCH in partial[SPLIT, COUNT, M, N].
+// matrix_units.cl lists the macros.
 //
 // The instructions leave each work-item only two neighbouring columns of a row. So a warp writes 16 rows by PASS_N
 // columns of its sums to local memory, which is one *pass*, and each work-item reads back vectors of VEC columns.
+// trays.cl has another way.
 //
 // In 8 bits, A holds the input x and B the weights w, and the instructions multiply them as they are. The zero points
 // come out here, where `sum` runs over K:
@@ -27,65 +28,39 @@ typedef sumv passedv;
 
 #define PARTIAL_ROW(slice, product, m) ((((slice) * COUNT + (product)) * M + (m)) * N)
 
-// The kernel's parameters. With SPLIT, `c` is the buffer of partial sums.
-#if SPLIT > 1
-#define OWN_PARAMETERS \
-  M_PARAMETER const global A_TYPE *restrict a, B_PARAMETER, EPILOGUE_PARAMETERS global SUM *restrict c
-#else
-#define OWN_PARAMETERS PARAMETERS
-#endif
-#define OWN_ARGUMENTS M_ARGUMENT a, b, EPILOGUE_ARGUMENTS c
 // The partial sums of an 8-bit layer move as the floats that have their bits.
 #define AS_VECTOR(T, values) PASTE(PASTE(as_, T), VEC)(values)
 
 // Returns where a row's sums go; negative where they are dropped.
 INLINE int stored_row(M_PARAMETER int product, int m) {
-  return SPLIT == 1 ? output_row(M_ARGUMENT product, m) : m < M ? PARTIAL_ROW((int)SLICE, product, m) : -1;
+  if (!SECOND_LAUNCH) return output_row(M_ARGUMENT product, m);
+  return m < M ? PARTIAL_ROW((int)SLICE, product, m) : -1;
 }
 
 // Stores VEC columns from n on, of a row that stored_row gave.
 INLINE void store_vector(passedv values, OWN_PARAMETERS, int product, int row, int n) {
-#if SPLIT > 1
+#if SECOND_LAUNCH
   if (row >= 0 && n < N)
     STORE_AS(float, VEC, AS_VECTOR(float, values), (global float *)c + row + n, LANES(VEC, n, N), N % VEC == 0);
 #elif HALF_PASSES
   if (row >= 0 && n < N) *(global uint4 *)(c + IN_OUTPUT(row) + n) = values;
+#elif EARLY_ADDENDS
+  if (row >= 0 && n < N) store_finished(ACTIVATED(VEC, values), c, row, n);
 #else
   store_sums(values, EPILOGUE_ARGUMENTS c, product, row, n);
 #endif
 }
-
-// A work-item that reads a residual, stores, and only then reads the next has one read under way at a time, and waits
-// for memory at each. So where the residual's rows are whole vectors, it comes in two early steps: the copiers call a
-// tile's part into the L2 cache, and a work-item reads all its vectors of a pass before it stores any.
-#if RESIDUAL && SPLIT == 1 && C_STEP == 1 && !RESIDUAL_PIXELS && N % VEC == 0
-#define EARLY_RESIDUAL 1
-// The columns in a cache line of 128 bytes, and the lines in a row of a tile.
-#define LINE_COLUMNS (128 / (HALF ? 2 : 4))
-#define ROW_LINES CEIL_DIV(TILE_N, LINE_COLUMNS)
-
-INLINE void prefetch_residual(M_PARAMETER const global storage *restrict residual, int product, int m0, int n0) {
-  ROLLED for (int line = COPIER_ID; line < TILE_M * ROW_LINES; line += THREADS) {
-    const int row = output_row(M_ARGUMENT product, m0 + line / ROW_LINES);
-    const int n = n0 + line % ROW_LINES * LINE_COLUMNS;
-    if (row >= 0 && n < N) PREFETCH(residual + row + n);
-  }
-}
-
-// Returns the residual and the bias of VEC columns from n on. A vector that is dropped reads one that exists, since
-// a branch would make each read wait for the one before.
-INLINE floatv read_addends(EPILOGUE_PARAMETERS int product, int row, int n) {
-  n = min(n, N - VEC);
-  return BIASED(VEC, LOAD(VEC, residual + max(row, 0) + n, VEC, true), group_of(product) * N + n, VEC, true);
-}
-#endif
 
 // Each form stores a warp's sums. Its team starts at `team` in the tile, which starts at `corner` in C.
 #define STORE_PARAMETERS                                                                                       \
   SUM sums[MR][4 * NR], OWN_PARAMETERS, local uchar *memory, uint repeat, int product, int2 corner, int2 team, \
       bool multiplies
 
-#if SWAPPED
+#if TRAYS
+
+#include "trays.cl"
+
+#elif SWAPPED
 
 // A work-item has neighbouring columns already, so nothing goes through local memory.
 INLINE void store_tile(STORE_PARAMETERS) {
@@ -103,13 +78,13 @@ INLINE void store_tile(STORE_PARAMETERS) {
 
 // The place in a pass of a work-item's vector number `store`. Neighbours take neighbouring vectors of a row, so that
 // each keeps to one column; but where the output has its channels first, they take neighbouring rows.
-#define KEEPS_COLUMN (C_STEP == 1 || SPLIT > 1)
+#define KEEPS_COLUMN (C_STEP == 1 || SECOND_LAUNCH)
 #define ROW_OF(store) (KEEPS_COLUMN ? (store * 32 + lane) / PASS_VECTORS : lane % 16)
 #define COLUMN_OF(store) ((KEEPS_COLUMN ? (store * 32 + lane) % PASS_VECTORS : store * 2 + lane / 16) * VEC)
 
 INLINE void store_tile(STORE_PARAMETERS) {
   const int lane = get_local_id(0) % 32, warp = get_local_id(0) / 32;
-  local PASSED *own = (local PASSED *)(memory + SUMS_AT) + warp % WARPS * (16 * PASS_PITCH);
+  local PASSED *own = (local PASSED *)(memory + SUMS_AT) + warp % (CREWS * WARPS) * (16 * PASS_PITCH);
 
   UNROLL for (int i = 0; i < MR; i++) {
     const int first_row = team.x + (i * TEAM + warp % TEAM) * 16;
@@ -130,7 +105,9 @@ INLINE void store_tile(STORE_PARAMETERS) {
         const int column = e / 4 * 8 + lane % 4 * 2;
         local PASSED *to = own + (lane / 4 + e % 4 * 4) * PASS_PITCH + column;
         const PASTE(SUM, 2) pair = (PASTE(SUM, 2))(sums[i][pass / 2 + e], sums[i][pass / 2 + e + 1]);
-#if HALF_PASSES
+#if HALF_PASSES && EARLY_ADDENDS
+        store_halves(ACTIVATED(2, pair), to);
+#elif HALF_PASSES
         const float2 biased = BIASED(2, pair, group_of(product) * N + min(first_column + column, N - 2), 2, true);
         store_halves(ACTIVATED(2, biased), to);
 #else
@@ -166,7 +143,7 @@ INLINE void store_tile(STORE_PARAMETERS) {
         // The weights were multiplied as they are, so their zero points come out here.
         values -= zeros * own[ROW_OF(store) * PASS_PITCH + PASS_N];
 #endif
-#if QUANTIZED && SPLIT == 1
+#if QUANTIZED && !SECOND_LAUNCH
         store_columns(values, column, c, outputs[store], n);
 #elif EARLY_RESIDUAL
         if (outputs[store] >= 0 && n < N) store_finished(ACTIVATED(VEC, values + addends[store]), c, outputs[store], n);

@@ -18,8 +18,12 @@ WGMMA_LOCAL_BYTES = 224 << 10
 _SLOT_ALIGNMENT = 1024
 # An 8-bit product keeps three words for each column (an offset, a scale and a zero point), of two tiles.
 _COLUMN_BYTES = 24
-# Each slot of the ring has two signals of 8 bytes.
+# Each slot of the ring has two signals of 8 bytes, and the crews have two between them.
 _SIGNAL_BYTES = 16
+# The warp that joins the slices of K reads all their fragments. Past so many, a second launch shares that work better.
+_MOST_JOINED_FRAGMENTS = 128
+# The size and the alignment of a tensor map. A work-group has two.
+MAP_BYTES = 128
 
 
 @dataclass(frozen=True)
@@ -73,14 +77,28 @@ class Ring:
 
 @dataclass(frozen=True)
 class Passes:
-    """How a warp's sums leave through local memory: `columns` at a time, and as finished halves where `are_half`."""
+    """How a warp's sums become outputs.
+
+    Attributes:
+        columns: Those that pass through local memory at a time.
+        are_half: Whether they pass as finished halves.
+        joins: Whether the slices of K are added up within the product's launch.
+        has_early_addends: Whether the sums start from the bias and the residual, instead of from 0.
+    """
 
     columns: int
     are_half: bool
+    joins: bool
+    has_early_addends: bool
 
     @property
     def macros(self) -> Macros:
-        return {"PASS_N": self.columns, "HALF_PASSES": self.are_half}
+        return {
+            "PASS_N": self.columns,
+            "HALF_PASSES": self.are_half,
+            "JOIN": self.joins,
+            "EARLY_ADDENDS": self.has_early_addends,
+        }
 
 
 @dataclass(frozen=True)
@@ -96,12 +114,16 @@ class MemoryMap:
 
     The sums on their way out reuse the ring's memory, and push the extras back where they need more than that. With
     REPEATS the next tile's first copies are already landing, so the sums start after the slots that those write.
+    Trays that take a residual start after all the slots. The signals are followed by the trays' biases, at `bias_at`,
+    and by the drafts of the tensor maps, at `maps_at`.
     """
 
     a_at: int
     sums_at: int
     extras_at: int
     row_sums_at: int
+    bias_at: int
+    maps_at: int
     size: int
 
     @property
@@ -112,6 +134,8 @@ class MemoryMap:
             "SIGNALS_AT": self.extras_at,
             "COLUMNS_AT": self.extras_at,
             "ROW_SUMS_AT": self.row_sums_at,
+            "BIAS_AT": self.bias_at,
+            "MAPS_AT": self.maps_at,
             "LOCAL_BYTES": self.size,
         }
 
@@ -136,15 +160,20 @@ def tiling_of(lowered: LoweredToUnits, config: Config) -> Tiling:
     ring = _ring_of(lowered, config, has_patch=config["PATCH"] > 0)
     passes = _passes_of(lowered, config)
     memory = _memory_map_of(lowered, config, tile, ring, passes)
-    return Tiling(tile, ring, passes, memory, warps=config["WARPS_M"] * config["WARPS_N"] + config["COPIERS"])
+    return Tiling(tile, ring, passes, memory, warps=_multiplying_warps(config) + config["COPIERS"])
+
+
+def _multiplying_warps(config: Config) -> int:
+    warps: int = config["CREWS"] * config["WARPS_M"] * config["WARPS_N"]
+    return warps
 
 
 def _tile_of(lowered: LoweredToUnits, config: Config) -> Tile:
     # A warp sums MR × NR fragments of 16 × 8.
     m = 16 * config["MR"] * config["WARPS_M"]
     n = 8 * config["NR"] * config["WARPS_N"]
-    if lowered.is_swapped:
-        m, n = n, m
+    is_transposed = (config["FLIPPED"] > 0) | lowered.is_swapped
+    m, n = where(is_transposed, n, m), where(is_transposed, m, n)
 
     grid_rows, patch_rows = lowered.product.m, 0
     if patch := lowered.patch:
@@ -176,9 +205,29 @@ def _ring_of(lowered: LoweredToUnits, config: Config, has_patch: bool) -> Ring:
 
 def _passes_of(lowered: LoweredToUnits, config: Config) -> Passes:
     columns = gcd(8 * config["NR"], 32 if lowered.c_bytes == 4 else 64)
+
+    # A range of sizes has no bound on its count of arrivals, and 8-bit slices each take out their own zero points.
+    can_join = not (lowered.product.dynamic_m or lowered.is_integer)
+    joins = can_join & (config["SPLIT"] > 1) & (config["SPLIT"] * config["MR"] * config["NR"] <= _MOST_JOINED_FRAGMENTS)
+    has_whole_sums = (config["SPLIT"] == 1) | joins
+    has_early_addends = lowered.has_paired_addends & has_whole_sums & (config["TRAYS"] == 0)
+    has_early_addends = has_early_addends & _gains_from_early_addends(lowered, config, joins)
+
     # Finished halves are stored a whole chunk at a time, and a pass of 8 columns has only half a chunk for each lane.
-    may_be_half = lowered.has_plain_halves and not lowered.is_swapped
-    return Passes(columns, are_half=may_be_half & (config["SPLIT"] == 1) & (columns > 8))
+    lacks_residual = has_early_addends | (not lowered.has_residual)
+    are_half = lowered.has_rows_of_halves & has_whole_sums & lacks_residual & (columns > 8)
+    return Passes(columns, are_half, joins, has_early_addends)
+
+
+def _gains_from_early_addends(lowered: LoweredToUnits, config: Config, joins: bool) -> bool:
+    """Say whether a warp would be idle while it reads its addends first, or slow to read them last."""
+    if lowered.is_swapped and lowered.has_residual:
+        return True  # Swapped sums would read it a pair at a time, between their stores.
+
+    # Copiers fetch the first slab meanwhile, but a residual would take the memory's rate from that.
+    awaits_first_slab = (config["COPIERS"] > 0) & (config["REPEATS"] == 1) & (not lowered.has_residual)
+    gains: bool = joins | (config["CREWS"] > 1) | awaits_first_slab
+    return gains
 
 
 def _memory_map_of(lowered: LoweredToUnits, config: Config, tile: Tile, ring: Ring, passes: Passes) -> MemoryMap:
@@ -189,13 +238,24 @@ def _memory_map_of(lowered: LoweredToUnits, config: Config, tile: Tile, ring: Ri
 
     # Each multiplying warp has 16 rows of a pass, padded by 8 columns. Swapped sums go straight from registers.
     warp_bytes = 16 * (passes.columns + 8) * where(passes.are_half, 2, 4)
-    sums_bytes = 0 if lowered.is_swapped else config["WARPS_M"] * config["WARPS_N"] * warp_bytes
+    # With trays it has its share of their rows instead.
+    tray_columns = where(config["FLIPPED"], 64 * config["MR"], 8 * config["NR"])
+    tray_rows = where(config["FLIPPED"], 2 * config["NR"], 16 * config["MR"])
+    tray_bytes = tray_rows * (tray_columns + 8) * 2
+    warp_bytes = where(config["TRAYS"], tray_bytes, warp_bytes)
+    sums_bytes = 0 if lowered.is_swapped else _multiplying_warps(config) * warp_bytes
     sums_at = where(config["REPEATS"] > 1, a_at + ring.early_a_slots * a_slot_bytes, 0)
+    # A residual lands in the trays while the ring is in use.
+    sums_at = where((config["TRAYS"] > 0) & lowered.has_residual, ring_end, sums_at)
 
     extras_at = maximum(ring_end, sums_at + sums_bytes)
     row_sums_at = extras_at + _COLUMN_BYTES * tile.n
     if lowered.is_integer:
         size = row_sums_at + 4 * round_up(tile.a_rows, 4)
-    else:
-        size = extras_at + where(ring.has_signals, _SIGNAL_BYTES * config["STAGES"], 0)
-    return MemoryMap(a_at, sums_at, extras_at, row_sums_at, size)
+        return MemoryMap(a_at, sums_at, extras_at, row_sums_at, size, size, size)
+
+    bias_at = extras_at + where(ring.has_signals, _SIGNAL_BYTES * (config["STAGES"] + 1), 0)
+    bias_end = bias_at + where(config["TRAYS"], _multiplying_warps(config) * 2 * tray_columns, 0)
+    maps_at = round_up(bias_end, MAP_BYTES)
+    size = where(config["TENSOR_MAPS"], maps_at + 2 * MAP_BYTES, bias_end)
+    return MemoryMap(a_at, sums_at, extras_at, row_sums_at, bias_at, maps_at, size)
