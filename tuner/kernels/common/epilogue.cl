@@ -3,6 +3,7 @@
 //   bias[channels], and a residual in the output's layout. Both come just before the output among a kernel's arguments
 //
 // BIAS, RESIDUAL   1: the kernel has that argument
+// ROW_BIAS         1, in place of BIAS: it has a bias that it adds by itself, and BIASED adds nothing
 // QUANTIZED        1: it is an 8-bit layer, whose epilogue quantized.cl has
 // ACTIVATION       generated: the body of a function of x, whose type is T. Without it, there is no activation
 //
@@ -25,14 +26,18 @@
 #define BIAS_TYPE storage
 #endif
 
-#if BIAS
+#if BIAS || ROW_BIAS
 #define BIAS_PARAMETER const global BIAS_TYPE *restrict bias,
 #define BIAS_ARGUMENT bias,
-#define BIASED(n, sums, channel, count, aligned) ((sums) + LOAD(n, bias + (channel), count, aligned))
-#define BIASED_ALIKE(sums, channel) ((sums) + READ(bias + (channel)))
 #else
 #define BIAS_PARAMETER
 #define BIAS_ARGUMENT
+#endif
+
+#if BIAS
+#define BIASED(n, sums, channel, count, aligned) ((sums) + LOAD(n, bias + (channel), count, aligned))
+#define BIASED_ALIKE(sums, channel) ((sums) + READ(bias + (channel)))
+#else
 #define BIASED(n, sums, channel, count, aligned) (sums)
 #define BIASED_ALIKE(sums, channel) (sums)
 #endif

@@ -5,9 +5,9 @@ import math
 
 from tuner.core import ELEMENT_TYPES, PREPARE, ceil_div
 from tuner.kernels.common import convolution
-from tuner.kernels.common.convolution import Layer
+from tuner.kernels.common.convolution import Convolution, Layer
 from tuner.kernels.common.launches import MAX_ELEMENTS
-from tuner.kernels.convolutions import implicit_gemm
+from tuner.kernels.convolutions import implicit_gemm, pointwise_planes
 from tuner.kernels.product import matrix_units
 from tuner.kernels.product.definition import Matrix
 from tuner.kernels.product.matrix_units.definition import LoweredToUnits, Patch
@@ -18,6 +18,9 @@ from tuner.kernels.product.weights import sum_weights
 def _lower(layer: Layer) -> LoweredToUnits:
     operand = operand_of(layer)
     assert operand
+    if isinstance(layer, Convolution) and pointwise_planes.applies(layer, operand):
+        return pointwise_planes.lower(layer, operand)
+
     p = _with_joined_pixels(layer, operand)
     lowered = implicit_gemm.on_operand(p, operand)
 

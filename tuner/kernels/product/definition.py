@@ -47,6 +47,7 @@ class Product:
         is_half: Whether the problem's own tensors, such as its bias, are float16.
         b_sets: How many Bs there are. Product p uses number p % b_sets.
         weights: What B is packed from, where its layout or a config asks for that. None where B is ready as it is.
+        has_row_bias: Whether the epilogue's bias has a value for each row instead. Only the matrix units take that.
         arithmetic: "float", "half", "bytes" (portable 8-bit), one of DOT_PRODUCTS, or "matrix" (matrix units).
         dynamic_m: Whether the kernels take m as an argument. Their programs and spaces then must not depend on it.
     """
@@ -65,6 +66,7 @@ class Product:
     b_layout: BLayout = "packed"
     weights: Weights | None = None
     epilogue: Epilogue | Quantization = field(default_factory=Epilogue)
+    has_row_bias: bool = False
     arithmetic: str = "float"
     dynamic_m: bool = False
 
@@ -152,7 +154,11 @@ class Product:
         }
         if self.arithmetic in DOT_PRODUCTS:
             macros[self.arithmetic.upper()] = 1
-        return {**macros, **self.epilogue.epilogue_macros, **self.rows.macros, **self.c_slice.slice_macros}
+
+        macros |= self.epilogue.epilogue_macros
+        if self.has_row_bias:
+            macros |= {"BIAS": False, "ROW_BIAS": True}
+        return {**macros, **self.rows.macros, **self.c_slice.slice_macros}
 
     def source(self, design: str) -> str:
         """Return the program of a design, given as its file in this folder, over this product's rows."""

@@ -17,6 +17,7 @@ tensor_maps.cl    the same, by the copy engine
 slabs.cl          the loop over the slabs, and how the warps keep in step
 addends.cl        the reads of the bias and the residual
 joining.cl        the sum of the slices of K, whose counts arrivals.cl clears
+row_bias.cl       a bias for each row of C
 storing.cl        the sums' way out to C, for which trays.cl has one form
 """
 

@@ -69,8 +69,10 @@ class LoweredToUnits(Lowered):
 
     @property
     def has_addends(self) -> bool:
-        """Whether the sums gain a bias or a residual of floats."""
-        return isinstance(self.product.epilogue, Epilogue) and bool(self.product.epilogue.epilogue_args)
+        """Whether the sums gain a residual of floats, or such a bias for each column."""
+        epilogue = self.product.epilogue
+        has_column_bias = isinstance(epilogue, Epilogue) and epilogue.bias and not self.product.has_row_bias
+        return has_column_bias or self.has_residual
 
     @property
     def has_paired_addends(self) -> bool:
@@ -92,7 +94,7 @@ class LoweredToUnits(Lowered):
     def is_a_a_matrix(self) -> bool:
         """Whether A is [count, m, k] in memory, as it also is under a 1 × 1 filter that reads every pixel."""
         if isinstance(self.product.rows, DenseRows):
-            return True
+            return not self.product.rows.shares_a
         known = self.product.rows.macros
         has_same_pixels = (known["OUT_H"], known["OUT_W"]) == (known["HEIGHT"], known["WIDTH"])
         steps_by_one = (known["STRIDE_H"], known["STRIDE_W"], known["PAD_TOP"], known["PAD_LEFT"]) == (1, 1, 0, 0)

@@ -108,6 +108,7 @@
 #include "instructions.cl"
 #include "geometry.cl"
 #include "parameters.cl"
+#include "row_bias.cl"
 #include "copying.cl"
 #if TENSOR_MAPS
 #include "tensor_maps.cl"
@@ -155,6 +156,11 @@ INLINE void compute_tile(OWN_PARAMETERS, local uchar *memory, uint repeat, bool 
   if (get_local_id(0) == 0) PREFETCH_ARRIVALS(arrivals + joined_tile * WARPS);
 #endif
 
+#if ROW_BIAS
+  float2 biases[MR];
+  read_row_biases(biases, bias, m0 + team.x);
+#endif
+
   SUM sums[MR][4 * NR];
   UNROLL for (int i = 0; i < MR; i++) UNROLL for (int e = 0; e < 4 * NR; e++) sums[i][e] = 0;
 #if EARLY_ADDENDS
@@ -171,6 +177,9 @@ INLINE void compute_tile(OWN_PARAMETERS, local uchar *memory, uint repeat, bool 
   if (!multiplies) return;
 #endif
   UNROLL for (int i = 0; i < MR; i++) UNROLL for (int e = 0; e < 4 * NR; e++) SETTLE(sums[i][e]);
+#if ROW_BIAS
+  add_row_biases(sums, biases);
+#endif
 #if JOIN
   if (!join_slices(sums, parts, arrivals, joined_tile, memory, multiplies)) return;
 #endif

@@ -71,7 +71,7 @@ def space(lowered: LoweredToUnits, instructions: Instructions) -> Space:
         "REPEATS": [repeats for repeats in (1, 2, 3, 4, 5, 6, 7, 8, 12) if repeats <= max(1, most_repeats)],
         "CREWS": [1, 2] if has_signals and most_repeats > 1 and not lowered.is_swapped else [1],
         "TRAYS": _flag(has_trays),
-        "FLIPPED": _flag(has_trays),
+        "FLIPPED": _flag(has_trays and not product.has_row_bias),
         "TENSOR_MAPS": _flag(has_signals and not lowered.codes),
     }
     sizes = {

@@ -13,6 +13,7 @@ class DenseRows:
     Row r of product p starts at p // groups * image_step + p % groups * group_step + r * row_step.
     `residual_pixels` is for a C that a later launch turns to channels first, as its residual already is: it is then
     the count of rows in each image and group. Where M is an argument, a step may be an expression of it.
+    With `shares_a`, A is [m, k], and every product reads it.
     """
 
     source: ClassVar[str] = "rows/dense.cl"
@@ -24,6 +25,7 @@ class DenseRows:
     group_step: int | str
     row_step: int
     residual_pixels: int = 0
+    shares_a: bool = False
 
     @classmethod
     def contiguous(cls, m: int, n: int, groups: int = 1) -> "DenseRows":
@@ -43,6 +45,7 @@ class DenseRows:
             "C_GROUP": self.group_step,
             "C_ROW": self.row_step,
             "RESIDUAL_PIXELS": self.residual_pixels,
+            "SHARES_A": self.shares_a,
         }
 
 

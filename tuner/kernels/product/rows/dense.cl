@@ -4,6 +4,7 @@
 //
 // GROUPS                    the products for each image, which have a bias each
 // C_IMAGE, C_GROUP, C_ROW   the steps in c, as above
+// SHARES_A                  1: a is [M, K], and every product reads it
 //
 // Every source of rows gives the designs the same things. A row of A is TAPS runs of DEPTH elements, and a run starts
 // at the sum of its row's offset and its tap's.
@@ -34,7 +35,7 @@
 
 typedef struct { int offset; } place;
 
-INLINE place row_place(M_PARAMETER int product, int m) { return (place){(product * M + m) * K}; }
+INLINE place row_place(M_PARAMETER int product, int m) { return (place){((SHARES_A ? 0 : product) * M + m) * K}; }
 INLINE place tap_place(int product, int tap) { return (place){0}; }
 INLINE bool is_inside(place row, place tap) { return true; }
 INLINE int group_of(int product) { return product % GROUPS; }
