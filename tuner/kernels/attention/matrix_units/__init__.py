@@ -12,7 +12,7 @@ copying.cl        the copies into local memory
 ring.cl           the rings of K and V, and how the warps keep in step
 softmax.cl        the masks and the running softmax
 storing.cl        the sums' way out
-joining.cl        the join of a tile's parts by its last work-group; clear_arrivals.cl prepares its counts
+joining.cl        the join of a tile's parts by its last work-group
 """
 
 import dataclasses

@@ -5,7 +5,6 @@
 // load_queries                     read a warp's rows of Q into registers
 // start_scores                     start scores = Q K^T, for a block of K
 // start_sums                       start sums += weights V, for a block of V
-// store_chunk                      write 16 bytes to global memory, where they are due
 // publish, read_published2 and 4   write and read floats that pass between work-groups
 // count_in(counter, count)         return how many came before, with all that they published; the last resets it
 // pack_halves                      round two floats to a word of halves
@@ -15,7 +14,6 @@
 // FINISH_FIRST(total, memory)      keep the compiler from moving a wait for the units ahead of the work on a total
 // MEET(barrier, count)             wait at a numbered barrier until so many work-items have reached it
 // PASS_BY(barrier, count)          reach it without waiting
-// GIVE_REGISTERS, TAKE_REGISTERS   the two sides of a HANDOVER
 // EXCHANGE_BYTES                   the local memory through which the twins' lanes read each other's registers
 //
 // Q, K and V lie alike in local memory. A head is cut into panels of KB bytes, and a panel has all the rows, or keys:

@@ -39,7 +39,7 @@ def plan(p: Attention, instructions: Instructions, config: Config) -> Plan:
 
     if config["JOIN"]:
         arrivals = Buffer("arrivals", "scratch", [tiles], "uint32")
-        clearing = source("attention/matrix_units/clear_arrivals.cl")
+        clearing = source("common/matrix_instructions/clear_arrivals.cl")
         clear = Launch(clearing, "clear_arrivals", [arrivals.name], [tiles], stage=PREPARE)
         return Plan([*p.buffers, join.scratch(p, split), arrivals], [clear, attend])
 

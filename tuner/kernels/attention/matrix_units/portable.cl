@@ -11,10 +11,6 @@
 
 #define quick_exp2 exp2
 
-INLINE void store_chunk(global half *to, uint4 chunk, bool is_due) {
-  if (is_due) *(global uint4 *)to = chunk;
-}
-
 // Only atomics may pass between work-groups in plain OpenCL C.
 INLINE void publish(global float *to, float2 pair) {
   atomic_xchg((global uint *)to, as_uint(pair.x));

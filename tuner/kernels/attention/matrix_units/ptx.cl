@@ -10,20 +10,6 @@
   asm volatile("{.reg .pred p; setp.lt.f32 p, %0, 0f00000000; @p st.shared.f32 [%1], %0;}" \
                ::"f"(total), "r"(ADDRESS(memory)) : "memory")
 
-#if HANDOVER
-#define GIVE_REGISTERS() asm volatile("setmaxnreg.dec.sync.aligned.u32 " TEXT(COPIER_REGISTERS) ";")
-#define TAKE_REGISTERS() asm volatile("setmaxnreg.inc.sync.aligned.u32 " TEXT(TEAM_REGISTERS) ";")
-#else
-#define GIVE_REGISTERS()
-#define TAKE_REGISTERS()
-#endif
-
-// The condition is a predicate, since a branch would make each store's read of local memory wait for the one before.
-INLINE void store_chunk(global half *to, uint4 chunk, bool is_due) {
-  asm volatile("{.reg .pred p; setp.ne.b32 p, %5, 0; @p st.global.v4.b32 [%0], {%1, %2, %3, %4};}"
-               ::"l"(to), "r"(chunk.x), "r"(chunk.y), "r"(chunk.z), "r"(chunk.w), "r"((int)is_due));
-}
-
 INLINE void publish(global float *to, float2 pair) { *(global float2 *)to = pair; }
 
 // Both read the L2 cache, past this compute unit's own.

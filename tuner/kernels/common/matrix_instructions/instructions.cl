@@ -10,6 +10,7 @@
 // twins give each work-item the same sums from the same local memory, so the code above them can be tested on a CPU.
 //
 // copy_chunk, copy_present        start a copy of 16 bytes to local memory
+// store_chunk                     write 16 bytes to global memory, where they are due
 // PREFETCH(p)                     call a line of global memory into the L2 cache
 // COMMIT_COPIES()                 close a batch of copies
 // AWAIT_COPIES(pending)           wait until at most so many batches are on their way
@@ -20,6 +21,7 @@
 // AWAIT_SUMS(pending)             wait until at most so many batches of products are under way
 // SETTLE(sum)                     keep the compiler from reading a sum before that wait
 // OPEN_UNITS()                    let the compiler use the instructions
+// GIVE_REGISTERS, TAKE_REGISTERS  the two sides of a kernel's HANDOVER of registers; only where warps may part
 // uniform_value, UNIFORM_POINTER  mark a value that the whole warp shares
 // in_any_lane(condition)          say whether the warp must take a path that some of its lanes need
 // WARP_BARRIER()                  order one warp's accesses to local memory

@@ -31,6 +31,10 @@ INLINE void copy_present(local uchar *to, const global void *from, bool is_prese
   if (is_present) copy_chunk(to, from, true);
 }
 
+INLINE void store_chunk(global half *to, uint4 chunk, bool is_due) {
+  if (is_due) *(global uint4 *)to = chunk;
+}
+
 // The value at an address, as the units see each type.
 #define OPERAND_s8(p) *(const local char *)(p)
 #define OPERAND_u8(p) *(p)

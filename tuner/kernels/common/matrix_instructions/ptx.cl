@@ -77,6 +77,20 @@ INLINE void copy_present(local uchar *to, const global void *from, bool is_prese
   if (multiplies) { AWAIT_READ(signal, round); asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 #define FINISH_COPIES() asm volatile("cp.async.wait_all;" ::: "memory")
 
+#if HANDOVER
+#define GIVE_REGISTERS() asm volatile("setmaxnreg.dec.sync.aligned.u32 " TEXT(COPIER_REGISTERS) ";")
+#define TAKE_REGISTERS() asm volatile("setmaxnreg.inc.sync.aligned.u32 " TEXT(TEAM_REGISTERS) ";")
+#else
+#define GIVE_REGISTERS()
+#define TAKE_REGISTERS()
+#endif
+
+// The condition is a predicate, since a branch would make each store's read of local memory wait for the one before.
+INLINE void store_chunk(global half *to, uint4 chunk, bool is_due) {
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %5, 0; @p st.global.v4.b32 [%0], {%1, %2, %3, %4};}"
+               ::"l"(to), "r"(chunk.x), "r"(chunk.y), "r"(chunk.z), "r"(chunk.w), "r"((int)is_due));
+}
+
 #define LOAD_MATRICES(form)                                                          \
   asm volatile("ldmatrix.sync.aligned.m8n8.x4" form ".shared.b16 {%0, %1, %2, %3}, [%4];" \
                : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "r"(ADDRESS(p)) : "memory")

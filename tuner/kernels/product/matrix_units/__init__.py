@@ -16,7 +16,7 @@ copying.cl        the copy of one slab into local memory
 tensor_maps.cl    the same, by the copy engine
 slabs.cl          the loop over the slabs, and how the warps keep in step
 addends.cl        the reads of the bias and the residual
-joining.cl        the sum of the slices of K, whose counts arrivals.cl clears
+joining.cl        the sum of the slices of K
 row_bias.cl       a bias for each row of C
 storing.cl        the sums' way out to C, for which trays.cl has one form
 """

@@ -7,13 +7,11 @@
 // is_elected                      pick one lane of a warp
 // AWAIT_SLOT                      AWAIT_COPIED, for a slot that boxes alone may have filled
 // UNROLL_ON_UNITS                 unroll a loop whose twin has barriers, and would be slow to build
-// GIVE_REGISTERS, TAKE_REGISTERS  the two sides of a HANDOVER, which has no twin
 //
 // For trays.cl:
 //
 // read_halves                     read two halves of local memory
 // read_square, write_square       move a work-item's 8 values of a square of 16 x 16 halves
-// store_chunk                     write 16 bytes to global memory, where they are due
 // TEAM_BARRIER(team)              order one team's accesses to local memory
 //
 // For tensor_maps.cl:

@@ -13,6 +13,8 @@ _WARP_SIZE = 32
 _STEP_BYTES = 32
 # The largest A whose offsets fit in a uint.
 _MOST_UINT_BYTES = 1 << 32
+# The warps, of all tiles, whose slices can be joined. They have 8 million sums or more, far past any gain from a split.
+_MOST_ARRIVALS = 1 << 16
 # A work-item's registers where two crews and the copiers share a compute unit's 65,536: at the launch, and then after
 # the copiers have handed over what they do not need. Only a warp of more fragments than this needs that.
 _LAUNCH_REGISTERS = 168
@@ -41,7 +43,7 @@ def plan(lowered: LoweredToUnits, instructions: Instructions, config: Config) ->
     if tiling.passes.joins:
         args += ["parts", "arrivals"]
         scratch.append(Buffer("parts", "scratch", (groups, split, tiling.tile.m, tiling.tile.n)))
-        writes = [_clear_arrivals(groups * config["WARPS_M"] * config["WARPS_N"]), *writes]
+        writes = [_clear_arrivals(lowered, groups * config["WARPS_M"] * config["WARPS_N"]), *writes]
 
     group_size = _WARP_SIZE * tiling.warps
     defines = _macros(lowered, instructions, config, tiling)
@@ -69,10 +71,14 @@ def plan(lowered: LoweredToUnits, instructions: Instructions, config: Config) ->
     return plan_after(writes, lowered.buffers, [multiply, add], [*scratch, partial])
 
 
-def _clear_arrivals(warps: int) -> Write:
-    """Return the write of joining.cl's counts, which is needed only once."""
-    clear = Launch(source("product/matrix_units/arrivals.cl"), "clear_arrivals", ["arrivals"], [warps], stage=PREPARE)
-    return Write(Buffer("arrivals", "scratch", (warps,), "uint32"), clear)
+def _clear_arrivals(lowered: LoweredToUnits, warps: int) -> Write:
+    """Return the write of joining.cl's counts, which is needed only once. What is prepared may not follow m."""
+    if warps > _MOST_ARRIVALS:
+        raise Misfit("it has too many tiles to join their slices")
+    count = _MOST_ARRIVALS if lowered.product.dynamic_m else warps
+    clearing = source("common/matrix_instructions/clear_arrivals.cl")
+    clear = Launch(clearing, "clear_arrivals", ["arrivals"], [count], stage=PREPARE)
+    return Write(Buffer("arrivals", "scratch", (count,), "uint32"), clear)
 
 
 def _stored_width(lowered: LoweredToUnits, tiling: Tiling) -> int:

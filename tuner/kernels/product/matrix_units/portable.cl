@@ -36,10 +36,6 @@ static void write_square(float8 square, local ushort *corner, int pitch) {
 
 #define TEAM_BARRIER(team) barrier(CLK_LOCAL_MEM_FENCE)
 
-INLINE void store_chunk(global half *to, uint4 chunk, bool is_due) {
-  if (is_due) *(global uint4 *)to = chunk;
-}
-
 #endif
 
 #if TENSOR_MAPS

@@ -19,14 +19,6 @@ INLINE uint4 load_pairs(const local uchar *memory, uint at, int step) {
 #endif
 }
 
-#if HANDOVER
-#define GIVE_REGISTERS() asm volatile("setmaxnreg.dec.sync.aligned.u32 " TEXT(COPIER_REGISTERS) ";")
-#define TAKE_REGISTERS() asm volatile("setmaxnreg.inc.sync.aligned.u32 " TEXT(TEAM_REGISTERS) ";")
-#else
-#define GIVE_REGISTERS()
-#define TAKE_REGISTERS()
-#endif
-
 #define UNROLL_ON_UNITS UNROLL
 
 // The fence lets wgmma see what copies of chunks wrote.
@@ -57,11 +49,6 @@ INLINE float2 read_halves(const local ushort *from) { return from_words2(*(const
 #define SQUARE_FORM ""
 #endif
 #define TEAM_BARRIER(team) asm volatile("bar.sync %0, 128;" ::"r"(1 + (team)) : "memory")
-
-INLINE void store_chunk(global half *to, uint4 chunk, bool is_due) {
-  asm volatile("{.reg .pred p; setp.ne.b32 p, %5, 0; @p st.global.v4.b32 [%0], {%1, %2, %3, %4};}"
-               ::"l"(to), "r"(chunk.x), "r"(chunk.y), "r"(chunk.z), "r"(chunk.w), "r"((int)is_due));
-}
 
 INLINE float8 read_square(const local ushort *corner, int pitch) {
   return from_words8(load_fragments((const local uchar *)(corner + IN_SQUARE(pitch)), FLIPPED));

@@ -206,8 +206,8 @@ def _ring_of(lowered: LoweredToUnits, config: Config, has_patch: bool) -> Ring:
 def _passes_of(lowered: LoweredToUnits, config: Config) -> Passes:
     columns = gcd(8 * config["NR"], 32 if lowered.c_bytes == 4 else 64)
 
-    # A range of sizes has no bound on its count of arrivals, and 8-bit slices each take out their own zero points.
-    can_join = not (lowered.product.dynamic_m or lowered.is_integer)
+    # 8-bit slices each take out their own zero points, as they store their sums.
+    can_join = not lowered.is_integer
     joins = can_join & (config["SPLIT"] > 1) & (config["SPLIT"] * config["MR"] * config["NR"] <= _MOST_JOINED_FRAGMENTS)
     has_whole_sums = (config["SPLIT"] == 1) | joins
     has_early_addends = lowered.has_paired_addends & has_whole_sums & (config["TRAYS"] == 0)

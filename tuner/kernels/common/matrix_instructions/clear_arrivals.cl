@@ -1,3 +1,3 @@
-// Sets the counts of joining.cl to 0, once. A work-item writes one.
+// Sets the counts of a kernel's joining.cl to 0, once. A work-item writes one.
 
 kernel void clear_arrivals(global uint *restrict arrivals) { arrivals[get_global_id(0)] = 0; }
