@@ -72,6 +72,9 @@ def exported(tmp_path_factory, program, intel):
     folder = tmp_path_factory.mktemp("exported")
     said = export(folder, NET, "--dim", "width=6", "--dim", "width=3")
     assert "there is no table" in said and f"OCL_ICD_VENDORS={embedded_driver_variables()['OCL_ICD_VENDORS']}" in said
+    for width in (6, 3):
+        tensor = f"float32[1][16][4][{width}]"
+        assert f'The model "net x=1x16x4x{width}" has:\n  input  "x": {tensor}\n  output "y": {tensor}\n' in said
     build(folder, program("c++"), "-std=c++17")
     return folder
 
@@ -96,6 +99,27 @@ def test_a_name_must_be_one_plans(exported):
     assert run(exported, "net") == f'add the input shapes to "net"{listed}'
     assert run(exported, "net x=1x16x4x7") == f'there is no model "net x=1x16x4x7"{listed}'
     assert run(exported, "x=1x16x4x6").startswith("there is no model")
+
+
+def test_an_unknown_output_is_answered_with_the_models_names(exported, tmp_path, program):
+    (tmp_path / "guess.c").write_text("""
+        #include "tuned_runner.h"
+        int main(int count, char **words) {
+          tuned_session session;
+          tuned_layer model;
+          float value;
+          if (count != 3 || tuned_open(&session, "cache") || tuned_load_model(&session, words[1], words[2], &model)) {
+            return 1;
+          }
+          if (tuned_read(&model, "scores", &value, sizeof value)) puts(session.error);
+          tuned_unload(&model);
+          tuned_close(&session);
+          return 0;
+        }
+    """)
+    build(tmp_path, program("cc"), "-std=c99", f"-I{exported}", source="guess.c")
+    said = run(tmp_path, "net width=3", weights=exported / "net.weights")
+    assert said == 'the model has no input or output named scores; it has "x", "y"'
 
 
 @pytest.mark.parametrize("driver", ["oclgrind", "rusticl", "pocl"])

@@ -174,6 +174,7 @@ def _export_c(
         _write_and_name(output / f"{prefix}_runner.h", runner_header(prefix))
     if model:
         _write_and_name(output / f"{model.name}.weights", model.weights.pieces())
+        _tell_of_inputs_and_outputs(model)
     if runner or model:
         _tell_of_cpu_runtime()
 
@@ -190,6 +191,21 @@ def _gather_model(request: "ModelRequest", tables: list[Path]) -> "ExportedModel
     from tuner.tuning.stored.export_model import gather_model  # It loads onnx, which other exports do without.
 
     return gather_model(request, tables, note)
+
+
+def _tell_of_inputs_and_outputs(model: "ExportedModel") -> None:
+    """Print the names, types and shapes that a program needs, for each set of input shapes."""
+    from tuner.formats.c_header.models import plan_name
+
+    # Those of one set of shapes are the same on every device.
+    plans = {plan_name(model.name, each.shapes): each for each in model.plans}
+    for name, exported in plans.items():
+        say(f'The model "{name}" has:')
+        buffers = {buffer.name: buffer for buffer in exported.plan.buffers}
+        for role, names in (("input", exported.inputs), ("output", exported.outputs)):
+            for buffer in (buffers[each] for each in names):
+                sizes = "".join(f"[{size}]" for size in buffer.shape)
+                say(f'  {role:6} "{buffer.name}": {buffer.dtype}{sizes}')
 
 
 def _tell_of_cpu_runtime() -> None:
