@@ -213,6 +213,14 @@ def test_a_ceiling_that_an_unsettled_search_has_passed_is_no_reason_to_stop(stor
     assert settled.startswith("no gain settled Nothing: it is past its ceiling.")
 
 
+@pytest.mark.parametrize(("kind", "is_offered"), [("gpu", True), ("cpu", False)])
+def test_float16_tensors_are_not_offered_to_a_cpu(store, report, kind, is_offered):
+    run = MadeUpRun(store, device=dataclasses.replace(PAPER_GPU, kind=kind))
+    halves = {"options": {"dtype": "float16"}, "bytes": 1}
+    run.add("bound by memory", ["a"], 2100, bytes=1_000_000, cheaper=[halves])
+    assert ("Permit float16 tensors" in report().inner_text("body")) == is_offered
+
+
 def test_what_is_left_is_ranked_by_the_time_that_the_whole_model_may_save(store, report):
     run = MadeUpRun(store, address_flag="--at")
     run.add("slowest alone", ["a"], 2100)

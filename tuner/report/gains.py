@@ -254,6 +254,8 @@ def _precisions(
             continue
         if "dtype" in options and not workload.model:  # A campaign's problems name their own.
             continue
+        if "dtype" in options and workload.widest_run.facts.get("kind") == "cpu":
+            continue  # A CPU converts each half to a float, so fewer bytes save it no time.
 
         ((name, value),) = options.items()
         precision = f"{value} tensors" if name == "dtype" else f"{value} arithmetic"
