@@ -82,6 +82,7 @@ def test_a_run_publishes_every_step_and_ends_with_the_latency(tmp_path, intel):
     path = save_model(tmp_path)
     shown = cli("run", path, "--whole", "--trials", 2, "--device", intel, cwd=tmp_path).stdout.splitlines()
     assert shown[-1].startswith("net takes") and " tuned (" in shown[-1]
+    assert not any("not tuned yet" in line for line in shown)
     assert [each.how for each in how_steps_resolve(path, tmp_path, intel)] == ["exact"] * 3
 
     page = (tmp_path / "reports" / "index.html").read_text()
@@ -96,6 +97,11 @@ def test_a_run_publishes_every_step_and_ends_with_the_latency(tmp_path, intel):
     low, high = results[0].whole_model.tuned.interval_ns
     assert 0 < low <= results[0].whole_model.tuned.median_ns <= high
     assert results[0].table.node("first").config == results[0].best.config
+
+
+def test_a_run_that_only_measured_defaults_says_so(tmp_path, intel):
+    shown = cli("run", save_model(tmp_path), "--whole", "--trials", 1, "--device", intel, cwd=tmp_path).stdout
+    assert "Searched 0 of 2 problems" in shown and "not tuned yet" in shown
 
 
 def test_the_finalist_that_is_fastest_inside_the_model_wins(tmp_path, intel, monkeypatch):

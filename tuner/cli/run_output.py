@@ -105,6 +105,8 @@ def _show_steps(tunings: Sequence[Tuning], run: ModelRun, folder: Folder) -> Non
         f"Searched {searched} of {counted(len(tunings), 'problem')}{rest}: {counted(trials, 'trial')}, "
         f"{failures} failed. {counted(run.changed_winners, 'winner')} changed when timed inside the model."
     )
+    if not searched:
+        show("Note: these problems are not tuned yet. A larger --time or --trials goes on from their defaults.")
     for tuning in tunings:
         if tuning.entry is None:
             show(summary.explain_failure(tuning, folder.root))

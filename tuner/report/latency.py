@@ -32,10 +32,14 @@ def interval_text(latency: MedianTime) -> str:
 
 
 def speed_up_text(baseline: MedianTime, tuned: MedianTime) -> str:
-    """Give a speed-up, with the widest interval that the two latencies' own intervals allow."""
+    """Give a speed-up, with the widest interval that the two latencies' own intervals allow.
+
+    Where that includes 1, say so: the medians of a busy machine can be far apart under equal configs.
+    """
     least = baseline.interval_ns[0] / max(1, tuned.interval_ns[1])
     most = baseline.interval_ns[1] / max(1, tuned.interval_ns[0])
-    return f"{baseline.median_ns / max(1, tuned.median_ns):.2f}×, between {least:.2f}× and {most:.2f}×"
+    doubt = ", so the difference may be noise" if least <= 1 <= most else ""
+    return f"{baseline.median_ns / max(1, tuned.median_ns):.2f}×, between {least:.2f}× and {most:.2f}×{doubt}"
 
 
 def latency_lines(run: ModelRun) -> list[str]:
