@@ -69,7 +69,8 @@ def test_a_linked_program(form):
 
 
 def test_non_uniform_groups(form):
-    assert "global_size=[1000],\n    local_size=[64]" in form("uneven")
+    script = form("uneven")
+    assert "    global_size=[1000],\n" in script and "    local_size=[64],\n" in script
 
 
 def test_a_structs_floats_are_floats(form):
@@ -78,6 +79,28 @@ def test_a_structs_floats_are_floats(form):
 
 def test_an_output_that_held_its_answer_is_still_checked(form):
     assert "y = tuner.Out(shape=[1024], dtype=np.float32)" in form("repeated")
+
+
+def test_a_second_output_that_held_its_answer_is_still_checked(compiled, on_intel):
+    rows = {row["name"]: row for row in captured(compiled("forms"), "rewritten")}
+    assert "z = tuner.Out(" in script_text(rows["wholly"])
+    assert "z = tuner.InOut(" in script_text(rows["partly"])
+    assert "z = load(" in script_text(rows["never"])
+
+    # The default is slow, so that only the check keeps a config that skips most of z from winning.
+    for row in rows["wholly"], rows["partly"]:
+        script = CASE / row["script"]
+        script.write_text(script_text(row).replace('"STEP": [1]', '"STEP": [1, 64]'))
+        source = script.with_name("source") / "kernel.cl"
+        delay = "for (volatile int turn = 0; turn < 4096 / STEP; turn++);"
+        source.write_text(source.read_text().replace("y[i] += 1;", f"y[i] += 1; {delay}"))
+        assert tuned(row).best.config == {"STEP": 1}
+
+
+def test_written_buffers_over_the_same_host_memory_are_refused(compiled, on_each_cpu):
+    rows = {row["name"]: row for row in captured(compiled("forms"), "hosted")}
+    assert "y and z were made over the same host memory with CL_MEM_USE_HOST_PTR" in rows["overlapping"]["refusal"]
+    assert (rows["adjacent"]["refusal"], rows["adjacent"]["warning"]) == (None, None)
 
 
 def test_a_launch_that_does_not_repeat_is_said_to(compiled, on_intel):

@@ -20,6 +20,11 @@ def test_options_are_sorted_into_macros_and_flags():
     assert options.flags == ['-D "S=a b"', "-U OTHER", "-w"]
 
 
+def test_a_macros_last_definition_counts():
+    options = read_options("-DLETTER=2 -DLETTER='a'")
+    assert (options.macros, options.flags) == ({}, ["-D LETTER='a'"])
+
+
 def test_parts_whose_macros_disagree_are_refused():
     with pytest.raises(CannotReplay, match="macro N"):
         joined([read_options("-DN=1"), read_options("-DN=2")])

@@ -62,18 +62,20 @@ class Arguments:
         return Spelt(values, text if values.ndim == 1 else f"{text}.reshape{literal(values.shape)}")
 
 
+def may_be_written(block: Block, parameters: Sequence[Parameter]) -> bool:
+    """Say whether the kernel's signature lets it write a block."""
+    described = [parameters[user].described for user in block.users]
+    return any(not (each.is_const or each.space == "constant" or each.access == "read_only") for each in described)
+
+
 def written_blocks(blocks: Sequence[Block], parameters: Sequence[Parameter]) -> list[Block]:
-    """Return the outputs: the blocks that changed, and write-only images. Where none did, all that could have."""
+    """Return the outputs: the blocks known to be written, and write-only images. Without any, all that may be."""
 
     def has_access(block: Block, access: str) -> bool:
         return any(parameters[user].described.access == access for user in block.users)
 
-    def may_be_written(block: Block) -> bool:
-        described = [parameters[user].described for user in block.users]
-        return any(not (each.is_const or each.space == "constant" or each.access == "read_only") for each in described)
-
-    written = [block for block in blocks if block.has_changed or has_access(block, "write_only")]
-    written = written or list(filter(may_be_written, blocks))
+    written = [block for block in blocks if block.has_changed or block.is_rewritten or has_access(block, "write_only")]
+    written = written or [block for block in blocks if may_be_written(block, parameters)]
     if not written:
         raise CannotReplay("it writes no memory, so a config could not be checked")
     return written

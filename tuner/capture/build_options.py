@@ -33,6 +33,9 @@ def read_options(text: str) -> BuildOptions:
         macro = _MACRO.fullmatch(value)
         if option == "-D" and macro and not _LEFT_TO_THE_DRIVER.search(value):
             macros[macro[1]] = macro[2]
+        elif option == "-D" and macro:
+            macros.pop(macro[1], None)  # The last definition counts.
+            flags.append(f"{option} {value}")
         elif option == "-U" and value in macros:
             del macros[value]
         elif option != "-I":

@@ -1,5 +1,6 @@
 """A launch's memory as blocks: each is a buffer or an image, or several that overlap."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,6 +33,7 @@ class Block:
         offsets: Where each of them starts in it, in bytes.
         forms: How each of them sees it.
         after: Its values after the launch. This is `before` itself where nothing changed.
+        is_rewritten: Whether the launch writes it, though only with the values that it held already.
     """
 
     users: list[int]
@@ -39,6 +41,7 @@ class Block:
     forms: list[Form]
     before: Array
     after: Array
+    is_rewritten: bool = False
 
     @property
     def has_changed(self) -> bool:
@@ -59,6 +62,15 @@ def blocks_of(launch: Launch, folder: Path, parameters: Sequence[Parameter]) -> 
             used[position] = argument.memory
 
     contents = {place: read_memory(folder, place, launch.memory[place]) for place in set(used.values())}
+    for (one, one_place), (other, other_place) in itertools.combinations(used.items(), 2):
+        has_changed = contents[one_place][1] is not None or contents[other_place][1] is not None
+        if has_changed and _share_only_host_memory(launch.memory[one_place], launch.memory[other_place]):
+            raise CannotReplay(
+                f"its arguments {parameters[one].described.name} and {parameters[other].described.name} were made "
+                "over the same host memory with CL_MEM_USE_HOST_PTR, and it writes one, which OpenCL leaves undefined; "
+                "pass one buffer twice, or sub-buffers of one"
+            )
+
     blocks = []
     for group in _overlapping({place: launch.memory[place] for place in contents}):
         # That objects share their memory matters only where the launch writes it.
@@ -69,6 +81,13 @@ def blocks_of(launch: Launch, folder: Path, parameters: Sequence[Parameter]) -> 
             layouts = [parameters[position].layout for position in users]
             blocks.append(_block(users, memories, layouts, [contents[used[position]] for position in users]))
     return sorted(blocks, key=lambda block: block.users[0])
+
+
+def _share_only_host_memory(one: Memory, other: Memory) -> bool:
+    """Say whether two objects overlap on the host, unknown to the driver, which may or may not keep copies of them."""
+    if one.root == other.root or one.host_address is None or other.host_address is None:
+        return False
+    return one.host_address < other.host_address + other.size and other.host_address < one.host_address + one.size
 
 
 def _overlapping(memories: Mapping[int, Memory]) -> list[list[int]]:

@@ -84,12 +84,16 @@ class ImageFacts:
 
 @dataclass(frozen=True)
 class Memory:
-    """A buffer or an image. Those of one `root` lie in the same memory, each at its `offset`."""
+    """A buffer or an image. Those of one `root` lie in the same memory, each at its `offset`.
+
+    One that uses the program's own memory, by CL_MEM_USE_HOST_PTR, has the `host_address` of its first byte.
+    """
 
     size: PositiveInt
     root: int
     offset: NonNegativeInt
     image: ImageFacts | None = None
+    host_address: PositiveInt | None = None
 
 
 @dataclass(frozen=True)

@@ -4,14 +4,16 @@ import dataclasses
 
 import numpy as np
 
-from tuner.capture.arguments import written_blocks
+from tuner.capture.arguments import may_be_written, written_blocks
 from tuner.capture.call import CapturedCall
 from tuner.capture.memory import Block
 from tuner.checking.expected import ExpectedOutputs
+from tuner.checking.varied_inputs import other_initial_values
 from tuner.core import Outcome
 from tuner.core.problem import BoundProblem
 from tuner.errors import InputError
 from tuner.runtime.trials.runner import Runner
+from tuner.tuning.measuring.closer_look import run_for_outputs
 from tuner.tuning.preflight.source_mistakes import require_matching_arguments
 from tuner.user.call_problem import problem_of_call
 
@@ -29,6 +31,7 @@ def replayed(call: CapturedCall, runner: Runner) -> tuple[CapturedCall, str]:
     if not outcome.ok:
         return call, str(outcome.evidence["message"])
 
+    call = _with_rewritten_blocks(call, runner)
     candidates = [block for block in written_blocks(call.blocks, call.parameters) if _may_be_poisoned(block, call)]
     for block in candidates[:_MOST_OUTS_TRIED]:
         with_out = dataclasses.replace(call, outs=[*call.outs, block])
@@ -38,6 +41,36 @@ def replayed(call: CapturedCall, runner: Runner) -> tuple[CapturedCall, str]:
         except InputError:  # The check has no use for this output without its initial values.
             continue
     return call, ""
+
+
+def _with_rewritten_blocks(call: CapturedCall, runner: Runner) -> CapturedCall:
+    """Return a call in which the blocks that the launch writes without changing them are outputs too.
+
+    As an input, such a block would pass a config that leaves out its writes.
+    """
+    written = written_blocks(call.blocks, call.parameters)
+    unchanged = [block for block in call.blocks if block not in written and may_be_written(block, call.parameters)]
+    for block in unchanged:
+        rewritten = dataclasses.replace(block, is_rewritten=True)
+        as_output = dataclasses.replace(call, blocks=[rewritten if each is block else each for each in call.blocks])
+        if _changes_other_values(as_output, block, runner):
+            call = as_output
+    return call
+
+
+def _changes_other_values(call: CapturedCall, block: Block, runner: Runner) -> bool:
+    """Say whether the launch changes an InOut that starts with other values than it had in the program."""
+    problem = problem_of_call(call.as_launched())
+    bound = BoundProblem(problem, runner.device)
+    plan = bound.plan(bound.default)
+    case = ExpectedOutputs(problem, 0).case(bound.default.config, plan)
+
+    name = f"args[{block.users[0]}]"
+    initial = other_initial_values(name, case, plan, np.random.default_rng(0))
+    if initial is None:
+        return False
+    launched, outputs = run_for_outputs(runner, plan, {**case.inputs, name: initial})
+    return launched.ok and outputs[name].tobytes() != initial.tobytes()
 
 
 def _may_be_poisoned(block: Block, call: CapturedCall) -> bool:

@@ -18,18 +18,8 @@ def varied_inputs(case: Case, plan: Plan, is_weak: bool) -> Iterator[tuple[str, 
     itself, since the program's own launch may not bear another.
     """
     rng = np.random.default_rng(0)
-    buffers = {buffer.name: buffer for buffer in plan.buffers}
-    for name, reference in case.answer.references.items():
-        if name not in case.inputs:
-            continue
-        initial = case.inputs[name].copy()
-        if reference.expected.dtype.names:
-            pairs = [(initial.view(reference.expected.dtype)[..., 0], reference.expected)]
-        else:
-            both = (_typed_parts(values, buffers[name], plan) for values in (initial, reference.expected))
-            pairs = list(zip(*both, strict=True))
-        changed = [_change_kept(elements, expected, rng) for elements, expected in pairs]
-        if any(changed):
+    for name in case.answer.references:
+        if name in case.inputs and (initial := other_initial_values(name, case, plan, rng)) is not None:
             yield f"other initial values of {name}", {**case.inputs, name: initial}
     if not is_weak:
         return
@@ -46,6 +36,20 @@ def varied_inputs(case: Case, plan: Plan, is_weak: bool) -> Iterator[tuple[str, 
         if chosen:
             others = {**others, **copies}
             yield words, others
+
+
+def other_initial_values(name: str, case: Case, plan: Plan, rng: np.random.Generator) -> Array | None:
+    """Return an InOut's initial values, with others for those that end as they began; or None where none does."""
+    initial = case.inputs[name].copy()
+    answer = case.answer.references[name].expected
+    if answer.dtype.names:
+        pairs = [(initial.view(answer.dtype)[..., 0], answer)]
+    else:
+        (buffer,) = (buffer for buffer in plan.buffers if buffer.name == name)
+        pairs = list(zip(_typed_parts(initial, buffer, plan), _typed_parts(answer, buffer, plan), strict=True))
+
+    changed = [_change_kept(elements, expected, rng) for elements, expected in pairs]
+    return initial if any(changed) else None
 
 
 def _typed_parts(values: Array, buffer: Buffer, plan: Plan) -> list[Array]:

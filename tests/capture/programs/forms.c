@@ -171,6 +171,42 @@ static void repeated(void) {
   launch_in_place(built(source, ""), "repeated", COUNT, NULL);
 }
 
+/* Launch a kernel of two buffers. */
+static void launch_on(cl_program program, const char *name, cl_mem y, cl_mem z) {
+  cl_kernel kernel = kernel_of(program, name);
+  SET(kernel, 0, y);
+  SET(kernel, 1, z);
+  CHECK(clEnqueueNDRangeKernel(queue, kernel, 1, NULL, (size_t[]){COUNT / 2}, (size_t[]){16}, 0, NULL, NULL));
+  print_sum(y);
+}
+
+/* Beside an output that changes, `z` is written with what it holds already, wholly or in part; or is only read. */
+static void rewritten(void) {
+  cl_program program = built(
+      "#define BODY(STATEMENT) { int i = get_global_id(0); y[i] += 1; if (i % STEP == 0) STATEMENT; }\n"
+      "kernel void wholly(global float *y, global float *z) BODY(z[i] = i)\n"
+      "kernel void partly(global float *y, global float *z) BODY(z[i] = i)\n"
+      "kernel void never(global float *y, global float *z) BODY(y[i] += z[i])",
+      "-D STEP=1");
+  launch_on(program, "wholly", ramp(COUNT, 0, 0), ramp(COUNT / 2, 0, 0));
+  launch_on(program, "partly", ramp(COUNT, 0, 0), ramp(COUNT, 0, 0));
+  launch_on(program, "never", ramp(COUNT, 0, 0), ramp(COUNT, 0, 0));
+}
+
+/* Buffers over one array of the host's, which overlap or lie side by side. */
+static void hosted(void) {
+  cl_program program = built("#define BODY { y[get_global_id(0)] += z[get_global_id(0)] + 1; }\n"
+                             "kernel void overlapping(global float *y, global const float *z) BODY\n"
+                             "kernel void adjacent(global float *y, global const float *z) BODY",
+                             "");
+  static _Alignas(4096) float host[2 * COUNT];
+  cl_mem both = clCreateBuffer(context, CL_MEM_USE_HOST_PTR, 2 * BYTES, host, NULL);
+  cl_mem first = clCreateBuffer(context, CL_MEM_USE_HOST_PTR, BYTES, host, NULL);
+  cl_mem second = clCreateBuffer(context, CL_MEM_USE_HOST_PTR, BYTES, host + COUNT, NULL);
+  launch_on(program, "overlapping", second, part_of(both, BYTES, BYTES));
+  launch_on(program, "adjacent", first, second);
+}
+
 /* Its output holds an address, which no other process has. */
 static void unrepeatable(void) {
   const char *source = "kernel void unrepeatable(global ulong *y) { y[get_global_id(0)] = (ulong)y; }";
@@ -188,6 +224,8 @@ int main(int count, char **words) {
   FORM(uneven);
   FORM(structs);
   FORM(repeated);
+  FORM(rewritten);
+  FORM(hosted);
   FORM(unrepeatable);
   return 0;
 }

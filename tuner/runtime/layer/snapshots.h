@@ -57,6 +57,11 @@ static void append_memory(text *json, const snapshot *of) {
   }
   append(json, "{\"size\": %zu, \"root\": %" PRIuPTR ", \"offset\": %zu", of->size, (uintptr_t)root, offset);
 
+  /* Objects of different roots may still lie over the same memory of the program's, by CL_MEM_USE_HOST_PTR. */
+  void *host = NULL;
+  ASK(GetMemObjectInfo, root, CL_MEM_HOST_PTR, host);
+  if (host) append(json, ", \"host_address\": %" PRIuPTR, (uintptr_t)host + offset);
+
   if (is_image(of)) {
     uint32_t format[2] = {0};
     ASK(GetImageInfo, of->memory, CL_IMAGE_FORMAT, format);
