@@ -10,7 +10,7 @@ import pytest
 
 from tests.helpers import PAPER_GPU, ROOT, problem_of
 from tuner.kernels import built_in_operations
-from tuner.lookup import Table, TableError, TableWarning, find_table
+from tuner.lookup import Match, Table, TableError, TableWarning, find_table
 
 WINOGRAD = {"height": 9, "width": 9, "channels": 4, "filter": [1, 3], "tile": [1, 4], "pad": [0, 1]}
 
@@ -40,6 +40,11 @@ def test_the_readers_defaults_are_the_operations(op):
     described = {"version": 3, "operations": {op: problem.description}}
     table = Table(document({**entry("ours"), "problem": problem.as_dict()}) | described)
     assert table.lookup(op, **example).kernel == "ours"
+
+
+def test_a_match_prints_without_its_entry():
+    match = Match("scale", {"WG": 32}, {"timings": list(range(1000))}, "range")
+    assert str(match) == "Match(kernel='scale', config={'WG': 32}, entry={...}, how='range')"
 
 
 def test_other_problems_have_no_match():

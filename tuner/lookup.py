@@ -88,6 +88,10 @@ class Match(NamedTuple):
     entry: dict[str, Any]
     how: str
 
+    def __repr__(self) -> str:
+        """Leave out the entry, which may fill a screen."""
+        return f"Match(kernel={self.kernel!r}, config={self.config!r}, entry={{...}}, how={self.how!r})"
+
 
 class Table:
     """One device's confirmed winners. Read one with `Table.load` or `find_table`.

@@ -144,7 +144,12 @@ def test_the_runner_zeroes_an_accumulator_for_each_run_and_explains_mistakes(tmp
     """)
     assert output_of(compilers[0], tmp_path / "main.c", tmp_path, "-lOpenCL").splitlines() == [
         *("this device has no entry for other", "the layer is not loaded", "nothing has been written to args[1]"),
-        *("the layer has no buffer named x", "the size is not that of args[1]", "ok", "ok"),
+        *(
+            'the layer has no buffer named x; it has "args[0]", "args[1]"',
+            "the size is not that of args[1]",
+            "ok",
+            "ok",
+        ),
     ]
 
 

@@ -156,9 +156,9 @@ def test_a_tables_device_gets_its_configs_and_others_portable_ones(tmp_path, int
     assert PORTABLE in run(tmp_path, "net", X, **only(simulator_library()))
 
     write_table(tmp_path / "table.json", intel, [])
-    assert "1 of its 1 steps have borrowed or default" in export(tmp_path, model, "--table", "table.json")
+    assert "borrowed or default configs run 1 of 1 step on" in export(tmp_path, model, "--table", "table.json")
     build(tmp_path, program("cc"), "-std=c99")
-    assert run(tmp_path, "net", X).startswith("1 of its 1 steps have borrowed or default")
+    assert run(tmp_path, "net", X).startswith("borrowed or default configs run 1 of 1 step;")
 
 
 def test_a_stray_index_fails_the_run_and_names_stay_text(tmp_path, intel, program):

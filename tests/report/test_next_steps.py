@@ -12,7 +12,7 @@ import onnx
 import pytest
 
 import tuner
-from tests.helpers import PYTHONPATH, cli, query
+from tests.helpers import PYTHONPATH, ROOT, cli, query
 from tests.onnx_helpers import model_of, node, values
 
 CAMPAIGN = """
@@ -87,6 +87,15 @@ def test_a_campaigns_command_searches_its_one_problem_on_past_the_files_own_budg
     follow(next(each for each in commands_of(root) if "k=40" in each), root, trials=3)
     assert trials_of(root) == [1, 3]
     assert "matches no problem" in cli("run", "it's.toml", "--only", "conv*", cwd=tmp_path, status=2).stderr
+
+
+@pytest.mark.full_only
+def test_no_gain_is_figured_without_a_count_of_flops(tmp_path):
+    done = cli("run", ROOT / "examples" / "t1" / "potential.json", "--trials", 2, "--no-sanitize", cwd=tmp_path)
+    assert done.stdout.endswith("Without a count of FLOPs, the gain is not known.\n")
+
+    page = (tmp_path / "reports" / "index.html").read_text()
+    assert "gain not known" in page and "<small>at most</small>" not in page
 
 
 @pytest.mark.full_only

@@ -60,8 +60,11 @@ class Outlook:
             where = [] if root == Path() else ["--dir", str(root)]
             return f"next:   {shlex.join(['tuner', 'export', 'c', '-o', 'build', *where])}"
         part, item = max(steps, key=lambda step: step[0])
-        saving = f"{format_ns(item.gain_ns)} ({format_percent(part)})"
-        return f"next:   {item.command}\n        {item.step}. That saves at most {saving}."
+        if item.is_gain_known:
+            outlook = f"That saves at most {format_ns(item.gain_ns)} ({format_percent(part)})."
+        else:
+            outlook = "Configs are left to try. Without a count of FLOPs, the gain is not known."
+        return f"next:   {item.command}\n        {item.step}. {outlook}"
 
     def _is_of_this_run(self, workload: Workload) -> bool:
         return any(run.started in self._started for run in workload.runs.values())

@@ -51,6 +51,8 @@ class Gain:
         command: The command that does it, where one can be given.
         by_hand: Else, how to do it in words.
         is_long_shot: Whether the step is a search that had already settled.
+        is_gain_known: Whether `gain_ns` may be shown. Without a count of FLOPs it takes arithmetic to be free, and so
+            serves only to rank.
     """
 
     subject: str
@@ -61,6 +63,7 @@ class Gain:
     command: str = ""
     by_hand: str = ""
     is_long_shot: bool = False
+    is_gain_known: bool = True
 
     @property
     def has_step(self) -> bool:
@@ -171,7 +174,7 @@ def _search(cost: _Cost, state: SearchState, workload: Workload, commands: Comma
     elif cost.floor_ns >= _AT_CEILING * cost.time_ns:
         return Gain(subject=tuning.label, tuning_id=tuning.id, evidence=times, step="Nothing: it is at its ceiling")
     elif not tuning.details["flops"]:
-        times += " It counts no FLOPs, so its arithmetic may allow less of a gain."
+        times += " It counts no FLOPs, so what its arithmetic allows is not known."
 
     evidence = f"{times} {state.sentence}".strip()
     if is_past and state.stage != "open":
@@ -193,6 +196,7 @@ def _search(cost: _Cost, state: SearchState, workload: Workload, commands: Comma
         command=commands.search_one(workload.runs[tuning.id], tuning, trials),
         by_hand=_by_hand("trials", trials),
         is_long_shot=is_long_shot,
+        is_gain_known=bool(tuning.details["flops"]),
     )
 
 
@@ -229,6 +233,7 @@ def _together(
         command=command,
         by_hand=_by_hand("trials", trials),
         is_long_shot=all(item.is_long_shot for item in below),
+        is_gain_known=any(item.is_gain_known for item in below),
     )
 
 

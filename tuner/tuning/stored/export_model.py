@@ -16,6 +16,7 @@ from tuner.model.linking import link
 from tuner.model.steps import ModelSteps
 from tuner.model.whole import ModelFile
 from tuner.store.tables import load_table
+from tuner.support.plurals import counted
 from tuner.tuning.stored.export_devices import PORTABLE_CPU, PORTABLE_GPU, SMALLEST_DEVICE, device_of_table
 
 
@@ -98,6 +99,6 @@ def _report_untuned(plans: dict[str, list[ExportedPlan]], notify: Callable[[str]
         if untuned := plan.step_count - plan.exact_count:
             device = plan.device.get("model", plan.device.get("name"))
             notify(
-                f"{name}: {untuned} of its {plan.step_count} steps have borrowed or default configs on {device}; "
-                "`tuner run --whole` tunes them, given the same flags"
+                f"{name}: borrowed or default configs run {untuned} of {counted(plan.step_count, 'step')} on {device}; "
+                "tune the model with `tuner run --whole` and the same flags"
             )
