@@ -85,9 +85,9 @@ def test_a_second_output_that_held_its_answer_is_still_checked(compiled, on_inte
     rows = {row["name"]: row for row in captured(compiled("forms"), "rewritten")}
     assert "z = tuner.Out(" in script_text(rows["wholly"])
     assert "z = tuner.InOut(" in script_text(rows["partly"])
-    assert "z = load(" in script_text(rows["never"])
+    assert "z = load(" in script_text(rows["never"]) and "z = load(" in script_text(rows["padded"])
 
-    # The default is slow, so that only the check keeps a config that skips most of z from winning.
+    # The default is made slow, so that only the check keeps a config that skips most of z from winning.
     for row in rows["wholly"], rows["partly"]:
         script = CASE / row["script"]
         script.write_text(script_text(row).replace('"STEP": [1]', '"STEP": [1, 64]'))

@@ -9,6 +9,7 @@ from hypothesis import given, strategies as st
 from tests.helpers import PAPER_GPU
 from tuner.capture.build_options import joined, read_options
 from tuner.capture.names import plain_name
+from tuner.capture.pointer_uses import only_reads_elements
 from tuner.capture.python_text import comment, literal
 from tuner.capture.recording import CannotReplay, Launch
 from tuner.capture.space import starting_space
@@ -23,6 +24,24 @@ def test_options_are_sorted_into_macros_and_flags():
 def test_a_macros_last_definition_counts():
     options = read_options("-DLETTER=2 -DLETTER='a'")
     assert (options.macros, options.flags) == ({}, ["-D LETTER='a'"])
+
+
+@pytest.mark.parametrize(
+    ("body", "only_reads"),
+    [
+        ("for (int j = i; j && next[j] != 0; j = next[next[j]]) y[next[j]] = next[j] <= 2; // next[i] = 0", True),
+        ("next[row[i]] = 0;", False),
+        ("(next[i].x) >>= 1;", False),
+        ("++next[i];", False),
+        ("atomic_inc(&next[i]);", False),
+        ("vstore4(0, i, next);", False),
+        ("*next = 0;", False),
+        ("\n#define AT(i) next[i]\nAT(0) = 1;", False),
+    ],
+)
+def test_only_a_plain_read_counts_as_one(body, only_reads):
+    source = f"kernel void walk(global int *y, global int *restrict next) {{ {body}\n}}"
+    assert only_reads_elements(source, "next") == only_reads
 
 
 def test_parts_whose_macros_disagree_are_refused():

@@ -8,7 +8,7 @@
          arguments.py        those and its values, as `tune_kernel` takes them
          space.py            its macros and local sizes, as a space
       -> call.py             all that as one call
-      -> replay.py           that call, tried once on the device
+      -> replay.py           that call, tried on the device; pointer_uses.py says which inputs need no trial
       -> script.py           that call as text; case_folder.py writes it with its files
 
 `command.py` joins them.

@@ -7,9 +7,11 @@ import numpy as np
 from tuner.capture.arguments import may_be_written, written_blocks
 from tuner.capture.call import CapturedCall
 from tuner.capture.memory import Block
+from tuner.capture.pointer_uses import only_reads_elements
 from tuner.checking.expected import ExpectedOutputs
 from tuner.checking.varied_inputs import other_initial_values
 from tuner.core import Outcome
+from tuner.core.plan import has_padding_lane
 from tuner.core.problem import BoundProblem
 from tuner.errors import InputError
 from tuner.runtime.trials.runner import Runner
@@ -49,13 +51,20 @@ def _with_rewritten_blocks(call: CapturedCall, runner: Runner) -> CapturedCall:
     As an input, such a block would pass a config that leaves out its writes.
     """
     written = written_blocks(call.blocks, call.parameters)
-    unchanged = [block for block in call.blocks if block not in written and may_be_written(block, call.parameters)]
-    for block in unchanged:
+    in_doubt = [block for block in call.blocks if block not in written and _may_be_rewritten(block, call)]
+    for block in in_doubt:
         rewritten = dataclasses.replace(block, is_rewritten=True)
         as_output = dataclasses.replace(call, blocks=[rewritten if each is block else each for each in call.blocks])
         if _changes_other_values(as_output, block, runner):
             call = as_output
     return call
+
+
+def _may_be_rewritten(block: Block, call: CapturedCall) -> bool:
+    """Say whether to try a block with other values. Indices that are plainly only read are spared: it could hang."""
+    names = [call.parameters[user].described.name for user in block.users]
+    is_spared = block.before.dtype.kind != "f" and all(only_reads_elements(call.text, name) for name in names)
+    return may_be_written(block, call.parameters) and not is_spared
 
 
 def _changes_other_values(call: CapturedCall, block: Block, runner: Runner) -> bool:
@@ -70,7 +79,13 @@ def _changes_other_values(call: CapturedCall, block: Block, runner: Runner) -> b
     if initial is None:
         return False
     launched, outputs = run_for_outputs(runner, plan, {**case.inputs, name: initial})
-    return launched.ok and outputs[name].tobytes() != initial.tobytes()
+    if not launched.ok:
+        return False
+
+    (buffer,) = (buffer for buffer in plan.buffers if buffer.name == name)
+    if has_padding_lane(buffer):
+        return outputs[name][..., :3].tobytes() != initial[..., :3].tobytes()
+    return outputs[name].tobytes() != initial.tobytes()
 
 
 def _may_be_poisoned(block: Block, call: CapturedCall) -> bool:

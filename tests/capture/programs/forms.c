@@ -186,11 +186,13 @@ static void rewritten(void) {
       "#define BODY(STATEMENT) { int i = get_global_id(0); y[i] += 1; if (i % STEP == 0) STATEMENT; }\n"
       "kernel void wholly(global float *y, global float *z) BODY(z[i] = i)\n"
       "kernel void partly(global float *y, global float *z) BODY(z[i] = i)\n"
-      "kernel void never(global float *y, global float *z) BODY(y[i] += z[i])",
+      "kernel void never(global float *y, global float *z) BODY(y[i] += z[i])\n"
+      "kernel void padded(global float *y, global float3 *z) BODY(y[i] += (z + i % 8)->x)",
       "-D STEP=1");
   launch_on(program, "wholly", ramp(COUNT, 0, 0), ramp(COUNT / 2, 0, 0));
   launch_on(program, "partly", ramp(COUNT, 0, 0), ramp(COUNT, 0, 0));
   launch_on(program, "never", ramp(COUNT, 0, 0), ramp(COUNT, 0, 0));
+  launch_on(program, "padded", ramp(COUNT, 0, 0), ramp(COUNT, 0, 0));
 }
 
 /* Buffers over one array of the host's, which overlap or lie side by side. */
