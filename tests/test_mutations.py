@@ -101,7 +101,9 @@ def tune(example, source, folder, device):
     return tuner.tune_kernel(source, *given, **{**keywords, **usual, "space": space})
 
 
-def test_a_mutant_survives_only_where_it_is_right(mutant, tmp_path, intel, oclgrind, record_property):
+def test_a_mutant_survives_only_where_it_is_right(mutant, tmp_path, intel, oclgrind, record_property, monkeypatch):
+    # Beside other tests, the default's 2 s can pass before Oclgrind has begun to simulate.
+    monkeypatch.setattr("tuner.tuning.winners.hidden_faults._BRIEF_SIMULATION_S", 8)
     example, line, source = mutant
     (trial,) = tune(example, source, tmp_path, intel).trials.itertuples()
     if trial.status == "build_failed":

@@ -36,6 +36,11 @@ def test_noise_gets_more_rounds_unless_time_is_up():
     assert len(play({A: itertools.cycle([timed(90), timed(110)])}, allowance_s=-1)[1]) == LEAST_ROUNDS
 
 
+def test_the_least_rounds_are_played_whatever_they_take():
+    outcomes = run_rounds([A, B], lambda candidate: timed(100), 0, seed=0, least_rounds=ENOUGH_ROUNDS)
+    assert [len(each.samples_ns) for each in outcomes.values()] == [ENOUGH_ROUNDS] * 2
+
+
 def test_a_costly_loser_leaves_sooner_the_slower_it_is():
     _, order = play({entrant: itertools.repeat(timed(ms * 1e6)) for entrant, ms in ((A, 10), (B, 30), (C, 200))})
     assert [order.count(entrant) for entrant in (A, B, C)] == [ENOUGH_ROUNDS, LEAST_ROUNDS, 1]

@@ -43,10 +43,11 @@ def run_rounds(
     seed: int,
     clock: Callable[[], float] = time.monotonic,
     announce: Callable[[Sequence[Entrant]], None] = lambda entrants: None,
+    least_rounds: int = LEAST_ROUNDS,
 ) -> dict[Entrant, Outcome]:
     """Return each entrant's outcome over shuffled rounds: its first failure, or else one sample for each round.
 
-    `announce` is told each round's order before it begins.
+    `announce` is told each round's order before it begins. The `least_rounds` are played whatever they take.
     """
     rng = random.Random(seed)
     start = clock()
@@ -63,8 +64,8 @@ def run_rounds(
         playing = _worth_timing(standings, _FAR_SLOWER)
         rivals = _worth_timing(standings, _CLEARLY_SLOWER)
 
-        if number < LEAST_ROUNDS:
-            least_rounds_s = (clock() - start) * LEAST_ROUNDS / number
+        if number < least_rounds:
+            least_rounds_s = (clock() - start) * least_rounds / number
             if least_rounds_s > allowance_s:
                 playing = rivals
             continue

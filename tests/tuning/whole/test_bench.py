@@ -9,13 +9,14 @@ import pytest
 
 from tests.helpers import cli, exec_url
 from tests.onnx_helpers import model_of, node, values
-from tuner.core import Candidate, Launch, Plan
+from tuner.core import Candidate, Launch, Outcome, Plan
 from tuner.core.problem import BoundProblem
 from tuner.model import ModelOptions
 from tuner.model.runnable import RunnableModel
 from tuner.runtime.machine.drivers import _embedded_library
+from tuner.runtime.protocol.messages import GAPS
 from tuner.tuning.whole import configured, departure
-from tuner.tuning.whole.bench import bench_model
+from tuner.tuning.whole.bench import bench_model, note_of_gaps
 from tuner.tuning.whole.timing import time_finalists
 
 SPOILER = """
@@ -71,6 +72,15 @@ def test_a_right_model_is_checked_and_timed(tmp_path, quick_runner):
     assert bench.tuned is None
     for latency in (bench.default, bench.onnxruntime):
         assert 0 < latency.interval_ns[0] <= latency.median_ns <= latency.interval_ns[1]
+
+
+def test_a_change_in_the_gaps_alone_is_put_down_to_the_host():
+    def run(steps_ns, gaps_ns):
+        return Outcome("ok", (steps_ns + gaps_ns,), stages_ns={"0": steps_ns, GAPS: gaps_ns})
+
+    assert "496 µs by default and 498 µs tuned" in note_of_gaps(run(496e3, 100e3), run(498e3, 325e3))
+    assert not note_of_gaps(run(496e3, 100e3), run(400e3, 110e3))
+    assert not note_of_gaps(run(496e3, 100e3), run(496e3, 110e3))
 
 
 def test_a_wrong_step_is_named_and_exits_with_1(tmp_path, monkeypatch):

@@ -14,7 +14,6 @@ from numpy._core._multiarray_umath import __cpu_features__
 
 from tuner.runtime.backends.features import CPU_BIT, works
 from tuner.runtime.backends.interface import Backend
-from tuner.runtime.backends.opencl import PyOpenCL
 from tuner.support.interpreter import python_command
 
 # With these, a user has Intel's runtime or PoCL compile for another processor.
@@ -53,6 +52,9 @@ def works_in_child(handle: Any) -> bool | None:
 
 def main(platform: str, name: str, driver: str) -> None:
     """Run the probe on the device that has these names."""
+    # Only the child loads pyopencl. A tuning's own process imports this file too, and must not.
+    from tuner.runtime.backends.opencl import PyOpenCL
+
     if sys.platform != "win32":
         import resource
 

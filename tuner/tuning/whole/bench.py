@@ -18,12 +18,13 @@ from tuner.lookup import Table
 from tuner.runtime.protocol.messages import GAPS
 from tuner.runtime.trials.runner import Runner
 from tuner.support.plurals import counted
+from tuner.support.units import format_ns
 from tuner.tuning.whole.configured import ConfiguredModel, FirstRun, first_run
 from tuner.tuning.whole.departure import first_departure
 from tuner.tuning.whole.output_check import ModelCheck, shortfall
 from tuner.tuning.whole.result import Bench, Fault, Latency, StepTime
 from tuner.tuning.whole.step_check import StepFindings, blame_overflow, check_steps, failure_message
-from tuner.tuning.whole.timing import ALLOWANCE_S, Timed, time_side_by_side
+from tuner.tuning.whole.timing import ALLOWANCE_S, Timed, least_rounds_of_latency, time_side_by_side
 
 if TYPE_CHECKING:  # Every run imports this module, and only a model's has onnx.
     from tuner.model.runnable import RunnableModel
@@ -34,6 +35,8 @@ _ONNX_RUNTIME_SHARE = 0.2
 _WEAK_LIMIT = 0.5
 # Where the medians of the steps and the gaps come to less than this part of the whole's, the user is told.
 _LEAST_EXPLAINED = 0.8
+# Two latencies that differ by more than this part are the host's doing, where the steps explain under a third of that.
+_NOTABLE_CHANGE = 0.05
 
 
 def bench_model(
@@ -50,7 +53,7 @@ def bench_model(
         runner: An open runner, whose device the caller holds against other runs.
         table: The tuned configs. Without one, the defaults are checked and timed.
         notify: Is told as each part of the work begins.
-        allowance_s: How long the timed rounds may take. The first three are played whatever they take.
+        allowance_s: How long the timed rounds may take. The first few are played whatever they take.
 
     Returns:
         The findings. A wrong value, a crash and a hang are each a `fault` there, and are not raised.
@@ -92,7 +95,8 @@ def bench_model(
 
     notify("timing")
     tuned = None if table is None else run.configured
-    timings = time_side_by_side([each for each in (tuned, default) if each], check, runner, allowance_s)
+    entrants = [each for each in (tuned, default) if each]
+    timings = time_side_by_side(entrants, check, runner, allowance_s, least_rounds_of_latency(runner.device))
     timed = _with_times(checked, model, default, tuned, timings)
     if timed.fault:
         return timed
@@ -151,6 +155,10 @@ def _with_times(
         explained = f"the steps and gaps usually take only {parts_ns / outcome.median_ns:.0%} of a run"
         checked = _with_note(checked, f"{explained}, so the machine may be busy or hot")
 
+    has_equal_launches = default and tuned and default.launches == tuned.launches
+    if has_equal_launches and default_outcome and (note := note_of_gaps(default_outcome, outcome)):
+        checked = _with_note(checked, note)
+
     launches = collections.Counter(launch.stage for launch in judged.plan.launches)
     steps = []
     for place, (step, choice) in enumerate(zip(model.steps.steps, judged.choices, strict=True)):
@@ -166,6 +174,21 @@ def _with_times(
         )
         steps.append(step_time)
     return dataclasses.replace(checked, default=_latency(default_outcome), tuned=_latency(tuned_outcome), steps=steps)
+
+
+def note_of_gaps(default: Outcome, tuned: Outcome) -> str:
+    """Say so where two runs of equally many launches differ in their gaps, and hardly in their steps."""
+    default_ns, tuned_ns = (
+        sum(time_ns for stage, time_ns in each.stages_ns.items() if stage not in (PREPARE, GAPS))
+        for each in (default, tuned)
+    )
+    change_ns = abs(default.median_ns - tuned.median_ns)
+    if change_ns <= _NOTABLE_CHANGE * default.median_ns or abs(default_ns - tuned_ns) >= change_ns / 3:
+        return ""
+    return (
+        f"the steps take {format_ns(default_ns)} by default and {format_ns(tuned_ns)} tuned, so the latencies differ "
+        "by the gaps between launches, which follow the host and not the configs"
+    )
 
 
 def _failed_later(outcome: Outcome) -> str:

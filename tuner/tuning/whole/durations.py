@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tuner.core import Device, Entry
 from tuner.model.whole_campaign import WholeCampaign
 from tuner.store.ranged_entries import is_ranged
+from tuner.tuning.whole.timing import least_rounds_of_latency
 
 # Under a time budget, the model's own rounds get at least this long.
 LEAST_TIMING_S = 1.0
@@ -24,8 +25,7 @@ _RUNS_IN_A_TURN = 7
 _PREPARATIONS_IN_A_TURN = 3
 # It also poisons the prepared weights and inspects the given ones. Where that uses the host's memory, a byte takes:
 _INSPECTING_A_BYTE_S = 4e-9
-# The least rounds are three, of two configurations for the timing, and of three for the settling.
-_TIMING_TURNS = 6
+# The settling has at least three rounds, of three configurations. The timing has two in each round.
 _SETTLING_TURNS = 9
 
 
@@ -61,4 +61,5 @@ def estimate_durations(campaign: WholeCampaign, device: Device, times: Mapping[i
         turn_s += count * (_RUNS_IN_A_TURN * launch_s + _PREPARATIONS_IN_A_TURN * prepare_s)
 
     checks_s = _CHECKING_S + _CHECKING_A_STEP_S * len(steps) + _CHECKING_A_BYTE_S * weight_bytes
-    return Durations(checks_s + max(LEAST_TIMING_S, _TIMING_TURNS * turn_s), _SETTLING_TURNS * turn_s)
+    timing_s = 2 * least_rounds_of_latency(device) * turn_s
+    return Durations(checks_s + max(LEAST_TIMING_S, timing_s), _SETTLING_TURNS * turn_s)

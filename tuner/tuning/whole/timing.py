@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from tuner.checking.case import Case
-from tuner.core import Candidate, Outcome
+from tuner.core import Candidate, Device, Outcome
 from tuner.core.problem import Problem
 from tuner.errors import InputError
 from tuner.lookup import Table
@@ -14,14 +14,14 @@ from tuner.model.choosing import Choice
 from tuner.resolving import Resolution
 from tuner.runtime.protocol.sampling import Sampling
 from tuner.runtime.trials.runner import Runner
-from tuner.search.timing_rounds import run_rounds
+from tuner.search.timing_rounds import ENOUGH_ROUNDS, LEAST_ROUNDS, run_rounds
 from tuner.tuning.whole.configured import ConfiguredModel, first_run
 from tuner.tuning.whole.output_check import ModelCheck
 
 if TYPE_CHECKING:  # Every run imports this module, and only a model's has onnx.
     from tuner.model.runnable import RunnableModel
 
-# How long the rounds may take in all. The first three are played whatever they take.
+# How long the rounds may take in all. The least rounds are played whatever they take.
 ALLOWANCE_S = 5.0
 # A turn begins by binding every buffer, which is slow, so it takes several samples.
 _TURN = Sampling(allowance_s=0.1, least=5, as_program=True)
@@ -34,8 +34,21 @@ class Timed(NamedTuple):
     turns: Sequence[Outcome]
 
 
+def least_rounds_of_latency(device: Device) -> int:
+    """Return how many rounds a model's published latency needs.
+
+    A discrete GPU waits for its host, whose cost for a launch is half as much again for spells of a turn or two. In
+    three rounds, such spells can all fall on one side, and make equal configs look far apart.
+    """
+    return ENOUGH_ROUNDS if device.kind == "gpu" and not device.shares_host_memory else LEAST_ROUNDS
+
+
 def time_side_by_side(
-    entrants: Sequence[ConfiguredModel], check: ModelCheck, runner: Runner, allowance_s: float
+    entrants: Sequence[ConfiguredModel],
+    check: ModelCheck,
+    runner: Runner,
+    allowance_s: float,
+    least_rounds: int = LEAST_ROUNDS,
 ) -> dict[ConfiguredModel, Timed]:
     """Time configurations of one model in shuffled rounds. The outputs of every turn are checked."""
     runner.builders.prepare(*(entrant.plan for entrant in entrants), if_started=True)
@@ -49,7 +62,7 @@ def time_side_by_side(
         turns[entrant].append(runner.run(entrant.plan, cases[entrant], _TURN))
         return turns[entrant][-1]
 
-    outcomes = run_rounds(entrants, take_turn, allowance_s, seed=0)
+    outcomes = run_rounds(entrants, take_turn, allowance_s, seed=0, least_rounds=least_rounds)
     return {entrant: Timed(outcomes[entrant], turns[entrant]) for entrant in entrants}
 
 
