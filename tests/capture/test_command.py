@@ -108,7 +108,12 @@ def test_streams_arguments_and_status_pass_through():
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_ends_the_program_and_its_kernels_are_still_written(compiled, on_intel, number):
     command = [*TUNER, "capture", "--", compiled("habits"), "linger"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as capture:
+
+    def heed_signal():
+        """A shell's background job ignores SIGINT, and the program would rightly inherit that."""
+        signal.signal(number, signal.SIG_DFL)
+
+    with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True, preexec_fn=heed_signal) as capture:
         capture.stdout.readline()
         capture.send_signal(number)
         assert capture.wait(timeout=240) == -number
