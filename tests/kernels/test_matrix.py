@@ -80,15 +80,17 @@ def has_room(plan, device):
     return device.kind == "gpu" or most <= device.local_memory_bytes
 
 
-def without_optimised_repeats(plan):
-    """PoCL 3.1 can miscompile the barriers in the loop over a work-group's tiles, unless it does not optimise."""
+def unoptimised(plan, is_affected=lambda launch: True):
     launches = [
-        dataclasses.replace(launch, options=[*launch.options, "-cl-opt-disable"])
-        if launch.defines.get("REPEATS", 1) > 1
-        else launch
+        dataclasses.replace(launch, options=[*launch.options, "-cl-opt-disable"]) if is_affected(launch) else launch
         for launch in plan.launches
     ]
     return dataclasses.replace(plan, launches=launches)
+
+
+def without_optimised_repeats(plan):
+    """PoCL 3.1 can miscompile the barriers in the loop over a work-group's tiles, unless it does not optimise."""
+    return unoptimised(plan, lambda launch: launch.defines.get("REPEATS", 1) > 1)
 
 
 def require_right(runner, problem, plan):
@@ -97,6 +99,9 @@ def require_right(runner, problem, plan):
     if is_pocl(runner.device):
         plan = without_optimised_repeats(plan)
     outcome = runner.run(plan, make_case(problem, seed=1), None)
+    if "reduce-cross-barrier-values" in outcome.evidence.get("log", ""):
+        # That pass of Intel's optimiser crashes on a rare twin, whose values must be right all the same.
+        outcome = runner.run(unoptimised(plan), make_case(problem, seed=1), None)
     assert outcome.ok, f"{problem.label}, {plan.launches[-1].defines}: {outcome.status} {outcome.evidence}"
 
 
