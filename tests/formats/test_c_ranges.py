@@ -125,7 +125,8 @@ def test_products_have_pythons_configs_and_numbers_with_every_kernel(tmp_path, p
     if not full:
         pytest.skip("needs --full")
     rng = random.Random(0)
-    device = dataclasses.replace(PAPER_GPU, features=tuple(FEATURES))
+    # avx2 keeps whole rows in local memory, of which a CPU has this much.
+    device = dataclasses.replace(PAPER_GPU, features=tuple(FEATURES), local_memory_bytes=256 << 10)
     problems = [ranged({**values, "m": span(1, 4096)}) for values in PRODUCTS]
     entries = [made_up_entry(each, device, some_winners(each, device, rng, 4096, 4)) for each in problems]
     table = exported_table(tmp_path, device, entries)

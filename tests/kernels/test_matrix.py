@@ -95,7 +95,11 @@ def without_optimised_repeats(plan):
 
 def require_right(runner, problem, plan):
     if "wgmma" not in runner.device.features:  # Only NVIDIA's compiler takes a limit on registers.
-        plan = dataclasses.replace(plan, launches=[dataclasses.replace(each, options=()) for each in plan.launches])
+        launches = [
+            dataclasses.replace(each, options=[option for option in each.options if not option.startswith("-cl-nv-")])
+            for each in plan.launches
+        ]
+        plan = dataclasses.replace(plan, launches=launches)
     if is_pocl(runner.device):
         plan = without_optimised_repeats(plan)
     outcome = runner.run(plan, make_case(problem, seed=1), None)
