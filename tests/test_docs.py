@@ -16,6 +16,7 @@ from tests.onnx_helpers import model_of, node, values
 from tuner.api import load_campaign
 from tuner.cli import app
 from tuner.core.campaign import Settings
+from tuner.kernels import built_in_operations
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # It shows a generated script and measured output. tests/capture/test_scripts.py follows its steps.
@@ -23,6 +24,10 @@ CAPTURE_GUIDE = ROOT / "docs" / "capture.md"
 EXAMPLE = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # These need another machine, or take minutes.
 ONLY_PARSED = {"--at", "--scheduler", "all", "merge", "demo", "demo-net", "capture", "clblast"}
+
+# Which kernel wins, and so whether these are printed, follows the timings.
+KERNEL_NAMES = [kernel.name for operation in built_in_operations().values() for kernel in operation.kernels]
+WINNERS_WORDS = set(re.findall(r"[a-z]+", " ".join([*KERNEL_NAMES, "tile"])))
 
 
 def parse(words):
@@ -47,7 +52,8 @@ def run_commands(text):
 
 def require_like(shown, printed):
     """An `output` block is real output, whose figures and winners differ from run to run. Most of its words do not."""
-    words = set(re.findall(r"[a-z]{4,}", shown))
+    without_stages = re.sub(r"[a-z]+\.(?=[A-Z])", "", shown)
+    words = set(re.findall(r"[a-z]{4,}", without_stages)) - WINNERS_WORDS
     lacking = words - set(re.findall(r"[a-z]{4,}", printed))
     assert len(lacking) <= len(words) / 2, f"the examples no longer print {sorted(lacking)}"
 
