@@ -12,7 +12,7 @@ import contextlib
 import dataclasses
 import functools
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -53,8 +53,13 @@ class Side:
     folder: Folder
 
     @functools.cached_property
-    def tunings(self) -> dict[tuple[str, ...], Tuning]:
-        return dict(winning_tunings(self.folder, self.table))
+    def _tunings(self) -> Mapping[tuple[str, ...], Tuning]:
+        return winning_tunings(self.folder, self.table)
+
+    def tuning_of(self, entry: Entry) -> Tuning | None:
+        """Return the tuning that last found a winner for an entry's problem, if the store has one."""
+        key = entry_key(entry)
+        return self._tunings.get(key) or self._tunings.get(key.question)
 
 
 def device_at_hand(old: Table, new: Table, placement: Placement, notify: Callable[[str], None]) -> Device | None:
@@ -148,10 +153,11 @@ class SideBySide:
         """Return the very plan that an entry was timed with, and its data. Either side's folder may have them."""
         whole = entry.get("range", entry["problem"])
         sizes = {field: entry["problem"][field] for field in whole if is_range(whole[field])}
-        key = entry_key({**entry, "problem": whole})
-        side = next((each for each in sides if key in each.tunings or key.question in each.tunings), sides[0])
-        tuning = side.tunings.get(key) or side.tunings.get(key.question)
+        as_tuned = {**entry, "problem": whole}
+        side = next((each for each in sides if each.tuning_of(as_tuned)), sides[0])
+        tuning = side.tuning_of(as_tuned)
 
+        # The operation as it is today may still make that plan.
         problem = find_stored_problem(whole, tuning, side.folder, self._files, lambda message: None)
         if isinstance(problem, RangedProblem):
             problem = problem.at(sizes)
@@ -160,6 +166,7 @@ class SideBySide:
         if plans.fits(candidate) and _is_plan_of(entry, plans.plan(candidate)):
             return candidate, plans.plan(candidate), data
 
+        # Otherwise a store may have kept it.
         for each in sides:
             if stored := self._stored_plan(entry, sizes, each.folder):
                 plan, its_tuning = stored
